@@ -1,0 +1,1 @@
+"""A compiler for quantized tensor operators on CPUs."""

@@ -1,0 +1,1 @@
+"""Types, expressions, the tensor and loop IRs, their analyses, and the interpreter."""

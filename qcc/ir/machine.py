@@ -1,0 +1,49 @@
+"""What the passes know about a CPU and about a call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DotInstruction:
+    """An intrinsic `name(acc, a, b)` on `i32` lanes, where `a` and `b` are words of `32 // bits` integers.
+
+    It adds the products of their fields to `acc`. If it has a `widen`, `acc` is instead two `i16` sums, one
+    for each half of the fields, which must not overflow; the intrinsic `widen(total, acc)` adds both to an
+    `i32`.
+    """
+
+    name: str
+    bits: int
+    a: tuple[int, int]  # the lowest and highest value of a field
+    b: tuple[int, int]
+    cost: float  # instructions issued
+    temporaries: int = 0  # registers that it needs beside its operands
+    widen: str | None = None
+
+    @property
+    def group(self) -> int:
+        return 32 // self.bits
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    lanes: int  # of 32 bits, in a vector
+    registers: int
+    dots: tuple[DotInstruction, ...]
+    intrinsics: frozenset[str] = frozenset()  # the optional rows that this target has
+
+
+@dataclass(frozen=True)
+class Specialization:
+    """The facts about a call that a kernel is built for. Sizes are never among them.
+
+    An argument's last axis has stride 1 unless `unit_axes` names another axis, or `None` for none.
+    A packed type's is always its last.
+    """
+
+    unit_axes: tuple[tuple[str, int | None], ...] = ()
+    omitted: frozenset[str] = frozenset()  # tensors left to their default; their descriptors are not read
+    bound: frozenset[str] = frozenset()  # parameters that only `prepare` sees

@@ -1,0 +1,159 @@
+"""The tensor IR: an op is a list of stages, each of which stores one expression over some axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+from qcc.ir.expr import TRUE, Expr, maximum, reduce
+from qcc.ir.traverse import substitute, tensors_read
+from qcc.ir.types import Type
+
+
+class Role(Enum):
+    INPUT = auto()
+    INOUT = auto()
+    RESULT = auto()
+    INTERMEDIATE = auto()
+    CONSTANT = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A named array, compared by identity. A scalar has the shape `()`.
+
+    A shape is made of constants, dimensions and scalar inputs. An intermediate's may also load from an
+    `i64` intermediate that holds lengths and is never written again, and may be ragged: a size then uses
+    `rows`, the indices that stand for the subscripts before it.
+    """
+
+    name: str
+    type: Type
+    shape: tuple[Expr, ...]
+    role: Role = Role.INTERMEDIATE
+    rows: tuple[Expr, ...] = ()
+    starred: bool = False  # the first axis is `*T`
+    default: Expr | None = None  # a closed expression of this type, for every element
+    data: tuple[Expr, ...] = ()  # a constant's elements in row-major order: CONSTs of the widened type
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in (Role.INOUT, Role.RESULT)
+
+    def extent(self, axis: int, subscripts: Sequence[Expr]) -> Expr:
+        """The length of `axis` in the row that `subscripts` names."""
+        size = self.shape[axis]
+        return substitute(size, dict(zip(self.rows[:axis], subscripts, strict=False))) if size.free else size
+
+    def capacity(self, axis: int) -> Expr:
+        """The length of the longest row along `axis`."""
+        size = self.shape[axis]
+        for row in reversed(self.rows):
+            if row in size.free:
+                size = reduce("max", row, size)
+        return maximum(size, 0)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The statement that something came from."""
+
+    file: str = ""
+    line: int = 0
+    text: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """`target[subscripts] = value` for all `axes`, which start at 0; an axis's bound may use earlier axes.
+
+    A definition writes each element of a new tensor once; as the front end gives it, its subscripts are its
+    axes. A scatter updates a tensor where `condition` holds: `value` sees the old contents, and the last
+    write in axis order wins. Every write to an `inout` is a scatter.
+    """
+
+    target: Tensor
+    axes: tuple[Expr, ...]
+    subscripts: tuple[Expr, ...]
+    value: Expr
+    origin: Origin = Origin()
+    is_scatter: bool = False
+    condition: Expr = TRUE
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (*self.axes, *self.subscripts, self.value, self.condition)
+
+    @cached_property
+    def reads(self) -> list[Tensor]:
+        return tensors_read(*self.expressions, *self.target.shape)
+
+    def map(self, function: Callable[[Expr], Expr]) -> Stage:
+        """The stage with `function` applied to each of its expressions. Axes must stay indices."""
+        return replace(
+            self,
+            axes=tuple(map(function, self.axes)),
+            subscripts=tuple(map(function, self.subscripts)),
+            value=function(self.value),
+            condition=function(self.condition),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """A closed condition that stops the op when it is false, with `message`."""
+
+    condition: Expr
+    message: str
+    origin: Origin = Origin()
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    @cached_property
+    def reads(self) -> list[Tensor]:
+        return tensors_read(self.condition)
+
+    def map(self, function: Callable[[Expr], Expr]) -> Check:
+        return replace(self, condition=function(self.condition))
+
+
+Statement = Stage | Check
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One instance of an operator: compile-time parameters are fixed, and calls are inlined.
+
+    A false `requires` is an `ArgumentError`; a false check in `body` is a `BoundsError`.
+    """
+
+    name: str
+    params: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    requires: tuple[Check, ...]
+    body: tuple[Statement, ...]
+
+    @property
+    def arguments(self) -> tuple[Tensor, ...]:
+        return self.params + self.results
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [statement for statement in self.body if isinstance(statement, Stage)]
+
+    def with_body(self, body: Sequence[Statement]) -> Op:
+        return replace(self, body=tuple(body))
+
+    def map(self, function: Callable[[Expr], Expr]) -> Op:
+        return self.with_body([statement.map(function) for statement in self.body])
