@@ -1,0 +1,1 @@
+"""Printing the loop IR as C."""
