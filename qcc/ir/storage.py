@@ -1,0 +1,83 @@
+"""How values of each type are held in NumPy arrays.
+
+A *code* is one element, unpacked: a `float32` for `f32`, the number itself for an integer, and the bit pattern
+for any other type.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from qcc.ir.casts import Array, code_dtype, decode, encode
+from qcc.ir.types import BUILTIN_TYPES, IntType, Type
+
+__all__ = ["Array", "code_dtype", "decode", "encode", "from_bits", "numpy_dtype", "pack", "unpack"]
+
+_NAMED_BY_NUMPY: dict[Type, Any] = {
+    BUILTIN_TYPES[name]: scalar
+    for name, scalar in {
+        "bool": np.bool_,
+        "f16": np.float16,
+        "bf16": ml_dtypes.bfloat16,
+        "e4m3": ml_dtypes.float8_e4m3fn,
+        "e5m2": ml_dtypes.float8_e5m2,
+        "e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
+        "e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
+        "e3m2": ml_dtypes.float6_e3m2fn,
+        "e2m3": ml_dtypes.float6_e2m3fn,
+        "e8m0": ml_dtypes.float8_e8m0fnu,
+    }.items()
+}
+
+
+@cache
+def numpy_dtype(type_: Type) -> np.dtype[Any]:
+    """The dtype in which `type_` crosses the API."""
+    return np.dtype(np.uint8 if type_.is_packed else _NAMED_BY_NUMPY.get(type_, code_dtype(type_)))
+
+
+def from_bits(type_: Type, bits: Array) -> Array:
+    """The codes whose patterns are the low bits of `bits`, an array of the same item size."""
+    dtype = code_dtype(type_)
+    spare = dtype.itemsize * 8 - type_.bits
+    codes = bits.view(dtype)
+    if not spare:
+        return codes
+    if isinstance(type_, IntType) and type_.signed:
+        return codes << dtype.type(spare) >> dtype.type(spare)
+    return codes & dtype.type((1 << type_.bits) - 1)
+
+
+def pack(type_: Type, codes: Array, spare_from: Array | None = None) -> Array:
+    """Codes as they cross the API. The bits after a packed row are zero, or those of `spare_from`."""
+    codes = np.asarray(codes, code_dtype(type_))
+    if not type_.is_packed:
+        return codes.view(numpy_dtype(type_))
+    if codes.ndim == 0:
+        return pack(type_, codes[None], None if spare_from is None else spare_from[None]).reshape(())
+    per_byte = 8 // type_.bits
+    length = codes.shape[-1]
+    fields = codes.view(np.uint8) & np.uint8((1 << type_.bits) - 1)
+    packed = np.zeros((*codes.shape[:-1], -(-length // per_byte)), np.uint8)
+    for position in range(per_byte):
+        column = fields[..., position::per_byte]
+        packed[..., : column.shape[-1]] |= column << position * type_.bits
+    used = length * type_.bits % 8
+    if used and spare_from is not None:
+        packed[..., -1:] |= spare_from[..., -1:] >> used << used
+    return packed
+
+
+def unpack(type_: Type, data: Array, length: int | None = None) -> Array:
+    """The codes in an array from the API. A packed row has `length` elements, or else fills its bytes."""
+    if not type_.is_packed:
+        return data.view(code_dtype(type_))
+    if data.ndim == 0:
+        return np.asarray(from_bits(type_, data))
+    fields = data[..., None] >> np.arange(0, 8, type_.bits, dtype=np.uint8)
+    rows = fields.reshape(*data.shape[:-1], data.shape[-1] * 8 // type_.bits)
+    return from_bits(type_, rows[..., :length])
