@@ -1,0 +1,45 @@
+"""Lowering of casts and of the arithmetic that no CPU has, one node at a time, into primitives.
+
+The primitives, each scalar or lane-wise:
+
+- ADD, SUB, MUL, NEG, ABS, comparisons and WHERE; DIV, SQRT, FMA, FLOOR, CEIL and ROUND on `f32`;
+- MIN and MAX on integers; AND, OR, XOR and NOT; shifts whose count is in range;
+- FLOORDIV and MOD of a non-negative number by a positive one;
+- BITCAST between `i32` and `f32`; CODE and FROM_CODE, which cost nothing;
+- CAST from `bool` to `i32`, from `i32` to `i64`, from either to `f32`, and from an `i64` that fits to `i32`;
+- sums, dots, and an integer `min` or `max`;
+- the intrinsics in `primitives.py`, and loads from constant tables.
+"""
+
+from __future__ import annotations
+
+from qcc.ir.elementary import define
+from qcc.ir.expr import Expr, Kind
+from qcc.ir.facts import Facts
+from qcc.ir.machine import Machine
+from qcc.ir.types import F32
+from qcc.passes.expand.arithmetic import expand_division, expand_extreme, expand_shift
+from qcc.passes.expand.casts import expand_bitcast, expand_cast
+from qcc.passes.expand.reductions import expand_reduction
+
+__all__ = ["expand"]
+
+
+def expand(e: Expr, facts: Facts, machine: Machine) -> Expr:
+    """`e` itself if its root is a primitive, else an equal expression that is closer to primitives."""
+    match e.kind:
+        case Kind.CAST:
+            return expand_cast(e, facts, machine)
+        case Kind.BITCAST:
+            return expand_bitcast(e)
+        case Kind.MIN | Kind.MAX if e.type == F32:
+            return expand_extreme(e, facts)
+        case Kind.SHL | Kind.SHR:
+            return expand_shift(e, facts)
+        case Kind.FLOORDIV | Kind.MOD:
+            return expand_division(e, facts)
+        case Kind.ELEMENTARY:
+            return define(e.attr, e.args[0])
+        case Kind.REDUCE:
+            return expand_reduction(e, facts)
+    return e

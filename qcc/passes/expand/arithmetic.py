@@ -1,0 +1,114 @@
+"""Float minimum and maximum, shifts and integer division, with the language's answer for every operand."""
+
+from __future__ import annotations
+
+from qcc.ir.expr import Expr, Kind, cast, const, convert, equal, maximum, unary, unequal, where
+from qcc.ir.facts import Facts
+from qcc.ir.types import I32, IntType
+from qcc.passes.expand.primitives import (
+    absolute,
+    as_bits,
+    as_float,
+    greater,
+    has_clear_sign,
+    lesser,
+    shift_right,
+)
+
+
+def expand_extreme(e: Expr, facts: Facts) -> Expr:
+    """An `f32` MIN or MAX, which passes NaN on and puts -0 below +0."""
+    a, b = e.args
+    is_max = e.kind is Kind.MAX
+    pick = greater if is_max else lesser
+    ordered = [(first, second) for first, second in ((b, a), (a, b)) if not facts.range(first).nan]
+    zeros_meet = all(facts.range(side).lo <= 0 <= facts.range(side).hi for side in e.args)
+    for first, second in ordered:
+        # A tie gives `second`, which is wrong only if `first` is the zero that should win.
+        if not zeros_meet or has_clear_sign(second if is_max else first, facts):
+            return pick(first, second)
+    for first, second in ordered:
+        if is_max and has_clear_sign(first, facts):
+            return absolute(pick(first, second))
+    if is_max and a.kind is Kind.ABS and b.kind is Kind.ABS:
+        return as_float(maximum(as_bits(a), as_bits(b)))
+    # The two orders differ only for zeros of both signs and for a NaN, which survives an OR.
+    one, other = as_bits(pick(a, b)), as_bits(pick(b, a))
+    if not is_max:
+        return as_float(one | other)
+    if len(ordered) == 2:
+        return as_float(one & other)
+    return as_float(one | other) - as_float(one ^ other)
+
+
+def expand_shift(e: Expr, facts: Facts) -> Expr:
+    """Take the count modulo the width, unless it is in range."""
+    value, count = e.args
+    known = facts.range(count)
+    if known.lo >= 0 and known.hi < e.type.bits:
+        return e
+    if count.kind is Kind.CONST:
+        return e.with_args((value, const(count.value % e.type.bits, e.type)))
+    return e.with_args((value, count & e.type.bits - 1))
+
+
+def expand_division(e: Expr, facts: Facts) -> Expr:
+    """FLOORDIV or MOD, which round down and give 0 for a zero divisor."""
+    left, right = e.args
+    dividend, divisor = facts.range(left), facts.range(right)
+    is_mod = e.kind is Kind.MOD
+    if divisor.lo == divisor.hi == 0:
+        return const(0, e.type)
+    fixed = int(divisor.lo) if divisor.lo == divisor.hi and divisor.lo > 0 else None
+    if fixed and fixed.bit_count() == 1:
+        return left & fixed - 1 if is_mod else shift_right(left, fixed.bit_length() - 1)
+    if divisor.lo < 0:
+        quotient = _divide_by_any(left, right)
+    elif divisor.lo == 0:
+        return where(equal(right, 0), 0, e.with_args((left, maximum(right, 1))))
+    elif dividend.lo < 0:
+        quotient = _divide_by_positive(left, right)
+    else:
+        product = _divide_by_multiplying(left, int(dividend.hi), fixed) if fixed else None
+        if product is None:
+            return e
+        quotient = product
+    result = left - quotient * right if is_mod else quotient
+    return where(equal(right, 0), 0, result) if divisor.lo <= 0 <= divisor.hi else result
+
+
+def _limits(value: Expr) -> IntType:
+    assert isinstance(value.type, IntType)
+    return value.type
+
+
+def _divide_by_multiplying(left: Expr, largest: int, divisor: int) -> Expr | None:
+    """`left * m >> s`, if one is exact for all of `0..=largest` and does not overflow."""
+    for shift in range(1, left.type.bits):
+        multiplier = -(-(1 << shift) // divisor)
+        if multiplier * largest > _limits(left).max:
+            break
+        if (multiplier * divisor - (1 << shift)) * largest < 1 << shift:
+            return left * multiplier >> shift
+    return None
+
+
+def _divide_by_positive(left: Expr, right: Expr) -> Expr:
+    """For a negative `n`, `n // d` is `~(~n // d)`. The mask changes nothing but what can be proven."""
+    sign = left >> left.type.bits - 1
+    return ((left ^ sign) & _limits(left).max) // right ^ sign
+
+
+def _divide_by_any(left: Expr, right: Expr) -> Expr:
+    """The quotient for any divisor but zero."""
+    lowest = _limits(left).min
+    size = maximum(unary(Kind.ABS, right), 1)
+    down = _divide_by_positive(left, size)
+    up = down + _count(unequal(down * size, left), left)
+    # The lowest number has no absolute value.
+    by_lowest = where(left > 0, -1, _count(equal(left, lowest), left))
+    return where(right > 0, down, where(equal(right, lowest), by_lowest, -up))
+
+
+def _count(condition: Expr, like: Expr) -> Expr:
+    return convert(like.type, cast(I32, condition))

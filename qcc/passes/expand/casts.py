@@ -1,0 +1,75 @@
+"""A cast is a widening, which is exact, and then a narrowing. A bitcast only mends the spare bits."""
+
+from __future__ import annotations
+
+from qcc.ir.expr import CastMode, Expr, Kind, cast, code, const, convert, from_code, unequal, where
+from qcc.ir.facts import Facts
+from qcc.ir.machine import Machine
+from qcc.ir.types import BOOL, F32, I32, I64, FloatType, IntType, TableType, Type
+from qcc.passes.expand.decoding import decode
+from qcc.passes.expand.encoding import encode_float
+from qcc.passes.expand.integers import float_to_integer, integer_to_float, integer_to_integer, widen_integer
+from qcc.passes.expand.primitives import as_bits, as_float, has_clear_sign, sign_extend
+from qcc.passes.expand.tables import encode_code_book, encode_float_table
+
+
+def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
+    (operand,), type_ = e.args, e.type
+    mode: CastMode = e.attr
+    if isinstance(type_, IntType) and type_ != BOOL and operand.kind is Kind.ROUND:
+        return cast(type_, operand.args[0])
+    if operand.type == BOOL and type_ in (BOOL, I32):
+        return operand if type_ == BOOL else e
+    known = facts.range(operand)
+    if isinstance(operand.type, IntType):
+        value = widen_integer(operand, known)
+        if isinstance(type_, IntType) and type_ != BOOL:
+            return _same_or(e, integer_to_integer(type_, value, known))
+    else:
+        value = decode(operand, known, machine)
+    if type_ == BOOL:
+        return unequal(value, 0)
+    if isinstance(type_, IntType):
+        return float_to_integer(type_, value, mode.rounding, known)
+    if operand.type == BOOL:
+        value = where(operand, const(1, F32), 0)
+    elif type_ == F32 and value.type != F32:
+        return _same_or(e, integer_to_float(value, mode.rounding, known))
+    value = convert(F32, value)
+    if isinstance(type_, FloatType):
+        return encode_float(type_, value, mode, known, has_clear_sign(operand, facts))
+    assert isinstance(type_, TableType)
+    if type_.is_float:
+        return from_code(type_, encode_float_table(type_, value, mode, known))
+    return from_code(type_, encode_code_book(type_, value, known, machine))
+
+
+def _same_or(e: Expr, expansion: Expr) -> Expr:
+    """A primitive cast stays the node that it is, whatever its mode."""
+    return e if (expansion.kind, expansion.type, expansion.args) == (e.kind, e.type, e.args) else expansion
+
+
+def expand_bitcast(e: Expr) -> Expr:
+    (operand,), type_ = e.args, e.type
+    source = operand.type
+    if source == type_:
+        return operand
+    if {source, type_} == {I32, F32}:
+        return e
+    assert I64 not in (source, type_)
+    word = convert(I32, operand) if source == BOOL else code(operand)
+    if source == F32:
+        word = as_bits(word)
+    if type_ == F32:
+        return as_float(word)
+    if type_ == BOOL:
+        return unequal(word, 0)
+    if type_.bits < 32 and _is_signed_integer(type_):
+        word = sign_extend(word, type_.bits)
+    elif type_.bits < 32 and (_is_signed_integer(source) or type_.bits < source.bits):
+        word = word & (1 << type_.bits) - 1
+    return from_code(type_, word)
+
+
+def _is_signed_integer(type_: Type) -> bool:
+    return isinstance(type_, IntType) and type_.signed

@@ -1,0 +1,145 @@
+"""The intrinsics that every target has, and other words that the expansions are written in."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from functools import lru_cache
+
+from qcc.ir.expr import (
+    Expr,
+    Kind,
+    Operand,
+    as_expr,
+    bitcast,
+    const,
+    convert,
+    equal,
+    intrinsic,
+    load,
+    unary,
+    where,
+)
+from qcc.ir.facts import Facts
+from qcc.ir.tensor import Role, Tensor
+from qcc.ir.types import F32, I32, I64, FloatType, IntType, Type
+
+# The fields of an f32.
+MANTISSA_BITS = 23
+BIAS = 127
+SIGN = 0x80000000
+MAGNITUDE = 0x7FFFFFFF
+EXPONENT = 0x7F800000
+MANTISSA = 0x007FFFFF
+
+
+def lesser(a: Operand, b: Operand) -> Expr:
+    """`a if a < b else b`: so `b` on a tie, and if either is NaN."""
+    return intrinsic("lesser", F32, as_expr(a, F32), as_expr(b, F32))
+
+
+def greater(a: Operand, b: Operand) -> Expr:
+    """`a if a > b else b`: so `b` on a tie, and if either is NaN."""
+    return intrinsic("greater", F32, as_expr(a, F32), as_expr(b, F32))
+
+
+def round_to_int(value: Expr) -> Expr:
+    return intrinsic("round_to_int", I32, value)
+
+
+def truncate_to_int(value: Expr) -> Expr:
+    return intrinsic("truncate_to_int", I32, value)
+
+
+def half_to_float(code: Expr) -> Expr:
+    return intrinsic("half_to_float", F32, code)
+
+
+def float_to_half(value: Expr) -> Expr:
+    return intrinsic("float_to_half", I32, value)
+
+
+def shift_right_unsigned(word: Expr, count: Operand) -> Expr:
+    return intrinsic("shift_right_unsigned", I32, word, as_expr(count, I32))
+
+
+def shift_left(word: Expr, count: int) -> Expr:
+    return word << count if count else word
+
+
+def shift_right(word: Expr, count: int) -> Expr:
+    return word >> count if count else word
+
+
+def offset(word: Expr, amount: int) -> Expr:
+    return word + amount if amount else word
+
+
+def sign_extend(word: Expr, bits: int) -> Expr:
+    spare = word.type.bits - bits
+    return shift_right(shift_left(word, spare), spare)
+
+
+def _reinterpret(type_: Type, value: Expr) -> Expr:
+    if value.kind is Kind.BITCAST and value.args[0].type == type_:
+        return value.args[0]
+    return bitcast(type_, value)
+
+
+def as_bits(value: Expr) -> Expr:
+    return _reinterpret(I32, value)
+
+
+def as_float(word: Expr) -> Expr:
+    return _reinterpret(F32, word)
+
+
+def bits_of(number: float) -> int:
+    """The bits of the `f32` nearest to `number`."""
+    return int(const(number, F32).attr)
+
+
+def least_above(bound: Fraction, inclusive: bool) -> float:
+    """The least `f32` above `bound`, or equal to it if `inclusive`."""
+    nearest: float = const(float(bound), F32).value
+    if nearest > bound or (inclusive and nearest == bound):
+        return nearest
+    return F32.decode(bits_of(nearest) - 1 if nearest < 0 else bits_of(abs(nearest)) + 1)
+
+
+def absolute(value: Expr) -> Expr:
+    return value if value.kind is Kind.ABS else unary(Kind.ABS, value)
+
+
+def unless_nan(value: Expr, result: Expr, otherwise: Operand) -> Expr:
+    return where(equal(value, value), result, otherwise)
+
+
+def has_clear_sign(value: Expr, facts: Facts) -> bool:
+    """Whether the sign bit of a value is 0. A range alone cannot tell that of a zero or a NaN."""
+    while value.kind is Kind.CAST and value.type == F32:
+        value = value.args[0]
+    if value.kind is Kind.ABS and value.type == F32:
+        return True
+    if value.kind is Kind.CONST and value.type == F32:
+        return not value.attr & SIGN
+    known = facts.range(value)
+    if isinstance(value.type, IntType):
+        return bool(known.lo >= 0)
+    return bool(known.lo > 0 and not known.nan)
+
+
+def has_exponent_of(type_: FloatType, other: FloatType) -> bool:
+    """Whether `type_` is `other` with a mantissa that is no longer."""
+    same = (type_.exp, type_.bias, type_.special) == (other.exp, other.bias, other.special)
+    return same and type_.signed and type_.man <= other.man
+
+
+def lookup(name: str, type_: Type, entries: list[int] | list[float], position: Expr) -> Expr:
+    """`entries[position]`, from a constant tensor that equal tables share."""
+    data = tuple(const(entry, type_) for entry in entries)
+    return data[0] if len(data) == 1 else load(_table(name, data), convert(I64, position))
+
+
+@lru_cache(maxsize=1024)
+def _table(name: str, data: tuple[Expr, ...]) -> Tensor:
+    return Tensor(name, data[0].type, (const(len(data)),), Role.CONSTANT, data=data)

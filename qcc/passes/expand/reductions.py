@@ -1,0 +1,75 @@
+"""Float extremes and arg-extremes as integer reductions, which are exact in any order."""
+
+from __future__ import annotations
+
+import math
+
+from qcc.ir.expr import Expr, Kind, Reduction, equal, index, maximum, minimum, reduce, where
+from qcc.ir.facts import Facts
+from qcc.ir.traverse import substitute
+from qcc.ir.types import F32
+from qcc.passes.expand.primitives import (
+    EXPONENT,
+    MAGNITUDE,
+    MANTISSA,
+    as_bits,
+    as_float,
+    bits_of,
+    has_clear_sign,
+)
+
+
+def expand_reduction(e: Expr, facts: Facts) -> Expr:
+    over, operand = e.args[:2]
+    if e.attr in ("argmax", "argmin"):
+        return _first_extreme("max" if e.attr == "argmax" else "min", over, operand, facts)
+    if e.attr in ("max", "min") and e.type == F32:
+        return _extreme(e.attr, over, operand, facts)
+    return e
+
+
+def _extreme(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> Expr:
+    is_positive = has_clear_sign(operand, facts)
+    if is_positive and reduction == "max":
+        largest = reduce("max", over, _positive_bits(operand))
+        return as_float(maximum(largest, bits_of(-math.inf)))
+    turn = _turn(reduction)
+    if is_positive:
+        return as_float(reduce(reduction, over, _positive_bits(operand) + turn) - turn)
+    return as_float(_flip_negative(reduce(reduction, over, _flip_negative(as_bits(operand)) + turn) - turn))
+
+
+def _turn(reduction: Reduction) -> int:
+    """Added to a key, it wraps the NaNs at the losing end round to the winning one.
+
+    The losing infinity then has the key that the integer reduction starts from.
+    """
+    return -MANTISSA if reduction == "max" else MANTISSA
+
+
+def _flip_negative(word: Expr) -> Expr:
+    """Turns a float's bits into a key that is ordered as the float is, and back."""
+    return word ^ (word >> 31 & MAGNITUDE)
+
+
+def _positive_bits(operand: Expr) -> Expr:
+    return as_bits(operand.args[0]) & MAGNITUDE if operand.kind is Kind.ABS else as_bits(operand)
+
+
+def _first_extreme(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> Expr:
+    key = _rank(reduction, operand, facts) if operand.type == F32 else operand
+    again = index(over.name, over.lo, over.hi)
+    best = reduce(reduction, again, substitute(key, {over: again}))
+    first = reduce("min", over, where(equal(key, best), over, over.hi))
+    return first if facts.proves(over.lo < over.hi) else where(over.lo < over.hi, first, -1)
+
+
+def _rank(reduction: Reduction, operand: Expr, facts: Facts) -> Expr:
+    """An integer that is ordered as the operand is, with one winning value for all NaNs."""
+    is_positive = has_clear_sign(operand, facts)
+    key = _positive_bits(operand) if is_positive else _flip_negative(as_bits(operand))
+    if not facts.range(operand).nan:
+        return key
+    if is_positive and reduction == "max":
+        return minimum(key, EXPONENT + 1)
+    return where(equal(operand, operand), key, MAGNITUDE if reduction == "max" else ~MAGNITUDE)
