@@ -6,11 +6,12 @@ from qcc.ir.expr import CastMode, Expr, Kind, cast, code, const, convert, from_c
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.types import BOOL, F32, I32, I64, FloatType, IntType, TableType, Type
+from qcc.passes.expand.code_books import encode_code_book
 from qcc.passes.expand.decoding import decode
 from qcc.passes.expand.encoding import encode_float
 from qcc.passes.expand.integers import float_to_integer, integer_to_float, integer_to_integer, widen_integer
 from qcc.passes.expand.primitives import as_bits, as_float, has_clear_sign, sign_extend
-from qcc.passes.expand.tables import encode_code_book, encode_float_table
+from qcc.passes.expand.tapered import encode_tapered
 
 
 def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
@@ -40,7 +41,7 @@ def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
         return encode_float(type_, value, mode, known, has_clear_sign(operand, facts))
     assert isinstance(type_, TableType)
     if type_.is_float:
-        return from_code(type_, encode_float_table(type_, value, mode, known))
+        return from_code(type_, encode_tapered(type_, value, mode, known, machine))
     return from_code(type_, encode_code_book(type_, value, known, machine))
 
 

@@ -10,7 +10,7 @@ import math
 from qcc.ir.expr import Expr, code, equal, fma, maximum, where
 from qcc.ir.facts import Range
 from qcc.ir.machine import Machine
-from qcc.ir.types import F16, F32, FloatType, TableType
+from qcc.ir.types import F16, F32, I32, FloatType, TableType
 from qcc.passes.expand.primitives import (
     BIAS,
     MANTISSA_BITS,
@@ -23,6 +23,8 @@ from qcc.passes.expand.primitives import (
     lesser,
     lookup,
     offset,
+    permutes,
+    select_bits,
     shift_left,
 )
 
@@ -33,7 +35,9 @@ def decode(operand: Expr, known: Range, machine: Machine) -> Expr:
         return operand
     assert isinstance(type_, FloatType | TableType)
     codes = 1 << type_.bits
-    if isinstance(type_, TableType) or codes <= 2 * machine.lanes:
+    if isinstance(type_, TableType) and type_.is_float and permutes(codes // 8, machine):
+        return _tapered(type_, word, known)
+    if isinstance(type_, TableType) or permutes(codes, machine):
         return lookup(f"{type_.name}_values", F32, [type_.decode(each) for each in range(codes)], word)
     if has_exponent_of(type_, F32):
         return as_float(shift_left(word, F32.man - type_.man))
@@ -50,6 +54,22 @@ def decode(operand: Expr, known: Range, machine: Machine) -> Expr:
     else:
         value = _through_half(type_, word)
     return _with_specials(type_, word, value, known)
+
+
+def _tapered(type_: TableType, word: Expr, known: Range) -> Expr:
+    """Magnitudes take 16 bits, so they fit in two tables of pairs. The sign bit alone is NaN."""
+    sign = 1 << type_.bits - 1
+    bits, length = [bits_of(value) for value in type_.values[:sign]], sign // 4
+    assert not any(each & 0xFFFF for each in bits) and math.isnan(type_.values[sign])
+    pairs = [high | low >> 16 for low, high in zip(bits[: 2 * length], bits[2 * length :], strict=True)]
+    first, second = (
+        lookup(f"{type_.name}_pairs", I32, part, word & length - 1)
+        for part in (pairs[:length], pairs[length:])
+    )
+    pair = where(equal(word & length, 0), first, second)
+    magnitude = where(equal(word & 2 * length, 0), pair << 16, pair)
+    value = as_float(select_bits(0x7FFF0000, magnitude, word << 32 - type_.bits))
+    return where(equal(word, sign), math.nan, value) if known.nan else value
 
 
 def _sign_bit(type_: FloatType) -> int:
@@ -96,7 +116,7 @@ def _with_specials(type_: FloatType, word: Expr, value: Expr, known: Range) -> E
     """Mend the codes of infinity and NaN, of which `value` has only the sign right."""
     sign = _sign_bit(type_)
     magnitude = word & sign - 1 if type_.signed else word
-    if type_.special == "ieee" and math.inf in (-known.lo, known.hi):
+    if type_.special == "ieee" and known.magnitude == math.inf:
         infinity = as_float(as_bits(value) & SIGN | bits_of(math.inf))
         value = where(equal(magnitude, type_.max_code + 1), infinity, value)
     if not known.nan or type_.special == "none":

@@ -36,6 +36,7 @@ from qcc.passes.expand.primitives import (
     has_exponent_of,
     least_above,
     lesser,
+    select_bits,
     shift_right_unsigned,
     unless_nan,
 )
@@ -85,7 +86,7 @@ def _power_of_two(type_: FloatType, value: Expr, mode: CastMode) -> Expr:
 def _signed(type_: FloatType, value: Expr, mode: CastMode, known: Range, is_positive: bool) -> Expr:
     size = value if is_positive else absolute(value)
     negative = as_bits(value) < 0
-    may_overflow = max(-known.lo, known.hi) > type_.max
+    may_overflow = known.magnitude > type_.max
     clamped = lesser(size, type_.max) if may_overflow else size
     if mode.rounding in ("even", "away") and _fits_adder(type_):
         magnitude = _round_by_adding(type_, clamped, mode.rounding)
@@ -105,8 +106,7 @@ def _with_sign(type_: FloatType, magnitude: Expr, value: Expr, is_positive: bool
     fields = (1 << type_.bits - 1) - 1
     if is_positive:
         return magnitude & fields
-    top = shift_right_unsigned(as_bits(value), 32 - type_.bits)
-    word = top ^ (top ^ magnitude) & fields  # one bit-select, where a CPU has that
+    word = select_bits(fields, magnitude, shift_right_unsigned(as_bits(value), 32 - type_.bits))
     return where(equal(word, fields + 1), 0, word) if type_.special == "fnuz" else word
 
 

@@ -112,7 +112,7 @@ def _wrap_to_i64(value: Expr, rounding: Rounding) -> Expr:
 def integer_to_float(value: Expr, rounding: Rounding, known: Range) -> Expr:
     """The CPU rounds to nearest even; any other rounding is at most one place from that."""
     nearest = cast(F32, value)
-    if rounding == "even" or max(-known.lo, known.hi) <= 2 << MANTISSA_BITS:
+    if rounding == "even" or known.magnitude <= 2 << MANTISSA_BITS:
         return nearest
     word, negative = as_bits(nearest), value < 0
     error = convert(I64, value) - _wrap_to_i64(nearest, "trunc")

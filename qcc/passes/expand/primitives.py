@@ -20,6 +20,7 @@ from qcc.ir.expr import (
     where,
 )
 from qcc.ir.facts import Facts
+from qcc.ir.machine import Machine
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.types import F32, I32, I64, FloatType, IntType, Type
 
@@ -72,6 +73,11 @@ def shift_right(word: Expr, count: int) -> Expr:
 
 def offset(word: Expr, amount: int) -> Expr:
     return word + amount if amount else word
+
+
+def select_bits(mask: int, inside: Expr, outside: Expr) -> Expr:
+    """The bits of `inside` under `mask`, and of `outside` elsewhere: one instruction on most CPUs."""
+    return outside ^ (outside ^ inside) & mask
 
 
 def sign_extend(word: Expr, bits: int) -> Expr:
@@ -132,6 +138,11 @@ def has_exponent_of(type_: FloatType, other: FloatType) -> bool:
     """Whether `type_` is `other` with a mantissa that is no longer."""
     same = (type_.exp, type_.bias, type_.special) == (other.exp, other.bias, other.special)
     return same and type_.signed and type_.man <= other.man
+
+
+def permutes(entries: int, machine: Machine) -> bool:
+    """Whether a table is small enough to be read from registers; a larger one is gathered."""
+    return entries <= 2 * machine.lanes
 
 
 def lookup(name: str, type_: Type, entries: list[int] | list[float], position: Expr) -> Expr:
