@@ -1,0 +1,1 @@
+"""What stands behind `Facts`: ranges, the prover and the simplifier."""
