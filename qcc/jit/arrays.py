@@ -1,0 +1,186 @@
+"""Other libraries' arrays as NumPy views, and results of their kind. Torch is used but never imported."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qcc.ir.errors import ArgumentError
+from qcc.ir.storage import Array, numpy_dtype
+from qcc.ir.types import BUILTIN_TYPES, U8, Type
+from qcc.jit import dlpack
+
+Shape = tuple[int, ...]
+Allocator = Callable[[Shape], Any]
+
+_ALIGNMENT = 64
+_TYPE_OF_DTYPE: dict[str, Type] = {
+    **{numpy_dtype(type_).name: type_ for type_ in BUILTIN_TYPES.values()},
+    "uint8": U8,
+    "float4_e2m1fn_x2": BUILTIN_TYPES["e2m1"],
+}
+
+
+def type_of_dtype(name: str) -> Type | None:
+    return _TYPE_OF_DTYPE.get(name)
+
+
+@functools.lru_cache(maxsize=256)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name
+
+
+def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """An array that starts on a cache line."""
+    room = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
+
+
+class Family:
+    """One library's arrays. This class is NumPy's."""
+
+    def view(self, value: Any) -> tuple[Array, str]:
+        """The memory of `value`, and the library's name for its dtype."""
+        return np.asarray(value), _name_of(value.dtype)
+
+    def dtype_name(self, type_: Type) -> str:
+        return _name_of(numpy_dtype(type_))
+
+    def allocators(self, type_: Type) -> tuple[Allocator, Allocator]:
+        """The makers of small and of large results."""
+        dtype = numpy_dtype(type_)
+        return functools.partial(np.empty, dtype=dtype), functools.partial(aligned_empty, dtype=dtype)
+
+    def finish(self, result: Any) -> Any:
+        """What the caller gets for a result that has been filled."""
+        return result
+
+    def cast_advice(self, name: str, type_: Type, method: str = "astype") -> str:
+        dtype = numpy_dtype(type_)
+        module = "np" if dtype.type.__module__ == "numpy" else "ml_dtypes"
+        return f"{name}.{method}({module}.{dtype.type.__name__})"
+
+
+class Torch(Family):
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._same_width = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+    def view(self, value: Any) -> tuple[Array, str]:
+        if value.device.type != "cpu":
+            raise BufferError(f"it is on the device {value.device}; move it with .cpu()")
+        if value.layout is not self._torch.strided or value.is_quantized or value.is_complex():
+            raise BufferError("it is sparse, quantized or complex, and not a plain tensor")
+        if value.is_neg():
+            raise BufferError("it is negated lazily; call .resolve_neg()")
+        name = str(value.dtype).removeprefix("torch.")
+        bits = value.detach().view(self._same_width[value.element_size()]).numpy()
+        return bits.view(name) if name in np.sctypeDict else bits, name
+
+    def dtype_name(self, type_: Type) -> str:
+        name = super().dtype_name(type_)
+        return name if hasattr(self._torch, name) else f"uint{numpy_dtype(type_).itemsize * 8}"
+
+    def allocators(self, type_: Type) -> tuple[Allocator, Allocator]:
+        template = self._torch.empty(0, dtype=getattr(self._torch, self.dtype_name(type_)), device="cpu")
+        return template.new_empty, template.new_empty
+
+    def cast_advice(self, name: str, type_: Type, method: str = "to") -> str:
+        return f"{name}.{method}(torch.{self.dtype_name(type_)})"
+
+
+class Producer(Family):
+    """Any other library that speaks DLPack. Results are NumPy's unless it has a `from_dlpack`."""
+
+    def __init__(self, value: Any) -> None:
+        if hasattr(value, "__array_namespace__"):
+            namespace = value.__array_namespace__()
+        else:
+            namespace = sys.modules.get(type(value).__module__.partition(".")[0])
+        self._from_dlpack = getattr(namespace, "from_dlpack", None)
+
+    def view(self, value: Any) -> tuple[Array, str]:
+        return super().view(dlpack.borrow(value))
+
+    def dtype_name(self, type_: Type) -> str:
+        name = super().dtype_name(type_)
+        return name if name in dlpack.CODES else "uint8"
+
+    def finish(self, result: Any) -> Any:
+        return self._from_dlpack(dlpack.Lent(result)) if self._from_dlpack else result
+
+    def cast_advice(self, name: str, type_: Type, method: str = "cast") -> str:
+        return f"a {method} of {name} to {self.dtype_name(type_)}"
+
+
+NUMPY = Family()
+_torch_family = functools.cache(Torch)
+
+
+def family_of(value: object) -> Family | None:
+    if isinstance(value, np.ndarray | np.generic):
+        return NUMPY
+    torch = sys.modules.get("torch")
+    if isinstance(value, getattr(torch, "Tensor", ())):
+        return _torch_family(torch)
+    return Producer(value) if hasattr(value, "__dlpack__") else None
+
+
+class Given(NamedTuple):
+    """An array argument."""
+
+    value: Any
+    array: Array
+    dtype_name: str
+    family: Family
+
+    @property
+    def type(self) -> Type | None:
+        """The type that its dtype suggests."""
+        return type_of_dtype(self.dtype_name)
+
+    def holds(self, type_: Type) -> bool:
+        return self.dtype_name == self.family.dtype_name(type_) or self.type == type_
+
+
+def read_array(name: str, value: object) -> Given:
+    family = family_of(value)
+    if family is None:
+        advice = "; wrap it in np.asarray" if isinstance(value, list | tuple | int | float) else ""
+        raise ArgumentError(f"{name} must be an array, not {type(value).__name__}{advice}")
+    try:
+        return Given(value, *family.view(value), family)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} cannot be used: {error}") from None
+
+
+def check_dtype(name: str, given: Given, type_: Type, is_output: bool = False, reason: str = "") -> None:
+    if given.holds(type_):
+        return
+    wanted = given.family.dtype_name(type_)
+    are_codes = wanted.startswith("uint") and type_of_dtype(wanted) != type_
+    if type_.is_packed:
+        advice = f"pack {8 // type_.bits} codes into each uint8 along the last axis, lowest bits first"
+    elif are_codes:
+        advice = f"pass its codes as {wanted}"
+    elif is_output:
+        advice = f"pass an array of {wanted}"
+    else:
+        advice = f"use {given.family.cast_advice(name, type_)}"
+        if given.dtype_name == f"uint{type_.storage_bits}":
+            advice += f", or {given.family.cast_advice(name, type_, 'view')} if it holds codes"
+    raise ArgumentError(f"{name} must be {type_}{reason}, but its dtype is {given.dtype_name}; {advice}")
+
+
+def allocate(name: str, family: Family, type_: Type, shape: Shape) -> Given:
+    small, large = family.allocators(type_)
+    is_large = math.prod(shape) * numpy_dtype(type_).itemsize >= 1 << 17
+    try:
+        return read_array(name, (large if is_large else small)(shape))
+    except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError):
+        raise MemoryError(f"there is not enough memory for {name}, of shape {shape}") from None

@@ -1,0 +1,163 @@
+"""`bind`: arguments that are worked on once, and then kept only in the form that the kernel reads.
+
+Later calls may still choose among kernels. Kernels whose `prepare`s are the same share one table. If that
+is all the likely ones, the table is filled at once and the arguments are let go. If not, a private copy of
+them is kept, and each table is filled when first wanted.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from qcc.ir.errors import ArgumentError, CompileError
+from qcc.ir.expr import Kind
+from qcc.ir.machine import Specialization
+from qcc.ir.tensor import Op, Tensor
+from qcc.jit import layout
+from qcc.jit.arrays import Given, check_dtype
+from qcc.jit.call import Arguments, Call, Known, read_arrays
+from qcc.jit.entry import Descriptor, Entry, Kept
+from qcc.jit.kernels import Kernels, Request
+from qcc.jit.locks import Lock
+from qcc.jit.signature import Matched, Signature, Static
+from qcc.jit.sizes import Sizes, inputs_of
+
+_LIKELY_TYPES = ("f32", "f16", "bf16")
+# A packed row's bytes do not tell its length. Arguments this small are kept, in case it is not the longest.
+_SMALL_BYTES = 1 << 20
+
+
+def private_copies(signature: Signature, values: Mapping[str, Any]) -> dict[str, Any]:
+    arrays = read_arrays(signature, values)
+    return {name: arrays[name].array.copy() if name in arrays else copy.copy(values[name]) for name in values}
+
+
+class Binding:
+    def __init__(
+        self, kernels: Kernels, signature: Signature, matched: Matched, dims: Mapping[str, int]
+    ) -> None:
+        """`matched` has `None` for the tensors that are fixed as left out, and every type that it gives."""
+        self._kernels = kernels
+        self._lock = Lock()
+        self._tables: dict[tuple[object, ...], Kept] = {}
+        self._copies: dict[str, Given] | None = None
+        values = {name: value for name, value in matched.values.items() if value is not None}
+        numbers = {param.name for param in signature.declaration.params if param.is_scalar} & values.keys()
+        arrays = read_arrays(signature, {name: values[name] for name in values.keys() - numbers})
+        shapes = {name: given.array.shape for name, given in arrays.items()}
+        self.known = Known(shapes, private_copies(signature, {name: values[name] for name in numbers}), dims)
+
+        likely = _likely_arguments(kernels, signature, Matched(values, matched.statics), dims)
+        requests = [request for arguments in likely for request in self._requests(arguments, matched)]
+        is_small = sum(given.array.nbytes for given in arrays.values()) <= _SMALL_BYTES
+        if requests and not (is_small and _guesses_a_length(likely[0].sizes)):
+            first = next((request for request in requests if request in kernels.entries), requests[0])
+            entry = kernels.entry(first)
+            if all(kernels.prepare_digest(request) == entry.facts.prepare_digest for request in requests):
+                sizes = next(arguments.sizes for arguments in likely if arguments.instance == first.instance)
+                self._prepare(sizes, arrays, entry)
+                return
+        self._copies = {
+            name: given._replace(value=None, array=given.array.copy()) for name, given in arrays.items()
+        }
+
+    @property
+    def nbytes(self) -> int:
+        copies = sum(given.array.nbytes for given in (self._copies or {}).values())
+        return copies + sum(table.nbytes for table in list(self._tables.values()))
+
+    def table(self, call: Call, entry: Entry) -> Kept:
+        key = self._key(call.sizes, entry)
+        if key not in self._tables:
+            with self._lock.held():
+                if self._copies is None:
+                    raise ArgumentError(self._explain_loss(call, entry))
+                if key not in self._tables:
+                    self._prepare(call.sizes, self._copies, entry)
+        return self._tables[key]
+
+    def _requests(self, arguments: Arguments, matched: Matched) -> Iterator[Request]:
+        """With all optional tensors left out, and with all given."""
+        optional = {
+            t.name for t in arguments.op.params if t.rank and t.default is not None
+        } - self.known.names
+        for omitted in (optional, optional & matched.values.keys()):
+            yield Request(arguments.instance, Specialization((), frozenset(omitted), self.known.names))
+
+    def _packed(self, op: Op) -> list[Tensor]:
+        return [tensor for tensor in op.params if tensor.name in self.known.shapes and tensor.type.is_packed]
+
+    def _key(self, sizes: Sizes, entry: Entry) -> tuple[object, ...]:
+        return entry.facts.prepare_digest, *(sizes.lengths(tensor) for tensor in self._packed(sizes.op))
+
+    def _prepare(self, sizes: Sizes, arrays: Mapping[str, Given], entry: Entry) -> None:
+        def describe(tensor: Tensor) -> Descriptor | None:
+            if tensor.name not in arrays:
+                return Descriptor.of(sizes.scalars[tensor.name]) if tensor.name in self.known.names else None
+            check_dtype(tensor.name, arrays[tensor.name], tensor.type)
+            placed = layout.place(tensor, arrays[tensor.name].array, plain=True)
+            return Descriptor(placed.array, sizes.lengths(tensor), placed.unit_axis)
+
+        descriptors = [describe(tensor) for tensor in sizes.op.arguments]
+        self._tables[self._key(sizes, entry)] = entry.prepare(
+            self._kernels.context(lasting=True), descriptors
+        )
+
+    def _explain_loss(self, call: Call, entry: Entry) -> str:
+        if any(key[0] == entry.facts.prepare_digest for key in self._tables):
+            sizes = [tensor.shape[-1] for tensor in self._packed(call.op)]
+            chosen = {leaf.name: call.sizes.dims[leaf.name] for size in sizes for leaf in _dims_in(size)}
+            cause = "bind took each packed row to fill its bytes"
+        else:
+            chosen = dict(call.instance.statics)  # type: ignore[arg-type]
+            chosen |= dict.fromkeys(call.omitted)  # type: ignore[arg-type]
+            cause = "the bound arguments were packed for another instance"
+        return f"{cause}; bind them again with {', '.join(f'{k}={v!r}' for k, v in chosen.items())}"
+
+
+def _dims_in(size: Any) -> list[Any]:
+    return [leaf for leaf in inputs_of(size) if leaf.kind is Kind.DIM]
+
+
+def _guesses_a_length(sizes: Sizes) -> bool:
+    """Whether an argument that is not bound may yet say that a packed row is shorter than its bytes allow."""
+    packed = [tensor.shape[-1] for tensor in sizes.given if tensor.type.is_packed and tensor.rank]
+    told_later = {size for tensor in sizes.op.params if tensor not in sizes.given for size in tensor.shape}
+    filled = {source.tensor.shape[-1] for source in sizes.sources.values() if source.per_item > 1}
+    return not all(map(sizes.knows, packed)) or not filled.isdisjoint(told_later)
+
+
+def _likely_arguments(
+    kernels: Kernels, signature: Signature, matched: Matched, dims: Mapping[str, int]
+) -> list[Arguments]:
+    """The bound arguments, checked for each instance that later calls are likely to choose."""
+    found: dict[object, Arguments] = {}
+    guesses = list(_guesses(signature, matched.statics))
+    for statics in guesses:
+        try:
+            arguments = Arguments(kernels, signature, Matched(matched.values, statics), Known(dims=dims))
+        except CompileError:
+            if guesses == [matched.statics]:
+                raise
+            continue
+        known_dims = {leaf.name for t in arguments.op.params for size in t.shape for leaf in _dims_in(size)}
+        for name in dims.keys() - known_dims:
+            raise signature.unknown(name)
+        arguments.sizes.check(partly=True)
+        found.setdefault(arguments.instance, arguments)
+    return list(found.values())
+
+
+def _guesses(signature: Signature, statics: Mapping[str, Static]) -> Iterator[dict[str, Static]]:
+    unknown = [static for static in signature.declaration.statics if static.name not in statics]
+    of_inputs = {param.type_name for param in signature.declaration.params}
+    required = [static for static in unknown if static.default is None]
+    if not all(static.is_type for static in required):
+        return
+    if not required:
+        yield dict(statics)
+    if open_types := [static.name for static in unknown if static in required or static.name in of_inputs]:
+        for type_name in _LIKELY_TYPES:
+            yield {**statics, **dict.fromkeys(open_types, type_name)}

@@ -1,0 +1,156 @@
+"""The disk cache: one checksummed file an entry, published by a rename, with no locks.
+
+It only ever saves time. An entry that cannot be read, trusted or written is a miss.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import platform
+import re
+import stat
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+SIZE_LIMIT = 512 << 20
+_MAGIC = b"qcc cache 1\n"
+_CHECKSUM_BYTES = 32
+_OWN_NAME = re.compile(r"[0-9a-f]{64}\.(qcc|\w+\.tmp)")
+_ABANDONED_SECONDS = 3600
+_TRIMS_PER_LIMIT = 64
+
+
+class Entry(NamedTuple):
+    facts: Any  # anything that JSON holds
+    image: bytes = b""
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("QCC_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "qcc")
+
+
+def key(*parts: object) -> str:
+    """A name for what depends on `parts`, by their `repr`, and on the kind of system."""
+    system = sys.platform, platform.machine(), _c_library()
+    return hashlib.sha256(ascii((system, parts)).encode()).hexdigest()
+
+
+def _c_library() -> str | None:
+    try:
+        return os.confstr("CS_GNU_LIBC_VERSION")
+    except (ValueError, OSError):
+        return None
+
+
+@functools.cache
+def compiler_fingerprint() -> str:
+    """Changes with any edit of qcc's own code."""
+    from qcc.ir.resources import runtime_folder
+
+    package = Path(__file__).parent.parent
+    paths = [*package.glob("frontend/*.lark"), *runtime_folder().glob("*.h")]
+    for part in ("ir", "frontend", "passes", "codegen", "jit"):
+        paths += (package / part).rglob("*.py")
+    digest = hashlib.sha256()
+    for path in sorted(paths):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def read(name: str) -> Entry | None:
+    path = folder() / f"{name}.qcc"
+    try:
+        if not _is_trusted(path.parent):
+            return None
+        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode) or not _is_private(status):
+                return None
+            content = file.read()
+    except OSError:
+        return None
+    body = content[len(_MAGIC) + _CHECKSUM_BYTES :]
+    if not content.startswith(_header(name, body)):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    facts, _, image = body.partition(b"\n")
+    return Entry(json.loads(facts), image)
+
+
+def write(name: str, entry: Entry) -> None:
+    body = json.dumps(entry.facts).encode() + b"\n" + entry.image
+    root = folder()
+    with contextlib.suppress(OSError):
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_trusted(root):
+            _publish(root, name, _header(name, body) + body)
+            # Listing the folder is slow, so it is done about as often as a share of the limit is written.
+            if int(name, 16) % SIZE_LIMIT < len(body) * _TRIMS_PER_LIMIT:
+                _trim()
+
+
+def files() -> list[tuple[Path, os.stat_result]]:
+    """The cache's own files, the longest unused first. Nothing else in its folder is ever touched."""
+    found = []
+    with contextlib.suppress(OSError):
+        for path in folder().iterdir():
+            if _OWN_NAME.fullmatch(path.name):
+                with contextlib.suppress(OSError):
+                    found.append((path, path.stat()))
+    return sorted(found, key=lambda file: file[1].st_mtime_ns)
+
+
+def clear() -> None:
+    for path, _ in files():
+        path.unlink(missing_ok=True)
+
+
+def _header(name: str, body: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(name.encode() + body).digest()
+
+
+def _publish(root: Path, name: str, content: bytes) -> None:
+    descriptor, temporary = tempfile.mkstemp(".tmp", f"{name}.", root)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, root / f"{name}.qcc")
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def _trim() -> None:
+    found = files()
+    excess = sum(status.st_size for _, status in found) - SIZE_LIMIT
+    for path, status in found:
+        if excess > 0 or (path.suffix == ".tmp" and status.st_mtime < time.time() - _ABANDONED_SECONDS):
+            path.unlink(missing_ok=True)
+            excess -= status.st_size
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user, or root, can have written it. A group of the user's alone is no other."""
+    is_own_group = status.st_gid == os.getegid() == os.geteuid() != 0
+    shared = stat.S_IWOTH if is_own_group else stat.S_IWOTH | stat.S_IWGRP
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & shared
+
+
+def _is_trusted(root: Path) -> bool:
+    if _is_private(root.stat()):
+        return True
+    advice = "run `chmod go-w` on it, or set QCC_CACHE_DIR to a folder of your own"
+    warnings.warn(
+        f"qcc does not use the cache {root}, since other users can write to it; {advice}", stacklevel=1
+    )
+    return False

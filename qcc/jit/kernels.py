@@ -1,0 +1,125 @@
+"""A program's instances and kernels, each made when first wanted."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from qcc.codegen.targets import Target
+from qcc.ir.machine import Specialization
+from qcc.ir.tensor import Op
+from qcc.jit import build, cache, native
+from qcc.jit.entry import Entry, EntryFacts
+from qcc.jit.locks import Lock, compiler_lock
+from qcc.jit.signature import Static, Statics, freeze
+from qcc.jit.targets import choose_target
+
+if TYPE_CHECKING:
+    from qcc.frontend import Program
+
+
+class Instance(NamedTuple):
+    """An op with a value for each compile-time parameter, sorted by name. `Kernels.instance` makes one."""
+
+    op_name: str
+    statics: Statics
+
+
+class Request(NamedTuple):
+    """What one kernel is built for."""
+
+    instance: Instance
+    specialization: Specialization = Specialization()
+
+    @property
+    def spelling(self) -> object:
+        """Has the same `repr` in every process."""
+        facts = self.specialization
+        return tuple(self.instance), facts.unit_axes, sorted(facts.omitted), sorted(facts.bound)
+
+
+class Kernels:
+    """`entries` may be given kernels that were built elsewhere for the same target."""
+
+    def __init__(self, program: Program, target_name: str | None, threads: int | None) -> None:
+        self.program = program
+        self.target_name = target_name
+        self.threads = threads
+        self.entries: dict[Request, Entry] = {}
+        self._ops: dict[Instance, Op] = {}
+        self._locks: dict[Request, Lock] = {}
+        self._contexts: dict[bool, native.Context] = {}
+        self._target: Target | None = None
+
+    @property
+    def target(self) -> Target:
+        if self._target is None:
+            self._target = choose_target(self.target_name)
+        return self._target
+
+    def context(self, lasting: bool = False) -> native.Context:
+        if lasting not in self._contexts:
+            self._contexts.setdefault(lasting, native.Context(self.threads, lasting))
+        return self._contexts[lasting]
+
+    def instance(self, op_name: str, statics: Mapping[str, Static]) -> Instance:
+        """`statics` with the defaults of the rest."""
+        declared = self.program.ops[op_name].statics
+        defaults = {static.name: static.default for static in declared if static.default is not None}
+        return Instance(op_name, freeze({**defaults, **statics}))
+
+    def op(self, instance: Instance) -> Op:
+        if instance not in self._ops:
+            with compiler_lock():
+                self._ops.setdefault(
+                    instance, self.program.instantiate(instance.op_name, dict(instance.statics))
+                )
+        return self._ops[instance]
+
+    def entry(self, request: Request) -> Entry:
+        if request not in self.entries:
+            with self._locks.setdefault(request, Lock()).held():
+                self.precompile([request])
+        return self.entries[request]
+
+    def precompile(self, requests: Sequence[Request]) -> None:
+        """Builds the missing kernels as one C file, and caches them as one entry."""
+        missing = [request for request in dict.fromkeys(requests) if request not in self.entries]
+        if missing:
+            self.entries.update(zip(missing, self._read_or_build(missing).load(), strict=True))
+
+    def prepare_digest(self, request: Request) -> str | None:
+        """The kernel's `prepare_digest`, at the cost of the passes alone."""
+        if request in self.entries:
+            return self.entries[request].facts.prepare_digest
+        key = self._key("digest", [request])
+        found = cache.read(key)
+        if found is None:
+            found = cache.Entry(
+                build.describe("", build.lower(self._job(request), self.target)).prepare_digest
+            )
+            cache.write(key, found)
+        return str(found.facts)
+
+    def _read_or_build(self, requests: Sequence[Request]) -> build.Built:
+        key = self._key("kernels", requests)
+        if found := cache.read(key):
+            return build.Built(found.image, [EntryFacts(**facts) for facts in found.facts])
+        native.build_in_background()
+        built = build.build([self._job(request) for request in requests], self.target)
+        cache.write(key, cache.Entry([dataclasses.asdict(facts) for facts in built.facts], built.image))
+        return built
+
+    def _job(self, request: Request) -> build.Job:
+        return build.Job(self.op(request.instance), request.specialization)
+
+    def _key(self, kind: str, requests: Sequence[Request]) -> str:
+        target = self.target
+        return cache.key(
+            kind,
+            cache.compiler_fingerprint(),
+            list(self.program.sources.items()),
+            (target.name, target.flags, target.features, target.is_emulated),
+            [request.spelling for request in requests],
+        )

@@ -1,0 +1,82 @@
+"""Loading a shared library from its bytes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from qcc.ir.errors import ToolchainError
+from qcc.jit.locks import compiler_lock
+
+_DECLARATIONS = """
+void *dlopen(const char *, int); void *dlsym(void *, const char *); int dlclose(void *); char *dlerror(void);
+"""
+_serials = itertools.count()
+
+
+@functools.cache
+def foreign() -> tuple[Any, Any]:
+    """cffi, and the system's loader through it."""
+    with compiler_lock():
+        import cffi
+
+        ffi = cffi.FFI()
+        ffi.cdef(_DECLARATIONS)
+        return ffi, ffi.dlopen(None)
+
+
+class Library:
+    """Loaded from a private copy, so nothing that happens to a file later can harm it."""
+
+    def __init__(self, image: bytes) -> None:
+        try:
+            self._handle = _open_from_memory(image)
+        except (AttributeError, OSError):
+            try:
+                self._handle = _open_from_temporary_file(image)
+            except OSError as error:
+                raise ToolchainError(f"cannot load a compiled library: {error}") from None
+
+    def address(self, symbol: str) -> int:
+        ffi, loader = foreign()
+        address = int(ffi.cast("uintptr_t", loader.dlsym(self._handle, symbol.encode())))
+        if not address:
+            raise ToolchainError(f"the compiled library lacks {symbol}")
+        return address
+
+    def function(self, symbol: str, c_type: str) -> Any:
+        """`symbol` as a function pointer of `c_type`. Calling it releases the GIL."""
+        return foreign()[0].cast(c_type, self.address(symbol))
+
+    def close(self) -> None:
+        """Unloads it, which nothing else does. Its functions must never be called again."""
+        foreign()[1].dlclose(self._handle)
+
+
+def _open(path: str) -> Any:
+    ffi, loader = foreign()
+    handle = loader.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
+    if not handle:
+        reason = loader.dlerror()
+        raise OSError(os.fsdecode(ffi.string(reason)) if reason else path)
+    return handle
+
+
+def _open_from_memory(image: bytes) -> Any:
+    with open(os.memfd_create("qcc"), "wb") as file:
+        file.write(image)
+        file.flush()
+        # The loader knows a library by its path, and descriptors are reused: each gets a new spelling.
+        detour = "".join("./" if bit == "1" else "/" for bit in f"{next(_serials) + 1:b}")
+        return _open(f"/proc/self/fd/{detour}{file.fileno()}")
+
+
+def _open_from_temporary_file(image: bytes) -> Any:
+    with tempfile.TemporaryDirectory(prefix="qcc-") as folder:
+        path = Path(folder, f"{next(_serials)}.so")
+        path.write_bytes(image)
+        return _open(str(path))

@@ -1,0 +1,77 @@
+"""Locks that survive `fork`, and the conditions under which the compiler's Python runs."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from qcc.ir.recursion import deep_recursion
+
+
+class Lock:
+    """A re-entrant lock that is free in a forked child. What it guards must be whole at every moment."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        _locks.add(self)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            yield
+
+
+def _free_locks() -> None:
+    for lock in _locks:
+        lock._lock = threading.RLock()
+
+
+_locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_free_locks)
+
+# A fork waits for this one, since a thread stopped inside it may leave an import or a table half made.
+_compiler = threading.RLock()
+
+
+def _renew_compiler_lock() -> None:
+    global _compiler
+    _compiler = threading.RLock()
+
+
+os.register_at_fork(
+    before=lambda: _compiler.acquire(),
+    after_in_parent=lambda: _compiler.release(),
+    after_in_child=_renew_compiler_lock,
+)
+
+_libm = ctypes.PyDLL(None)
+_CAN_SET_MODE = sys.platform == "linux" and hasattr(_libm, "fesetenv")
+_DEFAULT_ENVIRONMENT = ctypes.c_void_p(-1)
+_Environment = ctypes.c_uint64 * 16
+
+
+@contextmanager
+def default_float_mode() -> Iterator[None]:
+    """Round to nearest and keep subnormals in this thread, whatever the host has chosen."""
+    if not _CAN_SET_MODE:
+        yield
+        return
+    saved = _Environment()
+    _libm.fegetenv(saved)
+    try:
+        _libm.fesetenv(_DEFAULT_ENVIRONMENT)
+        yield
+    finally:
+        _libm.fesetenv(saved)
+
+
+@contextmanager
+def compiler_lock() -> Iterator[None]:
+    """Held for all work on the IR, whose nodes are shared by the whole process."""
+    with _compiler, deep_recursion(), default_float_mode():
+        yield

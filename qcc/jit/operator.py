@@ -1,0 +1,160 @@
+"""Ops as Python sees them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+import operator
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from qcc.ir.errors import ArgumentError
+from qcc.jit.binding import Binding, private_copies
+from qcc.jit.call import NOTHING_KNOWN, Call, read_arrays, resolve_statics
+from qcc.jit.dispatch import Dispatch, Plan, dispatcher
+from qcc.jit.kernels import Kernels
+from qcc.jit.plan import Spelling, write_plan
+from qcc.jit.signature import Matched, Signature
+
+if TYPE_CHECKING:
+    from qcc.jit.module import Module
+
+_MAX_PLANS = 16
+
+
+def _decline(*_: object) -> Any:
+    return NotImplemented
+
+
+class _Callable:
+    def __init__(
+        self, kernels: Kernels, signature: Signature, binding: Binding | None, held: Mapping[str, Any]
+    ) -> None:
+        self._kernels = kernels
+        self._signature = signature
+        self._binding = binding
+        self._held = held  # passed with each call
+        self._plans: tuple[Plan, ...] = ()
+        self._dispatch: Dispatch = _decline
+        self.__name__ = signature.name
+        self.__doc__ = signature.documentation()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        results = self._dispatch(self._plans, args, kwargs)
+        return self._call_generally(args, kwargs) if results is NotImplemented else results
+
+    def bind(self, /, **arguments: Any) -> BoundOperator:
+        """The op with some inputs fixed. They are worked on once, and no reference to them is kept."""
+        with self._named_errors():
+            signature = self._signature
+            dims = {
+                name: arguments.pop(name) for name in list(arguments) if self._may_be_dim(name, arguments)
+            }
+            matched = signature.match_names(arguments)
+            signature.check_bindable(matched.values)
+            values = {name: value for name, value in matched.values.items() if value is not None}
+            statics = resolve_statics(signature, matched.statics, read_arrays(signature, values))
+            rest = dataclasses.replace(signature, fixed=statics, taken=signature.taken | set(matched.values))
+            if values and not self._binding:
+                fixed = dict.fromkeys(signature.taken) | matched.values
+                binding = Binding(self._kernels, signature, Matched(fixed, statics), dims)
+                return BoundOperator(self._kernels, rest, binding, {})
+            for name in dims:
+                raise signature.unknown(name)
+            held = {**self._held, **private_copies(signature, values)}
+            return BoundOperator(self._kernels, rest, self._binding, held)
+
+    def _may_be_dim(self, name: str, arguments: Mapping[str, Any]) -> bool:
+        declaration = self._signature.declaration
+        is_declared = any(name == item.name for item in (*declaration.params, *declaration.statics))
+        return not is_declared and type(arguments[name]) is int
+
+    def _check(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+        matched = self._signature.match(args, kwargs)
+        matched.values.update(self._held)
+        return Call(
+            self._kernels, self._signature, matched, self._binding.known if self._binding else NOTHING_KNOWN
+        )
+
+    def _call_generally(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with self._named_errors():
+            call = self._check(args, kwargs)
+            placed = call.place()
+            entry = self._kernels.entry(call.request(placed))
+            kept = self._binding.table(call, entry) if self._binding else None
+            results = call.run(self._kernels, placed, entry, kept)
+        if dispatch := dispatcher():
+            spelling = Spelling(self._signature.parameters, args, kwargs, self._held)
+            if plan := write_plan(call, placed, spelling, entry, self._kernels.context(), kept):
+                self._dispatch = dispatch
+                self._plans = (plan, *self._plans[: _MAX_PLANS - 1])
+        return results
+
+    @contextlib.contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.__name__}: {error}") from None
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._signature.for_inspect()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        # With this, `help` takes an op for a function.
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __copy__(self) -> Self:
+        return self
+
+
+class Operator(_Callable):
+    """An op of a module. Each instance of it is compiled when first called."""
+
+    def __init__(self, module: Module, kernels: Kernels, signature: Signature) -> None:
+        super().__init__(kernels, signature, None, {})
+        self._module = module
+
+    def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The same call, worked out by the NumPy interpreter. It needs no C compiler."""
+        with self._named_errors():
+            return self._check(args, kwargs).interpret()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self._module, self.__name__)
+
+    def __repr__(self) -> str:
+        return f"<qcc op {self.__name__}{self.__signature__}>"
+
+
+class BoundOperator(_Callable):
+    """An op with some inputs fixed."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that holds the bound arguments."""
+        held = sum(getattr(value, "nbytes", 0) for value in self._held.values())
+        return held + (self._binding.nbytes if self._binding else 0)
+
+    def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Refused once an argument is bound, since only the kernel can read what is kept of it."""
+        with self._named_errors():
+            if self._binding:
+                raise ArgumentError(
+                    "a bound op keeps only packed arguments; interpret the op that it came from"
+                )
+            return self._check(args, kwargs).interpret()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise pickle.PicklingError(
+            f"{self!r} is packed for this CPU; pickle the op and its arguments instead"
+        )
+
+    def __repr__(self) -> str:
+        return f"<qcc bound op {self.__name__}{self.__signature__}>"

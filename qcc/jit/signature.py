@@ -1,0 +1,174 @@
+"""Matching Python's arguments to an op's parameters."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import keyword
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from qcc.ir.errors import ArgumentError
+from qcc.ir.types import BUILTIN_TYPES, Type
+from qcc.jit.arrays import Given, type_of_dtype
+
+if TYPE_CHECKING:
+    from qcc.frontend import OpDeclaration
+
+Static = int | str
+Statics = tuple[tuple[str, Static], ...]
+
+
+def freeze(statics: Mapping[str, Static]) -> Statics:
+    return tuple(sorted(statics.items()))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+class Matched(NamedTuple):
+    values: dict[str, Any]  # the parameters and results that were given, and are not None
+    statics: dict[str, Static]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A declaration, less the parameters in `taken` and the compile-time parameters in `fixed`."""
+
+    name: str
+    declaration: OpDeclaration
+    fixed: Mapping[str, Static]
+    taken: frozenset[str] = frozenset()
+
+    @property
+    def parameters(self) -> list[str]:
+        return [param.name for param in self.declaration.params if param.name not in self.taken]
+
+    @property
+    def statics(self) -> list[str]:
+        return [static.name for static in self.declaration.statics if static.name not in self.fixed]
+
+    @property
+    def results(self) -> list[str]:
+        return [result.name for result in self.declaration.results]
+
+    def match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Matched:
+        parameters = self.parameters
+        if len(args) > len(parameters):
+            raise ArgumentError(
+                f"{len(args)} arguments were given, but it takes only {', '.join(parameters)}"
+            )
+        values = dict(zip(parameters, args, strict=False))
+        for name in values.keys() & kwargs.keys():
+            raise ArgumentError(f"{name} was given twice, by position and by name")
+        named, statics = self.match_names({name: kwargs[name] for name in kwargs if name != "out"})
+        values |= named | self._match_out(kwargs.get("out"))
+        values = {name: value for name, value in values.items() if value is not None}
+        required = [param.name for param in self.declaration.params if not param.has_default]
+        if missing := [name for name in required if name not in values and name not in self.taken]:
+            raise ArgumentError(f"missing the argument{'s' * (len(missing) > 1)} {', '.join(missing)}")
+        return Matched(values, statics)
+
+    def match_names(self, kwargs: Mapping[str, Any]) -> Matched:
+        """Sorts keyword arguments into parameters, `None`s included, and compile-time parameters."""
+        values, statics = {}, dict(self.fixed)
+        for name, value in kwargs.items():
+            if name in self.parameters:
+                values[name] = value
+            elif name in self.taken:
+                raise ArgumentError(f"{name} is already bound")
+            elif name not in self.statics and name not in self.fixed:
+                raise self.unknown(name)
+            elif value is not None and statics.setdefault(name, _static(name, value)) != _static(name, value):
+                raise ArgumentError(f"{name} is already fixed as {statics[name]}")
+        return Matched(values, statics)
+
+    def unknown(self, name: str) -> ArgumentError:
+        return ArgumentError(
+            f"there is no parameter {name}{suggestion(name, self.parameters + self.statics)}"
+        )
+
+    def check_bindable(self, values: Mapping[str, Any]) -> None:
+        for param in self.declaration.params:
+            if param.name in values and param.inout:
+                raise ArgumentError(f"{param.name} is inout, so it cannot be bound")
+            if param.name in values and values[param.name] is None and not param.has_default:
+                raise ArgumentError(f"{param.name} has no default, so it cannot be None")
+
+    def documentation(self) -> str:
+        return self.declaration.doc
+
+    def infer_types(self, statics: Mapping[str, Static], arrays: Mapping[str, Given]) -> dict[str, str]:
+        """For each type that is not in `statics`, the argument that gives it. Tensors come first."""
+        declared = (*self.declaration.params, *self.declaration.results)
+        open_types = {static.name for static in self.declaration.statics} - statics.keys()
+        givers: dict[str, str] = {}
+        for param in sorted(declared, key=lambda param: param.is_scalar):
+            if param.type_name in open_types and param.name in arrays:
+                givers.setdefault(param.type_name, param.name)
+        return givers
+
+    def type_from(self, static_name: str, name: str, given: Given) -> Static:
+        """`uint8` stands for many types, so the default is taken if it is one of them."""
+        default = next(static.default for static in self.declaration.statics if static.name == static_name)
+        if default is not None:
+            builtin = BUILTIN_TYPES.get(str(default))
+            if given.holds(builtin) if builtin else given.dtype_name in ("uint8", "uint16"):
+                return default
+        if given.type is None:
+            nearest = BUILTIN_TYPES["i64" if "int" in given.dtype_name else "f32"]
+            advice = given.family.cast_advice(name, nearest)
+            raise ArgumentError(
+                f"{name} has the dtype {given.dtype_name}, which is no type of qcc's; use {advice}"
+            )
+        return given.type.name
+
+    def for_inspect(self) -> inspect.Signature:
+        """Names that are Python's keywords are shown with `_` after them."""
+        parameter, shown = inspect.Parameter, []
+        declared = {param.name: param for param in self.declaration.params}
+        for name in self.parameters:
+            default = None if declared[name].has_default else parameter.empty
+            shown.append(parameter(_shown(name), parameter.POSITIONAL_OR_KEYWORD, default=default))
+        if self.results:
+            shown.append(parameter("out", parameter.KEYWORD_ONLY, default=None))
+        for static in self.declaration.statics:
+            if static.name not in self.fixed:
+                shown.append(parameter(_shown(static.name), parameter.KEYWORD_ONLY, default=static.default))
+        # Python's own rules are stricter: here a parameter without a default may follow one with.
+        return inspect.Signature(shown, __validate_parameters__=False)
+
+    def _match_out(self, out: Any) -> dict[str, Any]:
+        if out is None:
+            return {}
+        results = self.results
+        outs = out if isinstance(out, tuple | list) else (out,)
+        if not results:
+            raise ArgumentError("it has no results, so it takes no out")
+        if len(outs) != len(results):
+            raise ArgumentError(f"out must have an array, or None, for each of ({', '.join(results)})")
+        return dict(zip(results, outs, strict=True))
+
+
+def _shown(name: str) -> str:
+    return f"{name}_" if keyword.iskeyword(name) else name
+
+
+def _static(name: str, value: Any) -> Static:
+    """An integer, or the name of a type, a `fn` or an op. A dtype names its type."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, Type):
+        return value.name
+    if isinstance(value, int | np.integer):
+        return int(value)
+    is_numpy = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
+    type_ = type_of_dtype(np.dtype(value).name if is_numpy else str(value).removeprefix("torch."))
+    if type_ is None:
+        raise ArgumentError(f"{name} must be an integer, a dtype, or a name such as 'f16', not {value!r}")
+    return type_.name

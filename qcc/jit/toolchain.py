@@ -1,0 +1,128 @@
+"""Finding and running the C compiler."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from qcc.ir.errors import ToolchainError
+
+TIMEOUT_SECONDS = 300.0
+_LIBRARY_FLAGS = ("-shared", "-fPIC", "-pipe")
+_SHOWN_LINES = 20
+_ADVICE = "install gcc or clang, or run `pip install ziglang`, or set CC to a C compiler"
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+
+    @property
+    def identity(self) -> str:
+        """Changes when the program is replaced."""
+        try:
+            status = os.stat(self.command[0])
+        except OSError:
+            return repr(self.command)
+        return repr((self.command, status.st_size, status.st_mtime_ns))
+
+    def build_library(self, source: str, flags: Sequence[str] = ()) -> bytes:
+        """The bytes of a shared library."""
+        return self._compile(source, (*_LIBRARY_FLAGS, *flags, "-lm"))
+
+    def accepts(self, flags: Sequence[str]) -> bool:
+        try:
+            self._compile("int qcc_probe;\n", ("-c", *flags))
+        except ToolchainError:
+            return False
+        return True
+
+    def _compile(self, source: str, flags: Sequence[str]) -> bytes:
+        # The compiler sees only fixed names in a folder of its own, so no path of the user's can upset it.
+        try:
+            with tempfile.TemporaryDirectory(prefix="qcc-", ignore_cleanup_errors=True) as name:
+                folder = Path(name)
+                (folder / "qcc.c").write_bytes(source.encode(errors="replace"))
+                self._run(("qcc.c", "-o", "qcc.out", *flags), folder)
+                if not (folder / "qcc.out").is_file():
+                    raise ToolchainError(f"{self} reported success but wrote nothing; {_ADVICE}")
+                return (folder / "qcc.out").read_bytes()
+        except OSError as error:
+            raise ToolchainError(f"cannot build with {self}: {error}") from None
+
+    def _run(self, arguments: Sequence[str], folder: Path) -> None:
+        with open(folder / "log", "w+b") as log:
+            process = subprocess.Popen(
+                (*self.command, *arguments),
+                cwd=folder,
+                env={**os.environ, "TMPDIR": "."},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+            if not _finishes_in_time(process):
+                raise ToolchainError(f"{self} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
+            if process.returncode:
+                log.seek(0)
+                lines = log.read(1 << 16).decode(errors="replace").splitlines()[:_SHOWN_LINES]
+                raise ToolchainError("\n".join([f"{self} failed with status {process.returncode}", *lines]))
+
+    def __str__(self) -> str:
+        return f"the C compiler `{shlex.join(self.command)}`"
+
+
+def _finishes_in_time(process: subprocess.Popen[bytes]) -> bool:
+    """Waits for the process. After a timeout or Ctrl-C, neither it nor its children are left running."""
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    try:
+        # `wait` with a timeout polls ever more slowly, and would be up to 50 ms late.
+        while process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return process.returncode is not None
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def named_compiler(command: str) -> Compiler:
+    """The compiler that a path, or a command line such as `ccache gcc`, names."""
+    try:
+        words = [command] if shutil.which(command) else shlex.split(command)
+    except ValueError:
+        words = []
+    program = shutil.which(words[0]) if words else None
+    if program is None:
+        raise ToolchainError(f"cannot find the C compiler {command!r}; {_ADVICE}")
+    return Compiler((os.path.abspath(program), *words[1:]))
+
+
+def find_compiler() -> Compiler:
+    if command := os.environ.get("CC", "").strip():
+        return named_compiler(command)
+    for name in ("cc", "gcc", "clang"):
+        if shutil.which(name):
+            return named_compiler(name)
+    if importlib.util.find_spec("ziglang"):
+        return Compiler((sys.executable, "-m", "ziglang", "cc"))
+    raise ToolchainError(f"no C compiler was found; {_ADVICE}")
+
+
+def available_compiler() -> Compiler | None:
+    try:
+        return find_compiler()
+    except ToolchainError:
+        return None

@@ -1,0 +1,40 @@
+/* What a host needs to call kernels: facts about the CPU, a thread pool, memory, and a context of them. */
+#ifndef QCC_RUNTIME_H
+#define QCC_RUNTIME_H
+
+#include "qcc_abi.h"
+
+/* cpu.c */
+
+/* Whether the CPU has a feature, named as in /proc/cpuinfo, and the system saves its registers. */
+int qcc_cpu_has(const char *feature);
+/* The size of one core's data cache at level 1 or 2. */
+int64_t qcc_cache_bytes(int level);
+
+/* quota.c */
+
+/* `visible`, lowered to the CPU quota of the process's control groups. `root` is put before each path. */
+int64_t qcc_cpus_within_quota(const char *root, int64_t visible);
+/* The CPUs that affinity and quotas leave to this process. */
+int64_t qcc_usable_cpus(void);
+
+/* pool.c */
+
+void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, int64_t workers);
+
+/* memory.c */
+
+/* Workspace: a released block waits in a small cache of the thread for the next call. */
+void *qcc_allocate_scratch(void *user, size_t bytes);
+/* Memory that outlives the call: no larger than asked, and given back to the system on release. */
+void *qcc_allocate_lasting(void *user, size_t bytes);
+/* Releases either kind, or NULL. */
+void qcc_release(void *user, void *memory);
+size_t qcc_allocated_bytes(const void *memory);
+
+/* context.c */
+
+/* The context for `run`, or with `lasting` for `prepare`. Zero threads means `qcc_usable_cpus()`. */
+void qcc_context_init(qcc_context *context, int64_t threads, int lasting);
+
+#endif

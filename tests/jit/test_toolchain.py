@@ -1,0 +1,144 @@
+"""Finding and running the C compiler, and loading what it built."""
+
+import os
+import shlex
+import signal
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import qcc
+from qcc.jit import native, targets, toolchain
+from qcc.jit.library import Library
+
+ANSWER = "int answer(void) { return ANSWER; }"
+
+
+def answer_of(image):
+    return Library(image).function("answer", "int(*)(void)")()
+
+
+@pytest.fixture
+def use_script(tmp_path, monkeypatch):
+    """Makes a shell script the compiler. In it, `real` runs the real one."""
+    real = shlex.join(toolchain.find_compiler().command)
+
+    def use(body, name="fake cc"):
+        (tmp_path / name).write_text(f'#!/bin/sh\nreal() {{ {real} "$@"; }}\n{body}\n')
+        (tmp_path / name).chmod(0o700)
+        monkeypatch.setenv("CC", str(tmp_path / name))
+        return toolchain.find_compiler()
+
+    return use
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("from_memory", [True, False])
+def test_libraries_with_the_same_symbols_stay_apart(from_memory, monkeypatch):
+    if not from_memory:
+        monkeypatch.delattr(os, "memfd_create")
+    images = [toolchain.find_compiler().build_library(ANSWER, [f"-DANSWER={number}"]) for number in (1, 2)]
+    assert [answer_of(image) for image in images * 3] == [1, 2] * 3
+
+
+def test_what_is_no_library_is_refused():
+    with pytest.raises(qcc.ToolchainError, match="cannot load"):
+        Library(b"not a library")
+
+
+def test_cc_may_have_arguments(monkeypatch):
+    monkeypatch.setenv("CC", shlex.join([*toolchain.find_compiler().command, "-DANSWER=7"]))
+    assert answer_of(toolchain.find_compiler().build_library(ANSWER)) == 7
+
+
+def test_odd_characters_in_paths(use_script, tmp_path, monkeypatch):
+    odd = "-a b'\"$(c);é\n%s"
+    (tmp_path / f"{odd} folder").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / f"{odd} folder"))
+    assert answer_of(use_script('real "$@"', odd).build_library(ANSWER, ["-DANSWER=3"])) == 3
+    assert list((tmp_path / f"{odd} folder").iterdir()) == []
+
+
+@pytest.mark.parametrize("command", ["", "/no/such/cc", "'unclosed"])
+def test_a_missing_compiler_names_the_fix(command, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CC", command)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(qcc.ToolchainError, match="install gcc or clang"):
+        toolchain.find_compiler()
+
+
+def test_ziglang_is_the_last_resort(tmp_path, monkeypatch):
+    (tmp_path / "ziglang.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CC", raising=False)
+    assert toolchain.find_compiler().command == (sys.executable, "-m", "ziglang", "cc")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [(r"printf 'it broke \377' >&2; exit 3", "failed with status 3\nit broke"), ("exit 0", "wrote nothing")],
+)
+def test_a_failing_compiler_is_quoted(use_script, body, message):
+    with pytest.raises(qcc.ToolchainError, match=message):
+        use_script(body).build_library("")
+
+
+def test_a_hanging_compiler_is_stopped(use_script, monkeypatch):
+    monkeypatch.setattr(toolchain, "TIMEOUT_SECONDS", 0.1)
+    with pytest.raises(qcc.ToolchainError, match="did not finish"):
+        use_script("sleep 100").build_library("")
+
+
+def test_ctrl_c_stops_the_compiler_and_its_children(use_script, tmp_path, monkeypatch):
+    note = tmp_path / "child"
+    compiler = use_script(f"sleep 100 & echo $! > {shlex.quote(str(note))}; wait")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def interrupt():
+        wait_until(lambda: note.exists() and note.read_text())
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        compiler.build_library("")
+    signal.signal(signal.SIGINT, previous)
+    wait_until(lambda: not is_running(int(note.read_text())))
+    assert list(tmp_path.glob("qcc-*")) == []
+
+
+def test_a_target_needs_the_cpu(monkeypatch):
+    monkeypatch.setattr(native, "cpu_has", lambda feature: False)
+    assert qcc.targets() == ["generic"]
+    with pytest.raises(qcc.ToolchainError, match="cannot run the target avx2"):
+        qcc.compile("", target="avx2")
+
+
+def test_a_target_needs_the_compiler(use_script, empty_cache, monkeypatch):
+    monkeypatch.setattr(native, "cpu_has", lambda feature: True)
+    monkeypatch.setattr(targets, "_verdicts", {})
+    monkeypatch.setattr(targets.platform, "machine", lambda: "x86_64")
+    use_script('case "$*" in *avx512*) exit 1;; esac; touch qcc.out')
+    assert qcc.targets() == ["avx2", "generic"]
+    monkeypatch.setenv("CC", "/no/such/cc")
+    assert qcc.targets() == ["avx2", "generic"]

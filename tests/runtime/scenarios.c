@@ -1,0 +1,171 @@
+/* Scenarios for the pool and the allocator. Each exits with 0, or prints the line of the check that failed. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), _Exit(1)))
+
+enum { MAX_TASKS = 64 };
+
+typedef struct tally {
+    int64_t workers;
+    int runs[MAX_TASKS];
+    atomic_int occupied[MAX_TASKS];
+} tally;
+
+static void count_task(void *closure, int64_t task, int64_t worker) {
+    tally *job = closure;
+    CHECK(0 <= worker && worker < job->workers);
+    CHECK(!atomic_exchange(&job->occupied[worker], 1));
+    job->runs[task]++;
+    if (task % 16 == 15) sched_yield();
+    atomic_store(&job->occupied[worker], 0);
+}
+
+static void counted_job(int64_t count, int64_t workers) {
+    tally job = {.workers = workers};
+    qcc_parallel_for(NULL, count_task, &job, count, workers);
+    for (int task = 0; task < MAX_TASKS; task++) CHECK(job.runs[task] == (task < count));
+}
+
+static void *many_jobs(void *unused) {
+    for (int round = 0; round < 2000; round++) {
+        counted_job(round % MAX_TASKS, 2 + round % 7);
+        if (round % 100 == 0) usleep(300);
+    }
+    return unused;
+}
+
+static void each_task_runs_once(void) { many_jobs(NULL); }
+
+static void callers_share_the_pool(void) {
+    pthread_t callers[4];
+    for (int i = 0; i < 4; i++) CHECK(!pthread_create(&callers[i], NULL, many_jobs, NULL));
+    for (int i = 0; i < 4; i++) pthread_join(callers[i], NULL);
+}
+
+static void nested_task(void *closure, int64_t task, int64_t worker) { counted_job(5, 3); }
+static void a_busy_pool_runs_inline(void) { qcc_parallel_for(NULL, nested_task, NULL, 20, 4); }
+
+/* Ends only once all the tasks run at the same time. */
+static void meet(void *closure, int64_t task, int64_t worker) {
+    atomic_int *absent = closure;
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    CHECK(sigismember(&blocked, SIGINT) == (worker != 0));
+    for (atomic_fetch_sub(absent, 1); atomic_load(absent);) sched_yield();
+}
+
+static void meeting(int workers) {
+    atomic_int absent = workers;
+    qcc_parallel_for(NULL, meet, &absent, workers, workers);
+}
+
+static void sleepers_all_wake(void) {
+    for (int round = 0; round < 200; round++) {
+        meeting(2 + round % 11);
+        usleep(round % 5 * 50);
+    }
+}
+
+static void idle_workers_sleep(void) {
+    meeting(4);
+    while (atomic_load(&pool.asleep) != 3) usleep(100);
+}
+
+static void workers_start_lazily(void) {
+    counted_job(1, 8);
+    CHECK(pool.started == 0);
+    counted_job(3, 8);
+    CHECK(pool.started == 2);
+}
+
+static void fork_at_any_moment(void) {
+    pthread_t caller;
+    CHECK(!pthread_create(&caller, NULL, many_jobs, NULL));
+    for (int round = 0; round < 30; round++) {
+        int status;
+        if (!fork()) {
+            alarm(30);
+            meeting(3);
+            _Exit(0);
+        }
+        CHECK(wait(&status) > 0 && status == 0);
+    }
+    pthread_join(caller, NULL);
+}
+
+static void limit_memory(rlim_t bytes) { CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes})); }
+
+static void threads_may_be_refused(void) {
+    limit_memory(40 << 20);
+    counted_job(60, 50);
+    CHECK(pool.started < 10);
+}
+
+static long page_faults(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_minflt;
+}
+
+static void use_workspace(void) {
+    static const size_t sizes[] = {0, 1, 5000, 300000, 5 << 20};
+    void *blocks[5];
+    for (int i = 0; i < 5; i++) {
+        CHECK((blocks[i] = qcc_allocate_scratch(NULL, sizes[i])) && (uintptr_t)blocks[i] % 64 == 0);
+        memset(blocks[i], i, sizes[i]);
+    }
+    for (int i = 0; i < 5; i++) qcc_release(NULL, blocks[i]);
+}
+
+static void warm_workspace_takes_no_faults(void) {
+    use_workspace();
+    long before = page_faults();
+    for (int round = 0; round < 50; round++) use_workspace();
+    CHECK(page_faults() - before < 10);
+}
+
+static void *use_workspace_in_thread(void *unused) { return use_workspace(), unused; }
+
+static void memory_is_given_back(void) {
+    limit_memory(400 << 20);
+    for (size_t round = 1; round < 150; round++) {
+        void *scratch = qcc_allocate_scratch(NULL, round << 20), *lasting = qcc_allocate_lasting(NULL, 9 << 20);
+        CHECK(scratch && lasting && qcc_allocated_bytes(lasting) == 9 << 20);
+        qcc_release(NULL, scratch);
+        qcc_release(NULL, lasting);
+    }
+    for (int round = 0; round < 100; round++) {
+        pthread_t thread;
+        CHECK(!pthread_create(&thread, NULL, use_workspace_in_thread, NULL) && !pthread_join(thread, NULL));
+    }
+}
+
+static void impossible_sizes_give_null(void) {
+    CHECK(!qcc_allocate_scratch(NULL, SIZE_MAX) && !qcc_allocate_lasting(NULL, SIZE_MAX - 63));
+    limit_memory(100 << 20);
+    qcc_release(NULL, qcc_allocate_scratch(NULL, 50 << 20));
+    CHECK(!qcc_allocate_scratch(NULL, 200 << 20));
+    CHECK(qcc_allocate_scratch(NULL, 70 << 20));
+}
+
+#define SCENARIO(name) if (!strcmp(arguments[1], #name)) return name(), 0
+
+int main(int count, char **arguments) {
+    SCENARIO(each_task_runs_once);
+    SCENARIO(callers_share_the_pool);
+    SCENARIO(a_busy_pool_runs_inline);
+    SCENARIO(sleepers_all_wake);
+    SCENARIO(idle_workers_sleep);
+    SCENARIO(workers_start_lazily);
+    SCENARIO(fork_at_any_moment);
+    SCENARIO(threads_may_be_refused);
+    SCENARIO(warm_workspace_takes_no_faults);
+    SCENARIO(memory_is_given_back);
+    SCENARIO(impossible_sizes_give_null);
+    return 2;
+}
