@@ -64,3 +64,11 @@ def conjunction(conditions: Iterable[Expr]) -> Expr:
         if condition is not TRUE:
             result = condition if result is TRUE else result & condition
     return result
+
+
+def disjunction(conditions: Iterable[Expr]) -> Expr:
+    result = FALSE
+    for condition in conditions:
+        if condition is not FALSE:
+            result = condition if result is FALSE or result is condition else result | condition
+    return result

@@ -1,4 +1,4 @@
-"""The range of an `f32` operation. Rounding is monotone, so the ends of a result are those of rounded ends."""
+"""The range of an `f32` operation. Rounding is monotone, so it is enough to round the ends."""
 
 from __future__ import annotations
 

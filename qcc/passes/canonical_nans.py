@@ -1,0 +1,90 @@
+"""Give computed NaNs their defined bits wherever a `bitcast` can see them.
+
+The machine's arithmetic leaves a NaN's sign and payload to chance, and its `bitcast` only moves bits.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from qcc.ir.expr import Expr, Kind, const, convert, from_code, unequal, where
+from qcc.ir.facts import Facts
+from qcc.ir.recursion import deep_recursion
+from qcc.ir.storage import encode
+from qcc.ir.tensor import Op, Stage, Tensor
+from qcc.ir.traverse import rewrite, walk
+from qcc.ir.types import F32, I32, IntType, Type
+
+_EXACT_BITS = (Kind.CONST, Kind.LOAD, Kind.BITCAST, Kind.FROM_CODE)
+
+
+def canonical_nans(op: Op) -> Op:
+    """Wrap each computed float that can reach a `bitcast` in `where(v != v, nan, v)`."""
+    roots = [e for statement in (*op.requires, *op.body) for e in statement.expressions]
+    seen = [
+        node.args[0] for node in walk(*roots) if node.kind is Kind.BITCAST and _has_many_nans(node.args[0])
+    ]
+    if not seen:
+        return op
+    exposed = _tensors_copied_to(seen, op)
+
+    def settle_bitcasts(e: Expr, facts: Facts) -> Expr:
+        return rewrite(
+            e, lambda n: n.with_args((_settled(n.args[0], facts, {}),)) if n.kind is Kind.BITCAST else n
+        )
+
+    facts, plain = Facts(op), Facts()
+    with deep_recursion():
+        requires = tuple(check.map(lambda e: settle_bitcasts(e, plain)) for check in op.requires)
+        body = [
+            replace(s, value=_settled(s.value, facts, {}))
+            if isinstance(s, Stage) and s.target in exposed
+            else s
+            for s in op.map(lambda e: settle_bitcasts(e, facts)).body
+        ]
+    return replace(op, requires=requires, body=tuple(body))
+
+
+def _has_many_nans(e: Expr) -> bool:
+    """A cast to 8 bits or fewer gives the one defined NaN already."""
+    return not isinstance(e.type, IntType) and e.type.bits > 8
+
+
+def _tensors_copied_to(values: list[Expr], op: Op) -> set[Tensor]:
+    """The tensors whose elements can become one of `values` with no arithmetic on the way."""
+    tensors: set[Tensor] = set()
+    visited: set[Expr] = set()
+    pending = list(values)
+    while pending:
+        node = pending.pop()
+        if node.kind is Kind.WHERE and node not in visited:
+            visited.add(node)
+            pending += node.args[1:]
+        elif node.kind is Kind.LOAD and node.tensor not in tensors:
+            tensors.add(node.tensor)
+            pending += [stage.value for stage in op.stages if stage.target is node.tensor]
+    return tensors
+
+
+def _settled(e: Expr, facts: Facts, done: dict[Expr, Expr]) -> Expr:
+    if e.kind in _EXACT_BITS or not _has_many_nans(e) or not facts.range(e).nan:
+        return e
+    if e.kind is not Kind.WHERE:
+        return _with_quiet_nan(e)
+    if e not in done:
+        test, chosen, otherwise = e.args
+        sides = _settled(chosen, facts, done), _settled(otherwise, facts, done)
+        done[e] = e if e is _with_quiet_nan(otherwise) else where(test, *sides)
+    return done[e]
+
+
+def _with_quiet_nan(e: Expr) -> Expr:
+    wide = convert(F32, e)
+    return where(unequal(wide, wide), _quiet_nan(e.type), e)
+
+
+def _quiet_nan(type_: Type) -> Expr:
+    return (
+        const(math.nan, F32) if type_ == F32 else from_code(type_, const(encode(type_, math.nan).item(), I32))
+    )

@@ -1,0 +1,141 @@
+"""Prove each subscript in range, or check it before any output changes.
+
+Afterwards a load is safe wherever its own free indices are in range, once the checks before it have passed,
+so later passes may evaluate both sides of a `where` and hoist out of loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from qcc.ir.analysis.conditions import conjunction, disjunction, negation
+from qcc.ir.analysis.existence import for_some
+from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind, index, load, where
+from qcc.ir.facts import Facts
+from qcc.ir.polynomial import sort_key
+from qcc.ir.printer import format_expr
+from qcc.ir.recursion import deep_recursion
+from qcc.ir.scopes import Scope, Use, find_scopes, operand_uses, statement_uses
+from qcc.ir.tensor import Check, Op, Statement
+from qcc.ir.traverse import rewrite, substitute, walk
+from qcc.ir.types import I64, IntType
+from qcc.passes.order_checks import order_checks
+
+_LONGEST_QUOTE = 80
+
+
+def check_bounds(op: Op) -> Op:
+    """Put a `Check` before each subscript that is not proven, and guard the loads that may be moved."""
+    facts = Facts(op)
+    body: list[Statement] = []
+    with deep_recursion():
+        for statement in op.body:
+            statement = _skip_unchosen_loops(statement)
+            scopes = find_scopes(statement)
+            body += _checks(statement, scopes, facts)
+            body.append(_guard_exposed(statement, scopes, facts))
+    return order_checks(op.with_body(body))
+
+
+def _skip_unchosen_loops(statement: Statement) -> Statement:
+    """Where a reduction is not chosen its loaded bounds may be anything, so make its range empty there."""
+    scopes = find_scopes(statement)
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node not in done:
+            result = node.with_args(tuple([visit(arg) for arg in node.args]))
+            if node.kind is Kind.REDUCE and scopes[node].conditions and _has_loaded_bounds(node.args[0]):
+                over = result.args[0]
+                is_chosen = conjunction([visit(condition) for condition in scopes[node].conditions])
+                gated = index(over.name, over.lo, where(is_chosen, over.hi, over.lo))
+                result = result.with_args(tuple([substitute(arg, {over: gated}) for arg in result.args]))
+            done[node] = result
+        return done[node]
+
+    return statement.map(visit)
+
+
+def _has_loaded_bounds(over: Expr) -> bool:
+    nodes = walk(*over.args, enter=lambda node: node.kind is not Kind.INDEX)
+    return any(node.kind is Kind.LOAD for node in nodes)
+
+
+def _limits(access: Expr, axis: int) -> tuple[Expr, Expr]:
+    subscript = access.args[axis]
+    return subscript >= ZERO, subscript < access.tensor.extent(axis, access.args)
+
+
+def _not_empty(loops: tuple[Expr, ...] | frozenset[Expr]) -> list[Expr]:
+    return [over.lo < over.hi for over in sorted(loops, key=sort_key)]
+
+
+def _checks(statement: Statement, scopes: dict[Expr, Scope], facts: Facts) -> Iterator[Check]:
+    for node, scope in scopes.items():
+        if node.kind is not Kind.LOAD or node.attr.guarded:
+            continue
+        given = [*scope.conditions, *_not_empty(scope.loops)]
+        for axis in range(len(node.args)):
+            misses = [negation(limit) for limit in _limits(node, axis) if not facts.proves(limit, given)]
+            if misses:
+                happens = _ever(statement, scopes, node, disjunction(misses), facts)
+                passes = facts.simplify(negation(rewrite(happens, _guarded)))
+                if passes is not TRUE:
+                    yield Check(passes, _message(node, axis), statement.origin)
+
+
+def _ever(statement: Statement, scopes: dict[Expr, Scope], site: Expr, miss: Expr, facts: Facts) -> Expr:
+    """A closed condition: whether the statement ever evaluates `site` where `miss` holds."""
+    below = {site: miss}
+
+    def through(uses: list[Use]) -> Expr:
+        ways = []
+        for node, loops, condition in uses:
+            if node in below:
+                way = conjunction([condition, below[node]])
+                for over in reversed(loops):
+                    way = for_some(over, way, facts)
+                ways.append(way)
+        return disjunction(ways)
+
+    for node in scopes:
+        if node is not site and (found := through(operand_uses(node))) is not FALSE:
+            below[node] = found
+    return through(statement_uses(statement))
+
+
+def _guarded(node: Expr) -> Expr:
+    return load(node.tensor, *node.args, guarded=True) if node.kind is Kind.LOAD else node
+
+
+def _message(access: Expr, axis: int) -> str:
+    def as_written(node: Expr) -> Expr:
+        is_widening = node.kind is Kind.CAST and node.type == I64 and isinstance(node.args[0].type, IntType)
+        return node.args[0] if is_widening else node
+
+    text = format_expr(rewrite(access.args[axis], as_written))
+    quote = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+    return f"subscript `{quote}` is out of range for axis {axis} of {access.tensor.name}"
+
+
+def _guard_exposed(statement: Statement, scopes: dict[Expr, Scope], facts: Facts) -> Statement:
+    """Guard the unproven loads that only a condition, or a loop that they do not mention, keeps in range."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(*statement.expressions):
+        result = node.with_args(tuple([done[arg] for arg in node.args]))
+        if node.kind is Kind.LOAD and node.args:
+            is_exposed = isinstance(statement, Check) or _is_exposed(node, scopes[node], facts)
+            # The new node is the one to prove: a guard inside it may give a zero that the old could not.
+            result = _guarded(result) if is_exposed and not _is_safe(result, facts) else result
+        done[node] = result
+    return statement.map(done.__getitem__)
+
+
+def _is_exposed(access: Expr, scope: Scope, facts: Facts) -> bool:
+    return scope.is_ever_conditional or not all(map(facts.proves, _not_empty(scope.loops_ever - access.free)))
+
+
+def _is_safe(access: Expr, facts: Facts) -> bool:
+    given = _not_empty(access.free)
+    limits = [limit for axis in range(len(access.args)) for limit in _limits(access, axis)]
+    return all(facts.proves(limit, given) for limit in limits)
