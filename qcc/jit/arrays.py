@@ -41,6 +41,16 @@ def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
 
 
+@functools.cache
+def _numpy_allocators(dtype: np.dtype[Any]) -> tuple[Allocator, Allocator]:
+    return functools.partial(np.empty, dtype=dtype), functools.partial(aligned_empty, dtype=dtype)
+
+
+@functools.cache
+def _torch_allocator(torch: Any, dtype_name: str) -> Any:
+    return torch.empty(0, dtype=getattr(torch, dtype_name), device="cpu").new_empty
+
+
 class Family:
     """One library's arrays. This class is NumPy's."""
 
@@ -53,8 +63,7 @@ class Family:
 
     def allocators(self, type_: Type) -> tuple[Allocator, Allocator]:
         """The makers of small and of large results."""
-        dtype = numpy_dtype(type_)
-        return functools.partial(np.empty, dtype=dtype), functools.partial(aligned_empty, dtype=dtype)
+        return _numpy_allocators(numpy_dtype(type_))
 
     def finish(self, result: Any) -> Any:
         """What the caller gets for a result that has been filled."""
@@ -87,8 +96,8 @@ class Torch(Family):
         return name if hasattr(self._torch, name) else f"uint{numpy_dtype(type_).itemsize * 8}"
 
     def allocators(self, type_: Type) -> tuple[Allocator, Allocator]:
-        template = self._torch.empty(0, dtype=getattr(self._torch, self.dtype_name(type_)), device="cpu")
-        return template.new_empty, template.new_empty
+        allocator = _torch_allocator(self._torch, self.dtype_name(type_))
+        return allocator, allocator
 
     def cast_advice(self, name: str, type_: Type, method: str = "to") -> str:
         return f"{name}.{method}(torch.{self.dtype_name(type_)})"

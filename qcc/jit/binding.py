@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from qcc.ir.errors import ArgumentError, CompileError
-from qcc.ir.expr import Kind
+from qcc.ir.expr import Expr, Kind
 from qcc.ir.machine import Specialization
 from qcc.ir.tensor import Op, Tensor
 from qcc.jit import layout
@@ -108,16 +108,17 @@ class Binding:
     def _explain_loss(self, call: Call, entry: Entry) -> str:
         if any(key[0] == entry.facts.prepare_digest for key in self._tables):
             sizes = [tensor.shape[-1] for tensor in self._packed(call.op)]
-            chosen = {leaf.name: call.sizes.dims[leaf.name] for size in sizes for leaf in _dims_in(size)}
+            chosen: dict[str, object] = {
+                leaf.name: call.sizes.dims[leaf.name] for size in sizes for leaf in _dims_in(size)
+            }
             cause = "bind took each packed row to fill its bytes"
         else:
-            chosen = dict(call.instance.statics)  # type: ignore[arg-type]
-            chosen |= dict.fromkeys(call.omitted)  # type: ignore[arg-type]
+            chosen = {**dict(call.instance.statics), **dict.fromkeys(sorted(call.omitted))}
             cause = "the bound arguments were packed for another instance"
         return f"{cause}; bind them again with {', '.join(f'{k}={v!r}' for k, v in chosen.items())}"
 
 
-def _dims_in(size: Any) -> list[Any]:
+def _dims_in(size: Expr) -> list[Expr]:
     return [leaf for leaf in inputs_of(size) if leaf.kind is Kind.DIM]
 
 

@@ -20,6 +20,8 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from qcc.ir.resources import runtime_folder
+
 SIZE_LIMIT = 512 << 20
 _MAGIC = b"qcc cache 1\n"
 _CHECKSUM_BYTES = 32
@@ -55,8 +57,6 @@ def _c_library() -> str | None:
 @functools.cache
 def compiler_fingerprint() -> str:
     """Changes with any edit of qcc's own code."""
-    from qcc.ir.resources import runtime_folder
-
     package = Path(__file__).parent.parent
     paths = [*package.glob("frontend/*.lark"), *runtime_folder().glob("*.h")]
     for part in ("ir", "frontend", "passes", "codegen", "jit"):

@@ -120,10 +120,22 @@ class Call(Arguments):
         passed = [tensor.name for tensor in self.tensors if tensor.name not in signature.taken]
         self.family: Family = self.arrays[passed[0]].family if passed else NUMPY
 
-    def place(self) -> dict[str, layout.Placed]:
+    def place(self, plain: bool = False) -> dict[str, layout.Placed]:
         return {
-            t.name: layout.place(t, self.arrays[t.name].array, self._is_overwritten(t)) for t in self.tensors
+            tensor.name: layout.place(
+                tensor, self.arrays[tensor.name].array, self._is_overwritten(tensor), plain
+            )
+            for tensor in self.tensors
         }
+
+    def place_plainly(self) -> dict[str, layout.Placed]:
+        """For the kernel with no specialization: last axes of stride 1, and defaults written out."""
+        placed = self.place(plain=True)
+        for tensor in self.op.params:
+            if tensor.name in self.omitted:
+                codes = np.full(self.sizes.declared_lengths(tensor), self.sizes.default_code(tensor))
+                placed[tensor.name] = layout.Placed(pack(tensor.type, codes), tensor.rank - 1, is_copy=True)
+        return placed
 
     def request(self, placed: Mapping[str, layout.Placed]) -> Request:
         unit_axes = tuple(
@@ -131,7 +143,9 @@ class Call(Arguments):
             for tensor in self.tensors
             if tensor.rank and placed[tensor.name].unit_axis != tensor.rank - 1
         )
-        return Request(self.instance, Specialization(unit_axes, self.omitted, self.known.names))
+        return Request(
+            self.instance, Specialization(unit_axes, self.omitted - placed.keys(), self.known.names)
+        )
 
     def run(
         self, kernels: Kernels, placed: Mapping[str, layout.Placed], entry: Entry, kept: Kept | None
@@ -159,16 +173,8 @@ class Call(Arguments):
             outputs = interpret(self.op, codes, self.sizes.dims)
         for tensor in self.op.arguments:
             if tensor.is_output:
-                array = (fresh.get(tensor.name) or self.arrays[tensor.name]).array
-                old = (
-                    array.reshape(layout.flat_shape(tensor, array.shape))
-                    if tensor.role is Role.INOUT
-                    else None
-                )
-                array[...] = (
-                    pack(tensor.type, outputs[tensor.name], old)
-                    .reshape(array.shape)
-                    .view(array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
+                _store(
+                    tensor, outputs[tensor.name], (fresh.get(tensor.name) or self.arrays[tensor.name]).array
                 )
         return self._results(fresh)
 
@@ -204,7 +210,7 @@ class Call(Arguments):
         }
 
     def _describe(self, tensor: Tensor, placed: Mapping[str, layout.Placed]) -> Descriptor | None:
-        if tensor.name in self.omitted or tensor.name in self.known.names:
+        if tensor.name in self.omitted - placed.keys() or tensor.name in self.known.names:
             return None
         if not is_array(tensor):
             return Descriptor.of(self.sizes.scalars[tensor.name])
@@ -217,3 +223,8 @@ class Call(Arguments):
             for result in self.op.results
         )
         return results if len(results) > 1 else results[0] if results else None
+
+
+def _store(tensor: Tensor, codes: Array, array: Array) -> None:
+    old = array.reshape(layout.flat_shape(tensor, array.shape)) if tensor.role is Role.INOUT else None
+    array[...] = pack(tensor.type, codes, old).reshape(array.shape).view(layout.native_dtype(array))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,8 +80,12 @@ def _can_run(tensor: Tensor, flat: Array, unit: int | None, plain: bool) -> bool
     return not plain and (unit is not None or tensor.role is Role.INOUT or is_one_value)
 
 
+def native_dtype(array: Array) -> np.dtype[Any]:
+    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+
+
 def _copy(array: Array, keep_broadcasts: bool) -> Array:
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    dtype = native_dtype(array)
     if not keep_broadcasts or all(array.strides):
         return array.astype(dtype, order="C")
     distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]

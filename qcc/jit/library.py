@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from qcc.ir.errors import ToolchainError
 from qcc.jit.locks import compiler_lock
+from qcc.jit.toolchain import scratch_folder
 
 _DECLARATIONS = """
 void *dlopen(const char *, int); void *dlsym(void *, const char *); int dlclose(void *); char *dlerror(void);
@@ -26,7 +25,19 @@ def foreign() -> tuple[Any, Any]:
 
         ffi = cffi.FFI()
         ffi.cdef(_DECLARATIONS)
-        return ffi, ffi.dlopen(None)
+        loader = ffi.dlopen(None)
+        # cffi takes a lock of its own when it first meets a name, and a fork must not find that held.
+        for name in dir(loader):
+            getattr(loader, name)
+        for spelling in ("uintptr_t", "int64_t[]", "void *[]"):
+            ffi.typeof(spelling)
+        return ffi, loader
+
+
+@functools.cache
+def _parse_type(spelling: str) -> Any:
+    with compiler_lock():
+        return foreign()[0].typeof(spelling)
 
 
 class Library:
@@ -50,7 +61,7 @@ class Library:
 
     def function(self, symbol: str, c_type: str) -> Any:
         """`symbol` as a function pointer of `c_type`. Calling it releases the GIL."""
-        return foreign()[0].cast(c_type, self.address(symbol))
+        return foreign()[0].cast(_parse_type(c_type), self.address(symbol))
 
     def close(self) -> None:
         """Unloads it, which nothing else does. Its functions must never be called again."""
@@ -76,7 +87,7 @@ def _open_from_memory(image: bytes) -> Any:
 
 
 def _open_from_temporary_file(image: bytes) -> Any:
-    with tempfile.TemporaryDirectory(prefix="qcc-") as folder:
-        path = Path(folder, f"{next(_serials)}.so")
+    with scratch_folder() as folder:
+        path = folder / f"{next(_serials)}.so"
         path.write_bytes(image)
         return _open(str(path))

@@ -34,20 +34,33 @@ def _free_locks() -> None:
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_free_locks)
 
-# A fork waits for this one, since a thread stopped inside it may leave an import or a table half made.
-_compiler = threading.RLock()
+
+class _ForkBarrier:
+    """A re-entrant lock that `fork` waits for, around work that a child must not find half done."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        os.register_at_fork(
+            before=lambda: self.lock.acquire(),
+            after_in_parent=lambda: self.lock.release(),
+            after_in_child=self._renew,
+        )
+
+    def _renew(self) -> None:
+        self.lock = threading.RLock()
 
 
-def _renew_compiler_lock() -> None:
-    global _compiler
-    _compiler = threading.RLock()
+# A fork takes the later one first, as does a thread that builds while it holds the compiler's lock.
+_spawning = _ForkBarrier()
+_compiler = _ForkBarrier()
 
 
-os.register_at_fork(
-    before=lambda: _compiler.acquire(),
-    after_in_parent=lambda: _compiler.release(),
-    after_in_child=_renew_compiler_lock,
-)
+@contextmanager
+def spawning_lock() -> Iterator[None]:
+    """Held while starting a program: a child forked meanwhile would hold open the pipe that `Popen` reads."""
+    with _spawning.lock:
+        yield
+
 
 _libm = ctypes.PyDLL(None)
 _CAN_SET_MODE = sys.platform == "linux" and hasattr(_libm, "fesetenv")
@@ -73,5 +86,5 @@ def default_float_mode() -> Iterator[None]:
 @contextmanager
 def compiler_lock() -> Iterator[None]:
     """Held for all work on the IR, whose nodes are shared by the whole process."""
-    with _compiler, deep_recursion(), default_float_mode():
+    with _compiler.lock, deep_recursion(), default_float_mode():
         yield

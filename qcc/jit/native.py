@@ -43,17 +43,18 @@ class _Part:
         self._image: bytes | None = None
         self._library: Library | None = None
 
-    @functools.cached_property
+    @property
     def key(self) -> str:
         return cache.key("runtime", amalgamate(self._names), FLAGS)
 
     def image(self) -> bytes:
         with self._lock.held():
             if self._image is None:
-                entry = _offered.get(self.key) or cache.read(self.key)
+                key = self.key
+                entry = _offered.get(key) or cache.read(key)
                 if entry is None:
                     entry = cache.Entry(None, find_compiler().build_library(amalgamate(self._names), FLAGS))
-                    cache.write(self.key, entry)
+                    cache.write(key, entry)
                 self._image = entry.image
             return self._image
 

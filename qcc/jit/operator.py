@@ -10,13 +10,17 @@ import pickle
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from qcc.ir.errors import ArgumentError
+from qcc.ir.errors import ArgumentError, ToolchainError
+from qcc.ir.machine import Specialization
 from qcc.jit.binding import Binding, private_copies
 from qcc.jit.call import NOTHING_KNOWN, Call, read_arrays, resolve_statics
 from qcc.jit.dispatch import Dispatch, Plan, dispatcher
-from qcc.jit.kernels import Kernels
+from qcc.jit.entry import Entry
+from qcc.jit.kernels import Kernels, Request
+from qcc.jit.layout import Placed
 from qcc.jit.plan import Spelling, write_plan
 from qcc.jit.signature import Matched, Signature
+from qcc.jit.toolchain import available_compiler
 
 if TYPE_CHECKING:
     from qcc.jit.module import Module
@@ -81,16 +85,27 @@ class _Callable:
     def _call_generally(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self._named_errors():
             call = self._check(args, kwargs)
-            placed = call.place()
-            entry = self._kernels.entry(call.request(placed))
+            placed, entry = self._choose_kernel(call)
             kept = self._binding.table(call, entry) if self._binding else None
             results = call.run(self._kernels, placed, entry, kept)
         if dispatch := dispatcher():
             spelling = Spelling(self._signature.parameters, args, kwargs, self._held)
             if plan := write_plan(call, placed, spelling, entry, self._kernels.context(), kept):
                 self._dispatch = dispatch
-                self._plans = (plan, *self._plans[: _MAX_PLANS - 1])
+                others = [other for other in self._plans if other[0] != plan[0]]
+                self._plans = (plan, *others[: _MAX_PLANS - 1])
         return results
+
+    def _choose_kernel(self, call: Call) -> tuple[dict[str, Placed], Entry]:
+        placed = call.place()
+        try:
+            return placed, self._kernels.entry(call.request(placed))
+        except ToolchainError:
+            # Copies let a plain kernel that is already loaded stand in.
+            plain = Request(call.instance, Specialization(bound=call.known.names))
+            if plain not in self._kernels.entries or available_compiler():
+                raise
+            return call.place_plainly(), self._kernels.entries[plain]
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:

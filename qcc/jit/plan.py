@@ -1,4 +1,4 @@
-"""Writing down a call that succeeded, as steps that repeat it for any arrays and numbers of the same kinds."""
+"""Writing down a call that succeeded, as steps that repeat it for other arrays and numbers of its kinds."""
 
 from __future__ import annotations
 
@@ -120,9 +120,10 @@ class _Writer:
         position, value = self._positions[tensor.name], self._call.values[tensor.name]
         is_whole = type(value) in (int, bool) or isinstance(value, np.integer)
         if isinstance(type_, IntType) and is_whole:
-            steps.add(Step.INTEGER, position, slot, steps.address(type(value)), type_.min, type_.max)
+            steps.add(Step.INTEGER, position, slot, steps.address(type(value)), False, type_.min, type_.max)
         elif type_ == F32 and (is_whole or type(value) in (float, np.float64, np.float32)):
-            steps.add(Step.FLOAT, position, slot, steps.address(type(value)))
+            # An `f32` is read by widening it, which in the host's mode may take a subnormal for zero.
+            steps.add(Step.FLOAT, position, slot, steps.address(type(value)), type(value) is np.float32)
         elif type(value) in (int, float) and value:  # 0.0 equals -0.0
             steps.add(Step.SAME, position, steps.address(value))
             steps.add(Step.CELL, slot, self._bits(tensor))

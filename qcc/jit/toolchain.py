@@ -12,11 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from qcc.ir.errors import ToolchainError
+from qcc.jit.locks import spawning_lock
 
 TIMEOUT_SECONDS = 300.0
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-pipe")
@@ -51,8 +52,7 @@ class Compiler:
     def _compile(self, source: str, flags: Sequence[str]) -> bytes:
         # The compiler sees only fixed names in a folder of its own, so no path of the user's can upset it.
         try:
-            with tempfile.TemporaryDirectory(prefix="qcc-", ignore_cleanup_errors=True) as name:
-                folder = Path(name)
+            with scratch_folder() as folder:
                 (folder / "qcc.c").write_bytes(source.encode(errors="replace"))
                 self._run(("qcc.c", "-o", "qcc.out", *flags), folder)
                 if not (folder / "qcc.out").is_file():
@@ -63,15 +63,16 @@ class Compiler:
 
     def _run(self, arguments: Sequence[str], folder: Path) -> None:
         with open(folder / "log", "w+b") as log:
-            process = subprocess.Popen(
-                (*self.command, *arguments),
-                cwd=folder,
-                env={**os.environ, "TMPDIR": "."},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            with spawning_lock():
+                process = subprocess.Popen(
+                    (*self.command, *arguments),
+                    cwd=folder,
+                    env={**os.environ, "TMPDIR": "."},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
             if not _finishes_in_time(process):
                 raise ToolchainError(f"{self} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
             if process.returncode:
@@ -81,6 +82,16 @@ class Compiler:
 
     def __str__(self) -> str:
         return f"the C compiler `{shlex.join(self.command)}`"
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Unlike a `TemporaryDirectory`, it is not removed by the exit of a child that was forked meanwhile."""
+    folder = tempfile.mkdtemp(prefix="qcc-")
+    try:
+        yield Path(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _finishes_in_time(process: subprocess.Popen[bytes]) -> bool:

@@ -26,7 +26,7 @@ typedef struct step {
         struct { int64_t value; object *expected; } match;
         struct { int64_t value, length; } unpack;
         struct { int64_t value, slot; array_kind kind; int64_t rank, star, unit_axis, is_output; } tensor;
-        struct { int64_t value, slot; object *type; int64_t lowest, highest; } number;
+        struct { int64_t value, slot; object *type; int64_t may_flush, lowest, highest; } number;
         struct { int64_t slot, bits; } cell;
         struct { int64_t slot, axis, length; } axis;
         struct { int64_t slot, log_item_bytes, is_signed; } scalar;
@@ -124,7 +124,7 @@ static int describe_float(frame *call, const step *next) {
     memcpy(&bits, &number, sizeof bits);
     if (PyErr_Occurred()) return 0;
     uint64_t sign = bits >> 63 << 31, size = bits << 1 >> 1, rebias = (uint64_t)(1023 - 127) << 52;
-    if (!size) return fill_cell(call, next->number.slot, (int64_t)sign);
+    if (!size) return !next->number.may_flush && fill_cell(call, next->number.slot, (int64_t)sign);
     if (size >> 52 == 2047 && !(size << 12)) return fill_cell(call, next->number.slot, (int64_t)(sign | 255 << 23));
     if (size >> 52 < 1023 - 126 || size >> 52 > 1023 + 127) return 0;
     uint64_t rounded = (size - rebias + ((1 << 28) - 1) + (size >> 29 & 1)) >> 29;

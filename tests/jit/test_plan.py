@@ -1,0 +1,76 @@
+"""Warm calls: which of them run no Python, and that they leak nothing."""
+
+import pickle
+import re
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import qcc
+from qcc.ir.resources import runtime_folder
+from qcc.jit import dispatch, operator
+
+KINDS = {
+    "numpy": lambda shape: np.ones(shape, np.float32),
+    "ml_dtypes": lambda shape: np.ones(shape, ml_dtypes.bfloat16),
+    "unpickled": lambda shape: pickle.loads(pickle.dumps(np.ones(shape, np.float32), protocol=4)),
+    "torch": lambda shape: torch.ones(shape, dtype=torch.bfloat16),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_new_sizes_and_numbers_need_no_python(ops, general_calls, kind):
+    ops.affine(KINDS[kind]((2, 3)), 0.5, shift=1)
+    general_calls.clear()
+    for number, shape in enumerate([(2, 3), (1, 1), (7, 40), (0, 3), (5,), (2, 3, 4), (300, 300)]):
+        y = ops.affine(KINDS[kind](shape), number + 0.5, shift=-number)
+        assert y.shape == shape and (y == 0.5).all()
+    assert general_calls == []
+
+
+def test_outputs_packed_axes_and_bound_ops_need_no_python(ops, general_calls):
+    layer = ops.linear.bind(w=np.ones((2, 3), np.int8), w_scale=np.ones(2, np.float32)).bind(gain=2)
+    for n in (1, 2, 5):
+        general_calls.clear()
+        x = np.ones(n, np.float32)
+        assert ops.convert(x, Q="i4").tolist() == [0x11] * (n // 2) + [1] * (n % 2)
+        assert ops.halves(np.ones((n, 2), np.float32), out=(None, x))[1].tolist() == [2] * n
+        assert ops.ramp(n, 2, np.array(3, np.float32)).tolist() == [[3, 4]] * n
+        assert layer(np.ones((n, 3), np.float32)).tolist() == [[6, 6]] * n
+        assert n == 1 or general_calls == []
+
+
+def test_plans_are_few(ops):
+    for step in range(1, 40):
+        ops.scalars(0, 0, step / 8)
+    assert len(ops.scalars._plans) == operator._MAX_PLANS
+
+
+def test_no_reference_is_lost_or_gained(ops):
+    x, odd, out = np.ones((2, 4), np.float32), np.ones((2, 3), np.float32), np.empty(2, np.float32)
+    ops.halves(x, out=(None, out))
+    before = [sys.getrefcount(value) for value in (x, odd, out, x.dtype)]
+    for _ in range(20):
+        assert sys.getrefcount(ops.halves(x, out=(None, out))[0]) <= 2
+        with pytest.raises(qcc.ArgumentError):
+            ops.halves(odd, out=(None, out))
+    assert [sys.getrefcount(value) for value in (x, odd, out, x.dtype)] == before
+
+
+def test_unknown_layouts_leave_the_general_way(monkeypatch, general_calls):
+    monkeypatch.setattr(operator, "dispatcher", lambda: None)
+    op = qcc.compile("op f(x: f32[N]) -> (y: f32[N]) { y[n] = x[n] + 1 }", target="generic").f
+    assert [op(np.float32([n])).item() for n in range(3)] == [1, 2, 3]
+    assert len(general_calls) == 3
+
+
+def test_python_and_c_agree_on_the_steps():
+    source = re.sub(r"/\*.*?\*/", "", (runtime_folder() / "python/dispatch.c").read_text(), flags=re.S)
+    assert re.findall(r"\w+", re.search(r"enum opcode \{(.*?)\}", source, re.S)[1]) == [
+        s.name for s in dispatch.Step
+    ]
+    for name in ("MAX_VALUES", "MAX_SLOTS", "MAX_REGISTERS"):
+        assert f"{name} = {getattr(dispatch, name)}" in source
