@@ -1,0 +1,97 @@
+"""Element types, and the integer codes that name them in arguments."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from qcc.npu._errors import choose, either, invalid
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    name: str
+    q: str  # its name in the language
+    storage: np.dtype[Any]
+    codes: tuple[int, ...]  # torch's ScalarTypes, then 256 + CANN's id
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+UINT8 = DType("uint8", "u8", np.dtype(np.uint8), (0, 13, 260))
+INT8 = DType("int8", "i8", np.dtype(np.int8), (1, 12, 258))
+INT32 = DType("int32", "i32", np.dtype(np.int32), (3, 14, 259))
+INT64 = DType("int64", "i64", np.dtype(np.int64), (4, 265, 266))
+FLOAT16 = DType("float16", "f16", np.dtype(np.float16), (5, 257))
+FLOAT32 = DType("float32", "f32", np.dtype(np.float32), (6, 256))
+BFLOAT16 = DType("bfloat16", "bf16", np.dtype(ml_dtypes.bfloat16), (15, 283))
+E5M2 = DType("float8_e5m2", "e5m2", np.dtype(ml_dtypes.float8_e5m2), (23, 291))
+E4M3 = DType("float8_e4m3fn", "e4m3", np.dtype(ml_dtypes.float8_e4m3fn), (24, 292))
+E8M0 = DType("float8_e8m0fnu", "e8m0", np.dtype(ml_dtypes.float8_e8m0fnu), (293,))
+HIFLOAT8 = DType("hifloat8", "hif8", np.dtype(np.uint8), (290,))
+INT4 = DType("int4", "i4", np.dtype(np.uint8), (16, 285))
+E2M1 = DType("float4_e2m1fn_x2", "e2m1", np.dtype(np.uint8), (296,))
+E1M2 = DType("float4_e1m2fn_x2", "e1m2", np.dtype(np.uint8), (297,))
+
+HALVES = (FLOAT16, BFLOAT16)
+FLOATS = (*HALVES, FLOAT32)
+FP8 = (E4M3, E5M2)
+FP4 = (E2M1, E1M2)
+NIBBLES = (INT4, *FP4)
+BYTE_TARGETS = (INT8, *FP8, HIFLOAT8)
+
+_ALL = (UINT8, INT32, INT64, *FLOATS, E8M0, *BYTE_TARGETS, *NIBBLES)
+_BY_CODE = {code: dtype for dtype in _ALL for code in dtype.codes}
+BY_NAME = {dtype.name: dtype for dtype in _ALL} | {"uint64": INT64}
+_CODE_BY_NAME = {name: dtype.codes[0] for name, dtype in BY_NAME.items()}
+_CODE_BY_NAME |= {"qint8": 12, "quint8": 13, "qint32": 14, "quint4x2": 16}
+
+
+def name_of(dtype: object) -> str:
+    """The name that torch and NumPy share."""
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
+def code_of(value: object) -> int | None:
+    """The code of a dtype argument: a code already, or a dtype of torch or NumPy."""
+    if isinstance(value, int | np.integer):
+        return int(value)
+    return None if isinstance(value, str) else _CODE_BY_NAME.get(name_of(value))
+
+
+def dtype_argument(
+    name: str, value: object, allowed: Sequence[DType], default: DType | None = None, context: str = ""
+) -> DType:
+    code = code_of(value) if value is not None else None
+    dtype = default if value is None else None if code is None else _BY_CODE.get(code)
+    if dtype is None or dtype not in allowed:
+        options = either(f"{option} ({option.codes[0]})" for option in allowed)
+        given = repr(value) if dtype is None else f"{dtype} ({value!r})"
+        raise invalid(name, options + context, given)
+    return dtype
+
+
+_ROUNDING = {"rint": "round_even", "round": "round_away", "floor": "round_floor", "hybrid": "round_hybrid"}
+
+
+def rounding(round_mode: object, target: DType) -> str:
+    """The library's rule for a `round_mode`, which must suit the type."""
+    if target is HIFLOAT8:
+        modes: tuple[str, ...] = ("round", "hybrid")
+    else:
+        modes = ("rint", "floor", "round") if target in FP4 else ("rint",)
+    return _ROUNDING[choose("round_mode", round_mode, modes, f" for {target.name}")]
+
+
+def quantization_limit(dst_type_max: object, target: DType, free: bool = False) -> float | None:
+    """What replaces the type's largest value as the image of a block's peak, if anything does."""
+    if target is not HIFLOAT8:
+        return choose("dst_type_max", dst_type_max, (0.0,), f" for {target.name}") or None
+    if not free:
+        return choose("dst_type_max", dst_type_max, (0.0, 15.0, 56.0, 224.0, 32768.0)) or None
+    if not isinstance(dst_type_max, int | float | np.floating) or not 0 <= dst_type_max <= 32768:
+        raise invalid("dst_type_max", "in 0..32768", repr(dst_type_max))
+    return float(dst_type_max) or None

@@ -1,0 +1,168 @@
+"""Quantization with given scales, and back."""
+
+import math
+
+import numpy as np
+
+from qcc.npu._dtypes import (
+    BFLOAT16,
+    BYTE_TARGETS,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    FP8,
+    HALVES,
+    HIFLOAT8,
+    INT4,
+    INT8,
+    INT32,
+    UINT8,
+    DType,
+    code_of,
+    dtype_argument,
+)
+from qcc.npu._errors import axis_number, choose, either, integer, invalid
+from qcc.npu._library import run
+from qcc.npu._operand import (
+    Array,
+    Operand,
+    Tensor,
+    as_carried,
+    check_packable,
+    optional,
+    packed_bytes,
+    reinterpreted,
+)
+
+_DIVIDING_CODES = (0, 1, 3, 12, 13, 14, 23, 24, 290)
+
+
+def npu_quantize(
+    input: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    dtype: object,
+    axis: int = 1,
+    div_mode: bool = True,
+) -> Tensor:
+    """`input / scales + zero_points` as `dtype`; with `div_mode=False`, `input * scales + zero_points`."""
+    x = Operand("input", input, FLOATS).of_rank(0)
+    divides = choose("div_mode", div_mode, (True, False))
+    rules = _dividing_rules if divides else _multiplying_rules
+    target, channel, scale, zero = rules(x, scales, zero_points, dtype, integer("axis", axis))
+    shape = x.shape or (1,)
+    check_packable(x, target, shape[-1])
+    op, values = "quantize", x.array.reshape(shape)
+    if channel is None or channel == x.rank - 1:
+        channels = shape[-1]
+    else:
+        op, channels = "quantize_rows", shape[channel]
+        values = values.reshape(*shape[: channel + 1], math.prod(shape[channel + 1 :]))
+    y = run(
+        op,
+        values,
+        scale.vector(channels),
+        zero_point=zero and zero.vector(channels),
+        Q=target.q,
+        SCALE="divide_by" if divides else "multiply_by",
+    )
+    return x.result(as_carried(y, target) if target is INT4 else y.reshape(x.shape))
+
+
+_Rules = tuple[DType, int | None, Operand, Operand | None]
+
+
+def _dividing_rules(
+    x: Operand, scales: Tensor, zero_points: Tensor | None, dtype: object, axis: int
+) -> _Rules:
+    target = dtype_argument("dtype", dtype, (UINT8, INT32, *BYTE_TARGETS), context=" with div_mode=True")
+    if code_of(dtype) not in _DIVIDING_CODES:
+        raise invalid(
+            "dtype", f"a torch dtype, or the code {either(_DIVIDING_CODES)}, with div_mode=True", dtype
+        )
+    scale = Operand("scales", scales, (FLOAT32, x.type)).of_rank(1, 1)
+    channel = None
+    if scale.shape != (1,):
+        channel = axis_number("axis", axis, x.rank)
+        scale.of_shape((1,), (x.shape[channel],))
+    zero = optional("zero_points", zero_points, (INT8, UINT8, INT32, BFLOAT16, FLOAT32))
+    return target, channel, scale, zero and zero.of_shape(scale.shape)
+
+
+def _multiplying_rules(
+    x: Operand, scales: Tensor, zero_points: Tensor | None, dtype: object, axis: int
+) -> _Rules:
+    target = dtype_argument("dtype", dtype, (*BYTE_TARGETS, INT4, INT32), context=" with div_mode=False")
+    if axis < -2:
+        raise invalid("axis", "-2, or -1 and above for the last axis, with div_mode=False", axis)
+    channel = axis_number("axis", min(axis, -1), x.of_rank(1).rank)
+    full = tuple(size if position == channel else 1 for position, size in enumerate(x.shape))
+    scale = Operand("scales", scales, (x.type,)).of_shape((1,), (x.shape[channel],), full, (1,) * x.rank)
+    zero = optional("zero_points", zero_points, (x.type,))
+    return INT4 if target is INT32 else target, channel, scale, zero and zero.of_shape(scale.shape)
+
+
+def npu_anti_quant(
+    x: Tensor,
+    scale: Tensor,
+    *,
+    offset: Tensor | None = None,
+    dst_dtype: object = None,
+    src_dtype: object = None,
+) -> Tensor:
+    """`(x + offset) * scale` along the last axis, from int8 or packed int4."""
+    target = dtype_argument("dst_dtype", dst_dtype, HALVES, FLOAT16)
+    q = reinterpreted("x", x, (INT8, INT4, *FP8, HIFLOAT8), "src_dtype", src_dtype)
+    q.of_rank(0 if q.type is INT4 else 1)
+    codes = np.atleast_1d(q.array)
+    length = codes.shape[-1] * q.per_element
+    factor = Operand("scale", scale, (FLOAT32, BFLOAT16)).of_shape((1,), (length,))
+    shift = optional("offset", offset, (factor.type,))
+    y = run(
+        "dequantize",
+        packed_bytes(codes) if q.type is INT4 else codes,
+        factor.vector(length),
+        offset=shift and shift.of_shape(factor.shape).vector(length),
+        Q=q.type.q,
+        Y=target.q,
+    )
+    return q.result(y)
+
+
+def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Tensor:
+    """Packs each 8 values of a row, all in -8..7, into one int32. As upstream, `inner_k_tiles` is unused."""
+    w = Operand("weight", weight, (INT32,)).of_rank(2, 2)
+    check_packable(w, INT4, w.shape[-1])
+    values = w.array
+    for extreme in (values.min(initial=0), values.max(initial=0)):
+        if not -8 <= extreme <= 7:
+            raise invalid("the values of weight", "in -8..7", extreme)
+    return w.result(as_carried(run("elementwise", values, Y=INT4.q), INT4))
+
+
+def npu_format_cast(input: Tensor, acl_format: int) -> Tensor:
+    """`input` itself: a format is how the device lays a tensor out, and changes no shape or value."""
+    integer("acl_format", acl_format)
+    return input
+
+
+def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0) -> Tensor:
+    """Packs each scale, as fp19, and its offset, as 9 bits, into an int64."""
+    factor = Operand("scale", scale, (FLOAT32,)).of_rank(1, 2).not_empty()
+    rounds = choose("round_mode", round_mode, (0, 1, None))
+    shift = optional("offset", offset, (FLOAT32,))
+    shape = factor.shape
+    if shift:
+        if factor.rank == 2:
+            factor.of_shape((1, shape[1]), context=" with an offset")
+        if shape == (1,) and shift.not_empty().rank == 1:
+            shape = shift.shape
+        shift.of_shape((1,), (shape[-1],), (1, 1), (1, shape[-1]))
+    length = math.prod(shape)
+    packed: Array = run(
+        "pack_scales",
+        factor.vector(length),
+        offset=shift and shift.vector(length),
+        FP19="fp19_round" if rounds else "fp19_trunc",
+    )
+    return factor.result(packed.reshape(shape))

@@ -1,0 +1,167 @@
+"""Writes of slabs into a cache. The kernels check the positions, so a call costs only what it writes."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+import qcc
+from qcc.npu._dtypes import (
+    BFLOAT16,
+    BYTE_TARGETS,
+    FLOAT32,
+    FLOATS,
+    FP8,
+    HALVES,
+    HIFLOAT8,
+    INT8,
+    INT32,
+    INT64,
+    UINT8,
+    dtype_argument,
+    rounding,
+)
+from qcc.npu._errors import axis_number, choose, invalid
+from qcc.npu._library import run
+from qcc.npu._operand import Array, Operand, Tensor, copy_of
+
+
+def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
+    """Writes each entry of `updates` into `data` along `axis`, from the position that `indices` gives it."""
+    cache = Operand("data", data, (INT8, UINT8, INT32, *FLOATS, *FP8)).of_rank(2)
+    new = Operand("updates", updates, (cache.type,))
+    position = axis_number("axis", axis, cache.rank)
+    if position == 0:
+        raise invalid("axis", "other than the batch axis", axis)
+    where = _checked_indices(indices, cache, new, position)
+    _write("cache_write", cache, where, new, position, {})
+    return data
+
+
+def scatter_update(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
+    """`scatter_update_` on a copy of `data`."""
+    return scatter_update_(copy_of(data), indices, updates, axis)
+
+
+def npu_quant_scatter_(
+    self: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    quant_scales: Tensor,
+    quant_zero_points: Tensor | None = None,
+    axis: int = -2,
+    quant_axis: int = -1,
+    reduce: str = "update",
+    dst_type: object = None,
+    round_mode: str = "rint",
+) -> Tensor:
+    """`scatter_update_` of `updates / quant_scales + quant_zero_points`, quantized to `dst_type`."""
+    target = INT8 if dst_type is None else dtype_argument("dst_type", dst_type, BYTE_TARGETS)
+    carrier = UINT8 if target is HIFLOAT8 else target
+    cache = Operand("self", self, (carrier,), f" when dst_type is {target.name}").of_rank(3)
+    new = Operand("updates", updates, HALVES)
+    last = len(cache.shape) - 1
+    position = axis_number("axis", axis, last + 1)
+    if position in (0, last):
+        raise invalid("axis", "neither the first axis nor the last", axis)
+    choose("quant_axis", quant_axis, (-1, last))
+    choose("reduce", reduce, ("update",))
+    where = _checked_indices(indices, cache, new, position)
+    is_bfloat = new.type is BFLOAT16
+    scale = Operand("quant_scales", quant_scales, (BFLOAT16 if is_bfloat else FLOAT32,), " for these updates")
+    options = {"scale": _row(scale, new.shape[-1]), "Q": target.q, "ROUND": rounding(round_mode, target)}
+    if quant_zero_points is not None:
+        zero_type = BFLOAT16 if is_bfloat else INT32
+        zero = Operand("quant_zero_points", quant_zero_points, (zero_type,), " for these updates")
+        options["zero_point"] = _row(zero, new.shape[-1])
+    _write("cache_write_quantized", cache, where, new, position, options)
+    return self
+
+
+def npu_quant_scatter(
+    self: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    quant_scales: Tensor,
+    quant_zero_points: Tensor | None = None,
+    axis: int = -2,
+    quant_axis: int = -1,
+    reduce: str = "update",
+    dst_type: object = None,
+    round_mode: str = "rint",
+) -> Tensor:
+    """`npu_quant_scatter_` on a copy of `self`."""
+    options = quant_zero_points, axis, quant_axis, reduce, dst_type, round_mode
+    return npu_quant_scatter_(copy_of(self), indices, updates, quant_scales, *options)
+
+
+def _row(parameter: Operand, length: int) -> Tensor:
+    if parameter.shape == (length,):
+        return parameter.value
+    if math.prod(parameter.shape) != length:
+        raise parameter.bad_shape(f"of {length} elements, the last axis of updates")
+    return parameter.value.reshape(length)
+
+
+def _checked_indices(indices: Tensor, cache: Operand, new: Operand, axis: int) -> Operand:
+    """The indices, once the shapes of all three fit."""
+    whole, part = cache.not_empty().shape, new.not_empty().shape
+    if (
+        len(part) != len(whole)
+        or part[0] > whole[0]
+        or part[axis] > whole[axis]
+        or part[1:axis] != whole[1:axis]
+        or part[axis + 1 :] != whole[axis + 1 :]
+    ):
+        raise new.bad_shape(f"that of {cache.name}, {whole}, or smaller on axes 0 and {axis}")
+    where = Operand("indices", indices, (INT32, INT64))
+    return where if where.shape == () and part[0] == 1 else where.of_shape(part[:1], (part[0], 2))
+
+
+def _write(
+    op: str, cache: Operand, where: Operand, new: Operand, axis: int, options: dict[str, object]
+) -> None:
+    try:
+        if axis == 2 and len(cache.shape) == 4 and where.shape == cache.shape[:1]:
+            # Already the op's form: making views would cost as much as a small write does.
+            run(op, cache.value, where.value, new.value, **options)
+        elif where.rank == 2:
+            for whole, part in _slabs(cache.array, new.array, axis):
+                run(f"{op}_at", whole, *where.array.T.copy(), part, **options)
+        else:
+            for whole, part in _slabs(cache.array[: new.shape[0]], new.array, axis):
+                run(op, whole, where.array.flatten(), part, **options)
+    except qcc.BoundsError:
+        raise _out_of_range(cache, where, new.shape[axis], axis) from None
+
+
+def _slabs(cache: Array, new: Array, axis: int) -> Iterator[tuple[Array, Array]]:
+    """Both as views of [batch, heads, positions, row], in several parts if no one view will do."""
+    if axis == cache.ndim - 1:
+        cache, new = cache[..., None], new[..., None]
+    order = (*range(axis), *range(axis + 1, cache.ndim - 1), axis, cache.ndim - 1)
+    cache, new = cache.transpose(order), new.transpose(order)
+    heads = [
+        (size, step) for size, step in zip(cache.shape[1:-2], cache.strides[1:-2], strict=True) if size > 1
+    ]
+    if all(outer == size * step for (_, outer), (size, step) in itertools.pairwise(heads)):
+        yield cache.reshape(len(cache), -1, *cache.shape[-2:]), new.reshape(len(new), -1, *new.shape[-2:])
+        return
+    new = new.copy()  # it may be a view of the cache, which changes from part to part
+    for index in np.ndindex(cache.shape[1:-3]):
+        yield cache[:, *index], new[:, *index]
+
+
+def _out_of_range(cache: Operand, where: Operand, length: int, axis: int) -> RuntimeError:
+    entries = where.array.tolist() if where.rank == 2 else list(enumerate(where.array.ravel().tolist()))
+    batches, last = cache.shape[0], cache.shape[axis] - length
+    entry, (batch, position) = next(
+        (entry, pair)
+        for entry, pair in enumerate(entries)
+        if not (0 <= pair[0] < batches and 0 <= pair[1] <= last)
+    )
+    if not 0 <= batch < batches:
+        return invalid(f"the batch in indices[{entry}]", f"in 0..{batches - 1}", batch)
+    rule = f"in 0..{last}, to write {length} of the {cache.shape[axis]} positions"
+    return invalid(f"the position in indices[{entry}]", rule, position)

@@ -1,0 +1,68 @@
+"""The library as a user's program sees it. Its ops' values are tested through `qcc.npu`, in tests/npu."""
+
+import re
+from pathlib import Path
+
+import en_dtypes
+import numpy as np
+import pytest
+
+import qcc
+import qcc.std
+
+FILES = sorted(Path(qcc.std.__file__).parent.glob("*.q"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_each_public_name_has_a_comment(path):
+    lines = path.read_text().splitlines()
+    public = [i for i, line in enumerate(lines) if re.match("(op|fn|format|const) [^_]", line)]
+    assert public
+    assert [lines[i] for i in public if not lines[i - 1].startswith("#")] == []
+
+
+def test_a_program_fuses_library_ops_with_its_own():
+    ops = qcc.compile("""
+        use std
+        op layer(x: f32[*M, K], gamma: f32[K], w: i8[K, N], w_scale: f32[N]) -> (y: f32[*M, N]) {
+            v = rms_norm(x, gamma)
+            q, s = dynamic_quantize(v)
+            product = scaled_matmul(q, w, w_scale, s)
+            y[m, n] = relu(product[m, n])
+        }
+    """)
+    rng = np.random.default_rng(0)
+    x, gamma, w_scale = (rng.standard_normal(shape, np.float32) for shape in ((3, 40), 40, 9))
+    w = rng.integers(-128, 128, (40, 9), np.int8)
+    q, s = ops.dynamic_quantize.interpret(ops.rms_norm.interpret(x, gamma))
+    expected = np.maximum((q.astype(np.int32) @ w).astype(np.float32) * w_scale * s[:, None], 0)
+    assert ops.layer(x, gamma, w, w_scale).tobytes() == expected.tobytes()
+
+
+def test_mx_scales_at_their_ends():
+    x = np.float32([[2.0**-130], [0], [448], [449], [3e38], [np.inf]])
+    quantize = qcc.compile("use std").mx_quantize
+    assert quantize(x)[1].view(np.uint8).ravel().tolist() == [0, 0, 127, 127, 246, 255]
+    _, scale = quantize.interpret(x, SCALE="mx_scale_ceil")
+    assert scale.view(np.uint8).ravel().tolist() == [0, 0, 127, 128, 246, 255]
+
+
+def test_hybrid_rounding():
+    cases = {
+        1.0625: 1.125,
+        16: 20,
+        -16: -20,
+        16 + 2.0**-19: 16,
+        19 + 2.0**-19: 20,
+        2.0**-23: 2.0**-22,
+        -(2.0**-23) * (1 + 16383 * 2.0**-23): 0,
+        2.0**-24: 0,
+        0: 0,
+        32768: 32768,
+        -np.inf: -32768,
+        np.nan: 0,
+    }
+    codes = qcc.compile("use std").quantize(
+        np.float32(list(cases)), np.ones(len(cases), np.float32), Q="hif8", ROUND="round_hybrid"
+    )
+    assert codes.view(en_dtypes.hifloat8).astype(np.float32).tolist() == list(cases.values())
