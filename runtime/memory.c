@@ -1,25 +1,29 @@
-/* Memory for kernels. A warm call makes no system call and takes no page fault for its workspace. */
+/* Memory for kernels. A warm call makes no system call and takes no page fault for its workspace or results. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
 #include "qcc_runtime.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, SHELF_BLOCKS = 32, SHELF_BYTES = 96 << 20 };
+enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, SHELF_BLOCKS = 32 };
+enum { SCRATCH_BYTES = 96 << 20, RESULT_BYTES = 256 << 20 }; /* the most that waits on a shelf */
+
+typedef enum purpose { LASTING, SCRATCH, RESULT } purpose;
 
 /* Stands just before the memory that it describes. */
 typedef struct block {
     _Alignas(ALIGNMENT) size_t capacity;
     size_t mapped_bytes; /* 0 if the block came from malloc */
-    int is_scratch;
+    purpose purpose;
 } block;
 
-/* One thread's released scratch blocks, oldest first. */
+/* Released blocks, oldest first. */
 typedef struct shelf {
     block *blocks[SHELF_BLOCKS];
     size_t count, bytes;
@@ -39,11 +43,11 @@ static block *map_on_huge_pages(size_t bytes) {
     return (void *)(wide + before);
 }
 
-static block *new_block(size_t capacity, int is_scratch) {
+static block *new_block(size_t capacity, purpose purpose) {
     size_t bytes = sizeof(block) + round_up(capacity, ALIGNMENT);
     size_t mapped_bytes = bytes < HUGE_PAGE ? 0 : round_up(bytes, (size_t)sysconf(_SC_PAGESIZE));
     block *made = mapped_bytes ? map_on_huge_pages(mapped_bytes) : aligned_alloc(ALIGNMENT, bytes);
-    if (made) *made = (block){capacity, mapped_bytes, is_scratch};
+    if (made) *made = (block){capacity, mapped_bytes, purpose};
     return made;
 }
 
@@ -89,49 +93,83 @@ static shelf *own_shelf(void) {
     return own;
 }
 
-static block *take_best_fit(shelf *own, size_t bytes) {
-    size_t best = own->count, best_capacity = SIZE_MAX;
+/* A result may be released by any thread, so the process has one shelf of them. Nobody waits for it: a thread
+   that finds it taken, or a child forked at such a moment, goes to the system instead. */
+static shelf results;
+static atomic_flag results_are_taken = ATOMIC_FLAG_INIT;
+
+static shelf *open_shelf(purpose purpose) {
+    if (purpose == RESULT) return atomic_flag_test_and_set(&results_are_taken) ? NULL : &results;
+    return purpose == SCRATCH ? own_shelf() : NULL;
+}
+
+static void close_shelf(shelf *opened) {
+    if (opened == &results) atomic_flag_clear(&results_are_taken);
+}
+
+static size_t shelf_limit(purpose purpose) {
+    return purpose == RESULT ? RESULT_BYTES : purpose == SCRATCH ? SCRATCH_BYTES : 0;
+}
+
+static block *take_best_fit(purpose purpose, size_t bytes) {
+    shelf *own = open_shelf(purpose);
+    if (!own) return NULL;
+    /* A result may live long, so it is not given much more than it needs. */
+    size_t best = own->count, best_capacity = purpose == RESULT ? bytes + bytes / 2 : SIZE_MAX;
     for (size_t i = 0; i < own->count; i++) {
         size_t capacity = own->blocks[i]->capacity;
         if (capacity >= bytes && capacity <= best_capacity) best = i, best_capacity = capacity;
     }
-    return best < own->count ? take_from_shelf(own, best) : NULL;
+    block *found = best < own->count ? take_from_shelf(own, best) : NULL;
+    close_shelf(own);
+    return found;
+}
+
+static void give_back(purpose purpose) {
+    shelf *own = open_shelf(purpose);
+    if (own) empty_shelf(own);
+    close_shelf(own);
 }
 
 /* At most a quarter more, so that a size that creeps up from call to call rarely needs a new block. */
 static size_t with_room_to_grow(size_t bytes) {
     size_t step = ALIGNMENT;
     while (step * 8 <= bytes) step *= 2;
-    return bytes > SHELF_BYTES ? bytes : round_up(bytes, step);
+    return round_up(bytes, step);
 }
 
-static void *allocate(size_t bytes, int is_scratch) {
+static void *allocate(size_t bytes, purpose purpose) {
     if (bytes > PTRDIFF_MAX / 8) return NULL;
-    shelf *own = own_shelf();
-    block *found = own && is_scratch ? take_best_fit(own, bytes) : NULL;
-    if (!found) found = new_block(is_scratch ? with_room_to_grow(bytes) : bytes, is_scratch);
-    if (!found && own) {
-        empty_shelf(own);
-        found = new_block(bytes, is_scratch);
+    block *found = take_best_fit(purpose, bytes);
+    if (!found) found = new_block(bytes <= shelf_limit(purpose) ? with_room_to_grow(bytes) : bytes, purpose);
+    if (!found) {
+        give_back(SCRATCH);
+        give_back(RESULT);
+        found = new_block(bytes, purpose);
     }
     return found ? found + 1 : NULL;
 }
 
-void *qcc_allocate_scratch(void *user, size_t bytes) { return (void)user, allocate(bytes, 1); }
-void *qcc_allocate_lasting(void *user, size_t bytes) { return (void)user, allocate(bytes, 0); }
+void *qcc_allocate_scratch(void *user, size_t bytes) { return (void)user, allocate(bytes, SCRATCH); }
+void *qcc_allocate_lasting(void *user, size_t bytes) { return (void)user, allocate(bytes, LASTING); }
+void *qcc_allocate_result(size_t bytes) { return allocate(bytes, RESULT); }
 size_t qcc_allocated_bytes(const void *memory) { return memory ? ((const block *)memory - 1)->capacity : 0; }
 
 void qcc_release(void *user, void *memory) {
     (void)user;
     if (!memory) return;
     block *unused = (block *)memory - 1;
-    shelf *own = unused->is_scratch && unused->capacity <= SHELF_BYTES ? own_shelf() : NULL;
+    size_t limit = shelf_limit(unused->purpose);
+    shelf *own = unused->capacity <= limit ? open_shelf(unused->purpose) : NULL;
     if (!own) {
         free_block(unused);
         return;
     }
-    while (own->count == SHELF_BLOCKS || own->bytes + unused->capacity > SHELF_BYTES)
+    while (own->count == SHELF_BLOCKS || own->bytes + unused->capacity > limit)
         free_block(take_from_shelf(own, 0));
     own->blocks[own->count++] = unused;
     own->bytes += unused->capacity;
+    close_shelf(own);
 }
+
+void qcc_release_result(void *memory) { qcc_release(NULL, memory); }

@@ -2,10 +2,12 @@
 
    It runs one job at a time. The caller offers seats, and starts on the tasks. A worker that takes a seat
    claims tasks from the same counter, and its seat's number is its `worker`. When the tasks run out the free
-   seats are withdrawn, so the caller never waits for a worker that is asleep or late. */
+   seats are withdrawn, so the caller never waits for a worker that is asleep or late.
+   Another runtime's workers may stand in for ours, as guests: see openmp.c. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
+#include "openmp.h"
 #include "qcc_runtime.h"
 
 #include <pthread.h>
@@ -13,7 +15,6 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 enum {
     SPIN_NANOSECONDS = 80000, /* outlasts the gap between two calls from Python */
@@ -31,7 +32,7 @@ static struct {
     _Alignas(64) _Atomic uint64_t seats;
     qcc_task run;
     void *closure;
-    int64_t count, helpers;
+    int64_t count, helpers, guests;
     _Alignas(64) _Atomic int64_t next_task;
     _Alignas(64) _Atomic int64_t started, asleep;
     sem_t alarm;
@@ -45,12 +46,6 @@ static void relax(void) {
 #elif defined(__aarch64__)
     __asm__ volatile("isb");
 #endif
-}
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 /* Whoever lowers the count of sleepers owes the alarm one post. */
@@ -77,7 +72,7 @@ static void sleep_until_needed(void) {
 
 /* The seat's number, or 0 if none came free in time. */
 static int64_t spin_for_seat(void) {
-    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    int64_t deadline = qcc_clock(CLOCK_MONOTONIC) + SPIN_NANOSECONDS;
     do {
         for (int i = 0; i < SPINS_PER_LOOK; i++) {
             uint64_t seats = atomic_load_explicit(&pool.seats, memory_order_relaxed);
@@ -85,7 +80,7 @@ static int64_t spin_for_seat(void) {
                 return (int64_t)(seats / FREE_SEAT);
             relax();
         }
-    } while (nanoseconds() < deadline);
+    } while (qcc_clock(CLOCK_MONOTONIC) < deadline);
     return 0;
 }
 
@@ -154,6 +149,13 @@ static void wait_for_helpers(void) {
             sched_yield();
 }
 
+/* Number 0 is the caller, and the others are guests, which sit after the helpers. */
+static void take_part(int64_t number) {
+    /* Task 0 is always the caller's, so that a repeated job finds its data in the same cache. */
+    if (!number) pool.run(pool.closure, 0, 0);
+    if (number <= pool.guests) run_tasks(number ? pool.helpers + number : 0);
+}
+
 void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, int64_t workers) {
     int64_t helpers = (workers < count ? workers : count) - 1;
     (void)user;
@@ -162,6 +164,9 @@ void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, in
         return;
     }
     if (helpers > MAX_HELPERS) helpers = MAX_HELPERS;
+    int64_t guests = qcc_spinning_guests();
+    pool.guests = guests < helpers ? guests : helpers;
+    helpers -= pool.guests;
     if (atomic_load(&pool.started) < helpers) start_workers(helpers);
     atomic_store_explicit(&pool.next_task, 1, memory_order_relaxed);
     pool.run = run;
@@ -170,8 +175,10 @@ void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, in
     pool.helpers = helpers;
     atomic_store(&pool.seats, (uint64_t)helpers * FREE_SEAT);
     wake_helpers();
-    run(closure, 0, 0); /* always the caller's, so that a repeated job finds its data in the same cache */
-    run_tasks(0);
+    if (pool.guests)
+        qcc_run_with_guests(take_part);
+    else
+        take_part(0);
     wait_for_helpers();
     atomic_store_explicit(&pool.busy, 0, memory_order_release);
 }

@@ -28,8 +28,11 @@ void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, in
 void *qcc_allocate_scratch(void *user, size_t bytes);
 /* Memory that outlives the call: no larger than asked, and given back to the system on release. */
 void *qcc_allocate_lasting(void *user, size_t bytes);
-/* Releases either kind, or NULL. */
+/* Releases any kind, or NULL. */
 void qcc_release(void *user, void *memory);
+/* For large results: a released block waits in a small cache of the process. */
+void *qcc_allocate_result(size_t bytes);
+void qcc_release_result(void *memory);
 size_t qcc_allocated_bytes(const void *memory);
 
 /* context.c */

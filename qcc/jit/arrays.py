@@ -11,44 +11,42 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qcc.ir.errors import ArgumentError
-from qcc.ir.storage import Array, numpy_dtype
-from qcc.ir.types import BUILTIN_TYPES, U8, Type
-from qcc.jit import dlpack
+from qcc.ir.storage import Array
+from qcc.ir.types import Type
+from qcc.jit import dlpack, native
+from qcc.jit.dtypes import dtype_name, item_bytes, name_of_dtype, named_dtype, type_of_dtype
 
 Shape = tuple[int, ...]
-Allocator = Callable[[Shape], Any]
-
-_ALIGNMENT = 64
-_TYPE_OF_DTYPE: dict[str, Type] = {
-    **{numpy_dtype(type_).name: type_ for type_ in BUILTIN_TYPES.values()},
-    "uint8": U8,
-    "float4_e2m1fn_x2": BUILTIN_TYPES["e2m1"],
-}
 
 
-def type_of_dtype(name: str) -> Type | None:
-    return _TYPE_OF_DTYPE.get(name)
+class Allocators(NamedTuple):
+    """The makers of results. Large ones reuse the memory of dead ones, which saves their page faults."""
 
-
-@functools.lru_cache(maxsize=256)
-def _name_of(dtype: np.dtype[Any]) -> str:
-    return dtype.name
-
-
-def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """An array that starts on a cache line."""
-    room = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
+    small: Callable[[Shape], Any]
+    large: Callable[[Shape], Any]
+    large_bytes: int
 
 
 @functools.cache
-def _numpy_allocators(dtype: np.dtype[Any]) -> tuple[Allocator, Allocator]:
-    return functools.partial(np.empty, dtype=dtype), functools.partial(aligned_empty, dtype=dtype)
+def _numpy_allocators(name: str) -> Allocators:
+    dtype = named_dtype(name)
+
+    def large(shape: Shape) -> Array:
+        return np.ndarray(shape, dtype, native.result_buffer(math.prod(shape) * dtype.itemsize))
+
+    return Allocators(functools.partial(np.empty, dtype=dtype), large, 128 << 10)
 
 
 @functools.cache
-def _torch_allocator(torch: Any, dtype_name: str) -> Any:
-    return torch.empty(0, dtype=getattr(torch, dtype_name), device="cpu").new_empty
+def _torch_allocators(torch: Any, name: str) -> Allocators:
+    dtype = getattr(torch, name)
+
+    def large(shape: Shape) -> Any:
+        buffer = native.result_buffer(math.prod(shape) * dtype.itemsize)
+        return torch.frombuffer(buffer, dtype=dtype).resize_(shape)
+
+    # The threshold is higher, since torch cannot grow a tensor whose memory is not its own.
+    return Allocators(torch.empty(0, dtype=dtype, device="cpu").new_empty, large, 1 << 20)
 
 
 class Family:
@@ -56,21 +54,20 @@ class Family:
 
     def view(self, value: Any) -> tuple[Array, str]:
         """The memory of `value`, and the library's name for its dtype."""
-        return np.asarray(value), _name_of(value.dtype)
+        return np.asarray(value), name_of_dtype(value.dtype)
 
     def dtype_name(self, type_: Type) -> str:
-        return _name_of(numpy_dtype(type_))
+        return dtype_name(type_)
 
-    def allocators(self, type_: Type) -> tuple[Allocator, Allocator]:
-        """The makers of small and of large results."""
-        return _numpy_allocators(numpy_dtype(type_))
+    def allocators(self, type_: Type) -> Allocators:
+        return _numpy_allocators(dtype_name(type_))
 
     def finish(self, result: Any) -> Any:
         """What the caller gets for a result that has been filled."""
         return result
 
     def cast_advice(self, name: str, type_: Type, method: str = "astype") -> str:
-        dtype = numpy_dtype(type_)
+        dtype = named_dtype(dtype_name(type_))
         module = "np" if dtype.type.__module__ == "numpy" else "ml_dtypes"
         return f"{name}.{method}({module}.{dtype.type.__name__})"
 
@@ -87,17 +84,15 @@ class Torch(Family):
             raise BufferError("it is sparse, quantized or complex, and not a plain tensor")
         if value.is_neg():
             raise BufferError("it is negated lazily; call .resolve_neg()")
-        name = str(value.dtype).removeprefix("torch.")
         bits = value.detach().view(self._same_width[value.element_size()]).numpy()
-        return bits.view(name) if name in np.sctypeDict else bits, name
+        return bits, str(value.dtype).removeprefix("torch.")
 
     def dtype_name(self, type_: Type) -> str:
         name = super().dtype_name(type_)
-        return name if hasattr(self._torch, name) else f"uint{numpy_dtype(type_).itemsize * 8}"
+        return name if hasattr(self._torch, name) else f"uint{item_bytes(type_) * 8}"
 
-    def allocators(self, type_: Type) -> tuple[Allocator, Allocator]:
-        allocator = _torch_allocator(self._torch, self.dtype_name(type_))
-        return allocator, allocator
+    def allocators(self, type_: Type) -> Allocators:
+        return _torch_allocators(self._torch, self.dtype_name(type_))
 
     def cast_advice(self, name: str, type_: Type, method: str = "to") -> str:
         return f"{name}.{method}(torch.{self.dtype_name(type_)})"
@@ -144,7 +139,7 @@ class Given(NamedTuple):
     """An array argument."""
 
     value: Any
-    array: Array
+    array: Array  # its items may be integers of the same width
     dtype_name: str
     family: Family
 
@@ -152,6 +147,13 @@ class Given(NamedTuple):
     def type(self) -> Type | None:
         """The type that its dtype suggests."""
         return type_of_dtype(self.dtype_name)
+
+    @property
+    def typed(self) -> Array:
+        """The array in its own dtype, if NumPy can have that."""
+        if self.family is NUMPY or not (self.dtype_name in dlpack.CODES or self.dtype_name in np.sctypeDict):
+            return self.array
+        return self.array.view(named_dtype(self.dtype_name))
 
     def holds(self, type_: Type) -> bool:
         return self.dtype_name == self.family.dtype_name(type_) or self.type == type_
@@ -186,9 +188,9 @@ def check_dtype(name: str, given: Given, type_: Type, is_output: bool = False, r
     raise ArgumentError(f"{name} must be {type_}{reason}, but its dtype is {given.dtype_name}; {advice}")
 
 
-def allocate(name: str, family: Family, type_: Type, shape: Shape) -> Given:
-    small, large = family.allocators(type_)
-    is_large = math.prod(shape) * numpy_dtype(type_).itemsize >= 1 << 17
+def allocate(name: str, family: Family, type_: Type, shape: Shape, recycled: bool = False) -> Given:
+    small, large, large_bytes = family.allocators(type_)
+    is_large = recycled and math.prod(shape) * item_bytes(type_) >= large_bytes
     try:
         return read_array(name, (large if is_large else small)(shape))
     except (MemoryError, OverflowError, RuntimeError, TypeError, ValueError):

@@ -2,7 +2,8 @@
 
 Later calls may still choose among kernels. Kernels whose `prepare`s are the same share one table. If that
 is all the likely ones, the table is filled at once and the arguments are let go. If not, a private copy of
-them is kept, and each table is filled when first wanted.
+them is kept, and each table is filled when first wanted. So it is for tiny arguments, whose copy costs less
+than finding out.
 """
 
 from __future__ import annotations
@@ -25,13 +26,14 @@ from qcc.jit.signature import Matched, Signature, Static
 from qcc.jit.sizes import Sizes, inputs_of
 
 _LIKELY_TYPES = ("f32", "f16", "bf16")
+_TINY_BYTES = 64 << 10
 # A packed row's bytes do not tell its length. Arguments this small are kept, in case it is not the longest.
 _SMALL_BYTES = 1 << 20
 
 
 def private_copies(signature: Signature, values: Mapping[str, Any]) -> dict[str, Any]:
     arrays = read_arrays(signature, values)
-    return {name: arrays[name].array.copy() if name in arrays else copy.copy(values[name]) for name in values}
+    return {name: arrays[name].typed.copy() if name in arrays else copy.copy(values[name]) for name in values}
 
 
 class Binding:
@@ -51,8 +53,8 @@ class Binding:
 
         likely = _likely_arguments(kernels, signature, Matched(values, matched.statics), dims)
         requests = [request for arguments in likely for request in self._requests(arguments, matched)]
-        is_small = sum(given.array.nbytes for given in arrays.values()) <= _SMALL_BYTES
-        if requests and not (is_small and _guesses_a_length(likely[0].sizes)):
+        size = sum(given.array.nbytes for given in arrays.values())
+        if requests and size > (_SMALL_BYTES if _guesses_a_length(likely[0].sizes) else _TINY_BYTES):
             first = next((request for request in requests if request in kernels.entries), requests[0])
             entry = kernels.entry(first)
             if all(kernels.prepare_digest(request) == entry.facts.prepare_digest for request in requests):
@@ -67,6 +69,9 @@ class Binding:
     def nbytes(self) -> int:
         copies = sum(given.array.nbytes for given in (self._copies or {}).values())
         return copies + sum(table.nbytes for table in list(self._tables.values()))
+
+    def serves(self, call: Call, entry: Entry) -> bool:
+        return self._copies is not None or self._key(call.sizes, entry) in self._tables
 
     def table(self, call: Call, entry: Entry) -> Kept:
         key = self._key(call.sizes, entry)

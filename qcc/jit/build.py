@@ -28,7 +28,8 @@ class Built(NamedTuple):
     facts: list[EntryFacts]
 
     def load(self) -> list[Entry]:
-        library = Library(self.image)
+        """The library stays loaded while one of these lives."""
+        library = Library(self.image, is_transient=True)
         return [Entry(library, facts) for facts in self.facts]
 
 

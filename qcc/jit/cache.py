@@ -20,6 +20,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from qcc.ir.errors import Error
 from qcc.ir.resources import runtime_folder
 
 SIZE_LIMIT = 512 << 20
@@ -33,6 +34,14 @@ _TRIMS_PER_LIMIT = 64
 class Entry(NamedTuple):
     facts: Any  # anything that JSON holds
     image: bytes = b""
+
+
+class Usage(NamedTuple):
+    folder: Path
+    entries: int
+    size: int  # in bytes, as is the limit
+    limit: int
+    is_trusted: bool  # false if other users can write to the folder, which is then not used
 
 
 def folder() -> Path:
@@ -111,9 +120,22 @@ def files() -> list[tuple[Path, os.stat_result]]:
     return sorted(found, key=lambda file: file[1].st_mtime_ns)
 
 
-def clear() -> None:
+def usage() -> Usage:
+    found, root = files(), folder()
+    entries = sum(path.suffix == ".qcc" for path, _ in found)
+    is_trusted = not os.path.exists(root) or _is_private(root.stat())
+    return Usage(root, entries, sum(status.st_size for _, status in found), SIZE_LIMIT, is_trusted)
+
+
+def clear() -> Usage:
+    """Removes every entry, and gives what there was. Running programs are not harmed."""
+    before = usage()
     for path, _ in files():
-        path.unlink(missing_ok=True)
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise Error(f"cannot clear the cache {before.folder}: {error.strerror}") from None
+    return before
 
 
 def _header(name: str, body: bytes) -> bytes:

@@ -150,7 +150,7 @@ class Call(Arguments):
     def run(
         self, kernels: Kernels, placed: Mapping[str, layout.Placed], entry: Entry, kept: Kept | None
     ) -> Any:
-        fresh = self._allocate()
+        fresh = self._allocate(recycled=True)
         everywhere = {
             t.name: layout.place(t, fresh[t.name].array) for t in self.op.results if t.name in fresh
         }
@@ -162,7 +162,7 @@ class Call(Arguments):
         return self._results(fresh)
 
     def interpret(self) -> Any:
-        fresh = self._allocate()
+        fresh = self._allocate(recycled=False)
         codes = dict(self.sizes.scalars)
         for tensor in self.tensors:
             if tensor.role is not Role.RESULT:
@@ -202,9 +202,10 @@ class Call(Arguments):
             layout.overlap(array, output) for output in self._outputs.values()
         )
 
-    def _allocate(self) -> dict[str, Given]:
+    def _allocate(self, recycled: bool) -> dict[str, Given]:
+        shapes = self._result_shapes
         return {
-            result.name: allocate(result.name, self.family, result.type, self._result_shapes[result.name])
+            result.name: allocate(result.name, self.family, result.type, shapes[result.name], recycled)
             for result in self.op.results
             if result.name not in self.values
         }

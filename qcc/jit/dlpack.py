@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qcc.ir.storage import Array
+from qcc.jit.dtypes import named_dtype
 
 _CPU = 1
 _READ_ONLY = 1
@@ -98,7 +99,7 @@ def borrow(producer: Any) -> Array:
         raise BufferError("it is not in the CPU's memory")
     if tensor.lanes != 1 or (tensor.code, tensor.bits) not in _NAMES:
         raise BufferError(f"qcc has no type for DLPack's code {tensor.code} with {tensor.bits} bits")
-    dtype, shape = np.dtype(_NAMES[tensor.code, tensor.bits]), tuple(tensor.shape[: tensor.rank])
+    dtype, shape = named_dtype(_NAMES[tensor.code, tensor.bits]), tuple(tensor.shape[: tensor.rank])
     if 0 in shape:
         return np.empty(shape, dtype)
     strides = tensor.strides[: tensor.rank] if tensor.strides else []

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import weakref
 from typing import Any
 
 from qcc.ir.errors import ToolchainError
-from qcc.jit.locks import compiler_lock
+from qcc.jit.locks import compiler_lock, no_fork
 from qcc.jit.toolchain import scratch_folder
 
 _DECLARATIONS = """
@@ -29,7 +30,7 @@ def foreign() -> tuple[Any, Any]:
         # cffi takes a lock of its own when it first meets a name, and a fork must not find that held.
         for name in dir(loader):
             getattr(loader, name)
-        for spelling in ("uintptr_t", "int64_t[]", "void *[]"):
+        for spelling in ("uintptr_t", "int64_t[]", "void *[]", "char[]"):
             ffi.typeof(spelling)
         return ffi, loader
 
@@ -41,9 +42,12 @@ def _parse_type(spelling: str) -> Any:
 
 
 class Library:
-    """Loaded from a private copy, so nothing that happens to a file later can harm it."""
+    """Loaded from a private copy, so nothing that happens to a file later can harm it.
 
-    def __init__(self, image: bytes) -> None:
+    It stays loaded until it is closed or, if `is_transient`, until this object dies.
+    """
+
+    def __init__(self, image: bytes, is_transient: bool = False) -> None:
         try:
             self._handle = _open_from_memory(image)
         except (AttributeError, OSError):
@@ -51,6 +55,9 @@ class Library:
                 self._handle = _open_from_temporary_file(image)
             except OSError as error:
                 raise ToolchainError(f"cannot load a compiled library: {error}") from None
+        self._unload = weakref.finalize(self, _close, self._handle) if is_transient else None
+        if self._unload:
+            self._unload.atexit = False  # a daemon thread may still be running its code
 
     def address(self, symbol: str) -> int:
         ffi, loader = foreign()
@@ -64,13 +71,22 @@ class Library:
         return foreign()[0].cast(_parse_type(c_type), self.address(symbol))
 
     def close(self) -> None:
-        """Unloads it, which nothing else does. Its functions must never be called again."""
-        foreign()[1].dlclose(self._handle)
+        """Its functions must never be called again."""
+        if self._unload:
+            self._unload()
+        else:
+            _close(self._handle)
+
+
+def _close(handle: Any) -> None:
+    with no_fork():
+        foreign()[1].dlclose(handle)
 
 
 def _open(path: str) -> Any:
     ffi, loader = foreign()
-    handle = loader.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
+    with no_fork():
+        handle = loader.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
     if not handle:
         reason = loader.dlerror()
         raise OSError(os.fsdecode(ffi.string(reason)) if reason else path)

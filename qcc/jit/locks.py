@@ -51,14 +51,14 @@ class _ForkBarrier:
 
 
 # A fork takes the later one first, as does a thread that builds while it holds the compiler's lock.
-_spawning = _ForkBarrier()
+_system = _ForkBarrier()
 _compiler = _ForkBarrier()
 
 
 @contextmanager
-def spawning_lock() -> Iterator[None]:
-    """Held while starting a program: a child forked meanwhile would hold open the pipe that `Popen` reads."""
-    with _spawning.lock:
+def no_fork() -> Iterator[None]:
+    """Held around `Popen`, whose pipe a forked child would hold open, and around the system's loader."""
+    with _system.lock:
         yield
 
 

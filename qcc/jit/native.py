@@ -17,7 +17,8 @@ from qcc.jit.library import Library, foreign
 from qcc.jit.locks import Lock
 from qcc.jit.toolchain import find_compiler
 
-HOST_FILES = ("quota.c", "cpu.c", "pool.c", "memory.c", "context.c")  # all that qcc_runtime.h declares
+# All that qcc_runtime.h declares.
+HOST_FILES = ("quota.c", "cpu.c", "openmp.c", "pool.c", "memory.c", "context.c")
 FLAGS = ("-std=c11", "-O1", "-pthread")
 _CONTEXT_WORDS = 16
 _OWN_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
@@ -85,7 +86,7 @@ def build_in_background() -> None:
             _runtime.image()
 
     with contextlib.suppress(RuntimeError):
-        threading.Thread(target=build, name="qcc runtime").start()
+        threading.Thread(target=build, name="qcc runtime", daemon=True).start()
 
 
 def images() -> dict[str, bytes]:
@@ -105,6 +106,18 @@ def cpu_has(feature: str) -> bool:
 
 def usable_cpus() -> int:
     return int(runtime().function("qcc_usable_cpus", "int64_t(*)(void)")())
+
+
+@functools.cache
+def _result_allocator() -> Any:
+    allocate = runtime().function("qcc_allocate_result", "void *(*)(size_t)")
+    release = runtime().function("qcc_release_result", "void(*)(void *)")
+    return foreign()[0].new_allocator(allocate, release, should_clear_after_alloc=False)
+
+
+def result_buffer(size: int) -> Any:
+    """Bytes that start on a cache line, and serve a later result once nothing refers to them."""
+    return foreign()[0].buffer(_result_allocator()("char[]", size))
 
 
 class Context:

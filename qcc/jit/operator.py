@@ -97,15 +97,18 @@ class _Callable:
         return results
 
     def _choose_kernel(self, call: Call) -> tuple[dict[str, Placed], Entry]:
+        """The kernel for this very layout. Failing that, copies let the plain kernel stand in."""
         placed = call.place()
+        plain = Request(call.instance, Specialization(bound=call.known.names))
         try:
-            return placed, self._kernels.entry(call.request(placed))
+            entry = self._kernels.entry(call.request(placed))
         except ToolchainError:
-            # Copies let a plain kernel that is already loaded stand in.
-            plain = Request(call.instance, Specialization(bound=call.known.names))
             if plain not in self._kernels.entries or available_compiler():
                 raise
-            return call.place_plainly(), self._kernels.entries[plain]
+        else:
+            if not self._binding or self._binding.serves(call, entry):
+                return placed, entry
+        return call.place_plainly(), self._kernels.entry(plain)
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:

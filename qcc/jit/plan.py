@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qcc.ir.expr import Expr, Kind
-from qcc.ir.storage import numpy_dtype
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.types import F32, I64, IntType, Type
 from qcc.jit import dlpack
 from qcc.jit.arrays import Given, allocate
 from qcc.jit.call import Call, is_array
 from qcc.jit.dispatch import MAX_REGISTERS, MAX_SLOTS, MAX_VALUES, NO_AXIS, Plan, Step, Steps
+from qcc.jit.dtypes import item_bytes
 from qcc.jit.entry import Entry, Kept
 from qcc.jit.layout import Placed, is_starred
 from qcc.jit.native import Context
@@ -209,7 +209,8 @@ class _Writer:
         for axis in range(result.rank):
             steps.add(Step.RESIZE, slot, axis, self._items(Source(result, axis)))
         kind = self._kind(allocate(result.name, family, result.type, (0,)))
-        allocators = map(steps.address, family.allocators(result.type))
+        small, large, large_bytes = family.allocators(result.type)
+        allocators = steps.address(small), steps.address(large), large_bytes // item_bytes(result.type)
         steps.add(Step.ALLOCATE, slot, *kind, result.rank, self._star(result), *allocators)
         self._set_packed_length(result)
 
@@ -248,7 +249,7 @@ class _Writer:
         type_ = tensor.type
         if not isinstance(type_, IntType) or type_.is_packed or tensor.role is not Role.INPUT:
             raise _Unusual
-        log_item_bytes = numpy_dtype(type_).itemsize.bit_length() - 1
+        log_item_bytes = item_bytes(type_).bit_length() - 1
         return self._steps.compute(Step.SCALAR, self._slots[tensor.name], log_item_bytes, type_.signed)
 
     def _varies(self, expr: Expr) -> bool:

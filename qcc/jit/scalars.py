@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qcc.ir.errors import ArgumentError
-from qcc.ir.storage import Array, encode, numpy_dtype, unpack
+from qcc.ir.storage import Array, encode, unpack
 from qcc.ir.types import IntType, Type
 from qcc.jit.arrays import family_of, read_array
 from qcc.jit.locks import default_float_mode
@@ -23,8 +23,8 @@ def scalar_code(name: str, value: Any, type_: Type) -> Array:
             if given.array.size != 1:
                 raise ArgumentError(f"{name} is a scalar, but this array has the shape {given.array.shape}")
             if given.type == type_ and not type_.is_packed and given.array.dtype.isnative:
-                return unpack(type_, given.array.reshape(()).copy().view(numpy_dtype(type_)))
-            value = given.array.item()
+                return unpack(type_, given.array.reshape(()).copy())
+            value = given.typed.item()
         if not isinstance(value, numbers.Real):
             raise ArgumentError(f"{name} must be a real number, not {type(value).__name__}")
         if isinstance(type_, IntType):

@@ -13,7 +13,8 @@ import numpy as np
 
 from qcc.ir.errors import ArgumentError
 from qcc.ir.types import BUILTIN_TYPES, Type
-from qcc.jit.arrays import Given, type_of_dtype
+from qcc.jit.arrays import Given
+from qcc.jit.dtypes import type_of_dtype
 
 if TYPE_CHECKING:
     from qcc.frontend import OpDeclaration

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import importlib.util
 import os
@@ -17,12 +18,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qcc.ir.errors import ToolchainError
-from qcc.jit.locks import spawning_lock
+from qcc.jit.locks import no_fork
 
 TIMEOUT_SECONDS = 300.0
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-pipe")
 _SHOWN_LINES = 20
 _ADVICE = "install gcc or clang, or run `pip install ziglang`, or set CC to a C compiler"
+
+# The builds under way. A daemon thread does not live to clean up after its own.
+_running: dict[subprocess.Popen[bytes], Path] = {}
+os.register_at_fork(after_in_child=_running.clear)
+
+
+class _Hung(ToolchainError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Compiler:
     def accepts(self, flags: Sequence[str]) -> bool:
         try:
             self._compile("int qcc_probe;\n", ("-c", *flags))
+        except _Hung:
+            raise
         except ToolchainError:
             return False
         return True
@@ -63,7 +74,7 @@ class Compiler:
 
     def _run(self, arguments: Sequence[str], folder: Path) -> None:
         with open(folder / "log", "w+b") as log:
-            with spawning_lock():
+            with no_fork():
                 process = subprocess.Popen(
                     (*self.command, *arguments),
                     cwd=folder,
@@ -73,8 +84,9 @@ class Compiler:
                     stderr=log,
                     start_new_session=True,
                 )
+                _running[process] = folder
             if not _finishes_in_time(process):
-                raise ToolchainError(f"{self} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
+                raise _Hung(f"{self} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
             if process.returncode:
                 log.seek(0)
                 lines = log.read(1 << 16).decode(errors="replace").splitlines()[:_SHOWN_LINES]
@@ -103,10 +115,23 @@ def _finishes_in_time(process: subprocess.Popen[bytes]) -> bool:
             time.sleep(0.002)
         return process.returncode is not None
     finally:
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    _running.pop(process, None)
+
+
+@atexit.register
+def _abandon_builds() -> None:
+    with no_fork():
+        for process, folder in list(_running.items()):
+            _stop(process)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def named_compiler(command: str) -> Compiler:

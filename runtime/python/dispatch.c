@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { MAX_VALUES = 96, MAX_SLOTS = 64, MAX_REGISTERS = 512, LARGE_RESULT_BYTES = 1 << 17 };
+enum { MAX_VALUES = 96, MAX_SLOTS = 64, MAX_REGISTERS = 512 };
 
 enum opcode {
     /* values: the arguments by position, those by name, then what these steps add */
@@ -31,7 +31,7 @@ typedef struct step {
         struct { int64_t slot, axis, length; } axis;
         struct { int64_t slot, log_item_bytes, is_signed; } scalar;
         struct { int64_t left, right; } operands;
-        struct { int64_t slot; array_kind kind; int64_t rank, star; object *small, *large; } result;
+        struct { int64_t slot; array_kind kind; int64_t rank, star; object *small, *large; int64_t large_items; } result;
     };
 } step;
 
@@ -206,7 +206,7 @@ static int allocate_result(frame *call, const step *next) {
     }
     object *shape = shape_tuple(star == NO_AXIS ? NULL : &call->leading[star], tensor, next->result.rank);
     if (!shape) return 0;
-    int is_large = items >= LARGE_RESULT_BYTES >> next->result.kind.log_item_bytes;
+    int is_large = items >= next->result.large_items;
     object *result = PyObject_CallFunctionObjArgs(is_large ? next->result.large : next->result.small, shape, NULL);
     Py_DecRef(shape);
     if (!result) return 0;

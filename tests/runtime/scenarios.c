@@ -153,6 +153,96 @@ static void impossible_sizes_give_null(void) {
     CHECK(qcc_allocate_scratch(NULL, 70 << 20));
 }
 
+static void use_result(size_t bytes) {
+    void *result = qcc_allocate_result(bytes);
+    CHECK(result && qcc_allocated_bytes(result) <= bytes + bytes / 2);
+    memset(result, 1, bytes);
+    qcc_release_result(result);
+}
+
+static void *release_result(void *result) { return qcc_release_result(result), NULL; }
+
+static void results_are_reused_across_threads(void) {
+    void *result = qcc_allocate_result(40 << 20);
+    pthread_t thread;
+    memset(result, 1, 40 << 20);
+    CHECK(!pthread_create(&thread, NULL, release_result, result) && !pthread_join(thread, NULL));
+    use_result(200000);
+    long before = page_faults();
+    for (int round = 0; round < 5; round++) use_result(39 << 20), use_result(200000);
+    CHECK(page_faults() - before < 10);
+}
+
+static void waiting_results_make_room(void) {
+    limit_memory(100 << 20);
+    qcc_release_result(qcc_allocate_result(60 << 20));
+    CHECK(qcc_allocate_lasting(NULL, 70 << 20));
+}
+
+static void (*openmp_parallel)(void (*)(void *), void *, unsigned, unsigned);
+static _Thread_local int is_openmp_thread;
+
+static void mark_thread(void *unused) { is_openmp_thread = 1; }
+static void openmp_loop(void) { openmp_parallel(mark_thread, NULL, 2, 0); }
+
+static void load_openmp(void) {
+    setenv("OMP_NUM_THREADS", "2", 1);
+    CHECK(dlopen("libgomp.so.1", RTLD_NOW | RTLD_GLOBAL) && look_up(&openmp_parallel, "GOMP_parallel"));
+}
+
+static atomic_int guest_tasks;
+
+static void meet_and_note(void *closure, int64_t task, int64_t worker) {
+    atomic_int *absent = closure;
+    if (worker && is_openmp_thread) guest_tasks++;
+    for (atomic_fetch_sub(absent, 1); atomic_load(absent);) sched_yield();
+}
+
+static int has_guests(int workers) {
+    atomic_int absent = workers;
+    guest_tasks = 0;
+    qcc_parallel_for(NULL, meet_and_note, &absent, workers, workers);
+    return guest_tasks;
+}
+
+static void spinning_openmp_workers_take_tasks(void) {
+    load_openmp();
+    for (int workers = 2; workers <= 4; workers++) {
+        do usleep(2000), openmp_loop();
+        while (!has_guests(workers) && qcc_usable_cpus() > 1);
+        for (int count = 0; count < 20; count++) counted_job(count, workers);
+    }
+    /* Asleep, they are left alone. */
+    do usleep(100000);
+    while (has_guests(2));
+}
+
+static void check_in_child(void (*scenario)(void)) {
+    int status;
+    if (!fork()) {
+        alarm(30);
+        scenario();
+        _Exit(0);
+    }
+    CHECK(wait(&status) > 0 && status == 0);
+}
+
+static void two_meet(void) { meeting(2); }
+
+static void a_child_never_waits_for_its_parents_openmp_workers(void) {
+    load_openmp();
+    openmp_loop();
+    check_in_child(two_meet);
+    two_meet();
+    check_in_child(two_meet);
+}
+
+static void meeting_openmp_does_not_hang_its_loops_in_a_child(void) {
+    load_openmp();
+    two_meet();
+    check_in_child(openmp_loop);
+}
+
 #define SCENARIO(name) if (!strcmp(arguments[1], #name)) return name(), 0
 
 int main(int count, char **arguments) {
@@ -167,5 +257,10 @@ int main(int count, char **arguments) {
     SCENARIO(warm_workspace_takes_no_faults);
     SCENARIO(memory_is_given_back);
     SCENARIO(impossible_sizes_give_null);
+    SCENARIO(results_are_reused_across_threads);
+    SCENARIO(waiting_results_make_room);
+    SCENARIO(spinning_openmp_workers_take_tasks);
+    SCENARIO(a_child_never_waits_for_its_parents_openmp_workers);
+    SCENARIO(meeting_openmp_does_not_hang_its_loops_in_a_child);
     return 2;
 }
