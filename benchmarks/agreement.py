@@ -1,0 +1,38 @@
+"""How well a peer's result agrees with qcc's."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmarks.data import Array, to_numpy
+from benchmarks.results import Agreement
+
+
+def snapshot(result: Any) -> list[Array]:
+    """Copies of a call's results, since the next call may write over them."""
+    return [to_numpy(part).copy() for part in (result if isinstance(result, tuple | list) else [result])]
+
+
+def digest(arrays: Sequence[Array]) -> str:
+    hasher = hashlib.sha256()
+    for array in arrays:
+        hasher.update(array.tobytes())
+    return hasher.hexdigest()[:16]
+
+
+def compare(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> Agreement:
+    """`exact` is the same bits. `close` is an error whose norm is within `tolerance` of the result's."""
+    if [(array.shape, array.dtype) for array in ours] != [(array.shape, array.dtype) for array in theirs]:
+        return "wrong"
+    different = [(a, b) for a, b in zip(ours, theirs, strict=True) if a.tobytes() != b.tobytes()]
+    if not different:
+        return "exact"
+    return "close" if all(_is_close(a, b, tolerance) for a, b in different) else "wrong"
+
+
+def _is_close(ours: Array, theirs: Array, tolerance: float) -> bool:
+    wanted = ours.astype(np.float32)
+    error = np.linalg.norm(theirs.astype(np.float32) - wanted)
+    return bool(np.isfinite(error) and error <= tolerance * np.linalg.norm(wanted))

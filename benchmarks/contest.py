@@ -1,0 +1,87 @@
+"""A contest: qcc and its peers do the same work, their results are compared, and they are timed in turns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from benchmarks import agreement, timing
+from benchmarks.data import Array, to_torch
+from benchmarks.machine import OtherLoad
+from benchmarks.results import Comparison, Entry, Outcome, describe_error
+from benchmarks.rows import Row, Setting
+from benchmarks.timing import Call
+
+# Does what a user would do only once, such as packing weights, and gives the call to time.
+Contestant = Callable[[Setting], Call]
+
+
+@dataclass(frozen=True)
+class Target:
+    """qcc must be `factor` times as fast as the fastest of the peers whose results agree with its own."""
+
+    factor: float | None
+    peers: Mapping[str, Contestant]
+    tolerance: float = 0.0  # see `agreement.compare`; 0 counts only exact peers
+    shared: Callable[[list[Array]], list[Array]] = list  # the part of the results that should agree
+
+
+@dataclass(frozen=True)
+class Contest:
+    ours: Contestant
+    targets: Sequence[Target]
+
+
+def timed_row(name: str, description: str, build: Callable[..., Contest], **sizes: Any) -> Row:
+    return Row(name, description, partial(_build_and_run, partial(build, **sizes)))
+
+
+def npu_tensors(setting: Setting, *arrays: Array) -> list[Any]:
+    """Users of `qcc.npu` pass torch tensors. A run without the peers has no torch, and passes the arrays."""
+    return [to_torch(array) if setting.with_peers else array for array in arrays]
+
+
+def _build_and_run(build: Callable[[], Contest], setting: Setting) -> Outcome:
+    return run(build(), setting)
+
+
+def run(contest: Contest, setting: Setting) -> Outcome:
+    calls: dict[str, Call] = {}
+
+    def enter(name: str, contestant: Contestant) -> tuple[Entry, list[Array] | None]:
+        try:
+            call = contestant(setting)
+            result = agreement.snapshot(call())
+        except Exception as error:
+            return Entry(name, error=describe_error(error)), None
+        calls[name] = call
+        return Entry(name), result
+
+    ours, our_result = enter("qcc", contest.ours)
+    outcome = Outcome(ours, digest=agreement.digest(our_result) if our_result else "")
+    for target in contest.targets if setting.with_peers else ():
+        comparison = Comparison(target.factor, [], needs_exact=not target.tolerance)
+        outcome.comparisons.append(comparison)
+        for name, contestant in target.peers.items():
+            peer, result = enter(name, contestant)
+            comparison.peers.append(peer)
+            if our_result and result:
+                parts = target.shared(our_result), target.shared(result)
+                peer.agreement = agreement.compare(*parts, target.tolerance)
+
+    load = OtherLoad()
+    rounds = timing.interleave(calls, setting.seconds, _rivals(outcome))
+    outcome.other_load = load.cores()
+    for entry in outcome.entries:
+        if entry.name in rounds:
+            entry.value, entry.spread = timing.summarise(rounds[entry.name])
+    return outcome
+
+
+def _rivals(outcome: Outcome) -> list[list[str]]:
+    """A peer that is wrong must not put an end to the timing of one that is right."""
+    return [
+        [peer.name for peer in comparison.peers if not peer.error and (peer.agreement == "wrong") == is_wrong]
+        for comparison in outcome.comparisons
+        for is_wrong in (False, True)
+    ]

@@ -1,0 +1,67 @@
+"""Inputs that are the same in every run, and that give no library an edge."""
+
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+WIDTH = 4096
+ROW_COUNTS = (1, 16, 512)
+_CACHE_LINE = 64
+_NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # torch and ml_dtypes name them alike
+
+
+def aligned(values: Any, dtype: npt.DTypeLike | None = None) -> Array:
+    """A contiguous copy that starts on a cache line, as torch's own tensors do."""
+    source = np.asarray(values, dtype)
+    room = np.empty(source.nbytes + _CACHE_LINE, np.uint8)
+    start = -room.ctypes.data % _CACHE_LINE
+    copy = room[start : start + source.nbytes].view(source.dtype).reshape(source.shape)
+    copy[...] = source
+    return copy
+
+
+class Random:
+    def __init__(self) -> None:
+        self._generator = np.random.default_rng(0)
+
+    def normal(self, *shape: int, dtype: npt.DTypeLike = np.float32, deviation: float = 1.0) -> Array:
+        return aligned(self._generator.standard_normal(shape, np.float32) * np.float32(deviation), dtype)
+
+    def uniform(self, low: float, high: float, *shape: int, dtype: npt.DTypeLike = np.float32) -> Array:
+        return aligned(self._generator.uniform(low, high, shape), dtype)
+
+    def integers(self, low: int, high: int, *shape: int, dtype: Any = np.int32) -> Array:
+        return aligned(self._generator.integers(low, high, shape, dtype))
+
+    def int8(self, *shape: int) -> Array:
+        """Over the full range, which shows up the libraries that clip."""
+        return self.integers(-128, 128, *shape, dtype=np.int8)
+
+    def group_ends(self, rows: int, groups: int) -> Array:
+        """Of groups that each row joins by chance."""
+        return np.cumsum(self._generator.multinomial(rows, [1 / groups] * groups))
+
+
+def to_torch(array: Array) -> Any:
+    """Shares the array's memory."""
+    import torch
+
+    if array.dtype.name in _NOT_IN_NUMPY:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+    return torch.from_numpy(array)
+
+
+def to_numpy(value: Any) -> Array:
+    name = str(getattr(value, "dtype", ""))
+    if name.startswith("torch.") and (name := name.removeprefix("torch.")) in _NOT_IN_NUMPY:
+        import torch
+
+        codes: Array = value.view(torch.int8 if value.itemsize == 1 else torch.int16).numpy()
+        return codes.view(getattr(ml_dtypes, name))
+    return np.asarray(value.numpy() if hasattr(value, "numpy") else value)

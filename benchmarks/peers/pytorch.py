@@ -1,0 +1,43 @@
+"""torch.compile, and the oneDNN and fbgemm kernels that torch ships."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from benchmarks.data import Array, to_torch
+from benchmarks.timing import Call
+
+torch.set_grad_enabled(False)
+warnings.filterwarnings("ignore", module=r"torch\.|benchmarks\.peers")  # of deprecated quantized tensors
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One graph for fixed sizes. It forgets the function's other graphs, whose guards each call would try."""
+    torch._dynamo.reset_code(function.__code__)
+    return torch.compile(function, dynamic=False, fullgraph=True)
+
+
+def onednn_f32_linear(x: Array, w: Array) -> Call:
+    packed = torch.ops.mkldnn._reorder_linear_weight(to_torch(w), len(x))
+    return partial(torch.ops.mkldnn._linear_pointwise.default, to_torch(x), packed, None, "none", [], "")
+
+
+def onednn_int8_linear(x: Array, x_scale: float, w: Array, w_scale: Array, bias: Array) -> Call:
+    """`x` is u8 about 128: with i8, oneDNN falls back to reference code."""
+    packed = torch.ops.onednn.qlinear_prepack(to_torch(w), list(x.shape))
+    weights = packed, to_torch(w_scale), torch.zeros(len(w), dtype=torch.int64), to_torch(bias)
+    output: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""
+    return partial(torch.ops.onednn.qlinear_pointwise.default, to_torch(x), x_scale, 128, *weights, *output)
+
+
+def fbgemm_int8_linear(x: Array, x_scale: float, w: Array, w_scale: Array, bias: Array) -> Call:
+    """`x` is f32. fbgemm quantizes it as it packs it; no other form of it gives f32 results."""
+    torch.backends.quantized.engine = "fbgemm"
+    zeros = torch.zeros(len(w), dtype=torch.int64)
+    quantized = torch._make_per_channel_quantized_tensor(to_torch(w), to_torch(w_scale).double(), zeros, 0)
+    packed = torch.ops.quantized.linear_prepack(quantized, to_torch(bias))
+    linear = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+    return partial(linear, to_torch(x), x_scale, 128, packed)
