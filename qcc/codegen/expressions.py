@@ -1,0 +1,238 @@
+"""Printing the expressions of the loop IR.
+
+Shared and long parts become temporaries, so the C is never deeper or much longer than a line. Both sides of
+a `WHERE` may therefore be evaluated.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from qcc.codegen.function import Function
+from qcc.codegen.helpers import c_type
+from qcc.codegen.memory import ELEMENTS, gather_name
+from qcc.codegen.operators import Code, Level, broadcast, call, choice, full_width, infix, literal, prefix
+from qcc.codegen.rows import rows_of
+from qcc.codegen.target import Target
+from qcc.ir.expr import Expr, Kind
+from qcc.ir.loops import Buffer, Transfer
+from qcc.ir.traverse import walk
+from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, integer
+
+_LONGEST_OPERANDS = 100  # characters
+_LONGEST_REPEATED = 24
+
+_BITWISE = {Kind.AND: "&", Kind.OR: "|", Kind.XOR: "^"}
+_RING = {Kind.ADD: "+", Kind.SUB: "-", Kind.MUL: "*"}
+_QUOTIENTS = {Kind.FLOORDIV: "/", Kind.MOD: "%"}
+_COMPARISONS = {Kind.LT: "<", Kind.LE: "<=", Kind.EQ: "==", Kind.NE: "!="}
+
+# The C operators that mean just what a node does, by the operands' type and whether they are vectors.
+_OPERATORS: dict[tuple[Type, bool], dict[Kind, str]] = {
+    (BOOL, False): {Kind.AND: "&&", Kind.OR: "||"},
+    (I32, False): {**_BITWISE, **_COMPARISONS, Kind.SHR: ">>"},
+    (I64, False): {**_BITWISE, **_COMPARISONS, **_RING, Kind.SHR: ">>"},
+    (F32, False): {**_RING, **_COMPARISONS, Kind.DIV: "/"},
+    (BOOL, True): _BITWISE,
+    (I32, True): {**_BITWISE, **_RING, Kind.SHL: "<<"},
+    (I64, True): {**_BITWISE, **_RING, Kind.SHL: "<<"},
+    (F32, True): {**_RING, Kind.DIV: "/"},
+}
+
+
+def moved_as(element: Type) -> Type:
+    """The element of the helpers that move `element`; any other format moves as its code."""
+    if element in ELEMENTS:
+        return element
+    is_signed = isinstance(element, IntType) and element.signed and not element.is_packed
+    return integer(element.storage_bits, is_signed or element.storage_bits == 32)
+
+
+def _fused(node: Expr) -> tuple[str, tuple[Expr, ...]]:
+    """The row and the operands of an FMA. Negating an operand is exact, and the instruction does it free."""
+    a, b, c = node.args
+    if a.kind is Kind.NEG:
+        return "fnma", (a.args[0], b, c)
+    if b.kind is Kind.NEG:
+        return "fnma", (a, b.args[0], c)
+    if c.kind is Kind.NEG:
+        return "fms", (a, b, c.args[0])
+    return "fma", node.args
+
+
+def _operands(node: Expr) -> tuple[Expr, ...]:
+    return _fused(node)[1] if node.kind is Kind.FMA else node.args
+
+
+class ExpressionPrinter:
+    def __init__(self, function: Function, target: Target) -> None:
+        self._function = function
+        self._target = target
+        self._rows = rows_of(target.machine)
+
+    def print(self, *roots: Expr) -> list[Code]:
+        """The C of each root. The temporaries that they need are added to the function."""
+        nodes = list(walk(*roots))
+        uses = Counter(roots)
+        for node in reversed(nodes):
+            if node in uses:
+                uses.update(_operands(node))
+        printed: dict[Expr, Code] = {}
+        for node in nodes:
+            if node in uses:
+                code = self._node(node, self._shortened([printed[arg] for arg in _operands(node)]))
+                is_cheap = not code.is_vector and len(code.text) <= _LONGEST_REPEATED
+                printed[node] = code if uses[node] == 1 or is_cheap else self.named(code)
+        return [printed[root] for root in roots]
+
+    def named(self, code: Code, hint: str = "v") -> Code:
+        return code if code.level is Level.ATOM else self._function.temporary(code, hint)
+
+    def address(self, buffer: Buffer, offset: Code, *, may_lie_outside: bool = False) -> str:
+        name = self._function.name_of(buffer)
+        if offset.text == "0":
+            return name
+        return f"QCC_AT({name}, {offset.text})" if may_lie_outside else f"{name} + {offset.at(Level.PRODUCT)}"
+
+    def subscripted(self, transfer: Transfer, offset: Code) -> str | None:
+        """A scalar as `buffer[offset]`, if it has the type that the buffer is declared with."""
+        buffer = transfer.buffer
+        if transfer.element != buffer.element or buffer in self._function.tables:
+            return None
+        return f"{self._function.name_of(buffer)}[{offset.text}]"
+
+    def _shortened(self, operands: list[Code]) -> list[Code]:
+        if sum(len(operand.text) for operand in operands) <= _LONGEST_OPERANDS:
+            return operands
+        share = _LONGEST_OPERANDS // len(operands)
+        return [self.named(operand) if len(operand.text) > share else operand for operand in operands]
+
+    def _node(self, node: Expr, operands: list[Code]) -> Code:
+        match node.kind:
+            case Kind.CONST:
+                return literal(node.attr, node.type)
+            case Kind.VARIABLE:
+                return Code(self._function.name_of(node.attr), node.type, node.attr.is_vector, Level.ATOM)
+            case Kind.SETTING:
+                return Code(self._function.name_of(node.attr), I64, level=Level.ATOM)
+            case Kind.VECTOR:
+                return self._vector(node.attr, node.type)
+            case Kind.SPLAT:
+                return broadcast(operands[0])
+            case Kind.READ:
+                return self._read(node, *operands)
+            case Kind.GATHER:
+                return self._gather(node, *operands)
+            case Kind.PERMUTE:
+                return self._permute(node, *operands)
+            case Kind.ACROSS:
+                return call(f"vec_{node.attr}_across_{node.type}", node.type, False, broadcast(operands[0]))
+            case Kind.WHERE:
+                return self._where(*operands)
+            case Kind.CAST:
+                return self._cast(node.type, operands[0])
+            case Kind.BITCAST:
+                return (
+                    operands[0] if operands[0].type == node.type else self._row(f"as_{node.type}", operands)
+                )
+            case Kind.FMA:
+                return self._row(_fused(node)[0], operands)
+            case Kind.INTRINSIC if node.attr == "any":
+                return call("vec_any", BOOL, False, *operands) if operands[0].is_vector else operands[0]
+            case Kind.INTRINSIC:
+                return self._row(node.attr, operands)
+            case Kind.NOT:
+                return prefix("~" if operands[0].is_vector else "!", operands[0], BOOL)
+            case Kind.NEG if node.type == I64 or (node.type == I32 and operands[0].is_vector):
+                return prefix("-", full_width(operands[0]), node.type)
+        return self._arithmetic(node, operands)
+
+    def _arithmetic(self, node: Expr, operands: list[Code]) -> Code:
+        if not operands:
+            raise ValueError(f"{node.kind.name} is not a primitive of the loop IR")
+        type_, is_vector = operands[0].type, any(operand.is_vector for operand in operands)
+        operator = _OPERATORS[type_, is_vector].get(node.kind)
+        if node.kind in _QUOTIENTS and node.args[1].kind is Kind.CONST and node.args[1].value > 0:
+            operator = _QUOTIENTS[node.kind]
+        if operator is None:
+            return self._row(f"{node.kind.name.lower()}_{type_}", operands)
+        left, right = operands
+        if is_vector and (type_ == BOOL or (node.kind is Kind.SHL and not left.is_vector)):
+            left, right = broadcast(left), broadcast(right)
+        elif node.kind is Kind.SHR or node.args[1].kind is Kind.CONST:
+            left = full_width(left)
+        return infix(operator, left, right, node.type)
+
+    def _row(self, name: str, operands: list[Code]) -> Code:
+        row = self._rows.get(name)
+        if row is None or [type_ for _, type_ in row.operands] != [operand.type for operand in operands]:
+            types = ", ".join(str(operand.type) for operand in operands)
+            raise ValueError(f"{name}({types}) is not a primitive of target {self._target.name}")
+        if not any(operand.is_vector for operand in operands):
+            return call(f"qcc_{name}", row.result, False, *operands)
+        arguments: list[Code | str] = []
+        for (parameter, _), operand in zip(row.operands, operands, strict=True):
+            if parameter not in row.uniform:
+                arguments.append(broadcast(operand))
+            else:
+                arguments.append(f"{operand.at(Level.POSTFIX)}[0]" if operand.is_vector else operand)
+        return call(f"vec_{name}", row.result, True, *arguments)
+
+    def _vector(self, values: tuple[int, ...], type_: Type) -> Code:
+        if len(values) != self._target.machine.lanes:
+            raise ValueError(f"a vector of {len(values)} lanes does not fit target {self._target.name}")
+        if type_ == BOOL:
+            return self._row("ne_i32", [self._vector(values, I32), literal(0, I32)])
+        lanes = ", ".join(literal(value, type_).text for value in values)
+        return Code(f"((vec_{type_}){{{lanes}}})", type_, is_vector=True)
+
+    def _where(self, condition: Code, chosen: Code, otherwise: Code) -> Code:
+        if condition.is_vector:
+            return self._row(f"where_{chosen.type}", [condition, chosen, otherwise])
+        if chosen.is_vector or otherwise.is_vector:
+            return choice(condition, broadcast(chosen), broadcast(otherwise))
+        return choice(
+            condition, chosen if full_width(otherwise) is otherwise else full_width(chosen), otherwise
+        )
+
+    def _cast(self, type_: Type, operand: Code) -> Code:
+        if operand.type == type_:
+            return operand
+        if operand.type == BOOL and type_ != I32:
+            operand = self._cast(I32, operand)
+        name = f"{type_}_from_{operand.type}"
+        if operand.is_vector or name not in self._rows or (operand.type, type_) == (I64, F32):
+            return self._row(name, [operand])
+        return prefix(f"({c_type(type_, False)})", operand, type_)
+
+    def _permute(self, node: Expr, source: Code, lanes: Code) -> Code:
+        source = broadcast(source)
+        if node.args[1].kind is not Kind.VECTOR or node.type == I64:
+            return call(f"vec_permute_{node.type}", node.type, True, source, broadcast(lanes))
+        source = self.named(source)
+        picks = [str(lane % self._target.machine.lanes) for lane in node.args[1].attr]
+        return call("QCC_SHUFFLE", node.type, True, source, source, *picks)
+
+    def _read(self, node: Expr, offset: Code, *span: Code) -> Code:
+        transfer: Transfer = node.attr
+        element = moved_as(transfer.element)
+        held = ELEMENTS[element]
+        if transfer.is_vector:
+            address = self.address(transfer.buffer, offset, may_lie_outside=bool(span))
+            value = call(f"vec_read_{'part_' if span else ''}{element}", held, True, address, *span)
+        else:
+            text = self.subscripted(transfer, offset)
+            value = Code(text or f"qcc_read_{element}({self.address(transfer.buffer, offset)})", held)
+            value = choice(span[0], value, literal(0, held)) if span else value
+        return self._as_held(node, value)
+
+    def _gather(self, node: Expr, offset: Code, lane_offsets: Code, mask: Code) -> Code:
+        buffer, element = node.attr.buffer, moved_as(node.attr.element)
+        name = gather_name(element, lane_offsets.type, buffer.element.bits // 8)
+        base = self.address(buffer, offset, may_lie_outside=True)
+        return self._as_held(
+            node, call(name, ELEMENTS[element], True, base, *map(broadcast, (lane_offsets, mask)))
+        )
+
+    def _as_held(self, node: Expr, value: Code) -> Code:
+        return self._row("ne_i32", [value, literal(0, I32)]) if node.type == BOOL else value

@@ -1,0 +1,93 @@
+"""The C functions that printed code calls, each with a portable body that works lane by lane."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from qcc.codegen.rows import Row, rows_of
+from qcc.codegen.target import Target
+from qcc.ir.types import BOOL, F32, I32, I64, Type
+
+SCALAR_TYPES: dict[Type, str] = {BOOL: "_Bool", I32: "int32_t", I64: "int64_t", F32: "float"}
+EACH_LANE = "for (int i = 0; i < QCC_LANES; i++)"
+
+
+class Helper(NamedTuple):
+    result: str
+    name: str
+    parameters: str
+    body: str  # an expression, or statements
+    is_small: bool = True  # always inlined
+
+
+def c_type(type_: Type, is_vector: bool) -> str:
+    return f"vec_{type_}" if is_vector else SCALAR_TYPES[type_]
+
+
+def lane(target: Target, name: str, type_: Type) -> str:
+    """Lane `i` of a vector, as a scalar of its type."""
+    if type_ == BOOL:
+        return f"({name} >> i & 1)" if target.has_mask_registers else f"({name}[i] != 0)"
+    return f"{name}[i]" if type_ == F32 else f"({SCALAR_TYPES[type_]}){name}[i]"
+
+
+def by_lanes(target: Target, type_: Type, value: str) -> str:
+    """A body that returns the vector whose lane `i` is `value`."""
+    step = f"r[i] = {value}"
+    if type_ == BOOL:
+        step = f"r |= ({value}) << i" if target.has_mask_registers else f"r[i] = -({value})"
+    return f"RESULT r = {{0}};\n{EACH_LANE} {step};\nreturn r;"
+
+
+def _row_helpers(target: Target, row: Row) -> Iterator[Helper]:
+    scalars = ", ".join(f"{c_type(type_, False)} {name}" for name, type_ in row.operands)
+    yield Helper(
+        c_type(row.result, False), f"qcc_{row.name}", scalars, row.meaning, row.meaning.count(";") < 4
+    )
+    vectors = ", ".join(f"{c_type(type_, name not in row.uniform)} {name}" for name, type_ in row.operands)
+    lanes = ", ".join(name if name in row.uniform else lane(target, name, t) for name, t in row.operands)
+    body = by_lanes(target, row.result, f"qcc_{row.name}({lanes})")
+    yield Helper(c_type(row.result, True), f"vec_{row.name}", vectors, body, is_small=False)
+
+
+def _splats(target: Target) -> Iterator[Helper]:
+    for type_ in (I32, I64, F32):
+        copies = ", ".join("a" * target.machine.lanes)
+        yield Helper(
+            f"vec_{type_}", f"vec_splat_{type_}", f"{SCALAR_TYPES[type_]} a", f"(RESULT){{{copies}}}"
+        )
+    everywhere = "-a" if target.has_mask_registers else "(vec_bool)vec_splat_i32(-a)"
+    yield Helper("vec_bool", "vec_splat_bool", "_Bool a", everywhere)
+
+
+def _across(reduction: str, type_: Type) -> Helper:
+    scalar = SCALAR_TYPES[type_]
+    combine = "add" if reduction == "sum" else reduction
+    folded = "a[i] + a[i + half]" if type_ == F32 else f"qcc_{combine}_{type_}(a[i], a[i + half])"
+    body = (
+        "for (int half = QCC_LANES / 2; half > 0; half /= 2)\n"
+        f"    for (int i = 0; i < half; i++) a[i] = {folded};\n"
+        "return a[0];"
+    )
+    return Helper(scalar, f"vec_{reduction}_across_{type_}", f"vec_{type_} a", body, is_small=False)
+
+
+def _cross_lane_helpers(target: Target) -> Iterator[Helper]:
+    yield _across("sum", F32)
+    for type_ in (I32, I64):
+        yield from (_across(reduction, type_) for reduction in ("sum", "min", "max"))
+    for type_ in (I32, I64, F32):
+        body = by_lanes(target, type_, "a[from[i] % QCC_LANES]")
+        yield Helper(f"vec_{type_}", f"vec_permute_{type_}", f"vec_{type_} a, vec_i32 from", body, False)
+    body = f"_Bool r = 0;\n{EACH_LANE} r |= {lane(target, 'mask', BOOL)};\nreturn r;"
+    yield Helper("_Bool", "vec_any", "vec_bool mask", body, is_small=False)
+    body = by_lanes(target, BOOL, "first <= i && i < end")
+    yield Helper("vec_bool", "vec_span", "int64_t first, int64_t end", body, is_small=False)
+
+
+def arithmetic_helpers(target: Target) -> Iterator[Helper]:
+    for row in rows_of(target.machine).values():
+        yield from _row_helpers(target, row)
+    yield from _splats(target)
+    yield from _cross_lane_helpers(target)

@@ -1,0 +1,159 @@
+"""The lane-wise operations, each with its meaning in portable scalar C.
+
+Row `name` becomes the helpers `qcc_name` for scalars and `vec_name` for vectors. A target's table may spell
+either in a faster way. What a C operator says exactly has no row; see `operators.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from qcc.ir.machine import DotInstruction, Machine
+from qcc.ir.types import BOOL, F32, I32, I64, Type
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    result: Type
+    operands: tuple[tuple[str, Type], ...]
+    meaning: str  # an expression, or statements that end in a `return`
+    uniform: tuple[str, ...] = ()  # operands that are scalars even beside vectors
+
+
+def _row(name: str, result: Type, meaning: str, **operands: Type) -> Row:
+    return Row(name, result, tuple(operands.items()), meaning)
+
+
+def _integer_rows(t: Type) -> Iterator[Row]:
+    signed, unsigned = f"int{t.bits}_t", f"uint{t.bits}_t"
+    for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*"), ("shl", "<<")):
+        yield _row(f"{name}_{t}", t, f"({signed})(({unsigned})a {sign} ({unsigned})b)", a=t, b=t)
+    yield _row(f"shr_{t}", t, "a >> b", a=t, b=t)
+    yield _row(f"neg_{t}", t, f"qcc_sub_{t}(0, a)", a=t)
+    yield _row(f"abs_{t}", t, f"a < 0 ? qcc_neg_{t}(a) : a", a=t)
+    yield _row(f"min_{t}", t, "a < b ? a : b", a=t, b=t)
+    yield _row(f"max_{t}", t, "a > b ? a : b", a=t, b=t)
+    # A lane past a row's end, or a loop that never runs, may hold any divisor, and must not trap.
+    yield _row(f"floordiv_{t}", t, "b > 0 ? a / b : 0", a=t, b=t)
+    yield _row(f"mod_{t}", t, "b > 0 ? a % b : 0", a=t, b=t)
+
+
+def _choice_rows() -> Iterator[Row]:
+    for t in (I32, I64, F32):
+        for name, sign in (("lt", "<"), ("le", "<="), ("eq", "=="), ("ne", "!=")):
+            yield _row(f"{name}_{t}", BOOL, f"a {sign} b", a=t, b=t)
+    for t in (BOOL, I32, I64, F32):
+        yield _row(f"where_{t}", t, "mask ? a : b", mask=BOOL, a=t, b=t)
+    yield _row("xor_bool", BOOL, "a != b", a=BOOL, b=BOOL)
+
+
+def _conversion_rows() -> Iterator[Row]:
+    yield _row("i32_from_bool", I32, "mask", mask=BOOL)
+    yield _row("i64_from_i32", I64, "a", a=I32)
+    yield _row("i32_from_i64", I32, "(int32_t)a", a=I64)
+    yield _row("f32_from_i32", F32, "(float)a", a=I32)
+    # On Arm clang would vectorise this by way of doubles, and so round twice.
+    yield _row("f32_from_i64", F32, "float r = (float)a;\nQCC_OPAQUE(r);\nreturn r;", a=I64)
+    yield _row("as_i32", I32, "int32_t r;\n__builtin_memcpy(&r, &a, 4);\nreturn r;", a=F32)
+    yield _row("as_f32", F32, "float r;\n__builtin_memcpy(&r, &a, 4);\nreturn r;", a=I32)
+
+
+# Compilers fold a later negation into the instruction, which loses the sign of a zero.
+_FMA = """\
+#if QCC_HAS_FMA
+float r = __builtin_fmaf(a, b, c);
+QCC_OPAQUE(r);
+return r;
+#else
+/* The product is exact. The sum is rounded to odd, so that rounding it again does no harm. */
+double product = (double)a * b, sum = product + c, part = sum - product;
+double side = ((product - (sum - part)) + (c - part)) * sum;
+uint64_t bits;
+__builtin_memcpy(&bits, &sum, 8);
+bits = (bits - (side < 0)) | (side < 0 || side > 0);
+__builtin_memcpy(&sum, &bits, 8);
+return (float)sum;
+#endif"""
+
+_ROUND = """\
+float size = qcc_abs_f32(a);
+return size < 0x1p23f ? __builtin_copysignf(size + 0x1p23f - 0x1p23f, a) : a;"""
+
+_HALF_TO_FLOAT = """\
+int32_t size = a & 0x7fff, bits = (size << 13) + 0x38000000;
+if (size < 0x400) bits = qcc_as_i32((float)size * 0x1p-24f);
+if (size >= 0x7c00) bits |= size > 0x7c00 ? 0x7fc00000 : 0x7f800000;
+return qcc_as_f32(a & 0x8000 ? bits | INT32_MIN : bits);"""
+
+_FLOAT_TO_HALF = """\
+int32_t size = qcc_as_i32(a) & INT32_MAX, sign = qcc_as_i32(a) >> 16 & 0x8000;
+if (size > 0x7f800000) return sign | 0x7e00 | (size >> 13 & 0x3ff);
+if (size >= 0x47800000) return sign | 0x7c00;
+if (size < 0x38800000) return sign | (qcc_as_i32(qcc_as_f32(size) + 0.5f) - 0x3f000000);
+return sign | (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;"""
+
+_LOOKUP_BYTES = """\
+const uint32_t table[] = {t0, t1, t2, t3};
+uint32_t r = 0;
+for (int shift = 0; shift < 32; shift += 8) {
+    int entry = a >> shift & 15;
+    r |= (table[entry / 4] >> entry % 4 * 8 & 255) << shift;
+}
+return (int32_t)r;"""
+
+
+def _float_rows() -> Iterator[Row]:
+    yield _row("neg_f32", F32, "qcc_as_f32(qcc_as_i32(a) ^ INT32_MIN)", a=F32)
+    yield _row("abs_f32", F32, "qcc_as_f32(qcc_as_i32(a) & INT32_MAX)", a=F32)
+    yield _row("sqrt_f32", F32, "__builtin_sqrtf(a)", a=F32)
+    yield _row("round_f32", F32, _ROUND, a=F32)
+    yield _row("floor_f32", F32, "float r = qcc_round_f32(a);\nreturn r > a ? r - 1 : r;", a=F32)
+    yield _row("ceil_f32", F32, "qcc_neg_f32(qcc_floor_f32(qcc_neg_f32(a)))", a=F32)
+    for name, meaning in (
+        ("fma", _FMA),
+        ("fms", "qcc_fma(a, b, qcc_neg_f32(c))"),
+        ("fnma", "qcc_fma(qcc_neg_f32(a), b, c)"),
+    ):
+        yield _row(name, F32, meaning, a=F32, b=F32, c=F32)
+
+
+def _intrinsic_rows() -> Iterator[Row]:
+    yield _row("shift_right_unsigned", I32, "(int32_t)((uint32_t)a >> b)", a=I32, b=I32)
+    yield _row("less_unsigned", BOOL, "(uint32_t)a < (uint32_t)b", a=I32, b=I32)
+    yield _row("lesser", F32, "a < b ? a : b", a=F32, b=F32)
+    yield _row("greater", F32, "a > b ? a : b", a=F32, b=F32)
+    yield _row("truncate_to_int", I32, "qcc_abs_f32(a) < 0x1p31f ? (int32_t)a : INT32_MIN", a=F32)
+    yield _row("round_to_int", I32, "qcc_truncate_to_int(qcc_round_f32(a))", a=F32)
+    yield _row("half_to_float", F32, _HALF_TO_FLOAT, a=I32)
+    yield _row("float_to_half", I32, _FLOAT_TO_HALF, a=F32)
+    table = ("t0", "t1", "t2", "t3")
+    yield Row("lookup_bytes", I32, tuple((name, I32) for name in ("a", *table)), _LOOKUP_BYTES, table)
+
+
+def _dot_rows(dot: DotInstruction) -> Iterator[Row]:
+    """A dot instruction's meaning follows from what the machine says of it."""
+
+    def field(word: str, lowest: int, position: int) -> str:
+        return f"({'' if lowest < 0 else 'u'}int{dot.bits}_t)({word} >> {position * dot.bits})"
+
+    products = [f"(uint32_t){field('a', dot.a[0], i)} * {field('b', dot.b[0], i)}" for i in range(dot.group)]
+    if dot.widen is None:
+        body = "uint32_t sum = acc;\n" + "".join(f"sum += {product};\n" for product in products)
+        yield _row(dot.name, I32, body + "return (int32_t)sum;", acc=I32, a=I32, b=I32)
+        return
+    body = "uint32_t low = acc, high = acc >> 16;\n"
+    for i, product in enumerate(products):
+        body += f"{'low' if 2 * i < dot.group else 'high'} += {product};\n"
+    yield _row(dot.name, I32, body + "return (int32_t)(high << 16 | (low & 0xffff));", acc=I32, a=I32, b=I32)
+    yield _row(dot.widen, I32, "qcc_add_i32(acc, (int16_t)a + (a >> 16))", acc=I32, a=I32)
+
+
+@cache
+def rows_of(machine: Machine) -> dict[str, Row]:
+    rows = [*_integer_rows(I32), *_integer_rows(I64), *_choice_rows(), *_conversion_rows()]
+    rows += [*_float_rows(), *_intrinsic_rows()]
+    rows += [row for dot in machine.dots for row in _dot_rows(dot)]
+    return {row.name: row for row in rows}

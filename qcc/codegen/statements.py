@@ -1,0 +1,258 @@
+"""Printing the instructions of the loop IR into one C function."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol, assert_never
+
+from qcc.codegen.expressions import ExpressionPrinter, moved_as
+from qcc.codegen.function import ARGUMENTS, CONTEXT, KEPT, Function, Named, declaration
+from qcc.codegen.memory import ELEMENTS
+from qcc.codegen.names import comment_lines
+from qcc.codegen.operators import Code, Level, broadcast, infix, literal, prefix
+from qcc.codegen.target import Target
+from qcc.ir import loops
+from qcc.ir.expr import Expr, Kind, convert
+from qcc.ir.traverse import walk
+from qcc.ir.types import BOOL, I32, I64
+
+_PREFETCH_LOCALITY = {1: 3, 2: 2}
+
+
+class Outlined(NamedTuple):
+    """A body that has become a function. That of a `Parallel` also takes a task and a worker."""
+
+    name: str
+    captured: tuple[Named, ...]
+    task: str = ""  # what the pool calls
+    closure: str = ""  # the type that holds `captured` for it
+
+
+class Outliner(Protocol):
+    def __call__(self, instruction: loops.Routine | loops.Parallel) -> Outlined: ...
+
+
+class StatementPrinter:
+    def __init__(self, function: Function, target: Target, outline: Outliner, *, is_entry: bool) -> None:
+        self._function = function
+        self._expressions = ExpressionPrinter(function, target)
+        self._outline = outline
+        self._is_entry = is_entry
+        self.allocations: list[str] = []  # to declare at the top, and release at the label `done`
+        self.status: str | None = None  # the variable that is returned there, if anything jumps to it
+
+    def block(self, block: loops.Block) -> None:
+        for instruction in block:
+            self._instruction(instruction)
+
+    def _nested(self, block: loops.Block) -> None:
+        with self._function.block():
+            self.block(block)
+
+    def _print(self, expression: Expr) -> Code:
+        return self._expressions.print(expression)[0]
+
+    def _instruction(self, instruction: loops.Instruction) -> None:
+        match instruction:
+            case loops.Let():
+                self._define(instruction.variable, self._value_for(instruction.variable, instruction.value))
+            case loops.Assign():
+                self._assign(instruction)
+            case loops.Write():
+                self._write(instruction)
+            case loops.Transpose():
+                self._transpose(instruction)
+            case loops.Prefetch():
+                address = self._loose_address(instruction.buffer, instruction.offset)
+                self._function.line(
+                    f"__builtin_prefetch({address}, 0, {_PREFETCH_LOCALITY[instruction.level]});"
+                )
+            case loops.Clear():
+                self._clear(instruction)
+            case loops.For():
+                self._for(instruction)
+            case loops.While():
+                self._while(instruction)
+            case loops.If():
+                self._if(instruction)
+            case loops.Parallel():
+                self._parallel(instruction)
+            case loops.Routine():
+                routine = self._outline(instruction)
+                self._function.list_line(f"{routine.name}(", self._names(routine.captured), ");")
+            case loops.Argument():
+                entry = (
+                    f"{self._function.name_of(KEPT if instruction.kept else ARGUMENTS)}[{instruction.slot}]"
+                )
+                self._define(instruction.buffer, entry if instruction.kept else f"{entry}.data")
+            case loops.Allocate():
+                self._allocate(instruction)
+            case loops.Local():
+                buffer, count = instruction.buffer, max(instruction.count, 1)
+                self._function.line(
+                    f"qcc_{buffer.element} {self._function.declare(buffer)}[{count}] QCC_ALIGNED;"
+                )
+            case loops.View():
+                self._view(instruction)
+            case loops.Fail():
+                self._leave(str(instruction.status))
+            case loops.Comment():
+                for line in comment_lines(instruction.text):
+                    self._function.line(line)
+            case _:
+                assert_never(instruction)
+
+    def _names(self, things: tuple[Named, ...]) -> list[str]:
+        return [self._function.name_of(thing) for thing in things]
+
+    def _loose_address(self, buffer: loops.Buffer, offset: Expr) -> str:
+        return self._expressions.address(buffer, self._print(offset), may_lie_outside=True)
+
+    def _define(self, thing: loops.Variable | loops.Buffer, value: str) -> None:
+        self._function.line(f"{declaration(thing, self._function.declare(thing))} = {value};")
+
+    def _value_for(self, variable: loops.Variable, value: Expr) -> str:
+        code = self._print(value)
+        if code.type != variable.type or (code.is_vector and not variable.is_vector):
+            raise ValueError(f"{variable} cannot hold {code}")
+        return (broadcast(code) if variable.is_vector else code).text
+
+    def _assign(self, assign: loops.Assign) -> None:
+        if not self._function.is_local(assign.variable):
+            raise ValueError(f"{assign.variable.name} is assigned outside the function that declares it")
+        name, value = self._function.name_of(assign.variable), self._value_for(assign.variable, assign.value)
+        if value != name:
+            self._function.line(f"{name} = {value};")
+
+    def _view(self, view: loops.View) -> None:
+        offset = self._print(view.offset)
+        self._define(view.buffer, f"QCC_AT({self._function.name_of(view.base)}, {offset.text})")
+
+    def _write(self, write: loops.Write) -> None:
+        transfer, element = write.transfer, moved_as(write.transfer.element)
+        stored = convert(I32, write.value) if write.value.type == BOOL else write.value
+        counts = () if write.count is None else (write.count,)
+        offset, value, *count = self._expressions.print(write.offset, stored, *counts)
+        if value.type != ELEMENTS.get(element, I32) or (value.is_vector and not transfer.is_vector):
+            raise ValueError(f"{transfer} cannot write {value}")
+        address = self._expressions.address(transfer.buffer, offset, may_lie_outside=bool(count))
+        if transfer.is_vector:
+            arguments = [address, broadcast(value).text, *(lanes.text for lanes in count)]
+            self._function.list_line(f"vec_write_{'part_' if count else ''}{element}(", arguments, ");")
+            return
+        guard = f"if ({count[0].text}) " if count else ""
+        place = self._expressions.subscripted(transfer, offset)
+        if place is None:
+            self._function.line(f"{guard}qcc_write_{element}({address}, {value.text});")
+        else:
+            value = prefix(f"(qcc_{element})", value, element) if element.bits < 32 else value
+            self._function.line(f"{guard}{place} = {value.text};")
+
+    def _bytes(self, buffer: loops.Buffer, count: Code) -> str:
+        size = buffer.element.bits // 8
+        return count.text if size == 1 else infix("*", count, literal(size, I64), I64).text
+
+    def _transpose(self, move: loops.Transpose) -> None:
+        arguments = []
+        for buffer, *place in (
+            (move.target, move.target_offset, move.target_stride),
+            (move.source, move.source_offset, move.source_stride),
+        ):
+            offset, stride = self._expressions.print(*place)
+            arguments += [self._expressions.address(buffer, offset), self._bytes(buffer, stride)]
+        self._function.list_line("vec_transpose(", arguments, ");")
+
+    def _clear(self, clear: loops.Clear) -> None:
+        offset, count = self._expressions.print(clear.offset, clear.count)
+        count = self._expressions.named(count, "count")
+        guard = "" if count.text.isdigit() and count.text != "0" else f"if ({count.text} > 0) "
+        address = self._expressions.address(clear.buffer, offset)
+        if count.text != "0":
+            self._function.line(f"{guard}__builtin_memset({address}, 0, {self._bytes(clear.buffer, count)});")
+
+    def _for(self, loop: loops.For) -> None:
+        lo, hi = self._expressions.print(loop.lo, loop.hi)
+        if any(node.kind in (Kind.READ, Kind.ACROSS) for node in walk(loop.hi)):
+            hi = self._expressions.named(hi, f"{loop.variable.name}_end")
+        head = len(self._function.lines)
+        self._function.line("")
+        with self._function.block():
+            name = self._function.declare(loop.variable)
+            self._function.lines[head] += (
+                f"for (int64_t {name} = {lo.text}; {name} < {hi.at(Level.SUM)}; {name}++) {{"
+            )
+            self.block(loop.body)
+        self._function.line("}")
+
+    def _while(self, loop: loops.While) -> None:
+        lines, head = self._function.lines, len(self._function.lines)
+        self._function.line("")
+        with self._function.block():
+            condition = self._print(loop.condition)
+            if len(lines) == head + 1:
+                lines[head] += f"while ({condition.text}) {{"
+            else:  # the condition's temporaries are computed on each turn
+                lines[head] += "for (;;) {"
+                self._function.line(f"if ({prefix('!', condition, BOOL).text}) break;")
+            self.block(loop.body)
+        self._function.line("}")
+
+    def _if(self, branch: loops.If) -> None:
+        condition = self._print(branch.condition)
+        if condition.is_vector:
+            raise ValueError(f"the condition {condition.text} is a vector")
+        self._function.line(f"if ({condition.text}) {{")
+        self._nested(branch.body)
+        if branch.otherwise:
+            self._function.line("} else {")
+            self._nested(branch.otherwise)
+        self._function.line("}")
+
+    def _parallel(self, parallel: loops.Parallel) -> None:
+        function, body = self._function, self._outline(parallel)
+        context, captured = function.name_of(CONTEXT), self._names(body.captured)
+        count, wanted = self._expressions.print(parallel.count, parallel.workers)
+        tasks = self._expressions.named(count, "tasks").text
+        workers = function.temporary(
+            Code(f"qcc_workers({context}, {wanted.text}, {tasks})", I64), "workers"
+        ).text
+        function.line(f"if ({workers} > 1) {{")
+        with function.block():
+            closure = function.names.new("closure")
+            function.list_line(f"{body.closure} {closure} = {{", captured or ["0"], "};")
+            arguments = [f"{context}->user", body.task, f"&{closure}", tasks, workers]
+            function.list_line(f"{context}->parallel_for(", arguments, ");")
+        function.line("} else {")
+        with function.block():
+            task = function.names.new("task")
+            function.line(f"for (int64_t {task} = 0; {task} < {tasks}; {task}++)")
+            function.list_line(f"    {body.name}(", [task, "0", *captured], ");")
+        function.line("}")
+
+    def _allocate(self, allocate: loops.Allocate) -> None:
+        function, buffer = self._function, allocate.buffer
+        sizes = [
+            str(buffer.element.bits // 8),
+            *(size.text for size in self._expressions.print(*allocate.sizes)),
+        ]
+        if allocate.kept_slot is None:
+            owner = function.names.new(f"{buffer.name}_memory", lasting=True)
+            self.allocations.append(owner)
+        else:
+            owner = f"{function.name_of(KEPT)}[{allocate.kept_slot}]"
+        start = f"{owner} = qcc_allocate_array({function.name_of(CONTEXT)}, {len(sizes)}, (int64_t[]){{"
+        function.list_line(start, sizes, "});")
+        function.line(f"if (!{owner}) {{")
+        with function.block():
+            self._leave("QCC_OUT_OF_MEMORY")
+        function.line("}")
+        self._define(buffer, owner)
+
+    def _leave(self, status: str) -> None:
+        if not self._is_entry:
+            raise ValueError("a task or a routine can neither fail nor allocate")
+        if not self.allocations:
+            self._function.line(f"return {status};")
+            return
+        self.status = self.status or self._function.names.new("status", lasting=True)
+        self._function.line(f"{self.status} = {status};")
+        self._function.line("goto done;")

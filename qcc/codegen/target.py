@@ -1,0 +1,43 @@
+"""What a target is: a machine for the passes, and a table of spellings for the printer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from qcc.ir.machine import Machine
+
+BASE_FLAGS = ("-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi")
+
+
+class Spelling(NamedTuple):
+    """The body of a helper function, in which `RESULT` stands for its result's type."""
+
+    body: str
+    condition: str = ""  # for the preprocessor
+    is_small: bool = True  # always inlined
+    otherwise: str | Spelling | None = None  # where the condition is false; by default, lane by lane
+
+
+Table = Mapping[str, str | Spelling]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    machine: Machine
+    spellings: Table = field(default_factory=dict, compare=False, repr=False)  # by the helper's name
+    architecture: str | None = None  # as `uname -m` gives it on Linux; None if any will do
+    features: tuple[str, ...] = ()  # as /proc/cpuinfo names them
+    feature_flags: tuple[str, ...] = ()  # what lets the C compiler use them
+    has_mask_registers: bool = False  # a vector of bools is a bit a lane, not a word a lane
+    is_emulated: bool = False
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (*BASE_FLAGS, *self.feature_flags)
+
+    def emulated(self) -> Target:
+        """The same machine with only portable spellings, so that its kernels run anywhere."""
+        return replace(Target(self.name, self.machine), is_emulated=True)

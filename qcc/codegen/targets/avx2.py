@@ -1,0 +1,82 @@
+"""AVX2 with FMA and F16C: 8 lanes."""
+
+from __future__ import annotations
+
+from qcc.codegen.memory import GATHER_SCALES, gather_name
+from qcc.codegen.target import Table, Target
+from qcc.codegen.targets import x86
+from qcc.codegen.targets.assembly import Assembler
+from qcc.codegen.targets.common import constant, word_mask_spellings
+from qcc.ir.machine import Machine
+from qcc.ir.types import F32, I32
+
+LANES = 8
+# "x" keeps to the 16 registers that VEX can name, even if the file is built with AVX-512 enabled.
+asm = Assembler(register="x", mask="x")
+
+_LOW_BYTES = constant([0x0C080400] * LANES)
+_LOW_HALVES = constant([0x05040100, 0x0D0C0908] * (LANES // 2))
+_JOIN_HALVES = "vpshufb $?picks, $a, $t; vpermq $8, $t, $t"
+_WRITE_BYTES = asm(
+    "vpshufb $?picks, $a, $t; vpermd $t, $order, $t; vmovq $x:t, $p",
+    size=8,
+    picks=_LOW_BYTES,
+    order=constant([0, 4] * (LANES // 2)),
+)
+_WRITE_HALVES = asm(f"{_JOIN_HALVES}; vmovdqu $x:t, $p", size=16, picks=_LOW_HALVES)
+
+_GATHER = """\
+RESULT r = {{0}};
+__asm__ volatile("vpgatherdd %[mask], (%[base],%[at],{scale}), %[r]"
+                 : [r] "+&x"(r), [mask] "+&x"(mask) : [base] "r"(base), [at] "x"(at) : "memory");
+return r;"""
+
+
+def _word_spellings(element: str) -> Table:
+    """Masked moves are slow on some CPUs, so a whole span takes a plain one."""
+    read = asm("vmaskmovps $p, $mask, $r", size=32, mask="vec_span(first, end)")
+    write = asm("vmaskmovps $a, $mask, $p", size=32, mask="vec_span(0, count)")
+    return {
+        f"vec_read_part_{element}": "if (__builtin_expect(first == 0 && end == QCC_LANES, 1)) "
+        f"return vec_read_{element}(p);\n{read}",
+        f"vec_write_part_{element}": "if (__builtin_expect(count == QCC_LANES, 1)) "
+        f"vec_write_{element}(p, a);\nelse {write}",
+        f"vec_where_{element}": asm("vblendvps $mask, $?a, $b, $r"),
+    }
+
+
+_SPELLINGS: Table = {
+    **x86.avx_spellings(asm, LANES),
+    **word_mask_spellings(LANES),
+    **_word_spellings("i32"),
+    **_word_spellings("f32"),
+    **{
+        gather_name(t, I32, scale): _GATHER.format(scale=scale) for t in (I32, F32) for scale in GATHER_SCALES
+    },
+    **{f"vec_{name}_f32": asm(f"vroundps ${mode}, $?a, $r") for name, mode in x86.ROUNDING_MODES.items()},
+    "vec_write_i8": _WRITE_BYTES,
+    "vec_write_u8": _WRITE_BYTES,
+    "vec_write_i16": _WRITE_HALVES,
+    "vec_write_u16": _WRITE_HALVES,
+    "vec_any": 'int signs;\n__asm__("vmovmskps %1, %0" : "=r"(signs) : "x"(mask));\nreturn signs != 0;',
+    "vec_pack_u1": asm("vmovmskps $signs, $k:r", result="r", signs="a << 31"),
+    "vec_half_to_float": asm(f"{_JOIN_HALVES}; vcvtph2ps $x:t, $r", picks=_LOW_HALVES),
+    "vec_float_to_half": asm("vcvtps2ph $0, $a, $x:r; vpmovzxwd $x:r, $r"),
+}
+
+
+def _target(name: str, dots: tuple[x86.Dot, ...], features: tuple[str, ...] = (), prefix: str = "") -> Target:
+    features = ("avx2", "fma", "f16c", *features)
+    return Target(
+        name,
+        Machine(name, LANES, registers=16, dots=tuple(dot.instruction for dot in dots)),
+        {**_SPELLINGS, **x86.dot_spellings(asm, dots, prefix)},
+        architecture="x86_64",
+        features=features,
+        feature_flags=x86.flags_for(features),
+    )
+
+
+AVX2 = _target("avx2", x86.MULTIPLY_ADD_DOTS)
+# Without the prefix the assembler picks the AVX-512 encoding, which these CPUs lack.
+AVX_VNNI = _target("avxvnni", x86.VNNI_DOTS, ("avx_vnni",), prefix="{vex} ")

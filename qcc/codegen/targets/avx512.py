@@ -1,0 +1,84 @@
+"""AVX-512: 16 lanes, with bools in mask registers and tails as masked instructions."""
+
+from __future__ import annotations
+
+from qcc.codegen.memory import GATHER_SCALES, gather_name
+from qcc.codegen.target import Table, Target
+from qcc.codegen.targets import x86
+from qcc.codegen.targets.assembly import Assembler
+from qcc.ir.machine import Machine
+from qcc.ir.types import F32, I32
+
+LANES = 16
+asm = Assembler(register="v", mask="Yk")
+
+_FLOAT_PREDICATES = {"lt": "lt_oq", "le": "le_oq", "eq": "eq", "ne": "neq"}
+_INTEGER_PREDICATES = {"lt": "lt", "le": "le", "eq": "eq", "ne": "neq"}
+_READS = {**x86.WIDENING_READS, "i32": ("vmovdqu32", 4), "f32": ("vmovups", 4)}
+_NARROWING_WRITES = {"i8": ("vpmovdb", 1), "u8": ("vpmovdb", 1), "i16": ("vpmovdw", 2), "u16": ("vpmovdw", 2)}
+_WRITES = {**_NARROWING_WRITES, "f16": ("vcvtps2ph $0,", 2), "i32": ("vmovdqu32", 4), "f32": ("vmovups", 4)}
+
+_GATHER = """\
+RESULT r = {{0}};
+__asm__ volatile("vpgatherdd (%[base],%[at],{scale}), %[r]%{{%[mask]%}}"
+                 : [r] "+&v"(r), [mask] "+Yk"(mask) : [base] "r"(base), [at] "v"(at) : "memory");
+return r;"""
+
+
+def _memory_spellings() -> Table:
+    table = {}
+    for element, (op, size) in _READS.items():
+        text = f"{op} $p, $r{{$mask}}{{z}}"
+        table[f"vec_read_part_{element}"] = asm(text, size=size * LANES, mask="vec_span(first, end)")
+    for element, (op, size) in _WRITES.items():
+        text = f"{op} $a, $p{{$mask}}"
+        table[f"vec_write_part_{element}"] = asm(text, size=size * LANES, mask="vec_span(0, count)")
+    for element, (op, size) in _NARROWING_WRITES.items():
+        table[f"vec_write_{element}"] = asm(f"{op} $a, $p", size=size * LANES)
+    for scale in GATHER_SCALES:
+        table |= {gather_name(type_, I32, scale): _GATHER.format(scale=scale) for type_ in (I32, F32)}
+    return table
+
+
+_SPELLINGS: Table = {
+    **x86.avx_spellings(asm, LANES),
+    **_memory_spellings(),
+    **{f"vec_{name}_f32": asm(f"vcmp{p}ps $?b, $a, $r", result="k") for name, p in _FLOAT_PREDICATES.items()},
+    **{
+        f"vec_{name}_i32": asm(f"vpcmp{p}d $?b, $a, $r", result="k")
+        for name, p in _INTEGER_PREDICATES.items()
+    },
+    **{f"vec_{name}_f32": asm(f"vrndscaleps ${mode}, $?a, $r") for name, mode in x86.ROUNDING_MODES.items()},
+    "vec_less_unsigned": asm("vpcmpltud $?b, $a, $r", result="k"),
+    "vec_where_i32": asm("vpblendmd $?a, $b, $r{$mask}"),
+    "vec_where_f32": asm("vblendmps $?a, $b, $r{$mask}"),
+    "vec_i32_from_bool": asm("vmovdqa32 $ones, $r{$mask}{z}", ones="vec_splat_i32(1)"),
+    "vec_f32_from_i64": "__builtin_convertvector((vec_signed64)a, vec_f32)",
+    "vec_any": "mask != 0",
+    "vec_span": "(vec_bool)(((1u << end) - 1) & (~0u << first))",
+    "vec_half_to_float": asm("vpmovdw $a, $t:r; vcvtph2ps $t:r, $r"),
+    "vec_float_to_half": asm("vcvtps2ph $0, $a, $t:r; vpmovzxwd $t:r, $r"),
+    "vec_pack_u1": "vec_ne_i32(a & 1, vec_splat_i32(0))",
+    "vec_pack_u4": asm(
+        "vpsrlq $28, $codes, $t; vpord $codes, $t, $t; vpmovqb $t, $x:t; vmovq $x:t, $r",
+        result="r",
+        codes="a & 15",
+    ),
+}
+
+
+def _target(name: str, dots: tuple[x86.Dot, ...], features: tuple[str, ...] = ()) -> Target:
+    features = ("avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
+    return Target(
+        name,
+        Machine(name, LANES, registers=32, dots=tuple(dot.instruction for dot in dots)),
+        {**_SPELLINGS, **x86.dot_spellings(asm, dots)},
+        architecture="x86_64",
+        features=features,
+        feature_flags=x86.flags_for(features),
+        has_mask_registers=True,
+    )
+
+
+AVX512 = _target("avx512", x86.MULTIPLY_ADD_DOTS)
+AVX512_VNNI = _target("avx512vnni", x86.VNNI_DOTS, ("avx512_vnni",))

@@ -1,0 +1,94 @@
+"""64-bit Arm with the dot product extension: 4 lanes."""
+
+from __future__ import annotations
+
+from qcc.codegen.target import Table, Target
+from qcc.codegen.targets.assembly import Assembler
+from qcc.codegen.targets.common import byte_table, vector_spellings, word_mask_spellings
+from qcc.ir.machine import DotInstruction, Machine
+
+LANES = 4
+asm = Assembler(register="w", mask="w", escapes_braces=False)
+
+_DOTS = (
+    DotInstruction("sdot", 8, (-128, 127), (-128, 127), cost=1),
+    DotInstruction("udot", 8, (0, 255), (0, 255), cost=1),
+    DotInstruction("dot_pairs", 16, (-32768, 32767), (-32768, 32767), cost=4, temporaries=2),
+)
+_PAIRS = (
+    "smull $t.4s, $a.4h, $b.4h; smull2 $u.4s, $a.8h, $b.8h; "
+    "addp $t.4s, $t.4s, $u.4s; add $acc.4s, $acc.4s, $t.4s"
+)
+_UNARY = {
+    "neg_f32": "fneg",
+    "abs_f32": "fabs",
+    "sqrt_f32": "fsqrt",
+    "round_f32": "frintn",
+    "floor_f32": "frintm",
+    "ceil_f32": "frintp",
+    "round_to_int": "fcvtns",
+    "truncate_to_int": "fcvtzs",
+}
+_ACROSS = {"sum": "addv", "min": "sminv", "max": "smaxv"}
+
+
+def _read(widening: str, size: int) -> str:
+    return asm(widening, narrow="qcc_read_f32(p)" if size == 1 else "qcc_read_i64(p)")
+
+
+def _write(narrowing: str, size: int) -> str:
+    store = "qcc_write_i32(p, t[0]);" if size == 1 else "qcc_write_i64(p, ((vec_pairs)t)[0]);"
+    return f"{asm(narrowing)}\n{store}"
+
+
+_MEMORY: Table = {
+    "vec_read_i8": _read("sxtl $r.8h, $narrow.8b; sxtl $r.4s, $r.4h", 1),
+    "vec_read_u8": _read("uxtl $r.8h, $narrow.8b; uxtl $r.4s, $r.4h", 1),
+    "vec_read_i16": _read("sxtl $r.4s, $narrow.4h", 2),
+    "vec_read_u16": _read("uxtl $r.4s, $narrow.4h", 2),
+    "vec_read_f16": _read("fcvtl $r.4s, $narrow.4h", 2),
+    **dict.fromkeys(("vec_write_i8", "vec_write_u8"), _write("xtn $t.4h, $a.4s; xtn $t.8b, $t.8h", 1)),
+    **dict.fromkeys(("vec_write_i16", "vec_write_u16"), _write("xtn $t.4h, $a.4s", 2)),
+    "vec_write_f16": _write("fcvtn $t.4h, $a.4s", 2),
+}
+
+_SCALARS: Table = {
+    **{f"qcc_{name}": asm(f"{op} $s:r, $s:a") for name, op in _UNARY.items() if name.endswith("f32")},
+    **{
+        f"qcc_{name}": asm(f"{op} $w:r, $s:a", result="r")
+        for name, op in _UNARY.items()
+        if name.endswith("int")
+    },
+    "qcc_half_to_float": asm("fcvt $s:r, $h:a"),
+    "qcc_float_to_half": asm("fcvt $h:r, $s:a"),
+}
+
+_VECTORS: Table = {
+    **{f"vec_{name}": asm(f"{op} $r.4s, $a.4s") for name, op in _UNARY.items()},
+    **{f"vec_{name}_across_i32": asm(f"{op} $s:r, $a.4s") for name, op in _ACROSS.items()},
+    **{f"vec_{op}": asm(f"{op} $acc.4s, $a.16b, $b.16b", updates="acc") for op in ("sdot", "udot")},
+    "vec_dot_pairs": asm(_PAIRS, updates="acc"),
+    "vec_fma": asm("fmla $c.4s, $a.4s, $b.4s", updates="c"),
+    "vec_fnma": asm("fmls $c.4s, $a.4s, $b.4s", updates="c"),
+    "vec_fms": "vec_fma(a, b, vec_neg_f32(c))",
+    "vec_abs_i32": asm("abs $r.4s, $a.4s"),
+    "vec_min_i32": asm("smin $r.4s, $a.4s, $b.4s"),
+    "vec_max_i32": asm("smax $r.4s, $a.4s, $b.4s"),
+    # `fmin` and `fmax` treat NaNs and zeros in another way.
+    "vec_lesser": "vec_where_f32(a < b, a, b)",
+    "vec_greater": "vec_where_f32(a > b, a, b)",
+    "vec_half_to_float": asm("xtn $r.4h, $a.4s; fcvtl $r.4s, $r.4h"),
+    "vec_float_to_half": asm("fcvtn $r.4h, $a.4s; uxtl $r.4s, $r.4h"),
+    "vec_any": "vec_sum_across_i32((vec_i32)mask) != 0",
+    "vec_permute_i32": asm("tbl $r.16b, {$a.16b}, $bytes.16b", bytes="(from & 3) * 0x04040404 + 0x03020100"),
+    "vec_lookup_bytes": asm("tbl $r.16b, {$table.16b}, $a.16b", table=byte_table(LANES)),
+}
+
+NEON = Target(
+    "neon",
+    Machine("neon", LANES, registers=32, dots=_DOTS),
+    {**vector_spellings(LANES), **word_mask_spellings(LANES), **_MEMORY, **_SCALARS, **_VECTORS},
+    architecture="aarch64",
+    features=("asimd", "asimddp"),
+    feature_flags=("-march=armv8.2-a+dotprod",),
+)

@@ -1,0 +1,91 @@
+"""What AVX2 and AVX-512 spell alike."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from qcc.codegen.target import Table
+from qcc.codegen.targets.assembly import Assembler
+from qcc.codegen.targets.common import byte_table, vector_spellings
+from qcc.ir.machine import DotInstruction
+
+U8, S8, S16 = (0, 255), (-128, 127), (-32768, 32767)
+
+
+class Dot(NamedTuple):
+    instruction: DotInstruction
+    assembly: str
+
+
+# A product and its sum are one statement, or the compiler would gather the products first and spill them.
+MULTIPLY_ADD_DOTS = (
+    Dot(
+        DotInstruction("vpmaddubsw", 8, U8, S8, cost=2, temporaries=1, widen="widen_pairs"),
+        "vpmaddubsw $?b, $a, $t; vpaddw $t, $acc, $acc",
+    ),
+    Dot(
+        DotInstruction("vpmaddwd", 16, S16, S16, cost=2, temporaries=1),
+        "vpmaddwd $?b, $a, $t; vpaddd $t, $acc, $acc",
+    ),
+)
+VNNI_DOTS = (
+    Dot(DotInstruction("vpdpbusd", 8, U8, S8, cost=1), "vpdpbusd $?b, $a, $acc"),
+    Dot(DotInstruction("vpdpwssd", 16, S16, S16, cost=1), "vpdpwssd $?b, $a, $acc"),
+)
+
+# The instruction that widens each narrow element as it is read, and the element's size.
+WIDENING_READS = {
+    "i8": ("vpmovsxbd", 1),
+    "u8": ("vpmovzxbd", 1),
+    "i16": ("vpmovsxwd", 2),
+    "u16": ("vpmovzxwd", 2),
+    "f16": ("vcvtph2ps", 2),
+}
+ROUNDING_MODES = {"round": 8, "floor": 9, "ceil": 10}
+FUSED = {"fma": "vfmadd231", "fms": "vfmsub231", "fnma": "vfnmadd231"}
+
+
+def flags_for(features: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple("-m" + feature.replace("_", "") for feature in features)
+
+
+def dot_spellings(asm: Assembler, dots: tuple[Dot, ...], prefix: str = "") -> Table:
+    table = {f"vec_{dot.instruction.name}": asm(prefix + dot.assembly, updates="acc") for dot in dots}
+    for widen in filter(None, (dot.instruction.widen for dot in dots)):
+        table[f"vec_{widen}"] = "vec_vpmaddwd(acc, a, vec_splat_i32(0x10001))"
+    return table
+
+
+def _scalar_spellings() -> Table:
+    asm = Assembler(register="x", mask="x")
+    return {
+        **{f"qcc_{name}": asm(f"{op}ss $?b, $a, $c", updates="c") for name, op in FUSED.items()},
+        **{f"qcc_{name}_f32": asm(f"vroundss ${mode}, $a, $a, $r") for name, mode in ROUNDING_MODES.items()},
+        "qcc_sqrt_f32": asm("vsqrtss $a, $a, $r"),
+        "qcc_round_to_int": asm("vcvtss2si $a, $r", result="r"),
+        "qcc_truncate_to_int": asm("vcvttss2si $a, $r", result="r"),
+        "qcc_half_to_float": asm("vcvtph2ps $code, $r", code="qcc_as_f32(a & 0xffff)"),
+        "qcc_float_to_half": 'float r;\n__asm__("vcvtps2ph $0, %1, %0" : "=x"(r) : "x"(a));\n'
+        "return qcc_as_i32(r) & 0xffff;",
+    }
+
+
+def avx_spellings(asm: Assembler, lanes: int) -> Table:
+    reads = WIDENING_READS.items()
+    return {
+        **vector_spellings(lanes),
+        **_scalar_spellings(),
+        **{f"vec_{name}": asm(f"{op}ps $?b, $a, $c", updates="c") for name, op in FUSED.items()},
+        **{f"vec_read_{element}": asm(f"{op} $p, $r", size=size * lanes) for element, (op, size) in reads},
+        "vec_write_f16": asm("vcvtps2ph $0, $a, $p", size=2 * lanes),
+        "vec_abs_i32": asm("vpabsd $?a, $r"),
+        "vec_min_i32": asm("vpminsd $?b, $a, $r"),
+        "vec_max_i32": asm("vpmaxsd $?b, $a, $r"),
+        "vec_lesser": asm("vminps $?b, $a, $r"),
+        "vec_greater": asm("vmaxps $?b, $a, $r"),
+        "vec_sqrt_f32": asm("vsqrtps $?a, $r"),
+        "vec_round_to_int": asm("vcvtps2dq $?a, $r"),
+        "vec_truncate_to_int": asm("vcvttps2dq $?a, $r"),
+        "vec_permute_i32": asm("vpermd $?a, $from, $r"),
+        "vec_lookup_bytes": asm("vpshufb $?a, $table, $r", table=byte_table(lanes)),
+    }
