@@ -9,34 +9,33 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from qcc.ir.casts import Array, code_dtype, decode, encode
-from qcc.ir.types import BUILTIN_TYPES, IntType, Type
+from qcc.ir.types import BOOL, BUILTIN_TYPES, F16, IntType, Type
 
 __all__ = ["Array", "code_dtype", "decode", "encode", "from_bits", "numpy_dtype", "pack", "unpack"]
 
-_NAMED_BY_NUMPY: dict[Type, Any] = {
-    BUILTIN_TYPES[name]: scalar
-    for name, scalar in {
-        "bool": np.bool_,
-        "f16": np.float16,
-        "bf16": ml_dtypes.bfloat16,
-        "e4m3": ml_dtypes.float8_e4m3fn,
-        "e5m2": ml_dtypes.float8_e5m2,
-        "e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
-        "e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
-        "e3m2": ml_dtypes.float6_e3m2fn,
-        "e2m3": ml_dtypes.float6_e2m3fn,
-        "e8m0": ml_dtypes.float8_e8m0fnu,
-    }.items()
+_NAMED_BY_NUMPY: dict[Type, Any] = {BOOL: np.bool_, F16: np.float16}
+_NAMED_BY_ML_DTYPES = {
+    BUILTIN_TYPES["bf16"]: "bfloat16",
+    BUILTIN_TYPES["e4m3"]: "float8_e4m3fn",
+    BUILTIN_TYPES["e5m2"]: "float8_e5m2",
+    BUILTIN_TYPES["e4m3fnuz"]: "float8_e4m3fnuz",
+    BUILTIN_TYPES["e5m2fnuz"]: "float8_e5m2fnuz",
+    BUILTIN_TYPES["e3m2"]: "float6_e3m2fn",
+    BUILTIN_TYPES["e2m3"]: "float6_e2m3fn",
+    BUILTIN_TYPES["e8m0"]: "float8_e8m0fnu",
 }
 
 
 @cache
 def numpy_dtype(type_: Type) -> np.dtype[Any]:
     """The dtype in which `type_` crosses the API."""
+    if type_ in _NAMED_BY_ML_DTYPES:
+        import ml_dtypes  # slow to import, and most programs never need it
+
+        return np.dtype(getattr(ml_dtypes, _NAMED_BY_ML_DTYPES[type_]))
     return np.dtype(np.uint8 if type_.is_packed else _NAMED_BY_NUMPY.get(type_, code_dtype(type_)))
 
 
