@@ -170,13 +170,16 @@ class ExpressionPrinter:
             raise ValueError(f"{name}({types}) is not a primitive of target {self._target.name}")
         if not any(operand.is_vector for operand in operands):
             return call(f"qcc_{name}", row.result, False, *operands)
+        given = {parameter: operand for (parameter, _), operand in zip(row.operands, operands, strict=True)}
+        scalars = (parameter for parameter, operand in given.items() if not operand.is_vector)
+        scalar = next((each for each in scalars if row.vector_helper(each) in self._target.spellings), "")
         arguments: list[Code | str] = []
-        for (parameter, _), operand in zip(row.operands, operands, strict=True):
-            if parameter not in row.uniform:
+        for parameter, operand in given.items():
+            if parameter not in (*row.uniform, scalar):
                 arguments.append(broadcast(operand))
             else:
                 arguments.append(f"{operand.at(Level.POSTFIX)}[0]" if operand.is_vector else operand)
-        return call(f"vec_{name}", row.result, True, *arguments)
+        return call(row.vector_helper(scalar), row.result, True, *arguments)
 
     def _vector(self, values: tuple[int, ...], type_: Type) -> Code:
         if len(values) != self._target.machine.lanes:

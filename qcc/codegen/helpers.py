@@ -45,10 +45,17 @@ def _row_helpers(target: Target, row: Row) -> Iterator[Helper]:
     yield Helper(
         c_type(row.result, False), f"qcc_{row.name}", scalars, row.meaning, row.meaning.count(";") < 4
     )
-    vectors = ", ".join(f"{c_type(type_, name not in row.uniform)} {name}" for name, type_ in row.operands)
-    lanes = ", ".join(name if name in row.uniform else lane(target, name, t) for name, t in row.operands)
+    yield _vector_helper(target, row, row.vector_helper(), row.uniform)
+    for name, _ in row.operands:
+        if row.vector_helper(name) in target.spellings:
+            yield _vector_helper(target, row, row.vector_helper(name), (*row.uniform, name))
+
+
+def _vector_helper(target: Target, row: Row, helper: str, scalars: tuple[str, ...]) -> Helper:
+    parameters = ", ".join(f"{c_type(type_, name not in scalars)} {name}" for name, type_ in row.operands)
+    lanes = ", ".join(name if name in scalars else lane(target, name, t) for name, t in row.operands)
     body = by_lanes(target, row.result, f"qcc_{row.name}({lanes})")
-    yield Helper(c_type(row.result, True), f"vec_{row.name}", vectors, body, is_small=False)
+    return Helper(c_type(row.result, True), helper, parameters, body, is_small=False)
 
 
 def _splats(target: Target) -> Iterator[Helper]:

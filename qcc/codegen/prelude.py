@@ -18,7 +18,7 @@ _EXACTNESS = """\
 #pragma STDC FP_CONTRACT OFF
 #else
 /* Without rounding-math, gcc takes `0 - (float)i` for a negation, which gives -0. */
-#pragma GCC optimize("fp-contract=off", "rounding-math", "wrapv")
+#pragma GCC optimize("fp-contract=off", "rounding-math", "wrapv", "no-tree-coalesce-vars")
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 """

@@ -22,6 +22,10 @@ class Row:
     meaning: str  # an expression, or statements that end in a `return`
     uniform: tuple[str, ...] = ()  # operands that are scalars even beside vectors
 
+    def vector_helper(self, scalar: str = "") -> str:
+        """A target may have a better spelling for when the operand `scalar` is one."""
+        return f"vec_{self.name}_with_scalar_{scalar}" if scalar else f"vec_{self.name}"
+
 
 def _row(name: str, result: Type, meaning: str, **operands: Type) -> Row:
     return Row(name, result, tuple(operands.items()), meaning)

@@ -41,6 +41,15 @@ def _write(narrowing: str, size: int) -> str:
     return f"{asm(narrowing)}\n{store}"
 
 
+def _product(row: str, op: str, total: str, vector: str, lane: str) -> Table:
+    """A scalar factor is taken from the first lane of its register, so it needs no broadcast."""
+    return {
+        f"vec_{row}": asm(f"{op} ${total}.4s, $a.{vector}, $b.{vector}", updates=total),
+        f"vec_{row}_with_scalar_a": asm(f"{op} ${total}.4s, $b.{vector}, $a.{lane}[0]", updates=total),
+        f"vec_{row}_with_scalar_b": asm(f"{op} ${total}.4s, $a.{vector}, $b.{lane}[0]", updates=total),
+    }
+
+
 _MEMORY: Table = {
     "vec_read_i8": _read("sxtl $r.8h, $narrow.8b; sxtl $r.4s, $r.4h", 1),
     "vec_read_u8": _read("uxtl $r.8h, $narrow.8b; uxtl $r.4s, $r.4h", 1),
@@ -66,10 +75,11 @@ _SCALARS: Table = {
 _VECTORS: Table = {
     **{f"vec_{name}": asm(f"{op} $r.4s, $a.4s") for name, op in _UNARY.items()},
     **{f"vec_{name}_across_i32": asm(f"{op} $s:r, $a.4s") for name, op in _ACROSS.items()},
-    **{f"vec_{op}": asm(f"{op} $acc.4s, $a.16b, $b.16b", updates="acc") for op in ("sdot", "udot")},
+    **_product("sdot", "sdot", "acc", "16b", "4b"),
+    **_product("udot", "udot", "acc", "16b", "4b"),
+    **_product("fma", "fmla", "c", "4s", "s"),
+    **_product("fnma", "fmls", "c", "4s", "s"),
     "vec_dot_pairs": asm(_PAIRS, updates="acc"),
-    "vec_fma": asm("fmla $c.4s, $a.4s, $b.4s", updates="c"),
-    "vec_fnma": asm("fmls $c.4s, $a.4s, $b.4s", updates="c"),
     "vec_fms": "vec_fma(a, b, vec_neg_f32(c))",
     "vec_abs_i32": asm("abs $r.4s, $a.4s"),
     "vec_min_i32": asm("smin $r.4s, $a.4s, $b.4s"),

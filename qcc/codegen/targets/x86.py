@@ -42,7 +42,7 @@ WIDENING_READS = {
     "f16": ("vcvtph2ps", 2),
 }
 ROUNDING_MODES = {"round": 8, "floor": 9, "ceil": 10}
-FUSED = {"fma": "vfmadd231", "fms": "vfmsub231", "fnma": "vfnmadd231"}
+FUSED = {"fma": "vfmadd", "fms": "vfmsub", "fnma": "vfnmadd"}
 
 
 def flags_for(features: tuple[str, ...]) -> tuple[str, ...]:
@@ -59,7 +59,7 @@ def dot_spellings(asm: Assembler, dots: tuple[Dot, ...], prefix: str = "") -> Ta
 def _scalar_spellings() -> Table:
     asm = Assembler(register="x", mask="x")
     return {
-        **{f"qcc_{name}": asm(f"{op}ss $?b, $a, $c", updates="c") for name, op in FUSED.items()},
+        **{f"qcc_{name}": asm(f"{op}231ss $?b, $a, $c", updates="c") for name, op in FUSED.items()},
         **{f"qcc_{name}_f32": asm(f"vroundss ${mode}, $a, $a, $r") for name, mode in ROUNDING_MODES.items()},
         "qcc_sqrt_f32": asm("vsqrtss $a, $a, $r"),
         "qcc_round_to_int": asm("vcvtss2si $a, $r", result="r"),
@@ -70,12 +70,21 @@ def _scalar_spellings() -> Table:
     }
 
 
+def _fused_spellings(asm: Assembler) -> Table:
+    """A scalar addend is needed again, as in a polynomial, so there a factor is overwritten instead."""
+    table = {}
+    for name, op in FUSED.items():
+        table[f"vec_{name}"] = asm(f"{op}231ps $?b, $a, $c", updates="c")
+        table[f"vec_{name}_with_scalar_c"] = asm(f"{op}213ps $?c, $b, $a", updates="a", c="vec_splat_f32(c)")
+    return table
+
+
 def avx_spellings(asm: Assembler, lanes: int) -> Table:
     reads = WIDENING_READS.items()
     return {
         **vector_spellings(lanes),
         **_scalar_spellings(),
-        **{f"vec_{name}": asm(f"{op}ps $?b, $a, $c", updates="c") for name, op in FUSED.items()},
+        **_fused_spellings(asm),
         **{f"vec_read_{element}": asm(f"{op} $p, $r", size=size * lanes) for element, (op, size) in reads},
         "vec_write_f16": asm("vcvtps2ph $0, $a, $p", size=2 * lanes),
         "vec_abs_i32": asm("vpabsd $?a, $r"),
