@@ -18,7 +18,9 @@ _EXACTNESS = """\
 #pragma STDC FP_CONTRACT OFF
 #else
 /* Without rounding-math, gcc takes `0 - (float)i` for a negation, which gives -0. */
-#pragma GCC optimize("fp-contract=off", "rounding-math", "wrapv", "no-tree-coalesce-vars")
+#pragma GCC optimize("fp-contract=off", "rounding-math", "wrapv")
+/* With these, it copies and spills the registers of a tile. */
+#pragma GCC optimize("no-tree-coalesce-vars", "no-schedule-insns")
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 """

@@ -30,13 +30,19 @@ class Target:
     spellings: Table = field(default_factory=dict, compare=False, repr=False)  # by the helper's name
     architecture: str | None = None  # as `uname -m` gives it on Linux; None if any will do
     features: tuple[str, ...] = ()  # as /proc/cpuinfo names them
-    feature_flags: tuple[str, ...] = ()  # what lets the C compiler use them
+    extensions: tuple[str, ...] = ()  # the same, as clang's `target` attribute names them
+    march: str = ""  # where the C compiler wants them as part of an architecture
     has_mask_registers: bool = False  # a vector of bools is a bit a lane, not a word a lane
     is_emulated: bool = False
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return (*BASE_FLAGS, *self.feature_flags)
+        return (*BASE_FLAGS, *(f"-m{option}" for option in self.gcc_options))
+
+    @property
+    def gcc_options(self) -> tuple[str, ...]:
+        """For gcc's `target` pragma, and after `-m` for any compiler."""
+        return (f"arch={self.march}",) if self.march else self.extensions
 
     def emulated(self) -> Target:
         """The same machine with only portable spellings, so that its kernels run anywhere."""

@@ -75,7 +75,7 @@ def _target(name: str, dots: tuple[x86.Dot, ...], features: tuple[str, ...] = ()
         {**_SPELLINGS, **x86.dot_spellings(asm, dots)},
         architecture="x86_64",
         features=features,
-        feature_flags=x86.flags_for(features),
+        extensions=x86.extensions_for(features),
         has_mask_registers=True,
     )
 

@@ -100,5 +100,6 @@ NEON = Target(
     {**vector_spellings(LANES), **word_mask_spellings(LANES), **_MEMORY, **_SCALARS, **_VECTORS},
     architecture="aarch64",
     features=("asimd", "asimddp"),
-    feature_flags=("-march=armv8.2-a+dotprod",),
+    extensions=("dotprod",),
+    march="armv8.2-a+dotprod",
 )

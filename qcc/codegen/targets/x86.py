@@ -45,8 +45,8 @@ ROUNDING_MODES = {"round": 8, "floor": 9, "ceil": 10}
 FUSED = {"fma": "vfmadd", "fms": "vfmsub", "fnma": "vfnmadd"}
 
 
-def flags_for(features: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple("-m" + feature.replace("_", "") for feature in features)
+def extensions_for(features: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(feature.replace("_", "") for feature in features)
 
 
 def dot_spellings(asm: Assembler, dots: tuple[Dot, ...], prefix: str = "") -> Table:
