@@ -1,6 +1,7 @@
 """Element types, and the integer codes that name them in arguments."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,14 +46,22 @@ BYTE_TARGETS = (INT8, *FP8, HIFLOAT8)
 
 _ALL = (UINT8, INT32, INT64, *FLOATS, E8M0, *BYTE_TARGETS, *NIBBLES)
 _BY_CODE = {code: dtype for dtype in _ALL for code in dtype.codes}
-BY_NAME = {dtype.name: dtype for dtype in _ALL} | {"uint64": INT64}
-_CODE_BY_NAME = {name: dtype.codes[0] for name, dtype in BY_NAME.items()}
+BYTE_WIDE = tuple(dtype for dtype in _ALL if dtype.storage.itemsize == 1)
+_BY_NAME = {dtype.name: dtype for dtype in _ALL} | {"uint64": INT64}
+_CODE_BY_NAME = {name: dtype.codes[0] for name, dtype in _BY_NAME.items()}
 _CODE_BY_NAME |= {"qint8": 12, "quint8": 13, "qint32": 14, "quint4x2": 16}
 
 
 def name_of(dtype: object) -> str:
     """The name that torch and NumPy share."""
     return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def stored_type(dtype: Hashable) -> DType | None:
+    """The type of a tensor with this dtype. A dtype called int4 is not packed, so it is none of ours."""
+    name = str(dtype).removeprefix("torch.")
+    return None if name == INT4.name else _BY_NAME.get(name)
 
 
 def code_of(value: object) -> int | None:
@@ -70,6 +79,8 @@ def dtype_argument(
     if dtype is None or dtype not in allowed:
         options = either(f"{option} ({option.codes[0]})" for option in allowed)
         given = repr(value) if dtype is None else f"{dtype} ({value!r})"
+        if code is not None and code < 0:  # scripts match upstream's words
+            given += " (Input dst_type must be valid, but got UNKNOWN_SCALAR)"
         raise invalid(name, options + context, given)
     return dtype
 

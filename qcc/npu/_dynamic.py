@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from qcc.npu._dtypes import (
     BYTE_TARGETS,
     E2M1,
@@ -24,7 +22,9 @@ from qcc.npu._dtypes import (
 from qcc.npu._errors import axis_number, choose, integer, invalid, number, unimplemented
 from qcc.npu._groups import ends_array, group_ends
 from qcc.npu._library import run
-from qcc.npu._operand import Operand, Tensor, as_carried, check_packable, optional
+from qcc.npu._operand import Operand, as_carried, check_packable, optional
+from qcc.npu._repeat import finish_with, remembered
+from qcc.npu._views import Tensor, Tensors
 
 _DYNAMIC_OPS = {
     "pertoken": "dynamic_quantize",
@@ -39,6 +39,7 @@ def dynamic_target(name: str, value: object) -> DType:
     return INT4 if target is INT32 else target
 
 
+@remembered
 def npu_dynamic_quant(
     input: Tensor,
     *,
@@ -47,7 +48,7 @@ def npu_dynamic_quant(
     dst_type: object = None,
     quant_mode: str = "pertoken",
     dst_type_max: float = 0.0,
-) -> tuple[Tensor, Tensor]:
+) -> Tensors:
     """Quantizes `input * smooth_scales` with a scale for each row, each column or the whole tensor."""
     x = Operand("input", input, HALVES).of_rank(2)
     target = dynamic_target("dst_type", dst_type)
@@ -57,21 +58,27 @@ def npu_dynamic_quant(
     smooth = optional("smooth_scales", smooth_scales, FLOATS)
     groups = optional("group_index", group_index, (INT32, INT64))
     if not groups:
-        factors = smooth and smooth.of_shape(x.shape[-1:]).array
-        y, scale = run(op, x.array, smooth=factors, limit=limit, Q=target.q)
+        arguments = {
+            "x": x,
+            "smooth": smooth and smooth.of_shape(x.shape[-1:]),
+            "limit": limit,
+            "Q": target.q,
+        }
+        if target is not INT4:
+            return finish_with(op, arguments)
+        y, scale = run(op, **arguments)
     elif not smooth:
         raise invalid("smooth_scales", "given with group_index", None)
     elif quant_mode != "pertoken":
         raise unimplemented(f"group_index with quant_mode={quant_mode!r}")
     else:
         ends = group_ends(groups, math.prod(x.shape[:-1]))
-        factors = smooth.of_shape((len(ends), x.shape[-1])).array
-        y, scale = run(
-            "grouped_dynamic_quantize", x.array, ends_array(ends), factors, limit=limit, Q=target.q
-        )
+        factors = smooth.of_shape((len(ends), x.shape[-1]))
+        y, scale = run("grouped_dynamic_quantize", x, ends_array(ends), factors, limit=limit, Q=target.q)
     return x.result(as_carried(y, target)), x.result(scale)
 
 
+@remembered
 def npu_dynamic_mx_quant(
     input: Tensor,
     *,
@@ -82,7 +89,7 @@ def npu_dynamic_mx_quant(
     scale_alg: int | None = 0,
     dst_type_max: float = 0.0,
     max_low_bound: float = 0.0,
-) -> tuple[Tensor, Tensor]:
+) -> Tensors:
     """Quantizes with a power-of-two scale for each block along `axis`. Scales are e8m0 bytes, in pairs."""
     x = Operand("input", input, FLOATS).of_rank(1, 7)
     position = axis_number("axis", axis, x.rank)
@@ -93,13 +100,11 @@ def npu_dynamic_mx_quant(
     check_packable(x, target, x.shape[-1])
     statics = {"Q": target.q, "B": int(block_size), "SCALE": rule, "ROUND": rounding(round_mode, target)}
     if position == x.rank - 1:
-        y, scale = run("mx_quantize_paired", x.array, **statics)
-    else:
-        before, after = x.shape[: position + 1], x.shape[position + 1 :]
-        y, scale = run("mx_quantize_columns_paired", x.array.reshape(*before, math.prod(after)), **statics)
-        y = y.reshape(*x.shape[:-1], x.shape[-1] // (2 if target in FP4 else 1))
-        scale = scale.reshape(*scale.shape[: position + 1], *after, 2)
-    return x.result(y), x.result(scale.view(np.uint8))
+        return finish_with("paired_mx_quantize", {"x": x, **statics})
+    before, after = x.shape[: position + 1], x.shape[position + 1 :]
+    y, scale = run("paired_mx_quantize_columns", x.reshaped(*before, math.prod(after)), **statics)
+    y = y.reshape(*x.shape[:-1], x.shape[-1] // (2 if target in FP4 else 1))
+    return x.result(y), x.result(scale.reshape(*scale.shape[: position + 1], *after, 2))
 
 
 def _mx_scale_rule(scale_alg: object, target: DType, dst_type_max: object, max_low_bound: object) -> str:
@@ -112,6 +117,7 @@ def _mx_scale_rule(scale_alg: object, target: DType, dst_type_max: object, max_l
     return "mx_scale_ceil" if rounds_up else "mx_scale_floor"
 
 
+@remembered
 def npu_dynamic_block_quant(
     x: Tensor,
     *,
@@ -121,13 +127,12 @@ def npu_dynamic_block_quant(
     row_block_size: int = 1,
     col_block_size: int = 128,
     dst_type_max: float = 0.0,
-) -> tuple[Tensor, Tensor]:
+) -> Tensors:
     """Quantizes with a float32 scale for each block of rows and columns."""
     values = Operand("x", x, FLOATS).of_rank(2, 3).not_empty()
     target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
     op, options = _block_options(target, min_scale, round_mode, row_block_size, col_block_size)
-    y, scale = run(op, values.array, limit=quantization_limit(dst_type_max, target), **options)
-    return values.result(y), values.result(scale)
+    return finish_with(op, {"x": values, "limit": quantization_limit(dst_type_max, target), **options})
 
 
 def npu_grouped_dynamic_block_quant(
@@ -141,15 +146,19 @@ def npu_grouped_dynamic_block_quant(
     col_block_size: int = 128,
     group_list_type: int = 0,
     dst_type_max: float = 0.0,
-) -> tuple[Tensor, Tensor]:
+) -> Tensors:
     """`npu_dynamic_block_quant` with row blocks that restart in each group. Unused scales are zero."""
     values = Operand("x", x, HALVES).of_rank(2, 3)
     target = dtype_argument("dst_type", dst_type, (*FP8, HIFLOAT8))
     op, options = _block_options(target, min_scale, round_mode, row_block_size, col_block_size)
     choose("group_list_type", group_list_type, (0,), " (end rows)")
     limit = quantization_limit(dst_type_max, target, free=True)
-    ends = group_ends(Operand("group_list", group_list, (INT32,)), values.shape[-2])
-    y, scale = run(f"grouped_{op}", values.array, ends_array(ends), limit=limit, **options)
+    ends = ends_array(group_ends(Operand("group_list", group_list, (INT32,)), values.shape[-2]))
+    if row_block_size == 1:  # no block crosses a group's edge
+        y, dense = run(op, values, limit=limit, **options)
+        scale = run("spread_scales", dense, ends)
+    else:
+        y, scale = run("grouped_tile_quantize", values, ends, limit=limit, **options)
     return values.result(y), values.result(scale)
 
 

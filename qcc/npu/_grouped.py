@@ -23,8 +23,9 @@ from qcc.npu._groups import checked_ends, ends_array, group_ends
 from qcc.npu._library import run
 from qcc.npu._matmul import OUTPUTS, QUANTIZED, SCALES, weight_only_product
 from qcc.npu._modes import Request, plan
-from qcc.npu._operand import Array, Operand, Tensor, operand_list
+from qcc.npu._operand import Operand, operand_list
 from qcc.npu._product import Factors, Product
+from qcc.npu._views import Array, Tensor
 
 Tensors = Sequence[Tensor] | None
 
@@ -35,7 +36,8 @@ _ACTIVATIONS = {0: "identity", 1: "relu", 2: "gelu_tanh", 4: "gelu_sigmoid", 5: 
 class _Group:
     expert: int
     source: int  # which of the tensors in x
-    rows: slice
+    start: int
+    stop: int
 
 
 class _Arguments:
@@ -58,11 +60,13 @@ class _Arguments:
                 raise operands[0].bad_shape(f"({self.experts}, ...), an entry for each expert")
 
     def _of_expert(self, operands: list[Operand], expert: int) -> Operand:
-        return operands[0].part(expert) if self.is_stacked else operands[expert]
+        return operands[0].entry(expert) if self.is_stacked else operands[expert]
 
     def product(self, group: _Group, output: DType) -> tuple[Factors, Product]:
         x = self.x[group.source]
-        factors = Factors(x.part(group.rows), self._of_expert(self.weight, group.expert).of_rank(2, 2))
+        factors = Factors(
+            x.rows(group.start, group.stop), self._of_expert(self.weight, group.expert).of_rank(2, 2)
+        )
         given = {
             name: self._of_expert(operands, group.expert)
             for name, operands in self.lists.items()
@@ -72,7 +76,7 @@ class _Arguments:
             x_scale = self.lists["per_token_scale"][group.source]
             if x_scale.shape[:1] != x.shape[:1]:
                 raise x_scale.bad_shape(f"({x.shape[0]}, ...), an entry for each row of x")
-            given["per_token_scale"] = x_scale.part(group.rows)
+            given["per_token_scale"] = x_scale.rows(group.start, group.stop)
         product = _group_product(factors, output, given)
         refuse_given(f"for {x.type} x {factors.w.type} in this mode", **given)
         return factors, product
@@ -93,7 +97,7 @@ def _group_product(factors: Factors, output: DType, given: dict[str, Operand]) -
         raise invalid("output_dtype", f"{x.type} or float32 for {x.type} input", output)
     bias = bias and bias.of_type(*((INT32,) if x.type is INT8 else (x.type, FLOAT32))).of_shape((factors.n,))
     if w.type is x.type:
-        return Product("matmul", output, {"bias": bias and bias.array, "Y": output.q})
+        return Product("matmul", output, {"bias": bias, "Y": output.q})
     x.of_type(*HALVES, context=f" for a {w.type} weight")
     w.of_type(x.type, *QUANTIZED)
     if "antiquant_scale" not in given:
@@ -159,7 +163,7 @@ def npu_grouped_matmul(
     groups = _groups(arguments, group_list, group_type, group_list_type)
     if _is_mixture(arguments, groups, output):
         y = _mixture(arguments, groups, output, activation)
-        results = [y] if is_joined else [y[group.rows] for group in groups]
+        results = [y] if is_joined else [y[group.start : group.stop] for group in groups]
     else:
         results = _one_by_one(arguments, groups, output, activation, is_joined)
     return [first.result(y) for y in results]
@@ -177,15 +181,15 @@ def _groups(arguments: _Arguments, group_list: object, group_type: object, list_
             raise invalid(
                 "x", f"a tensor for each of the {experts} weights, or one with a group_list", len(x)
             )
-        groups = [_Group(i, i, slice(0, operand.of_rank(2, 6).shape[0])) for i, operand in enumerate(x)]
-        lengths = [group.rows.stop for group in groups]
+        groups = [_Group(i, i, 0, operand.of_rank(2, 6).shape[0]) for i, operand in enumerate(x)]
+        lengths = [group.stop for group in groups]
         if group_list is not None:
             listed = [end - start for _, start, end in _spans(group_list, kind, experts, sum(lengths))]
             if listed != lengths:
                 raise invalid("group_list", f"groups of {lengths} rows, as in x", listed)
         return groups
     spans = _spans(group_list, kind, experts, x[0].of_rank(2, 2).shape[0])
-    return [_Group(expert, 0, slice(start, end)) for expert, start, end in spans]
+    return [_Group(expert, 0, start, end) for expert, start, end in spans]
 
 
 def _spans(group_list: object, kind: int, experts: int, rows: int) -> list[tuple[int, int, int]]:
@@ -229,10 +233,10 @@ def _mixture(arguments: _Arguments, groups: list[_Group], output: DType, activat
     x_scale = arguments.lists["per_token_scale"]
     y: Array = run(
         "expert_matmul",
-        arguments.x[0].array,
-        arguments.weight[0].array,
-        ends_array([group.rows.stop for group in groups]),
-        x_scale=x_scale[0].array if x_scale else None,
+        arguments.x[0],
+        arguments.weight[0],
+        ends_array([group.stop for group in groups]),
+        x_scale=x_scale[0] if x_scale else None,
         SCALE=product.arguments["SCALE"],
         F=activation,
         Y=output.q,

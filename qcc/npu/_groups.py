@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 from qcc.npu._errors import invalid
-from qcc.npu._operand import Array, Operand
+from qcc.npu._operand import Operand
+from qcc.npu._views import Array
 
 
 def group_ends(groups: Operand, rows: int, counts: bool = False, may_end_early: bool = False) -> list[int]:

@@ -2,25 +2,33 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import qcc
+import qcc.std
+from qcc.npu._operand import Operand
 
 
 @functools.cache
-def _std() -> Any:
-    return qcc.compile("use std")
+def _ops() -> Any:
+    return qcc.load(Path(qcc.std.__file__).with_name("ascend") / "all.q")
 
 
 @functools.cache
 def find(name: str) -> Callable[..., Any]:
-    op: Callable[..., Any] = getattr(_std(), name)
+    op: Callable[..., Any] = _ops()[name]
     return op
 
 
+def _array(value: object) -> object:
+    return value.array if isinstance(value, Operand) else value
+
+
 def run(name: str, *tensors: object, **named: object) -> Any:
-    """Calls an op. A named argument that is None takes its default."""
+    """Calls an op, with NumPy results. A named argument that is None takes its default."""
+    given = {key: _array(value) for key, value in named.items() if value is not None}
     try:
-        return find(name)(*tensors, **{key: value for key, value in named.items() if value is not None})
+        return find(name)(*map(_array, tensors), **given)
     except qcc.ArgumentError as error:
         raise RuntimeError(str(error)) from None

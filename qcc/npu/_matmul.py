@@ -23,14 +23,17 @@ from qcc.npu._dtypes import (
 from qcc.npu._errors import choose, integer, invalid, refuse_given
 from qcc.npu._library import run
 from qcc.npu._modes import Request, check_no_groups, group_sizes_argument, mx_scales, plan
-from qcc.npu._operand import Array, Operand, Tensor, copy_of, optional, reinterpreted
+from qcc.npu._operand import Operand, optional, reinterpreted
 from qcc.npu._product import Factors, Product
+from qcc.npu._repeat import finish_with, remembered
+from qcc.npu._views import Tensor, copy_of
 
 QUANTIZED = (*BYTE_TARGETS, INT4, E2M1)
 SCALES = (FLOAT32, BFLOAT16, FLOAT16, INT64, E8M0)
 OUTPUTS = (INT8, INT32, *FLOATS)
 
 
+@remembered
 def npu_quant_matmul(
     x1: Tensor,
     x2: Tensor,
@@ -64,9 +67,10 @@ def npu_quant_matmul(
         request.x_scale = reinterpreted(
             names[0], pertoken_scale, (FLOAT32, E8M0), names[1], pertoken_scale_dtype
         )
-    return x.result(plan(request).compute(request.factors))
+    return plan(request).result(request.factors)
 
 
+@remembered
 def npu_add_quant_matmul_(
     self: Tensor,
     x1: Tensor,
@@ -84,7 +88,7 @@ def npu_add_quant_matmul_(
     x = reinterpreted("x1", x1, (*FP8, HIFLOAT8), "x1_dtype", x1_dtype).of_rank(2, 2)
     is_mx = x.type in FP8
     w = reinterpreted("x2", x2, FP8 if is_mx else (HIFLOAT8,), "x2_dtype", x2_dtype).of_rank(2, 2)
-    factors = Factors(x, w.of_type(*FP8) if is_mx else w)
+    factors = Factors(x, w)
     if not factors.k:
         raise x.bad_shape("(M, K) with K above 0")
     y = Operand("self", self, (FLOAT32,)).of_shape((factors.m, factors.n))
@@ -93,16 +97,12 @@ def npu_add_quant_matmul_(
     w_scale = reinterpreted("x2_scale", x2_scale, scale_types, "x2_scale_dtype", x2_scale_dtype)
     sizes = group_sizes_argument(group_sizes)
     if is_mx:
-        op, scales = "mx_matmul_add", mx_scales(factors, x_scale, w_scale, sizes)
+        op, scales = "paired_mx_matmul_add", mx_scales(factors, x_scale, w_scale, sizes)
     else:
         check_no_groups(sizes)
         op = "scaled_matmul_add"
-        scales = {
-            "x_scale": x_scale.of_shape((1,)).array.item(),
-            "w_scale": w_scale.of_shape((1,)).array.item(),
-        }
-    run(op, y.array, factors.left, factors.right, **factors.statics, **scales)
-    return self
+        scales = {"x_scale": x_scale.of_shape((1,)), "w_scale": w_scale.of_shape((1,))}
+    return finish_with(op, {"y": y, **factors.arguments, **scales}, returned=y)
 
 
 def npu_add_quant_matmul(
@@ -133,6 +133,7 @@ def npu_add_quant_matmul(
     )
 
 
+@remembered
 def npu_weight_quant_batchmatmul(
     x: Tensor,
     weight: Tensor,
@@ -164,23 +165,28 @@ def npu_weight_quant_batchmatmul(
         optional("bias", bias, (values.type, FLOAT32)),
         group,
     )
-    y = product.compute(factors)
+    if not step:
+        return product.result(factors)
+    shift = optional("quant_offset", quant_offset, (FLOAT32,))
+    steps, shifts = _columns(step, factors.n), shift and _columns(shift, factors.n)
+    if step.type is INT64:
+        steps, shifts = run("unpack_scales", steps)
     return values.result(
-        _requantized(y, step, optional("quant_offset", quant_offset, (FLOAT32,))) if step else y
+        run("quantize", product.compute(factors), steps, zero_point=shifts, SCALE="multiply_by")
     )
 
 
-def _columns(operand: Operand, n: int) -> Array:
+def _columns(operand: Operand, n: int) -> Operand:
     return operand.of_shape((1,), (1, 1), (n,), (1, n)).vector(n)
 
 
 def weight_only_product(
     factors: Factors, output: DType, scale: Operand, offset: Operand | None, bias: Operand | None, group: int
 ) -> Product:
-    def rows(operand: Operand) -> Array:
+    def rows(operand: Operand) -> Operand:
         if not group:
-            return _columns(operand, factors.n)[None]
-        return operand.of_shape((-(-factors.k // group), factors.n)).array
+            return _columns(operand, factors.n).reshaped(1, factors.n)
+        return operand.of_shape((-(-factors.k // group), factors.n))
 
     arguments = {
         "scale": rows(scale),
@@ -190,11 +196,3 @@ def weight_only_product(
         "Y": output.q,
     }
     return Product("weight_only_matmul", output, arguments)
-
-
-def _requantized(y: Array, scale: Operand, offset: Operand | None) -> Array:
-    factors, shifts = _columns(scale, y.shape[-1]), offset and _columns(offset, y.shape[-1])
-    if scale.type is INT64:
-        factors, shifts = run("unpack_scales", factors)
-    result: Array = run("quantize", y, factors, zero_point=shifts, SCALE="multiply_by")
-    return result

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from qcc.npu._dtypes import (
     BFLOAT16,
     E2M1,
@@ -22,8 +20,7 @@ from qcc.npu._dtypes import (
     DType,
 )
 from qcc.npu._errors import either, integer, invalid
-from qcc.npu._library import run
-from qcc.npu._operand import Array, Operand
+from qcc.npu._operand import Operand
 from qcc.npu._product import Factors, Product
 
 GroupSizes = tuple[int, ...]
@@ -60,18 +57,18 @@ class Request:
             raise invalid(name, "given" + self.context, None)
         return operand.of_type(dtype, context=self.context)
 
-    def columns(self, operand: Operand) -> Array:
+    def columns(self, operand: Operand) -> Operand:
         n = self.factors.n
         return operand.of_shape((1,), (n,), (1, n)).vector(n)
 
-    def bias_array(self, *allowed: DType) -> Array | None:
+    def bias_rows(self, *allowed: DType) -> Operand | None:
         """The bias as (N,), or (B, N) if each batch has its own."""
         if not self.bias:
             return None
         n, batch = self.factors.n, self.factors.batch
         shapes = [(*batch, 1, n), (1, 1, n)] if len(batch) == 1 else [] if batch else [(1, n)]
         bias = self.bias.of_type(*allowed, context=self.context).of_shape((n,), *shapes)
-        return bias.array[..., 0, :] if bias.rank > 1 else bias.array
+        return bias.reshaped(*bias.shape[:-2], n)
 
 
 def group_sizes_argument(value: object) -> GroupSizes:
@@ -126,30 +123,33 @@ def _integer(request: Request) -> Product:
     if output in HALVES:
         return _integer_to_float(request, w_scale)
     request.refuse(request.x_scale)
-    bias = request.bias_array(INT32)
+    bias = request.bias_rows(INT32)
     if output is INT32:
         return Product("matmul", output, {"bias": bias, "Y": output.q}, {"bias": 1})
     offset = request.offset and request.columns(request.offset.of_type(FLOAT32))
-    packed = w_scale if scale.type is INT64 else run("pack_scales", w_scale, offset=offset)
-    return Product("requantized_matmul", output, {"packed": packed, "bias": bias}, {"bias": 1})
+    if scale.type is INT64:
+        return Product("packed_requantized_matmul", output, {"packed": w_scale, "bias": bias}, {"bias": 1})
+    return Product(
+        "requantized_matmul", output, {"scale": w_scale, "offset": offset, "bias": bias}, {"bias": 1}
+    )
 
 
-def _integer_to_float(request: Request, w_scale: Array) -> Product:
+def _integer_to_float(request: Request, w_scale: Operand) -> Product:
     is_packed = request.scale.type is INT64
     is_cut = not request.x_scale and request.output is FLOAT16
-    bias = request.bias_array(*((INT32,) if is_packed or is_cut else (INT32, request.output, FLOAT32)))
-    rule = "scale_by_packed" if is_packed else "scale_by_fp19" if is_cut else "scale_in_turn"
+    bias = request.bias_rows(*((INT32,) if is_packed or is_cut else (INT32, request.output, FLOAT32)))
+    rule = "scale_by_packed" if is_packed else "scale_by_fp19" if is_cut else None
     m = request.factors.m
-    x_scale = request.x_scale and request.x_scale.of_type(FLOAT32).of_shape((m,)).array
-    return _scaled(request, w_scale, x_scale, bias, rule, bias is not None and bias.dtype == np.int32)
+    x_scale = request.x_scale and request.x_scale.of_type(FLOAT32).of_shape((m,))
+    return _scaled(request, w_scale, x_scale, bias, rule, bias is not None and bias.type is INT32)
 
 
 def _scaled(
     request: Request,
-    w_scale: Array,
-    x_scale: Array | None,
-    bias: Array | None,
-    rule: str,
+    w_scale: Operand,
+    x_scale: Operand | None,
+    bias: Operand | None,
+    rule: str | None,
     bias_is_inner: bool,
 ) -> Product:
     name = "inner_bias" if bias_is_inner else "bias"
@@ -165,14 +165,14 @@ def _fp8(request: Request) -> Product:
     w_scale = request.columns(
         scale.of_type(*((FLOAT32,) if x_scale else (FLOAT32, INT64)), context=request.context)
     )
-    bias = request.bias_array(FLOAT32)
+    bias = request.bias_rows(FLOAT32)
     if not x_scale:
         return _scaled(
             request, w_scale, None, bias, "scale_by_packed" if scale.type is INT64 else "scale_by_fp19", True
         )
     rows = x_scale.of_type(FLOAT32).of_shape((m,), (1,)).vector(m)
-    is_cut = x_scale.shape == (1,) and scale.array.size == 1 and bias is None
-    return _scaled(request, w_scale, rows, bias, "scale_by_fp19" if is_cut else "scale_in_turn", False)
+    is_cut = x_scale.shape == (1,) and scale.shape[-1] == 1 and bias is None
+    return _scaled(request, w_scale, rows, bias, "scale_by_fp19" if is_cut else None, False)
 
 
 def _blocks(length: int, size: int) -> int:
@@ -197,10 +197,10 @@ def mx_scales(
     x_scale.of_type(E8M0).of_shape((m, pairs, 2), (*factors.x.shape[:-1], pairs, 2))
     w_scale.of_type(E8M0).of_shape((pairs, n, 2), (*factors.w.shape[:-2], pairs, n, 2))
     _check_group_sizes(group_sizes, (m, n, k), (m, n, 2 * pairs), (1, 1, 32))
-    return {"x_scale": x_scale.array, "w_scale": w_scale.array}
+    return {"x_scale": x_scale, "w_scale": w_scale}
 
 
-def _y_scale(request: Request) -> Array | None:
+def _y_scale(request: Request) -> Operand | None:
     if (request.factors.x.type in FP8) != (request.factors.w.type in FP8):
         return request.y_scale and request.columns(request.y_scale)
     request.refuse(request.y_scale)
@@ -212,8 +212,8 @@ def _mx(request: Request) -> Product:
     request.refuse(request.offset)
     x_scale = request.need("pertoken_scale", request.x_scale, E8M0)
     arguments = mx_scales(request.factors, x_scale, request.scale, request.group_sizes)
-    arguments |= {"bias": request.bias_array(FLOAT32), "y_scale": _y_scale(request), "Y": request.output.q}
-    return Product("mx_matmul", request.output, arguments, {"x_scale": 3, "w_scale": 3, "bias": 1})
+    arguments |= {"bias": request.bias_rows(FLOAT32), "y_scale": _y_scale(request), "Y": request.output.q}
+    return Product("paired_mx_matmul", request.output, arguments, {"x_scale": 3, "w_scale": 3, "bias": 1})
 
 
 def _fp8_blocks(request: Request) -> Product:
@@ -229,7 +229,7 @@ def _fp8_blocks(request: Request) -> Product:
     _check_group_sizes(request.group_sizes, (m, n, k), counts, (rows, 128, 128))
     x_scale.of_shape((down, deep), (*factors.x.shape[:-2], down, deep))
     w_scale = request.scale.of_type(FLOAT32).of_shape((deep, across), (*factors.w.shape[:-2], deep, across))
-    arguments = {"x_scale": x_scale.array, "w_scale": w_scale.array, "BM": rows, "Y": request.output.q}
+    arguments = {"x_scale": x_scale, "w_scale": w_scale, "BM": rows, "Y": request.output.q}
     ranks = {"x_scale": 2, "w_scale": 2}
     return Product("block_scaled_matmul", request.output, arguments, ranks, rows_are_independent=False)
 
@@ -242,10 +242,10 @@ def _group_scales(request: Request, size: int, *allowed: DType) -> dict[str, obj
         raise invalid("group_sizes", f"None or [0, 0, {size}]{request.context}", list(request.group_sizes))
     scale = request.scale.of_type(*allowed, context=request.context)
     scale.of_shape((_blocks(request.factors.k, size), request.factors.n))
-    return {"w_scale": scale.array, "GROUP": size, "Y": request.output.q}
+    return {"w_scale": scale, "GROUP": size, "Y": request.output.q}
 
 
-def _row_scales(request: Request) -> Array:
+def _row_scales(request: Request) -> Operand:
     m = request.factors.m
     return request.need("pertoken_scale", request.x_scale, FLOAT32).of_shape((m, 1), (m,)).vector(m)
 
@@ -256,14 +256,14 @@ def _int4_groups(request: Request) -> Product:
     if not request.offset:
         return Product("group_scaled_matmul", request.output, arguments, {"x_scale": 1})
     zero = request.offset.of_type(FLOAT16, context=request.context).of_shape(request.scale.shape)
-    return Product("group_affine_matmul", request.output, arguments | {"w_zero": zero.array}, {"x_scale": 1})
+    return Product("group_affine_matmul", request.output, arguments | {"w_zero": zero}, {"x_scale": 1})
 
 
 def _int8_by_int4(request: Request) -> Product:
     request.refuse(request.y_scale)
     arguments = _group_scales(request, 256, INT64) | {"x_scale": _row_scales(request)}
     offset = request.need("offset", request.offset, FLOAT32).of_shape((request.factors.n,))
-    arguments |= {"bias": offset.array, "X_ZERO": 8, "DECODE": "packed_scale"}
+    arguments |= {"bias": offset, "X_ZERO": 8, "DECODE": "packed_scale"}
     return Product("group_scaled_matmul", request.output, arguments, {"x_scale": 1})
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from qcc.npu._dtypes import (
 from qcc.npu._dynamic import dynamic_target
 from qcc.npu._errors import choose, invalid, number, refuse_given
 from qcc.npu._library import run
-from qcc.npu._operand import Array, Operand, Tensor, as_carried, check_packable, optional
+from qcc.npu._operand import Operand, as_carried, check_packable, optional
+from qcc.npu._repeat import finish_with, remembered
+from qcc.npu._views import Array, Tensor
 
 _SMALLEST_EPS = float(np.finfo(np.float32).tiny)
 
@@ -32,10 +35,11 @@ _PARAMETER_TYPES = {
 }
 
 
+@remembered
 def _npu_quant_rms_norm(
     x: Tensor, gamma: Tensor, beta: Tensor, scale: Tensor, offset: Tensor, output: Tensor, eps: float = 1e-5
-) -> None:
-    """Writes `(rms_norm(x) * gamma + beta) / scale + offset` to the int8 tensor `output`."""
+) -> Any:
+    """Writes `(rms_norm(x) * gamma + beta) / scale + offset` to the int8 tensor `output`. Returns None."""
     values = Operand("x", x, HALVES).of_rank(1)
     length = values.shape[-1]
     weight = Operand("gamma", gamma, (values.type,)).of_rank(1)
@@ -46,8 +50,9 @@ def _npu_quant_rms_norm(
     y = Operand("output", output, (INT8,)).of_shape(values.shape)
     if abs(number("eps", eps)) < _SMALLEST_EPS:
         raise invalid("eps", f"at least {_SMALLEST_EPS:.3g} away from zero", eps)
-    scalars = float(step.value.item()), float(zero.value.item()), float(eps)
-    run("rms_norm_quantize", values.array, weight.vector(length), bias.vector(length), *scalars, out=y.array)
+    arguments = {"x": values, "gamma": weight.vector(length), "beta": bias.vector(length), "out": y}
+    scalars = {"scale": step, "zero_point": zero, "eps": float(eps)}
+    return finish_with("rms_norm_quantize", arguments | scalars, finish=lambda _: None)
 
 
 def npu_add_rms_norm_quant(
@@ -78,7 +83,7 @@ def npu_add_rms_norm_quant(
         "Q": dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8).q,
         "SCALE": "divide_by" if choose("div_mode", div_mode, (True, False)) else "multiply_by",
     }
-    inputs = x.array.reshape(rows), residual.array.reshape(rows), weight.vector(rows[-1])
+    inputs = x.reshaped(*rows), residual.reshaped(*rows), weight.vector(rows[-1])
 
     def quantized(which: int, scales: Tensor, zero_points: Tensor | None) -> tuple[Array, Array]:
         scale_types, zero_types = _PARAMETER_TYPES[x.type]
@@ -89,9 +94,9 @@ def npu_add_rms_norm_quant(
         y, total = run("add_rms_norm_quantize", *inputs, factors, zero_point=shifts, **options)
         return y.reshape(x.shape), total.reshape(x.shape)
 
-    y1, total = quantized(1, scales1, zero_points1)
     if scales2 is None:
         refuse_given("without scales2", zero_points2=zero_points2)
+    y1, total = quantized(1, scales1, zero_points1)
     y2 = np.zeros(x.shape, y1.dtype) if scales2 is None else quantized(2, scales2, zero_points2)[0]
     return x.result(y1), x.result(y2), x.result(total)
 
@@ -122,10 +127,10 @@ def npu_add_rms_norm_dynamic_quant(
     target = dynamic_target("y_dtype", y_dtype)
     check_packable(x, target, x.shape[-1])
 
-    def row(name: str, value: Tensor) -> Array:
-        return Operand(name, value, (x.type,)).of_shape(x.shape[-1:]).array
+    def row(name: str, value: Tensor) -> Operand:
+        return Operand(name, value, (x.type,)).of_shape(x.shape[-1:])
 
-    inputs = x.array, residual.array, row("gamma", gamma)
+    inputs = x, residual, row("gamma", gamma)
     options = {"beta": None if beta is None else row("beta", beta), "eps": number("epsilon", epsilon)}
     smooths = smooth_scale1, smooth_scale2
     ys = [np.zeros((), np.int32 if target is INT4 else target.storage) for _ in smooths]

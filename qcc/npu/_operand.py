@@ -1,91 +1,79 @@
-"""Tensor arguments. Torch tensors are viewed as NumPy arrays, and results go back the same way."""
+"""Tensor arguments, and the rules for their types and shapes."""
 
 import copy
+import math
+import operator
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
-from qcc.npu._dtypes import BY_NAME, INT4, INT32, NIBBLES, DType, dtype_argument, name_of
+from qcc.npu._dtypes import BYTE_WIDE, INT4, INT32, NIBBLES, DType, dtype_argument, name_of, stored_type
 from qcc.npu._errors import either, invalid
-
-Tensor = Any  # a torch tensor or a NumPy array
-Array = npt.NDArray[Any]
-Shape = tuple[int, ...]
-
-_known: dict[object, DType | None] = {}
+from qcc.npu._views import Array, Shape, Tensor, View, as_dtype, from_torch, packed_bytes, repeated, to_torch
 
 
-def _type_of(dtype: object) -> DType | None:
-    try:
-        return _known[dtype]
-    except KeyError:
-        return _known.setdefault(dtype, BY_NAME.get(name_of(dtype)))
-
-
-def _check_torch_tensor(name: str, value: Any) -> None:
+def _check_torch_tensor(name: str, value: Tensor) -> None:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         raise invalid(name, "a tensor or a NumPy array", "None" if value is None else type(value).__name__)
     if not value.is_cpu or value.layout is not torch.strided:
         raise invalid(name, "a dense tensor on the CPU", f"a {value.layout} tensor on {value.device}")
-
-
-def _from_torch(tensor: Any, dtype: DType) -> Array:
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    if dtype.storage.isbuiltin != 1 or dtype in NIBBLES:
-        torch = sys.modules["torch"]
-        tensor = tensor.view(torch.uint8 if tensor.itemsize == 1 else torch.int16)
-    array: Array = tensor.numpy()
-    return array
-
-
-def _to_torch(array: Array) -> Tensor:
-    torch = sys.modules["torch"]
-    if array.dtype.isbuiltin == 1:
-        return torch.from_numpy(array)
-    codes = array.view(np.uint8 if array.itemsize == 1 else np.int16)
-    return torch.from_numpy(codes).view(getattr(torch, array.dtype.name))
+    if value.is_neg():
+        raise invalid(name, "a plain tensor", "one that is negated lazily; call resolve_neg()")
 
 
 class Operand:
-    """A tensor argument whose type is one of `allowed`, with its name for messages."""
+    """A tensor argument whose type is one of `allowed`, or a view of one.
 
-    __slots__ = ("_stored", "name", "shape", "type", "value")
+    Views are only written down, so that a later call can take the same ones of other tensors.
+    """
+
+    __slots__ = ("_stored", "_views", "name", "shape", "type", "value")
 
     def __init__(self, name: str, value: Tensor, allowed: Sequence[DType], context: str = "") -> None:
         if not isinstance(value, np.ndarray):
             _check_torch_tensor(name, value)
-        dtype = _type_of(value.dtype)
+        dtype = stored_type(value.dtype)
         if dtype is None or dtype not in allowed:
             raise invalid(f"the dtype of {name}", either(allowed) + context, name_of(value.dtype))
         self.name, self.value = name, value
         self.type = self._stored = dtype
         self.shape: Shape = tuple(value.shape)
+        self._views: tuple[View, ...] = ()
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
     @property
-    def array(self) -> Array:
-        """A view of the argument. One of 4-bit values keeps the width of the words that hold them."""
-        is_array = isinstance(self.value, np.ndarray)
-        array: Array = np.asarray(self.value) if is_array else _from_torch(self.value, self._stored)
-        storage = self.type.storage
-        return array if array.dtype == storage or array.itemsize != storage.itemsize else array.view(storage)
-
-    @property
     def per_element(self) -> int:
         """How many values an element holds."""
         return 2 * self._stored.storage.itemsize if self.type in NIBBLES else 1
 
+    @property
+    def _storage(self) -> np.dtype[np.generic]:
+        """4-bit values keep the width of the words that hold them."""
+        return (self._stored if self.per_element > 2 else self.type).storage
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """What turns the caller's tensor into this."""
+        if name_of(self.value.dtype) == name_of(self._storage):
+            return self._views
+        return as_dtype(self._storage), *self._views
+
+    @property
+    def array(self) -> Array:
+        array = np.asarray(self.value) if isinstance(self.value, np.ndarray) else from_torch(self.value)
+        array = array.view(self._storage)
+        for view in self._views:
+            array = view(array)
+        return array
+
     def result(self, array: Array) -> Tensor:
         """`array` as the same kind of tensor as this argument."""
-        return array if isinstance(self.value, np.ndarray) else _to_torch(array)
+        return array if isinstance(self.value, np.ndarray) else to_torch(array)
 
     def bad_shape(self, allowed: str) -> RuntimeError:
         return invalid(f"the shape of {self.name}", allowed, self.shape)
@@ -110,19 +98,40 @@ class Operand:
             raise self.bad_shape("without an axis of size 0")
         return self
 
-    def part(self, index: int | slice) -> "Operand":
-        """Some of the first axis."""
-        part = copy.copy(self)
-        part.value = self.array[index, ...]
-        part.shape = part.value.shape
-        if isinstance(index, int):
-            part.name = f"{self.name}[{index}]"
-        return part
+    def _viewed(self, view: View, shape: Shape) -> "Operand":
+        viewed = copy.copy(self)
+        viewed._views, viewed.shape = (*self._views, view), shape
+        return viewed
 
-    def vector(self, length: int) -> Array:
+    def entry(self, index: int) -> "Operand":
+        """One of the first axis."""
+        entry = self._viewed(operator.itemgetter((index, ...)), self.shape[1:])
+        entry.name = f"{self.name}[{index}]"
+        return entry
+
+    def rows(self, start: int, stop: int) -> "Operand":
+        if stop - start == self.shape[0]:
+            return self
+        return self._viewed(operator.itemgetter(slice(start, stop)), (stop - start, *self.shape[1:]))
+
+    def reshaped(self, *shape: int) -> "Operand":
+        return self if shape == self.shape else self._viewed(operator.methodcaller("reshape", shape), shape)
+
+    def swapped(self, first: int, second: int) -> "Operand":
+        shape = list(self.shape)
+        shape[first], shape[second] = shape[second], shape[first]
+        return self._viewed(operator.methodcaller("swapaxes", first, second), tuple(shape))
+
+    def vector(self, length: int) -> "Operand":
         """The values in a row of `length`; a single one is repeated."""
-        row = self.array.reshape(-1)
-        return row if row.size == length else np.broadcast_to(row, (length,))
+        is_whole = math.prod(self.shape) == length
+        return self.reshaped(length) if is_whole else self._viewed(repeated(length), (length,))
+
+    def in_bytes(self) -> "Operand":
+        """As a kernel takes the type: words of 4-bit values become bytes."""
+        if self.per_element <= 2:
+            return self
+        return self._viewed(packed_bytes, (*self.shape[:-1], self.shape[-1] * self.per_element // 2))
 
 
 def optional(name: str, value: Tensor | None, allowed: Sequence[DType], context: str = "") -> Operand | None:
@@ -140,9 +149,7 @@ def reinterpreted(name: str, value: Tensor, allowed: Sequence[DType], keyword: s
     dtype = dtype_argument(keyword, code, (*allowed, *holds_int4))
     if holds_int4 and dtype is INT32:
         dtype = INT4
-    carriers = [dtype]
-    if dtype.storage.itemsize == 1:
-        carriers = [other for other in BY_NAME.values() if other.storage.itemsize == 1]
+    carriers = BYTE_WIDE if dtype in BYTE_WIDE else (dtype,)
     operand = Operand(
         name, value, (*carriers, INT32) if dtype is INT4 else carriers, f" to be read as {dtype}"
     )
@@ -162,13 +169,6 @@ def operand_list(
     ]
 
 
-def packed_bytes(array: Array) -> Array:
-    """Words of 4-bit values as the bytes that kernels take."""
-    if array.itemsize > 1 and array.strides[-1] != array.itemsize:
-        array = np.ascontiguousarray(array)
-    return array.view(np.uint8)
-
-
 def check_packable(x: Operand, target: DType, length: int) -> None:
     """Rows of 4-bit results must fill their words."""
     multiple = 8 if target is INT4 else 2 if target in NIBBLES else 1
@@ -179,10 +179,3 @@ def check_packable(x: Operand, target: DType, length: int) -> None:
 def as_carried(y: Array, target: DType) -> Array:
     """A kernel's result in the dtype that upstream carries it in."""
     return y.view(np.int32) if target is INT4 else y
-
-
-def copy_of(value: Tensor) -> Tensor:
-    """A copy for an in-place form to work on. What is no tensor is left for that form to refuse."""
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    return value.detach().clone() if hasattr(value, "clone") else value

@@ -1,8 +1,7 @@
 """Quantization with given scales, and back."""
 
 import math
-
-import numpy as np
+import operator
 
 from qcc.npu._dtypes import (
     BFLOAT16,
@@ -23,20 +22,14 @@ from qcc.npu._dtypes import (
 )
 from qcc.npu._errors import axis_number, choose, either, integer, invalid
 from qcc.npu._library import run
-from qcc.npu._operand import (
-    Array,
-    Operand,
-    Tensor,
-    as_carried,
-    check_packable,
-    optional,
-    packed_bytes,
-    reinterpreted,
-)
+from qcc.npu._operand import Operand, as_carried, check_packable, optional, reinterpreted
+from qcc.npu._repeat import finish_with, remembered
+from qcc.npu._views import Tensor
 
 _DIVIDING_CODES = (0, 1, 3, 12, 13, 14, 23, 24, 290)
 
 
+@remembered
 def npu_quantize(
     input: Tensor,
     scales: Tensor,
@@ -52,21 +45,18 @@ def npu_quantize(
     target, channel, scale, zero = rules(x, scales, zero_points, dtype, integer("axis", axis))
     shape = x.shape or (1,)
     check_packable(x, target, shape[-1])
-    op, values = "quantize", x.array.reshape(shape)
+    op, values = "quantize", x.reshaped(*shape)
     if channel is None or channel == x.rank - 1:
         channels = shape[-1]
     else:
         op, channels = "quantize_rows", shape[channel]
-        values = values.reshape(*shape[: channel + 1], math.prod(shape[channel + 1 :]))
-    y = run(
-        op,
-        values,
-        scale.vector(channels),
-        zero_point=zero and zero.vector(channels),
-        Q=target.q,
-        SCALE="divide_by" if divides else "multiply_by",
-    )
-    return x.result(as_carried(y, target) if target is INT4 else y.reshape(x.shape))
+        values = values.reshaped(*shape[: channel + 1], math.prod(shape[channel + 1 :]))
+    arguments = {"x": values, "scale": scale.vector(channels), "zero_point": zero and zero.vector(channels)}
+    statics = {"Q": target.q, "SCALE": "divide_by" if divides else "multiply_by"}
+    if target is INT4:
+        return x.result(as_carried(run(op, **arguments, **statics), target))
+    finish = None if values is x else operator.methodcaller("reshape", x.shape)
+    return finish_with(op, {**arguments, **statics}, finish=finish)
 
 
 _Rules = tuple[DType, int | None, Operand, Operand | None]
@@ -102,6 +92,7 @@ def _multiplying_rules(
     return INT4 if target is INT32 else target, channel, scale, zero and zero.of_shape(scale.shape)
 
 
+@remembered
 def npu_anti_quant(
     x: Tensor,
     scale: Tensor,
@@ -114,19 +105,12 @@ def npu_anti_quant(
     target = dtype_argument("dst_dtype", dst_dtype, HALVES, FLOAT16)
     q = reinterpreted("x", x, (INT8, INT4, *FP8, HIFLOAT8), "src_dtype", src_dtype)
     q.of_rank(0 if q.type is INT4 else 1)
-    codes = np.atleast_1d(q.array)
-    length = codes.shape[-1] * q.per_element
+    q = q if q.rank else q.reshaped(1)
+    length = q.shape[-1] * q.per_element
     factor = Operand("scale", scale, (FLOAT32, BFLOAT16)).of_shape((1,), (length,))
     shift = optional("offset", offset, (factor.type,))
-    y = run(
-        "dequantize",
-        packed_bytes(codes) if q.type is INT4 else codes,
-        factor.vector(length),
-        offset=shift and shift.of_shape(factor.shape).vector(length),
-        Q=q.type.q,
-        Y=target.q,
-    )
-    return q.result(y)
+    rows = {"scale": factor.vector(length), "offset": shift and shift.of_shape(factor.shape).vector(length)}
+    return finish_with("dequantize", {"q": q.in_bytes(), **rows, "Q": q.type.q, "Y": target.q})
 
 
 def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Tensor:
@@ -140,12 +124,15 @@ def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Te
     return w.result(as_carried(run("elementwise", values, Y=INT4.q), INT4))
 
 
-def npu_format_cast(input: Tensor, acl_format: int) -> Tensor:
-    """`input` itself: a format is how the device lays a tensor out, and changes no shape or value."""
+def npu_format_cast(
+    input: Tensor, acl_format: int, customize_dtype: object = None, input_dtype: object = None
+) -> Tensor:
+    """`input` itself: the other arguments say how the device lays it out, which changes no shape or value."""
     integer("acl_format", acl_format)
     return input
 
 
+@remembered
 def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0) -> Tensor:
     """Packs each scale, as fp19, and its offset, as 9 bits, into an int64."""
     factor = Operand("scale", scale, (FLOAT32,)).of_rank(1, 2).not_empty()
@@ -159,10 +146,6 @@ def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mod
             shape = shift.shape
         shift.of_shape((1,), (shape[-1],), (1, 1), (1, shape[-1]))
     length = math.prod(shape)
-    packed: Array = run(
-        "pack_scales",
-        factor.vector(length),
-        offset=shift and shift.vector(length),
-        FP19="fp19_round" if rounds else "fp19_trunc",
-    )
-    return factor.result(packed.reshape(shape))
+    arguments = {"scale": factor.vector(length), "offset": shift and shift.vector(length)}
+    finish = operator.methodcaller("reshape", shape) if len(shape) > 1 else None
+    return finish_with("pack_scales", {**arguments, "FP19": "fp19_round" if rounds else None}, finish=finish)

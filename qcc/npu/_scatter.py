@@ -1,5 +1,6 @@
 """Writes of slabs into a cache. The kernels check the positions, so a call costs only what it writes."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -24,9 +25,12 @@ from qcc.npu._dtypes import (
 )
 from qcc.npu._errors import axis_number, choose, invalid
 from qcc.npu._library import run
-from qcc.npu._operand import Array, Operand, Tensor, copy_of
+from qcc.npu._operand import Operand
+from qcc.npu._repeat import finish_with, remembered
+from qcc.npu._views import Array, Tensor, copy_of
 
 
+@remembered
 def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     """Writes each entry of `updates` into `data` along `axis`, from the position that `indices` gives it."""
     cache = Operand("data", data, (INT8, UINT8, INT32, *FLOATS, *FP8)).of_rank(2)
@@ -35,8 +39,7 @@ def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -
     if position == 0:
         raise invalid("axis", "other than the batch axis", axis)
     where = _checked_indices(indices, cache, new, position)
-    _write("cache_write", cache, where, new, position, {})
-    return data
+    return _write("cache_write", cache, where, new, position, {})
 
 
 def scatter_update(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
@@ -44,6 +47,7 @@ def scatter_update(data: Tensor, indices: Tensor, updates: Tensor, axis: int) ->
     return scatter_update_(copy_of(data), indices, updates, axis)
 
 
+@remembered
 def npu_quant_scatter_(
     self: Tensor,
     indices: Tensor,
@@ -75,8 +79,7 @@ def npu_quant_scatter_(
         zero_type = BFLOAT16 if is_bfloat else INT32
         zero = Operand("quant_zero_points", quant_zero_points, (zero_type,), " for these updates")
         options["zero_point"] = _row(zero, new.shape[-1])
-    _write("cache_write_quantized", cache, where, new, position, options)
-    return self
+    return _write("cache_write_quantized", cache, where, new, position, options)
 
 
 def npu_quant_scatter(
@@ -96,12 +99,10 @@ def npu_quant_scatter(
     return npu_quant_scatter_(copy_of(self), indices, updates, quant_scales, *options)
 
 
-def _row(parameter: Operand, length: int) -> Tensor:
-    if parameter.shape == (length,):
-        return parameter.value
+def _row(parameter: Operand, length: int) -> Operand:
     if math.prod(parameter.shape) != length:
         raise parameter.bad_shape(f"of {length} elements, the last axis of updates")
-    return parameter.value.reshape(length)
+    return parameter.reshaped(length)
 
 
 def _checked_indices(indices: Tensor, cache: Operand, new: Operand, axis: int) -> Operand:
@@ -116,24 +117,33 @@ def _checked_indices(indices: Tensor, cache: Operand, new: Operand, axis: int) -
     ):
         raise new.bad_shape(f"that of {cache.name}, {whole}, or smaller on axes 0 and {axis}")
     where = Operand("indices", indices, (INT32, INT64))
-    return where if where.shape == () and part[0] == 1 else where.of_shape(part[:1], (part[0], 2))
+    return where.reshaped(1) if where.shape == () and part[0] == 1 else where.of_shape(part[:1], (part[0], 2))
 
 
 def _write(
     op: str, cache: Operand, where: Operand, new: Operand, axis: int, options: dict[str, object]
-) -> None:
+) -> Tensor:
+    explain = functools.partial(_out_of_range, cache, where, new.shape[axis], axis)
+    if where.rank == 2:
+        op, options = f"{op}_at", {"target": where, **options}
+    else:
+        cache, options = cache.rows(0, new.shape[0]), {"position": where, **options}
+    if cache.rank <= 4 and axis < cache.rank - 1:
+        slabs = {"cache": _by_head(cache, axis), "new": _by_head(new, axis)}
+        return finish_with(op, slabs | options, returned=cache, explain=explain)
     try:
-        if axis == 2 and len(cache.shape) == 4 and where.shape == cache.shape[:1]:
-            # Already the op's form: making views would cost as much as a small write does.
-            run(op, cache.value, where.value, new.value, **options)
-        elif where.rank == 2:
-            for whole, part in _slabs(cache.array, new.array, axis):
-                run(f"{op}_at", whole, *where.array.T.copy(), part, **options)
-        else:
-            for whole, part in _slabs(cache.array[: new.shape[0]], new.array, axis):
-                run(op, whole, where.array.flatten(), part, **options)
+        for whole, part in _slabs(cache.array, new.array, axis):
+            run(op, cache=whole, new=part, **options)
     except qcc.BoundsError:
-        raise _out_of_range(cache, where, new.shape[axis], axis) from None
+        raise explain() from None
+    return cache.value
+
+
+def _by_head(tensor: Operand, axis: int) -> Operand:
+    """A view as [batch, heads, positions, row], from rank 3 or 4."""
+    if tensor.rank == 3:
+        return tensor.reshaped(tensor.shape[0], 1, *tensor.shape[1:])
+    return tensor if axis == 2 else tensor.swapped(1, 2)
 
 
 def _slabs(cache: Array, new: Array, axis: int) -> Iterator[tuple[Array, Array]]:
@@ -154,7 +164,7 @@ def _slabs(cache: Array, new: Array, axis: int) -> Iterator[tuple[Array, Array]]
 
 
 def _out_of_range(cache: Operand, where: Operand, length: int, axis: int) -> RuntimeError:
-    entries = where.array.tolist() if where.rank == 2 else list(enumerate(where.array.ravel().tolist()))
+    entries = where.array.tolist() if where.rank == 2 else list(enumerate(where.array.tolist()))
     batches, last = cache.shape[0], cache.shape[axis] - length
     entry, (batch, position) = next(
         (entry, pair)

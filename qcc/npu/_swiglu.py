@@ -22,7 +22,8 @@ from qcc.npu._errors import axis_number, choose, integer, invalid, number, refus
 from qcc.npu._groups import ends_array, group_ends
 from qcc.npu._library import run
 from qcc.npu._matmul import QUANTIZED
-from qcc.npu._operand import Array, Operand, Tensor, check_packable, operand_list, optional, reinterpreted
+from qcc.npu._operand import Operand, check_packable, operand_list, optional, reinterpreted
+from qcc.npu._views import Array, Tensor
 
 _ROUNDING = ("round_even", "round_away", "round_floor", "round_ceil", "round_trunc")
 
@@ -76,7 +77,7 @@ def npu_dequant_swiglu_quant(
             options["bias"] = paired(_by_group(shift, len(ends), width))
         if scale := optional("activation_scale", activation_scale, (FLOAT32,)):
             scale.of_shape((*leading,), (*leading, 1), (rows,), (rows, 1))
-            options["x_scale"] = scale.vector(rows)[: ends[-1]]
+            options["x_scale"] = scale.vector(rows).rows(0, ends[-1])
     else:
         refuse_given(
             "unless x is int32", weight_scale=weight_scale, activation_scale=activation_scale, bias=bias
@@ -168,8 +169,8 @@ def npu_grouped_matmul_swiglu_quant_v2(
         (experts,), context=", an entry for each expert"
     )
     ends = group_ends(groups, m, counts=choose("group_list_type", group_list_type or 0, (0, 1)) == 1)
-    scales = w_scale.of_shape((experts, n)).array, rows.array
-    y, scale = run("expert_swiglu_quantize", values.array, w.array, ends_array(ends), *scales, Q=target.q)
+    scales = w_scale.of_shape((experts, n)), rows
+    y, scale = run("expert_swiglu_quantize", values, w, ends_array(ends), *scales, Q=target.q)
     return values.result(y), values.result(scale)
 
 

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from qcc.npu import _repeat
+
 _NPU = re.compile(r"npu(:\d+)?")
 _TAKE_A_POSITIONAL_DEVICE = frozenset({torch.Tensor.to, torch._C._nn._parse_to})
 
@@ -74,6 +76,7 @@ def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def add_npu_device(package: ModuleType) -> None:
     _enter_in_every_thread()
+    _repeat.outside_torch_modes = torch._C.DisableTorchFunction
     for owner in (torch.Tensor, torch.nn.Module):
         owner.npu = _npu  # type: ignore[union-attr]
     torch.npu = sys.modules["torch.npu"] = package.npu  # type: ignore[attr-defined]
@@ -83,4 +86,4 @@ def add_npu_device(package: ModuleType) -> None:
     for name in package.__all__:
         if "npu_" in name or name.startswith("scatter_"):
             setattr(torch.ops.npu, name, _operator(getattr(package, name)))
-    torch.ops.atb._npu_quant_rms_norm = torch.ops.npu._npu_quant_rms_norm
+    torch.ops.atb._npu_quant_rms_norm = torch.ops.npu._npu_quant_rms_norm  # type: ignore[attr-defined]

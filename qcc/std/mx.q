@@ -1,4 +1,4 @@
-# Microscaling (MX) quantization: a power-of-two scale for each block of B elements.
+# Microscaling (MX) quantization: a power-of-two scale for each block. `mx_matmul` multiplies such operands.
 # A block of zeros gets the smallest scale. One with an infinity or a NaN gets a NaN scale, and zeros.
 
 use "rounding.q"
@@ -12,24 +12,9 @@ fn mx_scale_floor(Q, peak) = bitcast(e8m0, u8(
 # For SCALE: the least scale at which nothing saturates.
 fn mx_scale_ceil(Q, peak) = e8m0(peak / Q.max, round = ceil, saturate = false)
 
-# Blocks along the last axis.
+# Quantizes with a scale for each B elements of a row.
 op mx_quantize<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND = round_even>(x: X[*T, K])
     -> (y: Q[*T, K], scale: e8m0[*T, cdiv(K, B)]) {
     scale[t, j] = SCALE(Q, max[k in block(j, B)](abs(x[t, k])))
     y[t, k] = ROUND(Q, x[t, k] / scale[t, k // B])
-}
-
-# `mx_quantize`, with the scales in pairs, as `mx_matmul` takes them for x. Padding is the code 0.
-op mx_quantize_paired<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND = round_even>(x: X[*T, K])
-    -> (y: Q[*T, K], scale: e8m0[*T, cdiv(K, 2 * B), 2]) {
-    y, flat = mx_quantize<Q = Q, B = B, SCALE = SCALE, ROUND = ROUND>(x)
-    scale[t, p, i] = where(2 * p + i < cdiv(K, B), flat[t, 2 * p + i], e8m0(0.0))
-}
-
-# Blocks down each column, with the scales in pairs, as `mx_matmul` takes them for w.
-op mx_quantize_columns_paired<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND = round_even>(x: X[*T, K, N])
-    -> (y: Q[*T, K, N], scale: e8m0[*T, cdiv(K, 2 * B), N, 2]) {
-    flat[t, j, n] = SCALE(Q, max[k in block(j, B)](abs(x[t, k, n])))
-    y[t, k, n] = ROUND(Q, x[t, k, n] / flat[t, k // B, n])
-    scale[t, p, n, i] = where(2 * p + i < cdiv(K, B), flat[t, 2 * p + i, n], e8m0(0.0))
 }

@@ -1,7 +1,6 @@
-# RMS normalization, alone and with the quantizer that follows it.
+# RMS normalization, alone and with what comes before or after it.
 
-use "dynamic.q"
-use "quantize.q"
+use "rounding.q"
 
 # x / sqrt(mean(x * x) + eps) * gamma + beta, for each row.
 op rms_norm<X, W, Y = f32>(x: X[*T, H], gamma: W[H], beta: W[H] = -0.0, eps: f32 = 1e-5) -> (y: Y[*T, H]) {
@@ -9,9 +8,9 @@ op rms_norm<X, W, Y = f32>(x: X[*T, H], gamma: W[H], beta: W[H] = -0.0, eps: f32
     y[t, h] = Y(x[t, h] / rms[t] * gamma[h] + beta[h])
 }
 
-# `rms_norm`, then quantization with one scale and one zero point.
-op rms_norm_quantize<X, W, Q = i8, ROUND = round_even>(
-    x: X[*T, H], gamma: W[H], beta: W[H] = -0.0, scale: f32 = 1, zero_point: f32 = -0.0, eps: f32 = 1e-5
+# `rms_norm` / scale + zero_point, as a Q.
+op rms_norm_quantize<X, W, S = f32, Z = f32, Q = i8, ROUND = round_even>(
+    x: X[*T, H], gamma: W[H], beta: W[H] = -0.0, scale: S = 1, zero_point: Z = -0.0, eps: f32 = 1e-5
 ) -> (y: Q[*T, H]) {
     v = rms_norm(x, gamma, beta, eps)
     y[t, h] = ROUND(Q, v[t, h] / scale + zero_point)
@@ -23,21 +22,4 @@ op add_rms_norm<X, W, Y = f32>(x: X[*T, H], residual: X[*T, H], gamma: W[H], bet
     exact[t, h] = x[t, h] + residual[t, h]
     total[t, h] = X(exact[t, h])
     y = rms_norm<Y = Y>(exact, gamma, beta, eps)
-}
-
-# `add_rms_norm`, then `quantize`.
-op add_rms_norm_quantize<X, W, S, Z = f32, Q = i8, SCALE = divide_by, ROUND = round_even>(
-    x: X[*T, H], residual: X[*T, H], gamma: W[H], scale: S[H],
-    zero_point: Z[H] = -0.0, beta: W[H] = -0.0, eps: f32 = 1e-5
-) -> (y: Q[*T, H], total: X[*T, H]) {
-    v, total = add_rms_norm(x, residual, gamma, beta, eps)
-    y = quantize<Q = Q, SCALE = SCALE, ROUND = ROUND>(v, scale, zero_point)
-}
-
-# `add_rms_norm`, then `dynamic_quantize`.
-op add_rms_norm_dynamic_quantize<X, W, S = f32, Q = i8, ROUND = round_even>(
-    x: X[*T, H], residual: X[*T, H], gamma: W[H], smooth: S[H] = 1, beta: W[H] = -0.0, eps: f32 = 1e-5
-) -> (y: Q[*T, H], scale: f32[*T], total: X[*T, H]) {
-    v, total = add_rms_norm(x, residual, gamma, beta, eps)
-    y, scale = dynamic_quantize<Q = Q, ROUND = ROUND>(v, smooth)
 }

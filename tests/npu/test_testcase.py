@@ -18,13 +18,14 @@ class TestBoth:
             with pytest.raises(AssertionError):
                 compare(x, torch.tensor(other).to(dtype))
 
-    def test_integers_do_not_wrap(self, compare):
-        with pytest.raises(AssertionError):
-            compare(np.int8([127]), np.int8([-128]), 1)
-
     def test_lengths_must_agree(self, compare):
         with pytest.raises(AssertionError):
             compare([np.ones(1)], [np.ones(1), np.ones(1)])
+
+
+def test_integers_do_not_wrap():
+    with pytest.raises(AssertionError):
+        CASE.assertEqual(np.int8([127]), np.int8([-128]), 1)
 
 
 def test_assert_equal_takes_a_precision_and_other_objects():
@@ -34,6 +35,13 @@ def test_assert_equal_takes_a_precision_and_other_objects():
     for x, y in ((torch.tensor([2**60]), torch.tensor([2**60 + 1])), ("a", "b"), (torch.int8, torch.int32)):
         with pytest.raises(AssertionError, match="why"):
             CASE.assertEqual(x, y, "why")
+
+
+def test_bfloat16_gets_both_tolerances_at_once():
+    x = torch.tensor([0, 1000], dtype=torch.bfloat16)
+    CASE.assertRtolEqual(x, torch.tensor([0.005, 1004], dtype=torch.bfloat16), prec16=0.01)
+    with pytest.raises(AssertionError):
+        CASE.assertRtolEqual(x, torch.tensor([0.02, 1000], dtype=torch.bfloat16), prec16=0.01)
 
 
 def test_the_tolerance_depends_on_the_type():

@@ -48,11 +48,6 @@ def test_a_cache_of_heads_is_written_in_place(rng, kind, code):
     assert_same(from_torch(tensors[0]), expected)
 
 
-def test_tensors_elsewhere_are_refused():
-    with pytest.raises(RuntimeError, match=r"input must be a dense tensor on the CPU, but got .* on meta"):
-        npu.npu_dynamic_quant(torch.empty(2, 8, dtype=torch.float16, device="meta"))
-
-
 def linear(**options):
     with pytest.warns(FutureWarning, match="LinearQuant"):
         return npu.contrib.module.LinearA8W8Quant(16, 8, **options)

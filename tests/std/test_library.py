@@ -1,4 +1,4 @@
-"""The library as a user's program sees it. Its ops' values are tested through `qcc.npu`, in tests/npu."""
+"""The library as a user's program sees it. Most ops' values are tested through `qcc.npu`, in tests/npu."""
 
 import re
 from pathlib import Path
@@ -9,8 +9,12 @@ import pytest
 
 import qcc
 import qcc.std
+from tests.npu import reference as ref
+from tests.npu.data import BF16, F16, assert_same, awkward, normal
+from tests.npu.reference import f32
 
 FILES = sorted(Path(qcc.std.__file__).parent.glob("*.q"))
+STD = qcc.compile("use std")
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
@@ -39,9 +43,43 @@ def test_a_program_fuses_library_ops_with_its_own():
     assert ops.layer(x, gamma, w, w_scale).tobytes() == expected.tobytes()
 
 
+def test_ascends_own_layouts_are_not_part_of_it():
+    assert "scaled_matmul" in STD
+    assert "pack_scales" not in STD
+
+
+def test_norms():
+    rng = np.random.default_rng(0)
+    x, residual, (gamma, beta) = awkward(rng, (7, 45), F16), normal(rng, (7, 45), F16), normal(rng, (2, 45))
+    with np.errstate(all="ignore"):
+        total = f32(x) + f32(residual)
+        assert_same(STD.rms_norm(x, gamma, Y="bf16"), ref.rms_norm(x, gamma, None, 1e-5).astype(BF16))
+        expected = ref.rms_norm(total, gamma, beta, 0.5), total.astype(F16)
+    assert_same(STD.add_rms_norm(x, residual, gamma, beta, 0.5), expected)
+
+
+def test_mx_operands_with_a_short_block():
+    x, x_scale = STD.mx_quantize(np.ones((1, 33), np.float32))
+    w, w_scale = STD.mx_quantize(np.float32([[1] * 33, [0] * 33, [-3] * 33]))
+    assert x_scale.shape == (1, 2)
+    assert STD.mx_matmul(x, w.T, x_scale, w_scale.T).tolist() == [[33, 0, -99]]
+
+
+def test_a_block_of_zeros_comes_back_as_zeros():
+    x = np.float32([[0, 0], [1, -1]])
+    for y, scale in (STD.dynamic_quantize(x), STD.block_quantize(x)):
+        assert np.allclose(f32(y) * scale.reshape(2, 1), x, rtol=1e-6, atol=0)
+
+
+def test_tiles_of_one_row_in_groups():
+    x, ends = normal(np.random.default_rng(0), (5, 70)), [2, 2, 5]
+    actual = STD.grouped_tile_quantize.interpret(x, np.int32(ends), R=1, C=64)
+    assert_same(actual, ref.grouped_block_quant(x, ends, "e4m3", 1, 64))
+
+
 def test_mx_scales_at_their_ends():
     x = np.float32([[2.0**-130], [0], [448], [449], [3e38], [np.inf]])
-    quantize = qcc.compile("use std").mx_quantize
+    quantize = STD.mx_quantize
     assert quantize(x)[1].view(np.uint8).ravel().tolist() == [0, 0, 127, 127, 246, 255]
     _, scale = quantize.interpret(x, SCALE="mx_scale_ceil")
     assert scale.view(np.uint8).ravel().tolist() == [0, 0, 127, 128, 246, 255]
@@ -62,7 +100,7 @@ def test_hybrid_rounding():
         -np.inf: -32768,
         np.nan: 0,
     }
-    codes = qcc.compile("use std").quantize(
+    codes = STD.quantize(
         np.float32(list(cases)), np.ones(len(cases), np.float32), Q="hif8", ROUND="round_hybrid"
     )
     assert codes.view(en_dtypes.hifloat8).astype(np.float32).tolist() == list(cases.values())

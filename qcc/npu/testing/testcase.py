@@ -1,6 +1,8 @@
 """`torch_npu.testing.testcase`."""
 
 import numbers
+import os
+import random
 import unittest
 from typing import Any
 
@@ -43,7 +45,13 @@ class TestCase(unittest.TestCase):
 
     precision = 1e-5
 
-    def assertEqual(
+    def setUp(self) -> None:
+        """Seeds as upstream does, since its tests' tolerances were chosen for those inputs."""
+        seed = int(os.environ.get("SEED", "666"))
+        torch.manual_seed(seed)
+        random.seed(seed)
+
+    def assertEqual(  # type: ignore[override]
         self, x: Any, y: Any, prec: Any = None, message: Any = "", allow_inf: bool = False, msg: Any = None
     ) -> None:
         """No two elements differ by more than `prec`. Equal infinities always match."""
@@ -78,7 +86,7 @@ class TestCase(unittest.TestCase):
     ) -> None:
         """All but a share `prec` of the elements are within `prec`, either all absolutely or all relatively.
 
-        For 16-bit floats `prec16` takes its place.
+        For 16-bit floats `prec16` takes its place, and bfloat16 must be within the two tolerances' sum.
         """
         if isinstance(x, list | tuple) and isinstance(y, list | tuple):
             super().assertEqual(len(x), len(y), message)
@@ -97,6 +105,10 @@ class TestCase(unittest.TestCase):
             np.array_equal(np.isnan(a), np.isnan(b)), message or "the NaNs are in different places"
         )
         size = np.nan_to_num(np.maximum(np.abs(a.astype(np.float64)), np.abs(b.astype(np.float64))))
-        outliers = min(np.count_nonzero(gap > tolerance), np.count_nonzero(gap > tolerance * size))
-        if outliers > tolerance * a.size:
+        if a.dtype == ml_dtypes.bfloat16:
+            outliers, allowed = np.count_nonzero(gap > tolerance * (1 + size)), 0.0
+        else:
+            outliers = min(np.count_nonzero(gap > tolerance), np.count_nonzero(gap > tolerance * size))
+            allowed = tolerance * a.size
+        if outliers > allowed:
             self.fail(message or f"{outliers} of {a.size} elements differ by more than {tolerance}")

@@ -29,3 +29,12 @@ op unpack_scales(packed: i64[*T]) -> (scale: f32[*T], offset: f32[*T]) {
     scale[t] = packed_scale(packed[t])
     offset[t] = f32(packed_offset(packed[t]))
 }
+
+# For UNPACK, with PACK = 1: the element is the value.
+fn unpack_whole(element, i) = element
+
+# For UNPACK: the i-th signed nibble of an integer, lowest first.
+fn unpack_i4(element, i) = i4(element << 28 - 4 * i >> 28)
+
+# For UNPACK: the i-th nibble of an integer, lowest first, as an e2m1.
+fn unpack_e2m1(element, i) = bitcast(e2m1, u4(element >> 4 * i & 15))

@@ -1,0 +1,77 @@
+# The library's quantizers along other axes, in groups of rows, with other layouts of scales, and after a norm.
+
+use std
+
+# For SCALE: the scale is the size of one step.
+fn divide_by(v, scale) = v / scale
+
+# For SCALE: the scale is the number of steps in one unit.
+fn multiply_by(v, scale) = v * scale
+
+# `quantize`, with a scale and a zero point for each row of each matrix.
+op quantize_rows<X, S, Z = f32, Q = i8, SCALE = divide_by>(x: X[*T, C, D], scale: S[C], zero_point: Z[C] = -0.0)
+    -> (y: Q[*T, C, D]) {
+    y[t, c, d] = round_even(Q, SCALE(x[t, c, d], scale[c]) + zero_point[c])
+}
+
+# `dynamic_quantize`, with smoothing factors for each group of rows.
+op grouped_dynamic_quantize<X, S = f32, Q = i8, ROUND = round_even>(
+    x: X[*T, K], ends: i64[G], smooth: S[G, K] = 1, limit: f32 = Q.max
+) -> (y: Q[*T, K], scale: f32[*T]) {
+    group[t in 0..T] = group_of(ends, t)
+    scale[t] = max(max[k](abs(x[t, k] * smooth[group[t], k])), 0.0) / limit
+    y[t, k] = ROUND(Q, x[t, k] * smooth[group[t], k] / scale[t])
+}
+
+# `dynamic_quantize`, with a scale for each column of each matrix.
+op dynamic_quantize_columns<X, S = f32, Q = i8>(x: X[*T, M, K], smooth: S[K] = 1, limit: f32 = Q.max)
+    -> (y: Q[*T, M, K], scale: f32[*T, K]) {
+    scale[t, k] = max(max[m](abs(x[t, m, k] * smooth[k])), 0.0) / limit
+    y[t, m, k] = round_even(Q, x[t, m, k] * smooth[k] / scale[t, k])
+}
+
+# `dynamic_quantize`, with one scale for the whole tensor.
+op dynamic_quantize_tensor<X, S = f32, Q = i8>(x: X[*T, K], smooth: S[K] = 1, limit: f32 = Q.max)
+    -> (y: Q[*T, K], scale: f32[1]) {
+    peak[t] = max[k](abs(x[t, k] * smooth[k]))
+    scale[i] = max(max[t](peak[t]), 0.0) / limit
+    y[t, k] = round_even(Q, x[t, k] * smooth[k] / scale[0])
+}
+
+# The scales of `block_quantize` as `grouped_tile_quantize` with R = 1 lays them out: zeros follow each group.
+op spread_scales(dense: f32[*T, M, J], ends: i64[G]) -> (scale: f32[*T, M + G, J]) {
+    owner[r in 0..M + G] = sum[g](ends[g] + g < r)
+    scale[t, r, j] = where(r - owner[r] < ends[owner[r]], dense[t, r - owner[r], j], 0.0)
+}
+
+# `mx_quantize`, with the scales' codes in pairs, as `paired_mx_matmul` takes them for x. Padding is 0.
+op paired_mx_quantize<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND = round_even>(x: X[*T, K])
+    -> (y: Q[*T, K], scale: u8[*T, cdiv(K, 2 * B), 2]) {
+    y, flat = mx_quantize<Q = Q, B = B, SCALE = SCALE, ROUND = ROUND>(x)
+    scale[t, p, i] = where(2 * p + i < cdiv(K, B), bitcast(u8, flat[t, 2 * p + i]), u8(0))
+}
+
+# The same with blocks down each column, as `paired_mx_matmul` takes them for w.
+op paired_mx_quantize_columns<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND = round_even>(x: X[*T, K, N])
+    -> (y: Q[*T, K, N], scale: u8[*T, cdiv(K, 2 * B), N, 2]) {
+    flat[t, j, n] = SCALE(Q, max[k in block(j, B)](abs(x[t, k, n])))
+    y[t, k, n] = ROUND(Q, x[t, k, n] / flat[t, k // B, n])
+    scale[t, p, n, i] = where(2 * p + i < cdiv(K, B), bitcast(u8, flat[t, 2 * p + i, n]), u8(0))
+}
+
+# `add_rms_norm`, then `quantize`.
+op add_rms_norm_quantize<X, W, S, Z = f32, Q = i8, SCALE = divide_by>(
+    x: X[*T, H], residual: X[*T, H], gamma: W[H], scale: S[H],
+    zero_point: Z[H] = -0.0, beta: W[H] = -0.0, eps: f32 = 1e-5
+) -> (y: Q[*T, H], total: X[*T, H]) {
+    v, total = add_rms_norm(x, residual, gamma, beta, eps)
+    y = quantize<Q = Q, SCALE = SCALE>(v, scale, zero_point)
+}
+
+# `add_rms_norm`, then `dynamic_quantize`.
+op add_rms_norm_dynamic_quantize<X, W, S = f32, Q = i8>(
+    x: X[*T, H], residual: X[*T, H], gamma: W[H], smooth: S[H] = 1, beta: W[H] = -0.0, eps: f32 = 1e-5
+) -> (y: Q[*T, H], scale: f32[*T], total: X[*T, H]) {
+    v, total = add_rms_norm(x, residual, gamma, beta, eps)
+    y, scale = dynamic_quantize<Q = Q>(v, smooth)
+}

@@ -1,0 +1,16 @@
+# The cache writes of ../cache.q, where each entry names its sequence: target[e] is (sequence, position).
+# Where two writes meet, the later entry wins.
+
+use std
+
+# `cache_write` to the targets.
+op cache_write_at<X, I>(inout cache: X[B, H, L, D], target: I[E, 2], new: X[E, H, S, D]) {
+    cache[target[e, 0], h, target[e, 1] + s, d] = new[e, h, s, d]
+}
+
+# `cache_write_quantized` to the targets.
+op cache_write_quantized_at<X, W, I, Z = f32, Q = i8, ROUND = round_even>(
+    inout cache: Q[B, H, L, D], target: I[E, 2], new: X[E, H, S, D], scale: W[D], zero_point: Z[D] = -0.0
+) {
+    cache[target[e, 0], h, target[e, 1] + s, d] = ROUND(Q, new[e, h, s, d] / scale[d] + zero_point[d])
+}
