@@ -1,0 +1,92 @@
+"""Finding a file's errors before any op is called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from qcc.frontend import syntax
+from qcc.frontend.declarations import OpDeclaration, Static, file_scope
+from qcc.frontend.functions import check_reduction
+from qcc.frontend.limits import Budget
+from qcc.frontend.modules import Declared, Module
+from qcc.ir.errors import CompileError
+
+if TYPE_CHECKING:
+    from qcc.frontend.program import Program
+
+# What is tried for open types and integers, in turn.
+_GUESSES = (("f32", 32), ("i32", 2), ("f16", 1), ("u8", 64), ("i64", 8))
+
+
+def check_module(module: Module, program: Program) -> None:
+    checked: set[syntax.Fn] = set()
+    for node in module.declarations.values():
+        if isinstance(node, syntax.Fn):
+            _check_fn(Declared(node, module), Budget(), checked)
+        elif isinstance(node, syntax.Op):
+            _check_instances(program, program.ops[node.name.text], {})
+        elif isinstance(node, syntax.Export):
+            export = program.exports[node.name.text]
+            _check_instances(program, program.ops[export.op_name], dict(export.statics))
+        else:
+            file_scope(module).value(node.name)
+
+
+def _check_instances(program: Program, op: OpDeclaration, fixed: Mapping[str, Static]) -> None:
+    """An error that is the same for unlike compile-time parameters does not come from them."""
+    errors: list[CompileError] = []
+    for statics in _likely_statics(op, fixed):
+        try:
+            program.instantiate(op.name, statics)
+        except CompileError as error:
+            errors.append(error)
+            if str(error) != str(errors[0]):
+                return
+            if "past the limit" in str(error):
+                break
+        else:
+            return
+    if errors:
+        raise errors[0]
+
+
+def _likely_statics(op: OpDeclaration, fixed: Mapping[str, Static]) -> Iterator[dict[str, Static]]:
+    free = [static for static in op.statics if static.name not in fixed]
+    required = [static for static in free if static.default is None]
+    if not required:
+        yield dict(fixed)
+    varied = [s for s in free if s.is_type or s.default is None or isinstance(s.default, int)]
+    for attempt, (type_name, number) in enumerate(_GUESSES if varied else ()):
+        guessed = required if required and not attempt else varied
+        yield {**fixed, **{static.name: type_name if static.is_type else number for static in guessed}}
+    if any(not static.is_type for static in required):
+        # It may be a function. Whatever it should be, the message then differs.
+        yield {**fixed, **{static.name: "f32" if static.is_type else "abs" for static in required}}
+
+
+def _check_fn(fn: Declared[syntax.Fn], budget: Budget, checked: set[syntax.Fn]) -> None:
+    """A fn has no types until it is called, but its names must mean something, and it must not recurse."""
+    if not budget.inlining:
+        budget.enter(fn.node, fn.node.name.span)
+    scope = file_scope(fn.module)
+    pending = [(fn.node.body, frozenset(param.text for param in fn.node.params))]
+    while pending and fn.node not in checked:
+        node, bound = pending.pop()
+        pending += reversed(syntax.scoped_children(node, bound))
+        if isinstance(node, syntax.Reduction):
+            check_reduction(node)
+        elif isinstance(node, syntax.Name | syntax.Subscript | syntax.Attribute):
+            name = node.owner if isinstance(node, syntax.Attribute) else syntax.name_of(node)
+            if name.text not in bound and scope.find(name) is None:
+                scope.names = dict.fromkeys(bound, fn)
+                raise scope.unknown(name)
+        elif isinstance(node, syntax.Call) and node.callee.text not in bound:
+            callee = scope.callee(node.callee)
+            if isinstance(callee, Declared) and isinstance(callee.node, syntax.Fn):
+                budget.enter(callee.node, node.span)
+                budget.descend(node.span)
+                _check_fn(callee, budget, checked)
+                budget.ascend()
+                budget.leave()
+    checked.add(fn.node)

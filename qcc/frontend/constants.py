@@ -1,0 +1,144 @@
+"""`const` and `format` declarations, each worked out when first wanted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from qcc.frontend import syntax
+from qcc.frontend.arguments import match_arguments, refuse_missing
+from qcc.frontend.arithmetic import number_of, widen_to
+from qcc.frontend.builder import Builder
+from qcc.frontend.conversions import fit_argument, folded
+from qcc.frontend.expressions import Evaluator
+from qcc.frontend.limits import Budget
+from qcc.frontend.modules import Declared
+from qcc.frontend.scope import Scope
+from qcc.frontend.source import Span, count, suggestion
+from qcc.ir.expr import Expr, const
+from qcc.ir.tensor import Role, Tensor
+from qcc.ir.types import F32, IntType, Special, Type, code_book, floating, widened
+
+_MAX_FORMAT_BITS = 16
+_MAX_CODES = 256
+
+
+def value_of(declared: Declared[syntax.Declaration], budget: Budget, use: Span) -> Type | Tensor | Expr:
+    node, values = declared.node, declared.module.values
+    if declared.name not in values:
+        budget.enter(node, use)
+        budget.descend(use)
+        evaluator = Evaluator(Scope(declared.module, Builder(budget)))
+        if isinstance(node, syntax.Const):
+            values[declared.name] = _constant(node, evaluator)
+        else:
+            assert isinstance(node, syntax.Format)
+            values[declared.name] = _format(node, evaluator)
+        budget.ascend()
+        budget.leave()
+    return values[declared.name]
+
+
+def _constant(node: syntax.Const, evaluator: Evaluator) -> Tensor | Expr:
+    name, annotation = node.name.text, node.annotation
+    if annotation is None:
+        return _number(node.value, evaluator)
+    type_ = evaluator.scope.type(annotation.type)
+    if annotation.starred:
+        raise annotation.shape[0].span.error("a constant has a fixed shape, with no *")
+    if node.is_scalar:
+        return fit_argument(type_, _number(node.value, evaluator), node.value.span, name)
+    shape = [evaluator.whole_number(size, "a dimension") for size in annotation.shape]
+    converted: dict[str, Expr] = {}
+    data = []
+    for item in _elements(node.value, shape):
+        # A large table repeats few values, and is no part of an op's size.
+        text = item.span.source.text[item.span.start : item.span.end]
+        if text not in converted:
+            converted[text] = _element(type_, item, evaluator, name)
+        data.append(converted[text])
+    return Tensor(name, type_, tuple(map(const, shape)), Role.CONSTANT, data=tuple(data))
+
+
+def _number(node: syntax.Node, evaluator: Evaluator) -> Expr:
+    if syntax.literal(node) is not None:
+        evaluator = Evaluator(Scope(evaluator.scope.module, Builder(Budget())))
+    return folded(evaluator.expr(node), node.span)
+
+
+def _element(type_: Type, node: syntax.Node, evaluator: Evaluator, name: str) -> Expr:
+    number = syntax.literal(node)
+    if isinstance(type_, IntType) and isinstance(number, int) and type_.min <= number <= type_.max:
+        return const(number, widened(type_))
+    if type_ == F32 and isinstance(number, float):
+        return const(number, F32)
+    return _widened_constant(fit_argument(type_, _number(node, evaluator), node.span, name))
+
+
+def _widened_constant(e: Expr) -> Expr:
+    number = number_of(e)
+    assert number is not None
+    return const(number, widened(e.type))
+
+
+def _elements(node: syntax.Node, shape: Sequence[int]) -> Iterator[syntax.Node]:
+    if not shape:
+        if isinstance(node, syntax.Row):
+            raise node.span.error("expected a number, found a list", "the lists nest as deep as the shape")
+        yield node
+    elif not isinstance(node, syntax.Row):
+        raise node.span.error(f"expected a list of {count(shape[0], 'item')}", "write [a, b, ...]")
+    elif len(node.items) != shape[0]:
+        raise node.span.error(f"this list has {count(len(node.items), 'item')}, but its axis has {shape[0]}")
+    else:
+        for item in node.items:
+            yield from _elements(item, shape[1:])
+
+
+def _format(node: syntax.Format, evaluator: Evaluator) -> Type:
+    call = node.definition
+    if call.callee.text == "float":
+        return _float_format(node.name.text, call, evaluator)
+    if call.callee.text == "table":
+        return _table_format(node.name.text, call, evaluator)
+    hint = suggestion(call.callee.text, ("float", "table"))
+    raise call.callee.span.error("a format is float(...) or table(...)", hint)
+
+
+def _float_format(name: str, call: syntax.Call, evaluator: Evaluator) -> Type:
+    fields = ("exp", "man", "bias", "special")
+    given = match_arguments("float", fields, call.arguments)
+    refuse_missing("float", fields, given, call.span)
+    exp, man, bias = (evaluator.whole_number(given[field], field) for field in fields[:3])
+    word = given["special"].text if isinstance(given["special"], syntax.Name) else ""
+    if word not in get_args(Special):
+        choices = get_args(Special)
+        raise given["special"].span.error(
+            f"special is one of {', '.join(choices)}", suggestion(word, choices)
+        )
+    if not 1 <= exp <= 8:
+        raise given["exp"].span.error("a format has 1 to 8 exponent bits")
+    if not 0 <= man < _MAX_FORMAT_BITS - exp:
+        raise given["man"].span.error(f"a format has at most {_MAX_FORMAT_BITS} bits, its sign included")
+    if word == "ieee" and not man:
+        raise given["man"].span.error("an ieee format needs a mantissa bit, to tell NaN from infinity")
+    type_ = floating(name, exp, man, bias, word)  # type: ignore[arg-type]
+    if type_.max_code < 1:
+        raise call.span.error("this format has no finite value but zero")
+    if abs(bias) > 500 or type_.max > F32.max or type_.decode(1) < F32.decode(1):
+        raise given["bias"].span.error("with this bias, f32 cannot hold every value of the format")
+    return type_
+
+
+def _table_format(name: str, call: syntax.Call, evaluator: Evaluator) -> Type:
+    if not 0 < len(call.arguments) <= _MAX_CODES:
+        raise call.span.error(f"a table has 1 to {_MAX_CODES} values, not {len(call.arguments)}")
+    values = []
+    for argument in call.arguments:
+        if argument.name:
+            raise argument.span.error("table takes no named arguments")
+        values.append(widen_to(F32, _number(argument.value, evaluator)).value)
+        if not math.isfinite(values[-1]):
+            raise argument.span.error("a table's values are finite")
+    return code_book(name, tuple(values))

@@ -1,0 +1,151 @@
+"""Ops and exports as their callers see them, before any instance is made."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from qcc.frontend import syntax
+from qcc.frontend.arguments import match_arguments
+from qcc.frontend.builder import Builder
+from qcc.frontend.limits import Budget
+from qcc.frontend.modules import Declared, Module
+from qcc.frontend.scope import Scope
+from qcc.frontend.signatures import static_value
+from qcc.frontend.source import Span, suggestion
+from qcc.frontend.values import describe, is_op
+from qcc.ir.expr import Expr
+from qcc.ir.types import BUILTIN_TYPES, Type
+
+Static = int | str  # a compile-time integer, or the name of a type, a function or an op
+
+
+@dataclass(frozen=True)
+class ParameterDeclaration:
+    name: str
+    type_name: str
+    is_scalar: bool
+    inout: bool
+    has_default: bool
+
+
+@dataclass(frozen=True)
+class StaticDeclaration:
+    """Passing `default` is the same as passing nothing."""
+
+    name: str
+    default: Static | None
+    is_type: bool
+
+
+@dataclass(frozen=True)
+class OpDeclaration:
+    name: str
+    params: tuple[ParameterDeclaration, ...]
+    results: tuple[ParameterDeclaration, ...]
+    statics: tuple[StaticDeclaration, ...]
+    doc: str
+
+
+@dataclass(frozen=True)
+class Export:
+    name: str
+    op_name: str
+    statics: tuple[tuple[str, Static], ...]
+    bound: tuple[str, ...]
+
+
+def file_scope(module: Module) -> Scope:
+    return Scope(module, Builder(Budget()))
+
+
+def declare_op(op: Declared[syntax.Op], root: Module) -> OpDeclaration:
+    node = op.node
+    types = {param.annotation.type.text for param in (*node.params, *node.results)}
+    statics: dict[str, StaticDeclaration] = {}
+    for static in node.statics:
+        name = static.name.text
+        is_type = name in types or _names_a_type(static.default, op.module, statics)
+        statics[name] = StaticDeclaration(name, _default(static, op, root), is_type)
+    params, results = (tuple(map(_declare_parameter, group)) for group in (node.params, node.results))
+    return OpDeclaration(op.name, params, results, tuple(statics.values()), _documentation(node.span))
+
+
+def _declare_parameter(param: syntax.Parameter) -> ParameterDeclaration:
+    name, annotation = param.name.text, param.annotation
+    return ParameterDeclaration(
+        name, annotation.type.text, not annotation.shape, param.inout, bool(param.default)
+    )
+
+
+def _names_a_type(node: syntax.Node | None, module: Module, statics: dict[str, StaticDeclaration]) -> bool:
+    if not isinstance(node, syntax.Name):
+        return False
+    if node.text in statics:
+        return statics[node.text].is_type
+    declared = module.find(node.text, node.span)
+    return isinstance(declared.node, syntax.Format) if declared else node.text in BUILTIN_TYPES
+
+
+def _default(static: syntax.Static, op: Declared[syntax.Op], root: Module) -> Static | None:
+    node = static.default
+    if node is None:
+        return None
+    if isinstance(number := syntax.literal(node), int):
+        return number
+    text = node.span.text
+    # The caller's file may mean something else by the same name.
+    if (
+        isinstance(node, syntax.Name)
+        and op.module is not root
+        and root.find(text) not in (None, op.module.find(text))
+    ):
+        return f"{text} of {PurePath(op.module.source.path).name}"
+    return text
+
+
+def _documentation(keyword: Span) -> str:
+    """The comment above the op, then its signature."""
+    source, comment = keyword.source, list[str]()
+    line = keyword.line - 1
+    while line and (text := source.line(line).strip()).startswith("#"):
+        comment.append(text.removeprefix("#").removeprefix(" "))
+        line -= 1
+    end = next(m for m in re.compile(r"#.*|\{").finditer(source.text, keyword.start) if m[0] == "{").start()
+    signature = Span(source, keyword.start, end).text.replace("( ", "(").replace(" )", ")")
+    return "\n\n".join(filter(None, ["\n".join(reversed(comment)), signature]))
+
+
+def declare_export(node: syntax.Export, module: Module) -> Export:
+    scope = file_scope(module)
+    op = scope.find(node.op)
+    if op is None:
+        raise scope.unknown(node.op, "op")
+    if not is_op(op):
+        raise node.op.span.error(f"{node.op.text} is {describe(op)}, but only an op can be exported")
+    names = [static.name.text for static in op.node.statics]
+    statics: dict[str, Static] = {}
+    for name, argument in match_arguments(op.name, names, node.statics, "compile-time parameter").items():
+        value = static_value(argument, scope)
+        statics[name] = value.value if isinstance(value, Expr) else value.name  # type: ignore[union-attr]
+        is_type = any(p.annotation.type.text == name for p in (*op.node.params, *op.node.results))
+        if is_type and not isinstance(value, Type):
+            raise argument.span.error(f"{name} must be a type, but this is {describe(value)}")
+    return Export(node.name.text, op.name, tuple(statics.items()), _bound_names(node, op.node))
+
+
+def _bound_names(node: syntax.Export, op: syntax.Op) -> tuple[str, ...]:
+    params = {param.name.text: param for param in op.params}
+    bound: list[str] = []
+    for name in node.bound:
+        if name.text not in params:
+            raise name.span.error(
+                f"{op.name.text} has no parameter {name.text}", suggestion(name.text, params)
+            )
+        if params[name.text].inout:
+            raise name.span.error(f"{name.text} is inout, so it cannot be bound")
+        if name.text in bound:
+            raise name.span.error(f"{name.text} is bound twice")
+        bound.append(name.text)
+    return tuple(bound)

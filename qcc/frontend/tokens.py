@@ -1,0 +1,100 @@
+"""What happens between the lexer and the parser: line ends, brackets, `<`, and the limits on them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from lark import Token
+
+from qcc.frontend.limits import MAX_NESTING, MAX_NODES, TOO_BIG, TOO_DEEP
+from qcc.frontend.source import Source, Span
+
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_PREFIXES = frozenset({"PLUS", "MINUS", "TILDE", "NOT"})
+_OPERAND_ENDS = frozenset({"NAME", "NUMBER", "RPAR", "RSQB"})
+_NAMED_STATIC = re.compile(r"<\s*\w+\s*=(?!=)")
+_STATICS_THEN_CALL = re.compile(r"<([^<>\n#]*)>[ \t]*\(")
+
+
+def span_of(token: Token) -> Span:
+    span: Span = token.value
+    return span
+
+
+class Layout:
+    """Filters one file's tokens, and gives each its span as its `value`."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.open: list[Token] = []
+        self.recent: tuple[str, str] = ("", "")  # the types of the last two tokens
+        self._depths = [0]
+        self._prefixes = 0
+        self._operands = 0
+
+    def filter(self, tokens: Iterable[Token]) -> Iterator[Token]:
+        for token in tokens:
+            start = token.start_pos or 0
+            token.value = Span(self.source, start, start + len(token))
+            if token.type in ("_NEWLINE", "RBRACE") and self._ends_statement():
+                self.recent = ("", "_NEWLINE")
+                yield Token("_NEWLINE", Span(self.source, start, start + 1))
+            if token.type == "_NEWLINE":
+                continue
+            if token.type == "LESS" and self._opens_statics(start):
+                token.type = "_STATICS"
+            yield token
+            self._track(token)
+            self.recent = (self.recent[1], token.type)
+
+    def unclosed(self) -> str | None:
+        """A hint that names the innermost open bracket."""
+        if not self.open:
+            return None
+        bracket = self.open[-1]
+        return f"the '{bracket!s}' on line {span_of(bracket).line} has no '{_CLOSERS[bracket]}' yet"
+
+    def _ends_statement(self) -> bool:
+        return self._in_statement() and self.recent[1] not in ("_NEWLINE", "LBRACE")
+
+    def _in_statement(self) -> bool:
+        return bool(self.open) and self.open[-1].type == "LBRACE"
+
+    def _opens_statics(self, position: int) -> bool:
+        """Comparisons do not chain, so `f<a>(b)` at the head of a statement's value can only be a call."""
+        before, last = self.recent
+        if last != "NAME":
+            return False
+        if not self.open:
+            return before in ("OP", "EXPORTED")
+        if not self._in_statement() or before not in ("EQUAL", "_NEWLINE", "LBRACE"):
+            return False
+        if _NAMED_STATIC.match(self.source.text, position):
+            return True
+        match = _STATICS_THEN_CALL.match(self.source.text, position)
+        if not match or re.search(r"\b(and|or|if)\b", match[1]):
+            return False
+        return all(match[1].count(opener) == match[1].count(closer) for opener, closer in _CLOSERS.items())
+
+    def _track(self, token: Token) -> None:
+        kind = token.type
+        if kind == "EQUAL" and self.recent == ("EXPORT", "NAME"):
+            token.type = "EXPORTED"
+        is_prefix = kind in _PREFIXES and self.recent[1] not in _OPERAND_ENDS
+        depth = self._depths[-1] + self._prefixes + (is_prefix or kind in ("LPAR", "LSQB"))
+        if depth > MAX_NESTING:
+            raise span_of(token).error(TOO_DEEP, "give a part of it a name, in a statement of its own")
+        self._prefixes = self._prefixes + 1 if is_prefix else 0
+        if kind in ("LPAR", "LSQB", "LBRACE"):
+            self.open.append(token)
+            self._depths.append(depth)
+        elif kind in ("RPAR", "RSQB", "RBRACE"):
+            self.open.pop()
+            self._depths.pop()
+        if not self.open:
+            self._operands = 0
+        elif kind in ("NAME", "NUMBER") and self.open[0].type == "LBRACE":
+            self._operands += 1
+            if self._operands > MAX_NODES:
+                raise span_of(token).error(TOO_BIG, "split the op")
