@@ -1,0 +1,1 @@
+"""Differential fuzzing: generated programs and inputs, with the interpreter as the oracle."""

@@ -1,0 +1,119 @@
+"""Memory that tells on a kernel: each array touches a guard page, and what lies between is poisoned."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from collections import defaultdict
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from qcc.ir.storage import Array
+
+_GUARD_BYTES = 1 << 20
+_MARGIN_BYTES = 256  # poisoned, on the side that has no guard page
+_POISONS = (0xA5, 0x5B, 0xFF, 0x7F, 0xC3)
+_NO_ACCESS = 0
+
+
+class Slot:
+    """Pages between two guards."""
+
+    def __init__(self, size: int) -> None:
+        everything = np.frombuffer(mmap.mmap(-1, size + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
+        self.bytes = everything[_GUARD_BYTES:-_GUARD_BYTES]
+        self.address: int = self.bytes.ctypes.data
+        protect = ctypes.CDLL(None, use_errno=True).mprotect
+        for start in (self.address - _GUARD_BYTES, self.address + size):
+            if protect(ctypes.c_void_p(start), ctypes.c_size_t(_GUARD_BYTES), _NO_ACCESS):
+                raise OSError(ctypes.get_errno(), "cannot make a guard page")
+
+
+@dataclass
+class Region:
+    """`size` bytes at one end of a slot, and with them in `window` a margin."""
+
+    slot: Slot
+    window: Array
+    start: int  # in the window
+    size: int
+    address: int
+    poison: int
+
+    def is_margin_intact(self) -> bool:
+        margin = self.window[: self.start] if self.start else self.window[self.size :]
+        return margin.tobytes() == bytes([self.poison]) * len(margin)
+
+
+class Arena:
+    """Slots are reused, so that placing an array costs no system call."""
+
+    def __init__(self) -> None:
+        self._free: dict[int, list[Slot]] = defaultdict(list)
+
+    def take(self, size: int, random: Random) -> Region:
+        room = max(1 << (size + _MARGIN_BYTES).bit_length(), mmap.PAGESIZE)
+        slot = self._free[room].pop() if self._free[room] else Slot(room)
+        length, poison = size + _MARGIN_BYTES, random.choice(_POISONS)
+        if random.random() < 0.75:
+            region = Region(
+                slot, slot.bytes[-length:], _MARGIN_BYTES, size, slot.address + room - size, poison
+            )
+        else:
+            region = Region(slot, slot.bytes[:length], 0, size, slot.address, poison)
+        region.window.fill(poison)
+        return region
+
+    def give_back(self, region: Region) -> None:
+        self._free[len(region.slot.bytes)].append(region.slot)
+
+
+class Placed:
+    """An array in the arena, with odd strides. It holds the elements of `like` if `is_filled`, or poison."""
+
+    def __init__(
+        self, arena: Arena, like: Array, unit_axis: int | None, random: Random, is_filled: bool
+    ) -> None:
+        self.steps = steps = _steps(like, unit_axis, random, may_repeat=is_filled)
+        reaches = [step * (size - 1) for step, size in zip(steps, like.shape, strict=True)]
+        span = (1 + sum(map(abs, reaches))) * like.itemsize if like.size else 0
+        first = -sum(reach for reach in reaches if reach < 0) * like.itemsize if like.size else 0
+        self.region = region = arena.take(span, random)
+        self.address = region.address + first
+        # Unsigned words, since NumPy may quiet a NaN or normalise a bool as it copies.
+        self._word = np.dtype(f"u{like.itemsize}")
+        strides = [step * like.itemsize for step in steps]
+        self.array: Array = np.ndarray(like.shape, self._word, region.window, region.start + first, strides)
+        self._before = self.array.copy() if not is_filled else like.view(self._word)
+        if is_filled:
+            self.array[...] = self._before
+        self._image = region.window.tobytes()
+
+    def is_unchanged(self) -> bool:
+        return self.region.window.tobytes() == self._image
+
+    def take_contents(self) -> Array:
+        """A copy of the elements. They are put back as they were, so that any other change shows."""
+        contents = self.array.copy()
+        self.array[...] = self._before
+        return contents
+
+
+def _steps(like: Array, unit_axis: int | None, random: Random, may_repeat: bool) -> list[int]:
+    """Strides in elements: padded, permuted or negative, and zero where `like` is a broadcast."""
+    others = [axis for axis in reversed(range(like.ndim)) if axis != unit_axis]
+    is_dense = random.random() < 0.4
+    if not is_dense and random.random() < 0.3:
+        random.shuffle(others)
+    steps = [1] * like.ndim
+    covered = random.choice((1, 2, 3)) if unit_axis is None else max(like.shape[unit_axis], 1)
+    for axis in others:
+        if may_repeat and like.size and not like.strides[axis] and not like.flags.writeable:
+            steps[axis] = 0
+            continue
+        step = covered if is_dense else covered + random.choice((0, 1, 1, 3, 16))
+        steps[axis] = -step if not is_dense and random.random() < 0.2 else step
+        covered = step * max(like.shape[axis], 1)
+    return steps

@@ -1,0 +1,125 @@
+"""Examining many kernels at once: they share one C file, and one child process."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from qcc.codegen.source import print_source
+from qcc.fuzz.builds import Build
+from qcc.fuzz.cases import Case
+from qcc.fuzz.findings import Finding
+from qcc.fuzz.inputs import Sample, draw_samples
+from qcc.fuzz.isolation import KERNEL_SECONDS, TooSlow, cpu_limit, isolated
+from qcc.fuzz.trial import Rig
+from qcc.ir.errors import CompileError, ToolchainError
+from qcc.ir.loops import Kernel
+from qcc.jit.build import Job
+from qcc.jit.entry import Entry, EntryFacts
+from qcc.jit.library import Library
+from qcc.jit.locks import compiler_lock
+from qcc.passes.pipeline import compile_op
+
+if TYPE_CHECKING:
+    from qcc.passes.pipeline import Compilation
+
+SAMPLES = 20
+_PYTHON_SECONDS = 60.0
+
+
+@dataclass
+class Subject:
+    """A kernel to examine, and what has come of it so far."""
+
+    seed: int
+    job: Job | None = None
+    samples: Sequence[Sample] = ()
+    compilation: Compilation | None = None
+    finding: Finding | None = None
+    reached: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Turns a failure of qcc's Python into this subject's finding."""
+        try:
+            with cpu_limit(_PYTHON_SECONDS), compiler_lock():
+                yield
+        except TooSlow as error:
+            self.finding = Finding("hang", Finding.of(error).detail, "compiler")
+        except CompileError as error:
+            self.finding = Finding("invalid program", str(error))
+        except Exception as error:
+            self.finding = Finding.of(error)
+
+
+def subject_of(
+    case: Case, samples: int = SAMPLES, choose: Callable[[Case], Case] = lambda case: case
+) -> Subject:
+    subject = Subject(case.seed)
+    with subject.watched():
+        subject.job = job = choose(case).job
+        subject.samples = draw_samples(job.op, samples, case.seed, job.specialization.omitted)
+    return subject
+
+
+def examine(subjects: Sequence[Subject], build: Build, seconds: float = KERNEL_SECONDS) -> set[str]:
+    """Gives each subject its finding, if it has one. Returns the rows of the target's table in use."""
+    target = build.target
+    for subject in subjects:
+        if subject.job and not subject.finding:
+            with subject.watched():
+                job = subject.job
+                subject.compilation = compile_op(job.op, target.machine, job.specialization, job.disabled)
+    return _build_and_run([subject for subject in subjects if not subject.finding], build, seconds)
+
+
+def _build_and_run(subjects: Sequence[Subject], build: Build, seconds: float) -> set[str]:
+    if not subjects:
+        return set()
+    kernels = {f"qcc_{n}": s.compilation.kernel for n, s in enumerate(subjects) if s.compilation}
+    target, compiler = build.target, build.compiler
+    try:
+        with compiler_lock():
+            source = print_source(kernels, target)
+        image = compiler.build_library(source, build.flags)
+    except Exception as error:
+        if isinstance(error, ToolchainError):
+            compiler.build_library("int qcc_probe;\n", build.flags)  # a broken compiler is no finding
+        if len(subjects) > 1:
+            half = len(subjects) // 2
+            return _build_and_run(subjects[:half], build, seconds) | _build_and_run(
+                subjects[half:], build, seconds
+            )
+        is_c = isinstance(error, ToolchainError)
+        subjects[0].finding = Finding("invalid C", str(error)) if is_c else Finding.of(error)
+        return set()
+    _run(subjects, kernels, image, seconds)
+    return set(re.findall(r"\w+", source)) & target.spellings.keys()
+
+
+@cache
+def _rig() -> Rig:
+    return Rig()
+
+
+def _run(subjects: Sequence[Subject], kernels: Mapping[str, Kernel], image: bytes, seconds: float) -> None:
+    rig, library = _rig(), cache(partial(Library, image))  # loaded by the child alone
+
+    def trial(subject: Subject, symbol: str) -> Finding | int:
+        assert subject.job
+        kernel, rig.host.parallel_phases = kernels[symbol], 0
+        entry = Entry(library(), EntryFacts(symbol, kernel.failures, kernel.kept_slots, None))
+        finding = rig.trial(subject.job.op, subject.job.specialization, entry, subject.samples, subject.seed)
+        return finding or rig.host.parallel_phases
+
+    results = isolated([partial(trial, *pair) for pair in zip(subjects, kernels, strict=True)], seconds)
+    for subject, result in zip(subjects, results, strict=True):
+        if isinstance(result, Finding):
+            subject.finding = result
+        elif result:
+            subject.reached["run: tasks shared among threads"] = 1

@@ -1,0 +1,51 @@
+"""Which pass, decision or tool a finding comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from qcc.fuzz.batch import Subject, examine
+from qcc.fuzz.builds import Build
+from qcc.fuzz.inputs import outputs_of
+from qcc.fuzz.trial import difference
+from qcc.jit.build import Job
+from qcc.passes.pipeline import OPTIONAL
+
+
+def blame(subject: Subject, build: Build) -> str:
+    """First the interpreter checks each rewrite. Then each decision is turned off, and each tool replaced."""
+    job = subject.job
+    if job is None or not subject.samples:
+        return "the front end or the interpreter"
+    if name := _first_wrong_rewrite(subject):
+        return f"the pass `{name}`, after which the interpreter's result differs"
+    switches = sorted(set(OPTIONAL) - job.disabled)
+    jobs = [job._replace(disabled=job.disabled | {name}) for name in switches]
+    if cures := [name for name, passes in zip(switches, _pass(subject, jobs, build), strict=True) if passes]:
+        return f"a decision: it passes without {' or '.join(f'`{name}`' for name in cures)}"
+    if _pass(subject, [job], build._replace(level="-O0"))[0]:
+        return "the C compiler, or C that is not defined: it passes at -O0"
+    name = build.target.name
+    if (
+        not build.target.is_emulated
+        and _pass(subject, [job], build._replace(target_name=f"{name}:emulated"))[0]
+    ):
+        return f"the instruction table of {name}: it passes when that target is emulated"
+    return "the lowering or the C printer: no rewrite is wrong, and no decision matters"
+
+
+def _first_wrong_rewrite(subject: Subject) -> str | None:
+    for name, op in subject.compilation.rewrites if subject.compilation else ():
+        probe = Subject(subject.seed)
+        with probe.watched():
+            if any(difference(op, sample, outputs_of(op, sample)) for sample in subject.samples):
+                return name
+        if probe.finding:
+            return name
+    return None
+
+
+def _pass(subject: Subject, jobs: Sequence[Job], build: Build) -> list[bool]:
+    variants = [Subject(subject.seed, job, subject.samples) for job in jobs]
+    examine(variants, build)
+    return [variant.finding is None for variant in variants]

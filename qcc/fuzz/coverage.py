@@ -1,0 +1,84 @@
+"""What a campaign reached. Whatever it never reaches is a gap in the generator."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from qcc.codegen.targets import TARGETS
+from qcc.fuzz.batch import Subject
+from qcc.ir.expr import Kind
+from qcc.ir.tensor import Op
+from qcc.ir.traverse import walk
+from qcc.ir.types import BUILTIN_TYPES, FloatType, Type
+
+_FIRST_BACK_END_KIND = Kind.CODE.value
+
+
+def reached_by(subject: Subject) -> Counter[str]:
+    """Each entry is `group: name`. A count of zero says that the thing was on offer."""
+    reached = subject.reached.copy()
+    if subject.job is None or subject.compilation is None:
+        return reached
+    reached.update(set(_language(subject.job.op)))
+    reached.update(f"schedule: {feature}" for feature in subject.compilation.schedule.features())
+    before = subject.job.op
+    for name, op in subject.compilation.rewrites:
+        changed = op is not before and _outline(op) != _outline(before)
+        reached[f"pass: {name}"] = max(reached[f"pass: {name}"], int(changed))
+        before = op
+    chosen = subject.job.specialization
+    facts = {
+        "bound arguments": chosen.bound,
+        "omitted arguments": chosen.omitted,
+        "other unit axes": chosen.unit_axes,
+        "a BoundsError": any(sample.outputs is None for sample in subject.samples),
+        "nothing but BoundsErrors": all(sample.outputs is None for sample in subject.samples),
+    }
+    reached.update(f"run: {name}" for name, holds in facts.items() if holds)
+    return reached
+
+
+def _outline(op: Op) -> list[object]:
+    return [statement.expressions for statement in op.body]
+
+
+def _type_name(type_: Type) -> str:
+    if type_.name in BUILTIN_TYPES:
+        return type_.name
+    return "own float" if isinstance(type_, FloatType) else "code book"
+
+
+def _language(op: Op) -> Iterator[str]:
+    yield from (f"argument: {_type_name(tensor.type)}" for tensor in op.arguments)
+    for stage in op.stages:
+        yield from ["node: scatter"] * stage.is_scatter + ["node: ragged"] * bool(stage.target.rows)
+    for node in walk(*(part for stage in op.stages for part in stage.expressions)):
+        yield f"node: {node.attr if node.kind in (Kind.REDUCE, Kind.ELEMENTARY) else node.kind.name.lower()}"
+        if node.kind is Kind.CAST:
+            yield f"cast: {_type_name(node.type)}"
+
+
+def on_offer(target_names: Iterable[str]) -> Iterator[str]:
+    """What a long campaign on these targets should reach, beside the passes."""
+    for group in ("argument", "cast"):
+        yield from (f"{group}: {name}" for name in (*BUILTIN_TYPES, "own float", "code book"))
+    for kind in Kind:
+        if kind.value < _FIRST_BACK_END_KIND and kind not in (Kind.REDUCE, Kind.ELEMENTARY):
+            yield f"node: {kind.name.lower()}"
+    for name in target_names:
+        yield from (f"instruction: {row}" for row in TARGETS[name].spellings)
+
+
+def report(reached: Counter[str]) -> Iterator[tuple[str, str]]:
+    """A heading and a list for each group, and then for what was never reached."""
+    groups: dict[str, list[str]] = {}
+    for entry, count in sorted(
+        reached.items(), key=lambda item: (item[0].partition(": ")[0], -item[1], item[0])
+    ):
+        group, _, name = entry.partition(": ")
+        if count:
+            groups.setdefault(group, []).append(f"{name} {count}")
+    yield from ((group, ", ".join(entries)) for group, entries in groups.items())
+    never = sorted(entry.replace(": ", " ", 1) for entry, count in reached.items() if not count)
+    yield "never reached", ", ".join(never) or "nothing"

@@ -1,0 +1,95 @@
+"""Programs that are valid by construction, and lean toward what the passes rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from qcc.fuzz.generator import palette, statements
+from qcc.fuzz.generator.contractions import contraction
+from qcc.fuzz.generator.draft import Array, Axis, Draft, File, renamed
+from qcc.ir.tensor import Role
+
+OP_NAME = "fuzzed"
+_CONTRACTION_SHARE = 0.3
+
+Step = Callable[[Draft, Array], Array]
+
+
+def generate_program(seed: int) -> str:
+    """The text of a program whose last op is `OP_NAME`."""
+    file = File(seed)
+    draft = Draft(file, OP_NAME)
+    if file.chance(_CONTRACTION_SHARE):
+        last = _continue(draft, _product(draft), file.weighted({0: 6, 1: 2}))
+    else:
+        last = _continue(draft, statements.source(draft), file.weighted({1: 10, 2: 5, 3: 1.5, 5: 0.2}))
+    if not draft.with_role(Role.INOUT) or (last.role is Role.INTERMEDIATE and file.chance(0.3)):
+        statements.finish(draft, last)
+    draft.give_dims(by_scalars=True)
+    text = draft.text()
+    return "\n".join([*file.declarations, text, ""])
+
+
+def _product(draft: Draft) -> Array:
+    file = draft.file
+    if not file.chance(0.2):
+        return contraction(draft, None)
+    rows = statements.source(draft, [draft.axis("m"), draft.axis("k")], palette.any_type(file, "float"))
+    if file.chance(0.7):
+        return contraction(
+            draft, statements.quantize(draft, rows, palette.named(file.pick(("i8", "i8", "u8"))))
+        )
+    return contraction(draft, statements.pointwise(draft, rows))
+
+
+def _continue(draft: Draft, last: Array, count: int) -> Array:
+    for _ in range(count):
+        last = draft.file.weighted(_STEPS)(draft, last)
+    return last
+
+
+def _call(draft: Draft, last: Array) -> Array:
+    """Pass `last` to a new op. Its other arguments become parameters of the caller."""
+    file = draft.file
+    if draft.name != OP_NAME or not last.shape:
+        return statements.pointwise(draft, last)
+    callee = Draft(file, file.name("callee"))
+    axes = [Axis(axis.name, callee.dim(file.name("D"))) for axis in last.axes]
+    first = statements.source(callee, axes, last.type)
+    result = file.weighted({statements.pointwise: 3, statements.reduce: 2, statements.scatter: 1})(
+        callee, first
+    )
+    statements.finish(callee, result)
+    callee.give_dims(by_scalars=False)
+    file.declarations.append(callee.text())
+
+    sizes = {axis.extent: outer.extent for axis, outer in zip(axes, last.axes, strict=True)}
+    sizes |= {name: draft.dim(name) for name in callee.dims if name not in sizes}
+    sizes |= {name: default for name, default in callee.statics.items() if default.isdecimal()}
+    passed = {first: last}
+    for array in callee.with_role(Role.INPUT, Role.INOUT, Role.RESULT):
+        if array is not first:
+            role = Role.INTERMEDIATE if array.role is Role.RESULT else array.role
+            passed[array] = draft.add("v", array.type, [renamed(size, sizes) for size in array.shape], role)
+            passed[array].axes = tuple(Axis(axis.name, renamed(axis.extent, sizes)) for axis in array.axes)
+    for condition in callee.requires:
+        draft.require(renamed(condition, sizes))
+    arguments = ", ".join(passed[array].name for array in callee.with_role(Role.INPUT, Role.INOUT))
+    results = [passed[array] for array in callee.with_role(Role.RESULT)]
+    statics = ", ".join(f"{name} = {value}" for name, value in callee.statics.items() if file.chance(0.5))
+    called = f"{callee.name}{f'<{statics}>' * bool(statics)}({arguments})"
+    draft.lines.append(f"{', '.join(array.name for array in results)} = {called}")
+    return results[-1]
+
+
+_STEPS: dict[Step, float] = {
+    statements.pointwise: 10,
+    statements.reduce: 6,
+    statements.normalize: 2,
+    statements.quantize: 2.5,
+    statements.rearrange: 1.5,
+    statements.ragged: 1.3,
+    statements.scatter: 3,
+    statements.overwrite: 2,
+    _call: 1,
+}

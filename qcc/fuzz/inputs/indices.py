@@ -1,0 +1,93 @@
+"""Parameters that end up in subscripts or in the bounds of loops, and values that keep those in range."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from numpy.random import Generator
+
+from qcc.fuzz.inputs.values import Shape
+from qcc.ir.expr import Expr, Kind
+from qcc.ir.storage import Array, encode
+from qcc.ir.tensor import Op, Role, Tensor
+from qcc.ir.traverse import walk
+from qcc.ir.types import BOOL, F32, IntType
+
+Axis = tuple[Tensor, int]
+
+
+@dataclass
+class Use:
+    axes: list[Axis] = field(default_factory=list)  # that its values move along
+    is_bound: bool = False  # so a large value would mean a long loop
+
+
+def index_uses(op: Op) -> dict[str, Use]:
+    """How each integer parameter steers the op, by its name. Codes that pick from a constant are data."""
+    uses: dict[str, Use] = defaultdict(Use)
+    sources: dict[Tensor, dict[Tensor, None]] = defaultdict(dict)
+
+    def behind(*roots: Expr) -> Iterator[Tensor]:
+        for node in walk(*roots, enter=_passes_values_on):
+            if node.kind is Kind.LOAD and isinstance(node.type, IntType) and node.type != BOOL:
+                yield from sources[node.tensor]
+                if node.tensor.role in (Role.INPUT, Role.INOUT):
+                    yield node.tensor
+
+    for stage in op.stages:
+        nodes = list(walk(*stage.expressions))
+        accesses = [(node.tensor, node.args) for node in nodes if node.kind is Kind.LOAD]
+        for tensor, subscripts in [*accesses, (stage.target, stage.subscripts)]:
+            for axis, subscript in enumerate(subscripts):
+                for source in behind(subscript):
+                    if tensor.role is not Role.CONSTANT or _is_direct(subscript, source):
+                        uses[source.name].axes.append((tensor, axis))
+        for source in behind(*(node for node in nodes if node.kind is Kind.INDEX)):
+            uses[source.name].is_bound = True
+        sources[stage.target].update(dict.fromkeys(behind(stage.value)))
+    return dict(uses)
+
+
+def _passes_values_on(node: Expr) -> bool:
+    return node.kind is not Kind.LOAD and node.type != F32
+
+
+def _is_direct(subscript: Expr, source: Tensor) -> bool:
+    """Whether `source` is the subscript as it stands, and has too many codes to be a table's key."""
+    inner = subscript.args[0] if subscript.kind is Kind.CAST else subscript
+    return inner.kind is Kind.LOAD and source.type.bits >= 8
+
+
+def draw_indices(
+    random: Generator, tensor: Tensor, use: Use, shapes: Mapping[str, Shape], caution: int
+) -> Array:
+    """Values up to an axis's end. With no `caution` some are just past it; with more they are smaller."""
+    shape = shapes[tensor.name]
+    extents = [_extent(target, axis, shapes) for target, axis in use.axes]
+    sizes = [extent for extent in extents if extent is not None]
+    known = [size for other in shapes.values() for size in other]
+    is_scaled, is_stray, order, reach = random.random(4)
+    if not sizes or is_scaled < 0.15:
+        sizes = [known[random.integers(len(known))] if known else 8]
+    last = min(sizes) - (not use.is_bound or reach < 0.5)
+    if caution:
+        last = int(last * random.random() ** caution) if caution < 3 else 0
+    values = random.integers(0, max(last, 0), shape, endpoint=True)
+    flat = values.reshape(-1)
+    if flat.size:
+        flat[random.integers(flat.size)] = max(last, 0)
+        if order < (0.7 if use.is_bound else 0.4):
+            flat.sort()
+        if not caution and is_stray < 0.25:
+            far = [] if use.is_bound else [1 << 31, (1 << 32) + 1, -(1 << 62), 1 << 62]
+            flat[random.integers(flat.size)] = random.choice([-1, -1, last + 1, last + 1, last + 1, *far])
+    return encode(tensor.type, values)
+
+
+def _extent(tensor: Tensor, axis: int, shapes: Mapping[str, Shape]) -> int | None:
+    size = tensor.shape[axis]
+    if size.kind is Kind.CONST:
+        return int(size.value)
+    return shapes[tensor.name][axis] if tensor.name in shapes else None

@@ -1,0 +1,160 @@
+"""Running a kernel on samples, and comparing it with the interpreter bit for bit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from qcc.fuzz.arena import Arena, Placed
+from qcc.fuzz.findings import Finding
+from qcc.fuzz.host import Host
+from qcc.fuzz.inputs import Sample
+from qcc.ir.errors import ArgumentError, BoundsError
+from qcc.ir.machine import Specialization
+from qcc.ir.storage import Array, decode, numpy_dtype, unpack
+from qcc.ir.tensor import Op, Role, Tensor
+from qcc.ir.types import IntType
+from qcc.jit.entry import MAX_RANK, Entry
+from qcc.jit.library import foreign
+
+Outputs = Mapping[str, Array] | None
+
+
+def difference(op: Op, sample: Sample, outputs: Outputs) -> Finding | None:
+    """How `outputs` differ from the sample's own. Above 8 bits, all NaNs count as one."""
+    if outputs is None or sample.outputs is None:
+        if outputs is sample.outputs:
+            return None
+        if outputs is None:
+            return Finding("bounds", "it raised BoundsError, but every subscript is in range")
+        return Finding("bounds", "a subscript is out of range, but it raised no BoundsError")
+    for tensor in op.arguments:
+        if tensor.is_output:
+            got, wanted = outputs[tensor.name], sample.outputs[tensor.name]
+            if got.tobytes() != wanted.tobytes() and (found := _first_difference(tensor, got, wanted)):
+                return Finding("mismatch", found)
+    return None
+
+
+def _first_difference(tensor: Tensor, got: Array, wanted: Array) -> str | None:
+    type_ = tensor.type
+    codes = [unpack(type_, np.ascontiguousarray(array).view(numpy_dtype(type_))) for array in (got, wanted)]
+    bits = [array.view(f"u{array.itemsize}") for array in codes]
+    values = [decode(type_, array) for array in codes]
+    differs = bits[0] != bits[1]
+    if not isinstance(type_, IntType) and type_.bits > 8:
+        differs &= ~(np.isnan(values[0]) & np.isnan(values[1]))
+    if not differs.any():
+        return None
+    at = tuple(map(int, np.argwhere(differs)[0]))
+    mine, theirs = (f"{value[at]} ({word[at]:#x})" for value, word in zip(values, bits, strict=True))
+    element = f"{tensor.name}{list(at) if tensor.rank else ''}"
+    return f"{element} is {mine}, not {theirs}; {differs.sum()} of {differs.size} elements differ"
+
+
+class Rig:
+    """Calls kernels in guarded memory. A kernel that strays crashes the process, so use it in `isolated`."""
+
+    def __init__(self) -> None:
+        self._arena = Arena()
+        self.host = Host(self._arena)
+
+    def trial(
+        self, op: Op, specialization: Specialization, entry: Entry, samples: Sequence[Sample], seed: int
+    ) -> Finding | None:
+        """Runs each sample with one thread and with several, the smallest first."""
+        for number, sample in sorted(enumerate(samples), key=lambda pair: pair[1].size):
+            for is_threaded in (False, True):
+                random = Random((seed << 20) + 2 * number + is_threaded)
+                call = _Call(op, specialization, sample, self._arena, self.host, random)
+                if finding := call.judge(entry, is_threaded):
+                    return finding._replace(detail=f"{finding.detail}\nwith {sample}; {call.settings}")
+        return None
+
+
+class _Call:
+    def __init__(
+        self, op: Op, specialization: Specialization, sample: Sample, arena: Arena, host: Host, random: Random
+    ) -> None:
+        self._op, self._sample, self._arena, self._host, self._random = op, sample, arena, host, random
+        self._bound = specialization.bound
+        self.settings = ""
+        unit_axes = dict(specialization.unit_axes)
+        self._placed: dict[Tensor, Placed] = {}
+        for tensor in op.arguments:
+            if tensor.name not in specialization.omitted:
+                unit_axis = unit_axes.get(tensor.name, tensor.rank - 1 if tensor.rank else None)
+                is_result = tensor.role is Role.RESULT
+                like = _empty(tensor, sample) if is_result else sample.arguments[tensor.name]
+                self._placed[tensor] = Placed(arena, like, unit_axis, random, is_filled=not is_result)
+
+    def judge(self, entry: Entry, is_threaded: bool) -> Finding | None:
+        host = self._host
+        host.complaints.clear()
+        try:
+            outputs = self._run(entry, is_threaded)
+        except ArgumentError as error:
+            return Finding("refusal", f"it refused good arguments: {error}")
+        finally:
+            host.check_released()
+            touched = [tensor for tensor, placed in self._placed.items() if not placed.is_unchanged()]
+            for placed in self._placed.values():
+                self._arena.give_back(placed.region)
+        for tensor in touched:
+            if outputs is None and tensor.is_output:
+                return Finding("bounds", f"{tensor.name} changed, although the call failed")
+            return Finding("memory", f"it wrote {'between or beside' if tensor.is_output else 'to'} {tensor}")
+        if host.complaints:
+            return Finding("memory", host.complaints[0])
+        return difference(self._op, self._sample, outputs)
+
+    def _run(self, entry: Entry, is_threaded: bool) -> Outputs:
+        kept = foreign()[0].new("uintptr_t[]", max(entry.facts.kept_slots, 1))
+        try:
+            if self._bound:
+                self._enter(entry, "prepare", kept, is_threaded)
+                self._forget_bound()
+            self._enter(entry, "run", kept, is_threaded)
+        except BoundsError:
+            return None
+        finally:
+            for address in kept:
+                self._host.release(address)
+        return {
+            tensor.name: placed.take_contents() for tensor, placed in self._placed.items() if tensor.is_output
+        }
+
+    def _enter(self, entry: Entry, name: str, kept: Any, is_threaded: bool) -> None:
+        """Descriptors that the entry may not read are null."""
+        words: list[int] = []
+        for tensor in self._op.arguments:
+            is_given = tensor in self._placed and (tensor.name in self._bound) == (name == "prepare")
+            shape = self._sample.shapes[tensor.name] if is_given else ()
+            address, steps = (
+                (self._placed[tensor].address, self._placed[tensor].steps) if is_given else (0, [])
+            )
+            padding = [0] * (MAX_RANK - len(shape))
+            words += [address, *shape, *padding, *steps, *padding]
+        self.settings = self._host.configure(self._random, is_threaded)
+        function = entry.library.function(f"{entry.facts.symbol}_{name}", "int(*)(void *, void *, void *)")
+        status = function(self._host.context.pointer, foreign()[0].new("int64_t[]", words), kept)
+        if status:
+            kind, message = entry.facts.failures[status - 1] if status > 0 else ("memory", "out of memory")
+            raise (BoundsError if kind == "bounds" else ArgumentError)(message)
+
+    def _forget_bound(self) -> None:
+        """`run` may not look at what `prepare` was given."""
+        for tensor, placed in list(self._placed.items()):
+            if tensor.name in self._bound and placed.is_unchanged():
+                placed.region.window.fill(placed.region.poison)
+                self._arena.give_back(self._placed.pop(tensor).region)
+
+
+def _empty(tensor: Tensor, sample: Sample) -> Array:
+    shape = sample.shapes[tensor.name]
+    if tensor.type.is_packed and shape:
+        shape = (*shape[:-1], -(-shape[-1] * tensor.type.bits // 8))
+    return np.empty(shape, numpy_dtype(tensor.type))
