@@ -144,7 +144,7 @@ class Call(Arguments):
             if tensor.rank and placed[tensor.name].unit_axis != tensor.rank - 1
         )
         return Request(
-            self.instance, Specialization(unit_axes, self.omitted - placed.keys(), self.known.names)
+            self.instance, Specialization(unit_axes, self.omitted.difference(placed), self.known.names)
         )
 
     def run(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +18,8 @@ from qcc.jit.targets import choose_target
 
 if TYPE_CHECKING:
     from qcc.frontend import Program
+
+_SLOW_CHECK_SECONDS = 0.05
 
 
 class Instance(NamedTuple):
@@ -51,6 +54,7 @@ class Kernels:
         self._locks: dict[Request, Lock] = {}
         self._contexts: dict[bool, native.Context] = {}
         self._target: Target | None = None
+        self._program_key = cache.key("program", cache.compiler_fingerprint(), list(program.sources.items()))
 
     @property
     def target(self) -> Target:
@@ -62,6 +66,16 @@ class Kernels:
         if lasting not in self._contexts:
             self._contexts.setdefault(lasting, native.Context(self.threads, lasting))
         return self._contexts[lasting]
+
+    def check_program(self) -> None:
+        """Raises the errors that no call could avoid. A long program that has none is remembered."""
+        if cache.read(self._program_key):
+            return
+        start = time.thread_time()
+        with compiler_lock():
+            self.program.check()
+        if time.thread_time() - start > _SLOW_CHECK_SECONDS:
+            cache.write(self._program_key, cache.Entry(None))
 
     def instance(self, op_name: str, statics: Mapping[str, Static]) -> Instance:
         """`statics` with the defaults of the rest."""
@@ -118,8 +132,7 @@ class Kernels:
         target = self.target
         return cache.key(
             kind,
-            cache.compiler_fingerprint(),
-            list(self.program.sources.items()),
+            self._program_key,
             (target.name, target.flags, target.features, target.is_emulated),
             [request.spelling for request in requests],
         )

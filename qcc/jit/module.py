@@ -44,10 +44,12 @@ class Module:
         return self[name]
 
     def __contains__(self, name: str) -> bool:
-        return name in self.__kernels__.program.ops or name in self.__kernels__.program.exports
+        with compiler_lock():
+            return name in self.__kernels__.program.ops or name in self.__kernels__.program.exports
 
     def __iter__(self) -> Iterator[str]:
-        return iter({**self.__kernels__.program.ops, **self.__kernels__.program.exports})
+        with compiler_lock():
+            return iter(dict.fromkeys([*self.__kernels__.program.ops, *self.__kernels__.program.exports]))
 
     def __dir__(self) -> list[str]:
         return list(self)
@@ -81,7 +83,9 @@ def make_module(program: Program, target: str | None = None, threads: int | None
         target = os.environ.get("QCC_TARGET", "").strip() or None
     if target is not None:
         check_target(target)
-    return Module(Kernels(program, target, _thread_count(threads)))
+    kernels = Kernels(program, target, _thread_count(threads))
+    kernels.check_program()
+    return Module(kernels)
 
 
 def _thread_count(threads: object) -> int | None:

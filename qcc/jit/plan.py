@@ -185,7 +185,7 @@ class _Writer:
         for axis, size in enumerate(tensor.shape):
             source = Source(tensor, axis)
             if tensor.name in self._call.known.names:
-                steps.add(Step.EXPECT, self._length(size), self._constant(self._sizes.value(size)))
+                steps.add(Step.EXPECT, self._length(size), self._constant(self._sizes.length(size)))
             elif tensor.name not in self._positions:
                 self._length(size)
                 if tensor.name in self._call.omitted:
@@ -243,7 +243,7 @@ class _Writer:
             if size.kind is Kind.CAST and _keeps_value(size.args[0].type, size.type):
                 return self._length(size.args[0])
         self._pin(size)
-        return self._constant(self._sizes.value(size))
+        return self._constant(self._sizes.length(size))
 
     def _scalar(self, tensor: Tensor) -> int:
         type_ = tensor.type

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,22 @@ from qcc.ir.expr import Expr, Kind, convert
 from qcc.ir.storage import Array, encode
 from qcc.ir.tensor import Op, Role, Tensor
 from qcc.ir.traverse import walk
-from qcc.ir.types import widened
+from qcc.ir.types import I64, widened
 from qcc.jit.arrays import Shape
 from qcc.jit.layout import flat_shape, is_starred
 from qcc.jit.locks import compiler_lock, default_float_mode
+
+_RING: dict[Kind, Callable[[int, int], int]] = {
+    Kind.ADD: operator.add,
+    Kind.SUB: operator.sub,
+    Kind.MUL: operator.mul,
+}
+_NARROWING: dict[Kind, Callable[[int, int], int]] = {
+    Kind.FLOORDIV: lambda a, b: a // b if b else 0,
+    Kind.MOD: lambda a, b: a % b if b else 0,
+    Kind.MIN: min,
+    Kind.MAX: max,
+}
 
 
 class Source(NamedTuple):
@@ -100,6 +113,19 @@ class Sizes:
         ]
         return _evaluate(expr, tuple(values))
 
+    def length(self, size: Expr) -> int:
+        """The value of a size. It does not wrap, so one that overflows fits no array."""
+        if size.kind is Kind.CONST:
+            return int(size.value)
+        if size.type != I64 or not (size.kind in _RING or size.kind in _NARROWING):
+            return int(self.value(size))
+        left, right = self.length(size.args[0]), self.length(size.args[1])
+        if size.kind in _RING:
+            return _RING[size.kind](left, right)
+        if max(left, right) > I64.max or min(left, right) < I64.min:
+            raise ArgumentError(f"the size {_spell(size)} overflows 64 bits{self._explain(size)}")
+        return _NARROWING[size.kind](left, right)
+
     def default_code(self, tensor: Tensor) -> Array:
         assert tensor.default is not None
         with default_float_mode():
@@ -121,15 +147,15 @@ class Sizes:
         if not (tensor.type.is_packed and shape):
             return shape
         size = tensor.shape[-1]
-        return (*shape[:-1], self.value(size) if self.knows(size) else shape[-1] * 8 // tensor.type.bits)
+        return (*shape[:-1], self.length(size) if self.knows(size) else shape[-1] * 8 // tensor.type.bits)
 
     def declared_lengths(self, tensor: Tensor) -> Shape:
         for size in tensor.shape:
-            if self.value(size) < 0:
+            if self.length(size) < 0:
                 raise ArgumentError(
-                    f"{tensor.name} would have a negative size, since {_spell(size)} is {self.value(size)}"
+                    f"{tensor.name} would have a negative size, since {_spell(size)} is {self.length(size)}"
                 )
-        return tuple(self.value(size) for size in tensor.shape)
+        return tuple(self.length(size) for size in tensor.shape)
 
     def declared_shape(self, tensor: Tensor) -> Shape:
         """The shape that `tensor` has at the API."""
@@ -171,7 +197,7 @@ class Sizes:
 
     def _check_axis(self, source: Source) -> None:
         size = source.tensor.shape[source.axis]
-        length = self.value(size)
+        length = self.length(size)
         items = -(-length // source.per_item)
         if length >= 0 and items == self._items(source):
             return

@@ -35,8 +35,8 @@ class ForeignWithNamespace(Foreign):
 def test_every_dtype_goes_in_without_a_copy(name, wrap):
     tensor = torch.tensor([[1, 2, 4], [8, 16, 32]]).to(getattr(torch, name))[:, 1:].T
     given = arrays.read_array("x", wrap(tensor))
-    assert (given.array.ctypes.data, given.array.dtype.name) == (tensor.data_ptr(), name)
-    assert given.array.astype(np.float32).tolist() == tensor.float().tolist()
+    assert (given.array.ctypes.data, given.typed.dtype.name) == (tensor.data_ptr(), name)
+    assert given.typed.astype(np.float32).tolist() == tensor.float().tolist()
     assert given.holds(given.type)
 
 

@@ -17,11 +17,17 @@ SCALE = RANDOM.random(64, np.float32)
 X = RANDOM.normal(0, 40, (3, 256)).astype(np.float32)
 
 
+@pytest.fixture(autouse=True, params=["packed at once", "packed when called"])
+def when_packed(request, monkeypatch):
+    monkeypatch.setattr(binding, "_TINY_BYTES", 0 if request.param == "packed at once" else 1 << 20)
+
+
 def same_bits(first, second):
     return (first.shape, first.tobytes()) == (second.shape, second.tobytes())
 
 
-def test_one_packed_copy_serves_every_type_and_layout(ops):
+def test_one_packed_copy_serves_every_type_and_layout(ops, monkeypatch):
+    monkeypatch.setattr(binding, "_TINY_BYTES", 0)
     layer = ops.linear.bind(w=W, w_scale=SCALE)
     size = layer.nbytes
     assert W.nbytes <= size < 1.5 * W.nbytes * (2 if layer._kernels.target.name == "generic" else 1)
@@ -103,6 +109,7 @@ def test_a_packed_row_of_odd_length(ops, monkeypatch):
     small = ops.nibble_dot.bind(w=w)
     assert [small(x[:, :length]).item() for length in (3, 4, 3, 4)] == [191, 198] * 2
     monkeypatch.setattr(binding, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(binding, "_TINY_BYTES", 0)
     large = ops.nibble_dot.bind(w=w)
     assert large(x).item() == 198
     with pytest.raises(qcc.ArgumentError, match="bind them again with K=3"):

@@ -1,4 +1,4 @@
-"""The disk cache's entries. tests/jit/test_faults.py has the same faults around whole calls."""
+"""The disk cache's entries. tests/faults/test_cache.py has the same faults around whole calls."""
 
 import os
 import resource

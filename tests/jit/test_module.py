@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import qcc
-from qcc.jit import toolchain
+from qcc.jit import kernels, toolchain
 from qcc.jit.kernels import Request
 
 X = np.float32([[1, 2], [3, 4]])
@@ -22,6 +22,20 @@ def test_ops_are_attributes(ops):
     assert {"affine", "to_i8"} <= set(dir(ops))
     with pytest.raises(AttributeError, match="did you mean affine"):
         _ = ops.afine
+
+
+def test_a_bad_op_is_refused_before_any_call():
+    with pytest.raises(qcc.CompileError, match="<string>:1:"):
+        qcc.compile("op f<X>(x: X[N]) -> (y: X[N]) { y[n] = z[n] }")
+
+
+def test_a_long_check_is_remembered(empty_cache, monkeypatch):
+    monkeypatch.setattr(kernels, "_SLOW_CHECK_SECONDS", -1)
+    program = qcc.compile("fn f(v) = v").__kernels__.program
+    monkeypatch.delattr(type(program), "check")
+    assert list(qcc.compile("fn f(v) = v")) == []
+    with pytest.raises(AttributeError, match="check"):
+        qcc.compile("fn f(v) = v + 1")
 
 
 def test_an_export_fixes_compile_time_parameters(call):

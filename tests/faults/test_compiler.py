@@ -1,0 +1,89 @@
+"""Whole calls, with a C compiler that is missing, fails, hangs or is interrupted."""
+
+import os
+import shlex
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qcc
+from qcc.jit import targets, toolchain
+from tests.faults.processes import CALL, X, fresh, output, shell_script, start
+
+
+def test_with_no_compiler_a_cold_start_names_the_fix_and_a_warm_one_runs_no_pass(empty_cache):
+    script = """
+        sys.modules["ziglang"] = None
+        try:
+            print(int(f.interpret(x).sum()), int(f(x).sum()), "qcc.passes" in sys.modules)
+        except qcc.ToolchainError as error:
+            print(error)
+    """
+    bare = {"PATH": "", "CC": "", "QCC_TARGET": ""}
+    assert output(start(script, **bare)).startswith("no C compiler was found; install gcc")
+    assert output(start(script, QCC_TARGET="")) == "2000000 2000000 True\n"
+    assert output(start(script, **bare)) == "2000000 2000000 False\n"
+
+
+def test_with_no_compiler_a_plain_kernel_serves_other_layouts_and_defaults(builds, empty_cache, monkeypatch):
+    op = fresh("op f(x: f32[M, N], b: f32[N] = 5) -> (y: f32[M, N]) { y[m, n] = x[m, n] + b[n] }")
+    x = np.float32([[1, 2], [3, 4]])
+    op(x, x[0])
+    monkeypatch.setenv("CC", "/no/such/cc")
+    for _ in range(2):
+        assert op(x.T, x[0]).tolist() == [[2, 5], [3, 6]]
+        assert op(x).tolist() == [[6, 7], [8, 9]]
+
+
+def test_a_failed_build_can_be_tried_again(builds, empty_cache, monkeypatch):
+    op = fresh()
+    with monkeypatch.context() as patch, pytest.raises(qcc.ToolchainError, match="failed with status 1"):
+        patch.setenv("CC", "false")
+        op(X)
+    assert op(X).tolist() == [[2, 4]]
+
+
+def test_a_killed_build_leaves_no_lock(empty_cache, tmp_path):
+    killer = shell_script(tmp_path / "cc", "kill -KILL $PPID")
+    output(start(CALL, CC=killer, TMPDIR=str(tmp_path)), status=-signal.SIGKILL)
+    assert output(start(CALL)) == "2000000\n"
+
+
+@pytest.mark.parametrize("target", ["generic", None])
+def test_a_hanging_compiler_is_one_error(builds, tmp_path, monkeypatch, target):
+    monkeypatch.setenv("CC", shell_script(tmp_path / "cc", "sleep 100"))
+    monkeypatch.setattr(toolchain, "TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(targets, "_verdicts", {})
+    with pytest.raises(qcc.ToolchainError, match="did not finish"):
+        fresh(target=target)(X)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def test_ctrl_c_during_a_build_leaves_nothing_behind(empty_cache, tmp_path):
+    pids, scratch = tmp_path / "pids", tmp_path / "scratch"
+    pids.touch(), scratch.mkdir()
+    hangs = shell_script(tmp_path / "cc", f"echo $$ >> {shlex.quote(str(pids))}; exec sleep 300")
+    script = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            f(x)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    builder = start(script, CC=hangs, TMPDIR=str(scratch))
+    while len(pids.read_text().split()) < 2 and builder.poll() is None:  # the kernel and the runtime
+        time.sleep(0.01)
+    builder.send_signal(signal.SIGINT)
+    assert output(builder) == "interrupted\n"
+    assert not any(map(is_running, pids.read_text().split()))
+    assert os.listdir(scratch) == []
