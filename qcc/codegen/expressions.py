@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 
 from qcc.codegen.function import Function
+from qcc.codegen.fusion import SHUFFLE, fuse
 from qcc.codegen.helpers import c_type
 from qcc.codegen.memory import ELEMENTS, gather_name
 from qcc.codegen.operators import Code, Level, broadcast, call, choice, full_width, infix, literal, prefix
@@ -16,7 +17,7 @@ from qcc.codegen.rows import rows_of
 from qcc.codegen.target import Target
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.loops import Buffer, Transfer
-from qcc.ir.traverse import walk
+from qcc.ir.traverse import rewrite, walk
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, integer
 
 _LONGEST_OPERANDS = 100  # characters
@@ -48,22 +49,6 @@ def moved_as(element: Type) -> Type:
     return integer(element.storage_bits, is_signed or element.storage_bits == 32)
 
 
-def _fused(node: Expr) -> tuple[str, tuple[Expr, ...]]:
-    """The row and the operands of an FMA. Negating an operand is exact, and the instruction does it free."""
-    a, b, c = node.args
-    if a.kind is Kind.NEG:
-        return "fnma", (a.args[0], b, c)
-    if b.kind is Kind.NEG:
-        return "fnma", (a, b.args[0], c)
-    if c.kind is Kind.NEG:
-        return "fms", (a, b, c.args[0])
-    return "fma", node.args
-
-
-def _operands(node: Expr) -> tuple[Expr, ...]:
-    return _fused(node)[1] if node.kind is Kind.FMA else node.args
-
-
 class ExpressionPrinter:
     def __init__(self, function: Function, target: Target) -> None:
         self._function = function
@@ -72,17 +57,16 @@ class ExpressionPrinter:
 
     def print(self, *roots: Expr) -> list[Code]:
         """The C of each root. The temporaries that they need are added to the function."""
+        roots = tuple(rewrite(root, fuse) for root in roots)
         nodes = list(walk(*roots))
-        uses = Counter(roots)
-        for node in reversed(nodes):
-            if node in uses:
-                uses.update(_operands(node))
+        uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
         printed: dict[Expr, Code] = {}
         for node in nodes:
-            if node in uses:
-                code = self._node(node, self._shortened([printed[arg] for arg in _operands(node)]))
-                is_cheap = not code.is_vector and len(code.text) <= _LONGEST_REPEATED
-                printed[node] = code if uses[node] == 1 or is_cheap else self.named(code)
+            code = self._node(node, [printed[arg] for arg in node.args])
+            is_cheap = node.kind is Kind.VECTOR or (
+                not code.is_vector and len(code.text) <= _LONGEST_REPEATED
+            )
+            printed[node] = code if uses[node] == 1 or is_cheap else self.named(code)
         return [printed[root] for root in roots]
 
     def named(self, code: Code, hint: str = "v") -> Code:
@@ -108,6 +92,10 @@ class ExpressionPrinter:
         return [self.named(operand) if len(operand.text) > share else operand for operand in operands]
 
     def _node(self, node: Expr, operands: list[Code]) -> Code:
+        if node.kind is Kind.INTRINSIC and node.attr == SHUFFLE:
+            first, second = map(broadcast, self._shortened(operands[:2]))
+            return call("QCC_SHUFFLE", node.type, True, first, second, *map(str, node.args[2].attr))
+        operands = self._shortened(operands)
         match node.kind:
             case Kind.CONST:
                 return literal(node.attr, node.type)
@@ -124,7 +112,7 @@ class ExpressionPrinter:
             case Kind.GATHER:
                 return self._gather(node, *operands)
             case Kind.PERMUTE:
-                return self._permute(node, *operands)
+                return call(f"vec_permute_{node.type}", node.type, True, *map(broadcast, operands))
             case Kind.ACROSS:
                 return call(f"vec_{node.attr}_across_{node.type}", node.type, False, broadcast(operands[0]))
             case Kind.WHERE:
@@ -135,8 +123,6 @@ class ExpressionPrinter:
                 return (
                     operands[0] if operands[0].type == node.type else self._row(f"as_{node.type}", operands)
                 )
-            case Kind.FMA:
-                return self._row(_fused(node)[0], operands)
             case Kind.INTRINSIC if node.attr == "any":
                 return call("vec_any", BOOL, False, *operands) if operands[0].is_vector else operands[0]
             case Kind.INTRINSIC:
@@ -184,9 +170,10 @@ class ExpressionPrinter:
     def _vector(self, values: tuple[int, ...], type_: Type) -> Code:
         if len(values) != self._target.machine.lanes:
             raise ValueError(f"a vector of {len(values)} lanes does not fit target {self._target.name}")
-        if type_ == BOOL:
-            return self._row("ne_i32", [self._vector(values, I32), literal(0, I32)])
-        lanes = ", ".join(literal(value, type_).text for value in values)
+        if type_ == BOOL and self._target.has_mask_registers:
+            bits = sum(value << lane for lane, value in enumerate(values))
+            return Code(f"((vec_bool){bits:#x})", BOOL, is_vector=True)
+        lanes = ", ".join(literal(-value if type_ == BOOL else value, type_).text for value in values)
         return Code(f"((vec_{type_}){{{lanes}}})", type_, is_vector=True)
 
     def _where(self, condition: Code, chosen: Code, otherwise: Code) -> Code:
@@ -207,14 +194,6 @@ class ExpressionPrinter:
         if operand.is_vector or name not in self._rows or (operand.type, type_) == (I64, F32):
             return self._row(name, [operand])
         return prefix(f"({c_type(type_, False)})", operand, type_)
-
-    def _permute(self, node: Expr, source: Code, lanes: Code) -> Code:
-        source = broadcast(source)
-        if node.args[1].kind is not Kind.VECTOR or node.type == I64:
-            return call(f"vec_permute_{node.type}", node.type, True, source, broadcast(lanes))
-        source = self.named(source)
-        picks = [str(lane % self._target.machine.lanes) for lane in node.args[1].attr]
-        return call("QCC_SHUFFLE", node.type, True, source, source, *picks)
 
     def _read(self, node: Expr, offset: Code, *span: Code) -> Code:
         transfer: Transfer = node.attr

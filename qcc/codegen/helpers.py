@@ -82,8 +82,7 @@ def _across(reduction: str, type_: Type) -> Helper:
 
 def _cross_lane_helpers(target: Target) -> Iterator[Helper]:
     yield _across("sum", F32)
-    for type_ in (I32, I64):
-        yield from (_across(reduction, type_) for reduction in ("sum", "min", "max"))
+    yield from (_across(reduction, type_) for type_ in (I32, I64) for reduction in ("sum", "min", "max"))
     for type_ in (I32, I64, F32):
         body = by_lanes(target, type_, "a[from[i] % QCC_LANES]")
         yield Helper(f"vec_{type_}", f"vec_permute_{type_}", f"vec_{type_} a, vec_i32 from", body, False)

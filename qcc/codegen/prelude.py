@@ -152,6 +152,7 @@ def type_definitions(target: Target) -> dict[str, str]:
     for bits in (32, 64):
         vector(f"vec_i{bits}", f"uint{bits}_t", bits // 8, " /* unsigned, so that it wraps */")
         vector(f"vec_signed{bits}", f"int{bits}_t", bits // 8)
+    vector("vec_halves", "uint16_t", 4, " /* two to a lane */")
     vector("vec_pairs", "uint64_t", 4, " /* neighbouring lanes as one */")
     vector("vec_f32", "float", 4)
     vector("vec_bool", "int32_t", 4, " /* 0 or -1 */")

@@ -51,6 +51,8 @@ def _choice_rows() -> Iterator[Row]:
             yield _row(f"{name}_{t}", BOOL, f"a {sign} b", a=t, b=t)
     for t in (BOOL, I32, I64, F32):
         yield _row(f"where_{t}", t, "mask ? a : b", mask=BOOL, a=t, b=t)
+    yield _row("share_bits", BOOL, "(a & b) != 0", a=I32, b=I32)
+    yield _row("share_no_bits", BOOL, "(a & b) == 0", a=I32, b=I32)
     yield _row("xor_bool", BOOL, "a != b", a=BOOL, b=BOOL)
 
 

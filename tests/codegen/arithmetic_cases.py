@@ -130,6 +130,9 @@ def _shared_primitives():
         yield Primitive(f"where_{t}", (_FLAG, Domain(t), Domain(t)), where, np.where, keeps_nans=True)
     for kind, meaning in _BITWISE.items():
         yield Primitive(f"{kind.name}_bool", (_FLAG, _FLAG), partial(binary, kind), meaning)
+    for kind in (Kind.EQ, Kind.NE):
+        build, meaning = (lambda a, b, f=f: f(a & b, 0) for f in (partial(binary, kind), _BINARY[kind]))
+        yield Primitive(f"{kind.name}_of_and", (_WORD, _WORD), build, meaning)
     yield Primitive("not", (_FLAG,), partial(unary, Kind.NOT), np.logical_not)
     for source, t in ((_FLAG, I32), (_WORD, I64), (_WORD, F32), (Domain(I64), F32)):
         yield Primitive(

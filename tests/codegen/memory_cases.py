@@ -3,7 +3,7 @@
 import numpy as np
 
 from qcc.ir import loops
-from qcc.ir.expr import Expr, Kind, cast, const, intrinsic, maximum, minimum, unequal
+from qcc.ir.expr import Expr, Kind, cast, const, intrinsic, maximum, minimum, unequal, where
 from qcc.ir.types import BOOL, F16, F32, I32, I64, U8, U16, integer
 from tests.codegen.building import DTYPES, Case, buffers_for, get, kernel, length, loop, put, random_bits
 
@@ -69,6 +69,7 @@ def _partial_reads(element, lanes):
         )
         start = place - lanes
         first, end = (minimum(maximum(bound - start, 0), lanes) for bound in (0, width))
+        end = where(width > 0, end, 0)  # so that it may come before the first
         value = get(source, start + side * (lanes - width), first, end, vector=True, element=element)
         return [put(out, turn * lanes, value, vector=True)]
 
@@ -123,8 +124,8 @@ def _gathers(element, stored_as, offsets, lanes):
     source, places, flags, out = buffers = buffers_for(raw, at, mask, expected)
 
     def gather(i):
-        where, wanted = (get(buffer, i * lanes, vector=True) for buffer in (places, flags))
-        value = loops.gather(loops.Transfer(source, element, True), const(7), where, unequal(wanted, 0))
+        steps, wanted = (get(buffer, i * lanes, vector=True) for buffer in (places, flags))
+        value = loops.gather(loops.Transfer(source, element, True), const(7), steps, unequal(wanted, 0))
         return [put(out, i * lanes, value, vector=True)]
 
     body = loop(length(1) // lanes, gather)
@@ -178,6 +179,30 @@ def _permutes(type_, lanes):
     return Case(kernel(buffers, loop(length(0), permutes)), [values, picks, np.ones_like(expected)], expected)
 
 
+def _constant_lanes(type_, lanes):
+    """A constant mask chooses among shuffled vectors, constants and scalars, alone and with another mask."""
+    values = random_bits(DTYPES[type_], 3, lanes)
+    picks, mask = random_bits(np.uint8, 2, lanes) % lanes, np.arange(lanes) % 3 == 1
+    a, b, c = values
+    mixed = np.where(mask, a[picks[0]], b[picks[1]])
+    rows = mixed, np.where(~mask, mixed, c[0]), np.where(mask, c, b), np.where(mask & (a < b), a, b)
+    expected = np.stack(rows)
+    source, out = buffers = buffers_for(values, expected)
+    x, y = (get(source, row * lanes, vector=True) for row in (0, 1))
+    z = Expr(Kind.VECTOR, type_, (), tuple(const(value, type_).attr for value in c))
+    inside, outside = (Expr(Kind.VECTOR, BOOL, (), tuple(map(int, flags))) for flags in (mask, ~mask))
+    orders = [loops.vector(tuple(row)) for row in picks.tolist()]
+    both = where(inside, *(Expr(Kind.PERMUTE, type_, pair) for pair in zip((x, y), orders, strict=True)))
+    results = (
+        both,
+        where(outside, both, get(source, 2 * lanes)),
+        where(inside, z, y),
+        where(inside & (x < y), x, y),
+    )
+    body = [put(out, row * lanes, value, vector=True) for row, value in enumerate(results)]
+    return Case(kernel(buffers, *body), [values, np.ones_like(expected)], expected)
+
+
 def _any(lanes):
     values = np.eye(lanes + 1, lanes, dtype=np.int32)
     expected = np.int32(values.any(1))
@@ -205,6 +230,7 @@ def memory_cases(lanes):
         cases[f"writes_u{bits}"] = _partial_writes(integer(bits, False), lanes)
     for type_ in (I32, I64, F32):
         cases[f"permute_{type_}"] = _permutes(type_, lanes)
+        cases[f"constant_lanes_{type_}"] = _constant_lanes(type_, lanes)
     for type_ in (I32, I64):
         cases |= {f"{name}_across_{type_}": _across(name, type_, lanes) for name in ("sum", "min", "max")}
     return cases

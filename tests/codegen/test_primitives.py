@@ -31,8 +31,10 @@ def distinct(names):
     """Of the targets that differ only in their dot instructions, the last, which needs the least of a CPU."""
 
     def without_dots(target):
-        dots = {f"vec_{name}" for dot in target.machine.dots for name in (dot.name, dot.widen)}
-        return target.machine.lanes, frozenset(row for row in target.spellings.items() if row[0] not in dots)
+        dots = tuple(f"vec_{name}" for dot in target.machine.dots for name in (dot.name, dot.widen))
+        return target.machine.lanes, frozenset(
+            row for row in target.spellings.items() if not row[0].startswith(dots)
+        )
 
     return list({without_dots(named_target(name)): name for name in names}.values())
 

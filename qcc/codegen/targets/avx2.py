@@ -7,7 +7,7 @@ from qcc.codegen.target import Table, Target
 from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import constant, word_mask_spellings
-from qcc.ir.machine import Machine
+from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import F32, I32
 
 LANES = 8
@@ -65,11 +65,13 @@ _SPELLINGS: Table = {
 }
 
 
-def _target(name: str, dots: tuple[x86.Dot, ...], features: tuple[str, ...] = (), prefix: str = "") -> Target:
-    features = ("avx2", "fma", "f16c", *features)
+def _target(
+    name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...] = (), prefix: str = ""
+) -> Target:
+    features = (*x86.AVX2_FEATURES, *features)
     return Target(
         name,
-        Machine(name, LANES, registers=16, dots=tuple(dot.instruction for dot in dots)),
+        Machine(name, LANES, registers=16, dots=dots),
         {**_SPELLINGS, **x86.dot_spellings(asm, dots, prefix)},
         architecture="x86_64",
         features=features,

@@ -6,7 +6,7 @@ from qcc.codegen.memory import GATHER_SCALES, gather_name
 from qcc.codegen.target import Table, Target
 from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
-from qcc.ir.machine import Machine
+from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import F32, I32
 
 LANES = 16
@@ -50,6 +50,8 @@ _SPELLINGS: Table = {
     },
     **{f"vec_{name}_f32": asm(f"vrndscaleps ${mode}, $?a, $r") for name, mode in x86.ROUNDING_MODES.items()},
     "vec_less_unsigned": asm("vpcmpltud $?b, $a, $r", result="k"),
+    "vec_share_bits": asm("vptestmd $?b, $a, $r", result="k"),
+    "vec_share_no_bits": asm("vptestnmd $?b, $a, $r", result="k"),
     "vec_where_i32": asm("vpblendmd $?a, $b, $r{$mask}"),
     "vec_where_f32": asm("vblendmps $?a, $b, $r{$mask}"),
     "vec_i32_from_bool": asm("vmovdqa32 $ones, $r{$mask}{z}", ones="vec_splat_i32(1)"),
@@ -67,11 +69,11 @@ _SPELLINGS: Table = {
 }
 
 
-def _target(name: str, dots: tuple[x86.Dot, ...], features: tuple[str, ...] = ()) -> Target:
-    features = ("avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
+def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...] = ()) -> Target:
+    features = (*x86.AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
     return Target(
         name,
-        Machine(name, LANES, registers=32, dots=tuple(dot.instruction for dot in dots)),
+        Machine(name, LANES, registers=32, dots=dots),
         {**_SPELLINGS, **x86.dot_spellings(asm, dots)},
         architecture="x86_64",
         features=features,

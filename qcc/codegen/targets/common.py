@@ -101,6 +101,8 @@ def word_mask_spellings(lanes: int) -> Table:
         **{
             f"vec_{name}_i32": f"(vec_signed32)a {sign} (vec_signed32)b" for name, sign in COMPARISONS.items()
         },
+        "vec_share_bits": "(a & b) != 0",
+        "vec_share_no_bits": "(a & b) == 0",
         "vec_less_unsigned": "a < b",
         "vec_where_i32": "((vec_i32)mask & a) | (~(vec_i32)mask & b)",
         "vec_where_f32": "(vec_f32)vec_where_i32(mask, (vec_i32)a, (vec_i32)b)",

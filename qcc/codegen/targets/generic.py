@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from qcc.codegen.target import Spelling, Table, Target
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.common import vector_spellings, word_mask_spellings
+from qcc.codegen.targets.common import byte_table, vector_spellings, word_mask_spellings
 from qcc.ir.machine import DotInstruction, Machine
 
 LANES = 4
@@ -52,6 +52,10 @@ _PAIRS = """\
 vec_signed32 a_low = (vec_signed32)(a << 16) >> 16, b_low = (vec_signed32)(b << 16) >> 16;
 return acc + (vec_i32)(a_low * b_low) + (vec_i32)(((vec_signed32)a >> 16) * ((vec_signed32)b >> 16));"""
 
+_LOOKUP_BYTES = f"""\
+typedef uint8_t bytes __attribute__((vector_size(16)));
+return (vec_i32)__builtin_shuffle((bytes){byte_table(LANES)}, (bytes)a);"""
+
 _BYTES_ON_TOP = "vec_splat_i32(qcc_read_i32(p)) << (vec_i32){24, 16, 8, 0}"
 _HALVES_ON_TOP = """\
 vec_i32 words = (vec_i32)(vec_pairs){(uint64_t)qcc_read_i64(p)};
@@ -80,6 +84,8 @@ _PORTABLE: Table = {
         f"vec_f32 r = {_in_each_lane('__builtin_fmaf(a[#], b[#], c[#])')};\nQCC_OPAQUE(r);\nreturn r;",
         "QCC_HAS_FMA",
     ),
+    "vec_permute_i32": _in_each_lane("a[from[#] % QCC_LANES]"),
+    "vec_lookup_bytes": Spelling(_LOOKUP_BYTES, "!defined(__clang__)"),
     "vec_dot_pairs": _PAIRS,
     "vec_any": "(mask[0] | mask[1] | mask[2] | mask[3]) != 0",
     "vec_read_i8": f"(vec_i32)((vec_signed32)({_BYTES_ON_TOP}) >> 24)",

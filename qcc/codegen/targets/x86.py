@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from qcc.codegen.target import Table
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import byte_table, vector_spellings
 from qcc.ir.machine import DotInstruction
 
+AVX2_FEATURES = ("avx2", "bmi2", "f16c", "fma")
 U8, S8, S16 = (0, 255), (-128, 127), (-32768, 32767)
 
-
-class Dot(NamedTuple):
-    instruction: DotInstruction
-    assembly: str
-
-
-# A product and its sum are one statement, or the compiler would gather the products first and spill them.
 MULTIPLY_ADD_DOTS = (
-    Dot(
-        DotInstruction("vpmaddubsw", 8, U8, S8, cost=2, temporaries=1, widen="widen_pairs"),
-        "vpmaddubsw $?b, $a, $t; vpaddw $t, $acc, $acc",
-    ),
-    Dot(
-        DotInstruction("vpmaddwd", 16, S16, S16, cost=2, temporaries=1),
-        "vpmaddwd $?b, $a, $t; vpaddd $t, $acc, $acc",
-    ),
+    DotInstruction("vpmaddubsw", 8, U8, S8, cost=2, temporaries=1, widen="widen_pairs"),
+    DotInstruction("vpmaddwd", 16, S16, S16, cost=2, temporaries=1),
 )
-VNNI_DOTS = (
-    Dot(DotInstruction("vpdpbusd", 8, U8, S8, cost=1), "vpdpbusd $?b, $a, $acc"),
-    Dot(DotInstruction("vpdpwssd", 16, S16, S16, cost=1), "vpdpwssd $?b, $a, $acc"),
-)
+VNNI_DOTS = (DotInstruction("vpdpbusd", 8, U8, S8, cost=1), DotInstruction("vpdpwssd", 16, S16, S16, cost=1))
 
 # The instruction that widens each narrow element as it is read, and the element's size.
 WIDENING_READS = {
@@ -49,10 +32,22 @@ def extensions_for(features: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(feature.replace("_", "") for feature in features)
 
 
-def dot_spellings(asm: Assembler, dots: tuple[Dot, ...], prefix: str = "") -> Table:
-    table = {f"vec_{dot.instruction.name}": asm(prefix + dot.assembly, updates="acc") for dot in dots}
-    for widen in filter(None, (dot.instruction.widen for dot in dots)):
-        table[f"vec_{widen}"] = "vec_vpmaddwd(acc, a, vec_splat_i32(0x10001))"
+def dot_spellings(asm: Assembler, dots: tuple[DotInstruction, ...], prefix: str = "") -> Table:
+    table = {}
+    for dot in dots:
+        if dot in VNNI_DOTS:
+            table[f"vec_{dot.name}"] = asm(f"{prefix}{dot.name} $?b, $a, $acc", updates="acc")
+            continue
+        multiply, add, sums = f"{dot.name} $?b, $a, $t", "vpaddd", "vec_i32"
+        if dot.widen:
+            add, sums = "vpaddw", "vec_halves"
+            table[f"vec_{dot.widen}"] = "vec_vpmaddwd(acc, a, vec_splat_i32(0x10001))"
+        # A product and its sum are one statement, or the compiler would gather products first and spill them.
+        table[f"vec_{dot.name}"] = asm(f"{multiply}; {add} $t, $acc, $acc", updates="acc")
+        # A scalar is a first sum of zero, whose addition the compiler can then drop.
+        table[f"vec_{dot.name}_with_scalar_acc"] = (
+            f"{asm(multiply)}\nreturn (vec_i32)(({sums})t + ({sums})vec_splat_i32(acc));"
+        )
     return table
 
 

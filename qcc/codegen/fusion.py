@@ -1,0 +1,55 @@
+"""Neighbouring primitives that are one instruction, which the C compiler cannot see through assembly."""
+
+from __future__ import annotations
+
+from qcc.ir.expr import Expr, Kind, const, intrinsic
+from qcc.ir.types import BOOL, F32, I32
+
+SHUFFLE = "shuffle"  # of two vectors and a VECTOR of lane numbers, which run on into the second
+
+
+def fuse(node: Expr) -> Expr:
+    """A rule for `rewrite`. The intrinsics that it makes are rows, except for `SHUFFLE`."""
+    match node.kind:
+        case Kind.FMA:
+            return _multiply_add(*node.args)
+        case Kind.EQ | Kind.NE if node.args[0].kind is Kind.AND and node.args[1] is const(0, I32):
+            return intrinsic(
+                "share_bits" if node.kind is Kind.NE else "share_no_bits", BOOL, *node.args[0].args
+            )
+        case Kind.PERMUTE if node.args[1].kind is Kind.VECTOR and node.type in (I32, F32):
+            source, picks = node.args[0], node.args[1].attr
+            return _shuffle(source, source, [pick % len(picks) for pick in picks])
+        case Kind.WHERE if node.args[0].kind is Kind.VECTOR and node.type in (I32, F32):
+            return _blend(node.args[0].attr, *node.args[1:])
+    return node
+
+
+def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
+    """Negating an operand is exact, and the instruction does it free."""
+    if a.kind is Kind.NEG:
+        return intrinsic("fnma", F32, a.args[0], b, c)
+    if b.kind is Kind.NEG:
+        return intrinsic("fnma", F32, a, b.args[0], c)
+    if c.kind is Kind.NEG:
+        return intrinsic("fms", F32, a, b, c.args[0])
+    return intrinsic("fma", F32, a, b, c)
+
+
+def _shuffle(first: Expr, second: Expr, picks: list[int]) -> Expr:
+    return intrinsic(SHUFFLE, first.type, first, second, Expr(Kind.VECTOR, I32, (), tuple(picks)))
+
+
+def _blend(mask: tuple[int, ...], chosen: Expr, otherwise: Expr) -> Expr:
+    lanes = len(mask)
+    (first, first_picks), (second, second_picks) = _lanes_of(chosen, lanes), _lanes_of(otherwise, lanes)
+    return _shuffle(
+        first, second, [first_picks[i] if mask[i] else lanes + second_picks[i] for i in range(lanes)]
+    )
+
+
+def _lanes_of(node: Expr, lanes: int) -> tuple[Expr, tuple[int, ...]]:
+    """One vector, and which of its lanes make up `node`."""
+    if node.kind is Kind.INTRINSIC and node.attr == SHUFFLE and max(node.args[2].attr) < lanes:
+        return node.args[0], node.args[2].attr
+    return node, tuple(range(lanes))
