@@ -248,6 +248,9 @@ def _mixture(arguments: _Arguments, groups: list[_Group], output: DType, activat
 def _one_by_one(
     arguments: _Arguments, groups: list[_Group], output: DType, activation: str, is_joined: bool
 ) -> list[Array]:
+    if is_joined and arguments.is_stacked and len(arguments.x) == 1:
+        # Most experts may have no rows, and any one of them has the rules for all.
+        groups = [group for group in groups if group.stop > group.start] or groups[:1]
     calls = [arguments.product(group, output) for group in groups]
     shapes = [(*factors.batch, factors.m, factors.n) for factors, _ in calls]
     if not is_joined:

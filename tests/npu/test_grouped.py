@@ -63,6 +63,13 @@ def test_int8_experts_with_packed_scales_or_none(rng, output):
     assert_same(npu.npu_grouped_matmul([x], [w], scale=given, output_dtype=output, **JOINED), [expected])
 
 
+@pytest.mark.parametrize("output", [BF16, np.int32])
+def test_no_rows_at_all(rng, output):
+    options = JOINED | {"group_list": 0 * ENDS, "scale": [positive(rng, (E, N))], "output_dtype": output}
+    actual = npu.npu_grouped_matmul([integers(rng, (0, K))], [integers(rng, (E, K, N))], **options)
+    assert_same(actual, [np.zeros((0, N), output)])
+
+
 @pytest.mark.parametrize("dtype", [F16, BF16, F32])
 @pytest.mark.parametrize("act_type", [2, 0])
 def test_lists_of_floats(rng, dtype, act_type):

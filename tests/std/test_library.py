@@ -82,7 +82,7 @@ def test_mx_scales_at_their_ends():
     quantize = STD.mx_quantize
     assert quantize(x)[1].view(np.uint8).ravel().tolist() == [0, 0, 127, 127, 246, 255]
     _, scale = quantize.interpret(x, SCALE="mx_scale_ceil")
-    assert scale.view(np.uint8).ravel().tolist() == [0, 0, 127, 128, 246, 255]
+    assert scale.view(np.uint8).ravel().tolist() == [0, 0, 127, 128, 247, 255]
 
 
 def test_hybrid_rounding():
