@@ -1,11 +1,12 @@
 """A contest: qcc and its peers do the same work, their results are compared, and they are timed in turns."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from benchmarks import agreement, timing
+from benchmarks import agreement, threads, timing
 from benchmarks.data import Array, to_torch
 from benchmarks.machine import OtherLoad
 from benchmarks.results import Comparison, Entry, Outcome, describe_error
@@ -70,11 +71,12 @@ def run(contest: Contest, setting: Setting) -> Outcome:
                 peer.agreement = agreement.compare(*parts, target.tolerance)
 
     load = OtherLoad()
-    rounds = timing.interleave(calls, setting.seconds, _rivals(outcome))
+    with threads.caller_apart() if setting.threads > 1 else nullcontext():
+        rounds = timing.interleave(calls, setting.seconds, _rivals(outcome))
     outcome.other_load = load.cores()
     for entry in outcome.entries:
         if entry.name in rounds:
-            entry.value, entry.spread = timing.summarise(rounds[entry.name])
+            entry.value, entry.spread, entry.is_disturbed = timing.summarise(rounds[entry.name])
     return outcome
 
 

@@ -45,7 +45,7 @@ class Random:
 
     def group_ends(self, rows: int, groups: int) -> Array:
         """Of groups that each row joins by chance."""
-        return np.cumsum(self._generator.multinomial(rows, [1 / groups] * groups))
+        return aligned(np.cumsum(self._generator.multinomial(rows, [1 / groups] * groups)))
 
 
 def to_torch(array: Array) -> Any:

@@ -20,6 +20,7 @@ class Entry:
     spread: float = 0.0  # between the rounds' quartiles, as a share of the value
     agreement: Agreement = "unchecked"  # of its result with qcc's
     error: str = ""
+    is_disturbed: bool = False  # its threads waited for a core in nearly every round
 
 
 @dataclass

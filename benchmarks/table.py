@@ -44,6 +44,7 @@ def details(outcome: Outcome) -> str:
     def line(entry: Entry) -> str:
         spread = f"+{entry.spread:.0%}" if entry.spread else ""
         remark = entry.error or ("" if entry is outcome.ours else entry.agreement)
+        remark += " (disturbed)" if entry.is_disturbed else ""
         return f"  {entry.name:<44}{quantity(entry.value, outcome.unit):>10} {spread:>6}  {remark}".rstrip()
 
     return "\n".join(map(line, outcome.entries))
@@ -68,7 +69,7 @@ def _lines(outcome: Outcome) -> Iterator[list[str]]:
             quantity(best.value, outcome.unit) if best else "",
             _ratio(ratio),
             "" if comparison.factor is None else f"{comparison.factor:g}",
-            _verdict(comparison, ratio),
+            _verdict(ours, comparison, ratio),
             "; ".join(_notes(outcome, comparison)),
         ]
 
@@ -80,13 +81,15 @@ def _ratio(ratio: float | None) -> str:
     return ">100" if ratio > 100 else f"{math.floor(round(ratio * 100, 6)) / 100:.2f}"
 
 
-def _verdict(comparison: Comparison, ratio: float | None) -> str:
+def _verdict(ours: Entry, comparison: Comparison, ratio: float | None) -> str:
     if comparison.factor is None:
         return ""
     if ratio is not None and ratio < comparison.factor:
-        return "**no**"
-    # A peer that failed might have been the fastest.
-    return "**unknown**" if ratio is None or any(peer.error for peer in comparison.peers) else "yes"
+        return "**no**?" if ours.is_disturbed else "**no**"
+    # A peer that failed or was disturbed might have been the fastest.
+    if ratio is None or any(peer.error for peer in comparison.peers):
+        return "**unknown**"
+    return "yes?" if any(peer.is_disturbed for peer in comparison.peers) else "yes"
 
 
 def _notes(outcome: Outcome, comparison: Comparison) -> Iterator[str]:
@@ -97,6 +100,8 @@ def _notes(outcome: Outcome, comparison: Comparison) -> Iterator[str]:
         if peer.value is not None and not comparison.counts(peer):
             reason = "unchecked" if peer.agreement == "unchecked" else "inexact"
             yield f"{peer.name} is {reason} ({quantity(peer.value, outcome.unit)})"
+    if any(entry.is_disturbed for entry in (outcome.ours, *comparison.peers)):
+        yield "threads waited for a core"
     if comparison.is_earlier:
         yield "peers from an earlier run"
     spread = max(outcome.ours.spread, comparison.best.spread if comparison.best else 0.0)

@@ -1,34 +1,39 @@
 """Timing in short interleaved rounds, so that every contestant meets the same noise."""
 
-import contextlib
 import statistics
-import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from time import perf_counter
+from typing import NamedTuple
+
+from benchmarks import threads
 
 Call = Callable[[], object]
 
 LEAST_ROUNDS = 5
 _TRIAL_ROUNDS = 3
 _HOPELESS_FACTOR = 2.0
-_WARM_UP_SECONDS = 0.005
+_DISTURBED_SHARE = 0.1
+_WAKING_SECONDS = 0.005
+_SETTLING_CALLS = 12  # a last-level cache takes about ten passes to let the new weights displace the old
 _TURN_SECONDS = 0.015
-_LONG_CALL_SECONDS = 0.05  # warming up makes no difference to a call as long as this
+_LONG_CALL_SECONDS = 0.05  # the longest warm-up; it makes no difference to a call as long as this
 _SAMPLE_SECONDS = 0.0001  # shorter calls are timed in batches, which hides the clock's own cost
+
+
+class Round(NamedTuple):
+    seconds: float
+    is_disturbed: bool = False  # its threads had to wait for a core
 
 
 def interleave(
     calls: Mapping[str, Call], seconds: float, rivals: Sequence[Sequence[str]] = ()
-) -> dict[str, list[float]]:
+) -> dict[str, list[Round]]:
     """Each call's seconds in each round. A call that is far behind the best of its `rivals` stops early."""
-    rounds: dict[str, list[float]] = {name: [] for name in calls}
+    rounds: dict[str, list[Round]] = {name: [] for name in calls}
     order = list(calls)
     finished, deadline = 0, perf_counter() + seconds
     while order and (finished < LEAST_ROUNDS or perf_counter() < deadline):
         for name in order:
-            wait_for_parked_threads()
             rounds[name].append(_take_turn(calls[name]))
         finished += 1
         order.append(order.pop(0))
@@ -38,17 +43,27 @@ def interleave(
     return rounds
 
 
-def _far_behind(group: Sequence[str], rounds: Mapping[str, list[float]]) -> list[str]:
-    """Those whose best round is well above another's worst."""
-    bar = _HOPELESS_FACTOR * min((max(rounds[name]) for name in group), default=0.0)
-    return [name for name in group if min(rounds[name]) > bar]
+def _far_behind(group: Sequence[str], rounds: Mapping[str, list[Round]]) -> list[str]:
+    """Those that were not disturbed, and whose best round is still well above another's worst."""
+    bar = _HOPELESS_FACTOR * min((max(rounds[name]).seconds for name in group), default=0.0)
+    return [name for name in group if min(rounds[name]).seconds > bar and not summarise(rounds[name])[2]]
 
 
-def _take_turn(call: Call) -> float:
+def _take_turn(call: Call) -> Round:
+    threads.wait_until_parked()
+    start, waited = perf_counter(), threads.seconds_kept_waiting()
+    seconds = _warm_median(call)
+    waited = threads.seconds_kept_waiting() - waited
+    return Round(seconds, waited > _DISTURBED_SHARE * (perf_counter() - start))
+
+
+def _warm_median(call: Call) -> float:
     """The median time of a call, once it has woken its threads and refilled the caches."""
-    warm_up = _sample(call, 1, _WARM_UP_SECONDS)
+    warm_up = _sample(call, 1, _WAKING_SECONDS)
     if warm_up[0] > _LONG_CALL_SECONDS:
         return warm_up[0]
+    while len(warm_up) < _SETTLING_CALLS and sum(warm_up) + warm_up[-1] < _LONG_CALL_SECONDS:
+        warm_up += _sample(call, 1, _SAMPLE_SECONDS)
     batch = max(1, int(_SAMPLE_SECONDS / max(min(warm_up), 1e-7)))
     return statistics.median(_sample(call, batch, _TURN_SECONDS))
 
@@ -66,25 +81,9 @@ def _sample(call: Call, batch: int, seconds: float) -> list[float]:
     return times
 
 
-def summarise(rounds: Sequence[float]) -> tuple[float, float]:
-    """The lower quartile, since noise only adds time; and how far above it the upper one is, as a share."""
-    lower, _, upper = statistics.quantiles(rounds, n=4, method="inclusive")
-    return lower, upper / lower - 1
-
-
-def wait_for_parked_threads(timeout: float = 20.0) -> None:
-    """A library's workers spin after its call, for 0.1 s or more, on cores that the next library needs."""
-    deadline = time.monotonic() + timeout
-    while _another_thread_runs():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"a library's threads still spin after {timeout:g} s")
-        time.sleep(0.002)
-
-
-def _another_thread_runs() -> bool:
-    for task in Path("/proc/self/task").iterdir():
-        if int(task.name) != threading.get_native_id():
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-                if (task / "stat").read_bytes().rpartition(b")")[2].split()[0] == b"R":
-                    return True
-    return False
+def summarise(rounds: Sequence[Round]) -> tuple[float, float, bool]:
+    """The lower quartile, since noise only adds time; the upper one's excess; and whether to doubt both."""
+    calm = [seconds for seconds, is_disturbed in rounds if not is_disturbed]
+    times = calm if len(calm) > 1 else [seconds for seconds, _ in rounds]
+    lower, _, upper = statistics.quantiles(times, n=4, method="inclusive")
+    return lower, upper / lower - 1, times is not calm

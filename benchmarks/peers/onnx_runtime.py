@@ -11,7 +11,7 @@ from benchmarks.timing import Call
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
 
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 from onnx import helper, numpy_helper
 
 node = helper.make_node

@@ -10,8 +10,8 @@ from benchmarks.timing import Call
 # Otherwise importing it sends a report over the network.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-import openvino  # noqa: E402
-import openvino.opset13 as op  # noqa: E402
+import openvino  # type: ignore[import-untyped]  # noqa: E402
+import openvino.opset13 as op  # type: ignore[import-untyped]  # noqa: E402
 
 
 def int8_linear(x: Array, x_scale: float, w: Array, w_scale: Array, bias: Array, threads: int) -> Call:

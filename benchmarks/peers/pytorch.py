@@ -16,7 +16,7 @@ warnings.filterwarnings("ignore", module=r"torch\.|benchmarks\.peers")  # of dep
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """One graph for fixed sizes. It forgets the function's other graphs, whose guards each call would try."""
-    torch._dynamo.reset_code(function.__code__)
+    torch._dynamo.reset_code(function.__code__)  # type: ignore[attr-defined]
     return torch.compile(function, dynamic=False, fullgraph=True)
 
 

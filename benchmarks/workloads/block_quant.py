@@ -19,7 +19,7 @@ TYPE_NAMES = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 def formula(x: Any, dtype: Any, top: float) -> tuple[Any, Any]:
     blocks = x.float().unflatten(-1, (-1, BLOCK))
     scale = blocks.abs().amax(-1).clamp(min=1e-12) / top
-    return (blocks / scale[..., None]).clamp(-top, top).to(dtype).flatten(-2), scale
+    return (blocks * scale.reciprocal()[..., None]).to(dtype).flatten(-2), scale
 
 
 def contest(code: str, is_grouped: bool, rows: int = WIDTH, width: int = WIDTH) -> Contest:
@@ -46,7 +46,7 @@ def contest(code: str, is_grouped: bool, rows: int = WIDTH, width: int = WIDTH) 
         y, scale = result
         return [y, scale if len(scale) == rows else np.delete(scale, ends + np.arange(GROUPS), axis=0)]
 
-    # The peer multiplies by 1 / top, so a tie may go the other way.
+    # The peer multiplies by reciprocals, which is quicker, so a tie may go the other way.
     return Contest(ours, [Target(3, {"torch.compile": inductor}, 1e-2, without_spare_scales)])
 
 

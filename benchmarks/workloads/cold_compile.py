@@ -21,7 +21,7 @@ _FirstCall = tuple[float, list[Array], dict[str, str]]
 
 
 def _ours(build: Callable[[], Contest], setting: Setting) -> _FirstCall:
-    """All that follows `import qcc` counts: the rest of its imports, parsing, and building the runtime."""
+    """Loading the front end and the passes counts, and so do parsing and building the runtime."""
     contest = build()
     start = perf_counter()
     result = contest.ours(setting)()

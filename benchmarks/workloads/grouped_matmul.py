@@ -1,6 +1,7 @@
 """A mixture of experts, beside one dense product of as many operations."""
 
 from functools import partial
+from typing import Any
 
 from benchmarks.contest import Contest, Target, npu_tensors, timed_row
 from benchmarks.data import WIDTH, Array, Random
@@ -22,9 +23,9 @@ def contest(rows: int = 512, width: int = WIDTH) -> Contest:
 
     def ours(setting: Setting) -> Call:
         left, right, scale, rows_scale, group_list = npu_tensors(setting, x, w, w_scale, x_scale, ends)
-        scales = {"scale": [scale], "per_token_scale": [rows_scale], "output_dtype": npu.bfloat16}
-        groups = {"group_list": group_list, "group_type": 0, "split_item": 2}
-        return partial(npu.npu_grouped_matmul, [left], [right], **scales, **groups)
+        scales: dict[str, Any] = {"scale": [scale], "per_token_scale": [rows_scale]}
+        groups: dict[str, Any] = {"group_list": group_list, "group_type": 0, "split_item": 2}
+        return partial(npu.npu_grouped_matmul, [left], [right], **scales, **groups, output_dtype=npu.bfloat16)
 
     def dense(setting: Setting) -> Call:
         *operands, rows_scale = npu_tensors(setting, x, w[-1], w_scale[-1], x_scale)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks import machine
 from benchmarks.contest import Contest
@@ -20,7 +21,7 @@ from benchmarks.workloads import block_quant, f32_matmul, mxfp8, quant_matmul, r
 MOST_SCRATCH_BYTES = 12 << 20
 
 
-def peak_growth(action: Callable[[], object]) -> tuple[int, object]:
+def peak_growth(action: Callable[[], object]) -> tuple[int, Any]:
     """How far the resident memory rose during the action, and the action's result."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or the action could reuse freed memory unseen

@@ -46,9 +46,9 @@ def contest(rows: int, width: int = WIDTH) -> Contest:
     paired = x_scale.reshape(rows, -1, 2), aligned(w_scale.reshape(-1, 2, width).transpose(0, 2, 1))
 
     def ours(setting: Setting) -> Call:
-        x1_scale, x2_scale, *operands = npu_tensors(setting, *paired, y, x, w)
-        types = {"x1_scale_dtype": npu.float8_e8m0fnu, "x2_scale_dtype": npu.float8_e8m0fnu}
-        return partial(npu.npu_add_quant_matmul, *operands, x2_scale, x1_scale=x1_scale, **types)
+        c, a, b, a_scale, b_scale = npu_tensors(setting, y, x, w, *paired)
+        types: dict[str, Any] = dict.fromkeys(("x1_scale_dtype", "x2_scale_dtype"), npu.float8_e8m0fnu)
+        return partial(npu.npu_add_quant_matmul, c, a, b, b_scale, x1_scale=a_scale, **types)
 
     def inductor(formula: Callable[..., Any], setting: Setting) -> Call:
         from benchmarks.peers.pytorch import compiled

@@ -4,6 +4,7 @@ import pytest
 from benchmarks import agreement, contest, timing
 from benchmarks.contest import Contest, Target
 from benchmarks.rows import Setting
+from benchmarks.timing import Round
 
 RIGHT = np.arange(1, 9, dtype=np.float32)
 
@@ -21,7 +22,9 @@ def run(monkeypatch):
     """Runs a contest in which each contestant takes the seconds given for its name."""
 
     def run(ours, targets, with_peers=True, **seconds):
-        monkeypatch.setattr(timing, "interleave", lambda calls, *_: {n: [seconds[n]] * 5 for n in calls})
+        monkeypatch.setattr(
+            timing, "interleave", lambda calls, *_: {n: [Round(seconds[n])] * 5 for n in calls}
+        )
         return contest.run(Contest(ours, targets), Setting(with_peers=with_peers))
 
     return run

@@ -44,6 +44,15 @@ def test_a_target_is_not_met_while_a_peer_is_missing():
     assert (line["met"], line["notes"]) == ("**unknown**", "absent failed: a \\| b")
 
 
+def test_a_verdict_that_a_disturbance_may_have_changed_is_in_doubt():
+    starved = Entry("starved", 9, agreement="exact", is_disturbed=True)
+    assert last_line(outcome(1, peer(3), starved))["met"] == "yes?"
+    missed = outcome(2, peer(3), starved)
+    assert last_line(missed)["met"] == "**no**"
+    missed.ours.is_disturbed = True
+    assert last_line(missed)["met"] == "**no**?"
+
+
 def test_a_run_alone_keeps_the_earlier_peers_and_says_so():
     line = last_line(outcome(3, peer(3)), outcome(2), outcome(1))
     assert (line["ratio"], line["met"], line["notes"]) == ("3.00", "yes", "peers from an earlier run")

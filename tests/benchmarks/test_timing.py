@@ -1,16 +1,14 @@
-import hashlib
-import threading
-
 import pytest
 
-from benchmarks import timing
+from benchmarks import threads, timing
+from benchmarks.timing import Round
 
 
 class Clock:
     """Moves only when a call says so."""
 
     def __init__(self):
-        self.now, self.turns = 0.0, []
+        self.now, self.waited, self.turns = 0.0, 0.0, []
 
     def call(self, name, seconds, to_wake=0.0):
         def call():
@@ -27,8 +25,13 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(timing, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr(timing, "wait_for_parked_threads", lambda: clock.turns.append(None))
+    monkeypatch.setattr(threads, "wait_until_parked", lambda: clock.turns.append(None))
+    monkeypatch.setattr(threads, "seconds_kept_waiting", lambda: clock.waited)
     return clock
+
+
+def times(call):
+    return [seconds for seconds, _ in timing.interleave({"a": call}, seconds=0)["a"]]
 
 
 def test_contestants_alternate_in_a_rotating_order(clock):
@@ -38,13 +41,19 @@ def test_contestants_alternate_in_a_rotating_order(clock):
 
 @pytest.mark.parametrize("seconds", [3e-6, 2e-3, 0.03, 0.4])
 def test_a_round_gives_the_time_of_one_call(clock, seconds):
-    rounds = timing.interleave({"a": clock.call("a", seconds)}, seconds=0)
-    assert rounds["a"] == pytest.approx([seconds] * timing.LEAST_ROUNDS)
+    assert times(clock.call("a", seconds)) == pytest.approx([seconds] * timing.LEAST_ROUNDS)
 
 
 def test_waking_up_is_not_timed(clock):
-    rounds = timing.interleave({"a": clock.call("a", 0.02, to_wake=0.01)}, seconds=0)
-    assert rounds["a"] == pytest.approx([0.02] * timing.LEAST_ROUNDS)
+    assert times(clock.call("a", 0.02, to_wake=0.01)) == pytest.approx([0.02] * timing.LEAST_ROUNDS)
+
+
+def test_a_cache_that_fills_slowly_is_given_time(clock):
+    def call():
+        clock.turns.append("a")
+        clock.now += 0.002 if None in clock.turns[-11:] else 0.001
+
+    assert times(call) == pytest.approx([0.001] * timing.LEAST_ROUNDS)
 
 
 def test_rounds_fill_the_time_given(clock):
@@ -59,24 +68,20 @@ def test_only_a_peer_far_behind_its_own_rivals_stops_early(clock):
 
 
 def test_outliers_on_either_side_do_not_move_the_time():
-    assert timing.summarise([10, 500, 10, 1, 10, 11, 11, 90, 10]) == pytest.approx((10, 0.1))
+    rounds = [Round(seconds) for seconds in (10, 500, 10, 1, 10, 11, 11, 90, 10)]
+    assert timing.summarise(rounds) == (10, pytest.approx(0.1), False)
 
 
-def test_a_busy_thread_is_waited_for_and_a_sleeping_one_is_not():
-    stop = threading.Event()
+def test_disturbed_rounds_are_left_out_unless_too_few_others_remain():
+    disturbed = [Round(80, True)] * 9
+    assert timing.summarise([*disturbed, Round(1), Round(1)]) == (1, 0, False)
+    assert timing.summarise([*disturbed, Round(1)]) == (80, 0, True)
 
-    def spin():
-        data = bytes(1 << 24)
-        while not stop.is_set():
-            hashlib.sha256(data)  # releases the GIL
 
-    threads = [threading.Thread(target=stop.wait), threading.Thread(target=spin)]
-    try:
-        threads[0].start()
-        timing.wait_for_parked_threads()
-        threads[1].start()
-        with pytest.raises(TimeoutError, match="still spin"):
-            for _ in range(10_000):  # it may be caught waiting for the GIL
-                timing.wait_for_parked_threads(timeout=0)
-    finally:
-        stop.set()
+def test_a_peer_that_was_kept_waiting_is_marked_and_not_stopped(clock):
+    def starved():
+        clock.now += 9
+        clock.waited += 4
+
+    rounds = timing.interleave({"calm": clock.call("calm", 1), "starved": starved}, 0, [["calm", "starved"]])
+    assert rounds == {"calm": [Round(1)] * 5, "starved": [Round(9, True)] * 5}
