@@ -14,17 +14,17 @@ from qcc.npu._dtypes import (
     INT4,
     INT8,
     INT32,
-    INT64,
     DType,
     dtype_argument,
 )
-from qcc.npu._errors import choose, integer, invalid, refuse_given, unimplemented
-from qcc.npu._groups import checked_ends, ends_array, group_ends
+from qcc.npu._errors import choose, invalid, refuse_given, unimplemented
+from qcc.npu._groups import ends_array, expert_spans
 from qcc.npu._library import run
 from qcc.npu._matmul import OUTPUTS, QUANTIZED, SCALES, weight_only_product
-from qcc.npu._modes import Request, plan
+from qcc.npu._modes import plan
 from qcc.npu._operand import Operand, operand_list
 from qcc.npu._product import Factors, Product
+from qcc.npu._request import Request
 from qcc.npu._views import Array, Tensor
 
 Tensors = Sequence[Tensor] | None
@@ -184,29 +184,12 @@ def _groups(arguments: _Arguments, group_list: object, group_type: object, list_
         groups = [_Group(i, i, 0, operand.of_rank(2, 6).shape[0]) for i, operand in enumerate(x)]
         lengths = [group.stop for group in groups]
         if group_list is not None:
-            listed = [end - start for _, start, end in _spans(group_list, kind, experts, sum(lengths))]
+            listed = [end - start for _, start, end in expert_spans(group_list, kind, experts, sum(lengths))]
             if listed != lengths:
                 raise invalid("group_list", f"groups of {lengths} rows, as in x", listed)
         return groups
-    spans = _spans(group_list, kind, experts, x[0].of_rank(2, 2).shape[0])
+    spans = expert_spans(group_list, kind, experts, x[0].of_rank(2, 2).shape[0])
     return [_Group(expert, 0, start, end) for expert, start, end in spans]
-
-
-def _spans(group_list: object, kind: int, experts: int, rows: int) -> list[tuple[int, int, int]]:
-    """Each group's expert, first row and end."""
-    if isinstance(group_list, list | tuple):
-        group_list = np.array([integer("each of group_list", entry) for entry in group_list], np.int64)
-    listed = Operand("group_list", group_list, (INT64,)).not_empty()
-    if kind == 2:
-        owners, counts = listed.of_rank(2, 2).of_shape((listed.shape[0], 2)).array.T.tolist()
-        for owner in owners:
-            if not 0 <= owner < experts:
-                raise invalid("the experts in group_list", f"in 0..{experts - 1}", owner)
-        ends = checked_ends("group_list", counts, rows, counts=True)
-    else:
-        owners = range(experts)
-        ends = group_ends(listed.of_shape((experts,), context=", an entry for each weight"), rows, kind == 1)
-    return list(zip(owners, [0, *ends[:-1]], ends, strict=True))
 
 
 def _is_mixture(arguments: _Arguments, groups: list[_Group], output: DType) -> bool:

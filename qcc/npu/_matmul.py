@@ -22,10 +22,11 @@ from qcc.npu._dtypes import (
 )
 from qcc.npu._errors import choose, integer, invalid, refuse_given
 from qcc.npu._library import run
-from qcc.npu._modes import Request, check_no_groups, group_sizes_argument, mx_scales, plan
+from qcc.npu._modes import mx_scales, plan
 from qcc.npu._operand import Operand, optional, reinterpreted
 from qcc.npu._product import Factors, Product
 from qcc.npu._repeat import finish_with, remembered
+from qcc.npu._request import Request, check_no_groups, group_sizes_argument
 from qcc.npu._views import Tensor, copy_of
 
 QUANTIZED = (*BYTE_TARGETS, INT4, E2M1)

@@ -1,8 +1,5 @@
 """The modes of a quantized product: which op and arguments its types and shapes call for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from qcc.npu._dtypes import (
     BFLOAT16,
     E2M1,
@@ -19,67 +16,10 @@ from qcc.npu._dtypes import (
     INT64,
     DType,
 )
-from qcc.npu._errors import either, integer, invalid
+from qcc.npu._errors import invalid
 from qcc.npu._operand import Operand
 from qcc.npu._product import Factors, Product
-
-GroupSizes = tuple[int, ...]
-_INFERRED = (0, 0, 0)
-
-
-@dataclass
-class Request:
-    """The arguments of a quantized product. Their types are known ones, but may not suit each other."""
-
-    factors: Factors
-    output: DType
-    scale: Operand
-    x_scale: Operand | None = None
-    offset: Operand | None = None
-    bias: Operand | None = None
-    y_scale: Operand | None = None
-    group_sizes: GroupSizes = _INFERRED
-
-    @property
-    def context(self) -> str:
-        return f" for {self.factors.types} to {self.output} with a {self.scale.type} scale"
-
-    def allow(self, *outputs: DType, mode: str = "") -> None:
-        if self.output not in outputs:
-            raise invalid("output_dtype", f"{either(outputs)} for {self.factors.types}{mode}", self.output)
-
-    def refuse(self, *operands: Operand | None) -> None:
-        for operand in filter(None, operands):
-            raise invalid(operand.name, "None" + self.context, f"a tensor of shape {operand.shape}")
-
-    def need(self, name: str, operand: Operand | None, dtype: DType) -> Operand:
-        if not operand:
-            raise invalid(name, "given" + self.context, None)
-        return operand.of_type(dtype, context=self.context)
-
-    def columns(self, operand: Operand) -> Operand:
-        n = self.factors.n
-        return operand.of_shape((1,), (n,), (1, n)).vector(n)
-
-    def bias_rows(self, *allowed: DType) -> Operand | None:
-        """The bias as (N,), or (B, N) if each batch has its own."""
-        if not self.bias:
-            return None
-        n, batch = self.factors.n, self.factors.batch
-        shapes = [(*batch, 1, n), (1, 1, n)] if len(batch) == 1 else [] if batch else [(1, n)]
-        bias = self.bias.of_type(*allowed, context=self.context).of_shape((n,), *shapes)
-        return bias.reshaped(*bias.shape[:-2], n)
-
-
-def group_sizes_argument(value: object) -> GroupSizes:
-    if value is None or (isinstance(value, Sequence) and not value):
-        return _INFERRED
-    if not isinstance(value, Sequence) or len(value) != 3:
-        raise invalid("group_sizes", "three integers", repr(value))
-    sizes = tuple(integer("each of group_sizes", size) for size in value)
-    if not all(0 <= size <= 65535 for size in sizes):
-        raise invalid("group_sizes", "three integers in 0..65535", list(sizes))
-    return sizes
+from qcc.npu._request import GroupSizes, Request, check_group_sizes, check_no_groups
 
 
 def plan(request: Request) -> Product:
@@ -99,11 +39,6 @@ def plan(request: Request) -> Product:
         return _fp8_blocks(request) if request.x_scale and request.x_scale.rank > 1 else _fp8(request)
     allowed = "int8 x int8 or int4, int4 x int4, fp8 x fp8 or fp4, hifloat8 x hifloat8, or MX fp4 x fp4"
     raise invalid(f"{request.factors.x.name} x {request.factors.w.name}", allowed, request.factors.types)
-
-
-def check_no_groups(group_sizes: GroupSizes) -> None:
-    if group_sizes != _INFERRED:
-        raise invalid("group_sizes", "None or [0, 0, 0] unless the scales change along K", list(group_sizes))
 
 
 def _integer(request: Request) -> Product:
@@ -179,16 +114,6 @@ def _blocks(length: int, size: int) -> int:
     return -(-length // size)
 
 
-def _check_group_sizes(
-    given: GroupSizes, lengths: GroupSizes, counts: GroupSizes, wanted: GroupSizes
-) -> None:
-    """A 0 stands for the axis's length over its number of scales, which must then be the wanted size."""
-    for axis, size, length, count, want in zip("MNK", given, lengths, counts, wanted, strict=True):
-        if size != want and (size or length != count * want):
-            reason = "" if size else f" (0 cannot be inferred from {axis} = {length} and {count} scales)"
-            raise invalid("group_sizes", f"{list(wanted)}", f"{list(given)}{reason}")
-
-
 def mx_scales(
     factors: Factors, x_scale: Operand, w_scale: Operand, group_sizes: GroupSizes
 ) -> dict[str, object]:
@@ -196,7 +121,7 @@ def mx_scales(
     pairs = _blocks(k, 64)
     x_scale.of_type(E8M0).of_shape((m, pairs, 2), (*factors.x.shape[:-1], pairs, 2))
     w_scale.of_type(E8M0).of_shape((pairs, n, 2), (*factors.w.shape[:-2], pairs, n, 2))
-    _check_group_sizes(group_sizes, (m, n, k), (m, n, 2 * pairs), (1, 1, 32))
+    check_group_sizes(group_sizes, (m, n, k), (m, n, 2 * pairs), (1, 1, 32))
     return {"x_scale": x_scale, "w_scale": w_scale}
 
 
@@ -226,7 +151,7 @@ def _fp8_blocks(request: Request) -> Product:
     if rows not in (1, 128):
         raise invalid("group_sizes", "[1, 128, 128] or [128, 128, 128]", list(request.group_sizes))
     counts = down, across, deep = _blocks(m, rows), _blocks(n, 128), _blocks(k, 128)
-    _check_group_sizes(request.group_sizes, (m, n, k), counts, (rows, 128, 128))
+    check_group_sizes(request.group_sizes, (m, n, k), counts, (rows, 128, 128))
     x_scale.of_shape((down, deep), (*factors.x.shape[:-2], down, deep))
     w_scale = request.scale.of_type(FLOAT32).of_shape((deep, across), (*factors.w.shape[:-2], deep, across))
     arguments = {"x_scale": x_scale, "w_scale": w_scale, "BM": rows, "Y": request.output.q}
