@@ -1,12 +1,11 @@
 """A contest: qcc and its peers do the same work, their results are compared, and they are timed in turns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from benchmarks import agreement, threads, timing
+from benchmarks import agreement, timing
 from benchmarks.data import Array, to_torch
 from benchmarks.machine import OtherLoad
 from benchmarks.results import Comparison, Entry, Outcome, describe_error
@@ -71,8 +70,7 @@ def run(contest: Contest, setting: Setting) -> Outcome:
                 peer.agreement = agreement.compare(*parts, target.tolerance)
 
     load = OtherLoad()
-    with threads.caller_apart() if setting.threads > 1 else nullcontext():
-        rounds = timing.interleave(calls, setting.seconds, _rivals(outcome))
+    rounds = timing.interleave(calls, setting.seconds, _rivals(outcome), setting.threads > 1)
     outcome.other_load = load.cores()
     for entry in outcome.entries:
         if entry.name in rounds:

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from time import perf_counter
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ class Round(NamedTuple):
 
 
 def interleave(
-    calls: Mapping[str, Call], seconds: float, rivals: Sequence[Sequence[str]] = ()
+    calls: Mapping[str, Call], seconds: float, rivals: Sequence[Sequence[str]] = (), is_threaded: bool = False
 ) -> dict[str, list[Round]]:
     """Each call's seconds in each round. A call that is far behind the best of its `rivals` stops early."""
     rounds: dict[str, list[Round]] = {name: [] for name in calls}
@@ -34,7 +35,9 @@ def interleave(
     finished, deadline = 0, perf_counter() + seconds
     while order and (finished < LEAST_ROUNDS or perf_counter() < deadline):
         for name in order:
-            rounds[name].append(_take_turn(calls[name]))
+            # For each turn, since a library may set its own affinities.
+            with threads.caller_apart() if is_threaded else nullcontext():
+                rounds[name].append(_take_turn(calls[name]))
         finished += 1
         order.append(order.pop(0))
         if finished == _TRIAL_ROUNDS:

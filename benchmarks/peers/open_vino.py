@@ -23,6 +23,7 @@ def int8_linear(x: Array, x_scale: float, w: Array, w_scale: Array, bias: Array,
     weights = op.multiply(op.convert(op.constant(w), np.float32), op.constant(w_scale[:, None]))
     y = op.add(op.matmul(quantized, weights, False, True), op.constant(bias[None]))
     config = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    config["ENABLE_CPU_PINNING"] = False  # the rounds place every library's threads
     model = openvino.Core().compile_model(openvino.Model([y], [parameter]), "CPU", config)
     request = model.create_infer_request()
     request.set_input_tensor(openvino.Tensor(values))

@@ -10,7 +10,6 @@ import torch
 from benchmarks.data import Array, to_torch
 from benchmarks.timing import Call
 
-torch.set_grad_enabled(False)
 warnings.filterwarnings("ignore", module=r"torch\.|benchmarks\.peers")  # of deprecated quantized tensors
 
 
