@@ -51,6 +51,7 @@ def _choice_rows() -> Iterator[Row]:
             yield _row(f"{name}_{t}", BOOL, f"a {sign} b", a=t, b=t)
     for t in (BOOL, I32, I64, F32):
         yield _row(f"where_{t}", t, "mask ? a : b", mask=BOOL, a=t, b=t)
+    yield _row("not_less", BOOL, "!(a < b)", a=F32, b=F32)
     yield _row("share_bits", BOOL, "(a & b) != 0", a=I32, b=I32)
     yield _row("share_no_bits", BOOL, "(a & b) == 0", a=I32, b=I32)
     yield _row("xor_bool", BOOL, "a != b", a=BOOL, b=BOOL)
@@ -139,6 +140,20 @@ def _intrinsic_rows() -> Iterator[Row]:
     yield Row("lookup_bytes", I32, tuple((name, I32) for name in ("a", *table)), _LOOKUP_BYTES, table)
 
 
+_SCALE = """\
+if (!(b >= -150)) return b < -150 ? 0 : b;
+uint64_t bits = (uint64_t)(1023 + (b < 128 ? (int32_t)b : 128)) << 52;
+double power;
+__builtin_memcpy(&power, &bits, 8);
+return (float)(a * power);"""
+
+# Passes use these only where `Machine.intrinsics` names them.
+_OPTIONAL = {
+    # `a * 2 ** b`, rounded once, for a whole `b` up to 128; but +0 for any `a` if `b` is below -150.
+    "scale": _row("scale", F32, _SCALE, a=F32, b=F32),
+}
+
+
 def _dot_rows(dot: DotInstruction) -> Iterator[Row]:
     """A dot instruction's meaning follows from what the machine says of it."""
 
@@ -160,6 +175,6 @@ def _dot_rows(dot: DotInstruction) -> Iterator[Row]:
 @cache
 def rows_of(machine: Machine) -> dict[str, Row]:
     rows = [*_integer_rows(I32), *_integer_rows(I64), *_choice_rows(), *_conversion_rows()]
-    rows += [*_float_rows(), *_intrinsic_rows()]
+    rows += [*_float_rows(), *_intrinsic_rows(), *(_OPTIONAL[name] for name in machine.intrinsics)]
     rows += [row for dot in machine.dots for row in _dot_rows(dot)]
     return {row.name: row for row in rows}

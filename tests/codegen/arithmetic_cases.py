@@ -223,6 +223,16 @@ def _dots(machine):
             yield _intrinsic(dot.widen, I32, (_WORD, _WORD), lambda acc, a: acc + _fields(a, 16, True).sum(1))
 
 
+_EXPONENT = Domain(
+    F32, lambda x: np.minimum(np.where(abs(x) < 1, x.view(np.uint32) % 290 - 160.0, np.rint(x)), 128)
+)
+_OPTIONAL = {
+    "scale": _intrinsic(
+        "scale", F32, (_FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))
+    ),
+}
+
+
 def _forms(arity):
     """For each operand: `v`ector, `s`calar or `c`onstant."""
     mixed = ("v" * at + form + "v" * (arity - at - 1) for at in range(arity) for form in "sc" if arity > 1)
@@ -273,5 +283,7 @@ def arithmetic_cases(lanes):
     return _cases(itertools.chain(*groups), lanes)
 
 
-def dot_cases(machine):
-    return _cases(_dots(machine), machine.lanes)
+def machine_cases(machine):
+    """The rows that not every target has."""
+    optional = [_OPTIONAL[name] for name in sorted(machine.intrinsics)]
+    return _cases([*_dots(machine), *optional], machine.lanes)

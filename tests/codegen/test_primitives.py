@@ -7,7 +7,7 @@ import pytest
 
 from qcc.codegen.targets import TARGETS
 from qcc.jit.targets import named_target
-from tests.codegen.arithmetic_cases import arithmetic_cases, dot_cases
+from tests.codegen.arithmetic_cases import arithmetic_cases, machine_cases
 from tests.codegen.building import assert_same_bits
 from tests.codegen.control_cases import control_cases
 from tests.codegen.memory_cases import memory_cases
@@ -54,9 +54,9 @@ def test_primitives(name, compiler):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("name", [*TARGETS, *EMULATED])
-def test_dot_instructions(name, compiler):
+def test_the_rows_of_each_machine(name, compiler):
     target = named_target(name)
-    check(dot_cases(target.machine), target, Toolchain.of(target, compiler))
+    check(machine_cases(target.machine), target, Toolchain.of(target, compiler))
 
 
 def test_avx_vnni_in_its_avx512_encoding():
@@ -69,16 +69,20 @@ def test_avx_vnni_in_its_avx512_encoding():
     target = replace(
         wide, machine=target.machine, spellings=target.spellings | spellings, has_mask_registers=False
     )
-    check(dot_cases(target.machine), target)
+    check(machine_cases(target.machine), target)
 
 
 def test_generic_on_another_architecture():
     target = TARGETS["generic"]
     toolchain = Toolchain(architecture="aarch64" if HOST == "x86_64" else "x86_64")
-    check(common_cases(target.machine.lanes) | dot_cases(target.machine), target, toolchain)
+    check(common_cases(target.machine.lanes) | machine_cases(target.machine), target, toolchain)
 
 
 def test_sanitizers_find_nothing():
     """Emulation, since they cannot see into assembly."""
     target = TARGETS["avx2"].emulated()
-    check(common_cases(target.machine.lanes) | dot_cases(target.machine), target, Toolchain(flags=SANITIZERS))
+    check(
+        common_cases(target.machine.lanes) | machine_cases(target.machine),
+        target,
+        Toolchain(flags=SANITIZERS),
+    )

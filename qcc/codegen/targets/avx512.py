@@ -56,6 +56,9 @@ _SPELLINGS: Table = {
     "vec_where_f32": asm("vblendmps $?a, $b, $r{$mask}"),
     "vec_i32_from_bool": asm("vmovdqa32 $ones, $r{$mask}{z}", ones="vec_splat_i32(1)"),
     "vec_f32_from_i64": "__builtin_convertvector((vec_signed64)a, vec_f32)",
+    # Underflowing to zero is very slow, so the mask does that.
+    "vec_scale": asm("vscalefps $?b, $a, $r{$mask}{z}", mask="vec_not_less(b, vec_splat_f32(-150))"),
+    "vec_not_less": asm("vcmpnlt_uqps $?b, $a, $r", result="k"),
     "vec_any": "mask != 0",
     "vec_span": "(vec_bool)(((1u << end) - 1) & (~0u << first))",
     "vec_half_to_float": asm("vpmovdw $a, $t:r; vcvtph2ps $t:r, $r"),
@@ -73,7 +76,7 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
     features = (*x86.AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
     return Target(
         name,
-        Machine(name, LANES, registers=32, dots=dots),
+        Machine(name, LANES, registers=32, dots=dots, intrinsics=frozenset({"scale"})),
         {**_SPELLINGS, **x86.dot_spellings(asm, dots)},
         architecture="x86_64",
         features=features,
