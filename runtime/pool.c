@@ -3,7 +3,7 @@
    It runs one job at a time. The caller offers seats, and starts on the tasks. A worker that takes a seat
    claims tasks from the same counter, and its seat's number is its `worker`. When the tasks run out the free
    seats are withdrawn, so the caller never waits for a worker that is asleep or late.
-   Another runtime's workers may stand in for ours, as guests: see openmp.c. */
+   Another runtime's workers may stand in for ours, as guests: see openmp.h. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -72,15 +72,16 @@ static void sleep_until_needed(void) {
 
 /* The seat's number, or 0 if none came free in time. */
 static int64_t spin_for_seat(void) {
-    int64_t deadline = qcc_clock(CLOCK_MONOTONIC) + SPIN_NANOSECONDS;
+    int64_t deadline = read_clock(CLOCK_MONOTONIC) + SPIN_NANOSECONDS;
     do {
         for (int i = 0; i < SPINS_PER_LOOK; i++) {
             uint64_t seats = atomic_load_explicit(&pool.seats, memory_order_relaxed);
-            if (seats >= FREE_SEAT && atomic_compare_exchange_weak(&pool.seats, &seats, seats - FREE_SEAT + 1))
+            uint64_t seated = seats - FREE_SEAT + 1;
+            if (seats >= FREE_SEAT && atomic_compare_exchange_weak(&pool.seats, &seats, seated))
                 return (int64_t)(seats / FREE_SEAT);
             relax();
         }
-    } while (qcc_clock(CLOCK_MONOTONIC) < deadline);
+    } while (read_clock(CLOCK_MONOTONIC) < deadline);
     return 0;
 }
 
@@ -164,7 +165,7 @@ void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, in
         return;
     }
     if (helpers > MAX_HELPERS) helpers = MAX_HELPERS;
-    int64_t guests = qcc_spinning_guests();
+    int64_t guests = spinning_guests();
     pool.guests = guests < helpers ? guests : helpers;
     helpers -= pool.guests;
     if (atomic_load(&pool.started) < helpers) start_workers(helpers);
@@ -176,7 +177,7 @@ void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, in
     atomic_store(&pool.seats, (uint64_t)helpers * FREE_SEAT);
     wake_helpers();
     if (pool.guests)
-        qcc_run_with_guests(take_part);
+        run_with_guests(take_part);
     else
         take_part(0);
     wait_for_helpers();

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qcc.ir.errors import ToolchainError
 from qcc.ir.resources import runtime_folder
@@ -18,8 +19,10 @@ from qcc.jit.locks import Lock
 from qcc.jit.toolchain import find_compiler
 
 # All that qcc_runtime.h declares.
-HOST_FILES = ("quota.c", "cpu.c", "openmp.c", "pool.c", "memory.c", "context.c")
-FLAGS = ("-std=c11", "-O1", "-pthread")
+HOST_FILES = ("quota.c", "cpu.c", "pool.c", "memory.c", "context.c")
+_ALL_FILES = (*HOST_FILES, "python/dispatch.c")
+# Python's functions are found when it is loaded, which macOS's linker has to be told.
+FLAGS = ("-std=c11", "-O1", "-pthread", *(("-Wl,-undefined,dynamic_lookup",) * (sys.platform == "darwin")))
 _CONTEXT_WORDS = 16
 _OWN_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
@@ -37,44 +40,69 @@ def amalgamate(names: Sequence[str]) -> str:
     return "".join(expand(runtime_folder() / name) for name in names)
 
 
+def source() -> str:
+    """The whole runtime, to be built with `FLAGS`."""
+    return amalgamate(_ALL_FILES)
+
+
+class _Loaded(NamedTuple):
+    library: Library
+    is_current: bool  # else it is an older release's, and has only the frozen functions
+
+
 class _Part:
     def __init__(self, *names: str) -> None:
         self._names = names
         self._lock = Lock()
-        self._image: bytes | None = None
-        self._library: Library | None = None
+        self._loaded: _Loaded | None = None
 
-    @property
-    def key(self) -> str:
-        return cache.key("runtime", amalgamate(self._names), FLAGS)
-
-    def image(self) -> bytes:
-        with self._lock.held():
-            if self._image is None:
-                key = self.key
-                entry = _offered.get(key) or cache.read(key)
-                if entry is None:
-                    entry = cache.Entry(None, find_compiler().build_library(amalgamate(self._names), FLAGS))
-                    cache.write(key, entry)
-                self._image = entry.image
-            return self._image
-
-    def library(self) -> Library:
-        if self._library is None:
+    def loaded(self) -> _Loaded:
+        if self._loaded is None:
             foreign()  # takes the compiler's lock, which must not come after this one
             with self._lock.held():
-                self._library = self._library or Library(self.image())
-        return self._library
+                self._loaded = self._loaded or self._load()
+        return self._loaded
+
+    def _load(self) -> _Loaded:
+        if True in _offered:
+            return _Loaded(Library(_offered[True]), True)
+        try:
+            return _Loaded(self._read_or_build(), True)
+        except ToolchainError:
+            if False not in _offered:
+                raise
+            return _Loaded(Library(_offered[False]), False)
+
+    def _read_or_build(self) -> Library:
+        text = amalgamate(self._names)
+        key = cache.key("runtime", text, FLAGS)
+        if found := cache.read(key):
+            with contextlib.suppress(ToolchainError):
+                return Library(found.image)
+        image = find_compiler().build_library(text, FLAGS)
+        library = Library(image)  # first, so that what cannot be loaded is not kept
+        cache.write(key, cache.Entry(None, image))
+        return library
 
 
 # Detection is apart, since nothing can be compiled until it has chosen the target.
 _detection = _Part("cpu.c")
-_runtime = _Part(*HOST_FILES, "python/dispatch.c")
-_offered: dict[str, cache.Entry] = {}
+_runtime = _Part(*_ALL_FILES)
+_offered: dict[bool, bytes] = {}
 
 
 def runtime() -> Library:
-    return _runtime.library()
+    return _runtime.loaded().library
+
+
+def is_current() -> bool:
+    """Whether `runtime()` has more than the frozen functions."""
+    return _runtime.loaded().is_current
+
+
+def offer(image: bytes, is_current: bool) -> None:
+    """A build of `source()`, which saves building. An older release's serves only if building fails."""
+    _offered[is_current] = image
 
 
 @functools.cache
@@ -83,25 +111,16 @@ def build_in_background() -> None:
 
     def build() -> None:
         with contextlib.suppress(ToolchainError):
-            _runtime.image()
+            runtime()
 
+    foreign()
     with contextlib.suppress(RuntimeError):
         threading.Thread(target=build, name="qcc runtime", daemon=True).start()
 
 
-def images() -> dict[str, bytes]:
-    """The runtime's libraries, for `offer` in a process that has no compiler."""
-    return {part.key: part.image() for part in (_detection, _runtime)}
-
-
-def offer(prebuilt: Mapping[str, bytes]) -> None:
-    """Saves building. Images of another version or kind of system are never used."""
-    _offered.update({key: cache.Entry(None, image) for key, image in prebuilt.items()})
-
-
 @functools.cache
 def cpu_has(feature: str) -> bool:
-    return bool(_detection.library().function("qcc_cpu_has", "int(*)(char *)")(feature.encode()))
+    return bool(_detection.loaded().library.function("qcc_cpu_has", "int(*)(char *)")(feature.encode()))
 
 
 def usable_cpus() -> int:
