@@ -88,7 +88,9 @@ static const struct cpu_feature {
     {"sve2", AT_HWCAP2, 1},    {"i8mm", AT_HWCAP2, 13},   {"bf16", AT_HWCAP2, 14},
 };
 
-static int is_usable(const struct cpu_feature *feature) { return getauxval(feature->word) >> feature->bit & 1; }
+static int is_usable(const struct cpu_feature *feature) {
+    return getauxval(feature->word) >> feature->bit & 1;
+}
 
 static int64_t measured_cache_bytes(int level) {
     FILE *file = fopen(level == 1 ? "/sys/devices/system/cpu/cpu0/cache/index0/size"

@@ -1,4 +1,4 @@
-/* Memory for kernels. A warm call makes no system call and takes no page fault for its workspace or results. */
+/* Memory for kernels. A warm call takes no page fault for its workspace or its results. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif

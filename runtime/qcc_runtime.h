@@ -1,4 +1,7 @@
-/* What a host needs to call kernels: facts about the CPU, a thread pool, memory, and a context of them. */
+/* What a host needs to call kernels: facts about the CPU, a thread pool, memory, and a context of them.
+
+   A compiled folder holds a build of this, which later releases may load. So these five never change:
+   qcc_cpu_has, qcc_usable_cpus, qcc_context_init, qcc_release and qcc_allocated_bytes. */
 #ifndef QCC_RUNTIME_H
 #define QCC_RUNTIME_H
 

@@ -12,7 +12,7 @@ from qcc.ir.errors import ArgumentError
 from qcc.ir.machine import Specialization
 from qcc.ir.storage import Array, pack, unpack
 from qcc.ir.tensor import Role, Tensor
-from qcc.jit import layout
+from qcc.jit import layout, native
 from qcc.jit.arrays import NUMPY, Family, Given, Shape, allocate, check_dtype, family_of, read_array
 from qcc.jit.entry import Descriptor, Entry, Kept
 from qcc.jit.kernels import Kernels, Request
@@ -150,7 +150,7 @@ class Call(Arguments):
     def run(
         self, kernels: Kernels, placed: Mapping[str, layout.Placed], entry: Entry, kept: Kept | None
     ) -> Any:
-        fresh = self._allocate(recycled=True)
+        fresh = self._allocate(recycled=native.is_current())
         everywhere = {
             t.name: layout.place(t, fresh[t.name].array) for t in self.op.results if t.name in fresh
         }

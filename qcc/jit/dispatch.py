@@ -90,7 +90,7 @@ def _layouts_are_as_declared() -> bool:
 @functools.cache
 def dispatcher() -> Dispatch | None:
     """None where every call must go the general way."""
-    if not _layouts_are_as_declared():
+    if not (native.is_current() and _layouts_are_as_declared()):
         return None
     made: Dispatch = ctypes.PYFUNCTYPE(ctypes.py_object)(native.runtime().address("qcc_make_dispatch"))()
     return made

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from qcc.codegen.targets import Target
+from qcc.ir.errors import ToolchainError
 from qcc.ir.machine import Specialization
 from qcc.ir.tensor import Op
 from qcc.jit import build, cache, native
@@ -101,7 +103,7 @@ class Kernels:
         """Builds the missing kernels as one C file, and caches them as one entry."""
         missing = [request for request in dict.fromkeys(requests) if request not in self.entries]
         if missing:
-            self.entries.update(zip(missing, self._read_or_build(missing).load(), strict=True))
+            self.entries.update(zip(missing, self._read_or_build(missing), strict=True))
 
     def prepare_digest(self, request: Request) -> str | None:
         """The kernel's `prepare_digest`, at the cost of the passes alone."""
@@ -116,14 +118,16 @@ class Kernels:
             cache.write(key, found)
         return str(found.facts)
 
-    def _read_or_build(self, requests: Sequence[Request]) -> build.Built:
+    def _read_or_build(self, requests: Sequence[Request]) -> list[Entry]:
         key = self._key("kernels", requests)
         if found := cache.read(key):
-            return build.Built(found.image, [EntryFacts(**facts) for facts in found.facts])
+            with contextlib.suppress(ToolchainError):
+                return build.Built(found.image, [EntryFacts(**facts) for facts in found.facts]).load()
         native.build_in_background()
         built = build.build([self._job(request) for request in requests], self.target)
+        entries = built.load()  # first, so that what cannot be loaded is not kept
         cache.write(key, cache.Entry([dataclasses.asdict(facts) for facts in built.facts], built.image))
-        return built
+        return entries
 
     def _job(self, request: Request) -> build.Job:
         return build.Job(self.op(request.instance), request.specialization)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qcc.ir.errors import ArgumentError
@@ -24,8 +25,10 @@ class Module:
     """A program's ops and exports, as attributes or as `module["name"]`."""
 
     # Every plain name is left to the ops.
-    def __init__(self, kernels: Kernels) -> None:
+    def __init__(self, kernels: Kernels, target: str | None = None, threads: int | None = None) -> None:
+        """`target` and `threads` are those that the caller named. A pickle leaves the rest to its reader."""
         self.__kernels__ = kernels
+        self.__choices__ = target, threads
         self.__operators__: dict[str, Operator] = {}
 
     def __getitem__(self, name: str) -> Operator:
@@ -55,8 +58,7 @@ class Module:
         return list(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        kernels = self.__kernels__
-        return _from_sources, (dict(kernels.program.sources), kernels.target_name, kernels.threads)
+        return _from_sources, (dict(self.__kernels__.program.sources), *self.__choices__)
 
     def __repr__(self) -> str:
         return f"<qcc module {next(iter(self.__kernels__.program.sources))}: {', '.join(self)}>"
@@ -78,14 +80,19 @@ def _from_sources(sources: Mapping[str, str], target: str | None, threads: int |
 
 
 def make_module(program: Program, target: str | None = None, threads: int | None = None) -> Module:
-    """A module with the environment's defaults. Its `__kernels__` can be given prebuilt kernels."""
+    """A module with the environment's defaults."""
+    kernels = Kernels(program, _target_name(target), _thread_count(threads))
+    kernels.check_program()
+    return Module(kernels, *choices)
+
+
+def _target_name(target: str | None) -> str | None:
+    choices = target, threads
     if target is None:
         target = os.environ.get("QCC_TARGET", "").strip() or None
     if target is not None:
         check_target(target)
-    kernels = Kernels(program, target, _thread_count(threads))
-    kernels.check_program()
-    return Module(kernels)
+    return target
 
 
 def _thread_count(threads: object) -> int | None:
@@ -105,7 +112,15 @@ def _thread_count(threads: object) -> int | None:
 
 
 def load(path: str | os.PathLike[str], *, target: str | None = None, threads: int | None = None) -> Module:
-    """The ops of a `.q` file. `target` is one of `qcc.targets()`; `threads` is the most that a call uses."""
+    """The ops of a `.q` file, or of a folder from `qcc compile`.
+
+    `target` is one of `qcc.targets()`; `threads` is the most that a call uses.
+    """
+    if os.path.isdir(os.fsdecode(path)):
+        from qcc.jit.folder.opening import Folder, FolderKernels
+
+        folder = Folder(Path(os.fsdecode(path)))
+        return Module(FolderKernels(folder, _target_name(target), _thread_count(threads)))
     with compiler_lock():
         from qcc.frontend import parse_file
 

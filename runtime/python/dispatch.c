@@ -3,60 +3,9 @@
    After a call has gone the general way, qcc/jit/plan.py writes down how to repeat it: a list of steps that
    hold for any sizes. A step that meets anything unusual declines, and the general way has the last word,
    so nothing here reports an error. */
-#include "views.h"
+#include "plan.h"
 
 #include <string.h>
-
-enum { MAX_VALUES = 96, MAX_SLOTS = 64, MAX_REGISTERS = 512 };
-
-enum opcode {
-    /* values: the arguments by position, those by name, then what these steps add */
-    KEYWORD, HOLD, UNPACK, SAME,
-    /* descriptors */
-    TENSOR, FLOAT, INTEGER, ELEMENT, CELL, RESIZE,
-    /* registers: each of these steps but EXPECT sets the next one */
-    CONSTANT, SHAPE, SCALAR, ADD, SUB, MUL, FLOORDIV, MOD, MIN, MAX, EXPECT,
-    /* results */
-    APART, GIVEN, ALLOCATE,
-};
-
-typedef struct step {
-    int64_t opcode;
-    union {
-        struct { int64_t value; object *expected; } match;
-        struct { int64_t value, length; } unpack;
-        struct { int64_t value, slot; array_kind kind; int64_t rank, star, unit_axis, is_output; } tensor;
-        struct { int64_t value, slot; object *type; int64_t may_flush, lowest, highest; } number;
-        struct { int64_t slot, bits; } cell;
-        struct { int64_t slot, axis, length; } axis;
-        struct { int64_t slot, log_item_bytes, is_signed; } scalar;
-        struct { int64_t left, right; } operands;
-        struct { int64_t slot; array_kind kind; int64_t rank, star; object *small, *large; int64_t large_items; } result;
-    };
-} step;
-
-typedef struct plan {
-    qcc_entry entry;
-    const qcc_context *context;
-    void **kept;
-    int64_t positional, named, length;
-    step steps[];
-} plan;
-
-/* A step's `star` is the first slot that has the same `*T`, or NO_AXIS. */
-typedef struct leading_axes {
-    int64_t count, shape[MAX_AXES];
-} leading_axes;
-
-typedef struct frame {
-    int values_used, registers_used, results_used, spans_used, outputs_used;
-    object *values[MAX_VALUES], *keywords[MAX_VALUES], *results[MAX_SLOTS];
-    int64_t registers[MAX_REGISTERS], cells[MAX_SLOTS];
-    span spans[MAX_SLOTS];
-    int outputs[MAX_SLOTS]; /* positions in `spans` */
-    qcc_tensor tensors[MAX_SLOTS];
-    leading_axes leading[MAX_SLOTS];
-} frame;
 
 static int is_same(object *value, object *expected) {
     return value == expected ||
@@ -125,7 +74,8 @@ static int describe_float(frame *call, const step *next) {
     if (PyErr_Occurred()) return 0;
     uint64_t sign = bits >> 63 << 31, size = bits << 1 >> 1, rebias = (uint64_t)(1023 - 127) << 52;
     if (!size) return !next->number.may_flush && fill_cell(call, next->number.slot, (int64_t)sign);
-    if (size >> 52 == 2047 && !(size << 12)) return fill_cell(call, next->number.slot, (int64_t)(sign | 255 << 23));
+    int is_infinite = size == (uint64_t)2047 << 52;
+    if (is_infinite) return fill_cell(call, next->number.slot, (int64_t)(sign | 255 << 23));
     if (size >> 52 < 1023 - 126 || size >> 52 > 1023 + 127) return 0;
     uint64_t rounded = (size - rebias + ((1 << 28) - 1) + (size >> 29 & 1)) >> 29;
     return fill_cell(call, next->number.slot, (int64_t)(sign | rounded));
@@ -161,7 +111,8 @@ static int set_register(frame *call, int64_t value) {
 }
 
 static int calculate(frame *call, const step *next) {
-    int64_t left = call->registers[next->operands.left], right = call->registers[next->operands.right], result;
+    int64_t left = call->registers[next->operands.left], right = call->registers[next->operands.right];
+    int64_t result;
     switch (next->opcode) {
     case ADD: return !__builtin_add_overflow(left, right, &result) && set_register(call, result);
     case SUB: return !__builtin_sub_overflow(left, right, &result) && set_register(call, result);
@@ -187,7 +138,8 @@ static object *shape_tuple(const leading_axes *leading, const qcc_tensor *tensor
     int64_t extra = leading ? leading->count - 1 : 0;
     object *shape = PyTuple_New(rank + extra);
     for (int64_t axis = 0; shape && axis < rank + extra; axis++) {
-        object *size = PyLong_FromLongLong(leading && axis <= extra ? leading->shape[axis] : tensor->shape[axis - extra]);
+        int is_leading = leading && axis <= extra;
+        object *size = PyLong_FromLongLong(is_leading ? leading->shape[axis] : tensor->shape[axis - extra]);
         if (!size || PyTuple_SetItem(shape, axis, size)) {
             Py_DecRef(shape);
             return NULL;
@@ -207,7 +159,11 @@ static int allocate_result(frame *call, const step *next) {
     object *shape = shape_tuple(star == NO_AXIS ? NULL : &call->leading[star], tensor, next->result.rank);
     if (!shape) return 0;
     int is_large = items >= next->result.large_items;
-    object *result = PyObject_CallFunctionObjArgs(is_large ? next->result.large : next->result.small, shape, NULL);
+    object *maker = is_large ? next->result.large : next->result.small;
+    /* Torch reads sizes that are spread out much sooner than a tuple. */
+    int is_spread = !is_large && next->result.kind.reader && PyTuple_Size(shape);
+    object *result = is_spread ? PyObject_Call(maker, shape, NULL)
+                               : PyObject_CallFunctionObjArgs(maker, shape, NULL);
     Py_DecRef(shape);
     if (!result) return 0;
     call->results[call->results_used++] = result;
@@ -229,7 +185,8 @@ static int take_step(frame *call, const step *next) {
     case ELEMENT: return describe_element(call, next);
     case CELL: return fill_cell(call, next->cell.slot, next->cell.bits);
     case RESIZE:
-        return (call->tensors[next->axis.slot].shape[next->axis.axis] = call->registers[next->axis.length]) >= 0;
+        call->tensors[next->axis.slot].shape[next->axis.axis] = call->registers[next->axis.length];
+        return call->registers[next->axis.length] >= 0;
     case CONSTANT: return set_register(call, next->operands.left);
     case SHAPE: return set_register(call, call->tensors[next->axis.slot].shape[next->axis.axis]);
     case SCALAR: return set_register(call, read_scalar(call, next));
@@ -263,7 +220,8 @@ static object *new_reference(object *value) {
 static object *gather_results(const frame *call) {
     if (call->results_used < 2) return new_reference(call->results_used ? call->results[0] : &_Py_NoneStruct);
     object *tuple = PyTuple_New(call->results_used);
-    for (int i = 0; tuple && i < call->results_used; i++) PyTuple_SetItem(tuple, i, new_reference(call->results[i]));
+    for (int i = 0; tuple && i < call->results_used; i++)
+        PyTuple_SetItem(tuple, i, new_reference(call->results[i]));
     return tuple;
 }
 

@@ -1,5 +1,5 @@
-/* The little that is needed of CPython, NumPy and DLPack, declared here so that no headers need be installed.
-   The functions are in CPython's stable ABI. qcc/jit/dispatch.py checks the layouts before it relies on them. */
+/* The little that is needed of CPython, NumPy and DLPack, declared so that no headers need be installed.
+   The functions are in CPython's stable ABI. qcc/jit/dispatch.py checks the layouts before their use. */
 #ifndef QCC_OBJECTS_H
 #define QCC_OBJECTS_H
 
@@ -20,7 +20,7 @@ typedef struct method {
 
 enum { PY_EQUAL = 2, PY_FASTCALL = 0x80 };
 
-extern object _Py_NoneStruct, _Py_NotImplementedStruct, PyTuple_Type, *PyExc_Exception;
+extern object _Py_FalseStruct, _Py_NoneStruct, _Py_NotImplementedStruct, PyTuple_Type, *PyExc_Exception;
 void Py_IncRef(object *);
 void Py_DecRef(object *);
 char *PyBytes_AsString(object *);
@@ -35,7 +35,9 @@ void *PyEval_SaveThread(void);
 double PyFloat_AsDouble(object *);
 long long PyLong_AsLongLong(object *);
 object *PyLong_FromLongLong(long long);
+object *PyObject_Call(object *, object *args, object *kwargs);
 object *PyObject_CallFunctionObjArgs(object *, ...);
+object *PyObject_CallMethod(object *, const char *name, const char *format, ...);
 int PyObject_RichCompareBool(object *, object *, int);
 object *PyTuple_GetItem(object *, ptrdiff_t);
 object *PyTuple_New(ptrdiff_t);

@@ -50,19 +50,29 @@ static int read_numpy(const numpy_array *array, const array_kind *kind, view *se
     return fill_view(seen, array->rank, array->shape, array->byte_strides, kind->log_item_bytes);
 }
 
+/* Unknown to DLPack, torch negates lazily the imaginary parts of conjugates. Those are never neighbours. */
+static int may_be_negated(object *value, const view *seen) {
+    for (int axis = 0; axis < seen->rank; axis++)
+        if (seen->stride[axis] == 1 && seen->shape[axis] > 1) return 0;
+    object *answer = PyObject_CallMethod(value, "is_neg", NULL);
+    Py_DecRef(answer);
+    return answer != &_Py_FalseStruct;
+}
+
 static int read_dlpack(object *value, const array_kind *kind, view *seen) {
     dlpack_tensor tensor;
     if (kind->reader(value, &tensor) || tensor.device != DLPACK_CPU || tensor.dtype != kind->dtype.dlpack)
         return 0;
     seen->data = tensor.data ? tensor.data + tensor.byte_offset : NULL;
     seen->is_writable = 1;
-    return fill_view(seen, tensor.rank, tensor.shape, tensor.strides, 0) && (seen->data || seen->is_empty);
+    return fill_view(seen, tensor.rank, tensor.shape, tensor.strides, 0) && (seen->data || seen->is_empty) &&
+           !may_be_negated(value, seen);
 }
 
 /* Whether `value` is an aligned array of this kind. */
 static int read_view(object *value, const array_kind *kind, view *seen) {
     if (value->type != kind->type) return 0;
-    int is_read = kind->reader ? read_dlpack(value, kind, seen) : read_numpy((numpy_array *)value, kind, seen);
+    int is_read = kind->reader ? read_dlpack(value, kind, seen) : read_numpy((void *)value, kind, seen);
     return is_read && !((uintptr_t)seen->data & ((1u << kind->log_item_bytes) - 1));
 }
 
@@ -117,7 +127,8 @@ static span span_of(const view *seen, int64_t log_item_bytes) {
         *(reach < 0 ? &lowest : &highest) += reach;
     }
     uintptr_t base = (uintptr_t)seen->data;
-    return (span){base + ((uintptr_t)lowest << log_item_bytes), base + ((uintptr_t)(highest + 1) << log_item_bytes)};
+    return (span){base + ((uintptr_t)lowest << log_item_bytes),
+                  base + ((uintptr_t)(highest + 1) << log_item_bytes)};
 }
 
 #endif

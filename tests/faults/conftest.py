@@ -4,9 +4,10 @@ from qcc.jit import native, toolchain
 
 
 @pytest.fixture
-def builds(empty_cache, monkeypatch):
+def builds(request, monkeypatch):
     """The source of each library that is built, from an empty cache, the runtime apart."""
-    native.images()
+    native.runtime(), native.cpu_has("")
+    request.getfixturevalue("empty_cache")
     sources, original = [], toolchain.Compiler.build_library
 
     def counted(self, source, flags=()):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import qcc
-from qcc.jit import targets, toolchain
+from qcc.jit import native, targets, toolchain
 from tests.faults.processes import CALL, X, fresh, output, shell_script, start
 
 
@@ -44,6 +44,15 @@ def test_a_failed_build_can_be_tried_again(builds, empty_cache, monkeypatch):
         patch.setenv("CC", "false")
         op(X)
     assert op(X).tolist() == [[2, 4]]
+
+
+def test_a_library_that_cannot_be_loaded_is_not_cached(builds, empty_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", shell_script(tmp_path / "cc", "echo for another CPU > qcc.out"))
+    with pytest.raises(qcc.ToolchainError, match="cannot load"):
+        fresh()(X)
+    with pytest.raises(qcc.ToolchainError, match="cannot load"):
+        native._Part("cpu.c").loaded()
+    assert not empty_cache.exists()
 
 
 def test_a_killed_build_leaves_no_lock(empty_cache, tmp_path):

@@ -74,6 +74,7 @@ def test_parameters_views_and_inouts(call):
         (torch.ones(2, 2, dtype=torch.float64), r"use x.to\(torch.float32\)"),
         (torch.ones(2, 2, device="meta"), "on the device meta"),
         (torch.ones(2, 2).to_sparse(), "sparse"),
+        (torch.ones(2, 1, dtype=torch.complex64).conj().imag, "resolve_neg"),
         (Foreign(torch.ones(2, 2, dtype=torch.complex64)), "no type for DLPack's code 5"),
     ],
 )

@@ -69,6 +69,13 @@ def test_a_pickle_needs_no_files(tmp_path):
     assert copy.deepcopy(op) is op
 
 
+def test_a_pickle_takes_its_defaults_from_where_it_lands(monkeypatch):
+    monkeypatch.setenv("QCC_NUM_THREADS", "5")
+    pickled = pickle.dumps(qcc.compile("use std").rms_norm)
+    monkeypatch.setenv("QCC_NUM_THREADS", "7")
+    assert pickle.loads(pickled)._kernels.threads == 7
+
+
 @pytest.mark.parametrize("threads", [0, -1, 1.5, "2", True, 1 << 40])
 def test_bad_thread_counts(threads):
     with pytest.raises(qcc.ArgumentError, match="threads must be a whole number"):

@@ -68,7 +68,7 @@ def test_unknown_layouts_leave_the_general_way(monkeypatch, general_calls):
 
 
 def test_python_and_c_agree_on_the_steps():
-    source = re.sub(r"/\*.*?\*/", "", (runtime_folder() / "python/dispatch.c").read_text(), flags=re.S)
+    source = re.sub(r"/\*.*?\*/", "", (runtime_folder() / "python/plan.h").read_text(), flags=re.S)
     assert re.findall(r"\w+", re.search(r"enum opcode \{(.*?)\}", source, re.S)[1]) == [
         s.name for s in dispatch.Step
     ]

@@ -1,4 +1,4 @@
-/* Scenarios for the pool and the allocator. Each exits with 0, or prints the line of the check that failed. */
+/* Scenarios for the pool and the allocator. Each exits with 0, or prints the check that failed. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -134,7 +134,8 @@ static void *use_workspace_in_thread(void *unused) { return use_workspace(), unu
 static void memory_is_given_back(void) {
     limit_memory(400 << 20);
     for (size_t round = 1; round < 150; round++) {
-        void *scratch = qcc_allocate_scratch(NULL, round << 20), *lasting = qcc_allocate_lasting(NULL, 9 << 20);
+        void *scratch = qcc_allocate_scratch(NULL, round << 20);
+        void *lasting = qcc_allocate_lasting(NULL, 9 << 20);
         CHECK(scratch && lasting && qcc_allocated_bytes(lasting) == 9 << 20);
         qcc_release(NULL, scratch);
         qcc_release(NULL, lasting);
