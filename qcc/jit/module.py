@@ -83,11 +83,10 @@ def make_module(program: Program, target: str | None = None, threads: int | None
     """A module with the environment's defaults."""
     kernels = Kernels(program, _target_name(target), _thread_count(threads))
     kernels.check_program()
-    return Module(kernels, *choices)
+    return Module(kernels, target, threads)
 
 
 def _target_name(target: str | None) -> str | None:
-    choices = target, threads
     if target is None:
         target = os.environ.get("QCC_TARGET", "").strip() or None
     if target is not None:

@@ -72,8 +72,8 @@ class _Callable:
 
     def _may_be_dim(self, name: str, arguments: Mapping[str, Any]) -> bool:
         declaration = self._signature.declaration
-        is_declared = any(name == item.name for item in (*declaration.params, *declaration.statics))
-        return not is_declared and type(arguments[name]) is int
+        declared = [param.name for param in declaration.params] + [s.name for s in declaration.statics]
+        return name not in declared and type(arguments[name]) is int
 
     def _check(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         matched = self._signature.match(args, kwargs)
