@@ -108,7 +108,9 @@ def _rounded_to_odd(integers: Array) -> Array:
 def _round(values: Array, rounding: Rounding) -> Array:
     if rounding == "away":
         return np.asarray(np.trunc(values + np.copysign(0.5, values)))
-    return np.asarray({"even": np.rint, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc}[rounding](values))
+    return np.asarray(
+        {"even": np.rint, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc}[rounding](values)
+    )
 
 
 def _rounds_inward(values: Array, rounding: Rounding) -> Array:

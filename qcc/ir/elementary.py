@@ -53,16 +53,17 @@ _ERF_TAIL = (-0.0038544764, -1.6121229, -0.944228, -0.12787211, 0.021320349, -0.
 _LN2 = math.log(2)
 _TWO_OVER_PI = Fraction(0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB, 1 << 224)
 _ROUNDER = 1.5 * 2**23  # a sum with this is rounded to an integer, which its low bits then hold
+_EXP_ROUNDER = _ROUNDER + 2 * 127
 _SIGN = 0x80000000
 
-# From `value`, a whole number `n` and `n + _ROUNDER + 254`, to `value * 2^n`, rounded once.
-Scale = Callable[[Expr, Expr, Expr], Expr]
+# From `value` and a whole number `n` to `value * 2^n`; to +0, whatever `value` is, if `n` is below -150.
+Scale = Callable[[Expr, Expr], Expr]
 
 
 def define(name: str, operand: Expr, scale: Scale | None = None) -> Expr:
     """The function `name` of an `f32`. A target may have a quicker way to `scale` by a power of two."""
     if name in ("exp", "exp2"):
-        return (_exp if name == "exp" else _exp2)(operand, scale or _scale_in_halves)
+        return (_exp if name == "exp" else _exp2)(operand, scale)
     return _FUNCTIONS[name](operand)
 
 
@@ -92,26 +93,30 @@ def _power_of_two(rounded: Expr) -> Expr:
     return bitcast(F32, bitcast(I32, rounded) << 23)
 
 
-def _scale_in_halves(value: Expr, _: Expr, rounded: Expr) -> Expr:
-    """Two factors reach the subnormals and infinity. At the lowest `n` they are zero, so none underflows."""
+def _scaled(value: Expr, rounded: Expr, scale: Scale | None) -> Expr:
+    """`value * 2^n`, rounded once, where `rounded` is `n + _EXP_ROUNDER`.
+
+    Two factors reach the subnormals and infinity. At the lowest `n` they are zero, so nothing underflows.
+    """
+    if scale:
+        return scale(value, rounded - _EXP_ROUNDER)
     bits = bitcast(I32, rounded)
     half = bits << 22 & 0x7F800000
     return value * bitcast(F32, half) * bitcast(F32, (bits << 23) - half)
 
 
-def _exp(x: Expr, scale: Scale) -> Expr:
-    x = _clamp(x, -176, 89)
-    rounded = fma(x, 1 / _LN2, _ROUNDER + 254)
-    n = rounded - (_ROUNDER + 254)
+def _exp(x: Expr, scale: Scale | None) -> Expr:
+    x = minimum(x, 89) if scale else _clamp(x, -176, 89)
+    rounded = fma(x, 1 / _LN2, _EXP_ROUNDER)
+    n = rounded - _EXP_ROUNDER
     r = fma(n, -_tail(_LN2), fma(n, -_LN2, x))
-    return scale(_polynomial((1, *_EXP), r), n, rounded)
+    return _scaled(_polynomial((1, *_EXP), r), rounded, scale)
 
 
-def _exp2(x: Expr, scale: Scale) -> Expr:
-    x = _clamp(x, -254, 128)
-    rounded = x + (_ROUNDER + 254)
-    n = rounded - (_ROUNDER + 254)
-    return scale(_polynomial((1, *_EXP2), x - n), n, rounded)
+def _exp2(x: Expr, scale: Scale | None) -> Expr:
+    x = minimum(x, 128) if scale else _clamp(x, -254, 128)
+    rounded = x + _EXP_ROUNDER
+    return _scaled(_polynomial((1, *_EXP2), x - (rounded - _EXP_ROUNDER)), rounded, scale)
 
 
 def _sigmoid(x: Expr) -> Expr:
@@ -168,7 +173,7 @@ def _log2(x: Expr) -> Expr:
 
 @cache
 def _turn_tables() -> list[Tensor]:
-    """Row `j` is `2^(8j - 23) * 2 / pi` modulo 4, in units of 2^-30: an integer, and three floats after it."""
+    """Row `j` is `2^(8j - 23) * 2 / pi` modulo 4, in units of 2^-30, as an integer and three floats."""
     rows = []
     for j in range(16):
         rest = _TWO_OVER_PI * 2 ** (8 * j + 7)

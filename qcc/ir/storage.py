@@ -1,7 +1,7 @@
 """How values of each type are held in NumPy arrays.
 
-A *code* is one element, unpacked: a `float32` for `f32`, the number itself for an integer, and the bit pattern
-for any other type.
+A *code* is one element, unpacked: a `float32` for `f32`, the number itself for an integer, and the bit
+pattern for any other type.
 """
 
 from __future__ import annotations

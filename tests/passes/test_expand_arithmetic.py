@@ -10,7 +10,7 @@ import pytest
 from qcc.ir.expr import Expr, Kind, binary, cast, const, elementary, equal, index, load, reduce, unary, where
 from qcc.ir.storage import Array
 from qcc.ir.types import BUILTIN_TYPES, F32, I32, I64, U8, Type
-from tests.passes.expansion import SPECIALS, Rows, edge_integers
+from tests.passes.expansion import NARROW, SPECIALS, WIDE, Rows, edge_integers
 
 
 def pairs(type_: Type, values: Array) -> tuple[Rows, Expr, Expr]:
@@ -58,7 +58,8 @@ def test_small_numbers_divide_by_a_constant(divisor):
 def test_elementary_functions(name):
     values = np.concatenate([SPECIALS, np.linspace(-110, 110, 999, dtype=np.float32)])
     rows = Rows(len(values))
-    rows.check(elementary(name, rows.input(F32, values)))
+    for machine in (WIDE, NARROW):
+        rows.check(elementary(name, rows.input(F32, values)), machine)
 
 
 @pytest.mark.parametrize("reduction", ["max", "min", "argmax", "argmin"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from qcc.ir.expr import Expr, Kind, cast, index, load, maximum, minimum, reduce, unary
+from qcc.ir.expr import Expr, Kind, cast, elementary, index, load, maximum, minimum, reduce, unary
 from qcc.ir.facts import Facts
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import tensors_read, walk
@@ -60,6 +60,13 @@ def test_ranges_drop_clamps_and_nan_handling():
     assert cost(cast(BUILTIN_TYPES["e4m3"], half)) == cost(half) + 10
     assert cost(cast(I8, cast(I32, value(U8)) >> 1)) == 1
     assert cost(cast(I8, unary(Kind.ROUND, value(F32)))) == cost(cast(I8, value(F32)))
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("exp", 11), ("sigmoid", 15), ("tanh", 25), ("erf", 28), ("log", 27), ("sin", 58)]
+)
+def test_elementary_functions(name, count):
+    assert cost(elementary(name, value(F32))) == count
 
 
 def test_extremes():

@@ -13,6 +13,13 @@ _TINY = 2.0**-149
 _ROUNDOFF = 2.0**-23
 _EXACT_STEPS = 1 << 24
 
+# `scripts/exhaustive.py` checks these.
+ELEMENTARY_BOUNDS = {
+    **dict.fromkeys(("exp", "exp2"), (0.0, math.inf)),
+    **dict.fromkeys(("tanh", "erf", "sin", "cos"), (-1.0, 1.0)),
+    "sigmoid": (0.0, 1.0),
+}
+
 
 def _rounded(r: Range) -> Range:
     step = min(r.step, LARGEST_STEP) if r.step >= _TINY else 0
@@ -117,5 +124,8 @@ def sum_range(term: Range, count: int) -> Range:
 
 
 def elementary_range(name: str, a: Range) -> Range | None:
-    """The functions are not correctly rounded, so only their signs are relied on."""
-    return Range(0.0, math.inf, 0, a.nan) if name in ("exp", "exp2") else None
+    """The functions are not exactly monotone, so only bounds that hold for all operands are relied on."""
+    if name not in ELEMENTARY_BOUNDS:
+        return None
+    is_invalid = name in ("sin", "cos") and a.magnitude == math.inf
+    return Range(*ELEMENTARY_BOUNDS[name], 0, a.nan or is_invalid)

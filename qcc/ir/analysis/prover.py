@@ -86,6 +86,10 @@ class Prover:
             return self.lift(p) if self.wrapping.is_exact(p) else None
         if e.kind is Kind.CAST and isinstance(e.type, IntType) and isinstance(e.args[0].type, IntType):
             return self.exact(e.args[0]) if self._range(e.args[0]).fits(e.type) else None
+        if e.kind is Kind.FLOORDIV and e.args[1].kind is Kind.CONST and e.args[1].value > 0:
+            # Under `require K % 32 == 0`, this writes `K // 2` and `cdiv(K, 32)` in terms of `K // 32`.
+            whole, rest = divide_terms(self.exact(e.args[0]), Polynomial.of(e.args[1]))
+            return whole + rest.constant // e.args[1].value if rest.is_constant else None
         if e.type == I32 and e.kind in (Kind.ADD, Kind.SUB, Kind.MUL, Kind.NEG):
             unbounded = unbounded_range(e.kind, 32, [self._range(arg) for arg in e.args])
             if unbounded is not None and unbounded.fits(I32):
@@ -246,14 +250,17 @@ class Prover:
         """The loops that `e` mentions are not empty."""
         return self.facts_of([over.lo < over.hi for over in sorted(e.free, key=sort_key)])
 
-    def _nesting(self, atom: Expr) -> tuple[int, int]:
-        """Larger for an atom than for those that its facts mention."""
+    def _nesting(self, atom: Expr) -> tuple[int, bool, int]:
+        """Larger for an atom than for those that its facts mention.
+
+        A remainder goes before a quotient, which then stays whole: `16 * (k // 32) + k % 16` needs that.
+        """
         if atom not in self._heights:
             for node in walk(atom, enter=lambda node: node not in self._heights):
                 if node not in self._heights:
                     self._heights[node] = 1 + max([self._heights[arg] for arg in node.args], default=0)
         is_leaf = not self._atom_facts(atom) and atom.kind is not Kind.WHERE
-        return (-1, 0) if is_leaf else (len(atom.free), self._heights[atom])
+        return (-1, False, 0) if is_leaf else (len(atom.free), atom.kind is Kind.MOD, self._heights[atom])
 
 
 def is_integer_comparison(e: Expr) -> bool:

@@ -31,7 +31,7 @@ def interpret(op: Op, arrays: Mapping[str, Array], dims: Mapping[str, int]) -> d
 
 
 def evaluate(expr: Expr, dims: Mapping[str, int], scalars: Mapping[str, ArrayLike] | None = None) -> Any:
-    """The Python number that a shape or a condition comes to. `scalars` holds codes; defaults fill the gaps."""
+    """The Python number that a shape or a condition comes to. `scalars` holds codes; defaults fill in."""
     memory = Memory(dims)
     with np.errstate(all="ignore"), deep_recursion():
         for tensor in tensors_read(expr):

@@ -20,6 +20,7 @@ from qcc.ir.machine import Machine
 from qcc.ir.types import F32
 from qcc.passes.expand.arithmetic import expand_division, expand_extreme, expand_shift
 from qcc.passes.expand.casts import expand_bitcast, expand_cast
+from qcc.passes.expand.primitives import scale
 from qcc.passes.expand.reductions import expand_reduction
 
 __all__ = ["expand"]
@@ -39,7 +40,7 @@ def expand(e: Expr, facts: Facts, machine: Machine) -> Expr:
         case Kind.FLOORDIV | Kind.MOD:
             return expand_division(e, facts)
         case Kind.ELEMENTARY:
-            return define(e.attr, e.args[0])
+            return define(e.attr, e.args[0], scale if "scale" in machine.intrinsics else None)
         case Kind.REDUCE:
             return expand_reduction(e, facts)
     return e

@@ -43,6 +43,11 @@ def greater(a: Operand, b: Operand) -> Expr:
     return intrinsic("greater", F32, as_expr(a, F32), as_expr(b, F32))
 
 
+def scale(value: Expr, power: Expr) -> Expr:
+    """`value * 2^power` for a whole `power`, and +0 if that is below -150. Not every machine has it."""
+    return intrinsic("scale", F32, value, power)
+
+
 def round_to_int(value: Expr) -> Expr:
     return intrinsic("round_to_int", I32, value)
 
