@@ -1,0 +1,84 @@
+"""`qcc compile`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from qcc.cli import UsageError
+from qcc.cli.options import load_kernels, target_named
+
+if TYPE_CHECKING:
+    from qcc.codegen.targets import Target
+
+SUMMARY = "build a folder with a C source, a header and a shared library"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a .q file")
+    parser.add_argument("-o", "--output", metavar="DIR", help="the folder to write (default: build/NAME)")
+    parser.add_argument("--name", help="of the files, and the start of each C name (default: the file's)")
+    parser.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        help="a target, or `all` for all of this architecture; of several, the best is picked at run time "
+        "(default: QCC_TARGET, or this CPU's best)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from qcc.ir.errors import CompileError
+    from qcc.jit.folder import contents, files
+    from qcc.jit.folder.exports import Export, choose_exports, spell
+
+    if arguments.output == "":
+        raise UsageError("the name of the folder is empty")
+    kernels = load_kernels(arguments.file)
+    library = _library_name(arguments.name, arguments.file)
+    folder = Path(arguments.output or f"build/{library}")
+    files.check_replaceable(folder, library, contents.file_names(library))
+    chosen = list(choose_exports(kernels))
+    exports = [each for each in chosen if isinstance(each, Export)]
+    skipped = [f"skipped  {each.name}: {each.reason}" for each in chosen if not isinstance(each, Export)]
+    if not exports:
+        hint = "hint: name what to build, as in `export name = some_op<X = f32>`"
+        raise CompileError("\n".join([f"{arguments.file}: error: there is nothing to build", *skipped, hint]))
+    targets = _targets(arguments.target)
+    files.publish(folder, library, contents.make_files(kernels, library, exports, targets))
+
+    for each in exports:
+        print(f"built    {library}_{each.name} = {spell(kernels, each.instance, each.bound)}")
+    for line in skipped:
+        print(line)
+    names = ", ".join(contents.file_names(library))
+    print(f"wrote    {names} in {folder}, for {', '.join(target.name for target in targets)}")
+    return 0
+
+
+def _library_name(given: str | None, file: str) -> str:
+    from qcc.codegen.standalone.interface import is_library_name
+
+    name = re.sub(r"[^A-Za-z0-9_]", "_", Path(file).stem) if given is None else given
+    if not is_library_name(name):
+        raise UsageError(
+            f"{name!r} cannot name a C library; give --name a letter, then letters, digits and _, "
+            "that does not start with the word qcc or vec"
+        )
+    return name
+
+
+def _targets(names: list[str]) -> list[Target]:
+    """Best first, in whatever order they were given."""
+    from qcc.codegen.targets import TARGETS
+    from qcc.jit.targets import choose_target
+
+    names = names or [os.environ.get("QCC_TARGET", "").strip() or choose_target(None).name]
+    chosen = {target_named(name).name for name in names if name != "all"}
+    if "all" in names:
+        chosen |= {name for name, each in TARGETS.items() if each.architecture in (None, platform.machine())}
+    return [target for target in TARGETS.values() if target.name in chosen]

@@ -1,0 +1,141 @@
+"""Opening a folder. Its source is the truth; its libraries only save building, where they fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import qcc
+from qcc.codegen.standalone import manifest
+from qcc.codegen.targets import TARGETS
+from qcc.ir.errors import CompileError, ToolchainError
+from qcc.ir.machine import Specialization
+from qcc.jit import native
+from qcc.jit.entry import Entry, EntryFacts
+from qcc.jit.folder import files
+from qcc.jit.folder.exports import spell
+from qcc.jit.kernels import Kernels, Request
+from qcc.jit.library import Library
+from qcc.jit.locks import compiler_lock
+from qcc.jit.targets import missing_features
+from qcc.jit.toolchain import available_compiler
+
+if TYPE_CHECKING:
+    from qcc.frontend import Program
+
+# By checksum. They are never unloaded, so opening a folder again costs no more memory.
+_libraries: dict[str, Library] = {}
+
+
+class Folder:
+    """What a folder held when it was opened. Opening it gives this process its runtime."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.library: Library | None = None
+        self.fault = ""  # why there is no library
+        with files.locked(path):
+            self.manifest = self._read_manifest()
+            try:
+                self._offer_runtime()
+                self.library = self._load(self.manifest["library"])[0]
+            except (ToolchainError, OSError) as error:
+                self.fault = str(error)
+
+    def program(self) -> Program:
+        sources = {path: text for path, text in self.manifest["sources"]}
+        with compiler_lock():
+            from qcc.frontend import parse
+
+            path, text = self.manifest["sources"][0]
+            return parse(text, path, sources)
+
+    def _read_manifest(self) -> manifest.Manifest:
+        try:
+            found = files.read_manifest(self.path)
+        except OSError as error:
+            raise ToolchainError(f"cannot read {self.path / manifest.FILE_NAME}: {error.strerror}") from None
+        if found is None:
+            raise CompileError(
+                f"{self.path}: error: this folder has no {manifest.FILE_NAME}\n"
+                "hint: name a .q file, or a folder that `qcc compile` wrote"
+            )
+        return found
+
+    def _load(self, name: str) -> tuple[Library, bytes]:
+        image = files.read_intact(self.path, self.manifest, name)
+        if image is None:
+            raise ToolchainError(f"{self.path / name} is missing, or has changed since qcc wrote it")
+        key = self.manifest["files"][name]
+        if key not in _libraries:
+            _libraries.setdefault(key, Library(image))
+        return _libraries[key], image
+
+    def _offer_runtime(self) -> None:
+        is_current = self.manifest["runtime_source"] == manifest.checksum(native.source().encode())
+        native.offer(self._load(self.manifest["runtime"])[1], is_current)
+
+
+class FolderKernels(Kernels):
+    """With no target named, it takes the best one that was built and that this CPU runs."""
+
+    def __init__(self, folder: Folder, target_name: str | None, threads: int | None) -> None:
+        super().__init__(folder.program(), target_name, threads)
+        self._path = folder.path
+        self._fault = folder.fault
+        if folder.library is None:
+            return
+        built = folder.manifest["targets"]
+        for name in [target_name] if target_name else TARGETS:
+            if name in built and not missing_features(TARGETS[name]):
+                self._target = TARGETS[name]
+                self._adopt(folder.library, built[name], folder.manifest["release"])
+                return
+        wanted = target_name or "this CPU"
+        self._fault = f"{folder.path} was built for {', '.join(built)}, and not for {wanted}"
+
+    def _adopt(self, library: Library, records: Sequence[manifest.KernelRecord], release: str) -> None:
+        for record in records:
+            if release != qcc.__version__ and not self._still_fits(record):
+                continue
+            instance = self.instance(record["op"], record["statics"])
+            wanted = Specialization((), frozenset(record["omitted"]), frozenset(record["bound"]))
+            facts = EntryFacts(
+                record["symbol"], record["failures"], record["kept_slots"], record["prepare_digest"]
+            )
+            self.entries[Request(instance, wanted)] = Entry(library, facts)
+
+    def _still_fits(self, record: manifest.KernelRecord) -> bool:
+        """The standard library is this release's, in which an op may have gained a parameter."""
+        try:
+            op = self.op(self.instance(record["op"], record["statics"]))
+        except (KeyError, qcc.Error):
+            return False
+        return manifest.spell_arguments(op) == record["arguments"]
+
+    def entry(self, request: Request) -> Entry:
+        try:
+            return super().entry(request)
+        except ToolchainError as error:
+            if available_compiler():
+                raise
+            raise ToolchainError(f"{self._lack(request)}\nIt cannot be built here: {error}") from None
+
+    def _lack(self, request: Request) -> str:
+        if self._fault:
+            return f"{self._fault}; run `qcc compile` again"
+        instance, bound = request.instance, request.specialization.bound
+        spelling = spell(self, instance, bound)
+        name = "_".join([instance.op_name, *self._chosen(request), *["bound"] * bool(bound)])
+        return (
+            f"{self._path} does not hold {spelling}; add this line to the program and compile it again:\n"
+            f"    export {name} = {spelling}"
+        )
+
+    def _chosen(self, request: Request) -> list[str]:
+        defaults = dict(self.instance(request.instance.op_name, {}).statics)
+        values = [value for name, value in request.instance.statics if value != defaults.get(name)]
+        return [str(value).replace("-", "minus") for value in values] or ["plain"] * (
+            not request.specialization.bound
+        )

@@ -1,0 +1,1 @@
+fn scaled(v, scale) = v * scale

@@ -1,0 +1,89 @@
+"""Imports run one way, and the light ones stay light."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+COMPILER = {"ir", "frontend", "passes", "codegen"}
+# What each part may import beside itself. "qcc" is the package's own public names.
+MAY_IMPORT = {
+    "ir": set(),
+    "frontend": {"ir"},
+    "passes": {"ir"},
+    "codegen": {"ir"},
+    "jit": COMPILER | {"qcc"},
+    "std": {"qcc"},
+    "npu": {"qcc", "std"},
+    "fuzz": COMPILER | {"qcc", "jit"},
+    "cli": COMPILER | {"qcc", "jit", "fuzz"},
+    "__init__": {"ir", "jit"},
+    "__main__": {"cli"},
+}
+OPTIONAL = {"npu": {"torch", "torch_npu"}, "jit": {"torch"}}
+
+
+def imports_of(path):
+    """The dotted name of everything that a file imports, wherever it does so."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.relative_to(ROOT).parts[: -node.level] if node.level else ()
+            module = node.module.split(".") if node.module else ()
+            yield from ([*package, *module, alias.name] for alias in node.names)
+
+
+def files_by_part():
+    for path in sorted((ROOT / "qcc").rglob("*.py")):
+        yield path.relative_to(ROOT / "qcc").parts[0].removesuffix(".py"), path
+
+
+def test_imports_run_one_way():
+    wrong = []
+    for part, path in files_by_part():
+        for name in imports_of(path):
+            if name[0] == "qcc":
+                used = name[1] if name[1:] and name[1] in MAY_IMPORT else "qcc"
+                if used != part and used not in MAY_IMPORT[part]:
+                    wrong.append(f"{path.relative_to(ROOT)} imports {'.'.join(name)}")
+    assert not wrong
+
+
+def test_every_part_has_a_place():
+    assert {part for part, _ in files_by_part()} == MAY_IMPORT.keys()
+
+
+def test_only_declared_dependencies_are_imported():
+    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    known = {"qcc", *sys.stdlib_module_names, *(text.partition(">")[0] for text in requirements)}
+    wrong = [
+        f"{path.relative_to(ROOT)} imports {name[0]}"
+        for part, path in files_by_part()
+        for name in imports_of(path)
+        if name[0] not in known | OPTIONAL.get(part, set())
+    ]
+    assert not wrong
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import qcc", {"numpy", "lark", "cffi", "torch"}),
+        ("import qcc; qcc.load", {"lark", "torch", "qcc.passes"}),
+        ("from qcc.cli import main; main(['compile', '--help'])", {"numpy", "lark", "qcc.cli.fuzz"}),
+        ("from qcc.cli import main; main(['cache'])", {"numpy", "lark"}),
+    ],
+)
+def test_nothing_heavy_is_imported_before_it_is_needed(code, unwanted):
+    script = f"{code}; import sys; print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True
+    )
+    modules = set(done.stdout.splitlines()[-1].split())
+    assert "qcc" in modules
+    assert not unwanted & modules
