@@ -93,8 +93,11 @@ class Access(NamedTuple):
 
 
 class Fold(NamedTuple):
+    """With a `widen`, up to `chain` steps add into a narrow sum, which that intrinsic adds to the total."""
+
     intrinsic: str
-    unroll: int
+    widen: str | None
+    chain: int
 
 
 _NO_INDICES: frozenset[Expr] = frozenset()

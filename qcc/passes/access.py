@@ -1,0 +1,94 @@
+"""How stages use tensors: the questions that several passes ask."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+
+from qcc.ir.expr import TRUE, Expr, Kind, index, load
+from qcc.ir.polynomial import Polynomial
+from qcc.ir.tensor import Op, Stage, Tensor
+from qcc.ir.traverse import BINDERS, loads, rewrite, substitute, walk
+from qcc.ir.types import F32
+
+# The axis with stride 1, for each tensor where that is not the last.
+UnitAxes = Mapping[Tensor, int | None]
+
+
+class Stride(Enum):
+    """How an address moves as an index rises."""
+
+    NONE = auto()
+    UNIT = auto()
+    NEAR = auto()  # along the unit axis, but not one element a step
+    FAR = auto()
+
+
+def stride_along(tensor: Tensor, subscripts: Sequence[Expr], along: Expr, unit_axes: UnitAxes) -> Stride:
+    moving = [axis for axis, subscript in enumerate(subscripts) if along in subscript.free]
+    if not moving:
+        return Stride.NONE
+    if moving != [unit_axes.get(tensor, tensor.rank - 1)]:
+        return Stride.FAR
+    rest = (Polynomial.of(subscripts[moving[0]]) - Polynomial.of(along)).to_expr()
+    if along not in rest.free:
+        return Stride.UNIT
+    # The index is in the bounds of another one, which steps over whole blocks.
+    steps_over_blocks = any(along in other.lo.free for other in rest.free)
+    return Stride.FAR if steps_over_blocks else Stride.NEAR
+
+
+def far_loads(value: Expr, along: Expr, unit_axes: UnitAxes) -> int:
+    """How many loads of `value` would be gathers, were `along` the lanes of a vector."""
+    return sum(stride_along(node.tensor, node.args, along, unit_axes) is Stride.FAR for node in loads(value))
+
+
+def outer_nodes(*roots: Expr) -> Iterator[Expr]:
+    """The nodes outside every reduction, with the outermost reductions among them."""
+    return walk(*roots, enter=lambda node: node.kind not in BINDERS and node.kind is not Kind.INDEX)
+
+
+def outer_reductions(*roots: Expr) -> list[Expr]:
+    return [node for node in outer_nodes(*roots) if node.kind in BINDERS]
+
+
+def is_float_dot(node: Expr) -> bool:
+    """Such a reduction is one chain of roundings, so its index cannot be the lanes of a vector."""
+    return node.kind is Kind.REDUCE and node.attr == "dot" and node.type == F32
+
+
+def is_one_to_one(stage: Stage) -> bool:
+    """Whether every point of the stage writes, and writes an element of its own."""
+    return not stage.is_scatter or (stage.condition is TRUE and set(stage.axes) <= set(stage.subscripts))
+
+
+def mutable_tensors(op: Op) -> set[Tensor]:
+    return {stage.target for stage in op.stages if stage.is_scatter}
+
+
+def fresh_axes(axes: Sequence[Expr]) -> dict[Expr, Expr]:
+    """A new index for each of `axes`, whose bounds may use the ones before."""
+    fresh: dict[Expr, Expr] = {}
+    for axis in axes:
+        fresh[axis] = index(axis.name, substitute(axis.lo, fresh), substitute(axis.hi, fresh))
+    return fresh
+
+
+def redirect(value: Expr, tensors: Mapping[Tensor, Tensor]) -> Expr:
+    """`value`, reading other tensors in place of these."""
+
+    def rule(node: Expr) -> Expr:
+        if node.kind is Kind.LOAD and node.tensor in tensors:
+            return load(tensors[node.tensor], *node.args, guarded=node.attr.guarded)
+        return node
+
+    return rewrite(value, rule)
+
+
+def materialize(name: str, value: Expr, axes: Sequence[Expr], within: Stage) -> tuple[Stage, Expr]:
+    """A stage that stores `value` over `axes`, and the load that reads it back."""
+    fresh = fresh_axes(axes)
+    own = tuple(fresh.values())
+    ragged = any(axis.hi.free for axis in own)
+    tensor = Tensor(name, value.type, tuple(axis.hi for axis in own), rows=own if ragged else ())
+    return Stage(tensor, own, own, substitute(value, fresh), within.origin), load(tensor, *axes)

@@ -1,0 +1,75 @@
+"""What `prepare` can work out once, from the bound arguments alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from qcc.ir.expr import Expr, Kind
+from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
+from qcc.ir.traverse import tensors_read, walk
+from qcc.passes.access import mutable_tensors
+from qcc.passes.contraction.plan import Contraction
+from qcc.passes.specialize import bound_dims
+
+
+class Bound:
+    """Tells whether an expression depends on nothing but bound arguments. `unbound` stages are left to `run`."""
+
+    def __init__(self, op: Op, names: frozenset[str], unbound: Collection[Tensor] = ()) -> None:
+        self.names = names
+        self.tensors: set[Tensor] = set()
+        self._known: dict[Expr, bool] = dict.fromkeys(bound_dims(op, names), True)
+        # Scalars come first, since shapes may use them.
+        for param in sorted(op.params, key=lambda param: param.rank):
+            if param.name in names and all(map(self, param.shape)):
+                self.tensors.add(param)
+        excluded = {*mutable_tensors(op), *unbound}
+        for stage in op.stages:
+            is_eligible = stage.target.role is Role.INTERMEDIATE and stage.target not in excluded
+            if is_eligible and all(map(self, (*stage.expressions, *stage.target.shape))):
+                self.tensors.add(stage.target)
+
+    def __call__(self, root: Expr) -> bool:
+        if not self.names:
+            return False
+        known = self._known
+        for node in walk(root, enter=lambda node: node not in known):
+            if node not in known:
+                is_source = (
+                    node.kind is not Kind.LOAD or node.tensor in self.tensors or bool(node.tensor.data)
+                )
+                known[node] = (
+                    node.kind is not Kind.DIM and is_source and all([known[arg] for arg in node.args])
+                )
+        return known[root]
+
+    def holds(self, statement: Statement) -> bool:
+        return self(statement.condition) if isinstance(statement, Check) else statement.target in self.tensors
+
+
+class Cut(NamedTuple):
+    prepare: list[Statement]
+    run: list[Statement]
+    kept: tuple[Tensor, ...]  # what `run` reads of the bound arguments and of what `prepare` computed
+
+
+def cut(op: Op, names: frozenset[str], contractions: dict[Stage, Contraction]) -> Cut:
+    row_operands = {operand.stored for tiled in contractions.values() for operand in tiled.row_operands}
+    bound = Bound(op, names, {*row_operands, *(stage.target for stage in contractions)})
+    prepare = [statement for statement in op.body if bound.holds(statement)]
+    run = [statement for statement in op.body if not bound.holds(statement)]
+    read = [param for param in op.params if not param.rank]
+    for statement in run:
+        read += contractions[statement].reads if statement in contractions else statement.reads  # type: ignore[index]
+    kept = [t for t in _with_lengths(read) if t in bound.tensors or (t in op.params and t.name in names)]
+    return Cut(prepare, run, tuple(kept))
+
+
+def _with_lengths(tensors: Iterable[Tensor]) -> Sequence[Tensor]:
+    """The tensors, each after those that its shape reads."""
+    found: dict[Tensor, None] = {}
+    for tensor in tensors:
+        if tensor not in found:
+            found.update(dict.fromkeys([*_with_lengths(tensors_read(*tensor.shape)), tensor]))
+    return list(found)

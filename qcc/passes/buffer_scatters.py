@@ -1,0 +1,53 @@
+"""Compute ahead what a scatter needs, when writing as it goes would be wrong or slow."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from qcc.ir.expr import Expr, Kind, load
+from qcc.ir.tensor import Op, Stage, Statement
+from qcc.ir.traverse import loads, tensors_read, walk
+from qcc.ir.traverse import replace as replace_nodes
+from qcc.passes.access import is_one_to_one, materialize, outer_reductions
+
+
+def buffer_scatters(op: Op) -> Op:
+    """After this, a scatter reads of its target only the element that it is about to write."""
+    body: list[Statement] = []
+    for statement in op.body:
+        body += _buffered(statement) if isinstance(statement, Stage) and statement.is_scatter else [statement]
+    return op.with_body(body)
+
+
+def _buffered(stage: Stage) -> list[Stage]:
+    ahead: list[Stage] = []
+    own_element = load(stage.target, *stage.subscripts) if is_one_to_one(stage) else None
+
+    def sees_new_values(value: Expr) -> bool:
+        return any(node.tensor is stage.target and node is not own_element for node in loads(value))
+
+    def stored(value: Expr, name: str, axes: tuple[Expr, ...]) -> Expr:
+        producer, read = materialize(f"{stage.target.name}_{name}", value, axes, stage)
+        ahead.append(producer)
+        return read
+
+    for position in range(len(stage.axes)):
+        bound = stage.axes[position].hi
+        if stage.target in tensors_read(bound):
+            length = {bound: stored(bound, f"length{position}", stage.axes[:position])}
+            stage = stage.map(lambda value, length=length: replace_nodes(value, length))  # type: ignore[misc]
+
+    # Only a stage that writes each element once is tiled.
+    wants_tiles = own_element is None and any(
+        node.kind is Kind.REDUCE and node.attr == "dot" for node in walk(*outer_reductions(stage.value))
+    )
+    value, condition = stage.value, stage.condition
+    if sees_new_values(value) or (wants_tiles and not any(axis.hi.free for axis in stage.axes)):
+        value = stored(value, "new", stage.axes)
+    if sees_new_values(condition):
+        condition = stored(condition, "wanted", stage.axes)
+    subscripts = tuple(
+        stored(subscript, f"at{axis}", stage.axes) if sees_new_values(subscript) else subscript
+        for axis, subscript in enumerate(stage.subscripts)
+    )
+    return [*ahead, replace(stage, subscripts=subscripts, value=value, condition=condition)]

@@ -1,0 +1,1 @@
+"""Contractions: recognise them, pick an instruction, stage their operands, and choose tiles and layouts."""

@@ -1,0 +1,215 @@
+"""The bind cut: of the values that a column operand is made from, store the set with the fewest bits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from qcc.ir.expr import (
+    Expr,
+    Kind,
+    cast,
+    cdiv,
+    code,
+    const,
+    convert,
+    from_code,
+    index,
+    intrinsic,
+    load,
+    unequal,
+)
+from qcc.ir.facts import Facts
+from qcc.ir.tensor import Tensor
+from qcc.ir.traverse import replace, substitute, walk
+from qcc.ir.types import BOOL, F32, I32, IntType, integer
+from qcc.passes.contraction.instructions import interval
+from qcc.passes.contraction.plan import ColumnOperand, Contraction, Leaf, Nest, Plane, Stored
+
+# Stands in for a run-time length when two layouts are compared.
+_TYPICAL_LENGTH = 128
+_LOOKUP_BITS = 4
+
+
+def plan_storage(
+    operand: ColumnOperand, contraction: Contraction, is_bound: Callable[[Expr], bool], facts: Facts
+) -> Stored | None:
+    """How `prepare` stores `operand`, or `None` if it changes from call to call."""
+    if not all(map(is_bound, (contraction.roles.column, *operand.nest.indices, *operand.nest.capacities))):
+        return None
+    cutter = _Cutter(operand, contraction, is_bound, facts)
+    decoded = cutter.cut_words() if operand.nest.group > 1 else cutter.cut_values()
+    if decoded is None:
+        return None
+    decoded = facts.simplify(decoded)
+    is_direct = len(cutter.leaves) == 1 and all(
+        node.kind in (Kind.LOAD, Kind.CAST, Kind.CODE, Kind.FROM_CODE) and _is_native(node)
+        for node in walk(decoded, enter=lambda node: node.kind is not Kind.LOAD)
+    )
+    return Stored(tuple(cutter.leaves), decoded, is_direct)
+
+
+def _is_native(node: Expr) -> bool:
+    return isinstance(node.type, IntType) or node.type.bits >= 16
+
+
+def _plane_widths(bits: int) -> list[int]:
+    """Up to two powers of two that hold `bits`."""
+    first = 1 << max(bits, 1).bit_length() - 1
+    rest = bits - first
+    if rest <= 0:
+        return [first]
+    return [first, rest] if rest & (rest - 1) == 0 and first < 8 else [2 * first]
+
+
+def repeated(value: int, field_bits: int) -> Expr:
+    return const(sum(value << shift for shift in range(0, 32, field_bits)), I32)
+
+
+@dataclass
+class _Cutter:
+    operand: ColumnOperand
+    contraction: Contraction
+    is_bound: Callable[[Expr], bool]
+    facts: Facts
+    leaves: list[Leaf] = field(default_factory=list)
+    _best: dict[Expr, tuple[float, tuple[Expr, ...]]] = field(default_factory=dict)
+
+    def cut_words(self) -> Expr | None:
+        """A factor of a dot instruction is unpacked a word at a time: by masks, or by a byte shuffle."""
+        value, nest = self.operand.value, self.operand.nest
+        if not self.is_bound(value):
+            return None
+        lo, hi = interval(value, self.facts)
+        bits = hi.bit_length() if lo >= 0 else nest.bits
+        if bits > _LOOKUP_BITS and (nest.bits == 8 or (lo >= 0 and hi < 256)):
+            for node in walk(value):
+                if (table := self._table(value, node)) is not None:
+                    codes = self._store(self._code(node), nest, self._bits(node), nest.word())
+                    words = (
+                        const(int.from_bytes(table[at : at + 4], "little"), I32) for at in range(0, 16, 4)
+                    )
+                    found = intrinsic("lookup_bytes", I32, codes, *words)
+                    return found if nest.bits == 8 else found & repeated(0xFF, nest.bits)
+        return self._store(value, nest, bits, nest.word())
+
+    def _table(self, value: Expr, node: Expr) -> bytes | None:
+        """`value` for each code of `node`, if that is small and decides it."""
+        if self.contraction.roles.column not in node.free or self._bits(node) > _LOOKUP_BITS:
+            return None
+        count = 1 << self._bits(node)
+        if isinstance(node.type, IntType):
+            lo, hi = interval(node, self.facts)
+            count = hi - lo + 1
+        entries = [
+            self.facts.simplify(replace(value, {node: self._from_code(node, const(number, I32))}))
+            for number in range(count)
+        ]
+        if any(entry.kind is not Kind.CONST for entry in entries):
+            return None
+        return bytes(entry.value & 0xFF for entry in entries).ljust(16, b"\0")
+
+    def cut_values(self) -> Expr | None:
+        size, nodes = self._cheapest(self.operand.value)
+        if size == math.inf:
+            return None
+        return replace(self.operand.value, {node: self._store_value(node) for node in nodes})
+
+    def _cheapest(self, node: Expr) -> tuple[float, tuple[Expr, ...]]:
+        """The bits a column that it takes to recover `node`, and the values to store."""
+        if self.contraction.roles.column not in node.free:
+            return 0, ()
+        if node not in self._best:
+            size, nodes = (self._size(node) if self.is_bound(node) else math.inf), (node,)
+            is_table = node.kind is Kind.LOAD and bool(node.tensor.data)
+            if is_table or node.kind not in (Kind.LOAD, Kind.REDUCE, Kind.INDEX):
+                parts = [self._cheapest(arg) for arg in node.args]
+                below = tuple(dict.fromkeys(leaf for _, leaves in parts for leaf in leaves))
+                if all(part < math.inf for part, _ in parts) and sum(map(self._size, below)) < size:
+                    size, nodes = sum(map(self._size, below)), below  # type: ignore[assignment]
+            self._best[node] = size, nodes
+        return self._best[node]
+
+    def _size(self, node: Expr) -> float:
+        nest, step = self._coarsest(node)
+        lengths = (size.value if size.kind is Kind.CONST else _TYPICAL_LENGTH for size in nest.capacities)
+        bits = self._bits(node)
+        return math.inf if bits > 32 else sum(_plane_widths(bits)) * math.prod(lengths) / step
+
+    def _coarsest(self, node: Expr) -> tuple[Nest, int]:
+        """The indices that `node` uses, and for how many steps of the innermost it stays the same."""
+        nest = self.operand.nest.used_by(node)
+        divisors = {
+            part.args[1].value
+            for part in walk(node)
+            if part.kind is Kind.FLOORDIV and part.args[1].kind is Kind.CONST and part.args[1].value > 1
+        }
+        for step in sorted(divisors, reverse=True) if nest.indices else ():
+            last = nest.indices[-1]
+            block, within = index("block", 0, cdiv(last.hi, step)), index("within", 0, step)
+            if within not in self.facts.simplify(substitute(node, {last: block * step + within})).free:
+                return nest, step
+        return nest, 1
+
+    def _store_value(self, node: Expr) -> Expr:
+        nest, step = self._coarsest(node)
+        value, bits, position = self._code(node), self._bits(node), nest.word()
+        if step > 1:
+            *outer, last = nest.indices
+            block = index(f"{last.name}_block", 0, cdiv(last.hi, step))
+            nest = Nest((*outer, block), (*nest.capacities[:-1], cdiv(nest.capacities[-1], step)))
+            value, position = substitute(value, {last: block * step}), nest.word((*outer, last // step))
+        if nest.indices != self.operand.nest.indices or len(nest.indices) < self._depth:
+            bits = max(bits, 8)  # too few to be worth unpacking
+        return self._from_code(node, self._store(value, nest, bits, position))
+
+    @property
+    def _depth(self) -> int:
+        return max(len(operand.nest.indices) for operand in self.contraction.column_operands)
+
+    def _bits(self, node: Expr) -> int:
+        if not isinstance(node.type, IntType):
+            return node.type.bits
+        lo, hi = interval(node, self.facts)
+        return (hi - lo).bit_length() if lo >= I32.min and hi <= I32.max else 64
+
+    def _lowest(self, node: Expr) -> int:
+        return interval(node, self.facts)[0] if self._bits(node) <= 16 else 0
+
+    def _code(self, node: Expr) -> Expr:
+        """`node` as a number from 0, or as it is if it fills a word."""
+        return convert(I32, node) - self._lowest(node) if isinstance(node.type, IntType) else code(node)
+
+    def _from_code(self, node: Expr, stored: Expr) -> Expr:
+        if not isinstance(node.type, IntType):
+            return from_code(node.type, stored)
+        value = stored + self._lowest(node)
+        return unequal(value, 0) if node.type == BOOL else convert(node.type, value)
+
+    def _store(self, value: Expr, nest: Nest, bits: int, position: Expr) -> Expr:
+        """Adds a leaf, and gives its word at `position`."""
+        contraction, roles = self.contraction, self.contraction.roles
+        batch = tuple(axis for axis in (*roles.batch, *roles.keys) if axis in value.free)
+        planes, word, shift = [], None, 0
+        for width in _plane_widths(bits):
+            # A load widens bytes and halves for nothing.
+            is_element = nest.bits == 32 and width in (8, 16)
+            per_word = 1 if is_element else nest.bits // width
+            type_ = integer(width, False) if is_element else F32 if value.type == F32 else I32
+            sizes = (contraction.panel.hi, cdiv(nest.words(), per_word), contraction.panel_column.hi)
+            name = f"{self.operand.panels.name}_kept{len(self.leaves) or ''}{'_high' if planes else ''}"
+            tensor = Tensor(name, type_, (*(axis.hi - axis.lo for axis in batch), *sizes))
+            at = (contraction.panel, position // per_word, contraction.panel_column)
+            part = load(tensor, *(axis - axis.lo for axis in batch), *at)
+            if is_element:
+                part = cast(I32, part)
+            elif per_word > 1:
+                lowered = intrinsic("shift_right_unsigned", I32, part, cast(I32, position % per_word * width))
+                part = (lowered & repeated((1 << width) - 1, nest.bits)) << shift
+            word = part if word is None else word | part
+            planes.append(Plane(tensor, shift, width, per_word))
+            shift += width
+        self.leaves.append(Leaf(self.facts.simplify(value), nest, batch, tuple(planes)))
+        assert word is not None
+        return word

@@ -1,0 +1,246 @@
+"""What is decided about a contraction.
+
+Its axes are rows, one column axis, and batch axes. Lanes are columns. What depends only on rows is stored
+once, row by row, and broadcast; what depends only on columns is read from panels of `Tile.columns` columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index
+from qcc.ir.machine import DotInstruction
+from qcc.ir.tensor import Stage, Tensor
+from qcc.ir.traverse import tensors_read
+from qcc.ir.types import I32
+
+
+@dataclass(frozen=True)
+class Roles:
+    batch: tuple[Expr, ...]
+    rows: tuple[Expr, ...]
+    column: Expr
+    # An index for each subscript through which rows choose their columns, such as an expert, and its value.
+    keys: Mapping[Expr, Expr]
+
+    @property
+    def row_count(self) -> Expr:
+        count = ONE
+        for axis in self.rows:
+            count = count * axis.hi
+        return count
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Nested reduction indices from 0, laid out in order in 32-bit words of `32 // bits` fields.
+
+    Each index has room for `capacities` values, and the innermost starts on a word.
+    """
+
+    indices: tuple[Expr, ...] = ()
+    capacities: tuple[Expr, ...] = ()
+    bits: int = 32
+
+    @property
+    def group(self) -> int:
+        return 32 // self.bits
+
+    @cached_property
+    def word_indices(self) -> tuple[Expr, ...]:
+        """The indices, with the innermost counting words."""
+        if self.group == 1:
+            return self.indices
+        last = self.indices[-1]
+        return (*self.indices[:-1], index(f"{last.name}_word", 0, cdiv(last.hi, self.group)))
+
+    @property
+    def word_capacities(self) -> tuple[Expr, ...]:
+        return (*self.capacities[:-1], cdiv(self.capacities[-1], self.group)) if self.indices else ()
+
+    def word(self, values: tuple[Expr, ...] | None = None) -> Expr:
+        """The position of the word that `values`, or the word indices, name."""
+        position = ZERO
+        for value, capacity in zip(values or self.word_indices, self.word_capacities, strict=True):
+            position = position * capacity + value
+        return position
+
+    @property
+    def field(self) -> Expr:
+        """The position of the field that the indices name."""
+        if not self.indices:
+            return ZERO
+        return self.word((*self.indices[:-1], ZERO)) * self.group + self.indices[-1]
+
+    def words(self, level: int = 0) -> Expr:
+        """The room that the indices from `level` on take."""
+        count = ONE
+        for capacity in self.word_capacities[level:]:
+            count = count * capacity
+        return count
+
+    def used_by(self, value: Expr, at_least: int = 0) -> Nest:
+        """The outer part that `value` depends on, a word to each value."""
+        depth = max([at_least, *(level + 1 for level, over in enumerate(self.indices) if over in value.free)])
+        return Nest(self.indices[:depth], self.capacities[:depth])
+
+    def inside(self, over: Expr, capacity: Expr) -> Nest:
+        return Nest((*self.indices, over), (*self.capacities, capacity))
+
+    def packed(self, bits: int) -> Nest:
+        return replace(self, bits=bits)
+
+
+@dataclass(frozen=True, eq=False)
+class RowOperand:
+    """`stored` is an ordinary intermediate; `words` is the same memory, with all the rows as one axis."""
+
+    stored: Tensor
+    words: Tensor
+    nest: Nest
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """Bits `shift` to `shift + bits` of a field, for `fields // bits` words of a leaf in each of its own."""
+
+    tensor: Tensor  # [batch..., panel, word, column]
+    shift: int
+    bits: int
+    per_word: int
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A value that `prepare` stores."""
+
+    value: Expr
+    nest: Nest
+    batch: tuple[Expr, ...]
+    planes: tuple[Plane, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    leaves: tuple[Leaf, ...]
+    decoded: Expr  # the operand's word, from the planes
+    is_direct: bool  # so cheap to decode that a panel would not pay
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnOperand:
+    value: Expr
+    nest: Nest
+    read: Expr  # stands for its word in the kernel: a load from its panels, [panel, word, column]
+    stored: Stored | None = None
+
+    @property
+    def panels(self) -> Tensor:
+        return self.read.tensor
+
+
+@dataclass(frozen=True)
+class DotChoice:
+    """An instruction, and what is added to each factor to bring it into that instruction's range."""
+
+    instruction: DotInstruction
+    row_first: bool
+    row_offset: int
+    column_offset: int
+    chain: int  # how many results add up in 16 bits, if the instruction has such sums
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    columns: int
+
+    def heights(self, most_rows: int | None) -> list[int]:
+        """Those that kernels are built for; any number of rows is a sum of them."""
+        tallest = min(self.rows, most_rows or self.rows)
+        return [tallest, *(count for count in (4, 2, 1) if count < tallest)]
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """One outermost reduction, as the kernel computes it, and the scratch that receives it."""
+
+    kernel: Expr
+    sums: Tensor  # [row, column]
+    row_operands: tuple[RowOperand, ...]
+    column_operands: tuple[ColumnOperand, ...]
+    choices: tuple[DotChoice, ...]
+
+    @property
+    def over(self) -> Expr:
+        return self.kernel.args[0]
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether it can be done in blocks of steps, each going on from the sums so far."""
+        reduction = self.kernel.attr
+        return (
+            self.kernel.kind is Kind.FOLD or reduction == "dot" or (reduction, self.sums.type) == ("sum", I32)
+        )
+
+
+class Packing(Enum):
+    """How a column operand reaches the kernel."""
+
+    IN_PLACE = "read as `bind` stored it"
+    DECODED = "decoded a panel at a time"
+    COPIED = "packed a panel at a time"
+    TRANSPOSED = "transposed a panel at a time"
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    most_rows: int | None
+    packing: Mapping[ColumnOperand, Packing]
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    stage: Stage  # as the interpreter sees it
+    roles: Roles
+    tile: Tile
+    products: tuple[Product, ...]
+    epilogue: Expr  # the stage's value, from the products' sums
+    # The kernels' coordinates: all the rows as one, a panel, and a column of that panel.
+    row: Expr
+    panel: Expr
+    panel_column: Expr
+    variants: tuple[Variant, ...] = field(default=())
+
+    @property
+    def column_operands(self) -> list[ColumnOperand]:
+        return list(
+            dict.fromkeys(operand for product in self.products for operand in product.column_operands)
+        )
+
+    @property
+    def row_operands(self) -> list[RowOperand]:
+        return list(dict.fromkeys(operand for product in self.products for operand in product.row_operands))
+
+    @property
+    def reads(self) -> list[Tensor]:
+        """What a call reads, beside the planes."""
+        columns = [
+            operand.stored.decoded if operand.stored else operand.value for operand in self.column_operands
+        ]
+        kernels = [product.kernel for product in self.products]
+        where = (
+            *self.stage.axes,
+            *self.stage.subscripts,
+            *self.stage.target.shape,
+            *self.roles.keys.values(),
+        )
+        return tensors_read(self.epilogue, *kernels, *columns, *where)
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return [leaf for operand in self.column_operands if operand.stored for leaf in operand.stored.leaves]

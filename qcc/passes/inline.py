@@ -1,0 +1,130 @@
+"""Compute a stage where it is read, and drop the stages that nothing reads."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from qcc.ir.expr import Expr, Kind
+from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
+from qcc.ir.traverse import loads, rewrite, substitute, tensors_read, walk
+from qcc.passes.access import is_one_to_one, mutable_tensors, outer_nodes, outer_reductions
+
+# Work that is no dearer to repeat than to store and load again.
+_CHEAP_OPERATIONS = 1
+# Longer chains stay apart, since the C compiler's time grows faster than an expression does.
+_LARGEST_INLINED = 400
+
+
+@dataclass(frozen=True)
+class _Cost:
+    """Of a stage with its own producers inlined."""
+
+    operations: int
+    reduces: bool
+    valid_until: int  # the position of the first later write to anything that it reads
+
+
+def inline_stages(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    """Inline a stage if it is cheap, or if no element of it is read twice. Pinned statements stay as is."""
+    op = remove_dead_stages(op)
+    producers = inlinable_stages(op)
+    readers: dict[Tensor, list[tuple[int, Expr]]] = defaultdict(list)
+    writes: dict[Tensor, list[int]] = defaultdict(list)
+    for position, statement in enumerate(op.body):
+        for node in loads(*statement.expressions):
+            readers[node.tensor].append((position, node))
+        if isinstance(statement, Stage):
+            writes[statement.target].append(position)
+
+    costs: dict[Tensor, _Cost] = {}
+    for position, stage in enumerate(op.body):
+        if not isinstance(stage, Stage) or stage.target not in producers or stage in pinned:
+            continue
+        cost = _cost(stage, position, costs, writes, len(op.body))
+        uses = [(op.body[at], node) for at, node in readers[stage.target]]
+        if any(reader in pinned for reader, _ in uses) or readers[stage.target][-1][0] > cost.valid_until:
+            continue
+        is_cheap = cost.operations <= _CHEAP_OPERATIONS and not cost.reduces
+        is_moved = len(uses) == 1 and cost.operations <= _LARGEST_INLINED and _reads_once(*uses[0], cost)
+        if is_cheap or is_moved:
+            costs[stage.target] = cost
+
+    chosen = {tensor: producers[tensor] for tensor in costs}
+    return op.with_body([
+        statement if statement in pinned else statement.map(lambda value: inline_loads(value, chosen))
+        for statement in op.body
+        if not (isinstance(statement, Stage) and statement.target in chosen)
+    ])  # fmt: skip
+
+
+def inlinable_stages(op: Op) -> dict[Tensor, Stage]:
+    """The intermediates whose loads mean exactly their stage's value."""
+    excluded = mutable_tensors(op)
+    for statement in op.body:
+        excluded.update(node.tensor for node in loads(*statement.expressions) if node.attr.guarded)
+    for stage in op.stages:
+        excluded.update(tensors_read(*stage.target.shape))
+    return {
+        stage.target: stage
+        for stage in op.stages
+        if stage.target.role is Role.INTERMEDIATE
+        and stage.target not in excluded
+        and stage.subscripts == stage.axes
+    }
+
+
+def inline_loads(value: Expr, producers: Mapping[Tensor, Stage]) -> Expr:
+    """`value` with each load of a producer replaced by what it computes."""
+    inlined: dict[Expr, Expr] = {}
+
+    def rule(node: Expr) -> Expr:
+        if node.kind is not Kind.LOAD or node.tensor not in producers:
+            return node
+        if node not in inlined:
+            stage = producers[node.tensor]
+            inlined[node] = rewrite(
+                substitute(stage.value, dict(zip(stage.axes, node.args, strict=True))), rule
+            )
+        return inlined[node]
+
+    return rewrite(value, rule)
+
+
+def remove_dead_stages(op: Op) -> Op:
+    needed: set[Tensor] = set()
+    body: list[Statement] = []
+    for statement in reversed(op.body):
+        if not isinstance(statement, Stage) or statement.target.is_output or statement.target in needed:
+            needed.update(statement.reads)
+            body.append(statement)
+    return op.with_body(body[::-1])
+
+
+def _cost(
+    stage: Stage, position: int, inlined: Mapping[Tensor, _Cost], writes: Mapping[Tensor, list[int]], end: int
+) -> _Cost:
+    nodes = list(walk(stage.value, enter=lambda node: node.kind is not Kind.INDEX))
+    parts = [inlined[node.tensor] for node in nodes if node.kind is Kind.LOAD and node.tensor in inlined]
+    own = sum(node.kind not in (Kind.LOAD, Kind.CONST, Kind.INDEX, Kind.DIM) for node in nodes)
+    later_writes = [at for tensor in stage.reads for at in writes.get(tensor, ()) if at > position]
+    return _Cost(
+        own + sum(part.operations for part in parts),
+        bool(outer_reductions(stage.value)) or any(part.reduces for part in parts),
+        min([end, *later_writes, *(part.valid_until for part in parts)]),
+    )
+
+
+def _reads_once(reader: Statement, node: Expr, cost: _Cost) -> bool:
+    """Whether the load `node` gets another element at each point of the loops around it."""
+    if not isinstance(reader, Stage) or node not in walk(
+        reader.value, enter=lambda n: n.kind is not Kind.INDEX
+    ):
+        return False
+    if any(part.kind in (Kind.FLOORDIV, Kind.MOD, Kind.SHR, Kind.AND) for part in outer_nodes(*node.args)):
+        return False
+    around = [part.args[0] for part in walk(reader.value) if part.kind is Kind.REDUCE and node in walk(part)]
+    if cost.reduces and (around or not is_one_to_one(reader)):
+        return False  # it would no longer be a stage's own reduction, which is what gets tiled
+    return node.free.issuperset([*reader.axes, *around])

@@ -1,0 +1,169 @@
+"""The `prepare` and `run` functions of an op, and the table that one leaves to the other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from qcc.ir import loops
+from qcc.ir.expr import Expr, const, index, load
+from qcc.ir.facts import Facts
+from qcc.ir.loops import Block, Buffer, Failure, Kernel, Transfer
+from qcc.ir.tensor import Check, Role, Stage, Tensor
+from qcc.ir.types import I64
+from qcc.passes.bind import Bound
+from qcc.passes.contraction.plan import Contraction
+from qcc.passes.fuse import Phase, RowGroup, fuse
+from qcc.passes.lower import arguments
+from qcc.passes.lower.contractions import lower_contraction
+from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.leaves import store_leaves
+from qcc.passes.lower.placement import Placement, bytes_of, element_of
+from qcc.passes.lower.row_groups import lower_row_group, quote
+from qcc.passes.lower.threads import planning
+from qcc.passes.lower.tidy import tidy
+from qcc.passes.schedule import Schedule
+
+_SHAPES_SLOT = 0
+
+
+def lower(schedule: Schedule) -> tuple[Kernel, frozenset[str]]:
+    """The kernel, and the names of the paths that were taken to it."""
+    tables: dict[Tensor, Buffer] = {}
+    failures: list[Failure] = []
+    first, second = (_Entry(schedule, tables, failures) for _ in range(2))
+    prepare = first.prepare() if schedule.specialization.bound else None
+    run, slots = second.run(), 0 if prepare is None else 1 + len(second.slots)
+    kernel = Kernel(schedule.op, run, prepare, slots, tuple(failures), second.emitter.tables())
+    return kernel, frozenset(first.emitter.features | second.emitter.features)
+
+
+def _memory_of(param: Tensor) -> Tensor:
+    """A bound argument as plain elements, in the shape that it came with."""
+    actual = replace(param, shape=arguments.actual_shape(param))
+    return bytes_of(actual) if param.type.is_packed else replace(actual, type=element_of(param.type))
+
+
+class _Entry:
+    def __init__(self, schedule: Schedule, tables: dict[Tensor, Buffer], failures: list[Failure]) -> None:
+        self.schedule, self.op, self.failures = schedule, schedule.op, failures
+        self.emitter = Emitter(schedule.machine, schedule.disabled, tables)
+        given = [t for t in self.op.arguments if t.name not in schedule.specialization.omitted]
+        self.bound = [tensor for tensor in given if tensor.name in schedule.specialization.bound]
+        self.unbound = [tensor for tensor in given if tensor not in self.bound]
+        planes = [
+            plane.tensor for tiled in schedule.contractions for leaf in tiled.leaves for plane in leaf.planes
+        ]
+        self.slots = {tensor: slot for slot, tensor in enumerate([*schedule.kept, *planes], _SHAPES_SLOT + 1)}
+        self._shapes = Transfer(Buffer("bound_shapes", I64), I64, is_vector=False)
+
+    def prepare(self) -> Block:
+        emitter, schedule = self.emitter, self.schedule
+        self._place_arguments(self.bound)
+        is_known = Bound(self.op, frozenset(tensor.name for tensor in self.bound))
+        self._check_requires(schedule.prepare_requires)
+        for tensor in self.bound:
+            axes = [axis for axis, size in enumerate(tensor.shape) if is_known(size)]
+            arguments.check_shape(emitter, tensor, self.failures, axes)
+        emitter.facts = Facts(replace(self.op, requires=schedule.prepare_requires))
+
+        sizes = [size for tensor in self.bound for size in arguments.actual_shape(tensor)]
+        emitter.emit(loops.Allocate(self._shapes.buffer, (const(len(sizes)),), _SHAPES_SLOT))
+        for position, size in enumerate(sizes):
+            emitter.emit(loops.Write(self._shapes, const(position), emitter.expr(size)))
+        copies = [self._copy(tensor) for tensor in schedule.kept if tensor in self.bound]
+        with emitter.in_order():
+            self._phases([*schedule.prepare, *fuse(copies, {}, (), {}, is_enabled=False)])
+            for tiled in schedule.contractions:
+                for plane in (plane for leaf in tiled.leaves for plane in leaf.planes):
+                    self._allocate(plane.tensor)
+                store_leaves(emitter, tiled, schedule.unit_axes)
+        return self._finish()
+
+    def run(self) -> Block:
+        emitter = self.emitter
+        if self.bound:
+            emitter.emit(loops.Argument(self._shapes.buffer, _SHAPES_SLOT, kept=True))
+        positions = (const(position) for position in range(sum(tensor.rank for tensor in self.bound)))
+        for tensor in self.bound:
+            arguments.read_shape(
+                emitter, tensor, [loops.read(self._shapes, next(positions)) for _ in tensor.shape]
+            )
+        self._place_arguments(self.unbound)
+        for tensor in self.bound:
+            if tensor in self.slots:
+                buffer = arguments.place_foreign(
+                    emitter, tensor, emitter.dense_strides(_memory_of(tensor).shape)
+                )
+                emitter.emit(loops.Argument(buffer, self.slots[tensor], kept=True))
+        self._check_requires(
+            [check for check in self.op.requires if check not in self.schedule.prepare_requires]
+        )
+        for tensor in (*self.bound, *self.unbound):
+            arguments.check_shape(emitter, tensor, self.failures, range(tensor.rank))
+        emitter.facts = Facts(self.op)
+
+        for tensor, slot in self.slots.items():
+            if tensor not in self.bound:
+                emitter.emit(loops.Argument(self._place_dense(tensor)[0], slot, kept=True))
+        with emitter.in_order():
+            self._phases(self.schedule.run)
+        return self._finish()
+
+    def _finish(self) -> Block:
+        return tidy(tuple(self.emitter.root.instructions), self.emitter.temporaries)
+
+    def _place_arguments(self, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            arguments.place_argument(
+                self.emitter, tensor, self.op.arguments.index(tensor), self.schedule.unit_axes
+            )
+
+    def _check_requires(self, requires: Sequence[Check]) -> None:
+        for check in requires:
+            arguments.fail_unless(
+                self.emitter, check.condition, Failure("argument", check.message), self.failures
+            )
+
+    def _copy(self, param: Tensor) -> Stage:
+        source, place = _memory_of(param), self.emitter.placements[param]
+        self.emitter.placements[source] = Placement(place.buffer, place.element, place.strides)
+        copy = replace(source, role=Role.INTERMEDIATE)
+        self.slots[copy] = self.slots[param]
+        axes = tuple(index(f"{param.name}{axis}", 0, size) for axis, size in enumerate(source.shape))
+        return Stage(copy, axes, axes, load(source, *axes))
+
+    def _phases(self, phases: Sequence[Phase]) -> None:
+        emitter = self.emitter
+        for phase in phases:
+            if isinstance(phase, Check):
+                with emitter.in_order():
+                    quote(emitter, phase.origin)
+                    arguments.fail_unless(
+                        emitter, phase.condition, Failure("bounds", phase.message), self.failures
+                    )
+            elif isinstance(phase, Contraction):
+                self._allocate(phase.stage.target)
+                lower_contraction(emitter, phase)
+            else:
+                self._row_group(phase)
+
+    def _row_group(self, group: RowGroup) -> None:
+        for stage in group.stages:
+            if stage.target not in group.private:
+                self._allocate(stage.target)
+        lower_row_group(self.emitter, group)
+
+    def _allocate(self, tensor: Tensor) -> None:
+        if tensor not in self.emitter.placements:
+            with planning(self.emitter, tensor.shape):
+                buffer, sizes = self._place_dense(tensor)
+                lowered = tuple(map(self.emitter.expr, sizes))
+                self.emitter.emit(loops.Allocate(buffer, lowered or (const(1),), self.slots.get(tensor)))
+
+    def _place_dense(self, tensor: Tensor) -> tuple[Buffer, list[Expr]]:
+        emitter, buffer = self.emitter, Buffer(tensor.name, element_of(tensor.type))
+        capacities = (emitter.facts.simplify(tensor.capacity(axis)) for axis in range(tensor.rank))
+        sizes = [emitter.symbol(f"{tensor.name}_length", capacity) for capacity in capacities]
+        emitter.placements[tensor] = Placement(buffer, buffer.element, emitter.dense_strides(sizes))
+        return buffer, sizes

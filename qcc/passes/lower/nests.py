@@ -1,0 +1,95 @@
+"""The loops around one store. The innermost is vectorised, and whole blocks get a loop of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from qcc.ir.expr import Expr, Kind, index, maximum, minimum
+from qcc.ir.polynomial import Polynomial
+from qcc.ir.traverse import BINDERS, walk
+from qcc.passes.access import is_float_dot, outer_reductions
+from qcc.passes.lower.division import reciprocal_divisions
+from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.lanes import LANE, Span, rebind, uses, vector_loops
+from qcc.passes.lower.writes import Store, write_all
+
+# Independent chains that hide the latency of a serial reduction.
+_JAMMED_VECTORS = 4
+
+
+def lower_nest(
+    emitter: Emitter, store: Store, axes: Sequence[Expr], spans: Mapping[object, Span] = {}
+) -> None:
+    """`spans` narrows some of the axes, by their `attr`."""
+    if not axes:
+        write_all(emitter, [store], None)
+        return
+    axis, inner, span = axes[0], axes[1:], spans.get(axes[0].attr)
+    with emitter.unless_empty(axis, span):
+        if (whole := _whole_blocks(emitter, store, axis, inner)) is None:
+            _lower_axis(emitter, store, axis, inner, span, spans)
+            return
+        emitter.features.add("whole blocks")
+        last = index(axis.name, whole.hi, axis.hi)
+        whole_span = span and Span(minimum(span.lo, whole.hi), minimum(span.hi, whole.hi))
+        last_span = span and Span(maximum(span.lo, whole.hi), span.hi)
+        for part, part_span in ((whole, whole_span), (last, last_span)):
+            if not emitter.is_empty(part):
+                with emitter.unless_empty(part, part_span):
+                    moved, moved_inner = _moved(emitter, store, inner, axis, part)
+                    _lower_axis(emitter, moved, part, moved_inner, part_span, spans, is_scalar=part is last)
+
+
+def _moved(
+    emitter: Emitter, store: Store, inner: Sequence[Expr], axis: Expr, position: Expr
+) -> tuple[Store, list[Expr]]:
+    def move(node: Expr) -> Expr:
+        return emitter.facts.simplify(rebind(node, {axis: position}))
+
+    return store.map(move), list(map(move, inner))
+
+
+def _lower_axis(
+    emitter: Emitter,
+    store: Store,
+    axis: Expr,
+    inner: Sequence[Expr],
+    span: Span | None,
+    spans: Mapping[object, Span],
+    is_scalar: bool = False,
+) -> None:
+    is_single = emitter.facts.range(axis.hi - axis.lo).hi <= 1
+    if inner or is_scalar or is_single or "vectorise" in emitter.disabled:
+        with emitter.loop(axis, span):
+            lower_nest(emitter, store, inner, spans)
+        return
+    is_serial = any(is_float_dot(node) and uses(node, axis) for node in outer_reductions(store.value))
+    for step in vector_loops(emitter, axis, _JAMMED_VECTORS if is_serial else 1, span):
+        stores = [_moved(emitter, store, (), axis, position)[0] for position in step.positions]
+        if "reciprocal" not in emitter.disabled and not step.is_tail:
+            counter = max((free for free in step.positions[0].free if free.attr is not LANE), key=_age)
+            emitter.by_reciprocal.update(reciprocal_divisions([part.value for part in stores], counter))
+        write_all(emitter, stores, step.lane)
+
+
+def _age(over: Expr) -> int:
+    return int(over.attr[1])
+
+
+def _whole_blocks(emitter: Emitter, store: Store, axis: Expr, inner: Sequence[Expr]) -> Expr | None:
+    """The first part of `axis`, if it counts blocks and an innermost loop has a fixed length in that part."""
+    if (
+        axis.hi.kind is not Kind.FLOORDIV
+        or axis.hi.args[1].kind is not Kind.CONST
+        or "peel" in emitter.disabled
+    ):
+        return None
+    padded, size = axis.hi.args
+    if size.value < 2 or Polynomial.of(padded).constant < size.value - 1:
+        return None
+    simplify = emitter.facts.simplify
+    whole = index(axis.name, axis.lo, simplify(maximum(padded - (size.value - 1), 0) // size))
+    innermost = [*inner[-1:], *(node.args[0] for node in walk(store.value) if node.kind in BINDERS)]
+    lengths = [simplify(over.hi - over.lo) for over in innermost]
+    fixed = (simplify(rebind(length, {axis: whole})) for length in lengths if uses(length, axis))
+    return whole if any(length.kind is Kind.CONST for length in fixed) else None

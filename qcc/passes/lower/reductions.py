@@ -1,0 +1,182 @@
+"""Reductions: with lanes along their index, step by step, or once for each lane of their result."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from qcc.ir import loops
+from qcc.ir.expr import ZERO, Expr, Kind, const, index, maximum, where
+from qcc.ir.facts import Facts
+from qcc.ir.loops import Buffer, Transfer
+from qcc.ir.polynomial import sort_key
+from qcc.ir.traverse import loads, walk
+from qcc.ir.types import F32
+from qcc.passes.access import is_float_dot
+from qcc.passes.lower.builder import Scope, Value
+from qcc.passes.lower.folds import combine, fold, identity
+from qcc.passes.lower.lanes import LANE, lane_of, rebind, uses, vector_loops
+
+if TYPE_CHECKING:
+    from qcc.passes.lower.emitter import Emitter
+
+PARTIAL_SUMS = 32
+# Shorter reductions do not repay the fold across lanes.
+_SHORTEST_VECTOR = 8
+
+Strategy = Callable[["Emitter", Sequence[Expr]], list[Value]]
+
+
+def from_zero(node: Expr, facts: Facts) -> Expr:
+    over = node.args[0]
+    own = index(over.name, 0, facts.simplify(maximum(over.hi - over.lo, 0)))
+    return node.with_args(
+        (own, *[facts.simplify(rebind(arg, {over: over.lo + own})) for arg in node.args[1:]])
+    )
+
+
+def lower_together(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
+    """Reductions of one length that belong in the same scope share a loop."""
+    teams: dict[tuple[Strategy, Expr, Scope], list[Expr]] = defaultdict(list)
+    for node in nodes:
+        scalars = sorted([free for free in node.free if free.attr is not LANE], key=sort_key)
+        home = emitter.home([emitter.value(free) for free in scalars], can_fault=True)
+        teams[_strategy(emitter, node), node.args[0].hi, home].append(node)
+    found: dict[Expr, Value] = {}
+    for (strategy, _, home), team in teams.items():
+        with emitter.back_in(home):
+            for node, value in zip(team, strategy(emitter, team), strict=True):
+                found[node] = emitter.remember(node, value)
+    return [found[node] for node in nodes]
+
+
+def _strategy(emitter: Emitter, node: Expr) -> Strategy:
+    over, lane = node.args[0], lane_of(node)
+    is_serial = node.kind is Kind.FOLD or is_float_dot(node) or "vectorise" in emitter.disabled
+    is_serial = is_serial or emitter.facts.range(over.hi).hi < _SHORTEST_VECTOR
+    if lane is not None:
+        is_ragged = lane_of(over.hi) is not None
+        if is_ragged or (not is_serial and _gathers(emitter, node, over) < _gathers(emitter, node, lane)):
+            return _lane_by_lane
+    elif not is_serial:
+        return _along_lanes
+    return _partial_sums if node.attr == "sum" and node.type == F32 else fold
+
+
+def _gathers(emitter: Emitter, node: Expr, along: Expr) -> int:
+    """How many loads would not be plain runs, were `along` the lanes."""
+    count = 0
+    for part in loads(node):
+        if uses(part, along) and not part.tensor.data:
+            offset = emitter.placement(part.tensor).offset(part.args)
+            moving = [
+                (term, c) for term, c in offset.terms.items() if any(uses(atom, along) for atom in term)
+            ]
+            is_near = all(len(term) == 1 and abs(c) <= 2 and _is_direct(term[0], along) for term, c in moving)
+            count += not is_near
+    return count
+
+
+def _is_direct(atom: Expr, along: Expr) -> bool:
+    """Whether `atom` moves by little as `along` does: it is not a load, or an index that steps over blocks."""
+    parts = walk(atom, enter=lambda part: part.kind is not Kind.INDEX)
+    return not any(
+        uses(part, along)
+        and (part.kind is Kind.LOAD or (part.kind is Kind.INDEX and part.attr is not along.attr))
+        for part in parts
+    )
+
+
+def _along_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
+    """The accumulators of a float sum are its partial sums. Folding them is blind to a rotation."""
+    emitter.features.add("reduction along lanes")
+    is_float = any(node.type == F32 for node in nodes)
+    count = PARTIAL_SUMS // emitter.machine.lanes if is_float else 2
+    sums = [
+        [emitter.let(node.attr, identity(node), True, mutable=True) for _ in range(count)] for node in nodes
+    ]
+    terms = [node.args[1] * node.args[2] if node.attr == "dot" else node.args[1] for node in nodes]
+    with emitter.unless_empty(nodes[0].args[0]):
+        for step in vector_loops(emitter, nodes[0].args[0], count):
+            at_step = [
+                [
+                    emitter.facts.simplify(rebind(term, {node.args[0]: position}))
+                    for position in step.positions
+                ]
+                for node, term in zip(nodes, terms, strict=True)
+            ]
+            emitter.values([term for row in at_step for term in row])
+            for node, own, row in zip(nodes, sums, at_step, strict=True):
+                if step.is_tail:
+                    term = where(emitter.active_lanes(step.lane).expr, emitter.expr(row[0]), identity(node))
+                    newest = emitter.let("next", combine(node, own[0].expr, term), is_vector=True)
+                    for accumulator, following in zip(own, [*own[1:], newest], strict=True):
+                        emitter.assign(accumulator, following.expr)
+                else:
+                    for accumulator, term in zip(own, row, strict=True):
+                        emitter.assign(accumulator, combine(node, accumulator.expr, emitter.expr(term)))
+    results = []
+    for node, own in zip(nodes, sums, strict=True):
+        parts = [accumulator.expr for accumulator in own]
+        while len(parts) > 1:
+            half = len(parts) // 2
+            parts = [combine(node, low, high) for low, high in zip(parts[:half], parts[half:], strict=True)]
+        results.append(
+            emitter.let(node.attr, loops.across("sum" if node.attr == "dot" else node.attr, parts[0]))
+        )
+    return results
+
+
+def _partial_sums(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
+    """Float sums, step by step: the partial sums are too many for registers. Those never reached are +0."""
+    emitter.features.add("partial sums in memory")
+    over = index(nodes[0].args[0].name, 0, nodes[0].args[0].hi)
+    longest = int(min(max(emitter.facts.range(over.hi).hi, 1), PARTIAL_SUMS))
+    count, is_vector = 1 << (longest - 1).bit_length(), any(lane_of(node) is not None for node in nodes)
+    width = emitter.machine.lanes if is_vector else 1
+    transfers = [Transfer(Buffer("partial_sums", F32), F32, is_vector) for _ in nodes]
+    for transfer in transfers:
+        emitter.emit(loops.Local(transfer.buffer, count * width))
+        emitter.emit(loops.Clear(transfer.buffer, ZERO, const(count * width)))
+
+    def add(transfer: Transfer, at: Expr, term: Expr) -> None:
+        emitter.emit(loops.Write(transfer, at, loops.read(transfer, at) + term))
+
+    with emitter.each(over):
+        terms = emitter.values([rebind(node.args[1], {node.args[0]: over}) for node in nodes])
+        for transfer, term in zip(transfers, terms, strict=True):
+            add(transfer, emitter.expr(over % count * width), term.expr)
+    while count > 1:
+        count //= 2
+        with emitter.counting("part", ZERO, const(count)) as part:
+            for transfer in transfers:
+                add(transfer, part.expr * width, loops.read(transfer, (part.expr + count) * width))
+    results = [emitter.let("sum", loops.read(transfer, ZERO), is_vector) for transfer in transfers]
+    # A scalar beside vectors was summed in every lane alike.
+    return [
+        result
+        if lane_of(node) is not None
+        else emitter.let("sum", loops.read(t._replace(is_vector=False), ZERO))
+        for node, result, t in zip(nodes, results, transfers, strict=True)
+    ]
+
+
+def _lane_by_lane(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
+    emitter.features.add("reduction for each lane")
+    lane, lanes = lane_of(nodes[0]), emitter.machine.lanes
+    assert lane is not None
+    buffers = [Buffer(f"{node.attr}_lanes", node.type) for node in nodes]
+    for buffer in buffers:
+        emitter.emit(loops.Local(buffer, lanes))
+        if not emitter.is_whole(lane):
+            emitter.emit(loops.Clear(buffer, ZERO, const(lanes)))
+    one = index("lane", 0, lane.hi)
+    with emitter.loop(one):
+        values = emitter.values([emitter.facts.simplify(rebind(node, {lane: one})) for node in nodes])
+        for buffer, value in zip(buffers, values, strict=True):
+            emitter.emit(loops.Write(Transfer(buffer, buffer.element, False), emitter.expr(one), value.expr))
+    return [
+        emitter.let(node.attr, loops.read(Transfer(buffer, buffer.element, True), ZERO), is_vector=True)
+        for node, buffer in zip(nodes, buffers, strict=True)
+    ]

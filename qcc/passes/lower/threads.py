@@ -1,0 +1,139 @@
+"""How many threads a phase gets, and the room that each of them needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from qcc.ir import loops
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, minimum, where
+from qcc.ir.loops import Buffer, Setting, Variable, setting
+from qcc.ir.tensor import Role, Stage
+from qcc.ir.traverse import BINDERS, tensors_read
+from qcc.ir.types import I64, Type
+from qcc.passes.access import outer_nodes
+from qcc.passes.lower.builder import Fence, Value
+from qcc.passes.lower.emitter import Emitter
+
+# Vector operations that are worth waking a thread for: about ten microseconds of them.
+_GRAIN = 24_000
+_TASKS_PER_WORKER = 4
+_OPERATIONS = {Kind.LOAD: 2, Kind.DIV: 8, Kind.SQRT: 8, Kind.ELEMENTARY: 16, Kind.CAST: 2}
+_FREE = (Kind.CONST, Kind.DIM, Kind.INDEX)
+_LONGEST_KNOWN, _TYPICAL_LENGTH = 4096, 256
+_LINE_BYTES = 64
+_LARGEST_LOCAL = 1024  # bytes
+
+
+def stage_work(emitter: Emitter, stage: Stage) -> Expr:
+    """A rough count of the stage's operations on single elements."""
+    work = _work(emitter, (stage.value, stage.condition)) + 2
+    for axis in stage.axes:
+        work = work * _length(emitter, axis)
+    return work
+
+
+def _work(emitter: Emitter, roots: Sequence[Expr]) -> Expr:
+    nodes = list(outer_nodes(*roots))
+    total = const(sum(_OPERATIONS.get(n.kind, 1) for n in nodes if n.kind not in _FREE and n.type != I64))
+    for node in nodes:
+        if node.kind in BINDERS:
+            total = total + _length(emitter, node.args[0]) * (_work(emitter, node.args[1:]) + 1)
+    return total
+
+
+def _length(emitter: Emitter, over: Expr) -> Expr:
+    extent = emitter.facts.simplify(maximum(over.hi - over.lo, 0))
+    if not extent.free and is_known_on_entry([extent]):
+        return extent
+    longest = emitter.facts.range(extent).hi
+    return const(longest if longest <= _LONGEST_KNOWN else _TYPICAL_LENGTH)
+
+
+def is_known_on_entry(sizes: Sequence[Expr]) -> bool:
+    return all(tensor.role is Role.INPUT and not tensor.rank for tensor in tensors_read(*sizes))
+
+
+@contextmanager
+def planning(emitter: Emitter, sizes: Sequence[Expr]) -> Iterator[None]:
+    """Memory is claimed before any output is written, unless its size is computed by the op itself."""
+    with emitter.back_in(emitter.root if is_known_on_entry(sizes) else emitter.scope):
+        yield
+
+
+def count_workers(emitter: Emitter, work: Expr, most: Expr) -> Expr:
+    """As many as there are threads, grains of `work` and `most`."""
+    if "threads" in emitter.disabled or most is ONE:
+        return ONE
+    workers = minimum(setting(Setting("threads")), most)
+    if "grain" not in emitter.disabled:
+        workers = minimum(workers, emitter.facts.simplify(work) // (_GRAIN * emitter.machine.lanes))
+    return emitter.symbol("workers", maximum(workers, 1), lowest=1)
+
+
+def wanted_tasks(workers: Expr) -> Expr:
+    """A few for each, so that a thread that is held up does not hold up the rest."""
+    return ONE if workers is ONE else where(workers > 1, workers * _TASKS_PER_WORKER, 1)
+
+
+class Task(NamedTuple):
+    number: Expr
+    worker: Expr
+
+
+@contextmanager
+def tasks(emitter: Emitter, name: str, count: Expr, workers: Expr) -> Iterator[Task]:
+    task, worker = Variable("task", I64), Variable("worker", I64)
+    amounts = emitter.expr(count), emitter.expr(workers)
+    with emitter.nested(lambda body: loops.Parallel(name, task, worker, *amounts, body), Fence.EVERYTHING):
+        yield Task(*(emitter.symbol_of(own.name, Value(own.expr, emitter.scope)) for own in (task, worker)))
+
+
+class Scratch(NamedTuple):
+    """Memory of which each worker has its own `size` elements."""
+
+    buffer: Buffer
+    size: Expr
+    is_local: bool
+
+    @staticmethod
+    def claim(emitter: Emitter, name: str, element: Type, sizes: Sequence[Expr], workers: Expr) -> Scratch:
+        buffer, line = Buffer(name, element), _LINE_BYTES * 8 // element.bits
+        size = ONE
+        for factor in sizes:
+            size = size * factor
+        size = emitter.facts.simplify(size)
+        if size.kind is Kind.CONST and 0 <= size.value * element.bits <= _LARGEST_LOCAL * 8:
+            return Scratch(buffer, size, is_local=True)
+        # The sizes are given one by one, so that an overflow is seen.
+        padded = [*sizes[:-1], cdiv(sizes[-1], line) * line]
+        emitter.emit(loops.Allocate(buffer, tuple(map(emitter.expr, (workers, *padded)))))
+        return Scratch(buffer, emitter.symbol(f"{name}_size", cdiv(size, line) * line), is_local=False)
+
+    def start(self, emitter: Emitter, task: Task) -> Expr:
+        """Where the worker's part begins. Called once in a task."""
+        if self.is_local:
+            emitter.emit(loops.Local(self.buffer, self.size.value))
+            return ZERO
+        return emitter.symbol(f"{self.buffer.name}_start", task.worker * self.size)
+
+    def clear(self, emitter: Emitter, start: Expr) -> None:
+        emitter.emit(loops.Clear(self.buffer, emitter.expr(start), emitter.expr(self.size)))
+
+
+def bind_flat(emitter: Emitter, axes: Sequence[Expr], position: Expr) -> None:
+    """Give `axes` the values that they have at `position` in their row-major order."""
+    for axis in reversed(axes[1:]):
+        length = emitter.symbol(f"{axis.name}_length", axis.hi - axis.lo, lowest=1)
+        emitter.bind(axis, emitter.facts.simplify(axis.lo + position % length))
+        position = position // length
+    if axes:
+        emitter.bind(axes[0], emitter.facts.simplify(axes[0].lo + position))
+
+
+def count_points(emitter: Emitter, axes: Sequence[Expr]) -> Expr:
+    count = ONE
+    for axis in axes:
+        count = count * maximum(axis.hi - axis.lo, 0)
+    return emitter.facts.simplify(count)

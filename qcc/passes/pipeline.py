@@ -1,0 +1,129 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from qcc.ir.facts import Facts
+from qcc.ir.loops import Kernel
+from qcc.ir.machine import Machine, Specialization
+from qcc.ir.recursion import deep_recursion
+from qcc.ir.tensor import Op, Statement
+from qcc.passes.access import UnitAxes
+from qcc.passes.bind import Bound, cut
+from qcc.passes.buffer_scatters import buffer_scatters
+from qcc.passes.canonical_nans import canonical_nans
+from qcc.passes.check_bounds import check_bounds
+from qcc.passes.contraction.tiling import Options, Tiling, tile_contractions
+from qcc.passes.fuse import fuse
+from qcc.passes.guards import guard_unproven
+from qcc.passes.hoist import hoist_reductions
+from qcc.passes.inline import inline_stages, remove_dead_stages
+from qcc.passes.lower import lower
+from qcc.passes.schedule import Schedule
+from qcc.passes.specialize import apply_defaults, prefer_bound_dims
+from qcc.passes.split import split_axes
+
+# Passes and decisions that can be turned off to find a fault. Without "grain", even tiny phases get threads.
+OPTIONAL = (
+    *("inline", "simplify", "hoist", "split"),
+    *("tile", "instructions", "layouts", "fuse"),
+    *("threads", "grain", "vectorise", "peel", "reciprocal", "prefetch"),
+)
+_PLAIN_CALL = Specialization()
+
+
+@dataclass(frozen=True)
+class Compilation:
+    rewrites: list[tuple[str, Op]]  # the op after each pass
+    schedule: Schedule
+    kernel: Kernel
+
+
+def compile_op(
+    op: Op,
+    machine: Machine,
+    specialization: Specialization = _PLAIN_CALL,
+    disabled: frozenset[str] = frozenset(),
+) -> Compilation:
+    rewrites: list[tuple[str, Op]] = []
+    bound = specialization.bound - specialization.omitted
+
+    def apply(name: str, rewrite: Callable[[Op], Op]) -> None:
+        nonlocal op
+        if name not in disabled:
+            op = rewrite(op)
+            rewrites.append((name, op))
+
+    with deep_recursion():
+        apply("defaults", lambda op: apply_defaults(op, specialization.omitted))
+        apply("check bounds", check_bounds)
+        apply("canonical NaNs", canonical_nans)
+        apply("bound sizes", lambda op: prefer_bound_dims(op, bound))
+        apply("inline", inline_stages)
+        apply("simplify", simplify)
+        apply("buffer scatters", buffer_scatters)
+        apply("hoist", hoist_reductions)
+
+        unit_axes = _unit_axes(op, specialization)
+        tiling = Tiling(op, {}, {})
+        if "tile" not in disabled:
+            wanted = ("instructions" not in disabled, "layouts" not in disabled)
+            tiling = tile_contractions(
+                op, Options(machine, _in_run(unit_axes, bound), Bound(op, bound), *wanted)
+            )
+        apply("tile", lambda _: tiling.op)
+        apply("inline", lambda op: inline_stages(op, tiling.contractions))
+        apply("simplify", lambda op: simplify(op, tiling.contractions))
+        apply("split", lambda op: split_axes(op, tiling.contractions))
+
+        schedule = _plan(replace(tiling, op=op), machine, specialization, unit_axes, disabled)
+        kernel, paths = lower(schedule)
+    return Compilation(rewrites, replace(schedule, lowered=paths), kernel)
+
+
+def simplify(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    facts = Facts(op)
+    body = [statement if statement in pinned else statement.map(facts.simplify) for statement in op.body]
+    return remove_dead_stages(op.with_body(body))
+
+
+def _unit_axes(op: Op, specialization: Specialization) -> UnitAxes:
+    axes = dict(specialization.unit_axes)
+    return {tensor: axes[tensor.name] for tensor in op.arguments if tensor.name in axes}
+
+
+def _in_run(unit_axes: UnitAxes, bound: frozenset[str]) -> UnitAxes:
+    """`run` reads a dense copy of a bound argument."""
+    return {tensor: axis for tensor, axis in unit_axes.items() if tensor.name not in bound}
+
+
+def _plan(
+    tiling: Tiling,
+    machine: Machine,
+    specialization: Specialization,
+    unit_axes: UnitAxes,
+    disabled: frozenset[str],
+) -> Schedule:
+    op, bound, fuses = tiling.op, specialization.bound - specialization.omitted, "fuse" not in disabled
+    prepare, run, kept = cut(op, bound, tiling.contractions)
+    is_bound = Bound(op, bound)
+    requires = tuple(check for check in op.requires if is_bound(check.condition))
+    if prepare:
+        # What only `run` checks cannot keep these loads in range.
+        facts = Facts(replace(op, requires=requires))
+        prepare = [statement.map(lambda value: guard_unproven(value, facts)) for statement in prepare]
+    packed = [tensor for tiled in tiling.contractions.values() for tensor in tiled.stage.reads]
+    return Schedule(
+        op,
+        machine,
+        specialization,
+        disabled,
+        unit_axes,
+        requires,
+        tuple(fuse(prepare, {}, {*kept, *packed}, unit_axes, fuses)),
+        tuple(fuse(run, tiling.contractions, (), _in_run(unit_axes, bound), fuses)),
+        kept,
+        tiling.refusals,
+    )

@@ -1,0 +1,73 @@
+"""The record of what was decided about an op."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from qcc.ir.machine import Machine, Specialization
+from qcc.ir.tensor import Check, Op, Role, Tensor
+from qcc.passes.access import UnitAxes
+from qcc.passes.contraction.plan import Contraction
+from qcc.passes.describe import describe_phase, features_of
+from qcc.passes.fuse import Phase, RowGroup
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """Threads finish one phase before any starts the next."""
+
+    op: Op
+    machine: Machine
+    specialization: Specialization
+    disabled: frozenset[str]
+    unit_axes: UnitAxes
+    prepare_requires: tuple[Check, ...]
+    prepare: tuple[Phase, ...]
+    run: tuple[Phase, ...]
+    kept: tuple[Tensor, ...]
+    refusals: Mapping[str, str]  # why a contraction is not tiled, by the name of its target
+    lowered: frozenset[str] = frozenset()  # the paths that the lowering took
+
+    @property
+    def contractions(self) -> list[Contraction]:
+        return [phase for phase in self.run if isinstance(phase, Contraction)]
+
+    @property
+    def temporaries(self) -> list[Tensor]:
+        """The intermediates that each call stores whole."""
+        stored: list[Tensor] = []
+        for phase in self.run:
+            if isinstance(phase, RowGroup):
+                stored += [stage.target for stage in phase.stages if stage.target not in phase.private]
+            elif isinstance(phase, Contraction):
+                stored.append(phase.stage.target)
+        return [tensor for tensor in dict.fromkeys(stored) if tensor.role is Role.INTERMEDIATE]
+
+    def features(self) -> set[str]:
+        """The names of the fast paths and the fallbacks that the kernel has."""
+        found = {feature for phase in (*self.prepare, *self.run) for feature in features_of(phase)}
+        found |= {f"not tiled: {reason}" for reason in self.refusals.values()}
+        return found | self.lowered | ({"prepared stage"} if self.prepare else set())
+
+    def summary(self) -> str:
+        return "\n".join(self._lines(detailed=False))
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines(detailed=True))
+
+    def _lines(self, detailed: bool) -> Iterator[str]:
+        for title, phases in (("once, in bind", self.prepare), ("in each call", self.run)):
+            if phases:
+                yield f"{title}:"
+            for phase in phases:
+                yield from (f"  {line}" for line in describe_phase(phase, detailed))
+        if self.kept:
+            yield f"kept by bind: {', '.join(tensor.name for tensor in self.kept)}"
+        yield f"stored whole: {', '.join(tensor.name for tensor in self.temporaries) or 'no temporaries'}"
+        for name, reason in self.refusals.items():
+            yield f"slow: {name} is not tiled, since {reason}"
+        if "gather" in self.lowered:
+            yield "slow: some vectors are gathered, since their elements are not neighbours in memory"
+        if "write by lanes" in self.lowered:
+            yield "slow: some vectors are stored an element at a time"

@@ -1,0 +1,50 @@
+"""Split an axis that appears as `k // size` or `k % size` into blocks, so that both become plain indices."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from qcc.ir.expr import Expr, Kind, cdiv, index, minimum
+from qcc.ir.facts import Facts
+from qcc.ir.tensor import Op, Stage, Statement
+from qcc.ir.traverse import substitute, walk
+
+
+def split_axes(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    facts = Facts(op)
+    return op.with_body([
+        _split_all(statement, facts) if isinstance(statement, Stage) and statement not in pinned else statement
+        for statement in op.body
+    ])  # fmt: skip
+
+
+def split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
+    """The stage with `axis` as a block number and a position in that block; the last may be short."""
+    block = index(f"{axis.name}_block", 0, cdiv(axis.hi, size))
+    within = index(axis.name, 0, minimum(size, axis.hi - block * size))
+    position = stage.axes.index(axis)
+    split = replace(stage, axes=(*stage.axes[:position], block, within, *stage.axes[position + 1 :]))
+    return split.map(lambda value: facts.simplify(substitute(value, {axis: block * size + within})))
+
+
+def _split_all(stage: Stage, facts: Facts) -> Stage:
+    if stage.is_scatter:
+        return stage  # threads can only take the axes that stand alone on its left
+    for position in reversed(range(len(stage.axes))):
+        axis = stage.axes[position]
+        for node in walk(stage.value):
+            if node.kind in (Kind.FLOORDIV, Kind.MOD) and node.args[0] is axis:
+                size = node.args[1]
+                # Along the vector axis, the vectoriser resolves a power of two itself.
+                is_free = (
+                    position == len(stage.axes) - 1 and size.kind is Kind.CONST and _is_simple(size.value)
+                )
+                if not is_free and not size.free and facts.proves(size > 0):
+                    stage = split_axis(stage, axis, size, facts)
+                    break
+    return stage
+
+
+def _is_simple(size: int) -> bool:
+    return size & (size - 1) == 0 or size % 16 == 0
