@@ -22,14 +22,14 @@ class Placed(NamedTuple):
     is_copy: bool
 
 
-def is_starred(tensor: Tensor) -> bool:
-    """A packed axis counts bytes, so it cannot stand for several."""
-    return tensor.starred and not (tensor.type.is_packed and tensor.rank == 1)
+def has_packed_star(tensor: Tensor) -> bool:
+    """Whether `*T` is itself the packed axis, so that the last of its axes counts bytes."""
+    return tensor.starred and tensor.type.is_packed and tensor.rank == 1
 
 
 def flat_shape(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The shape with `*T` as one axis."""
-    if not is_starred(tensor):
+    if not tensor.starred:
         return shape if tensor.rank else ()
     leading = len(shape) - tensor.rank + 1
     return (math.prod(shape[:leading]), *shape[leading:])
@@ -66,7 +66,7 @@ def _is_readable(array: Array) -> bool:
 
 
 def _collapses(tensor: Tensor, array: Array) -> bool:
-    leading = array.ndim - tensor.rank + 1 if is_starred(tensor) and array.size else 0
+    leading = array.ndim - tensor.rank + 1 if tensor.starred and array.size else 0
     axes = [(array.strides[axis], size) for axis, size in enumerate(array.shape[:leading]) if size > 1]
     return all(outer == inner * size for (outer, _), (inner, size) in itertools.pairwise(axes))
 

@@ -119,7 +119,7 @@ def load(path: str | os.PathLike[str], *, target: str | None = None, threads: in
         from qcc.jit.folder.opening import Folder, FolderKernels
 
         folder = Folder(Path(os.fsdecode(path)))
-        return Module(FolderKernels(folder, _target_name(target), _thread_count(threads)))
+        return Module(FolderKernels(folder, _target_name(target), _thread_count(threads)), target, threads)
     with compiler_lock():
         from qcc.frontend import parse_file
 

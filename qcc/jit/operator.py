@@ -8,7 +8,7 @@ import inspect
 import operator
 import pickle
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Never, Self
 
 from qcc.ir.errors import ArgumentError, ToolchainError
 from qcc.ir.machine import Specialization
@@ -42,16 +42,18 @@ class _Callable:
         self._held = held  # passed with each call
         self._plans: tuple[Plan, ...] = ()
         self._dispatch: Dispatch = _decline
-        self.__name__ = signature.name
+        self.__name__ = self.__qualname__ = signature.name
         self.__doc__ = signature.documentation()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         results = self._dispatch(self._plans, args, kwargs)
         return self._call_generally(args, kwargs) if results is NotImplemented else results
 
-    def bind(self, /, **arguments: Any) -> BoundOperator:
+    def bind(self, /, *unnamed: Never, **arguments: Any) -> BoundOperator:
         """The op with some inputs fixed. They are worked on once, and no reference to them is kept."""
         with self._named_errors():
+            if unnamed:
+                raise ArgumentError("bind takes its arguments by name, as in bind(w=w)")
             signature = self._signature
             dims = {
                 name: arguments.pop(name) for name in list(arguments) if self._may_be_dim(name, arguments)

@@ -17,7 +17,7 @@ from qcc.jit.call import Call, is_array
 from qcc.jit.dispatch import MAX_REGISTERS, MAX_SLOTS, MAX_VALUES, NO_AXIS, Plan, Step, Steps
 from qcc.jit.dtypes import item_bytes
 from qcc.jit.entry import Entry, Kept
-from qcc.jit.layout import Placed, is_starred
+from qcc.jit.layout import Placed, has_packed_star
 from qcc.jit.native import Context
 from qcc.jit.sizes import Source, inputs_of, name_of
 
@@ -154,16 +154,14 @@ class _Writer:
         )
 
     def _star(self, tensor: Tensor) -> int:
-        if not is_starred(tensor) or tensor.shape[0] not in self._sizes.leading:
+        if not tensor.starred:
             return NO_AXIS
-        size = tensor.shape[0]
-        if any(
-            is_starred(t) and t.shape[0] is size
-            for t in self._call.op.params
-            if t.name in self._call.known.names
-        ):
+        sharers = [t for t in self._call.op.arguments if t.starred and t.shape[0] is tensor.shape[0]]
+        if any(sharer.name in self._call.known.names for sharer in sharers):
             raise _Unusual
-        return self._stars.setdefault(size, self._slots[tensor.name])
+        if tensor.shape[0] not in self._sizes.leading or any(map(has_packed_star, sharers)):
+            return NO_AXIS  # so the plan takes only one leading axis
+        return self._stars.setdefault(tensor.shape[0], self._slots[tensor.name])
 
     def _read_tensor(self, tensor: Tensor) -> None:
         unit_axis = self._placed[tensor.name].unit_axis

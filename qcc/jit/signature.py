@@ -17,10 +17,12 @@ from qcc.jit.arrays import Given
 from qcc.jit.dtypes import type_of_dtype
 
 if TYPE_CHECKING:
-    from qcc.frontend import OpDeclaration
+    from qcc.frontend import OpDeclaration, ParameterDeclaration
 
 Static = int | str
 Statics = tuple[tuple[str, Static], ...]
+
+_PACKED_BY_QCC = {"int2": "i2", "uint2": "u2", "int4": "i4", "uint4": "u4", "float4_e2m1fn": "e2m1"}
 
 
 def freeze(statics: Mapping[str, Static]) -> Statics:
@@ -121,6 +123,11 @@ class Signature:
             builtin = BUILTIN_TYPES.get(str(default))
             if given.holds(builtin) if builtin else given.dtype_name in ("uint8", "uint16"):
                 return default
+        if packed := _PACKED_BY_QCC.get(given.dtype_name):
+            raise ArgumentError(
+                f"{name} has the dtype {given.dtype_name}, a byte an element; pack its codes into uint8 "
+                f"along the last axis, lowest bits first, and pass {static_name}={packed!r}"
+            )
         if given.type is None:
             nearest = BUILTIN_TYPES["i64" if "int" in given.dtype_name else "f32"]
             advice = given.family.cast_advice(name, nearest)
@@ -134,7 +141,7 @@ class Signature:
         parameter, shown = inspect.Parameter, []
         declared = {param.name: param for param in self.declaration.params}
         for name in self.parameters:
-            default = None if declared[name].has_default else parameter.empty
+            default = _shown_default(declared[name])
             shown.append(parameter(_shown(name), parameter.POSITIONAL_OR_KEYWORD, default=default))
         if self.results:
             shown.append(parameter("out", parameter.KEYWORD_ONLY, default=None))
@@ -154,6 +161,13 @@ class Signature:
         if len(outs) != len(results):
             raise ArgumentError(f"out must have an array, or None, for each of ({', '.join(results)})")
         return dict(zip(results, outs, strict=True))
+
+
+def _shown_default(param: ParameterDeclaration) -> object:
+    """`None` stands for a tensor's default, and for one that has to be worked out."""
+    if not param.has_default:
+        return inspect.Parameter.empty
+    return getattr(param, "default", None) if param.is_scalar else None
 
 
 def _shown(name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from qcc.ir.tensor import Op, Role, Tensor
 from qcc.ir.traverse import walk
 from qcc.ir.types import I64, widened
 from qcc.jit.arrays import Shape
-from qcc.jit.layout import flat_shape, is_starred
+from qcc.jit.layout import flat_shape, has_packed_star
 from qcc.jit.locks import compiler_lock, default_float_mode
 
 _RING: dict[Kind, Callable[[int, int], int]] = {
@@ -160,10 +161,15 @@ class Sizes:
     def declared_shape(self, tensor: Tensor) -> Shape:
         """The shape that `tensor` has at the API."""
         shape = self.declared_lengths(tensor)
+        if tensor.starred and tensor.shape[0] in self.leading:
+            shape = self.leading[tensor.shape[0]][1] + shape[1:]
+        if has_packed_star(tensor) and math.prod(shape[:-1]) > 1 and shape[-1] * tensor.type.bits % 8:
+            raise ArgumentError(
+                f"{tensor.name} is packed along *{_spell(tensor.shape[0])}, so each row of {shape} must "
+                "fill its bytes; pass one row, or declare the last axis on its own"
+            )
         if tensor.type.is_packed and shape:
             shape = (*shape[:-1], -(-shape[-1] * tensor.type.bits // 8))
-        if is_starred(tensor) and tensor.shape[0] in self.leading:
-            shape = self.leading[tensor.shape[0]][1] + shape[1:]
         return shape
 
     def _dim(self, name: str) -> int:
@@ -181,14 +187,19 @@ class Sizes:
 
     def _check_rank(self, tensor: Tensor) -> None:
         shape = self._shapes[tensor.name]
-        if not is_starred(tensor):
+        if not tensor.starred:
             is_one_element = not tensor.rank and set(shape) <= {1}
             if len(shape) != tensor.rank and not is_one_element:
                 raise ArgumentError(f"{self._quote(tensor)}, but it must have {_axes(tensor.rank)}")
             return
-        if len(shape) < tensor.rank - 1:
-            raise ArgumentError(f"{self._quote(tensor)}, but it must have at least {_axes(tensor.rank - 1)}")
+        least = 1 if has_packed_star(tensor) else tensor.rank - 1
+        if len(shape) < least:
+            raise ArgumentError(f"{self._quote(tensor)}, but it must have at least {_axes(least)}")
         own = shape[: len(shape) - tensor.rank + 1]
+        if has_packed_star(tensor):
+            if len(own) == 1:  # one row, which need not fill its bytes
+                return
+            own = (*own[:-1], own[-1] * 8 // tensor.type.bits)
         first, leading = self.leading.setdefault(tensor.shape[0], (tensor, own))
         if own != leading:
             raise ArgumentError(
@@ -203,9 +214,7 @@ class Sizes:
             return
         axis = source.axis + len(self._shapes[source.tensor.name]) - source.tensor.rank
         wanted = f"{items} bytes for {length} elements" if source.per_item > 1 and length >= 0 else length
-        place = (
-            f"axis {axis} must have" if source.axis or not is_starred(source.tensor) else "its rows must be"
-        )
+        place = f"axis {axis} must have" if source.axis or not source.tensor.starred else "its rows must be"
         raise ArgumentError(f"{self._quote(source.tensor)}, but {place} {wanted}{self._explain(size)}")
 
     def _quote(self, tensor: Tensor) -> str:

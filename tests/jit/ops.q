@@ -15,6 +15,10 @@ op convert<X, Q = e4m3>(x: X[N]) -> (y: Q[N]) {
     y[n] = Q(x[n])
 }
 
+op cast<X, Q>(x: X[*T]) -> (y: Q[*T]) {
+    y[t] = Q(x[t])
+}
+
 op halves(x: f32[*T, W]) -> (low: f32[*T, W // 2], total: f32[*T]) {
     require W % 2 == 0
     low[t, j] = x[t, 2 * j]

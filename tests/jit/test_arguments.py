@@ -46,6 +46,7 @@ def test_results_get_the_leading_axes_back(call, leading):
             r"bias must be f32, but its dtype is float16; use bias.astype\(np.float32\)",
         ),
         ((X, 1), {"X": "bf16"}, r"x.astype\(ml_dtypes.bfloat16\)"),
+        ((X.astype(ml_dtypes.int4), 1), {}, "pack its codes into uint8.*X='i4'"),
         ((X, 1), {"X": 1.5}, "X must be an integer, a dtype, or a name"),
         (
             (X, 1, BIAS[:2]),
@@ -174,6 +175,17 @@ def test_a_packed_axis_takes_its_length_from_a_plain_one(call):
 def test_a_packed_axis_alone_fills_its_bytes(call):
     for row in ([0x21], [0x21, 0xF3]):
         assert call("convert", np.uint8(row), X="i4", Q="i8").tolist() == [1, 2, 3, -1][: 2 * len(row)]
+
+
+def test_leading_axes_may_be_the_packed_ones(call):
+    for _ in range(2):
+        assert call("cast", np.int8([1, 2, 3]), Q="i4").tolist() == [0x21, 3]
+        assert call("cast", np.int8([[1, 2], [3, 4]]), Q="i4").tolist() == [[0x21], [0x43]]
+        assert call("cast", np.array(5, np.int8), Q="i4").tolist() == 5
+        assert call("cast", np.uint8([0x21, 0x43]), X="i4", Q="i8").tolist() == [1, 2, 3, 4]
+        assert call("cast", np.uint8([[0x21], [0x43]]), X="i4", Q="i8").tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(qcc.ArgumentError, match="must fill its bytes"):
+        call("cast", np.ones((2, 3), np.int8), Q="i4")
 
 
 @pytest.mark.parametrize("step", [1, 1, 2])

@@ -99,6 +99,11 @@ def test_what_bind_refuses(ops, name, arguments, message):
         ops[name].bind(**arguments)
 
 
+def test_bind_takes_only_names(ops):
+    with pytest.raises(qcc.ArgumentError, match="by name"):
+        ops.linear.bind(W)
+
+
 def test_a_bad_bound_subscript(ops):
     with pytest.raises(qcc.BoundsError):
         ops.look_up.bind(table=SCALE, at=np.int32([64]))(SCALE[:1])

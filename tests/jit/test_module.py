@@ -48,7 +48,7 @@ def test_help_shows_the_signature_and_the_comment(ops):
     assert list(inspect.signature(ops.affine).parameters) == ["x", "scale", "bias", "shift", "out", "X"]
     assert str(inspect.signature(ops.convert)) == "(x, *, out=None, X=None, Q='e4m3')"
     shown = pydoc.plain(pydoc.render_doc(ops.affine))
-    assert "affine(x, scale, bias=None" in shown
+    assert "affine(x, scale, bias=None, shift=0, *, out=None, X=None)" in shown
     assert "Scales and shifts each row." in shown
     assert "x: X[*T, H]" in shown
 

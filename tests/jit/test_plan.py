@@ -3,11 +3,13 @@
 import pickle
 import re
 import sys
+from random import Random
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from numpy.lib.stride_tricks import as_strided
 
 import qcc
 from qcc.ir.resources import runtime_folder
@@ -41,6 +43,33 @@ def test_outputs_packed_axes_and_bound_ops_need_no_python(ops, general_calls):
         assert ops.ramp(n, 2, np.array(3, np.float32)).tolist() == [[3, 4]] * n
         assert layer(np.ones((n, 3), np.float32)).tolist() == [[6, 6]] * n
         assert n == 1 or general_calls == []
+
+
+def random_view(random, memory, shape):
+    """Mostly what a plan accepts. All views share `memory`, and some overlap."""
+    strides, step = [0] * len(shape), random.choice([1, 1, 1, 1, 2, -1])
+    axes = list(reversed(range(len(shape))))
+    for axis in random.sample(axes, len(axes)) if random.random() < 0.2 else axes:
+        strides[axis] = step * random.choice([1] * 12 + [0])
+        step *= shape[axis] + random.choice([0, 0, 0, 1, -1])
+    return as_strided(memory[random.randrange(300, 700) :], shape, [4 * stride for stride in strides])
+
+
+def test_plans_agree_with_the_interpreter_on_any_views(ops, general_calls):
+    def outcome(op, seed):
+        random, memory = Random(seed), np.arange(1000, dtype=np.float32)
+        shape = [random.choice([0, 1, 1, 2, 2, 3, 3, 3]) for _ in range(random.randint(1, 3))]
+        x, out = (random_view(random, memory, shape) for _ in range(2))
+        bias = random_view(random, memory, [shape[-1] + (random.random() < 0.05)])
+        try:
+            result = op(x, 2.0, bias, out=out if seed % 2 else None).tolist()
+        except qcc.ArgumentError as error:
+            result = str(error)
+        return result, memory.tobytes()
+
+    for seed in range(600):
+        assert outcome(ops.affine, seed) == outcome(ops.affine.interpret, seed), seed
+    assert len(general_calls) < 400
 
 
 def test_plans_are_few(ops):
