@@ -23,7 +23,7 @@ def blame(subject: Subject, build: Build) -> str:
     jobs = [job._replace(disabled=job.disabled | {name}) for name in switches]
     if cures := [name for name, passes in zip(switches, _pass(subject, jobs, build), strict=True) if passes]:
         return f"a decision: it passes without {' or '.join(f'`{name}`' for name in cures)}"
-    if _pass(subject, [job], build._replace(level="-O0"))[0]:
+    if build.level != "-O0" and _pass(subject, [job], build._replace(level="-O0"))[0]:
         return "the C compiler, or C that is not defined: it passes at -O0"
     name = build.target.name
     if (

@@ -16,7 +16,7 @@ from qcc.jit.targets import named_target, offered_targets
 from qcc.jit.toolchain import Compiler, find_compiler, named_compiler
 
 # The C compiler takes much of the time, and qcc's own faults show at any level.
-_LEVELS = {"-O2": 1, "-O1": 3}
+_LEVELS = {"-O2": 1, "-O0": 3}
 _EMULATED_SHARE = 0.04
 _SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 
@@ -44,7 +44,8 @@ class Build(NamedTuple):
 
 def draw_build(seed: int, targets: Sequence[str], compilers: Sequence[str], sanitize: bool) -> Build:
     random = Random(f"build {seed}")
-    target = random.choice(targets or list(TARGETS))
+    names = targets or list(TARGETS)
+    target = names[seed % len(names)]
     # Sanitizers cannot see into assembly, so they get more of the portable forms.
     if random.random() < (0.5 if sanitize else _EMULATED_SHARE) and not targets and TARGETS[target].features:
         target += ":emulated"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -118,4 +119,5 @@ def workers(jobs: int, sanitized: Build | None = None) -> Iterator[Executor]:
 
 def _start_worker() -> None:
     os.environ.pop("LD_PRELOAD", None)  # not for the C compiler
+    gc.set_threshold(200_000)  # the passes make many objects, and few cycles
     signal.signal(signal.SIGINT, lambda *_: sys.exit(130))

@@ -20,7 +20,7 @@ def reached_by(subject: Subject) -> Counter[str]:
     reached = subject.reached.copy()
     if subject.job is None or subject.compilation is None:
         return reached
-    reached.update(set(_language(subject.job.op)))
+    reached.update(set(language_of(subject.job.op)))
     reached.update(f"schedule: {feature}" for feature in subject.compilation.schedule.features())
     before = subject.job.op
     for name, op in subject.compilation.rewrites:
@@ -49,7 +49,7 @@ def _type_name(type_: Type) -> str:
     return "own float" if isinstance(type_, FloatType) else "code book"
 
 
-def _language(op: Op) -> Iterator[str]:
+def language_of(op: Op) -> Iterator[str]:
     yield from (f"argument: {_type_name(tensor.type)}" for tensor in op.arguments)
     for stage in op.stages:
         yield from ["node: scatter"] * stage.is_scatter + ["node: ragged"] * bool(stage.target.rows)

@@ -1,0 +1,37 @@
+import subprocess
+import sys
+
+from qcc.fuzz.builds import Build
+from qcc.fuzz.cases import draw_case
+from qcc.fuzz.coverage import language_of, on_offer
+from qcc.fuzz.generator import generate_program
+from qcc.ir.verify import verify
+
+
+def test_programs_are_valid_and_cover_the_language():
+    reached, texts = set(), ""
+    for seed in range(700):
+        case = draw_case(seed, Build("generic"))
+        verify(case.job.op)
+        reached.update(language_of(case.job.op))
+        texts += case.text
+    assert set(on_offer([])) - reached == set()
+    assert {f"node: {name}" for name in ("sum", "dot", "min", "argmax", "scatter", "ragged")} <= reached
+    for construct in ("in block(", "[*M", "op callee", "fn formula", "const lookup", "require", " if ", "<X"):
+        assert construct in texts
+
+
+def test_a_seed_gives_the_same_case_in_another_process():
+    script = """
+from qcc.fuzz.builds import draw_build
+from qcc.fuzz.cases import draw_case, with_choices
+from qcc.fuzz.inputs import draw_samples
+for seed in range(25):
+    case = with_choices(draw_case(seed, draw_build(seed, [], ["gcc", "clang"], False)))
+    samples = draw_samples(case.job.op, 4, seed)
+    print(case.text, case.conditions, [hash_(array.tobytes()) for s in samples for array in s.arguments.values()])
+"""
+    command = [sys.executable, "-c", f"from zlib import crc32 as hash_\n{script}"]
+    first, second = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in "ab")
+    assert first == second
+    assert generate_program(24) in first

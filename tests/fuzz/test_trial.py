@@ -1,0 +1,70 @@
+"""The rig against kernels written by hand, each with one fault."""
+
+import pytest
+
+from qcc.frontend import parse
+from qcc.fuzz.inputs import draw_samples
+from qcc.fuzz.isolation import isolated
+from qcc.fuzz.trial import Rig
+from qcc.ir.machine import Specialization
+from qcc.ir.resources import runtime_folder
+from qcc.jit.entry import Entry, EntryFacts
+from qcc.jit.library import Library
+from qcc.jit.toolchain import find_compiler
+
+COPY = "op f(x: i32[M, K]) -> (y: i32[M, K]) { y[m, k] = x[m, k] }"
+PRELUDE = """
+#define X(m, k) ((volatile int32_t *)a[0].data)[(m) * a[0].stride[0] + (k)]
+#define Y(m, k) ((volatile int32_t *)a[1].data)[(m) * a[1].stride[0] + (k)]
+#define M a[0].shape[0]
+#define K a[0].shape[1]
+#define EACH for (int64_t m = 0; m < M; m++) for (int64_t k = 0; k < K; k++)
+#define COPY EACH Y(m, k) = X(m, k);
+static void last_wins(void *slot, int64_t task, int64_t worker) { *(int64_t *)slot = task; }
+"""
+KERNELS = {
+    "right": ("COPY", None),
+    "reads_past_the_end": ("COPY if (M) X(M - 1, K);", "crash"),
+    "reads_before_the_start": ("COPY if (M) X(0, -1);", "crash"),
+    "drops_a_tail": ("EACH if (k < K / 16 * 16 || X(m, k)) Y(m, k) = X(m, k);", "mismatch"),
+    "ignores_strides": ("EACH Y(m, k) = X(a[0].stride[0] > K ? 0 : m, k);", "mismatch"),
+    "writes_between_rows": ("COPY if (M > 1 && K && a[1].stride[0] > K) Y(0, K) = 0;", "memory"),
+    "writes_its_input": ("COPY EACH X(m, k) = 7;", "memory"),
+    "leaks": ("COPY c->allocate(c->user, 64);", "memory"),
+    "trusts_new_memory": (
+        "int32_t *p = c->allocate(c->user, 64); EACH Y(m, k) = X(m, k) + *p; c->release(c->user, p);",
+        "mismatch",
+    ),
+    "needs_tasks_in_order": (
+        "int64_t t = 7; if (c->threads > 1) c->parallel_for(c->user, last_wins, &t, 8, 2);"
+        "EACH Y(m, k) = X(m, k) + t - 7;",
+        "mismatch",
+    ),
+    "needs_a_large_cache": ("EACH Y(m, k) = X(m, k) + (c->l2_bytes < 99999);", "mismatch"),
+    "fails_for_nothing": ("return 1;", "bounds"),
+    "never_ends": ("for (volatile int forever = 1; forever;) {}", "hang"),
+    "right_after_the_others": ("COPY", None),
+}
+
+
+@pytest.fixture(scope="module")
+def findings():
+    source = (runtime_folder() / "qcc_abi.h").read_text() + PRELUDE
+    for name, (body, _) in KERNELS.items():
+        source += (
+            f"int {name}_run(const qcc_context *c, const qcc_tensor *a, void **kept) {{ {body} return 0; }}\n"
+        )
+    library, rig = Library(find_compiler().build_library(source)), Rig()
+    op = parse(COPY).instantiate("f", {})
+    samples = draw_samples(op, 40)
+
+    def task(name):
+        entry = Entry(library, EntryFacts(name, [("bounds", "")], 0, None))
+        return lambda: rig.trial(op, Specialization(), entry, samples, 0)
+
+    return dict(zip(KERNELS, isolated(list(map(task, KERNELS)), seconds=0.5), strict=True))
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_fault_is_a_finding_of_its_kind(findings, name):
+    assert (findings[name] and findings[name].kind) == KERNELS[name][1]
