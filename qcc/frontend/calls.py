@@ -17,17 +17,17 @@ from qcc.frontend.ranges import shown
 from qcc.frontend.scope import Scope
 from qcc.frontend.signatures import (
     bind_statics,
+    call_statics,
     default_of,
     dimension_names,
     scalars_first,
     shape_of,
-    static_value,
 )
 from qcc.frontend.source import Span, called_from, count
 from qcc.frontend.targets import fresh_name, writable
-from qcc.frontend.values import Value, Variable, describe, is_op
+from qcc.frontend.values import Variable, describe, is_op
 from qcc.ir.errors import CompileError
-from qcc.ir.expr import Expr, Kind
+from qcc.ir.expr import Expr
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import Type
 
@@ -64,7 +64,9 @@ class Inliner:
         refuse_missing(op.name.text, [p.name.text for p in op.params if not p.default], self._nodes, span)
         targets = self._targets()
         arguments = {p: self._argument(p) for p in op.params if p.name.text in self._nodes}
-        self._bind_statics(arguments, targets)
+        statics = call_statics(op, self._call, self._caller, arguments, targets)
+        with self._in_callee():
+            bind_statics(op, statics, self._callee)
         self._bind_params(arguments)
         for result, name in zip(op.results, self._statement.targets, strict=True):
             self._bind_result(result, syntax.name_of(name), targets[result])
@@ -94,7 +96,10 @@ class Inliner:
     def _targets(self) -> dict[syntax.Parameter, Variable | None]:
         statement, results = self._statement, self._op.node.results
         if statement.condition:
-            raise statement.condition.span.error("a call of an op cannot have a condition")
+            raise statement.condition.span.error(
+                "a call of an op cannot have a condition",
+                "take its results under new names, and assign those with the condition",
+            )
         if len(statement.targets) != len(results):
             listing = ", ".join(result.name.text for result in results)
             raise statement.span.error(
@@ -106,7 +111,7 @@ class Inliner:
         for name in names:
             refuse_reserved(name)
             if name.text in seen:
-                raise name.span.error(f"{name.text} is a target twice")
+                raise name.span.error(f"{name.text} is a target twice", "give each result a name of its own")
             seen.add(name.text)
         return {result: writable(name, self._caller) for result, name in zip(results, names, strict=True)}
 
@@ -127,53 +132,33 @@ class Inliner:
             raise node.span.error(
                 f"{name} is inout, but {node.span.text} cannot be written", "pass an inout or a copy"
             )
+        if variable.known is not None and not param.inout:
+            return self._stored(name, variable.known, ())
         if variable.tensor.rows:
-            raise node.span.error(f"{node.span.text} is ragged, so it cannot be passed to an op")
+            raise node.span.error(
+                f"{node.span.text} is ragged, so it cannot be passed to an op",
+                "pad it to one length with where(...), or use a fn",
+            )
         return variable
-
-    def _bind_statics(
-        self,
-        arguments: dict[syntax.Parameter, Variable | Expr],
-        targets: dict[syntax.Parameter, Variable | None],
-    ) -> None:
-        """A type is the one named; else a tensor's, a scalar's or a target's; else the default."""
-        op = self._op.node
-        statics = {static.name.text: static for static in op.statics}
-        named = match_arguments(op.name.text, list(statics), self._call.statics, "compile-time parameter")
-        given: dict[str, Value] = {name: static_value(node, self._caller) for name, node in named.items()}
-        offers = sorted(arguments.items(), key=lambda pair: not pair[0].annotation.shape)
-        numbers = [(p, value) for p, value in offers if isinstance(value, Expr) and value.kind is Kind.CONST]
-        offers = [pair for pair in offers if pair not in numbers]
-        offers += [(result, target) for result, target in targets.items() if target]
-        for param, value in (*offers, *numbers):
-            static = statics.get(param.annotation.type.text)
-            if static and not (static.default and (param, value) in numbers):
-                given.setdefault(
-                    static.name.text, value.type if isinstance(value, Expr) else value.tensor.type
-                )
-        for name, static in statics.items():
-            if name not in given and not static.default:
-                hint = f"write {op.name.text}<{name} = ...>(...)"
-                raise self._call.span.error(f"nothing gives the compile-time parameter {name}", hint)
-        with self._in_callee():
-            bind_statics(op, given, self._callee)
 
     def _bind_params(self, arguments: dict[syntax.Parameter, Variable | Expr]) -> None:
         updated: set[Tensor] = set()
         for param, value in arguments.items():
             if param.inout and isinstance(value, Variable):
                 if value.tensor in updated:
-                    raise self._nodes[param.name.text].span.error("one tensor cannot be two inout arguments")
+                    raise self._nodes[param.name.text].span.error(
+                        "one tensor cannot be two inout arguments", "pass a copy as one of them"
+                    )
                 updated.add(value.tensor)
         tensors = {p: self._seen_as(p, v, updated) for p, v in arguments.items() if isinstance(v, Variable)}
         self._bind_dimensions(tensors)
         for param in scalars_first(self._op.node):
             with self._in_callee():
                 type_, shape = self._callee.type(param.annotation.type), shape_of(param, self._callee)
-                value = arguments[param] if param in arguments else default_of(param, self._callee)
+                given = arguments[param] if param in arguments else default_of(param, self._callee)
             name, span = param.name.text, self._nodes.get(param.name.text, self._call).span
-            if isinstance(value, Expr):
-                self._callee.names[name] = self._filled(name, fit_argument(type_, value, span, name), shape)
+            if isinstance(given, Expr):
+                self._callee.names[name] = self._filled(name, fit_argument(type_, given, span, name), shape)
             else:
                 self._check_tensor(name, type_, shape, tensors[param], span)
                 self._callee.names[name] = Variable(tensors[param], is_writable=param.inout)
@@ -184,12 +169,11 @@ class Inliner:
         span, rank = self._nodes[name].span, len(annotation.shape)
         leading = tensor.rank - rank + 1
         if leading != 1 and (leading < 0 or not annotation.starred):
-            wanted = (
-                f"at least {count(rank - 1, 'axis', 'axes')}"
-                if annotation.starred
-                else count(rank, "axis", "axes")
+            wanted = "at least " * annotation.starred + count(rank - annotation.starred, "axis", "axes")
+            raise span.error(
+                f"{name} has {wanted}, but {span.text} has {tensor.rank}",
+                "define a tensor of that rank, and pass it",
             )
-            raise span.error(f"{name} has {wanted}, but {span.text} has {tensor.rank}")
         if annotation.starred:
             first = self._leading.setdefault(annotation.shape[0].span.text, tensor.shape[:leading])
             self._need_shape(tensor.shape[:leading], first, span, f"{name}'s leading axes must be")
@@ -219,6 +203,9 @@ class Inliner:
         """A scalar argument, or a tensor that was left out."""
         if not shape and is_known_at_call(value):
             return Variable(Tensor(name, value.type, ()), known=value)
+        return self._stored(name, value, shape)
+
+    def _stored(self, name: str, value: Expr, shape: Sequence[Expr]) -> Variable:
         return Variable(
             self._builder.define(self._builder.fresh_name(name), axes_over(shape), value, self._origin)
         )
@@ -238,7 +225,7 @@ class Inliner:
         if result.annotation.starred:
             full = self._leading.get(result.annotation.shape[0].span.text, shape[:1]) + shape[1:]
         if len(full) > MAX_RANK:
-            raise name.span.error(TOO_MANY_AXES)
+            raise name.span.error(TOO_MANY_AXES, "merge two axes")
         if target is None:
             tensor = self._builder.declare(fresh_name(name.text, self._caller), type_, full, self._origin)
             target = self._caller.names[name.text] = Variable(tensor, is_writable=True, is_defined=False)
@@ -261,7 +248,11 @@ class Inliner:
     def _need_shape(self, shape: Sequence[Expr], wanted: Sequence[Expr], span: Span, demand: str) -> None:
         def error() -> CompileError:
             given, needed = (f"[{', '.join(map(shown, sizes))}]" for sizes in (shape, wanted))
-            hint = "if they are always equal, say so with require" if len(shape) == len(wanted) else None
+            hint = (
+                "if they are always equal, say so with require"
+                if len(shape) == len(wanted)
+                else "the ranks differ"
+            )
             return span.error(f"{demand} {needed}, but {span.text} has {given}", hint)
 
         if len(shape) != len(wanted):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from qcc.frontend.program import Program
 
 # What is tried for open types and integers, in turn.
-_GUESSES = (("f32", 32), ("i32", 2), ("f16", 1), ("u8", 64), ("i64", 8))
+_GUESSES = (("f32", 32), ("i32", 2), ("f16", 1), ("u8", 64), ("i64", 4096))
 
 
 def check_module(module: Module, program: Program) -> None:

@@ -22,6 +22,7 @@ from qcc.ir.types import F32, IntType, Special, Type, code_book, floating, widen
 
 _MAX_FORMAT_BITS = 16
 _MAX_CODES = 256
+_FLOAT_EXAMPLE = "write float(exp = 3, man = 4, bias = 3, special = ieee)"
 
 
 def value_of(declared: Declared[syntax.Declaration], budget: Budget, use: Span) -> Type | Tensor | Expr:
@@ -46,7 +47,7 @@ def _constant(node: syntax.Const, evaluator: Evaluator) -> Tensor | Expr:
         return _number(node.value, evaluator)
     type_ = evaluator.scope.type(annotation.type)
     if annotation.starred:
-        raise annotation.shape[0].span.error("a constant has a fixed shape, with no *")
+        raise annotation.shape[0].span.error("a constant has a fixed shape, with no *", "remove the *")
     if node.is_scalar:
         return fit_argument(type_, _number(node.value, evaluator), node.value.span, name)
     shape = [evaluator.whole_number(size, "a dimension") for size in annotation.shape]
@@ -90,7 +91,10 @@ def _elements(node: syntax.Node, shape: Sequence[int]) -> Iterator[syntax.Node]:
     elif not isinstance(node, syntax.Row):
         raise node.span.error(f"expected a list of {count(shape[0], 'item')}", "write [a, b, ...]")
     elif len(node.items) != shape[0]:
-        raise node.span.error(f"this list has {count(len(node.items), 'item')}, but its axis has {shape[0]}")
+        raise node.span.error(
+            f"this list has {count(len(node.items), 'item')}, but its axis has {shape[0]}",
+            "change the list or the shape",
+        )
     else:
         for item in node.items:
             yield from _elements(item, shape[1:])
@@ -102,7 +106,7 @@ def _format(node: syntax.Format, evaluator: Evaluator) -> Type:
         return _float_format(node.name.text, call, evaluator)
     if call.callee.text == "table":
         return _table_format(node.name.text, call, evaluator)
-    hint = suggestion(call.callee.text, ("float", "table"))
+    hint = suggestion(call.callee.text, ("float", "table")) or _FLOAT_EXAMPLE
     raise call.callee.span.error("a format is float(...) or table(...)", hint)
 
 
@@ -115,30 +119,41 @@ def _float_format(name: str, call: syntax.Call, evaluator: Evaluator) -> Type:
     if word not in get_args(Special):
         choices = get_args(Special)
         raise given["special"].span.error(
-            f"special is one of {', '.join(choices)}", suggestion(word, choices)
+            f"special is one of {', '.join(choices)}", suggestion(word, choices) or _FLOAT_EXAMPLE
         )
     if not 1 <= exp <= 8:
-        raise given["exp"].span.error("a format has 1 to 8 exponent bits")
+        raise given["exp"].span.error("a format has 1 to 8 exponent bits", _FLOAT_EXAMPLE)
     if not 0 <= man < _MAX_FORMAT_BITS - exp:
-        raise given["man"].span.error(f"a format has at most {_MAX_FORMAT_BITS} bits, its sign included")
+        raise given["man"].span.error(
+            f"a format has at most {_MAX_FORMAT_BITS} bits, its sign included", _FLOAT_EXAMPLE
+        )
     if word == "ieee" and not man:
-        raise given["man"].span.error("an ieee format needs a mantissa bit, to tell NaN from infinity")
+        raise given["man"].span.error(
+            "an ieee format needs a mantissa bit, to tell NaN from infinity", "choose another special"
+        )
     type_ = floating(name, exp, man, bias, word)  # type: ignore[arg-type]
     if type_.max_code < 1:
-        raise call.span.error("this format has no finite value but zero")
+        raise call.span.error("this format has no finite value but zero", "give it more bits")
     if abs(bias) > 500 or type_.max > F32.max or type_.decode(1) < F32.decode(1):
-        raise given["bias"].span.error("with this bias, f32 cannot hold every value of the format")
+        raise given["bias"].span.error(
+            "with this bias, f32 cannot hold every value of the format",
+            f"the usual bias is {(1 << exp - 1) - 1}",
+        )
     return type_
 
 
 def _table_format(name: str, call: syntax.Call, evaluator: Evaluator) -> Type:
     if not 0 < len(call.arguments) <= _MAX_CODES:
-        raise call.span.error(f"a table has 1 to {_MAX_CODES} values, not {len(call.arguments)}")
+        raise call.span.error(
+            f"a table has 1 to {_MAX_CODES} values, not {len(call.arguments)}", "write table(-1.0, 0.0, 1.0)"
+        )
     values = []
     for argument in call.arguments:
         if argument.name:
-            raise argument.span.error("table takes no named arguments")
+            raise argument.span.error(
+                "table takes no named arguments", "list its values in the order of their codes"
+            )
         values.append(widen_to(F32, _number(argument.value, evaluator)).value)
         if not math.isfinite(values[-1]):
-            raise argument.span.error("a table's values are finite")
+            raise argument.span.error("a table's values are finite", "codes past the last value are NaN")
     return code_book(name, tuple(values))

@@ -123,15 +123,23 @@ def declare_export(node: syntax.Export, module: Module) -> Export:
     if op is None:
         raise scope.unknown(node.op, "op")
     if not is_op(op):
-        raise node.op.span.error(f"{node.op.text} is {describe(op)}, but only an op can be exported")
-    names = [static.name.text for static in op.node.statics]
+        raise node.op.span.error(
+            f"{node.op.text} is {describe(op)}, but only an op can be exported", "write an op that uses it"
+        )
+    declared = {static.name: static for static in declare_op(op, module).statics}
     statics: dict[str, Static] = {}
-    for name, argument in match_arguments(op.name, names, node.statics, "compile-time parameter").items():
+    for name, argument in match_arguments(
+        op.name, list(declared), node.statics, "compile-time parameter"
+    ).items():
         value = static_value(argument, scope)
         statics[name] = value.value if isinstance(value, Expr) else value.name  # type: ignore[union-attr]
-        is_type = any(p.annotation.type.text == name for p in (*op.node.params, *op.node.results))
-        if is_type and not isinstance(value, Type):
-            raise argument.span.error(f"{name} must be a type, but this is {describe(value)}")
+        if isinstance(declared[name].default, int) and not isinstance(value, Expr):
+            message = f"{name} must be an integer, but this is {describe(value)}"
+            raise argument.span.error(message, f"its default is {declared[name].default}")
+        if declared[name].is_type and not isinstance(value, Type):
+            raise argument.span.error(
+                f"{name} must be a type, but this is {describe(value)}", f"write {name} = f32, for example"
+            )
     return Export(node.name.text, op.name, tuple(statics.items()), _bound_names(node, op.node))
 
 
@@ -141,11 +149,12 @@ def _bound_names(node: syntax.Export, op: syntax.Op) -> tuple[str, ...]:
     for name in node.bound:
         if name.text not in params:
             raise name.span.error(
-                f"{op.name.text} has no parameter {name.text}", suggestion(name.text, params)
+                f"{op.name.text} has no parameter {name.text}",
+                suggestion(name.text, params) or "bind names the op's inputs",
             )
         if params[name.text].inout:
-            raise name.span.error(f"{name.text} is inout, so it cannot be bound")
+            raise name.span.error(f"{name.text} is inout, so it cannot be bound", "only inputs can be")
         if name.text in bound:
-            raise name.span.error(f"{name.text} is bound twice")
+            raise name.span.error(f"{name.text} is bound twice", "remove one of them")
         bound.append(name.text)
     return tuple(bound)

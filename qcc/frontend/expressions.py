@@ -11,7 +11,7 @@ from qcc.frontend.conversions import folded, typed_constant
 from qcc.frontend.modules import Declared, refuse_reserved
 from qcc.frontend.ranges import Indices, trip_count
 from qcc.frontend.scope import Scope
-from qcc.frontend.source import Span, called_from, count, suggestion
+from qcc.frontend.source import called_from, count, suggestion
 from qcc.frontend.values import Builtin, Value, Variable, describe, is_op
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import Expr, Kind, const, load, reduce
@@ -79,7 +79,9 @@ class Evaluator:
             nouns = ("a block's number", "a block's size") if node.is_block else ("a bound", "a bound")
             operands = self.integer(node.first, nouns[0]), self.integer(node.second, nouns[1])
             if node.is_block and operands[1].kind is Kind.CONST and operands[1].value <= 0:
-                raise node.second.span.error(f"a block's size must be positive, not {operands[1]}")
+                raise node.second.span.error(
+                    f"a block's size must be positive, not {operands[1]}", "write block(b, 32)"
+                )
             over = self.indices.add(name.text, node.span, "block" if node.is_block else "given", operands)
         self.scope.names[name.text] = over
         return over
@@ -117,13 +119,17 @@ class Evaluator:
     def _load(self, node: syntax.Subscript) -> Expr:
         variable = self.scope.value(node.name)
         if not isinstance(variable, Variable):
-            raise node.span.error(f"{node.name.text} is {describe(variable)}, so it takes no subscripts")
+            raise node.span.error(
+                f"{node.name.text} is {describe(variable)}, so it takes no subscripts", "only a tensor does"
+            )
         return self.access(variable.tensor, [self.integer(item, "a subscript") for item in node.items], node)
 
     def _reduction(self, node: syntax.Reduction, remaining: Sequence[syntax.Name | syntax.Ranged]) -> Expr:
         name, names = syntax.name_of(remaining[0]), self.scope.names
         if any(syntax.name_of(other).text == name.text for other in remaining[1:]):
-            raise name.span.error(f"the index {name.text} is named twice")
+            raise name.span.error(
+                f"the index {name.text} is named twice", "each axis has an index of its own"
+            )
         hidden = names.get(name.text)
         over = self.bind_index(remaining[0])
         if remaining[1:]:
@@ -148,7 +154,10 @@ class Evaluator:
             hint = f"call it on whole tensors, in a statement of its own: y = {name}(x)"
             raise node.span.error(f"{name} is an op, so it cannot be part of an expression", hint)
         if node.statics:
-            raise node.statics[0].span.error(f"{name} is not an op, so it has no compile-time parameters")
+            raise node.statics[0].span.error(
+                f"{name} is not an op, so it has no compile-time parameters",
+                "pass types and functions as ordinary arguments",
+            )
         if isinstance(callee, Declared):
             return self._inline(callee, node)
         if isinstance(callee, Builtin):
@@ -207,6 +216,5 @@ def _number(node: syntax.Number) -> Expr:
 def _check_shift_count(node: syntax.Node, type_: Type) -> None:
     number, bits = syntax.literal(node), widened(type_).bits
     if number is not None and not 0 <= number < bits:
-        span: Span = node.span
-        hint = "widen the left operand, as in i64(1)" if 0 <= number < 64 else None
-        raise span.error(f"an {type_} shifts by 0 to {bits - 1}, not by {span.text[:40]}", hint)
+        hint = "widen the left operand, as in i64(1)" if 0 <= number < 64 else "counts are modulo the width"
+        raise node.span.error(f"an {type_} shifts by 0 to {bits - 1}, not by {node.span.text[:40]}", hint)

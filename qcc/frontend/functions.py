@@ -92,7 +92,8 @@ def check_arguments(name: str, call: syntax.Call) -> None:
             raise argument.span.error(f"{name} takes no named arguments", "give them in order")
     given = len(call.arguments)
     if given < wanted or (given > wanted and not takes_more):
-        hint = f"to reduce, name the index: {name}[k](...)" if name in REDUCTIONS else None
+        hint = f"write {name}({'type, v' if name == 'bitcast' else ', '.join('abc'[:wanted])})"
+        hint += f"; to reduce, name the index: {name}[k](...)" * (name in REDUCTIONS)
         raise call.span.error(f"{name} takes {count(wanted, 'argument')}, not {given}", hint)
 
 
@@ -138,13 +139,17 @@ def _cast_options(type_: Type, options: Sequence[syntax.Argument]) -> tuple[Roun
                 f"a cast has no option {name}" if name else "a cast takes one value", hint
             )
         if name in chosen:
-            raise option.span.error(f"{name} is given twice")
+            raise option.span.error(f"{name} is given twice", "remove one of them")
         word = chosen[name] = option.value.text if isinstance(option.value, syntax.Name) else ""
         if word not in choices[name]:
             message = f"{name} is one of {', '.join(choices[name])}"
-            raise option.value.span.error(message, suggestion(word, choices[name]))
+            raise option.value.span.error(
+                message, suggestion(word, choices[name]) or f"write {name} = {choices[name][1]}"
+            )
         if is_code_book and word not in ("even", "true"):
-            raise option.span.error(f"{type_} is a code book, so it clamps and takes the nearest entry")
+            raise option.span.error(
+                f"{type_} is a code book, so it clamps and takes the nearest entry", "leave this option out"
+            )
         if isinstance(type_, IntType) and word == "false":
             raise option.span.error(f"a cast to {type_} always saturates", "to wrap, mask the value with &")
     rounding: Rounding = chosen.get("round", "even")  # type: ignore[assignment]

@@ -50,7 +50,7 @@ def duplicate(name: syntax.Name, first: syntax.Name) -> Exception:
 def _check_parameters(node: syntax.Declaration) -> None:
     names = list(node.params) if isinstance(node, syntax.Fn) else []
     if isinstance(node, syntax.Op):
-        names = [item.name for item in (*node.statics, *node.params, *node.results)]
+        names = node.declared_names
         _check_signature(node)
     seen: dict[str, syntax.Name] = {}
     for name in names:
@@ -60,16 +60,19 @@ def _check_parameters(node: syntax.Declaration) -> None:
 
 
 def _check_signature(op: syntax.Op) -> None:
-    for name in [item.name for item in (*op.statics, *op.params) if item.name.text == "out"]:
-        raise name.span.error("a parameter cannot be called out", "Python passes the results as out=...")
+    for name in op.declared_names[: len(op.statics) + len(op.params)]:
+        if name.text == "out":
+            raise name.span.error("a parameter cannot be called out", "Python passes the results as out=...")
     for param in op.params:
         if param.inout and param.default:
-            raise param.default.span.error("an inout cannot have a default")
+            raise param.default.span.error(
+                "an inout cannot have a default", "its caller must give it a place"
+            )
     for result in op.results:
         if result.inout:
             raise result.name.span.error("a result cannot be inout", "make it a parameter")
         if result.default:
-            raise result.default.span.error("a result cannot have a default")
+            raise result.default.span.error("a result cannot have a default", "assign it in the body")
 
 
 @lru_cache(maxsize=64)
@@ -178,7 +181,7 @@ class Loader:
             return [known]
         text = self._read(path, use.span)
         if self._length + len(text) > MAX_TEXT:
-            raise use.span.error(f"with this file, {TOO_LONG}")
+            raise use.span.error(f"with this file, {TOO_LONG}", "pass large tables as arguments")
         return [self.add(path, text)]
 
     def library_declares(self, name: str) -> bool:
@@ -187,7 +190,7 @@ class Loader:
     @cached_property
     def _library(self) -> list[Module]:
         library = []
-        for path in map(str, sorted(STD_FOLDER.rglob("*.q"))):
+        for path in _library_paths(STD_FOLDER):
             identity = self._identity(path)
             if identity not in self.modules:
                 self.modules[identity] = Module(Source(path, read_text(path)), self, in_library=True)
@@ -208,6 +211,15 @@ class Loader:
         except (OSError, UnicodeError) as error:
             hint = similar_file(path) or "the path is relative to the file that has the use"
             raise span.error(f"cannot read {path!r}: {getattr(error, 'strerror', error)}", hint) from None
+
+
+def _library_paths(folder: Path) -> Iterator[str]:
+    """A folder that has an `all.q` is a library of its own, which is used by that path."""
+    for path in sorted(folder.iterdir()):
+        if path.suffix == ".q":
+            yield str(path)
+        elif path.is_dir() and not (path / "all.q").exists():
+            yield from _library_paths(path)
 
 
 def similar_file(path: str) -> str | None:

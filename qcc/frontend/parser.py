@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import re
 import unicodedata
 from pathlib import Path
@@ -30,6 +31,14 @@ _PUNCTUATION = {
     "MORE": "'>'",
     "STRING": "a quoted string",
     "_NEWLINE": "the end of the line",
+}
+_FORMS = {
+    "OP": "an op looks like op f(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] }",
+    "FN": "a fn looks like fn twice(v) = 2 * v",
+    "CONST": "a constant looks like const steps: i32[2] = [1, 3]",
+    "FORMAT": "a format looks like format t = table(-1.0, 1.0)",
+    "USE": 'write use std, or use "file.q"',
+    "EXPORT": "an export looks like export g = f<X = f16> bind(w)",
 }
 _CHARACTER_HINTS = {
     ";": "a statement ends with its line",
@@ -67,7 +76,7 @@ def _tables_path() -> str | bool:
         path.parent.mkdir(parents=True, exist_ok=True)
     except (OSError, NotImplementedError):
         return False
-    return str(path)
+    return str(path) if os.access(path.parent, os.W_OK) or path.exists() else False
 
 
 def parse_source(source: Source) -> list[syntax.Declaration | syntax.Use]:
@@ -75,7 +84,7 @@ def parse_source(source: Source) -> list[syntax.Declaration | syntax.Use]:
     layout = Layout(source)
     end = len(source.text.rstrip())
     try:
-        for token in layout.filter(parser.lexer_thread.lex(parser.parser_state)):
+        for token in layout.filter(parser.lexer_thread.lex(parser.parser_state)):  # type: ignore[no-untyped-call]
             parser.feed_token(token)
         declarations: list[syntax.Declaration | syntax.Use]
         declarations = parser.feed_token(Token("$END", Span(source, end, end + 1)))
@@ -83,7 +92,7 @@ def parse_source(source: Source) -> list[syntax.Declaration | syntax.Use]:
         position = error.pos_in_stream or 0
         raise _bad_character(Span(source, position, position + 1)) from None
     except UnexpectedToken as error:
-        raise _bad_token(error.token, parser.accepts(), layout) from None
+        raise _bad_token(error.token, parser.accepts(), layout) from None  # type: ignore[no-untyped-call]
     return declarations
 
 
@@ -93,7 +102,7 @@ def _bad_character(span: Span) -> CompileError:
         return span.error("this is not UTF-8 text", "save the file as UTF-8")
     hint = _CHARACTER_HINTS.get(character)
     if character.isascii() and character.isprintable():
-        return span.error(f"unexpected character {character!r}", hint)
+        return span.error(f"unexpected character {character!r}", hint or "it means nothing outside a comment")
     if not hint:
         invisible = character.isspace() or not character.isprintable()
         hint = (
@@ -125,7 +134,7 @@ def _expected(accepted: set[str]) -> str:
     return " or ".join(filter(None, [", ".join(options[:-1]), *options[-1:]]))
 
 
-def _hint(token: Token, accepted: set[str], layout: Layout) -> str | None:
+def _hint(token: Token, accepted: set[str], layout: Layout) -> str:
     span = span_of(token)
     before = span.source.text[max(span.start - 20, 0) : span.end]
     for pattern, hint in _HABITS.items():
@@ -134,9 +143,9 @@ def _hint(token: Token, accepted: set[str], layout: Layout) -> str | None:
     if token.type == "_NEWLINE" or ("REQUIRE" in accepted and not token.isalpha() and token.type != "$END"):
         return "a statement ends with its line; to continue it, put the expression in parentheses"
     if "OP" in accepted:
-        return suggestion(token, _DECLARATIONS)
+        return suggestion(token, _DECLARATIONS) or "statements go in the body of an op"
     if token in KEYWORDS and "NAME" in accepted and not (token in _DECLARATIONS and span.column == 1):
         return f"{token!s} is a keyword, so it cannot be a name"
     if token.type == "EQUAL" and "PLUS" in accepted and len(layout.open) < 2:
         return "write == to compare"
-    return layout.unclosed()
+    return layout.unclosed() or _FORMS.get(layout.declaration, _FORMS["OP"])

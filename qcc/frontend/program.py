@@ -60,7 +60,7 @@ class _Ops(Mapping[str, OpDeclaration]):
 
 
 class Program:
-    """`sources` maps the path of each file to its text, the main file first. `own_ops` are that file's ops."""
+    """`sources` maps each file's path to its text, the main file first. `own_ops` are that file's ops."""
 
     def __init__(self, root: Module) -> None:
         self._root = root

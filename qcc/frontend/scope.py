@@ -54,10 +54,9 @@ class Scope:
         if (callee := self.find_callee(name)) is not None:
             return callee
         if (value := self.find(name)) is not None:
+            is_tensor = isinstance(value, Variable) and value.tensor.rank
             hint = (
-                f"subscripts take square brackets: {name.text}[...]"
-                if describe(value) == "a tensor"
-                else None
+                f"subscripts take square brackets: {name.text}[...]" if is_tensor else "to multiply, write *"
             )
             raise name.span.error(f"{name.text} is {describe(value)}, so it cannot be called", hint)
         raise self.unknown(name, "function")
@@ -69,7 +68,9 @@ class Scope:
             other = "declare a format, or a compile-time parameter as in op f<X>(...)"
             raise name.span.error(f"there is no type {name.text}", hint or other)
         if not isinstance(value, Type):
-            raise name.span.error(f"{name.text} is {describe(value)}, not a type")
+            raise name.span.error(
+                f"{name.text} is {describe(value)}, not a type", "write a type, such as f32"
+            )
         return value
 
     def unknown(self, name: syntax.Name, noun: str = "name") -> CompileError:

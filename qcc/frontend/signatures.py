@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from qcc.frontend import syntax
+from qcc.frontend.arguments import match_arguments
 from qcc.frontend.arithmetic import need_integer, widen_to
 from qcc.frontend.builder import is_known_at_call
-from qcc.frontend.conversions import fit_argument, folded
+from qcc.frontend.conversions import fit_argument, folded, is_constant
 from qcc.frontend.expressions import Evaluator
 from qcc.frontend.modules import Declared
 from qcc.frontend.scope import Scope, is_scalar_constant
 from qcc.frontend.sizes import plainest
+from qcc.frontend.source import suggestion
 from qcc.frontend.values import Value, Variable, is_callable
 from qcc.ir.expr import Expr, Kind, dim
 from qcc.ir.tensor import Role, Tensor
@@ -22,7 +24,7 @@ from qcc.ir.types import I64
 def dimension_names(op: Declared[syntax.Op]) -> list[str]:
     """The names that stand alone in an input's shape, and that nothing else declares."""
     node = op.node
-    declared = {item.name.text for item in (*node.statics, *node.params, *node.results)}
+    declared = {name.text for name in node.declared_names}
     sizes = [size for param in node.params for size in param.annotation.shape]
     return list(
         dict.fromkeys(
@@ -44,6 +46,33 @@ def static_value(node: syntax.Node, scope: Scope) -> Value:
     return widen_to(I64, folded(number, node.span))
 
 
+def call_statics(
+    op: syntax.Op,
+    call: syntax.Call,
+    caller: Scope,
+    arguments: Mapping[syntax.Parameter, Variable | Expr],
+    targets: Mapping[syntax.Parameter, Variable | None],
+) -> dict[str, Value]:
+    """A type is the one named; else a tensor's, a scalar's or a target's; else the default, or a number's."""
+    statics = {static.name.text: static for static in op.statics}
+    named = match_arguments(op.name.text, list(statics), call.statics, "compile-time parameter")
+    given = {name: static_value(node, caller) for name, node in named.items()}
+    offers = [(0, p, v.tensor.type) for p, v in arguments.items() if isinstance(v, Variable)]
+    offers += [
+        (3 if v.kind is Kind.CONST else 1, p, v.type) for p, v in arguments.items() if isinstance(v, Expr)
+    ]
+    offers += [(2, result, target.tensor.type) for result, target in targets.items() if target]
+    for rank, param, type_ in sorted(offers, key=lambda offer: offer[0]):
+        static = statics.get(param.annotation.type.text)
+        if static and not (static.default and rank == 3):
+            given.setdefault(static.name.text, type_)
+    for name, static in statics.items():
+        if name not in given and not static.default:
+            hint = f"write {op.name.text}<{name} = ...>(...)"
+            raise call.span.error(f"nothing gives the compile-time parameter {name}", hint)
+    return given
+
+
 def bind_statics(op: syntax.Op, given: Mapping[str, Value], scope: Scope) -> None:
     """Defaults may use the parameters before them. One with no value must have a default."""
     for static in op.statics:
@@ -58,9 +87,13 @@ def bind_statics(op: syntax.Op, given: Mapping[str, Value], scope: Scope) -> Non
 def shape_of(param: syntax.Parameter, scope: Scope) -> tuple[Expr, ...]:
     shape = []
     for node in param.annotation.shape:
-        size = plainest(Evaluator(scope).integer(node, "a dimension"))
+        _need_known_names(node, scope)
+        size = Evaluator(scope).integer(node, "a dimension")
+        size = folded(size, node.span) if is_constant(size) else plainest(size)
         if size.kind is Kind.CONST and size.value < 0:
-            raise node.span.error(f"a dimension cannot be negative, but this is {size}")
+            raise node.span.error(
+                f"a dimension cannot be negative, but this is {size}", "a size is 0 or more"
+            )
         _need_closed(size, node, scope, "a dimension")
         shape.append(size)
     return tuple(shape)
@@ -88,16 +121,29 @@ def declare_arguments(op: Declared[syntax.Op], scope: Scope) -> dict[str, Tensor
         name, annotation = param.name.text, param.annotation
         role = Role.RESULT if param in results else Role.INOUT if param.inout else Role.INPUT
         type_, shape, default = scope.type(annotation.type), shape_of(param, scope), default_of(param, scope)
+        if annotation.starred and shape[0].kind is not Kind.DIM:
+            raise annotation.shape[0].span.error("only a dimension can have a *", "give it a name of its own")
         tensor = tensors[name] = Tensor(name, type_, shape, role, starred=annotation.starred, default=default)
         scope.names[name] = Variable(tensor, is_writable=tensor.is_output, is_defined=role is not Role.RESULT)
     return tensors
+
+
+def _need_known_names(size: syntax.Node, scope: Scope) -> None:
+    parts = [size]
+    for part in parts:
+        parts += part.children if isinstance(part, syntax.Chain | syntax.Unary | syntax.Call) else ()
+        if isinstance(part, syntax.Name) and scope.find(part) is None:
+            hint = suggestion(part.text, scope.names) or f"give it one, or add the parameter {part.text}: i64"
+            raise part.span.error(f"the dimension {part.text} stands alone in no input's shape", hint)
 
 
 def _need_closed(e: Expr, node: syntax.Node, scope: Scope, noun: str) -> None:
     # An inlined op's scalars are whatever its caller worked out.
     is_closed = is_known_at_call(e) or (scope.builder.calls and _reads_only_scalars(e))
     if not is_closed:
-        raise node.span.error(f"{noun} can use only numbers, dimensions and scalar inputs")
+        raise node.span.error(
+            f"{noun} can use only numbers, dimensions and scalar inputs", "work it out in the body"
+        )
 
 
 def _reads_only_scalars(e: Expr) -> bool:

@@ -33,7 +33,7 @@ class Source:
 
     def __init__(self, path: str, text: str) -> None:
         if len(text) > MAX_TEXT or len(text.encode(errors="replace")) > MAX_TEXT:
-            raise CompileError(f"{path}:1:1: error: {TOO_LONG}")
+            raise CompileError(f"{path}:1:1: error: {TOO_LONG}\nhint: pass large tables as arguments")
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self.path = path
         self.text = text if text.isascii() else re.sub("[\ud800-\udfff]", UNDECODABLE, text)
@@ -78,9 +78,8 @@ class Span(NamedTuple):
     def origin(self) -> Origin:
         return Origin(self.source.path, self.line, self.text)
 
-    def error(self, message: str, hint: str | None = None) -> CompileError:
-        lines = [f"{self.place}: error: {message}", *self._excerpt()]
-        return CompileError("\n".join([*lines, f"hint: {hint}"] if hint else lines))
+    def error(self, message: str, hint: str) -> CompileError:
+        return CompileError("\n".join([f"{self.place}: error: {message}", *self._excerpt(), f"hint: {hint}"]))
 
     def _excerpt(self) -> tuple[str, str]:
         """The line, or the part of a long one around the span, and carets to go under it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from qcc.frontend import syntax
@@ -17,7 +18,7 @@ from qcc.frontend.ranges import shown
 from qcc.frontend.scope import Scope, is_scalar_constant
 from qcc.frontend.source import closest, suggestion
 from qcc.frontend.targets import fresh_name, writable
-from qcc.frontend.values import Variable, describe
+from qcc.frontend.values import Variable, describe, is_op
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind
 from qcc.ir.tensor import Check, Role, Stage, Tensor
@@ -52,7 +53,8 @@ def _require(statement: syntax.Require, scope: Scope) -> None:
         message = statement.message or f"it requires {part.span.text}"
         check = Check(condition, message, statement.span.origin)
         if condition is FALSE and builder.calls:
-            raise part.span.error(statement.message or "this is false for the arguments of the call")
+            message = statement.message or "this is false for the arguments of the call"
+            raise part.span.error(message, f"in this call, {_numbers_in(part, scope)}")
         read = tensors_read(condition)
         is_plain = not any(t.rank for t in read) and not any(n.kind is Kind.INDEX for n in walk(condition))
         if is_plain and all(t.role in (Role.INPUT, Role.INOUT) and not builder.writes[t] for t in read):
@@ -65,13 +67,24 @@ def _require(statement: syntax.Require, scope: Scope) -> None:
             raise part.span.error("require can use only dimensions and scalar parameters", hint)
 
 
+def _numbers_in(node: syntax.Node, scope: Scope) -> str:
+    numbers = {}
+    for name in re.findall(r"\w+", node.span.text):
+        value = scope.names.get(name)
+        if isinstance(value, Expr) or (isinstance(value, Variable) and not value.tensor.rank):
+            numbers[name] = f"{name} = {shown(value if isinstance(value, Expr) else value.scalar)}"
+    return ", ".join(numbers.values()) or "as in every other, it cannot hold"
+
+
 class _Assignment:
     def __init__(self, statement: syntax.Assignment, scope: Scope) -> None:
         if len(statement.targets) != 1:
             Evaluator(scope).expr(statement.value)
             if not statement.targets:
                 raise statement.span.error("this value is not used", "assign it, as in y = ...")
-            raise statement.targets[1].span.error("only a call of an op has several targets")
+            raise statement.targets[1].span.error(
+                "only a call of an op has several targets", "write a statement for each"
+            )
         self._statement = statement
         self._target = statement.targets[0]
         self._name = syntax.name_of(self._target)
@@ -160,7 +173,7 @@ class _Assignment:
     def _bind(self, node: syntax.Name | syntax.Ranged) -> Expr:
         name = syntax.name_of(node).text
         if len(self._index_names) == MAX_RANK:
-            raise node.span.error(TOO_MANY_AXES)
+            raise node.span.error(TOO_MANY_AXES, "merge two axes")
         self._index_names.append(name)
         # A misspelt name among computed subscripts looks like an index.
         is_doubtful = node not in self._items and len(name) > 2
@@ -170,7 +183,7 @@ class _Assignment:
         return over
 
     def _new_indices(self, node: syntax.Node, bound: frozenset[str]) -> Iterator[syntax.Name | syntax.Ranged]:
-        """The names in a subscript that mean nothing yet, in order. Each is bound before the next is found."""
+        """The names in a subscript that mean nothing yet. Each is bound before the next is found."""
         pending = [(node, bound)]
         while pending:
             part, bound = pending.pop()
@@ -187,7 +200,8 @@ class _Assignment:
             return False
         if is_alone:
             return not is_scalar_constant(self._scope.module.find(name.text, name.span))
-        return self._scope.find(name) is None
+        value = self._scope.find(name)
+        return value is None or is_op(value)
 
     def _resolve(self, *roots: Expr) -> list[Expr]:
         for name in self._index_names:

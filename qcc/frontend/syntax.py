@@ -163,6 +163,10 @@ class Op(Declaration):
     results: tuple[Parameter, ...]
     body: tuple[Assignment | Require, ...]
 
+    @property
+    def declared_names(self) -> list[Name]:
+        return [static.name for static in self.statics] + [p.name for p in (*self.params, *self.results)]
+
 
 @dataclass(eq=False)
 class Fn(Declaration):

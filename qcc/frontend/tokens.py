@@ -11,6 +11,7 @@ from qcc.frontend.limits import MAX_NESTING, MAX_NODES, TOO_BIG, TOO_DEEP
 from qcc.frontend.source import Source, Span
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_DECLARATIONS = frozenset({"OP", "FN", "CONST", "FORMAT", "USE", "EXPORT"})
 _PREFIXES = frozenset({"PLUS", "MINUS", "TILDE", "NOT"})
 _OPERAND_ENDS = frozenset({"NAME", "NUMBER", "RPAR", "RSQB"})
 _NAMED_STATIC = re.compile(r"<\s*\w+\s*=(?!=)")
@@ -29,6 +30,7 @@ class Layout:
         self.source = source
         self.open: list[Token] = []
         self.recent: tuple[str, str] = ("", "")  # the types of the last two tokens
+        self.declaration = ""  # the type of the keyword that began this declaration
         self._depths = [0]
         self._prefixes = 0
         self._operands = 0
@@ -79,6 +81,8 @@ class Layout:
 
     def _track(self, token: Token) -> None:
         kind = token.type
+        if kind in _DECLARATIONS and not self.open:
+            self.declaration = kind
         if kind == "EQUAL" and self.recent == ("EXPORT", "NAME"):
             token.type = "EXPORTED"
         is_prefix = kind in _PREFIXES and self.recent[1] not in _OPERAND_ENDS

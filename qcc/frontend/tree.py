@@ -58,10 +58,10 @@ class TreeBuilder(Transformer[Token, Any]):
     def annotation(self, children: Children) -> syntax.Annotation:
         type_, *shape = children
         if len(shape) > MAX_RANK:
-            raise shape[MAX_RANK].span.error(TOO_MANY_AXES)
+            raise shape[MAX_RANK].span.error(TOO_MANY_AXES, "merge two axes")
         for size in shape[1:]:
             if isinstance(size, _Star):
-                raise size.span.error("only the first axis of a shape can have a *")
+                raise size.span.error("only the first axis of a shape can have a *", "write [*T, H]")
         if shape and isinstance(shape[0], _Star):
             return syntax.Annotation(type_, (shape[0].name, *shape[1:]), starred=True)
         return syntax.Annotation(type_, tuple(shape), starred=False)
@@ -96,7 +96,9 @@ class TreeBuilder(Transformer[Token, Any]):
     def export(self, children: Children) -> syntax.Export:
         name, op, statics, word, bound = children
         if word and word.text != "bind":
-            raise word.span.error(f"expected bind, found '{word.text}'")
+            raise word.span.error(
+                f"expected bind, found '{word.text}'", "write export name = op<...> bind(w)"
+            )
         return syntax.Export(name, op, statics or (), bound or ())
 
     def body(self, children: Children) -> tuple[Node, ...]:
@@ -148,7 +150,9 @@ class TreeBuilder(Transformer[Token, Any]):
                 )
         for argument in arguments:
             if argument.name:
-                raise argument.span.error("a reduction takes no named arguments")
+                raise argument.span.error(
+                    "a reduction takes no named arguments", "give its operands in order"
+                )
         operands = tuple(argument.value for argument in arguments)
         return syntax.Reduction(head.span.to(span_of(last)), head.name, head.items, operands)
 
