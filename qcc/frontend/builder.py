@@ -44,7 +44,7 @@ def _is_scalar_input(tensor: Tensor) -> bool:
 
 
 def axes_over(shape: Sequence[Expr]) -> tuple[Expr, ...]:
-    return tuple(index(f"i{axis}", 0, size) for axis, size in enumerate(shape))
+    return tuple(index(f"axis{axis}", 0, size) for axis, size in enumerate(shape))
 
 
 class Builder:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,8 @@ def check_module(module: Module, program: Program) -> None:
 
 def _check_instances(program: Program, op: OpDeclaration, fixed: Mapping[str, Static]) -> None:
     """An error that is the same for unlike compile-time parameters does not come from them."""
+    if not _can_guess(program, op, fixed):
+        return
     errors: list[CompileError] = []
     for statics in _likely_statics(op, fixed):
         try:
@@ -51,6 +54,17 @@ def _check_instances(program: Program, op: OpDeclaration, fixed: Mapping[str, St
         raise errors[0]
 
 
+def _can_guess(program: Program, op: OpDeclaration, fixed: Mapping[str, Static]) -> bool:
+    """Whether each open parameter is plainly a type or an integer. There is no guessing a fn or an op."""
+    declared = program.ops.find(op.name)
+    assert declared is not None
+    sizes = [size for p in (*declared.node.params, *declared.node.results) for size in p.annotation.shape]
+    integers = {name for size in sizes for name in re.findall(r"\w+\b(?! ?[(.])", size.span.text)}
+    return all(
+        s.is_type or s.default is not None or s.name in fixed or s.name in integers for s in op.statics
+    )
+
+
 def _likely_statics(op: OpDeclaration, fixed: Mapping[str, Static]) -> Iterator[dict[str, Static]]:
     free = [static for static in op.statics if static.name not in fixed]
     required = [static for static in free if static.default is None]
@@ -60,9 +74,6 @@ def _likely_statics(op: OpDeclaration, fixed: Mapping[str, Static]) -> Iterator[
     for attempt, (type_name, number) in enumerate(_GUESSES if varied else ()):
         guessed = required if required and not attempt else varied
         yield {**fixed, **{static.name: type_name if static.is_type else number for static in guessed}}
-    if any(not static.is_type for static in required):
-        # It may be a function. Whatever it should be, the message then differs.
-        yield {**fixed, **{static.name: "f32" if static.is_type else "abs" for static in required}}
 
 
 def _check_fn(fn: Declared[syntax.Fn], budget: Budget, checked: set[syntax.Fn]) -> None:

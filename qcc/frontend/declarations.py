@@ -28,6 +28,7 @@ class ParameterDeclaration:
     is_scalar: bool
     inout: bool
     has_default: bool
+    default: int | float | None  # if it is a plain number
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,9 @@ def declare_op(op: Declared[syntax.Op], root: Module) -> OpDeclaration:
 
 def _declare_parameter(param: syntax.Parameter) -> ParameterDeclaration:
     name, annotation = param.name.text, param.annotation
+    number = syntax.literal(param.default) if param.default else None
     return ParameterDeclaration(
-        name, annotation.type.text, not annotation.shape, param.inout, bool(param.default)
+        name, annotation.type.text, not annotation.shape, param.inout, bool(param.default), number
     )
 
 

@@ -47,7 +47,7 @@ class Budget:
             cycle = [*self.inlining[self.inlining.index(declaration) :], declaration]
             path = " -> ".join(step.name.text for step in cycle)
             message = f"{declaration.name.text} uses itself, and recursion is not allowed"
-            raise span.error(message, f"the cycle is {path if len(path) < 200 else path[:200] + '...'}")
+            raise span.error(message, f"the cycle is {path}")
         self.inlining.append(declaration)
 
     def leave(self) -> None:

@@ -18,6 +18,7 @@ from qcc.ir.tensor import Origin
 
 UNDECODABLE = "\ufffd"
 _SHOWN_COLUMNS = 160
+_LONGEST_MESSAGE = 500
 _MOST_NOTES = 3
 # UTF-32's marks come first: one of them starts like one of UTF-16's.
 _MARKS = (
@@ -79,7 +80,8 @@ class Span(NamedTuple):
         return Origin(self.source.path, self.line, self.text)
 
     def error(self, message: str, hint: str) -> CompileError:
-        return CompileError("\n".join([f"{self.place}: error: {message}", *self._excerpt(), f"hint: {hint}"]))
+        head = f"{self.place}: error: {_shortened(message)}"
+        return CompileError("\n".join([head, *self._excerpt(), f"hint: {_shortened(hint)}"]))
 
     def _excerpt(self) -> tuple[str, str]:
         """The line, or the part of a long one around the span, and carets to go under it."""
@@ -91,6 +93,10 @@ class Span(NamedTuple):
         line = "".join(c if c.isprintable() or c == "\t" else " " for c in line)
         width = max(1, min(self.end - self.start, len(line.rstrip()) - start))
         return line.rstrip(), re.sub(r"[^\t]", " ", line[:start]) + "^" * width
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]}..."
 
 
 def read_text(path: str) -> str:
