@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 
@@ -29,6 +30,7 @@ def start(script, **environment):
     usual = {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "", "QCC_TARGET": "generic"}
     return subprocess.Popen(
         [sys.executable, "-c", _PRELUDE + textwrap.dedent(script)],
+        cwd=Path(qcc.__file__).parent.parent,
         env={**os.environ, **usual, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

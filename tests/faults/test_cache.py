@@ -43,7 +43,7 @@ def test_a_cache_that_cannot_be_written(builds, empty_cache, monkeypatch, proble
 
 def test_the_key_covers_used_files_the_target_and_qcc_itself(builds, empty_cache, tmp_path, monkeypatch):
     folder = tmp_path / "a b'\"$(c) */ é\\"
-    folder.mkdir()
+    folder.mkdir(parents=True)
     (folder / "main.q").write_text('use "g.q"\nop f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = g(x[m, n]) }')
     for factor in (2, 3, 2):
         (folder / "g.q").write_text(f"fn g(v) = {factor} * v")
