@@ -63,5 +63,5 @@ def to_numpy(value: Any) -> Array:
         import torch
 
         codes: Array = value.view(torch.int8 if value.itemsize == 1 else torch.int16).numpy()
-        return codes.view(getattr(ml_dtypes, name))
+        return np.asarray(codes.view(getattr(ml_dtypes, name)))
     return np.asarray(value.numpy() if hasattr(value, "numpy") else value)

@@ -3,12 +3,13 @@
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import NamedTuple
 
 from benchmarks import threads
 
 Call = Callable[[], object]
+Clock = Callable[[], float]
 
 LEAST_ROUNDS = 5
 _TRIAL_ROUNDS = 3
@@ -18,7 +19,7 @@ _WAKING_SECONDS = 0.005
 _SETTLING_CALLS = 12  # a last-level cache takes about ten passes to let the new weights displace the old
 _TURN_SECONDS = 0.015
 _LONG_CALL_SECONDS = 0.05  # the longest warm-up; it makes no difference to a call as long as this
-_SAMPLE_SECONDS = 0.0001  # shorter calls are timed in batches, which hides the clock's own cost
+_SAMPLE_SECONDS = 0.0002  # shorter calls are timed in batches, which hides the clock's own cost
 
 
 class Round(NamedTuple):
@@ -31,13 +32,15 @@ def interleave(
 ) -> dict[str, list[Round]]:
     """Each call's seconds in each round. A call that is far behind the best of its `rivals` stops early."""
     rounds: dict[str, list[Round]] = {name: [] for name in calls}
+    # For one thread, CPU time is the time on an idle machine, even on a busy one.
+    clock = perf_counter if is_threaded else process_time
     order = list(calls)
     finished, deadline = 0, perf_counter() + seconds
     while order and (finished < LEAST_ROUNDS or perf_counter() < deadline):
         for name in order:
             # For each turn, since a library may set its own affinities.
             with threads.caller_apart() if is_threaded else nullcontext():
-                rounds[name].append(_take_turn(calls[name]))
+                rounds[name].append(_take_turn(calls[name], clock))
         finished += 1
         order.append(order.pop(0))
         if finished == _TRIAL_ROUNDS:
@@ -52,35 +55,33 @@ def _far_behind(group: Sequence[str], rounds: Mapping[str, list[Round]]) -> list
     return [name for name in group if min(rounds[name]).seconds > bar and not summarise(rounds[name])[2]]
 
 
-def _take_turn(call: Call) -> Round:
+def _take_turn(call: Call, clock: Clock) -> Round:
     threads.wait_until_parked()
     start, waited = perf_counter(), threads.seconds_kept_waiting()
-    seconds = _warm_median(call)
+    seconds = _warm_median(call, clock)
     waited = threads.seconds_kept_waiting() - waited
     return Round(seconds, waited > _DISTURBED_SHARE * (perf_counter() - start))
 
 
-def _warm_median(call: Call) -> float:
+def _warm_median(call: Call, clock: Clock) -> float:
     """The median time of a call, once it has woken its threads and refilled the caches."""
-    warm_up = _sample(call, 1, _WAKING_SECONDS)
+    warm_up = _sample(call, clock, 1, _WAKING_SECONDS)
     if warm_up[0] > _LONG_CALL_SECONDS:
         return warm_up[0]
     while len(warm_up) < _SETTLING_CALLS and sum(warm_up) + warm_up[-1] < _LONG_CALL_SECONDS:
-        warm_up += _sample(call, 1, _SAMPLE_SECONDS)
+        warm_up += _sample(call, clock, 1, _SAMPLE_SECONDS)
     batch = max(1, int(_SAMPLE_SECONDS / max(min(warm_up), 1e-7)))
-    return statistics.median(_sample(call, batch, _TURN_SECONDS))
+    return statistics.median(_sample(call, clock, batch, _TURN_SECONDS))
 
 
-def _sample(call: Call, batch: int, seconds: float) -> list[float]:
+def _sample(call: Call, clock: Clock, batch: int, seconds: float) -> list[float]:
     times: list[float] = []
-    end = perf_counter()
-    deadline = end + seconds
-    while end < deadline:
-        start = perf_counter()
+    deadline = perf_counter() + seconds
+    while not times or perf_counter() < deadline:
+        start = clock()
         for _ in range(batch):
             call()
-        end = perf_counter()
-        times.append((end - start) / batch)
+        times.append((clock() - start) / batch)
     return times
 
 

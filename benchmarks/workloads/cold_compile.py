@@ -15,6 +15,7 @@ from benchmarks.rows import Row, Setting
 from benchmarks.workloads import rms_norm
 
 FACTOR = 10
+DISTURBING_LOAD = 0.5
 PEER = "torch.compile"
 
 _FirstCall = tuple[float, list[Array], dict[str, str]]
@@ -57,6 +58,8 @@ def measure(build: Callable[[], Contest], setting: Setting) -> Outcome:
         except Exception as error:
             peer.error = describe_error(error)
     outcome.other_load = load.cores()
+    for entry in outcome.entries:
+        entry.is_disturbed = outcome.other_load > DISTURBING_LOAD
     return outcome
 
 

@@ -25,6 +25,7 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(timing, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(timing, "process_time", lambda: clock.now - clock.waited)
     monkeypatch.setattr(threads, "wait_until_parked", lambda: clock.turns.append(None))
     monkeypatch.setattr(threads, "seconds_kept_waiting", lambda: clock.waited)
     return clock
@@ -78,10 +79,12 @@ def test_disturbed_rounds_are_left_out_unless_too_few_others_remain():
     assert timing.summarise([*disturbed, Round(1)]) == (80, 0, True)
 
 
-def test_a_peer_that_was_kept_waiting_is_marked_and_not_stopped(clock):
+@pytest.mark.parametrize(("is_threaded", "seconds"), [(False, 5), (True, 9)])
+def test_a_peer_that_was_kept_waiting_is_marked_and_not_stopped(clock, is_threaded, seconds):
     def starved():
         clock.now += 9
         clock.waited += 4
 
-    rounds = timing.interleave({"calm": clock.call("calm", 1), "starved": starved}, 0, [["calm", "starved"]])
-    assert rounds == {"calm": [Round(1)] * 5, "starved": [Round(9, True)] * 5}
+    calls = {"calm": clock.call("calm", 1), "starved": starved}
+    rounds = timing.interleave(calls, 0, [list(calls)], is_threaded)
+    assert rounds == {"calm": [Round(1)] * 5, "starved": [Round(seconds, True)] * 5}

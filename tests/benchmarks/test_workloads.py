@@ -1,0 +1,49 @@
+"""Each family with an outside peer, at a small size: qcc and the peers must compute the same thing."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from benchmarks import contest, timing
+from benchmarks.peers import pytorch
+from benchmarks.rows import Setting
+from benchmarks.workloads import (
+    block_quant,
+    f32_matmul,
+    mxfp8,
+    quant_matmul,
+    rms_norm,
+    scatter,
+    w8a8,
+)
+
+CONTESTS = {
+    "rms_norm": partial(rms_norm.contest, 1, 128),
+    "w8a8": partial(w8a8.contest, 3, 128),
+    "f32_matmul": partial(f32_matmul.contest, 3, 128),
+    "block_quant": partial(block_quant.contest, "e4m3", True, 9, 256),
+    "scatter": partial(scatter.contest, 4),
+    "mxfp8": partial(mxfp8.contest, 1, 128),
+    "quant_matmul": partial(quant_matmul.contest, 3, "KN", 128),
+}
+ONLY_IN_THE_BENCH_EXTRA = ("onnxruntime", "OpenVINO")
+CLIP_WITHOUT_VNNI = ("oneDNN", "fbgemm")
+
+
+@pytest.mark.parametrize("family", CONTESTS)
+def test_the_peers_agree_with_qcc(family, monkeypatch):
+    monkeypatch.setattr(pytorch, "compiled", lambda formula: formula)
+    monkeypatch.setattr(timing, "interleave", lambda calls, *_: dict.fromkeys(calls, (timing.Round(1),) * 2))
+    whole = CONTESTS[family]()
+    targets = [
+        replace(
+            t, peers={n: peer for n, peer in t.peers.items() if not n.startswith(ONLY_IN_THE_BENCH_EXTRA)}
+        )
+        for t in whole.targets
+    ]
+    outcome = contest.run(replace(whole, targets=targets), Setting())
+    assert [entry for entry in outcome.entries if entry.error] == []
+    for comparison in outcome.comparisons:
+        assert comparison.best
+        assert all(comparison.counts(peer) or peer.name in CLIP_WITHOUT_VNNI for peer in comparison.peers)
