@@ -31,6 +31,8 @@ from qcc.ir.expr import Expr
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import Type
 
+_NODES_OF_A_CALL = 4  # so that calls of empty ops reach the limit quickly too
+
 
 def called_op(statement: syntax.Assignment, scope: Scope) -> Declared[syntax.Op] | None:
     call = statement.value
@@ -58,7 +60,7 @@ class Inliner:
 
     def inline(self, run_body: Callable[[syntax.Op, Scope], None]) -> None:
         op, budget, span = self._op.node, self._builder.budget, self._call.span
-        budget.spend(span, len(op.params) + len(op.results))
+        budget.spend(span, _NODES_OF_A_CALL + len(op.params) + len(op.results))
         budget.enter(op, span)
         budget.descend(span)
         refuse_missing(op.name.text, [p.name.text for p in op.params if not p.default], self._nodes, span)

@@ -8,17 +8,18 @@ from typing import get_args
 
 from qcc.frontend import syntax
 from qcc.frontend.arguments import match_arguments, refuse_missing
-from qcc.frontend.arithmetic import number_of, widen_to
+from qcc.frontend.arithmetic import widen, widen_to
 from qcc.frontend.builder import Builder
-from qcc.frontend.conversions import fit_argument, folded
+from qcc.frontend.conversions import fit, fit_argument, folded
 from qcc.frontend.expressions import Evaluator
 from qcc.frontend.limits import Budget
 from qcc.frontend.modules import Declared
 from qcc.frontend.scope import Scope
 from qcc.frontend.source import Span, count, suggestion
+from qcc.ir.casts import decode, encode
 from qcc.ir.expr import Expr, const
 from qcc.ir.tensor import Role, Tensor
-from qcc.ir.types import F32, IntType, Special, Type, code_book, floating, widened
+from qcc.ir.types import F32, I32, IntType, Special, Type, code_book, floating, widened
 
 _MAX_FORMAT_BITS = 16
 _MAX_CODES = 256
@@ -51,36 +52,32 @@ def _constant(node: syntax.Const, evaluator: Evaluator) -> Tensor | Expr:
     if node.is_scalar:
         return fit_argument(type_, _number(node.value, evaluator), node.value.span, name)
     shape = [evaluator.whole_number(size, "a dimension") for size in annotation.shape]
-    converted: dict[str, Expr] = {}
-    data = []
-    for item in _elements(node.value, shape):
-        # A large table repeats few values, and is no part of an op's size.
-        text = item.span.source.text[item.span.start : item.span.end]
-        if text not in converted:
-            converted[text] = _element(type_, item, evaluator, name)
-        data.append(converted[text])
-    return Tensor(name, type_, tuple(map(const, shape)), Role.CONSTANT, data=tuple(data))
+    items = list(_elements(node.value, shape))
+    if isinstance(type_, IntType):
+        numbers = [_integer(type_, item, evaluator, name) for item in items]
+    else:
+        numbers = decode(type_, encode(type_, [_float(item, evaluator) for item in items])).tolist()
+    data = tuple(const(number, widened(type_)) for number in numbers)
+    return Tensor(name, type_, tuple(map(const, shape)), Role.CONSTANT, data=data)
 
 
 def _number(node: syntax.Node, evaluator: Evaluator) -> Expr:
-    if syntax.literal(node) is not None:
-        evaluator = Evaluator(Scope(evaluator.scope.module, Builder(Budget())))
     return folded(evaluator.expr(node), node.span)
 
 
-def _element(type_: Type, node: syntax.Node, evaluator: Evaluator, name: str) -> Expr:
+# Plain numbers go the short way: a table may be long, and is no part of an op's size.
+def _integer(type_: IntType, node: syntax.Node, evaluator: Evaluator, name: str) -> int:
     number = syntax.literal(node)
-    if isinstance(type_, IntType) and isinstance(number, int) and type_.min <= number <= type_.max:
-        return const(number, widened(type_))
-    if type_ == F32 and isinstance(number, float):
-        return const(number, F32)
-    return _widened_constant(fit_argument(type_, _number(node, evaluator), node.span, name))
+    if isinstance(number, int) and type_.min <= number <= type_.max:
+        return number
+    return int(widen(fit(type_, _number(node, evaluator), node.span, name)).value)
 
 
-def _widened_constant(e: Expr) -> Expr:
-    number = number_of(e)
-    assert number is not None
-    return const(number, widened(e.type))
+def _float(node: syntax.Node, evaluator: Evaluator) -> float:
+    number = syntax.literal(node)
+    if isinstance(number, float) or (number is not None and abs(number) <= I32.max):
+        return float(number)
+    return float(folded(widen_to(F32, evaluator.expr(node)), node.span).value)
 
 
 def _elements(node: syntax.Node, shape: Sequence[int]) -> Iterator[syntax.Node]:
@@ -153,7 +150,7 @@ def _table_format(name: str, call: syntax.Call, evaluator: Evaluator) -> Type:
             raise argument.span.error(
                 "table takes no named arguments", "list its values in the order of their codes"
             )
-        values.append(widen_to(F32, _number(argument.value, evaluator)).value)
+        values.append(const(_float(argument.value, evaluator), F32).value)
         if not math.isfinite(values[-1]):
             raise argument.span.error("a table's values are finite", "codes past the last value are NaN")
     return code_book(name, tuple(values))

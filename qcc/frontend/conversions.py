@@ -41,7 +41,7 @@ def fit(type_: Type, value: Expr, span: Span, subject: str) -> Expr:
 def fit_argument(type_: Type, value: Expr, span: Span, subject: str) -> Expr:
     """As `fit`, but a constant rounds to a float type, as a Python number does."""
     if value.type != type_ and not isinstance(type_, IntType) and is_constant(value):
-        operand = widen_to(F32, folded(value, span))
+        operand = folded(widen_to(F32, value), span)
         return typed_constant(type_, _through(type_, np.float32(operand.value), None).item())
     return fit(type_, value, span, subject)
 
@@ -55,8 +55,10 @@ def is_constant(e: Expr) -> bool:
 
 def folded(e: Expr, span: Span) -> Expr:
     """A constant expression as one number of the same type."""
-    if number_of(e) is not None:
+    if e.kind is Kind.CONST:
         return e
+    if (number := number_of(e)) is not None:
+        return typed_constant(e.type, number)
     if not is_constant(e):
         raise span.error("this is not a constant", "only numbers, constants and functions of them are")
     from qcc.ir.interpreter import evaluate
