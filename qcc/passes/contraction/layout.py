@@ -26,6 +26,7 @@ from qcc.ir.traverse import replace, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
 from qcc.passes.contraction.instructions import interval
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Leaf, Nest, Plane, Stored
+from qcc.passes.contraction.words import repeated
 
 # Stands in for a run-time length when two layouts are compared.
 _TYPICAL_LENGTH = 128
@@ -61,10 +62,6 @@ def _plane_widths(bits: int) -> list[int]:
     if rest <= 0:
         return [first]
     return [first, rest] if rest & (rest - 1) == 0 and first < 8 else [2 * first]
-
-
-def repeated(value: int, field_bits: int) -> Expr:
-    return const(sum(value << shift for shift in range(0, 32, field_bits)), I32)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index
+from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, cdiv, index
 from qcc.ir.machine import DotInstruction
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import tensors_read
@@ -195,12 +195,19 @@ class Packing(Enum):
     DECODED = "decoded a panel at a time"
     COPIED = "packed a panel at a time"
     TRANSPOSED = "transposed a panel at a time"
+    UNPACKED = "read where it lies"
+    ALONG = "read where it lies, with lanes along the reduction"
+
+    @property
+    def needs_panels(self) -> bool:
+        return self in (Packing.DECODED, Packing.COPIED, Packing.TRANSPOSED)
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
     most_rows: int | None
     packing: Mapping[ColumnOperand, Packing]
+    condition: Expr = TRUE  # on sizes
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from qcc.ir import loops
@@ -49,10 +49,8 @@ def check_shape(emitter: Emitter, tensor: Tensor, failures: list[Failure], axes:
     fail_unless(emitter, condition, Failure("argument", message), failures)
 
 
-def place_argument(
-    emitter: Emitter, tensor: Tensor, slot: int, unit_axes: Mapping[Tensor, int | None]
-) -> None:
-    unit = unit_axes.get(tensor, tensor.rank - 1)
+def place_argument(emitter: Emitter, tensor: Tensor, slot: int) -> None:
+    unit = emitter.unit_axes.get(tensor, tensor.rank - 1)
     strides = [ONE if axis == unit else setting(Setting("stride", slot, axis)) for axis in range(tensor.rank)]
     emitter.emit(loops.Argument(place_foreign(emitter, tensor, tuple(strides)), slot))
     read_shape(emitter, tensor, [setting(Setting("shape", slot, axis)) for axis in range(tensor.rank)])

@@ -1,20 +1,20 @@
-"""A contraction as tasks. Each fills a block of sums from panels and tiles, and then finishes the statement."""
+"""A contraction as tasks. Each fills blocks of sums from panels and tiles, and finishes the statement on them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
-from qcc.ir import loops, traverse
-from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, maximum, minimum, where
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, minimum, unary, where
+from qcc.passes.contraction.blocks import choose_blocks, choose_steps
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
-from qcc.passes.contraction.tiles import Blocks, block_steps, task_blocks
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.row_groups import quote
+from qcc.passes.lower.runs import each_run
+from qcc.passes.lower.streams import Stream, find_streams, pace
 from qcc.passes.lower.threads import (
     Scratch,
     Task,
@@ -25,7 +25,7 @@ from qcc.passes.lower.threads import (
     tasks,
     wanted_tasks,
 )
-from qcc.passes.lower.tiles import lower_tile
+from qcc.passes.lower.tiles import TileBuilder
 from qcc.passes.lower.writes import Store
 
 # Fetching a word of the columns takes about as long as this many rows take to use it.
@@ -34,11 +34,10 @@ _ROWS_A_FETCH = 12
 
 def lower_contraction(emitter: Emitter, tiled: Contraction) -> None:
     for operand in tiled.row_operands:
-        stored, group = emitter.placement(operand.stored), operand.nest.group
-        batch = operand.words.rank - 2
+        stored, batch = emitter.placement(operand.stored), operand.words.rank - 2
         # The rows are dense, so the last of their axes steps through all of them.
         row_stride = stored.strides[-2] if tiled.roles.rows else ZERO
-        strides = (*stored.strides[:batch], row_stride, const(group))
+        strides = (*stored.strides[:batch], row_stride, const(operand.nest.group))
         emitter.placements[operand.words] = Placement(stored.buffer, operand.words.type, strides)
     lengths = [capacity for operand in tiled.column_operands for capacity in operand.nest.capacities]
     with planning(emitter, (*tiled.stage.axes, *lengths, *(product.over for product in tiled.products))):
@@ -60,13 +59,12 @@ class _Driver:
         self.workers = count_workers(emitter, work, most)
 
         wanted = symbol("wanted", cdiv(wanted_tasks(self.workers), maximum(batches, 1)), lowest=1)
-        height, width = task_blocks(tiled, self.rows, self.panels, wanted, symbol)
-        self.blocks = Blocks(symbol("block_rows", height, lowest=1), symbol("block_panels", width, lowest=1))
-        self.row_blocks = symbol("row_blocks", cdiv(self.rows, self.blocks.rows))
-        self.panel_blocks = symbol("panel_blocks", cdiv(self.panels, self.blocks.panels))
-        self.task_count = batches * self.row_blocks * self.panel_blocks
+        self.blocks = blocks = choose_blocks(tiled, self.rows, self.panels, wanted, symbol)
+        self.down = symbol("tasks_down", cdiv(self.rows, blocks.rows), lowest=0)
+        self.across = symbol("tasks_across", cdiv(self.panels, blocks.task_panels), lowest=0)
+        self.task_count = batches * self.down * self.across
 
-        shape = [self.blocks.rows, self.blocks.panels * tiled.tile.columns]
+        shape = [blocks.rows, blocks.panels * tiled.tile.columns]
         self.sums = {
             p: Scratch.claim(emitter, p.sums.name, p.sums.type, shape, self.workers) for p in tiled.products
         }
@@ -74,118 +72,101 @@ class _Driver:
         self.packers: dict[tuple[Product, Variant], list[Packer]] = {}
         for product in tiled.products:
             for variant in tiled.variants:
-                steps = symbol("steps", block_steps(tiled, product, variant, self.blocks), lowest=1)
-                self.steps[product, variant] = steps
+                steps = choose_steps(tiled, product, variant, blocks, emitter.machine.lanes)
+                self.steps[product, variant] = steps = symbol("steps", steps, lowest=1)
                 self.packers[product, variant] = [
                     Packer.claim(
-                        emitter, tiled, _source(operand, variant), steps, self.blocks.panels, self.workers
+                        emitter, tiled, _source(operand, variant), steps, blocks.panels, self.workers
                     )
                     for operand in product.column_operands
-                    if variant.packing[operand] is not Packing.IN_PLACE
+                    if variant.packing[operand].needs_panels
                 ]
 
     def run(self, task: Task) -> None:
         emitter, tiled, blocks = self.emitter, self.tiled, self.blocks
-        outer = task.number // maximum(self.panel_blocks, 1)
-        bind_flat(emitter, tiled.roles.batch, outer // maximum(self.row_blocks, 1))
-        rows = self._part("row", outer % maximum(self.row_blocks, 1), blocks.rows, self.rows)
-        panels = self._part("panel", task.number % maximum(self.panel_blocks, 1), blocks.panels, self.panels)
-        width = tiled.tile.columns
-        for product, scratch in self.sums.items():
-            start, stride = scratch.start(emitter, task), blocks.panels * width
-            scratch.clear(emitter, start)
-            base = emitter.symbol("sums_base", start - rows.lo * stride - panels.lo * width)
-            emitter.placements[product.sums] = Placement(
-                scratch.buffer, product.sums.type, (stride, ONE), base
-            )
+        outer = task.number // maximum(self.across, 1)
+        bind_flat(emitter, tiled.roles.batch, outer // maximum(self.down, 1))
+        rows = self._part("row", outer % maximum(self.down, 1) * blocks.rows, blocks.rows, self.rows)
+        first = task.number % maximum(self.across, 1) * blocks.task_panels
+        share = self._part("task_panel", first, blocks.task_panels, self.panels)
+        starts = {product: scratch.start(emitter, task) for product, scratch in self.sums.items()}
         for packers in self.packers.values():
             for packer in packers:
-                packer.start(task, panels)
+                packer.start(task, share)
 
-        with self._each_run(rows) as run:
-            for product in tiled.products:
+        with emitter.steps("block", 0, cdiv(maximum(share.hi - share.lo, 0), blocks.panels)) as block:
+            panels = self._part("panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
+            for product, scratch in self.sums.items():
+                scratch.clear(emitter, starts[product])
+                stride = blocks.panels * tiled.tile.columns
+                base = starts[product] - rows.lo * stride - panels.lo * tiled.tile.columns
+                base = emitter.symbol("sums_base", base, lowest=-1 << 56)
+                emitter.placements[product.sums] = Placement(
+                    scratch.buffer, product.sums.type, (stride, ONE), base
+                )
+            with each_run(emitter, tiled.roles, rows) as run:
                 for variant in self._each_variant(run):
-                    self._multiply(product, variant, run, panels)
+                    for product in tiled.products:
+                        self._multiply(product, variant, run, panels)
+            self._finish(rows, panels)
 
-        column = tiled.roles.column
-        columns = Span(panels.lo * width, minimum(panels.hi * width, column.hi))
+    def _part(self, name: str, start: Expr, size: Expr, total: Expr) -> Span:
+        first = self.emitter.symbol(f"first_{name}", start)
+        return Span(first, self.emitter.symbol(f"end_{name}", minimum(first + size, total)))
+
+    def _each_variant(self, rows: Span) -> Iterator[Variant]:
+        *special, general = self.tiled.variants
+        if not special:
+            yield general
+            return
+        fits = (rows.hi - rows.lo <= (special[0].most_rows or 0)) & self.emitter.facts.simplify(
+            special[0].condition
+        )
+        for variant, condition in ((special[0], fits), (general, unary(Kind.NOT, fits))):
+            with self.emitter.when(condition):
+                yield variant
+
+    def _multiply(self, product: Product, variant: Variant, rows: Span, panels: Span) -> None:
+        emitter, tiled, size = self.emitter, self.tiled, self.steps[product, variant]
+        tiles = TileBuilder(emitter, tiled, product, variant)
+        total = emitter.symbol("all_steps", maximum(product.over.hi, 0))
+        with emitter.steps("chunk", 0, cdiv(total, size) if product.can_resume else ONE) as chunk:
+            steps = self._part("step", chunk * size, size, total)
+            for packer in self.packers[product, variant]:
+                packer.pack(panels, steps)
+            row = rows.lo
+            for height in tiled.tile.heights(variant.most_rows):
+                count = emitter.symbol("tiles", maximum(rows.hi - row, 0) // height)
+                with emitter.steps("tile", 0, count) as number:
+                    emitter.bind(tiled.row, row + number * height)
+                    with emitter.loop(tiled.panel, panels), emitter.in_order():
+                        streams = self._next_chunk(product, variant, steps, total)
+                        tiles.lower(
+                            height, steps, [pace(emitter, s, tiled, height, rows, steps) for s in streams]
+                        )
+                row = emitter.symbol("next_row", row + count * height)
+
+    def _next_chunk(self, product: Product, variant: Variant, steps: Span, total: Expr) -> Iterator[Stream]:
+        """What stands in the current panel's place there."""
+        emitter, tiled = self.emitter, self.tiled
+        if "prefetch" in emitter.disabled or not product.can_resume or variant.most_rows is not None:
+            return
+        is_last = steps.hi >= total
+        first = emitter.symbol("next_step", where(is_last, 0, steps.hi))
+        following = Span(
+            first, emitter.symbol("next_end", minimum(first + self.steps[product, variant], total))
+        )
+        panel = emitter.symbol("next_panel", tiled.panel + where(is_last, self.blocks.panels, 0))
+        for operand in product.column_operands:
+            yield from find_streams(emitter, tiled, operand, panel, following)
+
+    def _finish(self, rows: Span, panels: Span) -> None:
+        emitter, tiled, column = self.emitter, self.tiled, self.tiled.roles.column
+        columns = Span(panels.lo * tiled.tile.columns, minimum(panels.hi * tiled.tile.columns, column.hi))
         with emitter.routine(f"finish_{tiled.stage.target.name}"), emitter.loop(tiled.row, rows):
             bind_flat(emitter, tiled.roles.rows, tiled.row)
             store = Store.of(tiled.stage)._replace(value=tiled.epilogue)
             lower_nest(emitter, store, (column,), {column.attr: columns})
-
-    def _part(self, name: str, number: Expr, size: Expr, total: Expr) -> Span:
-        first = self.emitter.symbol(f"first_{name}", number * size)
-        return Span(first, self.emitter.symbol(f"end_{name}", minimum(first + size, total)))
-
-    @contextmanager
-    def _each_run(self, rows: Span) -> Iterator[Span]:
-        """The stretches of rows that choose the same columns."""
-        emitter, keys = self.emitter, self.tiled.roles.keys
-        if not keys:
-            yield rows
-            return
-        cursor, end = emitter.let("cursor", emitter.expr(rows.lo), mutable=True), emitter.expr(rows.hi)
-        with emitter.nested(lambda body: loops.While(cursor.expr < end, body)), emitter.in_order():
-            first = emitter.symbol_of("first", emitter.let("first", cursor.expr))
-            chosen = [emitter.let(key.name, const(0), mutable=True) for key in keys]
-            with self._at_row(first):
-                for variable, value in zip(chosen, keys.values(), strict=True):
-                    emitter.assign(variable, emitter.expr(value))
-            for key, variable in zip(keys, chosen, strict=True):
-                emitter.bind(key, emitter.symbol_of(key.name, variable))
-            is_same = emitter.let("is_same", TRUE, mutable=True)
-            with emitter.nested(lambda body: loops.While(is_same.expr & (cursor.expr < end), body)):
-                with self._at_row(emitter.symbol_of("next", emitter.let("next", cursor.expr))):
-                    for key, value in keys.items():
-                        emitter.assign(is_same, is_same.expr & emitter.expr(equal(key, value)))
-                emitter.assign(cursor, where(is_same.expr, cursor.expr + 1, cursor.expr))
-            yield Span(first, emitter.symbol_of("end", emitter.let("end", cursor.expr)))
-
-    @contextmanager
-    def _at_row(self, row: Expr) -> Iterator[None]:
-        with self.emitter.in_order():
-            bind_flat(self.emitter, self.tiled.roles.rows, row)
-            yield
-
-    def _each_variant(self, rows: Span) -> Iterator[Variant]:
-        fewer = 0
-        for variant in self.tiled.variants:
-            count, condition = rows.hi - rows.lo, TRUE
-            if len(self.tiled.variants) > 1:
-                condition = count > fewer if variant.most_rows is None else count <= variant.most_rows
-            with self.emitter.when(condition):
-                yield variant
-            fewer = variant.most_rows or 0
-
-    def _multiply(self, product: Product, variant: Variant, rows: Span, panels: Span) -> None:
-        emitter, tiled, size = self.emitter, self.tiled, self.steps[product, variant]
-        packers = self.packers[product, variant]
-        in_place = [
-            operand for operand in product.column_operands if variant.packing[operand] is Packing.IN_PLACE
-        ]
-        kernel = traverse.replace(product.kernel, {o.read: o.stored.decoded for o in in_place if o.stored})
-        # The decoded words are simplified, so their indices have to be spelt alike.
-        kernel = traverse.rewrite(kernel, lambda n: emitter.facts.simplify(n) if n.kind is Kind.INDEX else n)
-        total = emitter.symbol("all_steps", maximum(product.over.hi, 0))
-        with emitter.steps("block", 0, cdiv(total, size) if product.can_resume else ONE) as block:
-            steps = self._part("step", block, size, total)
-            for packer in packers:
-                if packer.source.packing is Packing.COPIED:
-                    packer.pack(panels, steps)
-            with emitter.loop(tiled.panel, panels), emitter.in_order():
-                for packer in packers:
-                    if packer.source.packing is not Packing.COPIED:
-                        packer.pack(Span(tiled.panel, tiled.panel + 1), steps)
-                row = rows.lo
-                for height in tiled.tile.heights(variant.most_rows):
-                    count = emitter.symbol("tiles", maximum(rows.hi - row, 0) // height)
-                    with emitter.steps("tile", 0, count) as number:
-                        emitter.bind(tiled.row, row + number * height)
-                        lower_tile(
-                            emitter, tiled, product, kernel, height, steps if product.can_resume else None
-                        )
-                    row = emitter.symbol("next_row", row + count * height)
 
 
 def _source(operand: ColumnOperand, variant: Variant) -> Source:

@@ -15,6 +15,7 @@ from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import BINDERS, walk
 from qcc.ir.types import BOOL, F16, F32, I32, I64, register_type
+from qcc.passes.access import UnitAxes
 from qcc.passes.expand import expand
 from qcc.passes.lower import division, reads, reductions
 from qcc.passes.lower.builder import Builder, Fence, Value
@@ -33,6 +34,7 @@ class Emitter(Builder):
         self.disabled = disabled
         self.facts = Facts()
         self.features: set[str] = set()
+        self.unit_axes: UnitAxes = {}
         self.dims: dict[str, Value] = {}
         self.placements: dict[Tensor, Placement] = {}
         self.by_reciprocal: set[Expr] = set()
@@ -191,6 +193,8 @@ class Emitter(Builder):
             source = self.resolve(node.args[0])
             if source.kind is Kind.LOAD and self.placement(source.tensor).element.bits == 16:
                 return reads.read(self, source, F16)
+        if node.kind is Kind.AND and (unsigned := reads.read_masked(self, node)) is not None:
+            return unsigned
         if node in self.by_reciprocal:
             return division.divide_by_reciprocal(self, node)
         operands = [self.value(arg) for arg in node.args]

@@ -59,6 +59,7 @@ class _Entry:
 
     def prepare(self) -> Block:
         emitter, schedule = self.emitter, self.schedule
+        emitter.unit_axes = schedule.unit_axes
         self._place_arguments(self.bound)
         is_known = Bound(self.op, frozenset(tensor.name for tensor in self.bound))
         self._check_requires(schedule.prepare_requires)
@@ -77,7 +78,7 @@ class _Entry:
             for tiled in schedule.contractions:
                 for plane in (plane for leaf in tiled.leaves for plane in leaf.planes):
                     self._allocate(plane.tensor)
-                store_leaves(emitter, tiled, schedule.unit_axes)
+                store_leaves(emitter, tiled)
         return self._finish()
 
     def run(self) -> Block:
@@ -89,6 +90,7 @@ class _Entry:
             arguments.read_shape(
                 emitter, tensor, [loops.read(self._shapes, next(positions)) for _ in tensor.shape]
             )
+        emitter.unit_axes = {t: axis for t, axis in self.schedule.unit_axes.items() if t not in self.bound}
         self._place_arguments(self.unbound)
         for tensor in self.bound:
             if tensor in self.slots:
@@ -115,9 +117,7 @@ class _Entry:
 
     def _place_arguments(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
-            arguments.place_argument(
-                self.emitter, tensor, self.op.arguments.index(tensor), self.schedule.unit_axes
-            )
+            arguments.place_argument(self.emitter, tensor, self.op.arguments.index(tensor))
 
     def _check_requires(self, requires: Sequence[Check]) -> None:
         for check in requires:

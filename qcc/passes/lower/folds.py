@@ -1,11 +1,12 @@
-"""Reductions that take one step at a time, each with an accumulator in a register."""
+"""Reductions that take one step at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from qcc.ir.expr import Expr, Kind, const, fma, index, intrinsic, maximum, minimum
+from qcc.ir.loops import Assign, Instruction
 from qcc.ir.traverse import BINDERS, walk
 from qcc.ir.types import F32, I32, IntType
 from qcc.passes.lower.builder import Value
@@ -14,7 +15,20 @@ from qcc.passes.lower.lanes import Span, lane_of, rebind, uses
 if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
 
-LONGEST_UNROLL = 8
+_LONGEST_UNROLL = 8
+
+
+class Total(NamedTuple):
+    """The result so far, in a register or in memory."""
+
+    value: Expr
+    update: Callable[[Expr], Instruction]
+    is_vector: bool
+
+
+def in_register(emitter: Emitter, start: Expr, is_vector: bool) -> Total:
+    variable = emitter.let("total", start, is_vector, mutable=True).expr
+    return Total(variable, lambda value: Assign(variable.attr, value), is_vector)
 
 
 def identity(node: Expr) -> Expr:
@@ -30,49 +44,70 @@ def combine(node: Expr, total: Expr, term: Expr) -> Expr:
     return total + term
 
 
-def fold(
-    emitter: Emitter, nodes: Sequence[Expr], starts: Sequence[Expr] = (), span: Span | None = None
-) -> list[Value]:
-    """`nodes` have one length. They go on from `starts`, over a `span` that starts on a whole unrolled step."""
-    starts = starts or [node.args[1] if node.kind is Kind.FOLD else identity(node) for node in nodes]
+def operands_of(node: Expr) -> tuple[Expr, ...]:
+    return node.args[2:] if node.kind is Kind.FOLD else node.args[1:]
+
+
+def one_step(node: Expr, total: Expr, operands: Sequence[Expr]) -> Expr:
+    if node.kind is Kind.FOLD:
+        if node.attr.widen is None:
+            return intrinsic(node.attr.intrinsic, I32, total, *operands)
+        return intrinsic(
+            node.attr.widen, I32, total, intrinsic(node.attr.intrinsic, I32, const(0, I32), *operands)
+        )
+    if node.attr != "dot":
+        return combine(node, total, operands[0])
+    return fma(operands[0], operands[1], total) if node.type == F32 else total + operands[0] * operands[1]
+
+
+def fold(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
+    """`nodes` have one length."""
+    starts = emitter.values([node.args[1] if node.kind is Kind.FOLD else identity(node) for node in nodes])
     totals = [
-        emitter.let("total", start.expr, lane_of(node) is not None, mutable=True)
-        for node, start in zip(nodes, emitter.values(starts), strict=True)
+        in_register(emitter, start.expr, lane_of(node) is not None)
+        for node, start in zip(nodes, starts, strict=True)
     ]
+    fold_into(emitter, nodes, totals)
+    return [Value(total.value, emitter.scope, total.is_vector) for total in totals]
+
+
+def fold_into(
+    emitter: Emitter,
+    nodes: Sequence[Expr],
+    totals: Sequence[Total],
+    span: Span | None = None,
+    beside: Callable[[Expr], None] | None = None,
+) -> None:
+    """A `span` starts on a whole unrolled step. `beside` is given each step, to emit other work there."""
     over, simplify = nodes[0].args[0], emitter.facts.simplify
-    unroll = max(map(_unroll, nodes))
+    unroll, first = max(map(_unroll, nodes)), over.lo
     with emitter.unless_empty(over, span):
-        first = over.lo
         if unroll > 1:
             emitter.features.add("unrolled fold")
             whole = index(f"{over.name}_step", 0, simplify(maximum(over.hi, 0) // unroll))
             first = simplify(whole.hi * unroll)
             if not emitter.is_empty(whole):
                 with emitter.loop(whole, span and Span(span.lo // unroll, span.hi // unroll)):
-                    _advance(emitter, nodes, totals, [whole * unroll + part for part in range(unroll)])
+                    _advance(
+                        emitter, nodes, totals, [whole * unroll + part for part in range(unroll)], beside
+                    )
+            span = span and Span(span.hi // unroll * unroll, span.hi)
         rest = index(over.name, first, over.hi)
         if not emitter.is_empty(rest):
-            with emitter.loop(
-                rest, span and Span(span.hi // unroll * unroll if unroll > 1 else span.lo, span.hi)
-            ):
-                _advance(emitter, nodes, totals, [rest])
-    return totals
-
-
-def _operands(node: Expr) -> tuple[Expr, ...]:
-    return node.args[2:] if node.kind is Kind.FOLD else node.args[1:]
+            with emitter.loop(rest, span):
+                _advance(emitter, nodes, totals, [rest], beside)
 
 
 def _chain(node: Expr) -> int:
     """How many steps add up before they are widened."""
     if node.kind is not Kind.FOLD or node.attr.widen is None:
         return 1
-    return min(1 << int(node.attr.chain).bit_length() - 1, LONGEST_UNROLL)
+    return min(1 << int(node.attr.chain).bit_length() - 1, _LONGEST_UNROLL)
 
 
 def _unroll(node: Expr) -> int:
     """Steps that take fields of one word go together, so that their shifts are constants."""
-    parts = list(walk(*_operands(node), enter=lambda part: part.kind is not Kind.INDEX))
+    parts = list(walk(*operands_of(node), enter=lambda part: part.kind is not Kind.INDEX))
     if any(part.kind in BINDERS for part in parts):
         return 1
     periods = [
@@ -80,11 +115,15 @@ def _unroll(node: Expr) -> int:
         for part in parts
         if part.kind is Kind.MOD and part.args[1].kind is Kind.CONST and uses(part, node.args[0])
     ]
-    return max([_chain(node), *(period for period in periods if period in (2, 4, LONGEST_UNROLL))])
+    return max([_chain(node), *(period for period in periods if period in (2, 4, _LONGEST_UNROLL))])
 
 
 def _advance(
-    emitter: Emitter, nodes: Sequence[Expr], totals: Sequence[Value], positions: Sequence[Expr]
+    emitter: Emitter,
+    nodes: Sequence[Expr],
+    totals: Sequence[Total],
+    positions: Sequence[Expr],
+    beside: Callable[[Expr], None] | None,
 ) -> None:
     moved: dict[tuple[Expr, Expr], Expr] = {}
     partials: dict[int, Expr] = {}
@@ -96,23 +135,17 @@ def _advance(
         return moved[operand, position]
 
     for count, position in enumerate(positions, 1):
-        steps = [[at(operand, node.args[0], position) for operand in _operands(node)] for node in nodes]
+        if beside is not None:
+            beside(position)
+        steps = [[at(operand, node.args[0], position) for operand in operands_of(node)] for node in nodes]
         emitter.lower_reductions([operand for step in steps for operand in step])
         for number, (node, total, step) in enumerate(zip(nodes, totals, steps, strict=True)):
             operands = [emitter.expr(operand) for operand in step]
-            if node.kind is not Kind.FOLD or node.attr.widen is None:
-                emitter.assign(total, _step(node, total.expr, operands))
+            if _chain(node) == 1:
+                emitter.emit(total.update(one_step(node, total.value, operands)))
                 continue
-            partial = _step(node, partials.pop(number, const(0, I32)), operands)
+            partial = intrinsic(node.attr.intrinsic, I32, partials.pop(number, const(0, I32)), *operands)
             if count % _chain(node) and count < len(positions):
                 partials[number] = emitter.let("partial", partial, total.is_vector).expr
             else:
-                emitter.assign(total, intrinsic(node.attr.widen, I32, total.expr, partial))
-
-
-def _step(node: Expr, total: Expr, operands: Sequence[Expr]) -> Expr:
-    if node.kind is Kind.FOLD:
-        return intrinsic(node.attr.intrinsic, I32, total, *operands)
-    if node.attr != "dot":
-        return combine(node, total, operands[0])
-    return fma(operands[0], operands[1], total) if node.type == F32 else total + operands[0] * operands[1]
+                emitter.emit(total.update(intrinsic(node.attr.widen, I32, total.value, partial)))

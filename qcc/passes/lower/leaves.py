@@ -5,10 +5,9 @@ from __future__ import annotations
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, index, load, minimum
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import I32
-from qcc.passes.access import UnitAxes
-from qcc.passes.contraction.layout import repeated
 from qcc.passes.contraction.plan import Contraction, Leaf, Plane
 from qcc.passes.contraction.tiles import choose_packing
+from qcc.passes.contraction.words import repeated
 from qcc.passes.guards import guard_unproven
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
@@ -20,17 +19,17 @@ from qcc.passes.lower.writes import Store
 _OPERATIONS_A_FIELD = 8
 
 
-def store_leaves(emitter: Emitter, tiled: Contraction, unit_axes: UnitAxes) -> None:
+def store_leaves(emitter: Emitter, tiled: Contraction) -> None:
     for leaf in tiled.leaves:
-        _store_leaf(emitter, tiled, leaf, unit_axes)
+        _store_leaf(emitter, tiled, leaf)
 
 
-def _store_leaf(emitter: Emitter, tiled: Contraction, leaf: Leaf, unit_axes: UnitAxes) -> None:
+def _store_leaf(emitter: Emitter, tiled: Contraction, leaf: Leaf) -> None:
     nest, axes, name = leaf.nest, (*leaf.batch, tiled.panel), leaf.planes[0].tensor.name
     # What only `run` checks cannot keep these loads in range.
     value = guard_unproven(leaf.value, emitter.facts)
     words = Tensor(f"{name}_words", value.type, (tiled.panel.hi, nest.words(), tiled.panel_column.hi))
-    source = Source(value, nest, words, choose_packing(value, nest, tiled.roles.column, unit_axes))
+    source = Source(value, nest, words, choose_packing(value, nest, tiled.roles.column, emitter.unit_axes))
     with planning(emitter, (*axes, *nest.capacities)):
         count = emitter.symbol("panels", count_points(emitter, axes))
         work = count * nest.words() * (nest.group * tiled.tile.columns * _OPERATIONS_A_FIELD)

@@ -64,7 +64,7 @@ def _lower_axis(
             lower_nest(emitter, store, inner, spans)
         return
     is_serial = any(is_float_dot(node) and uses(node, axis) for node in outer_reductions(store.value))
-    for step in vector_loops(emitter, axis, _JAMMED_VECTORS if is_serial else 1, span):
+    for step in vector_loops(emitter, axis, _JAMMED_VECTORS if is_serial else store.unroll, span):
         stores = [_moved(emitter, store, (), axis, position)[0] for position in step.positions]
         if "reciprocal" not in emitter.disabled and not step.is_tail:
             counter = max((free for free in step.positions[0].free if free.attr is not LANE), key=_age)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum
+from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, index, load, maximum, minimum
 from qcc.ir.tensor import Tensor
-from qcc.ir.types import Type, integer
+from qcc.ir.types import I32, Type, integer
 from qcc.passes.contraction.plan import Contraction, Nest, Packing
+from qcc.passes.contraction.words import assembled_word, find_whole_words
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.nests import lower_nest
@@ -27,14 +28,26 @@ class Source(NamedTuple):
     packing: Packing
 
 
+def read_whole_words(emitter: Emitter, value: Expr, nest: Nest, word: Expr) -> Expr:
+    """Word `word` of a factor that `find_whole_words` accepts. All its fields must exist."""
+    found = find_whole_words(value, nest, emitter.unit_axes)
+    assert found is not None
+    fields = found.load.tensor
+    words = replace(fields, type=I32)
+    emitter.placements[words] = replace(emitter.placement(fields), element=I32, is_foreign=False)
+    return found.word(
+        load(words, *(rebind(at, {nest.indices[0]: word * nest.group}) for at in found.load.args))
+    )
+
+
 @dataclass
 class Packer:
-    """Packs up to `steps` values of the outermost index, for the panels of one task."""
+    """Packs one chunk at a time, for the tasks of one worker."""
 
     emitter: Emitter
     tiled: Contraction
     source: Source
-    words: Expr  # of one column
+    words: Expr  # the room for one column
     panels: Scratch
     rows: Scratch | None  # for transposing: a vector's worth of columns, each in order
     _starts: tuple[Expr, Expr] = (ZERO, ZERO)
@@ -43,12 +56,14 @@ class Packer:
     def claim(
         emitter: Emitter, tiled: Contraction, source: Source, steps: Expr, count: Expr, workers: Expr
     ) -> Packer:
+        """Room for `steps` values of the outermost index, in `count` panels."""
         nest, lanes, name = source.nest, emitter.machine.lanes, source.panels.name
-        words = emitter.symbol("words", cdiv(steps * nest.words(1), lanes) * lanes)
-        sizes = [count if source.packing is Packing.COPIED else ONE, words, const(tiled.tile.columns)]
+        # An odd number, so that panels do not share cache sets.
+        words = emitter.symbol("words", cdiv(steps * nest.words(1), lanes) * lanes + 1)
+        sizes = [count, words, const(tiled.tile.columns)]
         panels, rows = Scratch.claim(emitter, name, source.panels.type, sizes, workers), None
         if source.packing is Packing.TRANSPOSED:
-            sizes = [const(lanes), (words + lanes) * nest.group]
+            sizes = [const(lanes), (words + (lanes - 1)) * nest.group]
             rows = Scratch.claim(emitter, f"{name}_in_order", _field_type(source), sizes, workers)
         return Packer(emitter, tiled, source, words, panels, rows)
 
@@ -57,40 +72,38 @@ class Packer:
         emitter = self.emitter
         own = [scratch for scratch in (self.panels, self.rows) if scratch]
         starts = [scratch.start(emitter, task) for scratch in own]
-        with emitter.when(panels.hi * self.tiled.tile.columns > self.tiled.roles.column.hi):
-            for scratch, start in zip(own, starts, strict=True):
-                scratch.clear(emitter, start)
+        if self.source.packing is not Packing.DECODED:
+            with emitter.when(panels.hi * self.tiled.tile.columns > self.tiled.roles.column.hi):
+                for scratch, start in zip(own, starts, strict=True):
+                    scratch.clear(emitter, start)
         self._starts = starts[0], starts[-1]
 
     def pack(self, panels: Span, steps: Span) -> None:
-        """Fill the scratch, and place the source's tensor there. Only copying takes several panels."""
-        emitter, columns, nest = self.emitter, self.tiled.tile.columns, self.source.nest
-        stride = self.words * columns if self.source.packing is Packing.COPIED else ZERO
-        base = emitter.symbol(
-            "panel_base", self._starts[0] - panels.lo * stride - steps.lo * nest.words(1) * columns
+        """Fill the scratch, and place the source's tensor there."""
+        emitter, columns, nest, buffer = (
+            self.emitter,
+            self.tiled.tile.columns,
+            self.source.nest,
+            self.panels.buffer,
         )
-        buffer = self.panels.buffer
-        emitter.placements[self.source.panels] = Placement(
-            buffer, buffer.element, (stride, const(columns), ONE), base
-        )
+        base = self._starts[0] - (panels.lo * self.words + steps.lo * nest.words(1)) * columns
+        base = emitter.symbol("panel_base", base, lowest=-1 << 56)
+        strides = (self.words * columns, const(columns), ONE)
+        emitter.placements[self.source.panels] = Placement(buffer, buffer.element, strides, base)
         span = Span(panels.lo * columns, minimum(panels.hi * columns, self.tiled.roles.column.hi))
         with emitter.routine(f"pack_{self.source.panels.name}"):
             if self.source.packing is Packing.DECODED:
-                self._decode(steps)
+                self._decode(panels, steps)
             elif self.source.packing is Packing.COPIED:
                 self._copy(span, steps)
             else:
                 self._transpose(span, steps)
 
-    def _decode(self, steps: Span) -> None:
+    def _decode(self, panels: Span, steps: Span) -> None:
         tiled, (value, nest, target, _) = self.tiled, self.source
         store = Store(target, (tiled.panel, nest.word(), tiled.panel_column), value)
-        lower_nest(
-            self.emitter,
-            store,
-            (*nest.word_indices, tiled.panel_column),
-            _outermost(nest.word_indices, steps),
-        )
+        spans = {**_outermost(nest.word_indices, steps), tiled.panel.attr: panels}
+        lower_nest(self.emitter, store, (tiled.panel, *nest.word_indices, tiled.panel_column), spans)
 
     def _copy(self, columns: Span, steps: Span) -> None:
         column, width, (value, nest, target, _) = (
@@ -98,42 +111,57 @@ class Packer:
             self.tiled.tile.columns,
             self.source,
         )
-        if nest.group > 1:
-            # A last word repeats its last field; the rows have zeros there.
-            last, word = nest.indices[-1], nest.word_indices[-1]
-            fields = [
-                rebind(value, {last: minimum(word * nest.group + at, last.hi - 1)})
-                for at in range(nest.group)
-            ]
-            value = fields[-1] << 32 - nest.bits
-            for at, field in enumerate(fields[:-1]):
-                value = value | (field & (1 << nest.bits) - 1) << at * nest.bits
-        store = Store(target, (column // width, nest.word(), column % width), value)
+        word = assembled_word(value, nest, self.emitter.facts)
+        store = Store(
+            target, (column // width, nest.word(), column % width), word, unroll=self.tiled.tile.vectors
+        )
         spans = {**_outermost(nest.word_indices, steps), column.attr: columns}
         lower_nest(self.emitter, store, (*nest.word_indices, column), spans)
 
     def _transpose(self, columns: Span, steps: Span) -> None:
         emitter, lanes, column = self.emitter, self.emitter.machine.lanes, self.tiled.roles.column
-        value, nest = self.source.value, self.source.nest
+        nest, width = self.source.nest, self.tiled.tile.columns
         assert self.rows is not None
-        # One vector longer than it need be, so that the rows do not share cache sets.
-        length, per_step = (self.words + lanes) * nest.group, nest.words(1)
-        fields = steps
-        if len(nest.indices) == 1:
-            fields = Span(steps.lo * nest.group, minimum(steps.hi * nest.group, nest.indices[0].hi))
-        in_order, buffer = Tensor(self.rows.buffer.name, value.type, (column.hi, length)), self.rows.buffer
+        buffer, per_step = self.rows.buffer, nest.words(1)
+        length = emitter.symbol("length", (self.words + (lanes - 1)) * nest.group)
         with emitter.steps("vector", columns.lo // lanes, cdiv(columns.hi, lanes)) as vector:
             first = vector * lanes
             base = self._starts[1] - first * length - steps.lo * per_step * nest.group
-            emitter.placements[in_order] = Placement(buffer, buffer.element, (length, ONE), base)
             with emitter.loop(column, Span(first, minimum(first + lanes, columns.hi))), emitter.in_order():
-                store = Store(in_order, (column, nest.field), value)
-                lower_nest(emitter, store, nest.indices, _outermost(nest.indices, fields))
+                self._put_in_order(Placement(buffer, buffer.element, (length, ONE), base), steps)
+            panel = emitter.placement(self.source.panels).offset(
+                (first // width, steps.lo * per_step, first % width)
+            )
             with emitter.steps("block", 0, cdiv(maximum(steps.hi - steps.lo, 0) * per_step, lanes)) as block:
-                width = self.tiled.tile.columns
-                to = emitter.expr(self._starts[0] + first % width + block * (lanes * width))
+                to = emitter.expr(panel.to_expr() + block * (lanes * width))
                 source = emitter.expr(self._starts[1] + block * (lanes * nest.group)), emitter.expr(length)
                 emitter.emit(loops.Transpose(self.panels.buffer, to, const(width), buffer, *source))
+
+    def _put_in_order(self, place: Placement, steps: Span) -> None:
+        """One column's fields."""
+        emitter, column, (value, nest, target, _) = self.emitter, self.tiled.roles.column, self.source
+        fields = Tensor(target.name, value.type, (column.hi, nest.words() * nest.group))
+        emitter.placements[fields] = place
+        store = Store(fields, (column, nest.field), value)
+        if len(nest.indices) != 1:
+            lower_nest(emitter, store, nest.indices, _outermost(nest.indices, steps))
+            return
+        (over,), group = nest.indices, nest.group
+        if find_whole_words(value, nest, emitter.unit_axes) is None:
+            lower_nest(
+                emitter,
+                store,
+                (over,),
+                {over.attr: Span(steps.lo * group, minimum(steps.hi * group, over.hi))},
+            )
+            return
+        emitter.features.add("whole words")
+        word, words = index("word", 0, emitter.facts.simplify(over.hi // group)), replace(fields)
+        emitter.placements[words] = replace(place, element=I32)
+        whole = Store(words, (column, word * group), read_whole_words(emitter, value, nest, word))
+        lower_nest(emitter, whole, (word,), {word.attr: Span(steps.lo, minimum(steps.hi, word.hi))})
+        with emitter.when(steps.hi > word.hi), emitter.loop(over, Span(word.hi * group, over.hi)):
+            lower_nest(emitter, store, ())
 
 
 def _field_type(source: Source) -> Type:

@@ -22,7 +22,7 @@ from qcc.ir.loops import Transfer
 from qcc.ir.narrow import low_bits
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role
-from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type
+from qcc.ir.types import BOOL, F32, I8, I16, I32, I64, IntType, Type, integer
 from qcc.passes.expand.primitives import permutes, sign_extend
 from qcc.passes.guards import in_range
 from qcc.passes.lower.builder import Value
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 # Up to this many vectors are read and shuffled in place of a gather.
 _WIDEST_WINDOW = 4
+_LINE_BITS = 512
 
 
 def read(emitter: Emitter, node: Expr, element: Type | None = None) -> Value:
@@ -47,6 +48,18 @@ def read(emitter: Emitter, node: Expr, element: Type | None = None) -> Value:
     if place.is_foreign and node.type.bits < place.element.bits:
         return emitter.compute(Kind.AND, I32, raw, emitter.constant(const((1 << node.type.bits) - 1, I32)))
     return raw
+
+
+def read_masked(emitter: Emitter, node: Expr) -> Value | None:
+    """`load & mask` as an unsigned read, if the mask keeps just the element's bits."""
+    source, mask = emitter.resolve(node.args[0]), node.args[1]
+    if (
+        source.kind is not Kind.LOAD
+        or source.type not in (I8, I16)
+        or mask is not const((1 << source.type.bits) - 1, I32)
+    ):
+        return None
+    return read(emitter, source, integer(source.type.bits, signed=False))
 
 
 def split_offset(offset: Polynomial) -> tuple[Polynomial, Polynomial]:
@@ -93,6 +106,10 @@ class _Read:
                 return found
         return self._gather(lane)
 
+    @property
+    def _vector_bits(self) -> int:
+        return self.emitter.machine.lanes * self.element.bits
+
     def _placed(self, expr: Expr, operands: list[Value], is_vector: bool) -> Value:
         tensor = self.node.tensor
         never_changes = tensor.role is Role.INPUT and not tensor.rank
@@ -132,8 +149,10 @@ class _Read:
         emitter, place = self.emitter, self.place
         operands = [emitter.offset(self.shared + start), *map(emitter.value, span)]
         expr = loops.read(Transfer(place.buffer, self.element, True), *[operand.expr for operand in operands])
-        if place.ahead is not None and not span and emitter.recall(expr) is None:
-            emitter.emit(loops.Prefetch(place.buffer, operands[0].expr + emitter.expr(place.ahead), 2))
+        if place.ahead is not None and emitter.recall(expr) is None:
+            # Of the vectors that share a cache line, one asks for the next.
+            if (self.shared.constant + start) * place.buffer.element.bits % _LINE_BITS < self._vector_bits:
+                emitter.emit(loops.Prefetch(place.buffer, operands[0].expr + emitter.expr(place.ahead), 2))
         return self._placed(expr, operands, True)
 
     def _shuffled(self, pattern: tuple[int, ...], lane: Expr) -> Value | None:

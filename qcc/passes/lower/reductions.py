@@ -15,13 +15,15 @@ from qcc.ir.traverse import loads, walk
 from qcc.ir.types import F32
 from qcc.passes.access import is_float_dot
 from qcc.passes.lower.builder import Scope, Value
-from qcc.passes.lower.folds import combine, fold, identity
+from qcc.passes.lower.folds import combine, fold, identity, in_register, one_step, operands_of
 from qcc.passes.lower.lanes import LANE, lane_of, rebind, uses, vector_loops
 
 if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
 
 PARTIAL_SUMS = 32
+# Independent accumulators of an integer reduction.
+_CHAINS = 2
 # Shorter reductions do not repay the fold across lanes.
 _SHORTEST_VECTOR = 8
 
@@ -60,7 +62,7 @@ def _strategy(emitter: Emitter, node: Expr) -> Strategy:
         if is_ragged or (not is_serial and _gathers(emitter, node, over) < _gathers(emitter, node, lane)):
             return _lane_by_lane
     elif not is_serial:
-        return _along_lanes
+        return along_lanes
     return _partial_sums if node.attr == "sum" and node.type == F32 else fold
 
 
@@ -88,44 +90,45 @@ def _is_direct(atom: Expr, along: Expr) -> bool:
     )
 
 
-def _along_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
+def along_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
     """The accumulators of a float sum are its partial sums. Folding them is blind to a rotation."""
     emitter.features.add("reduction along lanes")
-    is_float = any(node.type == F32 for node in nodes)
-    count = PARTIAL_SUMS // emitter.machine.lanes if is_float else 2
-    sums = [
-        [emitter.let(node.attr, identity(node), True, mutable=True) for _ in range(count)] for node in nodes
-    ]
-    terms = [node.args[1] * node.args[2] if node.attr == "dot" else node.args[1] for node in nodes]
+    count = max(_CHAINS // len(nodes), 1)
+    if any(node.type == F32 for node in nodes):
+        count = PARTIAL_SUMS // emitter.machine.lanes
+    totals = [[in_register(emitter, identity(node), True) for _ in range(count)] for node in nodes]
     with emitter.unless_empty(nodes[0].args[0]):
         for step in vector_loops(emitter, nodes[0].args[0], count):
-            at_step = [
-                [
-                    emitter.facts.simplify(rebind(term, {node.args[0]: position}))
-                    for position in step.positions
+            for part, position in enumerate(step.positions):
+                operands = [
+                    [
+                        emitter.facts.simplify(rebind(arg, {node.args[0]: position}))
+                        for arg in operands_of(node)
+                    ]
+                    for node in nodes
                 ]
-                for node, term in zip(nodes, terms, strict=True)
-            ]
-            emitter.values([term for row in at_step for term in row])
-            for node, own, row in zip(nodes, sums, at_step, strict=True):
-                if step.is_tail:
-                    term = where(emitter.active_lanes(step.lane).expr, emitter.expr(row[0]), identity(node))
-                    newest = emitter.let("next", combine(node, own[0].expr, term), is_vector=True)
-                    for accumulator, following in zip(own, [*own[1:], newest], strict=True):
-                        emitter.assign(accumulator, following.expr)
-                else:
-                    for accumulator, term in zip(own, row, strict=True):
-                        emitter.assign(accumulator, combine(node, accumulator.expr, emitter.expr(term)))
-    results = []
-    for node, own in zip(nodes, sums, strict=True):
-        parts = [accumulator.expr for accumulator in own]
-        while len(parts) > 1:
-            half = len(parts) // 2
-            parts = [combine(node, low, high) for low, high in zip(parts[:half], parts[half:], strict=True)]
-        results.append(
-            emitter.let(node.attr, loops.across("sum" if node.attr == "dot" else node.attr, parts[0]))
-        )
-    return results
+                emitter.lower_reductions([operand for own in operands for operand in own])
+                for node, own, args in zip(nodes, totals, operands, strict=True):
+                    advanced = one_step(node, own[part].value, list(map(emitter.expr, args)))
+                    if not step.is_tail:
+                        emitter.emit(own[part].update(advanced))
+                        continue
+                    advanced = where(emitter.active_lanes(step.lane).expr, advanced, own[0].value)
+                    rotated = [*(total.value for total in own[1:]), emitter.let("next", advanced, True).expr]
+                    for total, value in zip(own, rotated, strict=True):
+                        emitter.emit(total.update(value))
+    return [
+        _across(emitter, node, [total.value for total in own])
+        for node, own in zip(nodes, totals, strict=True)
+    ]
+
+
+def _across(emitter: Emitter, node: Expr, parts: list[Expr]) -> Value:
+    while len(parts) > 1:
+        half = len(parts) // 2
+        parts = [combine(node, low, high) for low, high in zip(parts[:half], parts[half:], strict=True)]
+    reduction = node.attr if node.attr in ("max", "min") else "sum"
+    return emitter.let(reduction, loops.across(reduction, parts[0]))
 
 
 def _partial_sums(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:

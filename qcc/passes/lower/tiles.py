@@ -2,31 +2,122 @@
 
 from __future__ import annotations
 
-from qcc.ir import loops
-from qcc.ir.expr import Expr, const, load
+from collections.abc import Sequence
+from dataclasses import replace
+
+from qcc.ir import loops, traverse
+from qcc.ir.expr import Expr, Kind, cdiv, const, index, minimum
 from qcc.ir.loops import Transfer
-from qcc.passes.contraction.plan import Contraction, Product
+from qcc.passes.access import outer_reductions
+from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
+from qcc.passes.contraction.words import assembled_word
+from qcc.passes.guards import guard_unproven
 from qcc.passes.lower.emitter import Emitter
-from qcc.passes.lower.folds import fold
+from qcc.passes.lower.folds import Total, fold_into, in_register
 from qcc.passes.lower.lanes import Span, lane_index, rebind
+from qcc.passes.lower.panels import read_whole_words
 from qcc.passes.lower.reads import split_offset
+from qcc.passes.lower.reductions import along_lanes
+from qcc.passes.lower.streams import Pace
+
+_AHEAD_BYTES = 512
+_COLUMNS_ALONG = 4
 
 
-def lower_tile(
-    emitter: Emitter, tiled: Contraction, product: Product, kernel: Expr, height: int, steps: Span | None
-) -> None:
-    """Computes `height` rows from `tiled.row` on. With `steps`, it adds only those to the sums so far."""
-    lanes, tile = emitter.machine.lanes, tiled.tile
-    lane = lane_index(const(lanes))
-    points = [
-        (tiled.row + row, lane + vector * lanes) for row in range(height) for vector in range(tile.vectors)
-    ]
-    with emitter.routine(f"{tiled.stage.target.name}_tile_{height}x{tile.columns}"):
-        copies = [rebind(kernel, {tiled.row: row, tiled.panel_column: column}) for row, column in points]
-        sums = [load(product.sums, row, tiled.panel * tile.columns + column) for row, column in points]
-        totals = emitter.values(copies) if steps is None else fold(emitter, copies, sums, steps)
-        place = emitter.placement(product.sums)
-        for at, total in zip(sums, totals, strict=True):
-            offset = emitter.offset(split_offset(place.offset(at.args))[0])
-            value = total.expr if total.is_vector else loops.splat(total.expr)
-            emitter.emit(loops.Write(Transfer(place.buffer, place.element, True), offset.expr, value))
+class TileBuilder:
+    """The tiles of one variant of a product. Each computes some rows from `tiled.row` on, of `tiled.panel`."""
+
+    def __init__(self, emitter: Emitter, tiled: Contraction, product: Product, variant: Variant) -> None:
+        self.emitter, self.tiled, self.product = emitter, tiled, product
+        self.packing = {operand: variant.packing[operand] for operand in product.column_operands}
+        words = {operand.read: self._word(operand, packing) for operand, packing in self.packing.items()}
+        # Some words are simplified, and their indices have to be spelt alike.
+        self.kernel = traverse.rewrite(
+            traverse.replace(product.kernel, words),
+            lambda node: emitter.facts.simplify(node) if node.kind is Kind.INDEX else node,
+        )
+
+    def _word(self, operand: ColumnOperand, packing: Packing) -> Expr:
+        tiled, facts = self.tiled, self.emitter.facts
+        if packing is Packing.IN_PLACE and operand.stored:
+            return operand.stored.decoded
+        if packing is Packing.ALONG:
+            return read_whole_words(self.emitter, operand.value, operand.nest, operand.nest.word_indices[0])
+        if packing is not Packing.UNPACKED:
+            return operand.read
+        column = {tiled.roles.column: tiled.panel * tiled.tile.columns + tiled.panel_column}
+        return guard_unproven(
+            facts.simplify(rebind(assembled_word(operand.value, operand.nest, facts), column)), facts
+        )
+
+    def lower(self, height: int, steps: Span, paces: Sequence[Pace]) -> None:
+        emitter, tiled = self.emitter, self.tiled
+        ordinary = {
+            node.tensor: emitter.placement(node.tensor)
+            for operand, packing in self.packing.items()
+            if packing is Packing.UNPACKED and "prefetch" not in emitter.disabled
+            for node in traverse.loads(operand.value)
+        }
+        for tensor, place in ordinary.items():
+            emitter.placements[tensor] = replace(place, ahead=const(_AHEAD_BYTES * 8 // place.element.bits))
+        with emitter.routine(f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"):
+            if Packing.ALONG in self.packing.values():
+                self._along(height)
+            else:
+                self._across(height, steps, paces)
+        emitter.placements.update(ordinary)
+
+    def _sum(self, row: Expr, column: Expr, is_vector: bool) -> Total:
+        place = self.emitter.placement(self.product.sums)
+        offset = self.emitter.offset(split_offset(place.offset((row, column)))[0]).expr
+        transfer = Transfer(place.buffer, place.element, is_vector)
+        return Total(
+            loops.read(transfer, offset), lambda value: loops.Write(transfer, offset, value), is_vector
+        )
+
+    def _across(self, height: int, steps: Span, paces: Sequence[Pace]) -> None:
+        """Lanes are columns."""
+        emitter, tiled, lanes = self.emitter, self.tiled, self.emitter.machine.lanes
+        columns = [lane_index(const(lanes)) + vector * lanes for vector in range(tiled.tile.vectors)]
+        kernels = [rebind(self.kernel, {tiled.panel_column: column}) for column in columns]
+        if Packing.UNPACKED in self.packing.values():
+            kernels = [
+                kernel.with_args(tuple(map(emitter.facts.simplify, kernel.args))) for kernel in kernels
+            ]
+        rows = [tiled.row + row for row in range(height)]
+        copies = [rebind(kernel, {tiled.row: row}) for row in rows for kernel in kernels]
+        first = tiled.panel * tiled.tile.columns
+        sums = [self._sum(row, first + column, True) for row in rows for column in columns]
+        if not self.product.can_resume:
+            for total, value in zip(sums, emitter.values(copies), strict=True):
+                emitter.emit(total.update(value.expr if value.is_vector else loops.splat(value.expr)))
+            return
+
+        def prefetch(step: Expr) -> None:
+            for pace in paces:
+                pace.prefetch(emitter, step)
+
+        is_nested = bool(outer_reductions(*self.kernel.args[1:]))
+        if is_nested and 2 * len(copies) + tiled.tile.vectors >= emitter.machine.registers:
+            fold_into(emitter, copies, sums, steps, prefetch)
+            return
+        totals = [in_register(emitter, total.value, True) for total in sums]
+        fold_into(emitter, copies, totals, steps, prefetch)
+        for stored, total in zip(sums, totals, strict=True):
+            emitter.emit(stored.update(total.value))
+
+    def _along(self, height: int) -> None:
+        """Lanes are words of the reduction. Past the last column, it is repeated."""
+        emitter, tiled, column = self.emitter, self.tiled, self.tiled.roles.column
+        first = tiled.panel * tiled.tile.columns
+        count = cdiv(minimum(column.hi - first, tiled.tile.columns), _COLUMNS_ALONG)
+        with emitter.steps("columns", 0, count) as group:
+            copies, sums = [], []
+            for number in range(_COLUMNS_ALONG):
+                own, at = index(column.name, column.lo, column.hi), first + group * _COLUMNS_ALONG + number
+                emitter.bind(own, minimum(at, column.hi - 1))
+                for row in (tiled.row + row for row in range(height)):
+                    copies.append(rebind(self.kernel, {column: own, tiled.row: row}))
+                    sums.append(self._sum(row, at, False))
+            for total, value in zip(sums, along_lanes(emitter, copies), strict=True):
+                emitter.emit(total.update(value.expr))

@@ -25,6 +25,7 @@ class Store(NamedTuple):
     value: Expr
     condition: Expr = TRUE
     is_scatter: bool = False
+    unroll: int = 1  # vectors that go together
 
     @staticmethod
     def of(stage: Stage) -> Store:

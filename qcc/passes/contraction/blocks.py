@@ -1,0 +1,89 @@
+"""Cache blocks, from the sizes of the caches. They are worked out in each call.
+
+A block of sums stays in the second-level cache while the columns go by in chunks: all of the block's panels,
+for some steps of the outermost reduction. Each tile of rows then runs over the whole chunk.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
+from qcc.ir.loops import Setting, setting
+from qcc.passes.contraction.plan import Contraction, Packing, Product, Variant
+from qcc.passes.contraction.tiles import FEW_ROWS
+
+# Gives a number a name and a lower bound.
+Namer = Callable[[str, Expr, int], Expr]
+
+# With this many rows, each is used for enough columns that it may come from the last cache.
+_COLUMNS_A_ROW = 128
+# Up to this many rows, a chunk is used so briefly that it has to be in the first-level cache.
+_SOME_ROWS = 32
+# An operand that lies along the columns is read in runs of at most so many, if it is packed or read in place.
+_LONGEST_COPIED, _LONGEST_UNPACKED = 1024, 4096
+# Rows of such an operand that are read in place side by side; the prefetchers follow only so many.
+_STREAMS = 32
+
+
+class Blocks(NamedTuple):
+    rows: Expr
+    panels: Expr
+    task_panels: Expr  # a task has one block of rows, and these panels
+
+
+def _cache(level: int) -> Expr:
+    return minimum(maximum(setting(Setting("l1_bytes" if level == 1 else "l2_bytes")), 1 << 10), 1 << 30)
+
+
+def choose_blocks(tiled: Contraction, rows: Expr, panels: Expr, wanted: Expr, name: Namer) -> Blocks:
+    """Sums that take a quarter of the second-level cache, in about `wanted` tasks or more."""
+    tile, rows, panels = tiled.tile, maximum(rows, 1), maximum(panels, 1)
+    words = _cache(2) // 16
+    most_rows = maximum(words // _COLUMNS_A_ROW // tile.rows, 1) * tile.rows
+    down = name("down", maximum(cdiv(rows, most_rows), cdiv(wanted, panels)), 1)
+    block_rows = name("block_rows", minimum(cdiv(cdiv(rows, down), tile.rows) * tile.rows, rows), 1)
+
+    columns = where(block_rows <= _SOME_ROWS, const(tile.columns), _COLUMNS_A_ROW)
+    packings = {packing for variant in tiled.variants for packing in variant.packing.values()}
+    if not packings.isdisjoint((Packing.COPIED, Packing.UNPACKED)):
+        longest = where(block_rows <= FEW_ROWS, const(_LONGEST_UNPACKED), _LONGEST_COPIED)
+        columns = minimum(words // block_rows, longest)
+    widest = name("widest", maximum(columns // tile.columns, 1), 1)
+
+    # Tasks get whole blocks, unless threads would then be idle.
+    across = name("across", cdiv(wanted, name("row_blocks", cdiv(rows, block_rows), 1)), 1)
+    share = name("share", cdiv(panels, across), 1)
+    block_panels = name("block_panels", cdiv(share, name("blocks", cdiv(share, widest), 1)), 1)
+    return Blocks(block_rows, block_panels, share)
+
+
+def choose_steps(tiled: Contraction, product: Product, variant: Variant, blocks: Blocks, lanes: int) -> Expr:
+    """How many steps of the outermost reduction a chunk has."""
+    tile, whole = tiled.tile, maximum(product.over.hi, 1)
+    packings = {variant.packing[operand] for operand in product.column_operands}
+    if not product.can_resume or Packing.ALONG in packings:
+        return whole
+    step_words = sum((operand.nest.words(1) for operand in product.column_operands), ZERO)
+    room = _cache(2) * 6 // 16
+    if Packing.COPIED not in packings:
+        room = where(blocks.rows <= _SOME_ROWS, _cache(1) * 10 // 16, room)
+    steps = room // maximum(step_words * blocks.panels * (4 * tile.columns), 1)
+    if Packing.UNPACKED in packings:
+        fields = ONE
+        for operand in product.column_operands:
+            fields = maximum(fields, operand.nest.words(1) * operand.nest.group)
+        steps = const(_STREAMS) // fields
+
+    # A chunk starts on a whole vector of words, and on a whole unrolled step.
+    is_flat = any(len(operand.nest.indices) == 1 for operand in product.column_operands)
+    alignment = max(lanes * (Packing.TRANSPOSED in packings), 8) if is_flat else 1
+    if (
+        any(operand.nest.indices[1:] for operand in product.column_operands)
+        and Packing.TRANSPOSED not in packings
+    ):
+        alignment = 1
+    chunks = cdiv(whole, maximum(steps // alignment, 1) * alignment)
+    steps = cdiv(cdiv(whole, maximum(chunks, 1)), alignment) * alignment
+    return where(blocks.rows <= tile.rows, whole, steps) if packings == {Packing.IN_PLACE} else steps

@@ -1,0 +1,69 @@
+"""The 32-bit words of a factor that nothing has packed yet."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from qcc.ir.expr import Expr, Kind, const, minimum
+from qcc.ir.facts import Facts
+from qcc.ir.traverse import substitute
+from qcc.ir.types import I32, IntType
+from qcc.passes.access import Stride, UnitAxes, stride_along
+from qcc.passes.contraction.plan import Nest
+
+
+def repeated(value: int, field_bits: int) -> Expr:
+    """A word with `value` in each field."""
+    return const(sum(value << shift for shift in range(0, 32, field_bits)), I32)
+
+
+def _without_flip(value: Expr, bits: int) -> tuple[Expr, int]:
+    """Adding half of a field's range flips its top bit, which can be done to a whole word."""
+    half = 1 << bits - 1
+    if (
+        value.kind in (Kind.ADD, Kind.SUB)
+        and value.args[1].kind is Kind.CONST
+        and abs(value.args[1].value) == half
+    ):
+        return value.args[0], half
+    return value, 0
+
+
+def _flipped(word: Expr, flip: int, bits: int) -> Expr:
+    return word ^ repeated(flip, bits) if flip else word
+
+
+def assembled_word(value: Expr, nest: Nest, facts: Facts) -> Expr:
+    """The word at `nest.word_indices`. A last word repeats its last field, where the rows have zeros."""
+    if nest.group == 1:
+        return value
+    value, flip = _without_flip(value, nest.bits)
+    last, word = nest.indices[-1], facts.simplify(nest.word_indices[-1])
+    places = (facts.simplify(minimum(word * nest.group + at, last.hi - 1)) for at in range(nest.group))
+    *fields, top = (substitute(value, {last: place}) for place in places)
+    result = top << 32 - nest.bits
+    for at, field in enumerate(fields):
+        result = result | (field & (1 << nest.bits) - 1) << at * nest.bits
+    return _flipped(result, flip, nest.bits)
+
+
+class WholeWords(NamedTuple):
+    """A factor whose fields already lie in memory as its words hold them."""
+
+    load: Expr
+    flip: int
+
+    def word(self, read: Expr) -> Expr:
+        return _flipped(read, self.flip, self.load.type.bits)
+
+
+def find_whole_words(value: Expr, nest: Nest, unit_axes: UnitAxes) -> WholeWords | None:
+    if nest.group == 1 or len(nest.indices) != 1:
+        return None
+    value, flip = _without_flip(value, nest.bits)
+    source = value.args[0] if value.kind is Kind.CAST else value
+    if source.kind is not Kind.LOAD or source.attr.guarded or source.tensor.data:
+        return None
+    is_field = isinstance(source.type, IntType) and source.type.max - source.type.min + 1 == 1 << nest.bits
+    is_in_order = stride_along(source.tensor, source.args, nest.indices[-1], unit_axes) is Stride.UNIT
+    return WholeWords(source, flip) if is_field and is_in_order else None

@@ -1,0 +1,107 @@
+"""While tiles work on one chunk of the columns they prefetch the next, each its share, at an even pace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from qcc.ir import loops
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum
+from qcc.ir.loops import Buffer
+from qcc.ir.traverse import loads
+from qcc.passes.contraction.plan import ColumnOperand, Contraction
+from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.lanes import Span, rebind, uses
+
+_LINE_BITS = 512
+_FRACTION = 256
+_PROBE = 32  # steps over which an address is watched, since it may move only every few
+# Fewer rows than this cannot hide a fetch, so tiles need not be able to ask for everything in so few.
+_HIDING_ROWS = 12
+_LONGEST_BURST = 32
+
+
+class Stream(NamedTuple):
+    """Cache line `i` of a panel's chunk is at `base + i // across * stride + i % across * gap`."""
+
+    buffer: Buffer
+    base: Expr
+    lines: Expr
+    lines_a_step: float
+    stride: Expr
+    across: int = 1
+    gap: Expr = ZERO
+
+
+class Pace(NamedTuple):
+    """A stream as one tile fetches it: `burst` lines in each step, from line `start + step * rate` on."""
+
+    stream: Stream
+    burst: int
+    start: Expr
+    rate: Expr
+
+    def prefetch(self, emitter: Emitter, step: Expr) -> None:
+        stream = self.stream
+        line = ((self.start + step * self.rate) >> (_FRACTION * self.burst).bit_length() - 1) * self.burst
+        first = stream.base + (line >> stream.across.bit_length() - 1) * stream.stride
+        if stream.across > self.burst:
+            first = first + (line & stream.across - 1) * stream.gap
+        for more in range(self.burst):
+            further = more // stream.across * stream.stride + more % stream.across * stream.gap
+            offset = emitter.expr(first) + emitter.expr(emitter.facts.simplify(further))
+            emitter.emit(loops.Prefetch(stream.buffer, offset, 2))
+
+
+def pace(emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows: Span, steps: Span) -> Pace:
+    wanted = stream.lines_a_step * min(height / _HIDING_ROWS, 1)
+    burst = min(1 << max(math.ceil(math.log2(wanted)), 0), _LONGEST_BURST)
+    per_row = emitter.symbol("lines_a_row", stream.lines * _FRACTION // maximum(rows.hi - rows.lo, 1))
+    rate = emitter.symbol("rate", per_row * height // maximum(steps.hi - steps.lo, 1))
+    start = emitter.symbol("start", (tiled.row - rows.lo) * per_row - steps.lo * rate, lowest=-1 << 56)
+    return Pace(stream._replace(base=emitter.symbol("next_chunk", stream.base, -1 << 56)), burst, start, rate)
+
+
+def find_streams(
+    emitter: Emitter, tiled: Contraction, operand: ColumnOperand, panel: Expr, steps: Span
+) -> Iterator[Stream]:
+    """The memory that `operand` reads for `panel` and `steps`, which need not exist."""
+    nest, column, simplify = operand.nest, tiled.roles.column, emitter.facts.simplify
+    fields_a_step = simplify(nest.words(1) * nest.group)
+    if fields_a_step.kind is not Kind.CONST:
+        return
+
+    def at(node: Expr, step: Expr, own_column: Expr = ZERO) -> Expr:
+        values = dict.fromkeys((*nest.indices, *nest.word_indices, tiled.panel_column), ZERO)
+        values[nest.indices[0]] = step * (nest.group if len(nest.indices) == 1 else 1)
+        values[nest.word_indices[0]] = step
+        values |= {tiled.panel: panel, column: panel * tiled.tile.columns + own_column}
+        return rebind(node, values)
+
+    for node in loads(operand.stored.decoded if operand.stored else operand.value):
+        place = emitter.placement(node.tensor)
+        if node.tensor.data or place.bytes or loads(*node.args) or not (uses(node, column) or operand.stored):
+            continue
+        offset, line = place.offset(node.args).to_expr(), _LINE_BITS // place.element.bits
+        base, extent = at(offset, steps.lo), maximum(at(offset, steps.hi) - at(offset, steps.lo), 0)
+        moves = [simplify(at(subscript, const(_PROBE)) - at(subscript, ZERO)) for subscript in node.args]
+        moving = [axis for axis, move in enumerate(moves) if move is not ZERO]
+        if len(moving) != 1 or moves[moving[0]].kind is not Kind.CONST or moves[moving[0]].value < 0:
+            continue
+        per_step, stride = moves[moving[0]].value / _PROBE, place.strides[moving[0]]
+        columns = tiled.tile.columns
+        if operand.stored:
+            yield Stream(place.buffer, base, extent // line, per_step * columns / line, const(line))
+        elif any(
+            uses(arg, column) and unit is ONE for arg, unit in zip(node.args, place.strides, strict=True)
+        ):
+            across = max(columns // line, 1)
+            count = (steps.hi - steps.lo) * int(per_step * _PROBE) // _PROBE * across
+            yield Stream(place.buffer, base, count, per_step * across, stride, across, const(line))
+        else:
+            gap = emitter.symbol("gap", at(offset, steps.lo, ONE) - base, lowest=-1 << 56)
+            lines_a_step = fields_a_step.value * columns / line
+            yield Stream(
+                place.buffer, base, extent // line * columns, lines_a_step, const(line), columns, gap
+            )
