@@ -20,11 +20,13 @@ MAY_IMPORT = {
     "std": {"qcc"},
     "npu": {"qcc", "std"},
     "fuzz": COMPILER | {"qcc", "jit"},
-    "cli": COMPILER | {"qcc", "jit", "fuzz"},
+    "bench": COMPILER | {"qcc", "jit", "fuzz"},
+    "torch": {"qcc", "std", "npu", "jit", "ir"},
+    "cli": COMPILER | {"qcc", "jit", "fuzz", "bench"},
     "__init__": {"ir", "jit"},
     "__main__": {"cli"},
 }
-OPTIONAL = {"npu": {"torch", "torch_npu"}, "jit": {"torch"}}
+OPTIONAL = {"npu": {"torch", "torch_npu"}, "jit": {"torch"}, "torch": {"torch"}, "bench": {"matplotlib"}}
 
 
 def imports_of(path):
