@@ -162,14 +162,13 @@ def _sections(part: str, op: Op, compilation: Compilation, target: Target) -> It
 def _rewrites(op: Op, compilation: Compilation) -> Iterator[tuple[str, str]]:
     from qcc.ir.printer import format_op
 
-    before, idle = format_op(op), []
+    before, changed = format_op(op), set()
     yield "IR as written", before
     for name, rewritten in compilation.rewrites:
         after = format_op(rewritten)
-        if after == before:
-            idle.append(name)
-        else:
+        if after != before:
+            changed.add(name)
             yield f"IR after {name}", after
         before = after
-    if idle:
+    if idle := dict.fromkeys(name for name, _ in compilation.rewrites if name not in changed):
         yield "Passes that changed nothing", ", ".join(idle)

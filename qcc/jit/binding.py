@@ -56,10 +56,10 @@ class Binding:
         size = sum(given.array.nbytes for given in arrays.values())
         if requests and size > (_SMALL_BYTES if _guesses_a_length(likely[0].sizes) else _TINY_BYTES):
             first = next((request for request in requests if request in kernels.entries), requests[0])
-            entry = kernels.entry(first)
-            if all(kernels.prepare_digest(request) == entry.facts.prepare_digest for request in requests):
+            is_certain = len(set(requests)) == 1
+            if is_certain or len({kernels.prepare_digest(request) for request in requests}) == 1:
                 sizes = next(arguments.sizes for arguments in likely if arguments.instance == first.instance)
-                self._prepare(sizes, arrays, entry)
+                self._prepare(sizes, arrays, kernels.entry(first) if is_certain else kernels.preparer(first))
                 return
         self._copies = {
             name: given._replace(value=None, array=given.array.copy()) for name, given in arrays.items()

@@ -48,6 +48,10 @@ def describe(symbol: str, kernel: Kernel) -> EntryFacts:
     return EntryFacts(symbol, kernel.failures, kernel.kept_slots, digest)
 
 
+def by_symbol(kernels: Sequence[Kernel]) -> dict[str, Kernel]:
+    return {f"qcc_{kernel.op.name}_{number}": kernel for number, kernel in enumerate(kernels)}
+
+
 def build_kernels(
     kernels: Mapping[str, Kernel], target: Target, flags: Sequence[str] = (), compiler: Compiler | None = None
 ) -> Built:
@@ -64,5 +68,4 @@ def build(
     jobs: Sequence[Job], target: Target, flags: Sequence[str] = (), compiler: Compiler | None = None
 ) -> Built:
     compiler = compiler or find_compiler()
-    kernels = {f"qcc_{job.op.name}_{number}": lower(job, target) for number, job in enumerate(jobs)}
-    return build_kernels(kernels, target, flags, compiler)
+    return build_kernels(by_symbol([lower(job, target) for job in jobs]), target, flags, compiler)

@@ -17,9 +17,11 @@ from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.locks import Lock, compiler_lock
 from qcc.jit.signature import Static, Statics, freeze
 from qcc.jit.targets import choose_target
+from qcc.jit.toolchain import available_compiler, find_compiler
 
 if TYPE_CHECKING:
     from qcc.frontend import Program
+    from qcc.ir.loops import Kernel
 
 _SLOW_CHECK_SECONDS = 0.05
 
@@ -53,6 +55,8 @@ class Kernels:
         self.threads = threads
         self.entries: dict[Request, Entry] = {}
         self._ops: dict[Instance, Op] = {}
+        self._preparers: dict[Request, Entry] = {}
+        self._unbuilt: dict[Request, Kernel] = {}  # lowered for their digests, and likely to be called
         self._locks: dict[Request, Lock] = {}
         self._contexts: dict[bool, native.Context] = {}
         self._target: Target | None = None
@@ -105,6 +109,17 @@ class Kernels:
         if missing:
             self.entries.update(zip(missing, self._read_or_build(missing), strict=True))
 
+    def preparer(self, request: Request) -> Entry:
+        """An entry with the kernel's `prepare`, and perhaps no `run`, which takes far longer to build."""
+        with self._locks.setdefault(request, Lock()).held():
+            if request not in self.entries and request not in self._preparers:
+                key = self._key("prepare", [request])
+                found = _read(key)
+                if not found and available_compiler():
+                    found = self._build(key, [dataclasses.replace(self._lower(request), run=())])
+                self._preparers[request] = found[0] if found else self.entry(request)
+            return self.entries.get(request) or self._preparers[request]
+
     def prepare_digest(self, request: Request) -> str | None:
         """The kernel's `prepare_digest`, at the cost of the passes alone."""
         if request in self.entries:
@@ -112,25 +127,31 @@ class Kernels:
         key = self._key("digest", [request])
         found = cache.read(key)
         if found is None:
-            found = cache.Entry(
-                build.describe("", build.lower(self._job(request), self.target)).prepare_digest
-            )
+            kernel = self._unbuilt[request] = self._lower(request)
+            found = cache.Entry(build.describe("", kernel).prepare_digest)
             cache.write(key, found)
         return str(found.facts)
 
     def _read_or_build(self, requests: Sequence[Request]) -> list[Entry]:
         key = self._key("kernels", requests)
-        if found := cache.read(key):
-            with contextlib.suppress(ToolchainError):
-                return build.Built(found.image, [EntryFacts(**facts) for facts in found.facts]).load()
+        if found := _read(key):
+            return found
+        find_compiler()  # if there is none, the passes are in vain
+        entries = self._build(key, [self._lower(request) for request in requests])
+        for request in requests:
+            self._unbuilt.pop(request, None)
+        return entries
+
+    def _lower(self, request: Request) -> Kernel:
         native.build_in_background()
-        built = build.build([self._job(request) for request in requests], self.target)
+        job = build.Job(self.op(request.instance), request.specialization)
+        return self._unbuilt.get(request) or build.lower(job, self.target)
+
+    def _build(self, key: str, kernels: Sequence[Kernel]) -> list[Entry]:
+        built = build.build_kernels(build.by_symbol(kernels), self.target)
         entries = built.load()  # first, so that what cannot be loaded is not kept
         cache.write(key, cache.Entry([dataclasses.asdict(facts) for facts in built.facts], built.image))
         return entries
-
-    def _job(self, request: Request) -> build.Job:
-        return build.Job(self.op(request.instance), request.specialization)
 
     def _key(self, kind: str, requests: Sequence[Request]) -> str:
         target = self.target
@@ -140,3 +161,10 @@ class Kernels:
             (target.name, target.flags, target.features, target.is_emulated),
             [request.spelling for request in requests],
         )
+
+
+def _read(key: str) -> list[Entry] | None:
+    if found := cache.read(key):
+        with contextlib.suppress(ToolchainError):
+            return build.Built(found.image, [EntryFacts(**facts) for facts in found.facts]).load()
+    return None

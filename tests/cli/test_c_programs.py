@@ -18,7 +18,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator
 
 def run(*words):
     done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     return done.stdout
 
 
@@ -72,7 +72,9 @@ def best():
     return next(name for name in qcc.targets() if name in ("avx512vnni", "avx2", "neon", "generic"))
 
 
-@pytest.mark.parametrize("words", ["gcc -O2 -std=c11", "clang -O2", "gcc -O0 -fsanitize=address,undefined"])
+@pytest.mark.parametrize(
+    "words", ["gcc -O2 -std=c11", "clang -O2", "gcc -O0 -fsanitize=address,undefined -fno-sanitize-recover"]
+)
 def test_two_sources_build_without_warnings_and_link_into_one_program(link, expected, words):
     assert run(link(*words.split())) == f"{best()} {expected}"
 

@@ -40,7 +40,7 @@ def earlier(build):
 def test_with_no_exports_it_builds_the_usual_instances(build):
     text = """
         use std
-        op plain<B = 2>(x: i32[N]) -> (y: i32[N]) { y[n] = B * x[n] }
+        op plain<B = 2>(x: i32[N]) -> (y: i32[N]) { y[n] = i32(B) * x[n] }
         op bits<X>(x: X[N]) -> (y: u16[N]) { y[n] = bitcast(u16, x[n]) }
         op tiled<B>(x: i32[N, B]) -> (y: i32[N]) { y[n] = sum[b](x[n, b]) }
         op _helper(x: i32) -> (y: i32) { y = x }

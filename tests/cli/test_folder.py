@@ -20,8 +20,8 @@ OPENING = """
 import sys, ml_dtypes, numpy as np, qcc
 ops = qcc.load(sys.argv[1])
 random = np.random.default_rng(0)
-x, w = random.uniform(-99, 99, (5, 70)).astype(np.float32), random.integers(-128, 128, (33, 70), np.int8)
-scale, bias = random.standard_normal((2, 33), np.float32)
+x, w = random.uniform(-99, 99, (5, 270)).astype(np.float32), random.integers(-128, 128, (330, 270), np.int8)
+scale, bias = random.standard_normal((2, 330), np.float32)
 gain = bias.astype(ml_dtypes.bfloat16)
 """
 USES = """
@@ -36,7 +36,7 @@ assert ops.reverse(np.int32([1, 2]), np.int64([0])).tolist() == [2, 1]
 many = np.arange(1 << 20, dtype=np.int32)
 assert (ops.flip(many, np.int64([0])) == many[::-1]).all()
 try:
-    ops.gather(scale, np.int32([33]), 1)
+    ops.gather(scale, np.int32([330]), 1)
 except qcc.BoundsError:
     print(ops.__kernels__.target.name)
 """

@@ -18,14 +18,16 @@ def test_with_no_compiler_a_cold_start_names_the_fix_and_a_warm_one_runs_no_pass
     script = """
         sys.modules["ziglang"] = None
         try:
-            print(int(f.interpret(x).sum()), int(f(x).sum()), "qcc.passes" in sys.modules)
+            g = qcc.compile("op f<X>(x: X[N], w: f32[M, N]) -> (y: f32[M]) { y[m] = w[m, 0] + x[0] }").f
+            sums = f.interpret(x).sum(), f(x).sum(), g.bind(w=x)(x[0].astype(np.float16)).sum()
+            print(*map(int, sums), "qcc.passes" in sys.modules)
         except qcc.ToolchainError as error:
             print(error)
     """
     bare = {"PATH": "", "CC": "", "QCC_TARGET": ""}
     assert output(start(script, **bare)).startswith("no C compiler was found; install gcc")
-    assert output(start(script, QCC_TARGET="")) == "2000000 2000000 True\n"
-    assert output(start(script, **bare)) == "2000000 2000000 False\n"
+    assert output(start(script, QCC_TARGET="")) == "2000000 2000000 2000 True\n"
+    assert output(start(script, **bare)) == "2000000 2000000 2000 False\n"
 
 
 def test_with_no_compiler_a_plain_kernel_serves_other_layouts_and_defaults(builds, empty_cache, monkeypatch):

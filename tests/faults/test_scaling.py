@@ -27,7 +27,7 @@ def statements(count):
 
 
 def ops(count):
-    return "".join(statements(5).replace("op f", f"op f{n or ''}") for n in range(count))
+    return "".join(statements(5).replace("op f", f"op f{'_' * bool(n)}{n or ''}") for n in range(count))
 
 
 def cpu_seconds():
@@ -47,7 +47,7 @@ def first_call(text):
 
 @pytest.mark.parametrize("program", [statements, ops])
 def test_ten_times_the_text_takes_about_ten_times_as_long_at_most(builds, program):
-    first_call(statements(5).replace("x[", "-x["))
+    first_call(statements(5))  # imports the passes
     few, many = first_call(program(20)), first_call(program(200))
     print(f"\n20 {program.__name__}: {few:.2f} s; 200: {many:.2f} s")
     assert many < 20 * few
