@@ -31,7 +31,7 @@ def read_model(model: str, text: str) -> tuple[Any, Any, float, Any]:
     wanted = ["config.json", "tokenizer.json", "*.safetensors"]
     folder = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=wanted))
     eps = json.loads((folder / "config.json").read_text("utf-8"))["rms_norm_eps"]
-    tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).compile().encode(text).ids
+    tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
     shards = [safe_open(path, "numpy") for path in sorted(folder.glob("*.safetensors"))]
 
     def weight(name: str) -> Any:
