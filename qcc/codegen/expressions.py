@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections import Counter
 
 from qcc.codegen.function import Function
-from qcc.codegen.fusion import SHUFFLE, fuse
+from qcc.codegen.fusion import HIGH_HALF, fuse
 from qcc.codegen.helpers import c_type
 from qcc.codegen.memory import ELEMENTS, gather_name
 from qcc.codegen.operators import Code, Level, broadcast, call, choice, full_width, infix, literal, prefix
 from qcc.codegen.rows import rows_of
 from qcc.codegen.target import Target
 from qcc.ir.expr import Expr, Kind
-from qcc.ir.loops import Buffer, Transfer
+from qcc.ir.loops import SHUFFLE, Buffer, Transfer
 from qcc.ir.traverse import rewrite, walk
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, integer
 
@@ -154,7 +154,7 @@ class ExpressionPrinter:
         if row is None or [type_ for _, type_ in row.operands] != [operand.type for operand in operands]:
             types = ", ".join(str(operand.type) for operand in operands)
             raise ValueError(f"{name}({types}) is not a primitive of target {self._target.name}")
-        if not any(operand.is_vector for operand in operands):
+        if row.is_lanewise and not any(operand.is_vector for operand in operands):
             return call(f"qcc_{name}", row.result, False, *operands)
         given = {parameter: operand for (parameter, _), operand in zip(row.operands, operands, strict=True)}
         scalars = (parameter for parameter, operand in given.items() if not operand.is_vector)
@@ -197,6 +197,8 @@ class ExpressionPrinter:
 
     def _read(self, node: Expr, offset: Code, *span: Code) -> Code:
         transfer: Transfer = node.attr
+        if transfer.element == HIGH_HALF:
+            return call(f"vec_read_{HIGH_HALF}", I32, True, self.address(transfer.buffer, offset))
         element = moved_as(transfer.element)
         held = ELEMENTS[element]
         if transfer.is_vector:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from qcc.ir.expr import Expr, Kind, const, intrinsic
-from qcc.ir.types import BOOL, F32, I32
+from qcc.ir.loops import SHUFFLE, read, shuffle
+from qcc.ir.types import BOOL, F32, I32, IntType
 
-SHUFFLE = "shuffle"  # of two vectors and a VECTOR of lane numbers, which run on into the second
+HIGH_HALF = IntType("high_u16", 16, 0, 0xFFFF)  # an element that is read into the upper half of its lane
 
 
 def fuse(node: Expr) -> Expr:
@@ -17,12 +18,19 @@ def fuse(node: Expr) -> Expr:
             return intrinsic(
                 "share_bits" if node.kind is Kind.NE else "share_no_bits", BOOL, *node.args[0].args
             )
+        case Kind.SHL if _reads_halves(node.args[0]) and node.args[1] is const(16, I32):
+            return read(node.args[0].attr._replace(element=HIGH_HALF), *node.args[0].args)
         case Kind.PERMUTE if node.args[1].kind is Kind.VECTOR and node.type in (I32, F32):
             source, picks = node.args[0], node.args[1].attr
-            return _shuffle(source, source, [pick % len(picks) for pick in picks])
+            return shuffle(source, source, [pick % len(picks) for pick in picks])
         case Kind.WHERE if node.args[0].kind is Kind.VECTOR and node.type in (I32, F32):
             return _blend(node.args[0].attr, *node.args[1:])
     return node
+
+
+def _reads_halves(node: Expr) -> bool:
+    is_whole_vector = node.kind is Kind.READ and node.attr.is_vector and len(node.args) == 1
+    return is_whole_vector and node.type == I32 and node.attr.element.bits == 16
 
 
 def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
@@ -36,14 +44,10 @@ def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
     return intrinsic("fma", F32, a, b, c)
 
 
-def _shuffle(first: Expr, second: Expr, picks: list[int]) -> Expr:
-    return intrinsic(SHUFFLE, first.type, first, second, Expr(Kind.VECTOR, I32, (), tuple(picks)))
-
-
 def _blend(mask: tuple[int, ...], chosen: Expr, otherwise: Expr) -> Expr:
     lanes = len(mask)
     (first, first_picks), (second, second_picks) = _lanes_of(chosen, lanes), _lanes_of(otherwise, lanes)
-    return _shuffle(
+    return shuffle(
         first, second, [first_picks[i] if mask[i] else lanes + second_picks[i] for i in range(lanes)]
     )
 

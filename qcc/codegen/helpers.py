@@ -41,6 +41,9 @@ def by_lanes(target: Target, type_: Type, value: str) -> str:
 
 
 def _row_helpers(target: Target, row: Row) -> Iterator[Helper]:
+    if not row.is_lanewise:
+        yield _vector_helper(target, row, row.vector_helper(), ())._replace(body=row.meaning)
+        return
     scalars = ", ".join(f"{c_type(type_, False)} {name}" for name, type_ in row.operands)
     yield Helper(
         c_type(row.result, False), f"qcc_{row.name}", scalars, row.meaning, row.meaning.count(";") < 4

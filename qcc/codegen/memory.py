@@ -97,6 +97,7 @@ def memory_helpers(target: Target) -> Iterator[Helper]:
         yield from _scalar_helpers(element, held)
         yield from _vector_helpers(target, element, held)
         yield from _gathers(target, element, held)
+    yield Helper("vec_i32", "vec_read_high_u16", "const void *p", "vec_read_u16(p) << 16")
     for bits in PACKED_BITS:
         yield from _packed_helpers(bits)
     copied = "void *to, const void *from, int64_t first, int64_t end"

@@ -19,8 +19,13 @@ _EXACTNESS = """\
 #else
 /* Without rounding-math, gcc takes `0 - (float)i` for a negation, which gives -0. */
 #pragma GCC optimize("fp-contract=off", "rounding-math", "wrapv")
-/* With these, it copies and spills the registers of a tile. */
-#pragma GCC optimize("no-tree-coalesce-vars", "no-schedule-insns")
+/* All that -O1 lacks: vectors are kept across calls and cleared on return, and loads are paired. */
+#pragma GCC optimize("caller-saves", "ipa-ra", "expensive-optimizations", "peephole2", "align-loops")
+/* These passes make it copy or spill the registers of a tile. */
+#pragma GCC optimize("no-schedule-insns")
+#ifdef __x86_64__
+#pragma GCC optimize("no-tree-coalesce-vars")
+#endif
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 """

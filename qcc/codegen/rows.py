@@ -21,6 +21,7 @@ class Row:
     operands: tuple[tuple[str, Type], ...]
     meaning: str  # an expression, or statements that end in a `return`
     uniform: tuple[str, ...] = ()  # operands that are scalars even beside vectors
+    is_lanewise: bool = True  # if not, it has no scalar form, and `meaning` is of whole vectors
 
     def vector_helper(self, scalar: str = "") -> str:
         """A target may have a better spelling for when the operand `scalar` is one."""
@@ -147,11 +148,48 @@ double power;
 __builtin_memcpy(&power, &bits, 8);
 return (float)(a * power);"""
 
-# Passes use these only where `Machine.intrinsics` names them.
-_OPTIONAL = {
-    # `a * 2 ** b`, rounded once, for a whole `b` up to 128; but +0 for any `a` if `b` is below -150.
-    "scale": _row("scale", F32, _SCALE, a=F32, b=F32),
+_BF16_PAIRS = """\
+#define QCC_FLUSHED(bits) qcc_as_f32((bits) & 0x7f800000 ? (bits) : (bits) & INT32_MIN)
+int32_t sum = qcc_as_i32(acc);
+for (int shift = 0; shift <= 16; shift += 16) {
+    int32_t x = qcc_shl_i32(a, shift) & ~0xffff, y = qcc_shl_i32(b, shift) & ~0xffff;
+    sum = qcc_as_i32(qcc_fma(QCC_FLUSHED(x), QCC_FLUSHED(y), QCC_FLUSHED(sum)));
 }
+return QCC_FLUSHED(sum);"""
+
+_PERMUTE_BYTES = """\
+uint8_t picks[sizeof a], entries[2 * sizeof a];
+__builtin_memcpy(picks, &a, sizeof a);
+__builtin_memcpy(entries, &{}, sizeof a);
+__builtin_memcpy(entries + sizeof a, &{}, sizeof a);
+for (size_t i = 0; i < sizeof a; i++) picks[i] = entries[picks[i] % sizeof entries];
+__builtin_memcpy(&a, picks, sizeof a);
+return a;"""
+
+_MATRIX_PRODUCT = """\
+for (int i = 0; i < 4; i++)
+    for (int word = 0; word < 2; word++) acc[i] = qcc_{}(acc[i], a[i / 2 * 2 + word], b[i % 2 * 2 + word]);
+return acc;"""
+
+
+def _whole(name: str, meaning: str, *operands: str) -> Row:
+    return Row(name, I32, tuple((operand, I32) for operand in operands), meaning, is_lanewise=False)
+
+
+# Passes use these only where `Machine.intrinsics` names them.
+_OPTIONAL = (
+    # `a * 2 ** b`, rounded once, for a whole `b` up to 128; but +0 for any `a` if `b` is below -150.
+    _row("scale", F32, _SCALE, a=F32, b=F32),
+    # Two FMAs on words of two `bf16`s, the upper pair first. Subnormal operands and results become zero.
+    _row("vdpbf16ps", F32, _BF16_PAIRS, acc=F32, a=I32, b=I32),
+    # Each byte of `a` picks a byte of the table, which repeats.
+    _whole("permute_bytes", _PERMUTE_BYTES.format("table", "table"), "a", "table"),
+    _whole("permute_bytes_of_two", _PERMUTE_BYTES.format("low", "high"), "a", "low", "high"),
+    # `a` and `b` are two rows of 8 bytes each. Lane `2 * i + j` gains the dot of `a`'s `i` and `b`'s `j`.
+    _whole("smmla", _MATRIX_PRODUCT.format("sdot"), "acc", "a", "b"),
+    _whole("ummla", _MATRIX_PRODUCT.format("udot"), "acc", "a", "b"),
+    _whole("usmmla", _MATRIX_PRODUCT.format("usdot"), "acc", "a", "b"),
+)
 
 
 def _dot_rows(dot: DotInstruction) -> Iterator[Row]:
@@ -175,6 +213,10 @@ def _dot_rows(dot: DotInstruction) -> Iterator[Row]:
 @cache
 def rows_of(machine: Machine) -> dict[str, Row]:
     rows = [*_integer_rows(I32), *_integer_rows(I64), *_choice_rows(), *_conversion_rows()]
-    rows += [*_float_rows(), *_intrinsic_rows(), *(_OPTIONAL[name] for name in machine.intrinsics)]
+    rows += [
+        *_float_rows(),
+        *_intrinsic_rows(),
+        *(row for row in _OPTIONAL if row.name in machine.intrinsics),
+    ]
     rows += [row for dot in machine.dots for row in _dot_rows(dot)]
     return {row.name: row for row in rows}

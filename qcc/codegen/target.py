@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from qcc.ir.machine import Machine
 
-BASE_FLAGS = ("-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi")
+# The loops come unrolled and vectorised, so -O2 would take half as long again and make the same of them.
+BASE_FLAGS = ("-O1", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi")
 
 
 class Spelling(NamedTuple):

@@ -7,12 +7,15 @@ vector if an operand is; scalar operands beside it are broadcast. Offsets count 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Op
 from qcc.ir.types import F16, F32, I32, I64, Type, register_type
+
+SHUFFLE = "shuffle"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,11 @@ def vector(values: tuple[int, ...]) -> Expr:
 
 def splat(value: Expr) -> Expr:
     return Expr(Kind.SPLAT, value.type, (value,))
+
+
+def shuffle(first: Expr, second: Expr, picks: Iterable[int]) -> Expr:
+    """Lanes of two vectors of `i32` or `f32`, by numbers that run on into the second."""
+    return Expr(Kind.INTRINSIC, first.type, (first, second, vector(tuple(picks))), SHUFFLE)
 
 
 def across(reduction: Literal["sum", "min", "max"], operand: Expr) -> Expr:

@@ -46,6 +46,7 @@ class Primitive(NamedTuple):
     build: Callable
     meaning: Callable
     keeps_nans: bool = False
+    is_lanewise: bool = True
 
 
 def _edges(type_):
@@ -86,7 +87,7 @@ def _fused_element(*bits):
     return _nearest_f32(Fraction(a) * Fraction(b) + Fraction(c)) if rough and np.isfinite(rough) else rough
 
 
-def _fused(*operands):
+def fused(*operands):
     return np.array(list(map(_fused_element, *(x.view(np.uint32).tolist() for x in operands))), np.float32)
 
 
@@ -117,7 +118,7 @@ _BINARY = {
     **{Kind.ADD: operator.add, Kind.SUB: operator.sub, Kind.MUL: operator.mul},
     **{Kind.LT: operator.lt, Kind.LE: operator.le, Kind.EQ: operator.eq, Kind.NE: operator.ne},
 }
-_FLOAT, _WORD, _FLAG = Domain(F32), Domain(I32), Domain(BOOL)
+FLOAT, WORD, FLAG = Domain(F32), Domain(I32), Domain(BOOL)
 
 
 def _shared_primitives():
@@ -127,31 +128,34 @@ def _shared_primitives():
         for kind, meaning in ((Kind.NEG, np.negative), (Kind.ABS, np.abs)):
             yield Primitive(f"{kind.name}_{t}", (Domain(t),), partial(unary, kind), meaning, keeps_nans=True)
     for t in (BOOL, I32, I64, F32):
-        yield Primitive(f"where_{t}", (_FLAG, Domain(t), Domain(t)), where, np.where, keeps_nans=True)
+        yield Primitive(f"where_{t}", (FLAG, Domain(t), Domain(t)), where, np.where, keeps_nans=True)
+    for name, t, zero in (("i32", I32, 0), ("f32", F32, 0.0), ("negative", F32, -0.0)):
+        build, meaning = (lambda mask, a, f=f, zero=zero: f(mask, a, zero) for f in (where, np.where))
+        yield Primitive(f"where_else_zero_{name}", (FLAG, Domain(t)), build, meaning, keeps_nans=True)
     for kind, meaning in _BITWISE.items():
-        yield Primitive(f"{kind.name}_bool", (_FLAG, _FLAG), partial(binary, kind), meaning)
+        yield Primitive(f"{kind.name}_bool", (FLAG, FLAG), partial(binary, kind), meaning)
     for kind in (Kind.EQ, Kind.NE):
         build, meaning = (lambda a, b, f=f: f(a & b, 0) for f in (partial(binary, kind), _BINARY[kind]))
-        yield Primitive(f"{kind.name}_of_and", (_WORD, _WORD), build, meaning)
-    yield Primitive("not", (_FLAG,), partial(unary, Kind.NOT), np.logical_not)
-    for source, t in ((_FLAG, I32), (_WORD, I64), (_WORD, F32), (Domain(I64), F32)):
+        yield Primitive(f"{kind.name}_of_and", (WORD, WORD), build, meaning)
+    yield Primitive("not", (FLAG,), partial(unary, Kind.NOT), np.logical_not)
+    for source, t in ((FLAG, I32), (WORD, I64), (WORD, F32), (Domain(I64), F32)):
         yield Primitive(
             f"{t}_from_{source.type}", (source,), partial(cast, t), partial(np.asarray, dtype=DTYPES[t])
         )
     yield Primitive("i32_from_i64", (Domain(I64, np.int32),), partial(cast, I32), np.int32)
-    yield Primitive("as_i32", (_FLOAT,), partial(bitcast, I32), lambda a: a.view(np.int32))
-    yield Primitive("as_f32", (_WORD,), partial(bitcast, F32), lambda a: a.view(np.float32), keeps_nans=True)
+    yield Primitive("as_i32", (FLOAT,), partial(bitcast, I32), lambda a: a.view(np.int32))
+    yield Primitive("as_f32", (WORD,), partial(bitcast, F32), lambda a: a.view(np.float32), keeps_nans=True)
 
 
 def _float_primitives():
-    yield Primitive("div", (_FLOAT, _FLOAT), operator.truediv, operator.truediv)
+    yield Primitive("div", (FLOAT, FLOAT), operator.truediv, operator.truediv)
     for kind, meaning in (
         (Kind.SQRT, np.sqrt),
         (Kind.FLOOR, np.floor),
         (Kind.CEIL, np.ceil),
         (Kind.ROUND, np.rint),
     ):
-        yield Primitive(kind.name, (_FLOAT,), partial(unary, kind), meaning)
+        yield Primitive(kind.name, (FLOAT,), partial(unary, kind), meaning)
     for name, formula in {
         "fma": lambda f, a, b, c: f(a, b, c),
         "fma_of_negated_a": lambda f, a, b, c: f(-a, b, c),
@@ -162,38 +166,38 @@ def _float_primitives():
         "product_then_sum": lambda f, a, b, c: a * b + c,
         "negated_fma": lambda f, a, b: -f(a, b, -(a * b)),
         "fma_times_minus_one": lambda f, a, b: f(a, b, -(a * b)) * -1.0,
-        "zero_minus_size": lambda f, a: 0.0 - (abs(a) if f is _fused else unary(Kind.ABS, a)),
+        "zero_minus_size": lambda f, a: 0.0 - (abs(a) if f is fused else unary(Kind.ABS, a)),
     }.items():
-        operands = (_FLOAT,) * (formula.__code__.co_argcount - 1)
-        yield Primitive(name, operands, partial(formula, fma), partial(formula, _fused))
-    yield Primitive("zero_minus_int", (_WORD,), lambda a: 0.0 - cast(F32, a), lambda a: 0 - np.float32(a))
+        operands = (FLOAT,) * (formula.__code__.co_argcount - 1)
+        yield Primitive(name, operands, partial(formula, fma), partial(formula, fused))
+    yield Primitive("zero_minus_int", (WORD,), lambda a: 0.0 - cast(F32, a), lambda a: 0 - np.float32(a))
     yield Primitive(
-        "zero_minus_flag", (_FLAG,), lambda a: 0.0 - cast(F32, cast(I32, a)), lambda a: 0 - np.float32(a)
+        "zero_minus_flag", (FLAG,), lambda a: 0.0 - cast(F32, cast(I32, a)), lambda a: 0 - np.float32(a)
     )
     # (1 + u) * (1 - u) + c lies just under a tie, by less than an f64 can hold.
     steps = np.arange(COUNT) % 16 * 2.0**-23
     near_tie = (Domain(F32, lambda _: 1 + steps), Domain(F32, lambda _: 1 - steps))
     yield Primitive(
-        "fma_near_a_tie", (*near_tie, Domain(F32, lambda _: 2.0**24 + 2 + steps * 2**24)), fma, _fused
+        "fma_near_a_tie", (*near_tie, Domain(F32, lambda _: 2.0**24 + 2 + steps * 2**24)), fma, fused
     )
 
 
-def _intrinsic(name, type_, operands, meaning, keeps_nans=False):
+def row(name, type_, operands, meaning, keeps_nans=False):
     return Primitive(name, operands, partial(intrinsic, name, type_), meaning, keeps_nans)
 
 
 def _intrinsics():
     fitting = Domain(F32, lambda x: np.where(abs(x) < 2.0**31, x, -(2.0**31)))
-    yield _intrinsic("lesser", F32, (_FLOAT, _FLOAT), lambda a, b: np.where(a < b, a, b), keeps_nans=True)
-    yield _intrinsic("greater", F32, (_FLOAT, _FLOAT), lambda a, b: np.where(a > b, a, b), keeps_nans=True)
-    yield _intrinsic("round_to_int", I32, (fitting,), np.rint)
-    yield _intrinsic("truncate_to_int", I32, (fitting,), np.trunc)
-    yield _intrinsic("half_to_float", F32, (_WORD,), lambda a: np.uint16(a).view(np.float16))
+    yield row("lesser", F32, (FLOAT, FLOAT), lambda a, b: np.where(a < b, a, b), keeps_nans=True)
+    yield row("greater", F32, (FLOAT, FLOAT), lambda a, b: np.where(a > b, a, b), keeps_nans=True)
+    yield row("round_to_int", I32, (fitting,), np.rint)
+    yield row("truncate_to_int", I32, (fitting,), np.trunc)
+    yield row("half_to_float", F32, (WORD,), lambda a: np.uint16(a).view(np.float16))
     short_nans = Domain(F32, lambda x: np.where(x == x, x, np.copysign(np.float32(np.nan), x)))
-    yield _intrinsic("float_to_half", I32, (short_nans,), lambda a: np.float16(a).view(np.uint16))
+    yield row("float_to_half", I32, (short_nans,), lambda a: np.float16(a).view(np.uint16))
     count = Domain(I32, lambda x: x & 31)
-    yield _intrinsic("shift_right_unsigned", I32, (_WORD, count), lambda a, b: np.uint32(a) >> np.uint32(b))
-    yield _intrinsic("less_unsigned", BOOL, (_WORD, _WORD), lambda a, b: np.uint32(a) < np.uint32(b))
+    yield row("shift_right_unsigned", I32, (WORD, count), lambda a, b: np.uint32(a) >> np.uint32(b))
+    yield row("less_unsigned", BOOL, (WORD, WORD), lambda a, b: np.uint32(a) < np.uint32(b))
     table = random_bits(np.int32, 4)
     yield Primitive(
         "lookup_bytes",
@@ -201,36 +205,6 @@ def _intrinsics():
         lambda a: intrinsic("lookup_bytes", I32, a, *(const(word, I32) for word in table)),
         lambda a: table.view(np.uint8)[a.view(np.uint8)].view(np.int32),
     )
-
-
-def _fields(words, bits, is_signed):
-    return words.view(f"{'i' if is_signed else 'u'}{bits // 8}").astype(np.int64).reshape(len(words), -1)
-
-
-def _dot_meaning(dot, acc, a, b):
-    products = _fields(a, dot.bits, dot.a[0] < 0) * _fields(b, dot.bits, dot.b[0] < 0)
-    if dot.widen is None:
-        return acc + products.sum(1)
-    return np.int16(_fields(acc, 16, True) + products.reshape(len(a), 2, -1).sum(2)).view(np.int32).ravel()
-
-
-def _dots(machine):
-    for dot in machine.dots:
-        # Sums of 16 bits must not overflow.
-        first = Domain(I32, lambda x: x & 0x1FDF_DF1F) if dot.widen else _WORD
-        yield _intrinsic(dot.name, I32, (_WORD, first, _WORD), partial(_dot_meaning, dot))
-        if dot.widen:
-            yield _intrinsic(dot.widen, I32, (_WORD, _WORD), lambda acc, a: acc + _fields(a, 16, True).sum(1))
-
-
-_EXPONENT = Domain(
-    F32, lambda x: np.minimum(np.where(abs(x) < 1, x.view(np.uint32) % 290 - 160.0, np.rint(x)), 128)
-)
-_OPTIONAL = {
-    "scale": _intrinsic(
-        "scale", F32, (_FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))
-    ),
-}
 
 
 def _forms(arity):
@@ -252,13 +226,14 @@ def _operand(form, type_, buffer, values, offset, lanes):
 
 def _case(primitive, lanes):
     inputs, forms = _samples(primitive.operands), _forms(len(primitive.operands))
+    forms = [form for form in forms if primitive.is_lanewise or "v" in form]
     type_ = primitive.build(*(const(0, domain.type) for domain in primitive.operands)).type
     expected = np.zeros((len(forms), COUNT), DTYPES.get(type_, np.int32))
     *sources, out = buffers = buffers_for(*inputs, expected)
 
     def writes(is_vector, counter):
         step = lanes if is_vector else 1
-        for row, form in enumerate(forms):
+        for at, form in enumerate(forms):
             if ("v" in form) == is_vector:
                 parts = zip(
                     form, [domain.type for domain in primitive.operands], sources, inputs, strict=True
@@ -266,24 +241,18 @@ def _case(primitive, lanes):
                 operands, values = zip(
                     *(_operand(*part, counter * step, step) for part in parts), strict=True
                 )
-                expected[row] = primitive.meaning(*values)
-                yield put(out, counter * step + row * COUNT, primitive.build(*operands), vector=is_vector)
+                expected[at] = primitive.meaning(*values)
+                yield put(out, counter * step + at * COUNT, primitive.build(*operands), vector=is_vector)
 
     body = loop(length(0), partial(writes, False)), loop(length(0) // lanes, partial(writes, True))
     return Case(kernel(buffers, *body), [*inputs, np.zeros_like(expected)], expected, primitive.keeps_nans)
 
 
-def _cases(primitives, lanes):
+def cases_of(primitives, lanes):
     with np.errstate(all="ignore"):
         return {primitive.name: _case(primitive, lanes) for primitive in primitives}
 
 
 def arithmetic_cases(lanes):
     groups = (*map(_integer_primitives, (I32, I64)), _shared_primitives(), _float_primitives(), _intrinsics())
-    return _cases(itertools.chain(*groups), lanes)
-
-
-def machine_cases(machine):
-    """The rows that not every target has."""
-    optional = [_OPTIONAL[name] for name in sorted(machine.intrinsics)]
-    return _cases([*_dots(machine), *optional], machine.lanes)
+    return cases_of(itertools.chain(*groups), lanes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 _VECTOR = re.compile(r"%[xyz]mm\d|\b[vqds]\d")
 _STACK = re.compile(r"\(%rsp|\[sp\b")
 _COPY = re.compile(r"v?mov(aps|ups|apd|dq[au]\d*) %\wmm\d+, %\wmm\d+$|mov v\d+\.16b, v\d+\.16b$")
-_JUMP = re.compile(r"(?:j\w+|b|b\.?(?:eq|ne|lt|le|gt|ge|hi|ls|cc|cs|hs|lo|mi|pl)|[ct]bn?z) .*?(\.L\w+)$")
+_JUMP = re.compile(r"(?:j\w+|b\.?(?:eq|ne|lt|le|gt|ge|hi|ls|cc|cs|hs|lo|mi|pl)|[ct]bn?z) .*?(\.L\w+)$")
 
 
 class Loop(NamedTuple):
@@ -33,7 +33,7 @@ class Loop(NamedTuple):
 
 
 def inner_loops(assembly):
-    """The stretches from a label to a jump back to it that hold no other such stretch."""
+    """The stretches from a label to a branch back to it that hold no other, and no plain jump."""
     function, lines, labels, floor = "", [], {}, 0
     for line in assembly.splitlines():
         line = " ".join(re.split(r"//|# |^#", line)[0].split())
@@ -43,7 +43,7 @@ def inner_loops(assembly):
             labels[line[:-1]] = len(lines)
         elif line and not line.startswith((".", "#")):
             lines.append(line)
-            if line.startswith("ret"):
+            if line.startswith(("ret", "jmp ", "b ")):
                 floor = len(lines)
             elif (jump := _JUMP.match(line)) and (start := labels.get(jump[1], -1)) >= floor:
                 floor = len(lines)

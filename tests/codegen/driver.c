@@ -59,7 +59,8 @@ static block allocated[MOST_BLOCKS];
 static block guarded(size_t bytes) {
     size_t room = (bytes + PAGE - 1) / PAGE * PAGE;
     char *mapping = mmap(NULL, room + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    require(mapping != MAP_FAILED && !mprotect(mapping + PAGE, room, PROT_READ | PROT_WRITE), "no memory");
+    require(mapping != MAP_FAILED, "no memory");
+    require(!room || !mprotect(mapping + PAGE, room, PROT_READ | PROT_WRITE), "no access");
     return (block){mapping + PAGE + (asked.guard_is_after ? room - bytes : 0), mapping, bytes, room + 2 * PAGE};
 }
 

@@ -34,6 +34,17 @@ def _reads(element, lanes):
     return Case(kernel(buffers, *body), [raw, np.zeros_like(expected)], expected, element != F16)
 
 
+def _high_halves(lanes):
+    values = random_bits(np.int16, 4 * lanes)
+    expected = np.int32(values) << 16
+    source, out = buffers = buffers_for(values, expected)
+
+    def widen(i):
+        return [put(out, i * lanes, get(source, i * lanes, vector=True) << 16, vector=True)]
+
+    return Case(kernel(buffers, loop(length(0) // lanes, widen)), [values, np.ones_like(expected)], expected)
+
+
 def _writes(element, lanes):
     count = 64 * lanes
     values = random_bits(_held(element), count)
@@ -226,6 +237,7 @@ def memory_cases(lanes):
                 cases[f"gather_{element}_by_{offsets}"] = _gathers(element, element, offsets, lanes)
         for stored_as in (U8, U16, I64):
             cases[f"gather_f32_from_{stored_as}"] = _gathers(F32, stored_as, I32, lanes)
+    cases["high_halves"] = _high_halves(lanes)
     for bits in (1, 2, 4):
         cases[f"writes_u{bits}"] = _partial_writes(integer(bits, False), lanes)
     for type_ in (I32, I64, F32):

@@ -14,23 +14,24 @@ from tests.codegen.running import Toolchain
 
 def tile(operation, type_, rows, vectors, lanes):
     """Sums that are read, gain a product of each row and each vector in each step, and are written."""
-    a, b, c = buffers = [loops.Buffer(name, type_) for name in "abc"]
+    factor = F32 if "fm" in operation else I32
+    a, b, c = buffers = [loops.Buffer(*each) for each in (("a", factor), ("b", factor), ("c", type_))]
     sums = {(i, j): loops.Variable("sum", type_, True) for i in range(rows) for j in range(vectors)}
     places = {(i, j): length(2) * i + j * lanes for i, j in sums}
 
     def step(k):
-        columns = [loops.Variable("column", type_, True) for _ in range(vectors)]
+        columns = [loops.Variable("column", factor, True) for _ in range(vectors)]
         for j, column in enumerate(columns):
             yield loops.Let(column, get(b, (k * vectors + j) * lanes, vector=True))
         for i in range(rows):
-            row = loops.Variable("row", type_)
+            row = loops.Variable("row", factor)
             yield loops.Let(row, get(a, length(1) * i + k))
             for j, column in enumerate(columns):
                 total, factors = sums[i, j], (row.expr, column.expr)
                 value = (
                     fma(*factors, total.expr)
-                    if type_ == F32
-                    else intrinsic(operation, I32, total.expr, *factors)
+                    if factor == F32
+                    else intrinsic(operation, type_, total.expr, *factors)
                 )
                 yield loops.Assign(total, value)
 
@@ -55,15 +56,18 @@ def tile(operation, type_, rows, vectors, lanes):
         ("avx2", "vpmaddubsw", 6, 2, 2),
         ("neon", "sdot", 6, 4, 1),
         ("neon", "fmla", 6, 4, 1),
+        ("neoni8mm", "smmla", 6, 4, 1),
+        ("avx512bf16", "vdpbf16ps", 6, 4, 1),
     ],
 )
 def test_a_tile_stays_in_registers(compiler, name, operation, rows, vectors, cost):
-    target, type_ = TARGETS[name], F32 if "fm" in operation else I32
+    target, type_ = TARGETS[name], F32 if "fm" in operation or "bf16" in operation else I32
     kernels = {"tile": tile(operation, type_, rows, vectors, target.machine.lanes)}
     (inner,) = inner_loops(Toolchain.of(target, compiler).assembly(kernels, target))
     assert inner.count(operation) == rows * vectors
     assert (inner.spills, inner.copies) == ([], [])
-    assert len(inner.vector_instructions) <= cost * rows * vectors + rows + vectors
+    broadcasts = rows if operation == "smmla" else 0  # it cannot take a factor from one lane
+    assert len(inner.vector_instructions) <= cost * rows * vectors + rows + vectors + broadcasts
     assert len(inner.instructions) - len(inner.vector_instructions) <= rows + 4
 
 

@@ -7,9 +7,10 @@ import pytest
 
 from qcc.codegen.targets import TARGETS
 from qcc.jit.targets import named_target
-from tests.codegen.arithmetic_cases import arithmetic_cases, machine_cases
+from tests.codegen.arithmetic_cases import arithmetic_cases
 from tests.codegen.building import assert_same_bits
 from tests.codegen.control_cases import control_cases
+from tests.codegen.machine_cases import machine_cases
 from tests.codegen.memory_cases import memory_cases
 from tests.codegen.running import HOST, SANITIZERS, Call, Program, Toolchain
 
@@ -28,10 +29,11 @@ def check(cases, target, toolchain=None):
 
 
 def distinct(names):
-    """Of the targets that differ only in their dot instructions, the last, which needs the least of a CPU."""
+    """Of the targets that differ only in their optional rows, the last, which needs the least of a CPU."""
 
     def without_dots(target):
-        dots = tuple(f"vec_{name}" for dot in target.machine.dots for name in (dot.name, dot.widen))
+        names = [name for dot in target.machine.dots for name in (dot.name, dot.widen)]
+        dots = tuple(f"vec_{name}" for name in (*names, *target.machine.intrinsics))
         return target.machine.lanes, frozenset(
             row for row in target.spellings.items() if not row[0].startswith(dots)
         )

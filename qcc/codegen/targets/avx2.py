@@ -6,7 +6,7 @@ from qcc.codegen.memory import GATHER_SCALES, gather_name
 from qcc.codegen.target import Table, Target
 from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.common import constant, word_mask_spellings
+from qcc.codegen.targets.common import blend_spellings, constant, word_mask_spellings
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import F32, I32
 
@@ -16,6 +16,7 @@ asm = Assembler(register="x", mask="x")
 
 _LOW_BYTES = constant([0x0C080400] * LANES)
 _LOW_HALVES = constant([0x05040100, 0x0D0C0908] * (LANES // 2))
+_TO_HIGH_HALVES = constant(0x01008080 + 0x02020000 * lane for lane in range(LANES))
 _JOIN_HALVES = "vpshufb $?picks, $a, $t; vpermq $8, $t, $t"
 _WRITE_BYTES = asm(
     "vpshufb $?picks, $a, $t; vpermd $t, $order, $t; vmovq $x:t, $p",
@@ -41,19 +42,22 @@ def _word_spellings(element: str) -> Table:
         f"return vec_read_{element}(p);\n{read}",
         f"vec_write_part_{element}": "if (__builtin_expect(count == QCC_LANES, 1)) "
         f"vec_write_{element}(p, a);\nelse {write}",
-        f"vec_where_{element}": asm("vblendvps $mask, $?a, $b, $r"),
     }
 
 
 _SPELLINGS: Table = {
     **x86.avx_spellings(asm, LANES),
     **word_mask_spellings(LANES),
+    **blend_spellings(asm("vblendvps $mask, $?a, $b, $r")),
     **_word_spellings("i32"),
     **_word_spellings("f32"),
     **{
         gather_name(t, I32, scale): _GATHER.format(scale=scale) for t in (I32, F32) for scale in GATHER_SCALES
     },
     **{f"vec_{name}_f32": asm(f"vroundps ${mode}, $?a, $r") for name, mode in x86.ROUNDING_MODES.items()},
+    "vec_read_high_u16": asm(
+        "vbroadcasti128 $p, $r; vpshufb $?picks, $r, $r", size=16, picks=_TO_HIGH_HALVES
+    ),
     "vec_write_i8": _WRITE_BYTES,
     "vec_write_u8": _WRITE_BYTES,
     "vec_write_i16": _WRITE_HALVES,

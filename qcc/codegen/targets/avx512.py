@@ -72,12 +72,19 @@ _SPELLINGS: Table = {
 }
 
 
-def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...] = ()) -> Target:
+_BF16_AND_VBMI: Table = {
+    "vdpbf16ps": asm("vdpbf16ps $b, $a, $acc", updates="acc"),
+    "permute_bytes": asm("vpermb $?table, $a, $r"),
+    "permute_bytes_of_two": asm("vpermi2b $?high, $low, $a", updates="a"),
+}
+
+
+def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...], rows: Table) -> Target:
     features = (*x86.AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
     return Target(
         name,
-        Machine(name, LANES, registers=32, dots=dots, intrinsics=frozenset({"scale"})),
-        {**_SPELLINGS, **x86.dot_spellings(asm, dots)},
+        Machine(name, LANES, registers=32, dots=dots, intrinsics=frozenset({"scale", *rows})),
+        {**_SPELLINGS, **x86.dot_spellings(asm, dots), **{f"vec_{row}": body for row, body in rows.items()}},
         architecture="x86_64",
         features=features,
         extensions=x86.extensions_for(features),
@@ -85,5 +92,8 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
     )
 
 
-AVX512 = _target("avx512", x86.MULTIPLY_ADD_DOTS)
-AVX512_VNNI = _target("avx512vnni", x86.VNNI_DOTS, ("avx512_vnni",))
+AVX512 = _target("avx512", x86.MULTIPLY_ADD_DOTS, (), {})
+AVX512_VNNI = _target("avx512vnni", x86.VNNI_DOTS, ("avx512_vnni",), {})
+AVX512_BF16 = _target(
+    "avx512bf16", x86.VNNI_DOTS, ("avx512_vnni", "avx512_bf16", "avx512vbmi"), _BF16_AND_VBMI
+)

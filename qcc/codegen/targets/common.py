@@ -94,6 +94,19 @@ def vector_spellings(lanes: int) -> Table:
     }
 
 
+def blend_spellings(blend: str) -> Table:
+    """`where` as one instruction; but against zero a plain mask is faster."""
+    table = {}
+    for element in ("i32", "f32"):
+        table[f"vec_where_{element}"] = blend
+        table[f"vec_where_{element}_with_scalar_b"] = (
+            "_Bool is_zero = qcc_read_i32(&b) == 0;\n"
+            "if (__builtin_constant_p(is_zero) && is_zero) return (RESULT)((vec_bool)a & mask);\n"
+            f"return vec_where_{element}(mask, a, vec_splat_{element}(b));"
+        )
+    return table
+
+
 def word_mask_spellings(lanes: int) -> Table:
     """For targets whose comparisons give a word for each lane."""
     return {

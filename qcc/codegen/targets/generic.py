@@ -137,6 +137,7 @@ _SSE2 = {
     "vec_read_u8": _read(1, "psrld"),
     "vec_read_i16": _read(2, "psrad"),
     "vec_read_u16": _read(2, "psrld"),
+    "vec_read_high_u16": asm("movq $p, $t; punpcklwd $t, $a", updates="a", size=8, a="{0}"),
     "vec_write_i8": _WRITE_BYTES,
     "vec_write_u8": _WRITE_BYTES,
     "vec_write_i16": _WRITE_HALVES,

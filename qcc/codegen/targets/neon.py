@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from qcc.codegen.target import Table, Target
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.common import byte_table, vector_spellings, word_mask_spellings
+from qcc.codegen.targets.common import blend_spellings, byte_table, vector_spellings, word_mask_spellings
 from qcc.ir.machine import DotInstruction, Machine
 
 LANES = 4
@@ -55,6 +55,7 @@ _MEMORY: Table = {
     "vec_read_u8": _read("uxtl $r.8h, $narrow.8b; uxtl $r.4s, $r.4h", 1),
     "vec_read_i16": _read("sxtl $r.4s, $narrow.4h", 2),
     "vec_read_u16": _read("uxtl $r.4s, $narrow.4h", 2),
+    "vec_read_high_u16": _read("shll $r.4s, $narrow.4h, #16", 2),
     "vec_read_f16": _read("fcvtl $r.4s, $narrow.4h", 2),
     **dict.fromkeys(("vec_write_i8", "vec_write_u8"), _write("xtn $t.4h, $a.4s; xtn $t.8b, $t.8h", 1)),
     **dict.fromkeys(("vec_write_i16", "vec_write_u16"), _write("xtn $t.4h, $a.4s", 2)),
@@ -79,6 +80,7 @@ _VECTORS: Table = {
     **_product("udot", "udot", "acc", "16b", "4b"),
     **_product("fma", "fmla", "c", "4s", "s"),
     **_product("fnma", "fmls", "c", "4s", "s"),
+    **blend_spellings(asm("bsl $bits.16b, $a.16b, $b.16b", updates="bits", bits="(RESULT)mask")),
     "vec_dot_pairs": asm(_PAIRS, updates="acc"),
     "vec_fms": "vec_fma(a, b, vec_neg_f32(c))",
     "vec_abs_i32": asm("abs $r.4s, $a.4s"),
@@ -102,4 +104,22 @@ NEON = Target(
     features=("asimd", "asimddp"),
     extensions=("dotprod",),
     march="armv8.2-a+dotprod",
+)
+
+_MIXED_DOT = DotInstruction("usdot", 8, (0, 255), (-128, 127), cost=1)
+_MATRIX_PRODUCTS = ("smmla", "ummla", "usmmla")
+_I8MM: Table = {
+    **_product("usdot", "usdot", "acc", "16b", "4b"),
+    "vec_usdot_with_scalar_a": asm("sudot $acc.4s, $b.16b, $a.4b[0]", updates="acc"),
+    **{f"vec_{op}": asm(f"{op} $acc.4s, $a.16b, $b.16b", updates="acc") for op in _MATRIX_PRODUCTS},
+}
+
+NEON_I8MM = Target(
+    "neoni8mm",
+    Machine("neoni8mm", LANES, 32, dots=(*_DOTS, _MIXED_DOT), intrinsics=frozenset(_MATRIX_PRODUCTS)),
+    {**NEON.spellings, **_I8MM},
+    architecture="aarch64",
+    features=(*NEON.features, "i8mm"),
+    extensions=(*NEON.extensions, "i8mm"),
+    march=f"{NEON.march}+i8mm",
 )

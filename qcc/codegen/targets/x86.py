@@ -1,4 +1,7 @@
-"""What AVX2 and AVX-512 spell alike."""
+"""What AVX2 and AVX-512 spell alike.
+
+No factor of a product may come from memory, or gcc would read it again for each row of a tile.
+"""
 
 from __future__ import annotations
 
@@ -36,9 +39,9 @@ def dot_spellings(asm: Assembler, dots: tuple[DotInstruction, ...], prefix: str 
     table = {}
     for dot in dots:
         if dot in VNNI_DOTS:
-            table[f"vec_{dot.name}"] = asm(f"{prefix}{dot.name} $?b, $a, $acc", updates="acc")
+            table[f"vec_{dot.name}"] = asm(f"{prefix}{dot.name} $b, $a, $acc", updates="acc")
             continue
-        multiply, add, sums = f"{dot.name} $?b, $a, $t", "vpaddd", "vec_i32"
+        multiply, add, sums = f"{dot.name} $b, $a, $t", "vpaddd", "vec_i32"
         if dot.widen:
             add, sums = "vpaddw", "vec_halves"
             table[f"vec_{dot.widen}"] = "vec_vpmaddwd(acc, a, vec_splat_i32(0x10001))"
@@ -69,7 +72,7 @@ def _fused_spellings(asm: Assembler) -> Table:
     """A scalar addend is needed again, as in a polynomial, so there a factor is overwritten instead."""
     table = {}
     for name, op in FUSED.items():
-        table[f"vec_{name}"] = asm(f"{op}231ps $?b, $a, $c", updates="c")
+        table[f"vec_{name}"] = asm(f"{op}231ps $b, $a, $c", updates="c")
         table[f"vec_{name}_with_scalar_c"] = asm(f"{op}213ps $?c, $b, $a", updates="a", c="vec_splat_f32(c)")
     return table
 

@@ -1,0 +1,79 @@
+"""The rows that not every target has, beside their meanings in NumPy."""
+
+from functools import partial
+
+import numpy as np
+
+from qcc.ir.types import F32, I32
+from tests.codegen.arithmetic_cases import FLOAT, WORD, Domain, cases_of, fused, row
+
+
+def _fields(words, bits, is_signed):
+    return words.view(f"{'i' if is_signed else 'u'}{bits // 8}").astype(np.int64).reshape(len(words), -1)
+
+
+def _dot_meaning(dot, acc, a, b):
+    products = _fields(a, dot.bits, dot.a[0] < 0) * _fields(b, dot.bits, dot.b[0] < 0)
+    if dot.widen is None:
+        return acc + products.sum(1)
+    return np.int16(_fields(acc, 16, True) + products.reshape(len(a), 2, -1).sum(2)).view(np.int32).ravel()
+
+
+def _dots(machine):
+    for dot in machine.dots:
+        # Sums of 16 bits must not overflow.
+        first = Domain(I32, lambda x: x & 0x1FDF_DF1F) if dot.widen else WORD
+        yield row(dot.name, I32, (WORD, first, WORD), partial(_dot_meaning, dot))
+        if dot.widen:
+            yield row(dot.widen, I32, (WORD, WORD), lambda acc, a: acc + _fields(a, 16, True).sum(1))
+
+
+_EXPONENT = Domain(
+    F32, lambda x: np.minimum(np.where(abs(x) < 1, x.view(np.uint32) % 290 - 160.0, np.rint(x)), 128)
+)
+# Exponents near that of 1, so that both products and the sum round together; but the edges stay.
+_PAIRS = Domain(I32, lambda x: np.where(np.arange(len(x)) < 1024, x, x & ~0x7C007C00 | 0x3C003C00))
+
+
+def _flushed(values):
+    return np.where(abs(values) < 2.0**-126, np.copysign(np.float32(0), values), values)
+
+
+def _bf16_pairs(acc, a, b):
+    for shift in (0, 16):
+        acc = fused(
+            *(_flushed((word << shift & -0x10000).view(np.float32)) for word in (a, b)), _flushed(acc)
+        )
+    return _flushed(acc)
+
+
+def _permuted_bytes(a, *tables):
+    picks, *parts = (words.view(np.uint8).reshape(-1, 64) for words in (a, *tables))
+    return np.take_along_axis(np.hstack(parts), picks % (64 * len(parts)), 1).ravel().view(np.int32)
+
+
+def _matrix_product(a_type, b_type, acc, a, b):
+    left, right = (x.view(t).reshape(-1, 2, 8).astype(np.int32) for x, t in ((a, a_type), (b, b_type)))
+    return acc + np.einsum("vik,vjk->vij", left, right).ravel()
+
+
+def _whole(name, arity, meaning):
+    return row(name, I32, (WORD,) * arity, meaning)._replace(is_lanewise=False)
+
+
+_OPTIONAL = (
+    row("scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))),
+    row("vdpbf16ps", F32, (FLOAT, _PAIRS, _PAIRS), _bf16_pairs),
+    _whole("permute_bytes", 2, _permuted_bytes),
+    _whole("permute_bytes_of_two", 3, _permuted_bytes),
+    _whole("smmla", 3, partial(_matrix_product, np.int8, np.int8)),
+    _whole("ummla", 3, partial(_matrix_product, np.uint8, np.uint8)),
+    _whole("usmmla", 3, partial(_matrix_product, np.uint8, np.int8)),
+)
+
+
+def machine_cases(machine):
+    optional = {primitive.name: primitive for primitive in _OPTIONAL}
+    return cases_of(
+        [*_dots(machine), *(optional[name] for name in sorted(machine.intrinsics))], machine.lanes
+    )
