@@ -1,0 +1,19 @@
+# Linear layers, x @ w.T + bias, on weights that are already unpacked. Each format's layers end in these.
+
+# Float activations as they are.
+op linear<X, W, Y = f32>(x: X[*M, K], w: W[N, K], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
+    y[m, n] = Y(dot[k](x[m, k], w[n, k]) + bias[n])
+}
+
+# Activations as int8, with a scale for each G of them.
+op quantize_groups<X, G = 32>(x: X[*M, K]) -> (q: i8[*M, K], s: f32[*M, cdiv(K, G)]) {
+    s[m, b] = max[k in block(b, G)](abs(x[m, k])) / 127
+    q[m, k] = i8(x[m, k] / s[m, k // G])
+}
+
+# Weights d * code, with a d for each G codes. The activations are quantized in the same groups.
+op linear_int8<X, C, D, Y = f32, G = 32>(x: X[*M, K], code: C[N, K], d: D[N, cdiv(K, G)], bias: f32[N] = -0.0)
+    -> (y: Y[*M, N]) {
+    q, s = quantize_groups<G = G>(x)
+    y[m, n] = Y(dot[b](s[m, b] * d[n, b], dot[k in block(b, G)](q[m, k], code[n, k])) + bias[n])
+}
