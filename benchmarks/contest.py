@@ -9,7 +9,7 @@ from benchmarks import agreement, timing
 from benchmarks.data import Array, to_torch
 from benchmarks.machine import OtherLoad
 from benchmarks.results import Comparison, Entry, Outcome, describe_error
-from benchmarks.rows import Row, Setting
+from benchmarks.rows import NotApplicable, Row, Setting
 from benchmarks.timing import Call
 
 # Does what a user would do only once, such as packing weights, and gives the call to time.
@@ -30,10 +30,14 @@ class Target:
 class Contest:
     ours: Contestant
     targets: Sequence[Target]
+    repeats: int = 1  # each call does the row's work so often
+    observe: Callable[[Any], Any] = lambda result: result  # turns a call's result into arrays, untimed
+    expected: Callable[[], Array] | None = None  # the bits that qcc must give, where no peer does
+    review: Callable[[Outcome, Setting], None] | None = None  # sets the targets that depend on measurements
 
 
-def timed_row(name: str, description: str, build: Callable[..., Contest], **sizes: Any) -> Row:
-    return Row(name, description, partial(_build_and_run, partial(build, **sizes)))
+def timed_row(name: str, description: str, build: Callable[..., Contest], *case: Any, **sizes: Any) -> Row:
+    return Row(name, description, partial(_build_and_run, partial(build, *case, **sizes)))
 
 
 def npu_tensors(setting: Setting, *arrays: Array) -> list[Any]:
@@ -51,7 +55,9 @@ def run(contest: Contest, setting: Setting) -> Outcome:
     def enter(name: str, contestant: Contestant) -> tuple[Entry, list[Array] | None]:
         try:
             call = contestant(setting)
-            result = agreement.snapshot(call())
+            result = agreement.snapshot(contest.observe(call()))
+        except NotApplicable:
+            return Entry(name), None
         except Exception as error:
             return Entry(name, error=describe_error(error)), None
         calls[name] = call
@@ -59,22 +65,29 @@ def run(contest: Contest, setting: Setting) -> Outcome:
 
     ours, our_result = enter("qcc", contest.ours)
     outcome = Outcome(ours, digest=agreement.digest(our_result) if our_result else "")
+    if contest.expected and our_result and agreement.compare(our_result, [contest.expected()], 0) != "exact":
+        ours.error = "its result is not exact"
     for target in contest.targets if setting.with_peers else ():
         comparison = Comparison(target.factor, [], needs_exact=not target.tolerance)
-        outcome.comparisons.append(comparison)
         for name, contestant in target.peers.items():
             peer, result = enter(name, contestant)
-            comparison.peers.append(peer)
+            if result or peer.error:
+                comparison.peers.append(peer)
             if our_result and result:
                 parts = target.shared(our_result), target.shared(result)
                 peer.agreement = agreement.compare(*parts, target.tolerance)
+        if comparison.peers:
+            outcome.comparisons.append(comparison)
 
-    load = OtherLoad()
-    rounds = timing.interleave(calls, setting.seconds, _rivals(outcome), setting.threads > 1)
+    load, pace = OtherLoad(), timing.BRIEF if setting.is_brief else timing.THOROUGH
+    rounds = timing.interleave(calls, setting.seconds, _rivals(outcome), setting.threads > 1, pace)
     outcome.other_load = load.cores()
     for entry in outcome.entries:
         if entry.name in rounds:
-            entry.value, entry.spread, entry.is_disturbed = timing.summarise(rounds[entry.name])
+            seconds, entry.spread, entry.is_disturbed = timing.summarise(rounds[entry.name])
+            entry.value = seconds / contest.repeats
+    if contest.review and setting.with_peers and not ours.error:
+        contest.review(outcome, setting)
     return outcome
 
 

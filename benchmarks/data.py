@@ -1,5 +1,6 @@
 """Inputs that are the same in every run, and that give no library an edge."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ Array = npt.NDArray[Any]
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 WIDTH = 4096
 ROW_COUNTS = (1, 16, 512)
+SWEPT_ROW_COUNTS = (1, 2, 4, 7, 16, 64, 512)
+LAYER_SHAPES = ((576, 1536), (2048, 8192), (4096, 14336), (14336, 4096), (576, 49152), (4095, 1001))  # K, N
 _CACHE_LINE = 64
 _NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # torch and ml_dtypes name them alike
 
@@ -39,9 +42,13 @@ class Random:
     def integers(self, low: int, high: int, *shape: int, dtype: Any = np.int32) -> Array:
         return aligned(self._generator.integers(low, high, shape, dtype))
 
+    def bytes(self, *shape: int) -> Array:
+        words = self._generator.bit_generator.random_raw(math.prod(shape) // 8 + 1)
+        return aligned(np.asarray(words).view(np.uint8)[: math.prod(shape)].reshape(shape))
+
     def int8(self, *shape: int) -> Array:
         """Over the full range, which shows up the libraries that clip."""
-        return self.integers(-128, 128, *shape, dtype=np.int8)
+        return self.bytes(*shape).view(np.int8)
 
     def group_ends(self, rows: int, groups: int) -> Array:
         """Of groups that each row joins by chance."""

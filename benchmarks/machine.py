@@ -11,17 +11,33 @@ import qcc
 from qcc.jit.toolchain import find_compiler
 
 _LIBRARIES = ("numpy", "torch", "onnxruntime", "openvino")
+_MOST_BEYOND_CACHES = 1 << 30
+
+loaded_versions: dict[str, str] = {}  # of the libraries that are not Python modules
 
 
 def describe() -> str:
     """Times that differ in any of this do not belong in one table."""
     target = os.environ.get("QCC_TARGET") or qcc.targets()[0]
-    return f"{_cpu_name()}, {len(os.sched_getaffinity(0))} cores, target {target}"
+    return f"{_cpu_name()}, {cores()} cores, target {target}"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def features() -> set[str]:
+    facts = _cpu_facts()
+    return set((facts.get("flags") or facts.get("Features", "")).split())
+
+
+def _cpu_facts() -> dict[str, str]:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    return {key.strip(): value.strip() for key, _, value in lines}
 
 
 def _cpu_name() -> str:
-    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
-    facts = {key.strip(): value.strip() for key, _, value in lines}
+    facts = _cpu_facts()
     name = facts.get("model name", platform.machine())
     # A virtual machine's name for its CPU may hide the generation.
     numbers = [f"{key} {facts[key]}" for key in ("cpu family", "model", "CPU part") if key in facts]
@@ -36,7 +52,7 @@ def versions() -> dict[str, str]:
     for name in _LIBRARIES:
         if name in sys.modules:
             found[name] = str(sys.modules[name].__version__).partition("-")[0]
-    return found
+    return found | loaded_versions
 
 
 def cache_bytes() -> int:
@@ -47,6 +63,11 @@ def cache_bytes() -> int:
         for folder in folders
         if (folder / "size").exists() and (folder / "type").read_text().strip() != "Instruction"
     )
+
+
+def beyond_caches() -> int:
+    """So many bytes, read in a cycle, come from memory."""
+    return min(6 * cache_bytes() or _MOST_BEYOND_CACHES, _MOST_BEYOND_CACHES)
 
 
 class OtherLoad:

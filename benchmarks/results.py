@@ -1,6 +1,7 @@
 """What was measured, and the JSON file that collects it from run to run."""
 
 import json
+import math
 import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Literal
 
 FORMAT_VERSION = 1
 
-Agreement = Literal["exact", "close", "wrong", "unchecked"]
+Agreement = Literal["exact", "close", "wrong", "unchecked", "limit"]
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Comparison:
     is_earlier: bool = False  # than the value of qcc's that it is shown beside
 
     def counts(self, peer: Entry) -> bool:
-        allowed = ("exact",) if self.needs_exact else ("exact", "close")
+        allowed = ("exact",) if self.needs_exact else ("exact", "close", "limit")
         return peer.value is not None and peer.agreement in allowed
 
     @property
@@ -50,10 +51,18 @@ class Outcome:
     other_load: float = 0.0  # the cores that other processes kept busy meanwhile
     versions: dict[str, str] = field(default_factory=dict)
     date: str = ""
+    is_brief: bool = False
 
     @property
     def entries(self) -> list[Entry]:
         return [self.ours, *(peer for comparison in self.comparisons for peer in comparison.peers)]
+
+    def ratio(self, comparison: Comparison) -> float | None:
+        """Theirs over qcc's."""
+        ours, best = self.ours, comparison.best
+        if not best or best.value is None or ours.value is None or ours.error:
+            return None
+        return best.value / ours.value if ours.value else math.inf
 
     def with_peers_of(self, earlier: "Outcome") -> "Outcome":
         """For a run with no peers: the earlier ones stand, beside a result with the bits they checked."""

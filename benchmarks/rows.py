@@ -12,6 +12,11 @@ class Setting:
     threads: int = 1
     with_peers: bool = True
     seconds: float = 1.5
+    is_brief: bool = False
+
+
+class NotApplicable(Exception):
+    """A peer has no such kernel here, and leaves the row."""
 
 
 @dataclass(frozen=True)
@@ -21,16 +26,34 @@ class Row:
     name: str
     description: str
     measure: Callable[[Setting], Outcome]
-    is_threaded: bool = True  # if not, it is measured with one thread only
+    only_threads: int | None = None  # the one thread count that it makes sense with
+    is_in_grid: bool = False  # the table gives only its ratio, in a column for the last part of its name
+    environment: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def family(self) -> str:
+        first, _, rest = self.name.partition("/")
+        return f"{first}/{rest.partition('/')[0]}" if self.environment else first
 
 
-def select(rows: Sequence[Row], patterns: Sequence[str]) -> list[Row]:
-    """The rows that a pattern names, whole or up to a slash; with no patterns, all of them."""
+@dataclass(frozen=True)
+class Mean:
+    """The geometric mean of a family's first ratios must reach `factor`."""
 
-    def matches(row: Row, pattern: str) -> bool:
-        return fnmatchcase(row.name, pattern) or fnmatchcase(row.name, f"{pattern}/*")
+    family: str
+    factor: float
+    rows: int  # all of them must be measured
 
-    for pattern in patterns:
+
+def matches(row: Row, pattern: str) -> bool:
+    """Whether it names the row, whole or up to a slash."""
+    return fnmatchcase(row.name, pattern) or fnmatchcase(row.name, f"{pattern}/*")
+
+
+def select(rows: Sequence[Row], patterns: Sequence[str], skipped: Sequence[str] = ()) -> list[Row]:
+    """With no patterns, all the rows that are not skipped."""
+    for pattern in (*patterns, *skipped):
         if not any(matches(row, pattern) for row in rows):
             raise ValueError(f"no row matches {pattern!r}; --list shows their names")
-    return [row for row in rows if not patterns or any(matches(row, pattern) for pattern in patterns)]
+    chosen = [row for row in rows if not patterns or any(matches(row, pattern) for pattern in patterns)]
+    return [row for row in chosen if not any(matches(row, pattern) for pattern in skipped)]

@@ -1,4 +1,4 @@
-"""Measures rows, in one process for each thread count."""
+"""Measures rows, in one process for each thread count and environment."""
 
 import datetime
 import gc
@@ -22,8 +22,9 @@ _MALLOC = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}:glibc.
 def measure_all(rows: Sequence[Row], setting: Setting) -> Iterator[tuple[Row, Outcome]]:
     waiting = list(rows)
     while waiting:
-        with fresh_process(_environment(setting.threads)) as process:
-            while waiting:
+        special = waiting[0].environment
+        with fresh_process(_environment(setting.threads) | dict(special)) as process:
+            while waiting and waiting[0].environment == special:
                 row = waiting.pop(0)
                 try:
                     yield row, process.submit(_measure, row, setting).result()
@@ -49,4 +50,5 @@ def _measure(row: Row, setting: Setting) -> Outcome:
     gc.collect()  # ends the row's thread pools
     outcome.versions = machine.versions() | outcome.versions
     outcome.date = datetime.date.today().isoformat()
+    outcome.is_brief = setting.is_brief
     return outcome

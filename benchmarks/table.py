@@ -1,41 +1,43 @@
-"""The results as Markdown."""
+"""The results as a report: the means, then a table for each family."""
 
-import math
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
+from benchmarks import markdown
+from benchmarks.markdown import quantity
 from benchmarks.results import Comparison, Entry, Outcome, Results
-from benchmarks.rows import Row
+from benchmarks.rows import Mean, Row, matches
 
-_COLUMNS = ("row", "threads", "qcc", "against", "theirs", "ratio", "target", "met", "notes")
-_ALIGNMENTS = ("---", "--:", "--:", "---", "--:", "--:", "--:", "---", "---")
-_SCALES = {
-    "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")),
-    "bytes": ((2.0**20, "MiB"), (2.0**10, "KiB")),
-}
 _NOISY_SPREAD = 0.15
 _NOISY_LOAD = 0.25
 
+_Cell = tuple[Row, int, Outcome]  # with its thread count
 
-def render(results: Results, rows: Sequence[Row]) -> str:
-    """The measured ones among `rows`, in that order."""
-    shown = [(row, n) for row in rows for name, n in sorted(results.outcomes) if name == row.name]
-    lines = [
-        [f"`{row.name}`", str(threads), *cells]
-        for row, threads in shown
-        for cells in _lines(results.outcomes[row.name, threads])
-    ]
-    outcomes = [results.outcomes[row.name, threads] for row, threads in shown]
-    verdicts = [line[_COLUMNS.index("met")] for line in lines if line[_COLUMNS.index("target")]]
-    families = {row.name.partition("/")[0]: row.description for row, _ in shown}
+
+def render(results: Results, rows: Sequence[Row], means: Sequence[Mean] = (), grids: bool = False) -> str:
+    """The measured ones among `rows`, in that order. With `grids`, sweeps give only their ratios."""
+    cells = _measured(results, rows)
+    outcomes = [outcome for _, _, outcome in cells]
+    verdicts = [_verdict(o, each) for o in outcomes for each in o.comparisons if each.factor is not None]
+    missing = len(rows) - len({row.name for row, _, _ in cells})
     paragraphs = [
         f"{results.machine}. Measured {', '.join(sorted({o.date for o in outcomes if o.date}))}.",
         _versions(outcomes),
-        _grid([_COLUMNS, _ALIGNMENTS, *lines]),
         f"{verdicts.count('yes')} of {len(verdicts)} targets are met. The ratio is theirs over qcc's, "
-        "against the fastest peer whose result agrees with qcc's.",
-        "\n".join(f"- `{family}`: {description}" for family, description in families.items()),
+        "against the fastest peer whose result agrees with qcc's."
+        + (f" {missing} of {len(rows)} rows are not measured." if missing else ""),
+        markdown.table([line for mean in means for line in _mean_lines(results, rows, mean)]),
     ]
-    return "\n\n".join(paragraphs) + "\n"
+    for family, members in groupby(cells, lambda cell: cell[0].family):
+        paragraphs += _section(family, list(members), grids)
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def first_ratios(results: Results, rows: Sequence[Row], threads: int) -> list[float]:
+    """Of each row that has one, against its first peers."""
+    outcomes = [outcome for _, count, outcome in _measured(results, rows) if count == threads]
+    return [ratio for o in outcomes if o.comparisons and (ratio := o.ratio(o.comparisons[0]))]
 
 
 def details(outcome: Outcome) -> str:
@@ -50,42 +52,71 @@ def details(outcome: Outcome) -> str:
     return "\n".join(map(line, outcome.entries))
 
 
-def quantity(value: float | None, unit: str) -> str:
-    if value is None:
-        return ""
-    scale, symbol = next((pair for pair in _SCALES[unit] if value >= pair[0]), _SCALES[unit][-1])
-    value /= scale
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {symbol}"
+def _measured(results: Results, rows: Sequence[Row]) -> list[_Cell]:
+    counts = sorted({threads for _, threads in results.outcomes})
+    return [(row, n, found) for row in rows for n in counts if (found := results.outcomes.get((row.name, n)))]
 
 
-def _lines(outcome: Outcome) -> Iterator[list[str]]:
+def _mean_lines(results: Results, rows: Sequence[Row], mean: Mean) -> Iterator[dict[str, str]]:
+    members = [row for row in rows if matches(row, mean.family)]
+    for threads in sorted({threads for _, threads in results.outcomes}):
+        if len(ratios := first_ratios(results, members, threads)) > 1:
+            value = statistics.geometric_mean(ratios)
+            verdict = "yes" if value >= mean.factor else "**no**"
+            yield {
+                "family": f"`{mean.family}`",
+                "threads": str(threads),
+                "rows": f"{len(ratios)} of {mean.rows}",
+                "least": markdown.ratio(min(ratios)),
+                "geometric mean": markdown.ratio(value),
+                "target": f"{mean.factor:g}",
+                "met": verdict if len(ratios) == mean.rows else "**unknown**",
+            }
+
+
+def _section(family: str, cells: Sequence[_Cell], grids: bool) -> list[str]:
+    text = cells[0][0].description
+    if any(outcome.is_brief for _, _, outcome in cells):
+        text += " Measured with `--brief`."
+    if grids and cells[0][0].is_in_grid:
+        return [f"### `{family}`", f"{text} A ratio in bold misses its target.", markdown.table(_grid(cells))]
+    return [f"### `{family}`", text, markdown.table([line for cell in cells for line in _lines(*cell)])]
+
+
+def _grid(cells: Sequence[_Cell]) -> list[dict[str, str]]:
+    lines: dict[tuple[int, str], dict[str, str]] = {}
+    for row, threads, outcome in sorted(cells, key=lambda cell: cell[1]):
+        stem, _, column = row.name.removeprefix(f"{row.family}/").rpartition("/")
+        line = lines.setdefault((threads, stem), {"row": stem, "threads": str(threads)})
+        for index, comparison in enumerate(outcome.comparisons):
+            ratio, verdict = markdown.ratio(outcome.ratio(comparison)), _verdict(outcome, comparison)
+            marked = verdict.replace("**unknown**", "yes (unknown)").replace("**no**", "**yes**") or "yes"
+            line[f"{column}, of the limit" if index else column] = marked.replace("yes", ratio).strip()
+    return list(lines.values())
+
+
+def _lines(row: Row, threads: int, outcome: Outcome) -> Iterator[dict[str, str]]:
     for comparison in outcome.comparisons or [Comparison(None, [])]:
-        ours, best, ratio = outcome.ours, comparison.best, None
-        if best and best.value and ours.value is not None and not ours.error:
-            ratio = best.value / ours.value if ours.value else math.inf
-        yield [
-            quantity(ours.value, outcome.unit),
-            best.name if best else "",
-            quantity(best.value, outcome.unit) if best else "",
-            _ratio(ratio),
-            "" if comparison.factor is None else f"{comparison.factor:g}",
-            _verdict(ours, comparison, ratio),
-            "; ".join(_notes(outcome, comparison)),
-        ]
+        best = comparison.best
+        yield {
+            "row": f"`{row.name}`",
+            "threads": str(threads),
+            "qcc": quantity(outcome.ours.value, outcome.unit),
+            "against": best.name if best else "",
+            "theirs": quantity(best.value, outcome.unit) if best else "",
+            "ratio": markdown.ratio(outcome.ratio(comparison)),
+            "target": "" if comparison.factor is None else f"{comparison.factor:.2g}",
+            "met": _verdict(outcome, comparison),
+            "notes": "; ".join(_notes(outcome, comparison)),
+        }
 
 
-def _ratio(ratio: float | None) -> str:
-    """Rounded down, so that a miss never reads as the target."""
-    if ratio is None:
-        return ""
-    return ">100" if ratio > 100 else f"{math.floor(round(ratio * 100, 6)) / 100:.2f}"
-
-
-def _verdict(ours: Entry, comparison: Comparison, ratio: float | None) -> str:
+def _verdict(outcome: Outcome, comparison: Comparison) -> str:
+    ratio = outcome.ratio(comparison)
     if comparison.factor is None:
         return ""
     if ratio is not None and ratio < comparison.factor:
-        return "**no**?" if ours.is_disturbed else "**no**"
+        return "**no**?" if outcome.ours.is_disturbed else "**no**"
     # A peer that failed or was disturbed might have been the fastest.
     if ratio is None or any(peer.error for peer in comparison.peers):
         return "**unknown**"
@@ -117,14 +148,3 @@ def _versions(outcomes: Iterable[Outcome]) -> str:
         for name, version in outcome.versions.items():
             seen.setdefault(name, set()).add(version)
     return ", ".join(f"{name} {' and '.join(sorted(found))}" for name, found in seen.items()) + "."
-
-
-def _grid(lines: Sequence[Sequence[str]]) -> str:
-    """Padded, so that it reads in a terminal too. The last column is too uneven for that."""
-    cells = [[cell.replace("|", "\\|") for cell in line] for line in lines]
-    widths = [*(max(map(len, column)) for column in list(zip(*cells, strict=True))[:-1]), 0]
-    pads = [str.rjust if alignment.endswith(":") else str.ljust for alignment in _ALIGNMENTS]
-    return "\n".join(
-        f"| {' | '.join(pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True))} |"
-        for line in cells
-    )

@@ -11,15 +11,21 @@ from benchmarks import threads
 Call = Callable[[], object]
 Clock = Callable[[], float]
 
-LEAST_ROUNDS = 5
-_TRIAL_ROUNDS = 3
 _HOPELESS_FACTOR = 2.0
 _DISTURBED_SHARE = 0.1
 _WAKING_SECONDS = 0.005
 _SETTLING_CALLS = 12  # a last-level cache takes about ten passes to let the new weights displace the old
-_TURN_SECONDS = 0.015
-_LONG_CALL_SECONDS = 0.05  # the longest warm-up; it makes no difference to a call as long as this
 _SAMPLE_SECONDS = 0.0002  # shorter calls are timed in batches, which hides the clock's own cost
+
+
+class Pace(NamedTuple):
+    least_rounds: int
+    trial_rounds: int  # after these, a call that is far behind stops
+    turn_seconds: float
+    warm_up_seconds: float  # at most; it makes no difference to a call as long as this
+
+
+THOROUGH, BRIEF = Pace(5, 3, 0.015, 0.05), Pace(3, 1, 0.005, 0.015)
 
 
 class Round(NamedTuple):
@@ -28,7 +34,11 @@ class Round(NamedTuple):
 
 
 def interleave(
-    calls: Mapping[str, Call], seconds: float, rivals: Sequence[Sequence[str]] = (), is_threaded: bool = False
+    calls: Mapping[str, Call],
+    seconds: float,
+    rivals: Sequence[Sequence[str]] = (),
+    is_threaded: bool = False,
+    pace: Pace = THOROUGH,
 ) -> dict[str, list[Round]]:
     """Each call's seconds in each round. A call that is far behind the best of its `rivals` stops early."""
     rounds: dict[str, list[Round]] = {name: [] for name in calls}
@@ -36,14 +46,14 @@ def interleave(
     clock = perf_counter if is_threaded else process_time
     order = list(calls)
     finished, deadline = 0, perf_counter() + seconds
-    while order and (finished < LEAST_ROUNDS or perf_counter() < deadline):
+    while order and (finished < pace.least_rounds or perf_counter() < deadline):
         for name in order:
             # For each turn, since a library may set its own affinities.
             with threads.caller_apart() if is_threaded else nullcontext():
-                rounds[name].append(_take_turn(calls[name], clock))
+                rounds[name].append(_take_turn(calls[name], clock, pace))
         finished += 1
         order.append(order.pop(0))
-        if finished == _TRIAL_ROUNDS:
+        if finished == pace.trial_rounds:
             hopeless = {name for group in rivals for name in _far_behind(group, rounds)}
             order = [name for name in order if name not in hopeless]
     return rounds
@@ -55,23 +65,23 @@ def _far_behind(group: Sequence[str], rounds: Mapping[str, list[Round]]) -> list
     return [name for name in group if min(rounds[name]).seconds > bar and not summarise(rounds[name])[2]]
 
 
-def _take_turn(call: Call, clock: Clock) -> Round:
+def _take_turn(call: Call, clock: Clock, pace: Pace) -> Round:
     threads.wait_until_parked()
     start, waited = perf_counter(), threads.seconds_kept_waiting()
-    seconds = _warm_median(call, clock)
+    seconds = _warm_median(call, clock, pace)
     waited = threads.seconds_kept_waiting() - waited
     return Round(seconds, waited > _DISTURBED_SHARE * (perf_counter() - start))
 
 
-def _warm_median(call: Call, clock: Clock) -> float:
+def _warm_median(call: Call, clock: Clock, pace: Pace) -> float:
     """The median time of a call, once it has woken its threads and refilled the caches."""
     warm_up = _sample(call, clock, 1, _WAKING_SECONDS)
-    if warm_up[0] > _LONG_CALL_SECONDS:
+    if warm_up[0] > pace.warm_up_seconds:
         return warm_up[0]
-    while len(warm_up) < _SETTLING_CALLS and sum(warm_up) + warm_up[-1] < _LONG_CALL_SECONDS:
+    while len(warm_up) < _SETTLING_CALLS and sum(warm_up) + warm_up[-1] < pace.warm_up_seconds:
         warm_up += _sample(call, clock, 1, _SAMPLE_SECONDS)
     batch = max(1, int(_SAMPLE_SECONDS / max(min(warm_up), 1e-7)))
-    return statistics.median(_sample(call, clock, batch, _TURN_SECONDS))
+    return statistics.median(_sample(call, clock, batch, pace.turn_seconds))
 
 
 def _sample(call: Call, clock: Clock, batch: int, seconds: float) -> list[float]:
@@ -87,6 +97,8 @@ def _sample(call: Call, clock: Clock, batch: int, seconds: float) -> list[float]
 
 def summarise(rounds: Sequence[Round]) -> tuple[float, float, bool]:
     """The lower quartile, since noise only adds time; the upper one's excess; and whether to doubt both."""
+    if len(rounds) == 1:
+        return rounds[0].seconds, 0.0, rounds[0].is_disturbed
     calm = [seconds for seconds, is_disturbed in rounds if not is_disturbed]
     times = calm if len(calm) > 1 else [seconds for seconds, _ in rounds]
     lower, _, upper = statistics.quantiles(times, n=4, method="inclusive")

@@ -2,17 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-
-from benchmarks.data import Array
-from benchmarks.timing import Call
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
-
-import onnxruntime  # type: ignore[import-untyped]
 from onnx import helper, numpy_helper
+
+from benchmarks.data import Array, aligned
+from benchmarks.peers import avx2
+from benchmarks.timing import Call
 
 node = helper.make_node
 
@@ -20,28 +18,61 @@ node = helper.make_node
 def graph_call(
     nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: Array, threads: int, exact: bool = False
 ) -> Call:
-    """Runs nodes that read "x" and write "y". `exact` avoids the int8 kernels that clip without VNNI."""
+    """Runs nodes that read "x". Their outputs whose names start with "y" all go to `y`.
 
+    `exact` avoids the int8 kernels that clip without VNNI.
+    """
+    runner = session(nodes, constants, x, y, threads, exact)
+    binding = runner.io_binding()
+    binding.bind_cpu_input("x", x)
+    for output in runner.get_outputs():
+        binding.bind_output(output.name, "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+
+    def call(x: Array = x) -> Array:  # the binding does not keep its arrays alive
+        runner.run_with_iobinding(binding)
+        return y
+
+    return call
+
+
+def session(
+    nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: Array, threads: int, exact: bool = False
+) -> Any:
     def declare(name: str, array: Array) -> Any:
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
-    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, "peer", [declare("x", x)], [declare("y", y)], tensors)
+    outputs = [declare(name, y) for each in nodes for name in each.output if name.startswith("y")]
+    graph = helper.make_graph(nodes, "peer", [declare("x", x)], outputs)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    for name, value in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     if exact:
         options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    binding = session.io_binding()
-    binding.bind_cpu_input("x", x)
-    binding.bind_output("y", "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
-    def call(x: Array = x) -> Array:  # the binding does not keep its arrays alive
-        session.run_with_iobinding(binding)
-        return y
 
-    return call
+def four_bit_products(
+    x: Array, codes: Array, scales: Array, is_int8: bool, copies: int, threads: int
+) -> Call:
+    """One graph of MatMulNBits, which multiplies `x` by each copy of the weights."""
+    sizes = {"K": x.shape[1], "N": len(codes), "bits": 4, "block_size": 2 * codes.shape[-1]}
+    options: dict[str, Any] = {"domain": "com.microsoft", "accuracy_level": 4 if is_int8 else 0, **sizes}
+    nodes = [node("MatMulNBits", ["x", f"w{i}", f"s{i}"], [f"y{i}"], **options) for i in range(copies)]
+    constants = {}
+    for i in range(copies):  # only the last has its rows in order, so that no two can share their memory
+        constants[f"w{i}"], constants[f"s{i}"] = (np.roll(a, copies - 1 - i, 0) for a in (codes, scales))
+    return graph_call(nodes, constants, x, aligned(np.zeros((len(x), len(codes)), np.float32)), threads)
+
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+with avx2.nothing_wider_in_cpuid() if avx2.is_held() else nullcontext():
+    import onnxruntime  # type: ignore[import-untyped]
+
+    # Its first product chooses all its kernels.
+    _ones = np.ones((2, 2), np.float32)
+    graph_call([node("MatMul", ["x", "w"], ["y"])], {"w": _ones}, _ones, _ones.copy(), threads=1)()

@@ -4,6 +4,7 @@ from benchmarks.workloads import (
     block_quant,
     cold_compile,
     f32_matmul,
+    gguf,
     grouped_matmul,
     memory,
     mxfp8,
@@ -22,6 +23,9 @@ ROWS = [
     *mxfp8.ROWS,
     *quant_matmul.ROWS,
     *grouped_matmul.ROWS,
+    *gguf.ROWS,
     *cold_compile.ROWS,
     *memory.ROWS,
 ]
+MEANS = gguf.MEANS
+CHARTED = {}

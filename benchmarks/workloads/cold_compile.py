@@ -66,4 +66,4 @@ def measure(build: Callable[[], Contest], setting: Setting) -> Outcome:
 DESCRIPTION = (
     "from source text to the first result of `quant_rms_norm`, in a fresh process with empty caches."
 )
-ROWS = [Row("cold_compile", DESCRIPTION, partial(measure, partial(rms_norm.contest, 512)), is_threaded=False)]
+ROWS = [Row("cold_compile", DESCRIPTION, partial(measure, partial(rms_norm.contest, 512)), only_threads=1)]

@@ -42,11 +42,11 @@ def test_contestants_alternate_in_a_rotating_order(clock):
 
 @pytest.mark.parametrize("seconds", [3e-6, 2e-3, 0.03, 0.4])
 def test_a_round_gives_the_time_of_one_call(clock, seconds):
-    assert times(clock.call("a", seconds)) == pytest.approx([seconds] * timing.LEAST_ROUNDS)
+    assert times(clock.call("a", seconds)) == pytest.approx([seconds] * timing.THOROUGH.least_rounds)
 
 
 def test_waking_up_is_not_timed(clock):
-    assert times(clock.call("a", 0.02, to_wake=0.01)) == pytest.approx([0.02] * timing.LEAST_ROUNDS)
+    assert times(clock.call("a", 0.02, to_wake=0.01)) == pytest.approx([0.02] * timing.THOROUGH.least_rounds)
 
 
 def test_a_cache_that_fills_slowly_is_given_time(clock):
@@ -54,7 +54,7 @@ def test_a_cache_that_fills_slowly_is_given_time(clock):
         clock.turns.append("a")
         clock.now += 0.002 if None in clock.turns[-11:] else 0.001
 
-    assert times(call) == pytest.approx([0.001] * timing.LEAST_ROUNDS)
+    assert times(call) == pytest.approx([0.001] * timing.THOROUGH.least_rounds)
 
 
 def test_rounds_fill_the_time_given(clock):
@@ -65,7 +65,7 @@ def test_only_a_peer_far_behind_its_own_rivals_stops_early(clock):
     seconds = {"ours": 9, "best": 1, "near": 1.9, "far": 2.1, "apart": 9}
     calls = {name: clock.call(name, value) for name, value in seconds.items()}
     rounds = timing.interleave(calls, 0, rivals=[["best", "near", "far"], ["apart"], []])
-    assert [name for name in rounds if len(rounds[name]) < timing.LEAST_ROUNDS] == ["far"]
+    assert [name for name in rounds if len(rounds[name]) < timing.THOROUGH.least_rounds] == ["far"]
 
 
 def test_outliers_on_either_side_do_not_move_the_time():

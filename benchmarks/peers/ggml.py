@@ -1,0 +1,156 @@
+"""ggml's `mul_mat` on quantized weights, set up as llama.cpp does it."""
+
+import ctypes
+import functools
+import weakref
+from contextlib import ExitStack
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from benchmarks import machine
+from benchmarks.data import Array
+from benchmarks.peers import avx2, ggml_build
+from benchmarks.rows import NotApplicable
+from benchmarks.timing import Call
+
+_TYPES = {"F32": 0, "Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14, "IQ4_NL": 20, "MXFP4": 39}
+_BYTES_FOR_EACH_TENSOR = 1024  # its description, and its place in a graph
+_POOL_PARAMETER_BYTES = 4096
+
+
+class _ContextParameters(ctypes.Structure):
+    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
+
+
+_P = c_void_p
+_SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result comes first
+    "init": (_P, _ContextParameters),
+    "free": (None, _P),
+    "version": (c_char_p,),
+    "log_set": (None, _P, _P),
+    "new_tensor_2d": (_P, _P, c_int, c_int64, c_int64),
+    "get_data": (POINTER(ctypes.c_float), _P),
+    "mul_mat": (_P, _P, _P, _P),
+    "new_graph_custom": (_P, _P, c_size_t, c_bool),
+    "build_forward_expand": (None, _P, _P),
+    "threadpool_params_init": (None, _P, c_int),
+    "threadpool_new": (_P, _P),
+    "threadpool_free": (None, _P),
+    "backend_cpu_init": (_P,),
+    "backend_cpu_reg": (_P,),
+    "backend_cpu_buffer_type": (_P,),
+    "backend_cpu_set_n_threads": (None, _P, c_int),
+    "backend_cpu_set_threadpool": (None, _P, _P),
+    "backend_free": (None, _P),
+    "backend_reg_dev_get": (_P, _P, c_size_t),
+    "backend_reg_get_proc_address": (_P, _P, c_char_p),
+    "backend_dev_supports_op": (c_bool, _P, _P),
+    "backend_alloc_ctx_tensors_from_buft": (_P, _P, _P),
+    "backend_buffer_free": (None, _P),
+    "backend_tensor_set": (None, _P, _P, c_size_t, c_size_t),
+    "backend_graph_compute": (c_int, _P, _P),
+}
+_IGNORE_LOG = ctypes.CFUNCTYPE(None, c_int, _P, _P)(lambda *_: None)
+
+
+@functools.cache
+def _load() -> Any:
+    """The functions, or the error that stopped the build, which is not tried again for each row."""
+    try:
+        library = ctypes.CDLL(ggml_build.library_folder(avx2.is_held()) / ggml_build.LIBRARIES[-1])
+    except OSError as error:
+        return error
+    ggml = SimpleNamespace()
+    for name, (result, *parameters) in _SIGNATURES.items():
+        setattr(ggml, name, ctypes.CFUNCTYPE(result, *parameters)((f"ggml_{name}", library)))
+    ggml.log_set(_IGNORE_LOG, None)
+    machine.loaded_versions["ggml"] = f"{ggml.version().decode()} (llama-cpp-python {ggml_build.RELEASE})"
+    return ggml
+
+
+class _Owner:
+    """Frees what it got from ggml, when it dies."""
+
+    def __init__(self) -> None:
+        self.ggml = _load()
+        if isinstance(self.ggml, OSError):
+            raise self.ggml
+        self._owned = ExitStack()
+        weakref.finalize(self, self._owned.close)
+
+    def own(self, handle: int | None, free: Any) -> int:
+        if not handle:
+            raise MemoryError("ggml is out of memory")
+        self._owned.callback(free, handle)
+        return handle
+
+    def context(self, tensors: int) -> int:
+        size = (tensors + 1) * _BYTES_FOR_EACH_TENSOR
+        return self.own(self.ggml.init(_ContextParameters(size, None, True)), self.ggml.free)
+
+    def allocate(self, context: int, kind: int) -> None:
+        self.own(self.ggml.backend_alloc_ctx_tensors_from_buft(context, kind), self.ggml.backend_buffer_free)
+
+
+class Weights(_Owner):
+    """Copies of a matrix, with no values yet, in a kind of buffer. `layout` is its type, K and N."""
+
+    def __init__(self, layout: tuple[str, int, int], kind: int | None, copies: int) -> None:
+        super().__init__()
+        name, k, self.n = layout
+        context = self.context(copies)
+        self.tensors = [self.ggml.new_tensor_2d(context, _TYPES[name], k, self.n) for _ in range(copies)]
+        self.allocate(context, kind or self.ggml.backend_cpu_buffer_type())
+
+    def fill(self, blocks: Array) -> "Weights":
+        """This is when ggml repacks."""
+        for tensor in self.tensors:
+            self.ggml.backend_tensor_set(tensor, blocks.ctypes.data, 0, blocks.nbytes)
+        return self
+
+
+def repacking_kind(layout: tuple[str, int, int]) -> int:
+    """The first of the CPU's special kinds of buffer that has a kernel for such a matrix."""
+    owner = _Owner()
+    ggml, context = owner.ggml, owner.context(8)
+    device = ggml.backend_reg_dev_get(ggml.backend_cpu_reg(), 0)
+    address = ggml.backend_reg_get_proc_address(ggml.backend_cpu_reg(), b"ggml_backend_dev_get_extra_bufts")
+    x = ggml.new_tensor_2d(context, _TYPES["F32"], layout[1], 1)
+    for kind in ctypes.CFUNCTYPE(POINTER(_P), _P)(address)(device):
+        if not kind:
+            break
+        weights = Weights(layout, kind, 1)
+        if ggml.backend_dev_supports_op(device, ggml.mul_mat(context, weights.tensors[0], x)):
+            return int(kind)
+    raise NotApplicable
+
+
+def products(weights: Weights, x: Array, threads: int) -> Call:
+    """One graph, which multiplies `x` by each copy."""
+    owner = _Owner()
+    ggml, count = owner.ggml, len(weights.tensors)
+    pool_parameters = ctypes.create_string_buffer(_POOL_PARAMETER_BYTES)
+    ggml.threadpool_params_init(pool_parameters, threads)
+    pool = owner.own(ggml.threadpool_new(pool_parameters), ggml.threadpool_free)
+    backend = owner.own(ggml.backend_cpu_init(), ggml.backend_free)
+    ggml.backend_cpu_set_n_threads(backend, threads)
+    ggml.backend_cpu_set_threadpool(backend, pool)
+
+    context = owner.context(count + 1)
+    graph = ggml.new_graph_custom(context, count + 1, False)
+    activations = ggml.new_tensor_2d(context, _TYPES["F32"], x.shape[1], len(x))
+    for tensor in weights.tensors:
+        ggml.build_forward_expand(graph, product := ggml.mul_mat(context, tensor, activations))
+    owner.allocate(context, ggml.backend_cpu_buffer_type())
+    ggml.backend_tensor_set(activations, x.ctypes.data, 0, x.nbytes)
+    y = np.ctypeslib.as_array(ggml.get_data(product), (len(x), weights.n))
+
+    def call(kept_alive: object = (owner, weights)) -> Array:
+        if status := ggml.backend_graph_compute(backend, graph):
+            raise RuntimeError(f"ggml's graph ended with status {status}")
+        return y
+
+    return call

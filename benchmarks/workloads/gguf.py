@@ -1,0 +1,64 @@
+"""Linear layers on GGUF's formats, beside ggml."""
+
+from dataclasses import replace
+from functools import partial
+
+from benchmarks import limits
+from benchmarks.contest import Contest, Target, timed_row
+from benchmarks.data import LAYER_SHAPES, ROW_COUNTS, SWEPT_ROW_COUNTS, WIDTH, Random
+from benchmarks.results import Outcome
+from benchmarks.rows import Mean, Setting
+from benchmarks.timing import Call
+from benchmarks.weights import GGUF, copies_for, gguf_layer
+
+FORMATS = ("Q4_0", "Q8_0", "Q4_K", "Q6_K", "IQ4_NL", "MXFP4")
+TOLERANCE = 2e-2  # the two may round the activations to different integers
+TIE, MEMORY_SPEED = 0.95, 0.8
+
+
+def contest(name: str, rows: int, k: int = WIDTH, n: int = WIDTH, factor: float = 1) -> Contest:
+    layer, x = gguf_layer(name, k, n), Random().normal(rows, k)
+    copies = copies_for(rows, layer.nbytes)
+
+    def theirs(setting: Setting, is_repacked: bool) -> Call:
+        from benchmarks.peers import ggml
+
+        kind = ggml.repacking_kind((name, k, n)) if is_repacked else None
+        weights = ggml.Weights((name, k, n), kind, copies).fill(layer.arrays["w"])
+        return ggml.products(weights, x, setting.threads)
+
+    peers = {"ggml, repacked": partial(theirs, is_repacked=True), "ggml": partial(theirs, is_repacked=False)}
+    whole = Contest(partial(layer.products, x, copies), [Target(factor, peers, TOLERANCE)], repeats=copies)
+    return replace(whole, review=partial(_allow_tie, layer.nbytes)) if rows == 1 and factor > TIE else whole
+
+
+def _allow_tie(nbytes: int, outcome: Outcome, setting: Setting) -> None:
+    """Where both wait for memory, neither can win."""
+    comparison = outcome.comparisons[0]
+    if comparison.best and outcome.ours.value:
+        floor = limits.memory_read(None, nbytes, setting).peers[0].value or 0.0
+        if floor >= MEMORY_SPEED * max(outcome.ours.value, comparison.best.value or 0.0):
+            comparison.factor = TIE
+
+
+DESCRIPTION = (
+    "f32 activations, quantized in the call, by bound weights; K = N = 4096. "
+    f"The target is {TIE} where both read at {MEMORY_SPEED:.0%} of the memory's bandwidth."
+)
+ROWS = [
+    timed_row(f"gguf/{name}/M={rows}", DESCRIPTION, contest, name, rows)
+    for name in FORMATS
+    for rows in ROW_COUNTS
+]
+SWEEP_DESCRIPTION = "`gguf` on the layers of real models, K x N, where the format's blocks divide K."
+SWEEP = [
+    replace(
+        timed_row(f"gguf_shapes/{name}/{k}x{n}/M={rows}", SWEEP_DESCRIPTION, contest, name, rows, k, n, TIE),
+        is_in_grid=True,
+    )
+    for name in FORMATS
+    for k, n in LAYER_SHAPES
+    if k % GGUF[name].weights == 0
+    for rows in SWEPT_ROW_COUNTS
+]
+MEANS = [Mean("gguf", 1.3, len(ROWS)), Mean("gguf_shapes", 1.6, len(SWEEP))]
