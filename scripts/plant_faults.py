@@ -2,8 +2,8 @@
 
     python scripts/plant_faults.py [NAME...]
 
-The fuzzer gets one process and no hint: the same seeds and options for every fault. A catch counts only if the
-saved case passes on the real qcc, and if it took at most two minutes of CPU time.
+The fuzzer gets one process and no hint: the same seeds and options for every fault. A catch counts only if
+the saved case passes on the real qcc, and if it took at most two minutes of CPU time.
 """
 
 from __future__ import annotations

@@ -49,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a C compiler; may be repeated (default: CC, or gcc and clang)",
     )
+    add(
+        "--family",
+        action="append",
+        default=[],
+        help="only these programs: statements, products, formats or attention; may be repeated",
+    )
     add("--sanitize", action="store_true", help="build with the address and undefined-behaviour sanitizers")
     add("--fail-fast", action="store_true", help="stop after the first batch that has a failure")
     add(
@@ -56,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=at_least(0),
         default=60,
         metavar="N",
-        help="CPU seconds to shrink a failure (default: 60)",
+        help="CPU seconds to shrink each failure; with 0, they are only saved (default: 60)",
     )
     add(
         "-o",
@@ -71,6 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from qcc.fuzz.builds import Build, default_compilers
     from qcc.fuzz.campaign import BATCH, Campaign, workers
+    from qcc.fuzz.generator import FAMILIES
     from qcc.jit.native import usable_cpus
 
     if arguments.replay:
@@ -80,14 +87,18 @@ def run(arguments: argparse.Namespace) -> int:
     count = arguments.count or (1 << 50 if arguments.seconds else _DEFAULT_COUNT)
     compilers = arguments.cc or default_compilers()
     targets = [target_named(name).name for name in arguments.target]
-    campaign = Campaign(range(arguments.seed, arguments.seed + count), compilers, targets, arguments.sanitize)
+    for family in set(arguments.family) - FAMILIES.keys():
+        raise UsageError(f"there is no family {family!r}; the families are {', '.join(FAMILIES)}")
+    seeds = range(arguments.seed, arguments.seed + count)
+    campaign = Campaign(seeds, compilers, targets, arguments.sanitize, arguments.family)
     builds = [Build("generic", name) for name in compilers]
     for build in builds:
         build.compiler.build_library("int qcc_probe;\n")
     jobs = min(arguments.jobs or usable_cpus(), count // BATCH + 2)
     with workers(jobs, builds[0] if arguments.sanitize else None) as pool:
         tally = _fuzz(campaign, pool, jobs, arguments)
-        _investigate(tally.failures, pool, arguments)
+        if arguments.shrink:
+            _investigate(tally.failures, pool, arguments)
     return FAILURE if tally.failures else 0
 
 

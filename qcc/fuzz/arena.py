@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import mmap
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,17 +20,21 @@ _POISONS = (0xA5, 0x5B, 0xFF, 0x7F, 0xC3)
 _NO_ACCESS = 0
 
 
-class Slot:
+class Slot(NamedTuple):
     """Pages between two guards."""
 
-    def __init__(self, size: int) -> None:
-        everything = np.frombuffer(mmap.mmap(-1, size + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
-        self.bytes = everything[_GUARD_BYTES:-_GUARD_BYTES]
-        self.address: int = self.bytes.ctypes.data
-        protect = ctypes.CDLL(None, use_errno=True).mprotect
-        for start in (self.address - _GUARD_BYTES, self.address + size):
-            if protect(ctypes.c_void_p(start), ctypes.c_size_t(_GUARD_BYTES), _NO_ACCESS):
-                raise OSError(ctypes.get_errno(), "cannot make a guard page")
+    bytes: Array
+    address: int  # as the kernel sees it
+
+
+def _own_slot(size: int) -> Slot:
+    everything = np.frombuffer(mmap.mmap(-1, size + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
+    address = everything.ctypes.data + _GUARD_BYTES
+    protect = ctypes.CDLL(None, use_errno=True).mprotect
+    for start in (address - _GUARD_BYTES, address + size):
+        if protect(ctypes.c_void_p(start), ctypes.c_size_t(_GUARD_BYTES), _NO_ACCESS):
+            raise OSError(ctypes.get_errno(), "cannot make a guard page")
+    return Slot(everything[_GUARD_BYTES:-_GUARD_BYTES], address)
 
 
 @dataclass
@@ -50,12 +56,13 @@ class Region:
 class Arena:
     """Slots are reused, so that placing an array costs no system call."""
 
-    def __init__(self) -> None:
+    def __init__(self, new_slot: Callable[[int], Slot] = _own_slot) -> None:
+        self._new_slot = new_slot
         self._free: dict[int, list[Slot]] = defaultdict(list)
 
     def take(self, size: int, random: Random) -> Region:
         room = max(1 << (size + _MARGIN_BYTES).bit_length(), mmap.PAGESIZE)
-        slot = self._free[room].pop() if self._free[room] else Slot(room)
+        slot = self._free[room].pop() if self._free[room] else self._new_slot(room)
         length, poison = size + _MARGIN_BYTES, random.choice(_POISONS)
         if random.random() < 0.75:
             region = Region(

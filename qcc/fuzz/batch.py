@@ -11,17 +11,18 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from qcc.codegen.source import print_source
+from qcc.fuzz import guest
 from qcc.fuzz.builds import Build
 from qcc.fuzz.cases import Case
 from qcc.fuzz.findings import Finding
+from qcc.fuzz.host import Host, NativeHost
 from qcc.fuzz.inputs import Sample, draw_samples
 from qcc.fuzz.isolation import KERNEL_SECONDS, TooSlow, cpu_limit, isolated
-from qcc.fuzz.trial import Rig
+from qcc.fuzz.trial import Callee, trial
 from qcc.ir.errors import CompileError, ToolchainError
 from qcc.ir.loops import Kernel
+from qcc.jit import native
 from qcc.jit.build import Job
-from qcc.jit.entry import Entry, EntryFacts
-from qcc.jit.library import Library
 from qcc.jit.locks import compiler_lock
 from qcc.passes.pipeline import compile_op
 
@@ -98,26 +99,30 @@ def _build_and_run(subjects: Sequence[Subject], build: Build, seconds: float) ->
         is_c = isinstance(error, ToolchainError)
         subjects[0].finding = Finding("invalid C", str(error)) if is_c else Finding.of(error)
         return set()
-    _run(subjects, kernels, image, seconds)
+    _run(subjects, kernels, image, build, seconds)
     return set(re.findall(r"\w+", source)) & target.spellings.keys()
 
 
-@cache
-def _rig() -> Rig:
-    return Rig()
+def _run(
+    subjects: Sequence[Subject], kernels: Mapping[str, Kernel], image: bytes, build: Build, seconds: float
+) -> None:
+    # What each child needs is made here, once.
+    (guest.driver if build.needs_qemu else native.runtime)()
 
+    @cache
+    def own_host() -> Host:
+        return guest.GuestHost(image, seconds) if build.needs_qemu else NativeHost(image)
 
-def _run(subjects: Sequence[Subject], kernels: Mapping[str, Kernel], image: bytes, seconds: float) -> None:
-    rig, library = _rig(), cache(partial(Library, image))  # loaded by the child alone
-
-    def trial(subject: Subject, symbol: str) -> Finding | int:
+    def task(subject: Subject, symbol: str) -> Finding | int:
         assert subject.job
-        kernel, rig.host.parallel_phases = kernels[symbol], 0
-        entry = Entry(library(), EntryFacts(symbol, kernel.failures, kernel.kept_slots, None))
-        finding = rig.trial(subject.job.op, subject.job.specialization, entry, subject.samples, subject.seed)
-        return finding or rig.host.parallel_phases
+        kernel, host = kernels[symbol], own_host()
+        callee = Callee(
+            subject.job.op, subject.job.specialization, symbol, kernel.failures, kernel.kept_slots
+        )
+        host.parallel_phases = 0
+        return trial(callee, host, subject.samples, subject.seed) or host.parallel_phases
 
-    results = isolated([partial(trial, *pair) for pair in zip(subjects, kernels, strict=True)], seconds)
+    results = isolated([partial(task, *pair) for pair in zip(subjects, kernels, strict=True)], seconds)
     for subject, result in zip(subjects, results, strict=True):
         if isinstance(result, Finding):
             subject.finding = result

@@ -11,35 +11,55 @@ from random import Random
 from typing import NamedTuple
 
 from qcc.codegen.targets import TARGETS, Target
+from qcc.fuzz import guest
 from qcc.ir.errors import ToolchainError
 from qcc.jit.targets import named_target, offered_targets
 from qcc.jit.toolchain import Compiler, find_compiler, named_compiler
 
-# The C compiler takes much of the time, and qcc's own faults show at any level.
-_LEVELS = {"-O2": 1, "-O0": 3}
-_EMULATED_SHARE = 0.04
+# The C compiler would take most of the time, and qcc's own faults show at any level. "" is qcc's own level;
+# the higher ones are for those who build its C themselves.
+_LEVELS = {"-O0": 76, "": 20, "-O2": 3, "-O3": 1}
+_NO_INLINING = "-Dalways_inline=unused"
+_PORTABLE_SHARE = 0.04
 _SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 
 
 class Build(NamedTuple):
     target_name: str
     compiler_name: str = ""  # empty for the one that qcc would use
-    level: str = "-O2"
+    level: str = ""
     sanitize: bool = False
 
     @property
+    def needs_qemu(self) -> bool:
+        is_foreign = named_target(self.target_name).architecture == guest.ARCHITECTURE
+        return is_foreign and guest.is_available() and not self.sanitize
+
+    @property
     def target(self) -> Target:
-        """Emulated if it cannot run here."""
+        """In its portable form if nothing here can run it."""
         target = named_target(self.target_name)
-        return target if target.is_emulated or target in offered_targets() else target.emulated()
+        can_run = target.is_emulated or self.needs_qemu or target in offered_targets()
+        return target if can_run else target.emulated()
 
     @property
     def compiler(self) -> Compiler:
-        return named_compiler(self.compiler_name) if self.compiler_name else find_compiler()
+        compiler = named_compiler(self.compiler_name) if self.compiler_name else find_compiler()
+        return guest.cross_compiler(compiler) if self.needs_qemu else compiler
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return (*self.target.flags, self.level, *_SANITIZERS * self.sanitize)
+        level = (self.level, _NO_INLINING) if self.level == "-O0" else self.level.split()
+        return (*self.target.flags, *level, *_SANITIZERS * self.sanitize)
+
+    @property
+    def target_label(self) -> str:
+        target = self.target
+        return target.name + ":emulated" * target.is_emulated + " under qemu" * self.needs_qemu
+
+    @property
+    def compiler_label(self) -> str:
+        return " ".join([self.compiler_name or "cc", *self.level.split(), *["sanitized"] * self.sanitize])
 
 
 def draw_build(seed: int, targets: Sequence[str], compilers: Sequence[str], sanitize: bool) -> Build:
@@ -47,7 +67,7 @@ def draw_build(seed: int, targets: Sequence[str], compilers: Sequence[str], sani
     names = targets or list(TARGETS)
     target = names[seed % len(names)]
     # Sanitizers cannot see into assembly, so they get more of the portable forms.
-    if random.random() < (0.5 if sanitize else _EMULATED_SHARE) and not targets and TARGETS[target].features:
+    if random.random() < (0.5 if sanitize else _PORTABLE_SHARE) and not targets and TARGETS[target].features:
         target += ":emulated"
     level = random.choices(list(_LEVELS), list(_LEVELS.values()))[0]
     return Build(target, random.choice(compilers), level, sanitize)

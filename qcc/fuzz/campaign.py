@@ -52,6 +52,7 @@ class Campaign:
     compilers: Sequence[str]
     targets: Sequence[str] = ()  # all, if empty
     sanitize: bool = False
+    families: Sequence[str] = ()  # all, if empty
 
     def batches(self) -> Iterator[tuple[range, Build]]:
         for number in range(self.seeds.start // BATCH, -(-self.seeds.stop // BATCH)):
@@ -62,7 +63,7 @@ class Campaign:
         """The tally of each batch as it ends. All that start are finished, so the seeds have no gaps."""
         running: set[Future[Tally]] = set()
         for batch in self.batches():
-            running.add(pool.submit(run_batch, *batch))
+            running.add(pool.submit(run_batch, *batch, self.families))
             if len(running) >= jobs:
                 done, running = wait(running, return_when=FIRST_COMPLETED)
                 yield from (future.result() for future in done)
@@ -71,15 +72,14 @@ class Campaign:
         yield from (future.result() for future in running)
 
 
-def run_batch(seeds: range, build: Build) -> Tally:
-    cases = [draw_case(seed, build) for seed in seeds]
+def run_batch(seeds: range, build: Build, families: Sequence[str] = ()) -> Tally:
+    cases = [draw_case(seed, build, families) for seed in seeds]
     subjects = [subject_of(case, choose=with_choices) for case in cases]
     rows = examine(subjects, build)
     tally = Tally(len(cases), sum(len(subject.samples) for subject in subjects))
     tally.reached.update(f"instruction: {row}" for row in rows)
-    target = build.target
-    tally.reached[f"target: {target.name}{':emulated' * target.is_emulated}"] = len(cases)
-    tally.reached[f"compiler: {build.compiler_name or 'default'} {build.level}"] = len(cases)
+    tally.reached[f"target: {build.target_label}"] = len(cases)
+    tally.reached[f"compiler: {build.compiler_label}"] = len(cases)
     for case, subject in zip(cases, subjects, strict=True):
         tally.reached.update(reached_by(subject))
         if subject.finding:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -57,7 +58,7 @@ class Case:
     @property
     def conditions(self) -> str:
         build, chosen = self.build, self.specialization
-        parts = [f"for {build.target_name} with {build.compiler_name or 'cc'} {build.level}"]
+        parts = [f"for {build.target_name} with {build.compiler_label}"]
         parts += [
             f"stride 1 on {'no axis' if axis is None else f'axis {axis}'} of {name}"
             for name, axis in chosen.unit_axes
@@ -99,8 +100,8 @@ def read_case(path: Path) -> Case:
         raise ArgumentError(f"{path} is not a case that `qcc fuzz` saved") from None
 
 
-def draw_case(seed: int, build: Build) -> Case:
-    return Case(seed, generate_program(seed), build)
+def draw_case(seed: int, build: Build, families: Collection[str] = ()) -> Case:
+    return Case(seed, generate_program(seed, families), build)
 
 
 def with_choices(case: Case) -> Case:
@@ -126,7 +127,7 @@ def _draw_bound(inputs: list[Tensor], random: Random) -> frozenset[str]:
     """Mostly the weights of a product, as a user would; else any inputs."""
     weights = [tensor for tensor in inputs if tensor.name.partition("_")[0] in _WEIGHT_NAMES]
     chance = random.random()
-    if weights and chance < 0.5:
+    if weights and chance < 0.6:
         return frozenset(tensor.name for tensor in weights)
     return frozenset(tensor.name for tensor in inputs if chance > 0.85 and random.random() < 0.6)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from random import Random
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from qcc.fuzz.arena import Arena, Placed
+from qcc.fuzz.arena import Placed
 from qcc.fuzz.findings import Finding
 from qcc.fuzz.host import Host
 from qcc.fuzz.inputs import Sample
@@ -17,8 +17,7 @@ from qcc.ir.machine import Specialization
 from qcc.ir.storage import Array, decode, numpy_dtype, unpack
 from qcc.ir.tensor import Op, Role, Tensor
 from qcc.ir.types import IntType
-from qcc.jit.entry import MAX_RANK, Entry
-from qcc.jit.library import foreign
+from qcc.jit.entry import MAX_RANK
 
 Outputs = Mapping[str, Array] | None
 
@@ -55,33 +54,34 @@ def _first_difference(tensor: Tensor, got: Array, wanted: Array) -> str | None:
     return f"{element} is {mine}, not {theirs}; {differs.sum()} of {differs.size} elements differ"
 
 
-class Rig:
-    """Calls kernels in guarded memory. A kernel that strays crashes the process, so use it in `isolated`."""
+class Callee(NamedTuple):
+    """What it takes to call a kernel."""
 
-    def __init__(self) -> None:
-        self._arena = Arena()
-        self.host = Host(self._arena)
+    op: Op
+    specialization: Specialization
+    symbol: str
+    failures: Sequence[Sequence[str]]
+    kept_slots: int
 
-    def trial(
-        self, op: Op, specialization: Specialization, entry: Entry, samples: Sequence[Sample], seed: int
-    ) -> Finding | None:
-        """Runs each sample with one thread and with several, the smallest first."""
-        for number, sample in sorted(enumerate(samples), key=lambda pair: pair[1].size):
-            for is_threaded in (False, True):
-                random = Random((seed << 20) + 2 * number + is_threaded)
-                call = _Call(op, specialization, sample, self._arena, self.host, random)
-                if finding := call.judge(entry, is_threaded):
-                    return finding._replace(detail=f"{finding.detail}\nwith {sample}; {call.settings}")
-        return None
+
+def trial(callee: Callee, host: Host, samples: Sequence[Sample], seed: int) -> Finding | None:
+    """Runs each sample with one thread and with several, the smallest first.
+
+    A kernel that strays crashes the process, so call this in `isolated`.
+    """
+    for number, sample in sorted(enumerate(samples), key=lambda pair: pair[1].size):
+        for is_threaded in (False, True):
+            random = Random((seed << 20) + 2 * number + is_threaded)
+            if finding := _Call(callee, sample, host, random, is_threaded).judge():
+                return finding._replace(detail=f"{finding.detail}\nwith {sample}; {host.settings}")
+    return None
 
 
 class _Call:
-    def __init__(
-        self, op: Op, specialization: Specialization, sample: Sample, arena: Arena, host: Host, random: Random
-    ) -> None:
+    def __init__(self, callee: Callee, sample: Sample, host: Host, random: Random, is_threaded: bool) -> None:
+        op, specialization, arena = callee.op, callee.specialization, host.arena
         self._op, self._sample, self._arena, self._host, self._random = op, sample, arena, host, random
-        self._bound = specialization.bound
-        self.settings = ""
+        self._callee, self._bound, self._is_threaded = callee, specialization.bound, is_threaded
         unit_axes = dict(specialization.unit_axes)
         self._placed: dict[Tensor, Placed] = {}
         for tensor in op.arguments:
@@ -91,11 +91,11 @@ class _Call:
                 like = _empty(tensor, sample) if is_result else sample.arguments[tensor.name]
                 self._placed[tensor] = Placed(arena, like, unit_axis, random, is_filled=not is_result)
 
-    def judge(self, entry: Entry, is_threaded: bool) -> Finding | None:
+    def judge(self) -> Finding | None:
         host = self._host
         host.complaints.clear()
         try:
-            outputs = self._run(entry, is_threaded)
+            outputs = self._run()
         except ArgumentError as error:
             return Finding("refusal", f"it refused good arguments: {error}")
         finally:
@@ -111,13 +111,13 @@ class _Call:
             return Finding("memory", host.complaints[0])
         return difference(self._op, self._sample, outputs)
 
-    def _run(self, entry: Entry, is_threaded: bool) -> Outputs:
-        kept = foreign()[0].new("uintptr_t[]", max(entry.facts.kept_slots, 1))
+    def _run(self) -> Outputs:
+        kept = [0] * max(self._callee.kept_slots, 1)
         try:
             if self._bound:
-                self._enter(entry, "prepare", kept, is_threaded)
+                self._enter("prepare", kept)
                 self._forget_bound()
-            self._enter(entry, "run", kept, is_threaded)
+            self._enter("run", kept)
         except BoundsError:
             return None
         finally:
@@ -127,7 +127,7 @@ class _Call:
             tensor.name: placed.take_contents() for tensor, placed in self._placed.items() if tensor.is_output
         }
 
-    def _enter(self, entry: Entry, name: str, kept: Any, is_threaded: bool) -> None:
+    def _enter(self, name: str, kept: list[int]) -> None:
         """Descriptors that the entry may not read are null."""
         words: list[int] = []
         for tensor in self._op.arguments:
@@ -138,11 +138,9 @@ class _Call:
             )
             padding = [0] * (MAX_RANK - len(shape))
             words += [address, *shape, *padding, *steps, *padding]
-        self.settings = self._host.configure(self._random, is_threaded)
-        function = entry.library.function(f"{entry.facts.symbol}_{name}", "int(*)(void *, void *, void *)")
-        status = function(self._host.context.pointer, foreign()[0].new("int64_t[]", words), kept)
-        if status:
-            kind, message = entry.facts.failures[status - 1] if status > 0 else ("memory", "out of memory")
+        self._host.configure(self._random, self._is_threaded)
+        if status := self._host.enter(f"{self._callee.symbol}_{name}", words, kept):
+            kind, message = self._callee.failures[status - 1] if status > 0 else ("memory", "out of memory")
             raise (BoundsError if kind == "bounds" else ArgumentError)(message)
 
     def _forget_bound(self) -> None:

@@ -29,7 +29,7 @@ from qcc.fuzz.inputs import draw_samples
 for seed in range(25):
     case = with_choices(draw_case(seed, draw_build(seed, [], ["gcc", "clang"], False)))
     samples = draw_samples(case.job.op, 4, seed)
-    print(case.text, case.conditions, [hash_(array.tobytes()) for s in samples for array in s.arguments.values()])
+    print(case.text, case.conditions, [hash_(a.tobytes()) for s in samples for a in s.arguments.values()])
 """
     command = [sys.executable, "-c", f"from zlib import crc32 as hash_\n{script}"]
     first, second = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in "ab")

@@ -53,7 +53,8 @@ def test_sizes_lie_around_tiles():
     [
         "op f(x: f32[V, D], at: i64[T]) -> (y: f32[T, D]) { y[t, d] = x[at[t], d] }",
         "op f(inout c: f32[B, L], at: i32[B], x: f32[B, S]) { c[b, at[b] + s] = x[b, s] }",
-        "op f(x: f32[T, L], at: i32[T]) -> (y: f32[T]) {\nn[t] = at[t] + 1\ny[t] = sum[j in 0..n[t]](x[t, j]) }",
+        "op f(x: f32[T, L], at: i32[T]) -> (y: f32[T]) {\nn[t] = at[t] + 1\n"
+        "y[t] = sum[j in 0..n[t]](x[t, j]) }",
     ],
 )
 def test_most_indices_are_in_range_and_some_are_not(text):

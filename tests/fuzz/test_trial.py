@@ -1,15 +1,17 @@
 """The rig against kernels written by hand, each with one fault."""
 
+from functools import cache, partial
+
 import pytest
 
 from qcc.frontend import parse
+from qcc.fuzz import guest
+from qcc.fuzz.host import NativeHost
 from qcc.fuzz.inputs import draw_samples
 from qcc.fuzz.isolation import isolated
-from qcc.fuzz.trial import Rig
+from qcc.fuzz.trial import Callee, trial
 from qcc.ir.machine import Specialization
 from qcc.ir.resources import runtime_folder
-from qcc.jit.entry import Entry, EntryFacts
-from qcc.jit.library import Library
 from qcc.jit.toolchain import find_compiler
 
 COPY = "op f(x: i32[M, K]) -> (y: i32[M, K]) { y[m, k] = x[m, k] }"
@@ -47,20 +49,25 @@ KERNELS = {
 }
 
 
-@pytest.fixture(scope="module")
-def findings():
+@pytest.fixture(scope="module", params=["native", "qemu"])
+def findings(request):
     source = (runtime_folder() / "qcc_abi.h").read_text() + PRELUDE
     for name, (body, _) in KERNELS.items():
         source += (
             f"int {name}_run(const qcc_context *c, const qcc_tensor *a, void **kept) {{ {body} return 0; }}\n"
         )
-    library, rig = Library(find_compiler().build_library(source)), Rig()
+    if request.param == "native":
+        host = cache(partial(NativeHost, find_compiler().build_library(source)))
+    else:
+        guest.driver()
+        host = cache(
+            partial(guest.GuestHost, guest.cross_compiler(find_compiler()).build_library(source), 0.05)
+        )
     op = parse(COPY).instantiate("f", {})
     samples = draw_samples(op, 40)
 
     def task(name):
-        entry = Entry(library, EntryFacts(name, [("bounds", "")], 0, None))
-        return lambda: rig.trial(op, Specialization(), entry, samples, 0)
+        return lambda: trial(Callee(op, Specialization(), name, [("bounds", "")], 0), host(), samples, 0)
 
     return dict(zip(KERNELS, isolated(list(map(task, KERNELS)), seconds=0.5), strict=True))
 

@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from qcc.fuzz.generator import palette, statements
+from qcc.fuzz.generator.attention import attention
 from qcc.fuzz.generator.contractions import contraction
 from qcc.fuzz.generator.draft import Array, Axis, Draft, File, renamed
+from qcc.fuzz.generator.formats import quantized_layer
 from qcc.ir.tensor import Role
 
 OP_NAME = "fuzzed"
-_CONTRACTION_SHARE = 0.3
 
 Step = Callable[[Draft, Array], Array]
 
 
-def generate_program(seed: int) -> str:
-    """The text of a program whose last op is `OP_NAME`."""
+def generate_program(seed: int, families: Collection[str] = ()) -> str:
+    """The text of a program whose last op is `OP_NAME`. It is of one of `families`, or by default of any."""
     file = File(seed)
     draft = Draft(file, OP_NAME)
-    if file.chance(_CONTRACTION_SHARE):
-        last = _continue(draft, _product(draft), file.weighted({0: 6, 1: 2}))
-    else:
-        last = _continue(draft, statements.source(draft), file.weighted({1: 10, 2: 5, 3: 1.5, 5: 0.2}))
+    start = file.weighted(
+        {start: share for name, (start, share) in FAMILIES.items() if name in (families or FAMILIES)}
+    )
+    last = start(draft)
+    if start is not _statements:
+        last = _continue(draft, last, file.weighted({0: 3, 1: 1}))
     if not draft.with_role(Role.INOUT) or (last.role is Role.INTERMEDIATE and file.chance(0.3)):
         statements.finish(draft, last)
     draft.give_dims(by_scalars=True)
     text = draft.text()
     return "\n".join([*file.declarations, text, ""])
+
+
+def _statements(draft: Draft) -> Array:
+    return _continue(draft, statements.source(draft), draft.file.weighted({1: 12, 2: 5, 3: 1.2, 5: 0.15}))
 
 
 def _product(draft: Draft) -> Array:
@@ -92,4 +99,11 @@ _STEPS: dict[Step, float] = {
     statements.scatter: 3,
     statements.overwrite: 2,
     _call: 1,
+}
+# Each with its share of the programs. The last three take several times as long, and so most of the time.
+FAMILIES: dict[str, tuple[Callable[[Draft], Array], float]] = {
+    "statements": (_statements, 84),
+    "products": (_product, 10),
+    "formats": (quantized_layer, 4.5),
+    "attention": (attention, 1.5),
 }

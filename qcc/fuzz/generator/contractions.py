@@ -119,12 +119,12 @@ class _Product:
         file = self.draft.file
         scale = self._stored("s", self._scale_type(sort), Place(block.name, block.extent))
         if sort == "float" and file.chance(0.6):
-            scale = infix(self.draft.input("s", self._scale_type(sort), (*self.rows, block)), "*", scale)
+            scale = infix(self.draft.input("step", self._scale_type(sort), (*self.rows, block)), "*", scale)
         total = self._joined(over, scale, inner)
         if not file.chance(0.1):
             return total
         lowest = self._stored("s", self._scale_type(sort), Place(block.name, block.extent))
-        sums = self.draft.input("s", named("i16"), (*self.rows, block))
+        sums = self.draft.input("total", named("i16"), (*self.rows, block))
         return infix(total, "-", self._joined(over, lowest, sums))
 
     def _scale_type(self, sort: Sort) -> Type:

@@ -32,8 +32,8 @@ def block_size(draft: Draft) -> str:
     return draft.static("SIZE", str(draft.file.pick(palette.BLOCK_SIZES)))
 
 
-def loaded_index(draft: Draft, axes: Sequence[Axis]) -> Value:
-    return draft.input("at", palette.named(draft.file.pick(_INDEX_TYPES)), axes)
+def loaded_index(draft: Draft, axes: Sequence[Axis], type_name: str = "") -> Value:
+    return draft.input("at", palette.named(type_name or draft.file.pick(_INDEX_TYPES)), axes)
 
 
 def computed_place(draft: Draft, axis: Axis, others: Sequence[Axis] = ()) -> Place:

@@ -78,8 +78,8 @@ def own_float(file: File) -> Type:
     return floating(name, exp, man, bias, special)
 
 
-def own_code_book(file: File) -> Type:
-    count = file.weighted({2: 2, 3: 2, 4: 2, 7: 1, 15: 1, 16: 6, 20: 0.5})
+def own_code_book(file: File, count: int = 0) -> Type:
+    count = count or file.weighted({2: 2, 3: 2, 4: 2, 7: 1, 15: 1, 16: 6, 20: 0.5})
     if file.chance(0.5):
         values = [float(file.random.randint(-127, 127) // file.pick((1, 16))) for _ in range(count)]
     else:

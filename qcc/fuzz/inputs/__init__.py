@@ -107,9 +107,7 @@ class _Drawer:
                 codes[tensor.name] = self._data(tensor, sizing, style)
         for caution in range(_CAUTIONS if steering else 1):
             for tensor in steering:
-                codes[tensor.name] = draw_indices(
-                    random, tensor, self._uses[tensor.name], sizing.shapes, caution
-                )
+                codes[tensor.name] = draw_indices(random, tensor, self._uses[tensor.name], sizing, caution)
             arguments = {tensor.name: self._packed(tensor, codes[tensor.name]) for tensor in self._params}
             sample = Sample(sizing.dims, sizing.shapes, arguments)
             outputs = outputs_of(self._op, sample)

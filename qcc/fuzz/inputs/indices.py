@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from numpy.random import Generator
 
-from qcc.fuzz.inputs.values import Shape
-from qcc.ir.expr import Expr, Kind
+from qcc.fuzz.inputs.sizes import Sizing
+from qcc.ir.expr import ONE, Expr, Kind
 from qcc.ir.storage import Array, encode
 from qcc.ir.tensor import Op, Role, Tensor
 from qcc.ir.traverse import walk
@@ -21,7 +21,14 @@ Axis = tuple[Tensor, int]
 @dataclass
 class Use:
     axes: list[Axis] = field(default_factory=list)  # that its values move along
+    divisors: dict[Axis, Expr] = field(default_factory=dict)  # where a step along one takes many values
     is_bound: bool = False  # so a large value would mean a long loop
+
+    def add(self, axis: Axis, subscript: Expr) -> None:
+        if subscript.kind is Kind.FLOORDIV:
+            self.divisors[axis] = subscript.args[1]
+        if subscript.kind is not Kind.MOD:
+            self.axes.append(axis)
 
 
 def index_uses(op: Op) -> dict[str, Use]:
@@ -43,7 +50,7 @@ def index_uses(op: Op) -> dict[str, Use]:
             for axis, subscript in enumerate(subscripts):
                 for source in behind(subscript):
                     if tensor.role is not Role.CONSTANT or _is_direct(subscript, source):
-                        uses[source.name].axes.append((tensor, axis))
+                        uses[source.name].add((tensor, axis), subscript)
         for source in behind(*(node for node in nodes if node.kind is Kind.INDEX)):
             uses[source.name].is_bound = True
         sources[stage.target].update(dict.fromkeys(behind(stage.value)))
@@ -60,18 +67,18 @@ def _is_direct(subscript: Expr, source: Tensor) -> bool:
     return inner.kind is Kind.LOAD and source.type.bits >= 8
 
 
-def draw_indices(
-    random: Generator, tensor: Tensor, use: Use, shapes: Mapping[str, Shape], caution: int
-) -> Array:
+def draw_indices(random: Generator, tensor: Tensor, use: Use, sizing: Sizing, caution: int) -> Array:
     """Values up to an axis's end. With no `caution` some are just past it; with more they are smaller."""
-    shape = shapes[tensor.name]
-    extents = [_extent(target, axis, shapes) for target, axis in use.axes]
+    shapes, shape = sizing.shapes, sizing.shapes[tensor.name]
+    extents = [_extent(axis, use, sizing) for axis in use.axes]
     sizes = [extent for extent in extents if extent is not None]
     known = [size for other in shapes.values() for size in other]
     is_scaled, is_stray, order, reach = random.random(4)
     if not sizes or is_scaled < 0.15:
         sizes = [known[random.integers(len(known))] if known else 8]
     last = min(sizes) - (not use.is_bound or reach < 0.5)
+    if use.is_bound:
+        last = min(last, sizing.longest_loop)
     if caution:
         last = int(last * random.random() ** caution) if caution < 3 else 0
     values = random.integers(0, max(last, 0), shape, endpoint=True)
@@ -86,8 +93,20 @@ def draw_indices(
     return encode(tensor.type, values)
 
 
-def _extent(tensor: Tensor, axis: int, shapes: Mapping[str, Shape]) -> int | None:
-    size = tensor.shape[axis]
+def _extent(along: Axis, use: Use, sizing: Sizing) -> int | None:
+    """How many values stay within an axis, if that is known."""
+    tensor, axis = along
+    size = (
+        sizing.shapes[tensor.name][axis]
+        if tensor.name in sizing.shapes
+        else _size(tensor.shape[axis], sizing)
+    )
+    return size and size * max(_size(use.divisors.get(along, ONE), sizing) or 1, 1)
+
+
+def _size(size: Expr, sizing: Sizing) -> int | None:
+    if size.kind is Kind.CAST:
+        return _size(size.args[0], sizing)
     if size.kind is Kind.CONST:
         return int(size.value)
-    return shapes[tensor.name][axis] if tensor.name in shapes else None
+    return sizing.dims.get(size.name) if size.kind is Kind.DIM else None

@@ -28,8 +28,10 @@ _SIZES = np.array([
     *(edge + step for edge in _EDGES for step in (-1, 0, 0, 1)),
     *(171, 300, 512, 1029),
 ])  # fmt: skip
+_SMALL = 8
 # Work is counted in steps of a reduction. A stored element costs the interpreter several.
 _LEAST_WORK, _MOST_WORK = 3e3, 2e5
+_MOST_NESTED_WORK = 1.5e6  # with three loops in a nest, it takes more to fill several tiles each way
 _ELEMENT_WORK = 8
 _UNKNOWN_EXTENT = 12
 
@@ -38,6 +40,7 @@ class Sizing(NamedTuple):
     dims: dict[str, int]
     scalars: dict[str, Array]  # the codes of the scalars that shapes and `require`s use
     shapes: dict[str, Shape]  # of every argument, in elements
+    longest_loop: int  # of those whose bounds are loaded
 
 
 def _leaves(*roots: Expr) -> list[Expr]:
@@ -58,6 +61,7 @@ class Sizer:
         self._leaves = _leaves(*self._sizes, *conditions)
         self._conditions = [(condition, _leaves(condition)) for condition in conditions]
         self._nests = _nests(op, set(self._leaves))
+        self._most_work = _MOST_NESTED_WORK if any(len(nest) > 2 for _, nest in self._nests) else _MOST_WORK
         self._programs: dict[Expr, Program] = {}
         self._memory = _constants(*self._sizes, *conditions, *(e for _, nest in self._nests for e in nest))
 
@@ -71,10 +75,10 @@ class Sizer:
                 extents = [np.maximum(self._value(extent, columns), 1).astype(float) for extent in nest]
                 work += weight * np.prod(extents, axis=0)
             sizes = {size: self._value(size, columns).tolist() for size in self._sizes}
-        allowed = np.geomspace(_LEAST_WORK, _MOST_WORK, _CANDIDATES)[random.permutation(_CANDIDATES)]
+        allowed = np.geomspace(_LEAST_WORK, self._most_work, _CANDIDATES)[random.permutation(_CANDIDATES)]
         order = np.argsort(np.maximum(work / allowed, 1), kind="stable")
         # Where nothing is cheap, keep to the cheaper part.
-        limit = max(_MOST_WORK, float(np.quantile(work[is_valid], 0.2))) if is_valid.any() else 0
+        limit = max(self._most_work, float(np.quantile(work[is_valid], 0.2))) if is_valid.any() else 0
         for row in order[(is_valid & (work <= limit))[order]]:
             yield Sizing(
                 {leaf.name: int(values[row]) for leaf, values in columns.items() if leaf.kind is Kind.DIM},
@@ -84,6 +88,7 @@ class Sizer:
                     if leaf.kind is Kind.LOAD
                 },
                 {t.name: tuple([sizes[size][row] for size in t.shape]) for t in self._op.arguments},
+                int(_UNKNOWN_EXTENT * max(4 * self._most_work / work[row], 3)),
             )
 
     def _value(self, expr: Expr, columns: dict[Expr, Array]) -> Array:
@@ -100,7 +105,10 @@ class Sizer:
         if not isinstance(leaf.type, IntType):
             return draw_codes(random, leaf.type, (_CANDIDATES,), "plain")
         is_empty = random.random(_CANDIDATES) < 0.06 / len(self._leaves)
-        return encode(leaf.type, np.where(is_empty, 0, random.choice(_SIZES, _CANDIDATES)))
+        # In every other candidate, sizes lean large together.
+        sizes = random.choice(_SIZES, (2, _CANDIDATES))
+        sizes[0, ::2] = np.where(sizes[0, ::2] < _SMALL, sizes[1, ::2], sizes[0, ::2])
+        return encode(leaf.type, np.where(is_empty, 0, sizes[0]))
 
     def _repair(self, random: Generator, columns: dict[Expr, Array]) -> Array:
         """Change the candidates that break a condition, one value at a time. Gives those that hold."""
