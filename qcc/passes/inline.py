@@ -26,8 +26,11 @@ class _Cost:
     valid_until: int  # the position of the first later write to anything that it reads
 
 
-def inline_stages(op: Op, pinned: Collection[Statement] = ()) -> Op:
-    """Inline a stage if it is cheap, or if no element of it is read twice. Pinned statements stay as is."""
+def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool = False) -> Op:
+    """Inline a stage if it is cheap, or if no element of it is read twice. Pinned statements stay as is.
+
+    Once the op `is_buffered`, no read of a scatter's target may move back into that scatter.
+    """
     op = remove_dead_stages(op)
     producers = inlinable_stages(op)
     readers: dict[Tensor, list[tuple[int, Expr]]] = defaultdict(list)
@@ -44,7 +47,8 @@ def inline_stages(op: Op, pinned: Collection[Statement] = ()) -> Op:
             continue
         cost = _cost(stage, position, costs, writes, len(op.body))
         uses = [(op.body[at], node) for at, node in readers[stage.target]]
-        if any(reader in pinned for reader, _ in uses) or readers[stage.target][-1][0] > cost.valid_until:
+        is_stale = readers[stage.target][-1][0] > cost.valid_until - is_buffered
+        if is_stale or any(reader in pinned for reader, _ in uses):
             continue
         is_cheap = cost.operations <= _CHEAP_OPERATIONS and not cost.reduces
         is_moved = len(uses) == 1 and cost.operations <= _LARGEST_INLINED and _reads_once(*uses[0], cost)

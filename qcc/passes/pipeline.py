@@ -74,7 +74,7 @@ def compile_op(
                 op, Options(machine, _in_run(unit_axes, bound), Bound(op, bound), *wanted)
             )
         apply("tile", lambda _: tiling.op)
-        apply("inline", lambda op: inline_stages(op, tiling.contractions))
+        apply("inline", lambda op: inline_stages(op, tiling.contractions, is_buffered=True))
         apply("simplify", lambda op: simplify(op, tiling.contractions))
         apply("split", lambda op: split_axes(op, tiling.contractions))
 
