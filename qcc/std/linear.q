@@ -12,8 +12,9 @@ op quantize_groups<X, G = 32>(x: X[*M, K]) -> (q: i8[*M, K], s: f32[*M, cdiv(K, 
 }
 
 # Weights d * code, with a d for each G codes. The activations are quantized in the same groups.
-op linear_int8<X, C, D, Y = f32, G = 32>(x: X[*M, K], code: C[N, K], d: D[N, cdiv(K, G)], bias: f32[N] = -0.0)
-    -> (y: Y[*M, N]) {
+op linear_int8<X, C, D = f32, Y = f32, G = 32>(
+    x: X[*M, K], code: C[N, K], d: D[N, cdiv(K, G)] = 1, bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
     q, s = quantize_groups<G = G>(x)
     y[m, n] = Y(dot[b](s[m, b] * d[n, b], dot[k in block(b, G)](q[m, k], code[n, k])) + bias[n])
 }

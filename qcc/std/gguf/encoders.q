@@ -1,6 +1,6 @@
 # Encoders for the GGUF formats that need no search. They multiply by 1 / d before d is rounded to f16, as ggml does.
 
-use "../mx.q"
+use "../checkpoints/microscaling.q"
 use "fields.q"
 
 # e2m1 with no -0, so that a tie goes to the smaller magnitude.
@@ -80,8 +80,8 @@ op tq2_0_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 256, 66]) {
     w[n, b, i] = u8(where(i < 64, bits_byte(q, n, b, i, bits = 2, run = 32, low = 0), half_byte(d[n, b], i - 64)))
 }
 
-# Rows of floats as GGUF's MXFP4. SCALE is a rule from mx.q.
-op mxfp4_encode<X, SCALE = mx_scale_floor>(x: X[*N, K]) -> (w: u8[*N, K // 32, 17]) {
+# Rows of floats as GGUF's MXFP4. SCALE is one of `mx_encode`'s rules.
+op mxfp4_encode<X, SCALE = mx_floor>(x: X[*N, K]) -> (w: u8[*N, K // 32, 17]) {
     v = _blocks(x)
     d[n, b] = SCALE(e2m1, max[i](abs(v[n, b, i])))
     q[n, b, i] = bitcast(u4, _fp4(v[n, b, i] / d[n, b]))

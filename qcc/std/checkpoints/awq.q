@@ -1,0 +1,31 @@
+# AWQ's GEMM layout: an i32 holds the 4-bit codes of eight outputs, the even ones first.
+# A weight is (code - zero) * scale, with a zero point and a scale for each G inputs.
+
+use "../linear.q"
+
+fn _nibble(words, row, n) = words[row, n // 8] >> n % 2 * 16 + n % 8 // 2 * 4 & 15
+
+fn _code(qweight, qzeros, n, k, G) = _nibble(qweight, k, n) - _nibble(qzeros, k // G, n)
+
+# AWQ weights, with a row for each output.
+op awq_decode<S, G = 128>(qweight: i32[K, W], qzeros: i32[cdiv(K, G), W], scales: S[cdiv(K, G), 8 * W])
+    -> (y: f32[8 * W, K]) {
+    y[n, k] = _code(qweight, qzeros, n, k, G) * scales[k // G, n]
+}
+
+# x @ w.T + bias for AWQ weights.
+op awq_linear<X, S, Y = f32, G = 128>(
+    x: X[*M, K], qweight: i32[K, W], qzeros: i32[cdiv(K, G), W], scales: S[cdiv(K, G), 8 * W], bias: f32[8 * W] = -0.0
+) -> (y: Y[*M, 8 * W]) {
+    v = awq_decode<G = G>(qweight, qzeros, scales)
+    y = linear(x, v, bias)
+}
+
+# `awq_linear`, with x quantized to int8 in blocks of G.
+op awq_linear_int8<X, S, Y = f32, G = 128>(
+    x: X[*M, K], qweight: i32[K, W], qzeros: i32[cdiv(K, G), W], scales: S[cdiv(K, G), 8 * W], bias: f32[8 * W] = -0.0
+) -> (y: Y[*M, 8 * W]) {
+    code[n in 0..8 * W, k] = _code(qweight, qzeros, n, k, G)
+    d[n, b] = scales[b, n]
+    y = linear_int8<G = G>(x, code, d, bias)
+}

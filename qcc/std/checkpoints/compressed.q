@@ -1,0 +1,35 @@
+# compressed-tensors' pack-quantized int4: eight codes to an i32 along the inputs, and (code - zero) * scale for
+# each G inputs. The zero points are packed along the outputs; left out, the weights are symmetric.
+
+use "../linear.q"
+
+const _EIGHTS = bitcast(i32, u32(0x88888888))
+
+fn _nibble(word, i) = word >> i % 8 * 4 & 15
+
+fn _code(packed, zero, n, k, G) = _nibble(packed[n, k // 8], k) - _nibble(zero[n // 8, k // G], n)
+
+# compressed-tensors weights, with the padding of their last word.
+op compressed_int4_decode<S, G = 128>(
+    packed: i32[N, W], scale: S[N, cdiv(8 * W, G)], zero: i32[cdiv(N, 8), cdiv(8 * W, G)] = _EIGHTS
+) -> (y: f32[N, 8 * W]) {
+    y[n, k] = _code(packed, zero, n, k, G) * scale[n, k // G]
+}
+
+# x @ w.T + bias for compressed-tensors weights.
+op compressed_int4_linear<X, S, Y = f32, G = 128>(
+    x: X[*M, K], packed: i32[N, cdiv(K, 8)], scale: S[N, cdiv(K, G)], zero: i32[cdiv(N, 8), cdiv(K, G)] = _EIGHTS,
+    bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    v[n, k in 0..K] = _code(packed, zero, n, k, G) * scale[n, k // G]
+    y = linear(x, v, bias)
+}
+
+# `compressed_int4_linear`, with x quantized to int8 in blocks of G.
+op compressed_int4_linear_int8<X, S, Y = f32, G = 128>(
+    x: X[*M, K], packed: i32[N, cdiv(K, 8)], scale: S[N, cdiv(K, G)], zero: i32[cdiv(N, 8), cdiv(K, G)] = _EIGHTS,
+    bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    code[n, k in 0..K] = _code(packed, zero, n, k, G)
+    y = linear_int8<G = G>(x, code, scale, bias)
+}

@@ -1,0 +1,39 @@
+# onnxruntime's MatMulNBits: blocks of G codes of 2, 4 or 8 bits, lowest bits first, and (code - zero) * scale.
+# The zero points are packed like the codes; left out, each is the middle code. The last block may be padded.
+
+use "../linear.q"
+
+fn _field(byte, i, BITS) = byte >> i % (8 // BITS) * BITS & (1 << BITS) - 1
+
+fn _middle_codes(BITS) = 255 // ((1 << BITS) - 1) << BITS - 1
+
+fn _code(w, zero, n, k, G, BITS) =
+    _field(w[n, k // G, k % G // (8 // BITS)], k, BITS) - _field(zero[n, k // G // (8 // BITS)], k // G, BITS)
+
+# MatMulNBits weights, with their padding.
+op nbits_decode<S, G = 32, BITS = 4>(
+    w: u8[N, B, G * BITS // 8], scale: S[N, B], zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS)
+) -> (y: f32[N, G * B]) {
+    require BITS == 2 or BITS == 4 or BITS == 8
+    y[n, k] = _code(w, zero, n, k, G, BITS) * scale[n, k // G]
+}
+
+# x @ w.T + bias for MatMulNBits weights.
+op nbits_linear<X, S, Y = f32, G = 32, BITS = 4>(
+    x: X[*M, K], w: u8[N, cdiv(K, G), G * BITS // 8], scale: S[N, cdiv(K, G)],
+    zero: u8[N, cdiv(cdiv(K, G), 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    padded = nbits_decode<G = G, BITS = BITS>(w, scale, zero)
+    v[n, k in 0..K] = padded[n, k]
+    y = linear(x, v, bias)
+}
+
+# `nbits_linear`, with x quantized to int8 in blocks of G.
+op nbits_linear_int8<X, S, Y = f32, G = 32, BITS = 4>(
+    x: X[*M, K], w: u8[N, cdiv(K, G), G * BITS // 8], scale: S[N, cdiv(K, G)],
+    zero: u8[N, cdiv(cdiv(K, G), 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    require BITS == 2 or BITS == 4 or BITS == 8
+    code[n in 0..N, k in 0..K] = _code(w, zero, n, k, G, BITS)
+    y = linear_int8<G = G>(x, code, scale, bias)
+}

@@ -1,0 +1,44 @@
+# bitsandbytes' NF4: two codes to a byte, the first in the high half, and an f32 for each G weights.
+# The blocks run over the flattened matrix, so one may span two rows.
+
+use "../linear.q"
+
+# The 16 quantiles of a normal distribution that NF4's codes stand for.
+format nf4 = table(
+    -1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0)
+
+# NF4 weights.
+op nf4_decode<G = 64>(w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)]) -> (y: f32[N, 2 * W]) {
+    y[n, k] = bitcast(nf4, u4(w[n, k // 2] >> 4 - k % 2 * 4 & 15)) * absmax[(n * 2 * W + k) // G]
+}
+
+# A matrix of floats as NF4.
+op nf4_encode<X, G = 64>(x: X[N, K]) -> (w: u8[N, K // 2], absmax: f32[cdiv(N * K, G)]) {
+    require K % 2 == 0, "the rows must be whole bytes"
+    flat[i in 0..N * K] = x[i // K, i % K]
+    absmax[b] = max[i in block(b, G)](abs(flat[i]))
+    code[n, k] = bitcast(u4, nf4(x[n, k] * (1 / absmax[(n * K + k) // G])))
+    w[n, i] = u8(code[n, 2 * i] << 4 | code[n, 2 * i + 1])
+}
+
+# The `absmax` of a checkpoint that quantizes it too, in blocks of G codes of the code book `book`.
+op nf4_nested_absmax<G = 256>(code: u8[B], book: f32[256], scale: f32[cdiv(B, G)], offset: f32) -> (absmax: f32[B]) {
+    absmax[b] = book[code[b]] * scale[b // G] + offset
+}
+
+# x @ w.T + bias for NF4 weights.
+op nf4_linear<X, Y = f32, G = 64>(
+    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    v = nf4_decode<G = G>(w, absmax)
+    y = linear(x, v, bias)
+}
+
+# `nf4_linear`, with x quantized to int8 in blocks of G. The products are still floats, so it is no faster.
+op nf4_linear_int8<X, Y = f32, G = 64>(
+    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    v = nf4_decode<G = G>(w, absmax)
+    y = linear_int8<G = G>(x, v, bias = bias)
+}
