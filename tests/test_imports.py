@@ -19,6 +19,7 @@ MAY_IMPORT = {
     "jit": COMPILER | {"qcc"},
     "std": {"qcc"},
     "npu": {"qcc", "std"},
+    "torch": {"qcc", "ir", "frontend", "jit"},
     "fuzz": COMPILER | {"qcc", "jit"},
     "bench": COMPILER | {"qcc", "jit", "fuzz"},
     "torch": {"qcc", "std", "npu", "jit", "ir"},
@@ -26,7 +27,7 @@ MAY_IMPORT = {
     "__init__": {"ir", "jit"},
     "__main__": {"cli"},
 }
-OPTIONAL = {"npu": {"torch", "torch_npu"}, "jit": {"torch"}, "torch": {"torch"}, "bench": {"matplotlib"}}
+OPTIONAL = {"torch": {"torch", "tqdm"}, "npu": {"torch", "torch_npu"}, "jit": {"torch"}, "torch": {"torch", "tqdm"}, "bench": {"matplotlib"}}
 
 
 def imports_of(path):

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
+import platform
+import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +22,24 @@ from qcc.jit.library import Library, foreign
 from qcc.jit.targets import choose_target
 from qcc.jit.toolchain import find_compiler
 
-_FLOAT_STEPS = {"fused": "vec_fma(a, b, sum)", "apart": "sum * a + b"}
+
+class _Step(NamedTuple):
+    type: str  # of `sum`, `a` and `b`
+    code: str
+    products: int = 1  # in a lane
+
+
+_FLOAT_STEPS = {"fused": _Step("f32", "vec_fma(a, b, sum)"), "apart": _Step("f32", "sum * a + b")}
+_OPTIONAL_STEPS = {"vdpbf16ps": _Step("f32", "vec_vdpbf16ps(sum, (vec_i32)a, (vec_i32)b)", 2)}
 _POOL_TYPE = "void(*)(void *, uintptr_t, void *, int64_t, int64_t)"
 _PART_STEP = 512
-_ROUNDS, _ROUND_SECONDS = 12, 0.004
+# Rounds are short, so that some escape whatever else the machine is doing.
+_ROUNDS, _ROUND_SECONDS = 64, 0.001
+_WINDOWS = 32  # of the memory beyond the caches, one for each round in turn
 
 
 class Limits:
-    """Each rate is for all the threads together, and is the best of a dozen rounds.
+    """Each rate is for all the threads together, and is the best of many rounds.
 
     A multiplication and an addition are an operation each. `None` is the best target, or all usable CPUs.
     """
@@ -31,7 +47,7 @@ class Limits:
     def __init__(self, target: str | None = None, threads: int | None = None) -> None:
         self.target = choose_target(target)
         self.threads = threads or native.usable_cpus()
-        self._known: dict[tuple[str, int], float] = {}
+        self._known: dict[object, float] = {}
 
     @property
     def beyond_caches(self) -> int:
@@ -48,44 +64,55 @@ class Limits:
 
     def float_rate(self) -> float:
         """`f32` operations a second."""
-        return max(self._peak(name, 1) for name in _FLOAT_STEPS)
+        return max(self._peak(name) for name in _FLOAT_STEPS)
 
     def dot_rates(self) -> dict[str, float]:
-        """Integer operations a second, for each of the target's dot instructions."""
-        return {dot.name: self._peak(dot.name, dot.group) for dot in self.target.machine.dots}
+        """Operations a second, for each of the target's dot instructions."""
+        return {name: self._peak(name) for name in _steps(self.target) if name not in _FLOAT_STEPS}
 
-    def _peak(self, name: str, products: int) -> float:
-        probe = f"peak_{name}"
-        if (probe, 0) not in self._known:
-            operations = 2 * products * self.target.machine.lanes * _chains(self.target) * self.threads
-            self._known[probe, 0] = operations * self._repeats_a_second(probe, 0, 0)
-        return self._known[probe, 0]
+    def _peak(self, name: str) -> float:
+        if name not in self._known:
+            lanes = self.target.machine.lanes * _chains(self.target) * self.threads
+            operations = 2 * _steps(self.target)[name].products * lanes
+            self._known[name] = operations * self._repeats_a_second(f"peak_{name}")
+        return self._known[name]
 
     def _memory_rate(self, probe: str, size: int | None) -> float:
-        size = self.beyond_caches if size is None else min(size, self.beyond_caches)
-        part = max(size // self.threads // _PART_STEP, 1) * _PART_STEP
-        if (probe, part) not in self._known:
-            memory = np.frombuffer(native.result_buffer(part * self.threads), np.uint8)
+        windows = _WINDOWS if size is None or size >= self.beyond_caches else 1
+        window = size if size is not None and windows == 1 else self.beyond_caches // windows
+        part = max(window // self.threads // _PART_STEP, 1) * _PART_STEP
+        key = probe, windows, part
+        if key not in self._known:
+            memory = np.frombuffer(native.result_buffer(windows * self.threads * part), np.uint8)
             memory.fill(1)
-            repeats = self._repeats_a_second(probe, memory.ctypes.data, part)
-            self._known[probe, part] = memory.size * repeats
-        return self._known[probe, part]
+            addresses = [row.ctypes.data for row in memory.reshape(windows, -1)]
+            self._known[key] = self.threads * part * self._repeats_a_second(probe, addresses, part)
+        return self._known[key]
 
-    def _repeats_a_second(self, probe: str, address: int, part: int) -> float:
-        ffi = foreign()[0]
+    def _repeats_a_second(self, probe: str, addresses: Sequence[int] = (0,), part: int = 0) -> float:
+        ffi, turns = foreign()[0], itertools.cycle(addresses)
         run_tasks = native.runtime().function("qcc_parallel_for", _POOL_TYPE)
         task = _probes(self.target).address(probe)
 
         def seconds(repeats: int) -> float:
-            job = ffi.new("int64_t[]", [address, part, repeats])
+            job = ffi.new("int64_t[]", [next(turns), part, repeats])
             start = time.perf_counter()
             run_tasks(ffi.NULL, task, job, self.threads, self.threads)
             return time.perf_counter() - start
 
         repeats = 1
-        while min(seconds(repeats), seconds(repeats)) < _ROUND_SECONDS / 2:
-            repeats *= 4
+        while len(addresses) == 1 and min(seconds(repeats) for _ in range(3)) < _ROUND_SECONDS / 2:
+            repeats *= 2
         return repeats / min(seconds(repeats) for _ in range(_ROUNDS))
+
+
+def cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(
+            r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text("utf-8"), re.MULTILINE
+        ):
+            return found[1]
+    return platform.processor() or platform.machine()
 
 
 def _chains(target: Target) -> int:
@@ -93,11 +120,22 @@ def _chains(target: Target) -> int:
     return target.machine.registers * 3 // 4
 
 
+def _steps(target: Target) -> dict[str, _Step]:
+    machine = target.machine
+    dots = {dot.name: _Step("i32", f"vec_{dot.name}(sum, a, b)", dot.group) for dot in machine.dots}
+    return (
+        _FLOAT_STEPS
+        | dots
+        | {name: step for name, step in _OPTIONAL_STEPS.items() if name in machine.intrinsics}
+    )
+
+
 @functools.cache
 def _probes(target: Target) -> Library:
-    steps = [(name, "f32", step) for name, step in _FLOAT_STEPS.items()]
-    steps += [(dot.name, "i32", f"vec_{dot.name}(sum, a, b)") for dot in target.machine.dots]
-    peaks = [f"PEAK(peak_{name}, vec_{type_}, vec_splat_{type_}, {step})" for name, type_, step in steps]
+    steps = _steps(target).items()
+    peaks = [
+        f"PEAK(peak_{name}, vec_{step.type}, vec_splat_{step.type}, {step.code})" for name, step in steps
+    ]
     loops = Path(__file__).with_name("probes.c").read_text("utf-8")
     code = "\n".join([f"#define CHAINS {_chains(target)}", loops, *peaks])
     source = "\n".join([preamble(), definitions_for(code, target), code, ""])

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from qcc.cli import UsageError
+from qcc.cli.choices import Choice, add_choice_arguments, add_list, choose
 from qcc.cli.options import load_kernels, target_named
 
 if TYPE_CHECKING:
     from qcc.codegen.targets import Target
     from qcc.ir.tensor import Op
-    from qcc.jit.folder.exports import Export
-    from qcc.jit.kernels import Kernels
     from qcc.passes.pipeline import Compilation
 
 SUMMARY = "show what the compiler made of an op, and why"
@@ -24,106 +22,31 @@ _USUAL_PARTS = PARTS[:3]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    def add_list(flag: str, item: str, about: str) -> None:
-        parser.add_argument(flag, type=_items, action="extend", default=[], metavar=f"{item},...", help=about)
-
-    parser.add_argument("file", metavar="FILE", help="a .q file")
-    parser.add_argument("op", metavar="OP", nargs="?", help="an op or an export (default: all of the file's)")
+    add_choice_arguments(parser)
     parser.add_argument("--target", help="any target (default: QCC_TARGET, or this CPU's best)")
-    add_list("--set", "NAME=VALUE", "compile-time parameters; an open type is otherwise f32, f16 or bf16")
-    add_list("--bind", "NAME", "parameters that are bound")
-    add_list("--omit", "NAME", "tensors that are left to their defaults")
-    add_list("--show", "PART", f"any of {', '.join(PARTS)} (default: {','.join(_USUAL_PARTS)})")
-
-
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
+    add_list(parser, "--show", "PART", f"any of {', '.join(PARTS)} (default: {','.join(_USUAL_PARTS)})")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from qcc.ir.machine import Specialization
-    from qcc.jit.folder.exports import Export, spell
     from qcc.jit.locks import compiler_lock
     from qcc.jit.targets import choose_target
     from qcc.passes.pipeline import compile_op
 
     for part in set(arguments.show) - set(PARTS):
         raise UsageError(f"there is no part {part!r} to show; the parts are {', '.join(PARTS)}")
-    statics = dict(map(_assignment, arguments.set))
     target_name = arguments.target or os.environ.get("QCC_TARGET", "").strip()
     target = target_named(target_name) if target_name else choose_target(None)
     kernels = load_kernels(arguments.file)
-    for position, name in enumerate(_names(kernels, arguments)):
+    for position, each in enumerate(choose(kernels, arguments)):
         print(end="\n" * bool(position))
-        export = _choose(kernels, name, statics, is_named=arguments.op is not None)
-        if not isinstance(export, Export):
-            print(f"# {name} is skipped: {export}")
+        if not isinstance(each, Choice):
+            print(f"# {each.name} is skipped: {each.reason}")
             continue
-        op, bound = kernels.op(export.instance), export.bound | set(arguments.bind)
-        omitted = frozenset(arguments.omit)
-        _check_names(op, frozenset(arguments.bind), omitted)
+        op, title = kernels.op(each.request.instance), f"{each.title} on {target.name}"
         with compiler_lock():
-            compilation = compile_op(op, target.machine, Specialization((), omitted, bound - omitted))
-            title = f"{spell(kernels, export.instance, bound)} on {target.name}"
+            compilation = compile_op(op, target.machine, each.request.specialization)
             print("\n\n".join(_report(title, op, compilation, target, arguments.show or _USUAL_PARTS)))
     return 0
-
-
-def _assignment(text: str) -> tuple[str, int | str]:
-    found = re.fullmatch(r"(\w+)\s*=\s*(?:(-?[0-9]{1,20})|(-?0[xX][0-9a-fA-F]{1,16})|([A-Za-z_]\w*))", text)
-    if not found:
-        raise UsageError(f"--set takes NAME=VALUE, where the value is an integer or a name, not {text!r}")
-    return found[1], found[4] or (int(found[2]) if found[2] else int(found[3], 16))
-
-
-def _names(kernels: Kernels, arguments: argparse.Namespace) -> list[str]:
-    from qcc.ir.errors import CompileError
-    from qcc.jit.signature import suggestion
-
-    program = kernels.program
-    own = list(dict.fromkeys([*program.own_ops, *program.exports]))
-    if arguments.op is not None:
-        if arguments.op not in program.ops and arguments.op not in program.exports:
-            hint = suggestion(arguments.op, [*own, *program.ops]) or f"; it has {', '.join(own) or 'none'}"
-            raise UsageError(f"{arguments.file} has no op {arguments.op}{hint}")
-        return [arguments.op]
-    if not own:
-        raise CompileError(f"{arguments.file}: error: there is no op to explain")
-    if len(own) > 1 and (arguments.set or arguments.bind or arguments.omit):
-        raise UsageError(f"--set, --bind and --omit are for one op; name one of {', '.join(own)}")
-    return own
-
-
-def _choose(kernels: Kernels, name: str, statics: Mapping[str, int | str], is_named: bool) -> Export | str:
-    """The instance to explain, or why there is none."""
-    from qcc.jit.folder.exports import Export, usual_instances
-
-    export = kernels.program.exports.get(name)
-    declaration = kernels.program.ops[export.op_name if export else name]
-    declared = [static.name for static in declaration.statics]
-    for unknown in statics.keys() - set(declared):
-        raise UsageError(
-            f"{name} has no compile-time parameter {unknown}; it has {', '.join(declared) or 'none'}"
-        )
-    given = {**(dict(export.statics) if export else {}), **statics}
-    reasons = []
-    for found in usual_instances(kernels, declaration, given):
-        if isinstance(found, Export):
-            return found._replace(bound=frozenset(export.bound if export else ()))
-        reasons.append(found.reason)
-    open_names = [s.name for s in declaration.statics if s.default is None and s.name not in given]
-    advice = f"choose {' and '.join(open_names)} with --set"
-    if is_named:
-        raise UsageError(f"{advice}; the usual choices for {name} fail:\n{reasons[0]}")
-    return advice
-
-
-def _check_names(op: Op, bound: frozenset[str], omitted: frozenset[str]) -> None:
-    inputs = [tensor.name for tensor in op.params if not tensor.is_output]
-    optional = [tensor.name for tensor in op.params if tensor.rank and tensor.default is not None]
-    for verb, names, allowed in (("bind", bound, inputs), ("omit", omitted, optional)):
-        for name in sorted(names - set(allowed)):
-            raise UsageError(f"cannot {verb} {name}; {op.name} can {verb} {', '.join(allowed) or 'nothing'}")
 
 
 def _report(

@@ -18,7 +18,7 @@ from qcc.jit.targets import check_target, offered_targets
 if TYPE_CHECKING:
     from qcc.frontend import Program
 
-_MAX_THREADS = 4096
+MAX_THREADS = 4096
 
 
 class Module:
@@ -104,9 +104,9 @@ def _thread_count(threads: object) -> int | None:
     if (
         isinstance(threads, bool)
         or not isinstance(threads, numbers.Integral)
-        or not 0 < int(threads) <= _MAX_THREADS
+        or not 0 < int(threads) <= MAX_THREADS
     ):
-        raise ArgumentError(f"{name} must be a whole number from 1 to {_MAX_THREADS}, not {threads!r}")
+        raise ArgumentError(f"{name} must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     return int(threads)
 
 

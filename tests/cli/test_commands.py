@@ -44,6 +44,15 @@ def test_help_and_version(command):
         "explain ops.q --bind y",
         "explain ops.q --omit x",
         "explain ops.q negative",
+        "bench ops.q negative",
+        "bench ops.q --size N",
+        "bench ops.q --size N=-1",
+        "bench ops.q --size M=4",
+        "bench ops.q --target pentium",
+        "bench ops.q --threads 0",
+        "bench ops.q --seconds nan",
+        "bench ops.q --plot ops.q",
+        "bench ops.q --plot nowhere/plot.png",
     ],
 )
 def test_bad_usage_is_status_2_and_writes_nothing(command, words):
@@ -53,7 +62,7 @@ def test_bad_usage_is_status_2_and_writes_nothing(command, words):
     assert "error: " in err
 
 
-@pytest.mark.parametrize("name", ["compile", "explain"])
+@pytest.mark.parametrize("name", ["compile", "explain", "bench"])
 @pytest.mark.parametrize(
     ("content", "message"),
     [
