@@ -27,7 +27,8 @@ def render(title: str, subtitle: str, ratios: Mapping[str, Sequence[float]]) -> 
         for index, (label, group) in enumerate(ratios.items()):
             y, mean = _TOP + _LINE * index + _LINE // 2, statistics.geometric_mean(group)
             yield _text(_LEFT - 14, y + 4, label, 'text-anchor="end"')
-            yield f'<path d="M{x(1)} {y}H{x(mean)}" stroke="{_colour(mean)}" stroke-width="16" opacity=".25"/>'
+            bar = f'stroke="{_colour(mean)}" stroke-width="16" opacity=".25"'
+            yield f'<path d="M{x(1)} {y}H{x(mean)}" {bar}/>'
             for ratio in group:
                 yield f'<circle cx="{x(ratio)}" cy="{y}" r="3" fill="{_colour(ratio)}" opacity=".7"/>'
             yield _text(_WIDTH - 16, y + 4, f"{mean:.2f}x", 'text-anchor="end" font-weight="bold"')

@@ -30,8 +30,8 @@ def aligned(values: Any, dtype: npt.DTypeLike | None = None) -> Array:
 
 
 class Random:
-    def __init__(self) -> None:
-        self._generator = np.random.default_rng(0)
+    def __init__(self, seed: int = 0) -> None:
+        self._generator = np.random.default_rng(seed)
 
     def normal(self, *shape: int, dtype: npt.DTypeLike = np.float32, deviation: float = 1.0) -> Array:
         return aligned(self._generator.standard_normal(shape, np.float32) * np.float32(deviation), dtype)

@@ -1,11 +1,18 @@
 """The time in which this machine could do a row's work at best, as a peer that cannot be beaten."""
 
 import os
+from typing import TYPE_CHECKING
 
 from benchmarks import machine
 from benchmarks.results import Comparison, Entry
 from benchmarks.rows import Setting
-from qcc.bench.limits import Limits
+
+if TYPE_CHECKING:
+    from qcc.bench.limits import Limits
+
+
+def limit(factor: float | None, name: str, value: float) -> Comparison:
+    return Comparison(factor, [Entry(name, value, agreement="limit")])
 
 
 def memory_read(share: float | None, nbytes: int, setting: Setting) -> Comparison:
@@ -13,23 +20,28 @@ def memory_read(share: float | None, nbytes: int, setting: Setting) -> Compariso
     return limit(share, f"memory, {rate / 1e9:.0f} GB/s", nbytes / rate)
 
 
+def memory_traffic(share: float, nbytes: float, setting: Setting) -> Comparison:
+    """For bytes read and written, at the higher of the rates of reading and of copying."""
+    limits, size = _limits(setting.threads), machine.beyond_caches()
+    rate = max(limits.read_rate(size), limits.copy_rate(size))
+    return limit(share, f"memory, {rate / 1e9:.0f} GB/s", nbytes / rate)
+
+
 def integer_peak(share: float, operations: int, setting: Setting) -> Comparison:
-    name, rate = fastest_dot(setting.threads)
+    """Of the fastest instruction whose sums are exact for any int8 values."""
+    limits = _limits(setting.threads)
+    rates = limits.dot_rates()
+    rate, name = max((rates[dot.name], dot.name) for dot in limits.target.machine.dots if not dot.widen)
     return limit(share, f"{name}, {rate / 1e9:.0f} Gop/s", operations / rate)
 
 
-def fastest_dot(threads: int) -> tuple[str, float]:
-    """The name of the target's fastest integer instruction, and its operations a second."""
-    rates = _limits(threads).dot_rates()
-    if not rates:
-        raise ValueError("this target has no dot instruction")
-    return max(rates.items(), key=lambda pair: pair[1])
+def peak_gain(setting: Setting) -> float:
+    """The peak of all the threads over that of one."""
+    return _limits(setting.threads).float_rate() / _limits(1).float_rate()
 
 
-def limit(factor: float | None, name: str, value: float) -> Comparison:
-    return Comparison(factor, [Entry(name, value, agreement="limit")])
-
-
-def _limits(threads: int) -> Limits:
+def _limits(threads: int) -> "Limits":
     """A new one for each row, since a shared machine's speed drifts."""
+    from qcc.bench.limits import Limits  # late, or a cold compile would find the back end loaded
+
     return Limits(os.environ.get("QCC_TARGET"), threads)

@@ -34,7 +34,7 @@ class Comparison:
     is_earlier: bool = False  # than the value of qcc's that it is shown beside
 
     def counts(self, peer: Entry) -> bool:
-        allowed = ("exact",) if self.needs_exact else ("exact", "close", "limit")
+        allowed = ("exact", "limit") if self.needs_exact else ("exact", "close", "limit")
         return peer.value is not None and peer.agreement in allowed
 
     @property

@@ -3,14 +3,15 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from ml_dtypes import float8_e4m3fn, float8_e8m0fnu
 
 import qcc
 from benchmarks import machine
-from benchmarks.data import Array, Random
+from benchmarks.data import EXAMPLES, Array, Random
 from benchmarks.rows import Setting
 from benchmarks.timing import Call
 
@@ -96,3 +97,67 @@ GGUF = {
 @functools.lru_cache(1)
 def gguf_layer(name: str, k: int, n: int) -> Layer:
     return Layer(f"{name.lower()}_linear_int8", {"w": GGUF[name].random(k, n)})
+
+
+def _words(*shape: int) -> Array:
+    return Random().bytes(*shape[:-1], 4 * shape[-1]).view(np.int32)
+
+
+def _scales(*shape: int, dtype: Any = np.float16) -> Array:
+    return Random().uniform(0.01, 0.02, *shape, dtype=dtype)
+
+
+def _exponents(k: int, n: int) -> Array:
+    return Random().integers(120, 124, n, k // 32, dtype=np.uint8).view(float8_e8m0fnu)
+
+
+def _e4m3(*shape: int) -> Array:
+    return Random().normal(*shape, dtype=float8_e4m3fn, deviation=64)
+
+
+def nbits_layer(group: int, k: int, n: int, op: str = "nbits_linear_int8", bits: int = 4) -> Layer:
+    codes, scale = Random().bytes(n, k // group, group * bits // 8), _scales(n, k // group, dtype=np.float32)
+    return Layer(op, {"w": codes, "scale": scale}, {"G": group, "BITS": bits})
+
+
+def _w8a8(k: int, n: int) -> Layer:
+    arrays = {"w": Random().int8(n, k), "w_scale": _scales(n, dtype=np.float32), "bias": Random().normal(n)}
+    return Layer("linear", arrays, source=(EXAMPLES / "matmuls.q").read_text("utf-8"))
+
+
+def _with_zeros(op: str, qweight: Array, k: int, n: int) -> Layer:
+    return Layer(op, {"qweight": qweight, "qzeros": _words(k // 128, n // 8), "scales": _scales(k // 128, n)})
+
+
+def _gptq_in_activation_order(k: int, n: int) -> Layer:
+    layer = _with_zeros("gptq_act_order_linear_int8", _words(k // 8, n), k, n)
+    groups = np.argsort(Random().normal(k)).astype(np.int32) // 128
+    return replace(layer, arrays={**layer.arrays, "g_idx": groups})
+
+
+# Each takes K and N. The layer quantizes its activations to int8, unless the weights are floats.
+LAYERS: dict[str, Callable[[int, int], Layer]] = {
+    **{name: functools.partial(gguf_layer, name) for name in GGUF},
+    "W8A8": _w8a8,
+    "GPTQ": lambda k, n: _with_zeros("gptq_linear_int8", _words(k // 8, n), k, n),
+    "GPTQ-act-order": _gptq_in_activation_order,
+    "AWQ": lambda k, n: _with_zeros("awq_linear_int8", _words(k, n // 8), k, n),
+    "compressed-int4": lambda k, n: Layer(
+        "compressed_int4_linear_int8", {"packed": _words(n, k // 8), "scale": _scales(n, k // 128)}
+    ),
+    "MatMulNBits-4": functools.partial(nbits_layer, 32),
+    "MatMulNBits-8": functools.partial(nbits_layer, 32, bits=8),
+    "MX-e2m1": lambda k, n: Layer(
+        "mx_linear_int8", {"code": Random().bytes(n, k // 2), "scale": _exponents(k, n)}, {"Q": "e2m1"}
+    ),
+    "NF4": lambda k, n: Layer(
+        "nf4_linear", {"w": Random().bytes(n, k // 2), "absmax": _scales(n * k // 64, dtype=np.float32)}
+    ),
+    "NVFP4": lambda k, n: Layer(
+        "nvfp4_linear_int8", {"code": Random().bytes(n, k // 2), "scale": abs(_e4m3(n, k // 16))}
+    ),
+    "MXFP8": lambda k, n: Layer("mx_linear", {"code": _e4m3(n, k), "scale": _exponents(k, n)}),
+    "FP8": lambda k, n: Layer(
+        "fp8_block_linear", {"code": _e4m3(n, k), "scale": _scales(n // 128, k // 128, dtype=np.float32)}
+    ),
+}

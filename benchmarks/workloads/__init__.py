@@ -1,31 +1,72 @@
-"""The rows of the table. Each file is a family, and lists its own as `ROWS`."""
+"""The rows of the table. Each file holds a family or two, and lists its own as `ROWS`."""
 
+from dataclasses import replace
+
+from benchmarks import machine
+from benchmarks.peers import avx2
 from benchmarks.workloads import (
+    attention,
+    bandwidth,
+    binding,
     block_quant,
     cold_compile,
     f32_matmul,
+    fp8_weights,
     gguf,
     grouped_matmul,
+    growth,
     memory,
     mxfp8,
+    nbits,
     quant_matmul,
     rms_norm,
+    row_operators,
     scatter,
+    tiny_call,
+    two_threads,
     w8a8,
 )
 
 ROWS = [
-    *rms_norm.ROWS,
+    *gguf.ROWS,
+    *gguf.SWEEP,
+    *nbits.ROWS,
     *w8a8.ROWS,
+    *w8a8.SWEEP,
+    *bandwidth.ROWS,
+    *fp8_weights.ROWS,
     *f32_matmul.ROWS,
+    *attention.ROWS,
+    *rms_norm.ROWS,
+    *row_operators.ROWS,
     *block_quant.ROWS,
     *scatter.ROWS,
     *mxfp8.ROWS,
     *quant_matmul.ROWS,
     *grouped_matmul.ROWS,
-    *gguf.ROWS,
+    *tiny_call.ROWS,
+    *two_threads.ROWS,
+    *growth.ROWS,
+    *binding.ROWS,
     *cold_compile.ROWS,
     *memory.ROWS,
 ]
-MEANS = gguf.MEANS
-CHARTED = {}
+MEANS = [*gguf.MEANS, *w8a8.MEANS]
+if machine.features() & {"avx512f", "avx_vnni"}:
+    ROWS += avx2.held([*gguf.ROWS, *gguf.SWEEP, *w8a8.ROWS, *w8a8.SWEEP])
+    MEANS += [replace(mean, family=f"avx2/{mean.family}") for mean in MEANS]
+if "avx2" in machine.features():
+    ROWS += avx2.held(w8a8.BESIDE_CLIPPING)
+
+# The chart's lines: the families that have another library for a peer.
+CHARTED = {
+    **{f"{name}, against ggml": [f"gguf/{name}", f"gguf_shapes/{name}"] for name in gguf.FORMATS},
+    "4-bit groups, against onnxruntime": ["nbits"],
+    "W8A8, against the fastest exact library": ["w8a8", "w8a8_shapes"],
+    "unbound int8, against torch": ["quant_matmul"],
+    "f32, against BLAS": ["f32_matmul"],
+    "FP8 weights, against f32 BLAS": ["fp8_weights"],
+    "MXFP8 product, against torch.compile": ["mxfp8"],
+    "attention, against torch": ["attention"],
+    "row operators, against torch and onnxruntime": ["rms_norm", "row_operators", "block_quant", "scatter"],
+}

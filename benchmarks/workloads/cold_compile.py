@@ -3,21 +3,24 @@
 import importlib
 import tempfile
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from time import perf_counter
 
 from benchmarks import agreement, machine
 from benchmarks.contest import Contest
-from benchmarks.data import Array
+from benchmarks.data import Array, Random
 from benchmarks.processes import in_fresh_process
 from benchmarks.results import Comparison, Entry, Outcome, describe_error
 from benchmarks.rows import Row, Setting
-from benchmarks.workloads import rms_norm
+from benchmarks.weights import LAYERS
+from benchmarks.workloads import attention, nbits, rms_norm, row_operators
 
-FACTOR = 10
+FACTOR = 15
 DISTURBING_LOAD = 0.5
 PEER = "torch.compile"
 
+_RMS_NORM = partial(rms_norm.contest, 512)
 _FirstCall = tuple[float, list[Array], dict[str, str]]
 
 
@@ -45,25 +48,46 @@ def _from_nothing(first_call: Callable[[], _FirstCall]) -> _FirstCall:
         return in_fresh_process(first_call, {**caches, "TMPDIR": folder})
 
 
-def measure(build: Callable[[], Contest], setting: Setting) -> Outcome:
+@cache
+def _torch_on_rms_norm(setting: Setting) -> tuple[Entry, list[Array], dict[str, str]]:
+    """Once for all the rows: it takes long, and a larger graph would only take longer."""
     load = machine.OtherLoad()
-    seconds, result, _ = _from_nothing(partial(_ours, build, setting))
-    outcome = Outcome(Entry("qcc", seconds), digest=agreement.digest(result))
+    try:
+        seconds, result, versions = _from_nothing(partial(_theirs, _RMS_NORM, setting))
+    except Exception as error:
+        return Entry(PEER, error=describe_error(error)), [], {}
+    return Entry(PEER, seconds, is_disturbed=load.cores() > DISTURBING_LOAD), result, versions
+
+
+def measure(build: Callable[[], Contest] | None, setting: Setting) -> Outcome:
+    """`None` is the op that the peer compiles."""
+    load = machine.OtherLoad()
+    seconds, result, _ = _from_nothing(partial(_ours, build or _RMS_NORM, setting))
+    outcome = Outcome(Entry("qcc", seconds), digest=agreement.digest(result), other_load=load.cores())
+    outcome.ours.is_disturbed = outcome.other_load > DISTURBING_LOAD
     if setting.with_peers:
-        peer = Entry(PEER)
-        outcome.comparisons.append(Comparison(FACTOR, [peer]))
-        try:
-            peer.value, their_result, outcome.versions = _from_nothing(partial(_theirs, build, setting))
-            peer.agreement = agreement.compare(result, their_result, build().targets[0].tolerance)
-        except Exception as error:
-            peer.error = describe_error(error)
-    outcome.other_load = load.cores()
-    for entry in outcome.entries:
-        entry.is_disturbed = outcome.other_load > DISTURBING_LOAD
+        peer, theirs, outcome.versions = _torch_on_rms_norm(setting)
+        verdict = "limit" if build else agreement.compare(result, theirs, _RMS_NORM().targets[0].tolerance)
+        outcome.comparisons.append(Comparison(FACTOR, [replace(peer, agreement=verdict)]))
     return outcome
 
 
+def _layer_contest(name: str) -> Contest:
+    return Contest(partial(LAYERS[name](1024, 1024).products, Random().normal(16, 1024), 1), [])
+
+
 DESCRIPTION = (
-    "from source text to the first result of `quant_rms_norm`, in a fresh process with empty caches."
+    "from source text to an op's first result, `bind` included, in a fresh process with empty caches. "
+    "In every row the peer is the first call of `quant_rms_norm`."
 )
-ROWS = [Row("cold_compile", DESCRIPTION, partial(measure, partial(rms_norm.contest, 512)), only_threads=1)]
+_CASES: dict[str, Callable[[], Contest] | None] = {
+    "quant_rms_norm": None,
+    **{name: partial(_layer_contest, name) for name in LAYERS},
+    **{name: partial(row_operators.contest, name, 16) for name in row_operators.OPERATORS},
+    "MatMulNBits-float": partial(nbits.contest, "float", 32, 16, 1024),
+    "attention": partial(attention.contest, "int8", 64),
+}
+ROWS = [
+    Row(f"cold_compile/{name}", DESCRIPTION, partial(measure, build), only_threads=1)
+    for name, build in _CASES.items()
+]

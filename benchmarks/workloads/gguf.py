@@ -50,7 +50,9 @@ ROWS = [
     for name in FORMATS
     for rows in ROW_COUNTS
 ]
-SWEEP_DESCRIPTION = "`gguf` on the layers of real models, K x N, where the format's blocks divide K."
+SWEEP_DESCRIPTION = (
+    "`gguf` on the layers of real models, K x N, where the format's blocks divide K. The target is 0.95."
+)
 SWEEP = [
     replace(
         timed_row(f"gguf_shapes/{name}/{k}x{n}/M={rows}", SWEEP_DESCRIPTION, contest, name, rows, k, n, TIE),

@@ -1,18 +1,32 @@
 """An int8 linear layer whose weights every library packs beforehand."""
 
 import platform
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 import qcc
+from benchmarks import limits
 from benchmarks.contest import Contest, Contestant, Target, timed_row
-from benchmarks.data import EXAMPLES, ROW_COUNTS, WIDTH, Random, aligned, to_torch
-from benchmarks.rows import Setting
+from benchmarks.data import (
+    EXAMPLES,
+    LAYER_SHAPES,
+    ROW_COUNTS,
+    SWEPT_ROW_COUNTS,
+    WIDTH,
+    Array,
+    Random,
+    aligned,
+    to_torch,
+)
+from benchmarks.results import Outcome
+from benchmarks.rows import Mean, Setting
 from benchmarks.timing import Call
 
 X_SCALE = 0.125  # one for all rows, since the packed peers take no more
+SHARE_OF_PEAK = 0.85
 
 
 def scale_and_add(total: Any, scale: Any, bias: Any) -> Any:
@@ -25,12 +39,27 @@ def formula(x: Any, w: Any, scale: Any, bias: Any) -> Any:
     return scale_and_add(torch._int_mm(x, w), scale, bias)
 
 
-def contest(rows: int, width: int = WIDTH) -> Contest:
+@lru_cache(1)
+def _weights(width: int, outputs: int, is_normal: bool) -> tuple[Array, Array, Array]:
     random = Random()
-    x, w = random.int8(rows, width), random.int8(width, width)
+    if is_normal:
+        values = random.normal(outputs, width)
+        w = aligned(np.rint(values * (127 / abs(values).max(1, keepdims=True))), np.int8)
+    else:
+        w = random.int8(outputs, width)
     # Powers of two and whole numbers, so that the epilogue is exact in any order.
-    w_scale = aligned(2.0 ** random.integers(-9, -5, width), np.float32)
-    bias = aligned(random.integers(-8, 9, width), np.float32)
+    w_scale = aligned(2.0 ** random.integers(-9, -5, outputs), np.float32)
+    return w, w_scale, aligned(random.integers(-8, 9, outputs), np.float32)
+
+
+def _operands(rows: int, width: int, outputs: int, is_normal: bool) -> tuple[Array, Array, Array, Array]:
+    return Random(seed=1).int8(rows, width), *_weights(width, outputs, is_normal)
+
+
+def contest(
+    rows: int, width: int = WIDTH, outputs: int | None = None, factor: float = 0.9, is_normal: bool = False
+) -> Contest:
+    x, w, w_scale, bias = _operands(rows, width, outputs or width, is_normal)
     unsigned = aligned(x.view(np.uint8) ^ 0x80)
 
     def ours(setting: Setting) -> Call:
@@ -53,7 +82,7 @@ def contest(rows: int, width: int = WIDTH) -> Contest:
 
         constants = {"w": w.T, "x_scale": np.float32(X_SCALE), "w_scale": w_scale, "x_zero": np.uint8(128)}
         nodes = [node("MatMulIntegerToFloat", ["x", *constants, "", "bias"], ["y"], domain="com.microsoft")]
-        y = aligned(np.zeros(x.shape, np.float32))
+        y = aligned(np.zeros((rows, len(w)), np.float32))
         return graph_call(nodes, {**constants, "bias": bias}, unsigned, y, setting.threads, exact)
 
     def openvino(setting: Setting) -> Call:
@@ -70,10 +99,52 @@ def contest(rows: int, width: int = WIDTH) -> Contest:
     }
     if platform.machine() == "x86_64":
         peers["fbgemm"] = fbgemm
-    return Contest(ours, [Target(0.9, peers)])
+    return Contest(ours, [Target(factor, peers)])
+
+
+def contest_at_peak(rows: int, width: int, outputs: int, factor: float) -> Contest:
+    """With enough rows to be bound by arithmetic, it must also come near the peak."""
+
+    def review(outcome: Outcome, setting: Setting) -> None:
+        outcome.comparisons.append(limits.integer_peak(SHARE_OF_PEAK, 2 * rows * width * outputs, setting))
+
+    return replace(contest(rows, width, outputs, factor), review=review if rows >= 512 else None)
+
+
+def contest_beside_clipping(rows: int, width: int = WIDTH) -> Contest:
+    """A peer counts even though it clips. So none of them shows that qcc is exact, and NumPy does."""
+    whole = contest(rows, width, is_normal=True)
+
+    def expected() -> Array:
+        x, w, w_scale, bias = _operands(rows, width, width, True)
+        total = x.astype(np.float64) @ w.T.astype(np.float64)
+        return np.asarray(total * w_scale * X_SCALE + bias, np.float32)
+
+    return replace(whole, targets=[replace(whole.targets[0], tolerance=0.1)], expected=expected)
 
 
 DESCRIPTION = (
     "int8 by bound int8 weights, with scales and a bias, to f32; K = N = 4096. Only exact peers count."
 )
-ROWS = [timed_row(f"w8a8/M={rows}", DESCRIPTION, contest, rows=rows) for rows in ROW_COUNTS]
+ROWS = [timed_row(f"w8a8/M={m}", DESCRIPTION, contest_at_peak, m, WIDTH, WIDTH, 0.9) for m in ROW_COUNTS]
+SWEEP_DESCRIPTION = (
+    "`w8a8` on the layers of real models, K x N. The target is 0.95, "
+    f"and at M = 512 also {SHARE_OF_PEAK} of the limit that the dot instruction's peak sets."
+)
+SWEEP = [
+    replace(
+        timed_row(f"w8a8_shapes/{k}x{n}/M={rows}", SWEEP_DESCRIPTION, contest_at_peak, rows, k, n, 0.95),
+        is_in_grid=True,
+    )
+    for k, n in LAYER_SHAPES
+    for rows in SWEPT_ROW_COUNTS
+]
+MEANS = [Mean("w8a8_shapes", 1.15, len(SWEEP))]
+CLIPPING_DESCRIPTION = (
+    "`w8a8` on normally distributed weights, quantized for each channel. "
+    "Peers that clip count too; qcc must still be exact."
+)
+BESIDE_CLIPPING = [
+    timed_row(f"w8a8_clipping/M={rows}", CLIPPING_DESCRIPTION, contest_beside_clipping, rows)
+    for rows in ROW_COUNTS
+]

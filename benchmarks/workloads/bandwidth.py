@@ -1,0 +1,37 @@
+"""One row of activations by weights that come from memory, beside the rate at which it can be read."""
+
+from dataclasses import replace
+from functools import partial
+
+from benchmarks import limits, machine
+from benchmarks.contest import Contest, timed_row
+from benchmarks.data import WIDTH, Random
+from benchmarks.results import Outcome
+from benchmarks.rows import Setting
+from benchmarks.weights import LAYERS, copies_for
+
+SHARE = 0.8
+FORMATS = (
+    *("Q8_0", "Q4_0", "Q4_1", "Q4_K", "IQ4_NL", "IQ4_XS", "MXFP4", "W8A8"),
+    *("GPTQ", "GPTQ-act-order", "AWQ", "compressed-int4", "MatMulNBits-4", "MatMulNBits-8"),
+)
+
+
+def contest(name: str, width: int = WIDTH) -> Contest:
+    layer = LAYERS[name](width, width)
+    copies = copies_for(1, layer.nbytes)
+
+    def review(outcome: Outcome, setting: Setting) -> None:
+        outcome.comparisons.append(limits.memory_read(SHARE, layer.nbytes, setting))
+
+    return Contest(partial(layer.products, Random().normal(1, width), copies), [], copies, review=review)
+
+
+DESCRIPTION = (
+    "the 4-bit and 8-bit integer formats at M = 1, K = N = 4096, on all cores, with int8 activations. "
+    "The limit is the time to read the weights' bytes as they lie in their file."
+)
+ROWS = [
+    replace(timed_row(f"bandwidth/{name}", DESCRIPTION, contest, name), only_threads=machine.cores())
+    for name in FORMATS
+]

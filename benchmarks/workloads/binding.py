@@ -1,0 +1,54 @@
+"""What `bind` costs: its time beside ggml's repacking, and its bytes beside those of the weights' file."""
+
+from dataclasses import replace
+from functools import partial
+
+from benchmarks import limits
+from benchmarks.agreement import snapshot
+from benchmarks.contest import Contest, Target, timed_row
+from benchmarks.data import WIDTH, Array, Random
+from benchmarks.results import Entry, Outcome
+from benchmarks.rows import Row, Setting
+from benchmarks.timing import Call
+from benchmarks.weights import LAYERS, gguf_layer
+from benchmarks.workloads import gguf
+
+MOST_GROWTH = 1.1
+SPARE_BITS = {"Q3_K": 1.0}  # for each weight: codes of 3 bits may take 4
+
+
+def contest(name: str, width: int = WIDTH) -> Contest:
+    layer, x = gguf_layer(name, width, width), Random().normal(1, width)
+
+    def repack(setting: Setting) -> Call:
+        from benchmarks.peers import ggml
+
+        layout = name, width, width
+        kind = ggml.repacking_kind(layout)
+
+        def product(weights: ggml.Weights, x: Array) -> list[Array]:
+            call = ggml.products(weights, x, 1)  # it owns its result
+            return snapshot(call())
+
+        return lambda: partial(product, ggml.Weights(layout, kind, 1).fill(layer.arrays["w"]))
+
+    target = Target(0.5, {"ggml's repacking": repack}, gguf.TOLERANCE)
+    return Contest(layer.binder, [target], observe=lambda bound: bound(x))
+
+
+def bound_bytes(name: str, setting: Setting, width: int = WIDTH) -> Outcome:
+    layer = LAYERS[name](width, width)
+    spare = SPARE_BITS.get(name, 0.0) * width * width / 8
+    label = f"{MOST_GROWTH} x the file's" + (", with wider codes" if spare else "")
+    limit = limits.limit(1, label, MOST_GROWTH * (layer.nbytes + spare))
+    return Outcome(Entry("qcc", layer.binder(setting)().nbytes), [limit], unit="bytes")
+
+
+TIME_DESCRIPTION = (
+    "`bind` of 4096 x 4096 weights, once compiled. A format that ggml does not repack has no peer."
+)
+BYTES_DESCRIPTION = "the memory that a bound layer of 4096 x 4096 holds."
+ROWS = [
+    *(replace(timed_row(f"bind/{f}", TIME_DESCRIPTION, contest, f), only_threads=1) for f in gguf.FORMATS),
+    *(Row(f"bound_bytes/{f}", BYTES_DESCRIPTION, partial(bound_bytes, f), only_threads=1) for f in LAYERS),
+]
