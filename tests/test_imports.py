@@ -19,15 +19,19 @@ MAY_IMPORT = {
     "jit": COMPILER | {"qcc"},
     "std": {"qcc"},
     "npu": {"qcc", "std"},
-    "torch": {"qcc", "ir", "frontend", "jit"},
     "fuzz": COMPILER | {"qcc", "jit"},
     "bench": COMPILER | {"qcc", "jit", "fuzz"},
-    "torch": {"qcc", "std", "npu", "jit", "ir"},
+    "torch": {"qcc", "ir", "frontend", "jit"},
     "cli": COMPILER | {"qcc", "jit", "fuzz", "bench"},
     "__init__": {"ir", "jit"},
     "__main__": {"cli"},
 }
-OPTIONAL = {"torch": {"torch", "tqdm"}, "npu": {"torch", "torch_npu"}, "jit": {"torch"}, "torch": {"torch", "tqdm"}, "bench": {"matplotlib"}}
+OPTIONAL = {
+    "npu": {"torch", "torch_npu"},
+    "jit": {"torch"},
+    "torch": {"torch", "tqdm"},
+    "bench": {"matplotlib"},
+}
 
 
 def imports_of(path):
