@@ -9,7 +9,6 @@ from types import ModuleType
 from qcc.npu import npu
 from qcc.npu._dynamic import (
     npu_dynamic_block_quant,
-    npu_dynamic_mx_quant,
     npu_dynamic_quant,
     npu_grouped_dynamic_block_quant,
 )
@@ -21,10 +20,12 @@ from qcc.npu._matmul import (
     npu_quant_matmul,
     npu_weight_quant_batchmatmul,
 )
+from qcc.npu._microscaling import npu_dynamic_mx_quant
 from qcc.npu._norm import _npu_quant_rms_norm, npu_add_rms_norm_dynamic_quant, npu_add_rms_norm_quant
 from qcc.npu._quantize import (
     npu_anti_quant,
     npu_convert_weight_to_int4pack,
+    npu_dtype_cast,
     npu_format_cast,
     npu_quantize,
     npu_trans_quant_param,
@@ -43,6 +44,7 @@ __all__ = [
     "npu_anti_quant",
     "npu_convert_weight_to_int4pack",
     "npu_dequant_swiglu_quant",
+    "npu_dtype_cast",
     "npu_dynamic_block_quant",
     "npu_dynamic_mx_quant",
     "npu_dynamic_quant",

@@ -10,13 +10,15 @@ import numpy as np
 
 from qcc.npu._errors import choose, either, invalid
 
+TypeCode = object  # an integer code, or a dtype of torch or NumPy
+
 
 @dataclass(frozen=True, eq=False)
 class DType:
     name: str
     q: str  # its name in the language
     storage: np.dtype[Any]
-    codes: tuple[int, ...]  # torch's ScalarTypes, then 256 + CANN's id
+    codes: tuple[int, ...]  # torch's ScalarTypes, and 256 + CANN's id; errors show the first
 
     def __repr__(self) -> str:
         return self.name
@@ -25,16 +27,16 @@ class DType:
 UINT8 = DType("uint8", "u8", np.dtype(np.uint8), (0, 13, 260))
 INT8 = DType("int8", "i8", np.dtype(np.int8), (1, 12, 258))
 INT32 = DType("int32", "i32", np.dtype(np.int32), (3, 14, 259))
-INT64 = DType("int64", "i64", np.dtype(np.int64), (4, 265, 266))
+INT64 = DType("int64", "i64", np.dtype(np.int64), (4, 265, 266, 29))
 FLOAT16 = DType("float16", "f16", np.dtype(np.float16), (5, 257))
 FLOAT32 = DType("float32", "f32", np.dtype(np.float32), (6, 256))
 BFLOAT16 = DType("bfloat16", "bf16", np.dtype(ml_dtypes.bfloat16), (15, 283))
 E5M2 = DType("float8_e5m2", "e5m2", np.dtype(ml_dtypes.float8_e5m2), (23, 291))
 E4M3 = DType("float8_e4m3fn", "e4m3", np.dtype(ml_dtypes.float8_e4m3fn), (24, 292))
-E8M0 = DType("float8_e8m0fnu", "e8m0", np.dtype(ml_dtypes.float8_e8m0fnu), (293,))
+E8M0 = DType("float8_e8m0fnu", "e8m0", np.dtype(ml_dtypes.float8_e8m0fnu), (293, 44))
 HIFLOAT8 = DType("hifloat8", "hif8", np.dtype(np.uint8), (290,))
-INT4 = DType("int4", "i4", np.dtype(np.uint8), (16, 285))
-E2M1 = DType("float4_e2m1fn_x2", "e2m1", np.dtype(np.uint8), (296,))
+INT4 = DType("int4", "i4", np.dtype(np.uint8), (16, 285, 40))
+E2M1 = DType("float4_e2m1fn_x2", "e2m1", np.dtype(np.uint8), (296, 45))
 E1M2 = DType("float4_e1m2fn_x2", "e1m2", np.dtype(np.uint8), (297,))
 
 HALVES = (FLOAT16, BFLOAT16)

@@ -7,7 +7,7 @@ from typing import Any
 
 import qcc
 import qcc.std
-from qcc.npu._operand import Operand
+from qcc.npu._operand import Given, Operand
 
 
 @functools.cache
@@ -21,14 +21,28 @@ def find(name: str) -> Callable[..., Any]:
     return op
 
 
-def _array(value: object) -> object:
-    return value.array if isinstance(value, Operand) else value
+class Call:
+    """A call of an op, written down. An argument is an operand, a number, a name, or None for its default."""
 
+    def __init__(self, op: str, /, **arguments: Operand | float | str | None) -> None:
+        self.op = op
+        self._constants = {
+            key: value for key, value in arguments.items() if isinstance(value, float | int | str)
+        }
+        self._tensors = [
+            (key, value.parameter, value.views)
+            for key, value in arguments.items()
+            if isinstance(value, Operand)
+        ]
 
-def run(name: str, *tensors: object, **named: object) -> Any:
-    """Calls an op, with NumPy results. A named argument that is None takes its default."""
-    given = {key: _array(value) for key, value in named.items() if value is not None}
-    try:
-        return find(name)(*map(_array, tensors), **given)
-    except qcc.ArgumentError as error:
-        raise RuntimeError(str(error)) from None
+    def arguments(self, given: Given) -> dict[str, Any]:
+        arguments: dict[str, Any] = self._constants.copy()
+        for key, parameter, views in self._tensors:
+            tensor = given[parameter]
+            for view in views:
+                tensor = view(tensor)
+            arguments[key] = tensor
+        return arguments
+
+    def run(self, given: Given, **more: object) -> Any:
+        return find(self.op)(**self.arguments(given), **more)

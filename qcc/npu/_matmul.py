@@ -1,7 +1,10 @@
 """Quantized matrix products."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
+from qcc.npu import _library
 from qcc.npu._dtypes import (
     BFLOAT16,
     BYTE_TARGETS,
@@ -18,23 +21,25 @@ from qcc.npu._dtypes import (
     INT32,
     INT64,
     DType,
+    TypeCode,
     dtype_argument,
 )
 from qcc.npu._errors import choose, integer, invalid, refuse_given
-from qcc.npu._library import run
-from qcc.npu._modes import mx_scales, plan
+from qcc.npu._library import Call
+from qcc.npu._modes import mx_scales, product_for
 from qcc.npu._operand import Operand, optional, reinterpreted
+from qcc.npu._operator import on_a_copy, operator
+from qcc.npu._plan import Plan, Result, blocks
 from qcc.npu._product import Factors, Product
-from qcc.npu._repeat import finish_with, remembered
 from qcc.npu._request import Request, check_no_groups, group_sizes_argument
-from qcc.npu._views import Tensor, copy_of
+from qcc.npu._views import Tensor
 
 QUANTIZED = (*BYTE_TARGETS, INT4, E2M1)
 SCALES = (FLOAT32, BFLOAT16, FLOAT16, INT64, E8M0)
 OUTPUTS = (INT8, INT32, *FLOATS)
 
 
-@remembered
+@operator()
 def npu_quant_matmul(
     x1: Tensor,
     x2: Tensor,
@@ -43,14 +48,14 @@ def npu_quant_matmul(
     offset: Tensor | None = None,
     pertoken_scale: Tensor | None = None,
     bias: Tensor | None = None,
-    output_dtype: object = None,
-    x1_dtype: object = None,
-    x2_dtype: object = None,
-    pertoken_scale_dtype: object = None,
-    scale_dtype: object = None,
+    output_dtype: TypeCode = None,
+    x1_dtype: TypeCode = None,
+    x2_dtype: TypeCode = None,
+    pertoken_scale_dtype: TypeCode = None,
+    scale_dtype: TypeCode = None,
     group_sizes: Sequence[int] | None = None,
     y_scale: Tensor | None = None,
-) -> Tensor:
+) -> Plan:
     """`x1 @ x2` with scales and a bias. The operands' types and the scales' shapes choose the mode."""
     x = reinterpreted("x1", x1, QUANTIZED, "x1_dtype", x1_dtype).of_rank(2, 6)
     w = reinterpreted("x2", x2, QUANTIZED, "x2_dtype", x2_dtype).of_rank(2, 6)
@@ -68,10 +73,10 @@ def npu_quant_matmul(
         request.x_scale = reinterpreted(
             names[0], pertoken_scale, (FLOAT32, E8M0), names[1], pertoken_scale_dtype
         )
-    return plan(request).result(request.factors)
+    return product_for(request).plan(request.factors)
 
 
-@remembered
+@operator(updates="self")
 def npu_add_quant_matmul_(
     self: Tensor,
     x1: Tensor,
@@ -80,11 +85,11 @@ def npu_add_quant_matmul_(
     *,
     x1_scale: Tensor | None = None,
     group_sizes: Sequence[int] | None = None,
-    x1_dtype: object = None,
-    x2_dtype: object = None,
-    x1_scale_dtype: object = None,
-    x2_scale_dtype: object = None,
-) -> Tensor:
+    x1_dtype: TypeCode = None,
+    x2_dtype: TypeCode = None,
+    x1_scale_dtype: TypeCode = None,
+    x2_scale_dtype: TypeCode = None,
+) -> Plan:
     """Adds `x1 @ x2` to `self`: MXFP8 operands, or hifloat8 with one scale each."""
     x = reinterpreted("x1", x1, (*FP8, HIFLOAT8), "x1_dtype", x1_dtype).of_rank(2, 2)
     is_mx = x.type in FP8
@@ -103,38 +108,13 @@ def npu_add_quant_matmul_(
         check_no_groups(sizes)
         op = "scaled_matmul_add"
         scales = {"x_scale": x_scale.of_shape((1,)), "w_scale": w_scale.of_shape((1,))}
-    return finish_with(op, {"y": y, **factors.arguments, **scales}, returned=y)
+    return Plan(Result(y.shape, FLOAT32), Call(op, y=y, **factors.arguments, **scales).run)
 
 
-def npu_add_quant_matmul(
-    self: Tensor,
-    x1: Tensor,
-    x2: Tensor,
-    x2_scale: Tensor,
-    *,
-    x1_scale: Tensor | None = None,
-    group_sizes: Sequence[int] | None = None,
-    x1_dtype: object = None,
-    x2_dtype: object = None,
-    x1_scale_dtype: object = None,
-    x2_scale_dtype: object = None,
-) -> Tensor:
-    """`npu_add_quant_matmul_` on a copy of `self`."""
-    return npu_add_quant_matmul_(
-        copy_of(self),
-        x1,
-        x2,
-        x2_scale,
-        x1_scale=x1_scale,
-        group_sizes=group_sizes,
-        x1_dtype=x1_dtype,
-        x2_dtype=x2_dtype,
-        x1_scale_dtype=x1_scale_dtype,
-        x2_scale_dtype=x2_scale_dtype,
-    )
+npu_add_quant_matmul = on_a_copy(npu_add_quant_matmul_)
 
 
-@remembered
+@operator()
 def npu_weight_quant_batchmatmul(
     x: Tensor,
     weight: Tensor,
@@ -145,8 +125,8 @@ def npu_weight_quant_batchmatmul(
     bias: Tensor | None = None,
     antiquant_group_size: int = 0,
     inner_precise: int = 0,
-    weight_dtype: object = None,
-) -> Tensor:
+    weight_dtype: TypeCode = None,
+) -> Plan:
     """`x @ ((weight + antiquant_offset) * antiquant_scale) + bias`; int8 if there is a `quant_scale`."""
     values = Operand("x", x, HALVES).of_rank(2, 6)
     w = reinterpreted("weight", weight, QUANTIZED, "weight_dtype", weight_dtype).of_rank(2, 6)
@@ -166,14 +146,18 @@ def npu_weight_quant_batchmatmul(
         optional("bias", bias, (values.type, FLOAT32)),
         group,
     )
+    exact = product.plan(factors)
     if not step:
-        return product.result(factors)
+        return exact
     shift = optional("quant_offset", quant_offset, (FLOAT32,))
     steps, shifts = _columns(step, factors.n), shift and _columns(shift, factors.n)
     if step.type is INT64:
-        steps, shifts = run("unpack_scales", steps)
-    return values.result(
-        run("quantize", product.compute(factors), steps, zero_point=shifts, SCALE="multiply_by")
+        last = Call("quantize_by_packed", packed=steps)
+    else:
+        last = Call("quantize", scale=steps, zero_point=shifts, SCALE="multiply_by")
+    return Plan(
+        Result((*factors.batch, factors.m, factors.n), INT8),
+        lambda given: _library.find(last.op)(exact.run(given), **last.arguments(given)),
     )
 
 
@@ -187,7 +171,7 @@ def weight_only_product(
     def rows(operand: Operand) -> Operand:
         if not group:
             return _columns(operand, factors.n).reshaped(1, factors.n)
-        return operand.of_shape((-(-factors.k // group), factors.n))
+        return operand.of_shape((blocks(factors.k, group), factors.n))
 
     arguments = {
         "scale": rows(scale),

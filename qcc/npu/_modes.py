@@ -1,5 +1,7 @@
 """The modes of a quantized product: which op and arguments its types and shapes call for."""
 
+from typing import Any
+
 from qcc.npu._dtypes import (
     BFLOAT16,
     E2M1,
@@ -18,11 +20,12 @@ from qcc.npu._dtypes import (
 )
 from qcc.npu._errors import invalid
 from qcc.npu._operand import Operand
+from qcc.npu._plan import blocks
 from qcc.npu._product import Factors, Product
 from qcc.npu._request import GroupSizes, Request, check_group_sizes, check_no_groups
 
 
-def plan(request: Request) -> Product:
+def product_for(request: Request) -> Product:
     types = request.factors.x.type, request.factors.w.type
     if types == (INT8, INT8):
         return _integer(request)
@@ -110,15 +113,11 @@ def _fp8(request: Request) -> Product:
     return _scaled(request, w_scale, rows, bias, "scale_by_fp19" if is_cut else None, False)
 
 
-def _blocks(length: int, size: int) -> int:
-    return -(-length // size)
-
-
 def mx_scales(
     factors: Factors, x_scale: Operand, w_scale: Operand, group_sizes: GroupSizes
-) -> dict[str, object]:
+) -> dict[str, Any]:
     m, n, k = factors.m, factors.n, factors.k
-    pairs = _blocks(k, 64)
+    pairs = blocks(k, 64)
     x_scale.of_type(E8M0).of_shape((m, pairs, 2), (*factors.x.shape[:-1], pairs, 2))
     w_scale.of_type(E8M0).of_shape((pairs, n, 2), (*factors.w.shape[:-2], pairs, n, 2))
     check_group_sizes(group_sizes, (m, n, k), (m, n, 2 * pairs), (1, 1, 32))
@@ -150,7 +149,7 @@ def _fp8_blocks(request: Request) -> Product:
     rows = request.group_sizes[0] or (1 if x_scale.shape[-2] == m else 128)
     if rows not in (1, 128):
         raise invalid("group_sizes", "[1, 128, 128] or [128, 128, 128]", list(request.group_sizes))
-    counts = down, across, deep = _blocks(m, rows), _blocks(n, 128), _blocks(k, 128)
+    counts = down, across, deep = blocks(m, rows), blocks(n, 128), blocks(k, 128)
     check_group_sizes(request.group_sizes, (m, n, k), counts, (rows, 128, 128))
     x_scale.of_shape((down, deep), (*factors.x.shape[:-2], down, deep))
     w_scale = request.scale.of_type(FLOAT32).of_shape((deep, across), (*factors.w.shape[:-2], deep, across))
@@ -159,14 +158,14 @@ def _fp8_blocks(request: Request) -> Product:
     return Product("block_scaled_matmul", request.output, arguments, ranks, rows_are_independent=False)
 
 
-def _group_scales(request: Request, size: int, *allowed: DType) -> dict[str, object]:
+def _group_scales(request: Request, size: int, *allowed: DType) -> dict[str, Any]:
     """The arguments of a mode in which `size` rows of w share their scales."""
     request.allow(*HALVES)
     request.refuse(request.bias)
     if any(given not in (0, want) for given, want in zip(request.group_sizes, (1, 1, size), strict=True)):
         raise invalid("group_sizes", f"None or [0, 0, {size}]{request.context}", list(request.group_sizes))
     scale = request.scale.of_type(*allowed, context=request.context)
-    scale.of_shape((_blocks(request.factors.k, size), request.factors.n))
+    scale.of_shape((blocks(request.factors.k, size), request.factors.n))
     return {"w_scale": scale, "GROUP": size, "Y": request.output.q}
 
 

@@ -1,5 +1,7 @@
 """RMS normalization fused with quantization."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,38 +9,30 @@ from typing import Any
 import numpy as np
 
 from qcc.npu._dtypes import (
-    BFLOAT16,
     BYTE_TARGETS,
-    FLOAT16,
     FLOAT32,
     FLOATS,
     HALVES,
-    INT4,
     INT8,
     INT32,
+    TypeCode,
     dtype_argument,
 )
 from qcc.npu._dynamic import dynamic_target
 from qcc.npu._errors import choose, invalid, number, refuse_given
-from qcc.npu._library import run
-from qcc.npu._operand import Operand, as_carried, check_packable, optional
-from qcc.npu._repeat import finish_with, remembered
-from qcc.npu._views import Array, Tensor
+from qcc.npu._library import Call
+from qcc.npu._operand import Given, Operand, optional
+from qcc.npu._operator import operator
+from qcc.npu._plan import Plan, Result, quantized
+from qcc.npu._views import Tensor
 
 _SMALLEST_EPS = float(np.finfo(np.float32).tiny)
 
-# For each type of input, the types of its scales and of its zero points.
-_PARAMETER_TYPES = {
-    BFLOAT16: ((BFLOAT16,), (BFLOAT16,)),
-    FLOAT16: ((FLOAT32,), (INT32,)),
-    FLOAT32: ((FLOAT32,), (FLOAT32, INT32)),
-}
 
-
-@remembered
+@operator(updates="output")
 def _npu_quant_rms_norm(
     x: Tensor, gamma: Tensor, beta: Tensor, scale: Tensor, offset: Tensor, output: Tensor, eps: float = 1e-5
-) -> Any:
+) -> Plan:
     """Writes `(rms_norm(x) * gamma + beta) / scale + offset` to the int8 tensor `output`. Returns None."""
     values = Operand("x", x, HALVES).of_rank(1)
     length = values.shape[-1]
@@ -50,11 +44,12 @@ def _npu_quant_rms_norm(
     y = Operand("output", output, (INT8,)).of_shape(values.shape)
     if abs(number("eps", eps)) < _SMALLEST_EPS:
         raise invalid("eps", f"at least {_SMALLEST_EPS:.3g} away from zero", eps)
-    arguments = {"x": values, "gamma": weight.vector(length), "beta": bias.vector(length), "out": y}
-    scalars = {"scale": step, "zero_point": zero, "eps": float(eps)}
-    return finish_with("rms_norm_quantize", arguments | scalars, finish=lambda _: None)
+    rows = {"gamma": weight.vector(length), "beta": bias.vector(length)}
+    call = Call("rms_norm_quantize", x=values, **rows, scale=step, zero_point=zero, eps=float(eps), out=y)
+    return Plan(Result(y.shape, INT8), call.run)
 
 
+@operator("(Tensor, Tensor, Tensor)")
 def npu_add_rms_norm_quant(
     x1: Tensor,
     x2: Tensor,
@@ -68,37 +63,43 @@ def npu_add_rms_norm_quant(
     axis: int = -1,
     epsilon: float = 1e-6,
     div_mode: bool = True,
-    dst_type: object = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The norm of `x1 + x2` quantized by each set of scales, and the sum. Without `scales2`, y2 is zero."""
+    dst_type: TypeCode = None,
+) -> Plan:
+    """The norm of `x1 + x2` quantized by each set of scales, and the sum. `scales2` is 1 by default."""
     x = Operand("x1", x1, FLOATS).of_rank(1)
     residual = Operand("x2", x2, (x.type,)).of_shape(x.shape)
     weight = Operand("gamma", gamma, (x.type,)).of_rank(1, x.rank)
     rows = _rows_for(x, weight)
     bias = optional("beta", beta, (x.type,))
     choose("axis", axis, (-1,))
-    options = {
-        "beta": bias and bias.of_shape(weight.shape).vector(rows[-1]),
-        "eps": number("epsilon", epsilon),
-        "Q": dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8).q,
-        "SCALE": "divide_by" if choose("div_mode", div_mode, (True, False)) else "multiply_by",
-    }
-    inputs = x.reshaped(*rows), residual.reshaped(*rows), weight.vector(rows[-1])
+    target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
 
-    def quantized(which: int, scales: Tensor, zero_points: Tensor | None) -> tuple[Array, Array]:
-        scale_types, zero_types = _PARAMETER_TYPES[x.type]
-        scale = Operand(f"scales{which}", scales, scale_types, f" for {x.type} input")
-        zero = optional(f"zero_points{which}", zero_points, zero_types, f" for {x.type} input")
-        factors = scale.of_shape(weight.shape, rows[-1:], (1,)).vector(rows[-1])
-        shifts = zero and zero.of_shape(scale.shape).vector(rows[-1])
-        y, total = run("add_rms_norm_quantize", *inputs, factors, zero_point=shifts, **options)
-        return y.reshape(x.shape), total.reshape(x.shape)
+    def parameters(which: int, scales: Tensor, zero_points: Tensor | None) -> dict[str, Operand | None]:
+        context = f" for {x.type} input"
+        scale = Operand(f"scales{which}", scales, (FLOAT32, x.type), context)
+        scale.of_shape(weight.shape, rows[-1:], (1,))
+        zero = optional(f"zero_points{which}", zero_points, (INT32, scale.type), context)
+        return {
+            f"scale{which}": scale.vector(rows[-1]),
+            f"zero_point{which}": zero and zero.of_shape(scale.shape).vector(rows[-1]),
+        }
 
     if scales2 is None:
         refuse_given("without scales2", zero_points2=zero_points2)
-    y1, total = quantized(1, scales1, zero_points1)
-    y2 = np.zeros(x.shape, y1.dtype) if scales2 is None else quantized(2, scales2, zero_points2)[0]
-    return x.result(y1), x.result(y2), x.result(total)
+    call = Call(
+        "add_rms_norm_quantize",
+        x=x.reshaped(*rows),
+        residual=residual.reshaped(*rows),
+        gamma=weight.vector(rows[-1]),
+        beta=bias and bias.of_shape(weight.shape).vector(rows[-1]),
+        **parameters(1, scales1, zero_points1),
+        **({} if scales2 is None else parameters(2, scales2, zero_points2)),
+        eps=number("epsilon", epsilon),
+        Q=target.q,
+        SCALE="divide_by" if choose("div_mode", div_mode, (True, False)) else "multiply_by",
+    )
+    plan = Plan((Result(x.shape, target), Result(x.shape, target), Result(x.shape, x.type)), call.run)
+    return plan if rows == x.shape else plan.fitted()
 
 
 def _rows_for(x: Operand, gamma: Operand) -> tuple[int, ...]:
@@ -109,6 +110,7 @@ def _rows_for(x: Operand, gamma: Operand) -> tuple[int, ...]:
     return (*x.shape[: -gamma.rank], math.prod(gamma.shape))
 
 
+@operator("(Tensor, Tensor, Tensor, Tensor, Tensor)")
 def npu_add_rms_norm_dynamic_quant(
     x1: Tensor,
     x2: Tensor,
@@ -119,29 +121,41 @@ def npu_add_rms_norm_dynamic_quant(
     beta: Tensor | None = None,
     epsilon: float = 1e-6,
     output_mask: Sequence[bool] | None = None,
-    y_dtype: object = None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    y_dtype: TypeCode = None,
+) -> Plan:
     """`npu_dynamic_quant` of the norm of `x1 + x2` for each smoothing: (y1, y2, sum, scale1, scale2)."""
     x = Operand("x1", x1, HALVES).of_rank(2)
     residual = Operand("x2", x2, (x.type,)).of_shape(x.shape)
     target = dynamic_target("y_dtype", y_dtype)
-    check_packable(x, target, x.shape[-1])
+    y, scale = quantized(x, target), Result(x.shape[:-1], FLOAT32)
+    no_y, no_scale = Result((), y.type), Result((), FLOAT32)
 
-    def row(name: str, value: Tensor) -> Operand:
-        return Operand(name, value, (x.type,)).of_shape(x.shape[-1:])
+    def row(name: str, value: Tensor | None) -> Operand | None:
+        operand = optional(name, value, (x.type,))
+        return operand and operand.of_shape(x.shape[-1:])
 
-    inputs = x, residual, row("gamma", gamma)
-    options = {"beta": None if beta is None else row("beta", beta), "eps": number("epsilon", epsilon)}
-    smooths = smooth_scale1, smooth_scale2
-    ys = [np.zeros((), np.int32 if target is INT4 else target.storage) for _ in smooths]
-    scales = [np.zeros((), np.float32) for _ in smooths]
-    for which in _wanted_outputs(output_mask, *smooths):
-        smooth = None if smooths[which] is None else row(f"smooth_scale{which + 1}", smooths[which])
-        y, scales[which], total = run(
-            "add_rms_norm_dynamic_quantize", *inputs, smooth=smooth, Q=target.q, **options
+    weight = Operand("gamma", gamma, (x.type,)).of_shape(x.shape[-1:])
+    shared = {"x": x, "residual": residual, "gamma": weight, "beta": row("beta", beta)}
+    options: dict[str, Any] = {"eps": number("epsilon", epsilon), "Q": target.q}
+    smooths = row("smooth_scale1", smooth_scale1), row("smooth_scale2", smooth_scale2)
+    calls = {
+        which: Call("add_rms_norm_dynamic_quantize", **shared, smooth=smooths[which], **options)
+        for which in _wanted_outputs(output_mask, *smooths)
+    }
+
+    def run(given: Given) -> tuple[Tensor, ...]:
+        made = {which: call.run(given) for which, call in calls.items()}
+        total = next(iter(made.values()))[2]
+        (y1, scale1), (y2, scale2) = (
+            (y.fit(made[which][0]), made[which][1])
+            if which in made
+            else (no_y.zeros(total), no_scale.zeros(total))
+            for which in (0, 1)
         )
-        ys[which] = as_carried(y, target)
-    return x.result(ys[0]), x.result(ys[1]), x.result(total), x.result(scales[0]), x.result(scales[1])
+        return y1, y2, total, scale1, scale2
+
+    ys, scales = zip(*((y, scale) if which in calls else (no_y, no_scale) for which in (0, 1)), strict=True)
+    return Plan((*ys, Result(x.shape, x.type), *scales), run)
 
 
 def _wanted_outputs(mask: Sequence[bool] | None, smooth1: object, smooth2: object) -> list[int]:

@@ -4,40 +4,39 @@ import copy
 import math
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from qcc.npu._dtypes import BYTE_WIDE, INT4, INT32, NIBBLES, DType, dtype_argument, name_of, stored_type
 from qcc.npu._errors import either, invalid
-from qcc.npu._views import Array, Shape, Tensor, View, as_dtype, from_torch, packed_bytes, repeated, to_torch
+from qcc.npu._views import Shape, Tensor, View, as_dtype, broadcast, packed_bytes
+
+Given = Mapping[str, Tensor]  # the arguments of one call, by name
+
+_flattened = operator.methodcaller("reshape", -1)
 
 
-def _check_torch_tensor(name: str, value: Tensor) -> None:
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor):
-        raise invalid(name, "a tensor or a NumPy array", "None" if value is None else type(value).__name__)
-    if not value.is_cpu or value.layout is not torch.strided:
-        raise invalid(name, "a dense tensor on the CPU", f"a {value.layout} tensor on {value.device}")
-    if value.is_neg():
-        raise invalid(name, "a plain tensor", "one that is negated lazily; call resolve_neg()")
+def is_tensor(value: object) -> bool:
+    return isinstance(value, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", ())))
 
 
 class Operand:
     """A tensor argument whose type is one of `allowed`, or a view of one.
 
-    Views are only written down, so that a later call can take the same ones of other tensors.
+    It holds the type and the shape, and not the tensor. Views are written down, to be taken at each call.
     """
 
-    __slots__ = ("_stored", "_views", "name", "shape", "type", "value")
+    __slots__ = ("_stored", "_stored_name", "_views", "name", "parameter", "shape", "type")
 
     def __init__(self, name: str, value: Tensor, allowed: Sequence[DType], context: str = "") -> None:
-        if not isinstance(value, np.ndarray):
-            _check_torch_tensor(name, value)
-        dtype = stored_type(value.dtype)
+        if not is_tensor(value):
+            given = "None" if value is None else type(value).__name__
+            raise invalid(name, "a tensor or a NumPy array", given)
+        dtype, self._stored_name = stored_type(value.dtype), name_of(value.dtype)
         if dtype is None or dtype not in allowed:
-            raise invalid(f"the dtype of {name}", either(allowed) + context, name_of(value.dtype))
-        self.name, self.value = name, value
+            raise invalid(f"the dtype of {name}", either(allowed) + context, self._stored_name)
+        self.name, self.parameter = name, name.partition("[")[0]
         self.type = self._stored = dtype
         self.shape: Shape = tuple(value.shape)
         self._views: tuple[View, ...] = ()
@@ -52,28 +51,11 @@ class Operand:
         return 2 * self._stored.storage.itemsize if self.type in NIBBLES else 1
 
     @property
-    def _storage(self) -> np.dtype[np.generic]:
-        """4-bit values keep the width of the words that hold them."""
-        return (self._stored if self.per_element > 2 else self.type).storage
-
-    @property
     def views(self) -> tuple[View, ...]:
         """What turns the caller's tensor into this."""
-        if name_of(self.value.dtype) == name_of(self._storage):
-            return self._views
-        return as_dtype(self._storage), *self._views
-
-    @property
-    def array(self) -> Array:
-        array = np.asarray(self.value) if isinstance(self.value, np.ndarray) else from_torch(self.value)
-        array = array.view(self._storage)
-        for view in self._views:
-            array = view(array)
-        return array
-
-    def result(self, array: Array) -> Tensor:
-        """`array` as the same kind of tensor as this argument."""
-        return array if isinstance(self.value, np.ndarray) else to_torch(array)
+        # 4-bit values keep the width of the words that hold them.
+        storage = (self._stored if self.per_element > 2 else self.type).storage
+        return self._views if self._stored_name == storage.name else (as_dtype(storage), *self._views)
 
     def bad_shape(self, allowed: str) -> RuntimeError:
         return invalid(f"the shape of {self.name}", allowed, self.shape)
@@ -98,40 +80,43 @@ class Operand:
             raise self.bad_shape("without an axis of size 0")
         return self
 
-    def _viewed(self, view: View, shape: Shape) -> "Operand":
+    def viewed(self, view: View, shape: Shape) -> "Operand":
         viewed = copy.copy(self)
         viewed._views, viewed.shape = (*self._views, view), shape
         return viewed
 
-    def entry(self, index: int) -> "Operand":
-        """One of the first axis."""
-        entry = self._viewed(operator.itemgetter((index, ...)), self.shape[1:])
-        entry.name = f"{self.name}[{index}]"
+    def one_entry(self) -> "Operand":
+        """Stands for any entry of the first axis. Each call must be given such an entry."""
+        entry = copy.copy(self)
+        entry.name, entry.shape = f"{self.name}[expert]", self.shape[1:]
         return entry
 
-    def rows(self, start: int, stop: int) -> "Operand":
-        if stop - start == self.shape[0]:
+    def first_rows(self, count: int) -> "Operand":
+        if count == self.shape[0]:
             return self
-        return self._viewed(operator.itemgetter(slice(start, stop)), (stop - start, *self.shape[1:]))
+        return self.viewed(operator.itemgetter(slice(count)), (count, *self.shape[1:]))
 
     def reshaped(self, *shape: int) -> "Operand":
-        return self if shape == self.shape else self._viewed(operator.methodcaller("reshape", shape), shape)
+        return self if shape == self.shape else self.viewed(operator.methodcaller("reshape", shape), shape)
 
     def swapped(self, first: int, second: int) -> "Operand":
         shape = list(self.shape)
         shape[first], shape[second] = shape[second], shape[first]
-        return self._viewed(operator.methodcaller("swapaxes", first, second), tuple(shape))
+        return self.viewed(operator.methodcaller("swapaxes", first, second), tuple(shape))
+
+    def spread(self, *shape: int) -> "Operand":
+        return self if shape == self.shape else self.viewed(broadcast(shape), shape)
 
     def vector(self, length: int) -> "Operand":
         """The values in a row of `length`; a single one is repeated."""
-        is_whole = math.prod(self.shape) == length
-        return self.reshaped(length) if is_whole else self._viewed(repeated(length), (length,))
+        row = self if self.rank == 1 else self.viewed(_flattened, (math.prod(self.shape),))
+        return row.spread(length)
 
     def in_bytes(self) -> "Operand":
         """As a kernel takes the type: words of 4-bit values become bytes."""
         if self.per_element <= 2:
             return self
-        return self._viewed(packed_bytes, (*self.shape[:-1], self.shape[-1] * self.per_element // 2))
+        return self.viewed(packed_bytes, (*self.shape[:-1], self.shape[-1] * self.per_element // 2))
 
 
 def optional(name: str, value: Tensor | None, allowed: Sequence[DType], context: str = "") -> Operand | None:
@@ -160,6 +145,7 @@ def reinterpreted(name: str, value: Tensor, allowed: Sequence[DType], keyword: s
 def operand_list(
     name: str, values: Sequence[Tensor] | None, allowed: Sequence[DType], code: object = None, least: int = 0
 ) -> list[Operand]:
+    """Each operand has the list as its parameter, so a call must be given the right entry in its place."""
     values = [] if values is None else values
     if not isinstance(values, list | tuple) or len(values) < least:
         given = "an empty one" if isinstance(values, list | tuple) else type(values).__name__
@@ -167,15 +153,3 @@ def operand_list(
     return [
         reinterpreted(f"{name}[{i}]", value, allowed, f"{name}_dtype", code) for i, value in enumerate(values)
     ]
-
-
-def check_packable(x: Operand, target: DType, length: int) -> None:
-    """Rows of 4-bit results must fill their words."""
-    multiple = 8 if target is INT4 else 2 if target in NIBBLES else 1
-    if length % multiple:
-        raise x.bad_shape(f"such that the result's last axis is a multiple of {multiple} for {target}")
-
-
-def as_carried(y: Array, target: DType) -> Array:
-    """A kernel's result in the dtype that upstream carries it in."""
-    return y.view(np.int32) if target is INT4 else y

@@ -1,17 +1,20 @@
-"""One matrix product as a call of a library op: its operands' layouts, and its batches."""
+"""One matrix product as calls of a library op: its operands' layouts, and its batches."""
 
+import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from qcc.npu import _library
 from qcc.npu._dtypes import INT4, NIBBLES, DType
 from qcc.npu._errors import invalid
-from qcc.npu._library import run
-from qcc.npu._operand import Operand
-from qcc.npu._repeat import finish_with
-from qcc.npu._views import Array, Shape, Tensor
+from qcc.npu._library import Call
+from qcc.npu._operand import Given, Operand
+from qcc.npu._plan import Plan, Result
+from qcc.npu._views import Shape, Tensor, dense
 
 _BY_ROW = ("x", "x_scale")
 
@@ -22,7 +25,7 @@ class Factors:
     def __init__(self, x: Operand, w: Operand) -> None:
         self.x, self.w = x, w
         self.m, self.k = x.shape[-2], x.shape[-1] * x.per_element
-        self.arguments: dict[str, object] = {"x": x.in_bytes(), "X": x.type.q}
+        self.arguments: dict[str, Any] = {"x": x.in_bytes(), "X": x.type.q}
         rows, self.n = w.shape[-2:]
         if rows == self.k:
             self.n *= w.per_element
@@ -31,7 +34,8 @@ class Factors:
             unpack = "unpack_i4" if w.type is INT4 else "unpack_e2m1"
             self.arguments |= {"w": w, "PACK": w.per_element, "UNPACK": unpack}
         else:
-            packed = f" or, packed along K, (..., {self.k / w.per_element:g}, N)" if w.type in NIBBLES else ""
+            words = int(self.k) / w.per_element
+            packed = f" or, packed along K, (..., {words:g}, N)" if w.type in NIBBLES else ""
             raise w.bad_shape(f"(..., {self.k}, N){packed} to match {x.name}, {x.shape}")
         self.batch = self._batch()
 
@@ -40,15 +44,13 @@ class Factors:
         return f"{self.x.type} x {self.w.type}"
 
     def _batch(self) -> Shape:
-        if self.w.rank == 2:
-            return self.x.shape[:-2]
-        try:
-            return np.broadcast_shapes(self.x.shape[:-2], self.w.shape[:-2])
-        except ValueError:
+        # NumPy's broadcast_shapes would fix the lengths that torch.compile leaves open.
+        left, right = self.x.shape[:-2], self.w.shape[:-2]
+        pairs = list(itertools.zip_longest(reversed(left), reversed(right), fillvalue=1))
+        if any(a != 1 and b != 1 and a != b for a, b in pairs):
             subject = f"the batch axes of {self.x.name} and {self.w.name}"
-            raise invalid(
-                subject, "shapes that broadcast", f"{self.x.shape[:-2]} and {self.w.shape[:-2]}"
-            ) from None
+            raise invalid(subject, "shapes that broadcast", f"{left} and {right}")
+        return tuple(b if a == 1 else a for a, b in reversed(pairs))
 
 
 @dataclass
@@ -61,46 +63,40 @@ class Product:
     ranks: dict[str, int] = field(default_factory=dict)
     rows_are_independent: bool = True
 
-    def result(self, factors: Factors) -> Tensor:
-        """What an operator's rules return."""
-        if self._is_one_call(factors):
-            return finish_with(self.op, factors.arguments | self.arguments)
-        return factors.x.result(self.compute(factors))
+    def plan(self, factors: Factors) -> Plan:
+        result = Result((*factors.batch, factors.m, factors.n), self.output)
+        return Plan(result, self.runner(factors))
 
-    def compute(self, factors: Factors) -> Array:
-        y = np.empty((*factors.batch, factors.m, factors.n), self.output.storage)
-        self.compute_into(y, factors)
-        return y
-
-    def compute_into(self, y: Array, factors: Factors) -> None:
+    def runner(self, factors: Factors) -> Callable[..., Tensor]:
+        """A function of a call's arguments, and of `out` if that is given."""
         arguments, batch = factors.arguments | self.arguments, factors.batch
-        if self._is_one_call(factors):
-            run(self.op, out=y, **arguments)
-            return
-        batched = self._batched(factors)
-        spread = {name: np.broadcast_to(part.array, batch + core) for name, (part, core) in batched.items()}
-        shared = {name: (part, core) for name, (part, core) in batched.items() if name not in _BY_ROW}
-        if self.rows_are_independent and all(math.prod(p.shape) == math.prod(c) for p, c in shared.values()):
-            # The rows of all batches make one product, which reads the weight once.
-            single = {name: part.reshaped(*core) for name, (part, core) in shared.items()}
-            run(self.op, out=y, **arguments | spread | single)
-            return
-        for index in np.ndindex(batch):
-            run(self.op, out=y[index], **arguments | {name: array[index] for name, array in spread.items()})
-
-    def _batched(self, factors: Factors) -> dict[str, tuple[Operand, Shape]]:
-        """The arguments that may have batch axes, each with its shape in one batch."""
-        arguments = factors.arguments | self.arguments
-        return {
-            name: (part, part.shape[part.rank - rank :])
+        cores = {
+            name: part.shape[part.rank - rank :]
             for name, rank in {"x": 2, "w": 2, **self.ranks}.items()
             if isinstance(part := arguments.get(name), Operand)
         }
+        shared = [name for name in cores if name not in _BY_ROW]
+        is_one_weight = all(math.prod(arguments[name].shape) == math.prod(cores[name]) for name in shared)
+        if batch and not (self.rows_are_independent and is_one_weight):
+            spread = {name: arguments[name].spread(*batch, *core) for name, core in cores.items()}
+            result = Result((*batch, factors.m, factors.n), self.output)
+            return _batch_by_batch(Call(self.op, **arguments | spread), list(cores), result)
+        # The rows of all batches make one product, which reads the weight once.
+        for name, core in cores.items():
+            part, shape = arguments[name], batch + core
+            if name in shared:
+                arguments[name] = part.reshaped(*core)
+            elif part.shape != shape:
+                arguments[name] = part.spread(*shape).viewed(dense, shape)
+        return Call(self.op, **arguments).run
 
-    def _is_one_call(self, factors: Factors) -> bool:
-        """Whether the op takes the arguments as they are."""
-        leading = factors.batch if self.rows_are_independent else ()
-        return all(
-            part.shape == (leading + core if name in _BY_ROW else core)
-            for name, (part, core) in self._batched(factors).items()
-        )
+
+def _batch_by_batch(call: Call, batched: list[str], result: Result) -> Callable[..., Tensor]:
+    def run(given: Given, out: Tensor | None = None) -> Tensor:
+        op, arguments = _library.find(call.op), call.arguments(given)
+        y = result.empty(arguments["x"]) if out is None else out
+        for index in np.ndindex(result.shape[:-2]):
+            op(**arguments | {name: arguments[name][index] for name in batched}, out=y[index])
+        return y
+
+    return run

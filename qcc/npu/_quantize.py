@@ -1,7 +1,8 @@
 """Quantization with given scales, and back."""
 
+from __future__ import annotations
+
 import math
-import operator
 
 from qcc.npu._dtypes import (
     BFLOAT16,
@@ -15,36 +16,39 @@ from qcc.npu._dtypes import (
     INT4,
     INT8,
     INT32,
+    INT64,
     UINT8,
     DType,
+    TypeCode,
     code_of,
     dtype_argument,
 )
 from qcc.npu._errors import axis_number, choose, either, integer, invalid
-from qcc.npu._library import run
-from qcc.npu._operand import Operand, as_carried, check_packable, optional, reinterpreted
-from qcc.npu._repeat import finish_with, remembered
-from qcc.npu._views import Tensor
+from qcc.npu._library import Call
+from qcc.npu._operand import Given, Operand, optional, reinterpreted
+from qcc.npu._operator import operator
+from qcc.npu._plan import Plan, Result, quantized
+from qcc.npu._views import Tensor, as_array
 
 _DIVIDING_CODES = (0, 1, 3, 12, 13, 14, 23, 24, 290)
 
 
-@remembered
+@operator()
 def npu_quantize(
     input: Tensor,
     scales: Tensor,
     zero_points: Tensor | None,
-    dtype: object,
+    dtype: TypeCode,
     axis: int = 1,
     div_mode: bool = True,
-) -> Tensor:
+) -> Plan:
     """`input / scales + zero_points` as `dtype`; with `div_mode=False`, `input * scales + zero_points`."""
     x = Operand("input", input, FLOATS).of_rank(0)
     divides = choose("div_mode", div_mode, (True, False))
     rules = _dividing_rules if divides else _multiplying_rules
     target, channel, scale, zero = rules(x, scales, zero_points, dtype, integer("axis", axis))
     shape = x.shape or (1,)
-    check_packable(x, target, shape[-1])
+    result = quantized(x, target)
     op, values = "quantize", x.reshaped(*shape)
     if channel is None or channel == x.rank - 1:
         channels = shape[-1]
@@ -52,11 +56,10 @@ def npu_quantize(
         op, channels = "quantize_rows", shape[channel]
         values = values.reshaped(*shape[: channel + 1], math.prod(shape[channel + 1 :]))
     arguments = {"x": values, "scale": scale.vector(channels), "zero_point": zero and zero.vector(channels)}
-    statics = {"Q": target.q, "SCALE": "divide_by" if divides else "multiply_by"}
-    if target is INT4:
-        return x.result(as_carried(run(op, **arguments, **statics), target))
-    finish = None if values is x else operator.methodcaller("reshape", x.shape)
-    return finish_with(op, {**arguments, **statics}, finish=finish)
+    plan = Plan(
+        result, Call(op, **arguments, Q=target.q, SCALE="divide_by" if divides else "multiply_by").run
+    )
+    return plan if values is x and target is not INT4 else plan.fitted()
 
 
 _Rules = tuple[DType, int | None, Operand, Operand | None]
@@ -92,15 +95,15 @@ def _multiplying_rules(
     return INT4 if target is INT32 else target, channel, scale, zero and zero.of_shape(scale.shape)
 
 
-@remembered
+@operator()
 def npu_anti_quant(
     x: Tensor,
     scale: Tensor,
     *,
     offset: Tensor | None = None,
-    dst_dtype: object = None,
-    src_dtype: object = None,
-) -> Tensor:
+    dst_dtype: TypeCode = None,
+    src_dtype: TypeCode = None,
+) -> Plan:
     """`(x + offset) * scale` along the last axis, from int8 or packed int4."""
     target = dtype_argument("dst_dtype", dst_dtype, HALVES, FLOAT16)
     q = reinterpreted("x", x, (INT8, INT4, *FP8, HIFLOAT8), "src_dtype", src_dtype)
@@ -110,18 +113,35 @@ def npu_anti_quant(
     factor = Operand("scale", scale, (FLOAT32, BFLOAT16)).of_shape((1,), (length,))
     shift = optional("offset", offset, (factor.type,))
     rows = {"scale": factor.vector(length), "offset": shift and shift.of_shape(factor.shape).vector(length)}
-    return finish_with("dequantize", {"q": q.in_bytes(), **rows, "Q": q.type.q, "Y": target.q})
+    call = Call("dequantize", q=q.in_bytes(), **rows, Q=q.type.q, Y=target.q)
+    return Plan(Result((*q.shape[:-1], length), target), call.run)
 
 
-def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Tensor:
+@operator()
+def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Plan:
     """Packs each 8 values of a row, all in -8..7, into one int32. As upstream, `inner_k_tiles` is unused."""
     w = Operand("weight", weight, (INT32,)).of_rank(2, 2)
-    check_packable(w, INT4, w.shape[-1])
-    values = w.array
-    for extreme in (values.min(initial=0), values.max(initial=0)):
-        if not -8 <= extreme <= 7:
-            raise invalid("the values of weight", "in -8..7", extreme)
-    return w.result(as_carried(run("elementwise", values, Y=INT4.q), INT4))
+    integer("inner_k_tiles", inner_k_tiles)
+    call = Call("elementwise", x=w, Y=INT4.q)
+
+    def run(given: Given) -> Tensor:
+        values = as_array(given["weight"], INT32.storage)
+        for extreme in (values.min(initial=0), values.max(initial=0)):
+            if not -8 <= extreme <= 7:
+                raise invalid("the values of weight", "in -8..7", extreme)
+        return call.run(given)
+
+    return Plan(quantized(w, INT4), run).fitted()
+
+
+@operator()
+def npu_dtype_cast(self: Tensor, dtype: TypeCode, input_dtype: TypeCode = None) -> Plan:
+    """Rounds from one float type to another, which is how scripts make and read hifloat8 tensors."""
+    types = (*FLOATS, *FP8, HIFLOAT8)
+    x = reinterpreted("self", self, types, "input_dtype", input_dtype)
+    target = dtype_argument("dtype", dtype, types)
+    call = Call("elementwise", x=x if x.rank else x.reshaped(1), X=x.type.q, Y=target.q)
+    return Plan(Result(x.shape, target), call.run).fitted()
 
 
 def npu_format_cast(
@@ -132,8 +152,8 @@ def npu_format_cast(
     return input
 
 
-@remembered
-def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0) -> Tensor:
+@operator()
+def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0) -> Plan:
     """Packs each scale, as fp19, and its offset, as 9 bits, into an int64."""
     factor = Operand("scale", scale, (FLOAT32,)).of_rank(1, 2).not_empty()
     rounds = choose("round_mode", round_mode, (0, 1, None))
@@ -147,5 +167,5 @@ def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mod
         shift.of_shape((1,), (shape[-1],), (1, 1), (1, shape[-1]))
     length = math.prod(shape)
     arguments = {"scale": factor.vector(length), "offset": shift and shift.vector(length)}
-    finish = operator.methodcaller("reshape", shape) if len(shape) > 1 else None
-    return finish_with("pack_scales", {**arguments, "FP19": "fp19_round" if rounds else None}, finish=finish)
+    call = Call("pack_scales", **arguments, FP19="fp19_round" if rounds else None)
+    return Plan(Result(shape, INT64), call.run).fitted()

@@ -1,13 +1,16 @@
 """Writes of slabs into a cache. The kernels check the positions, so a call costs only what it writes."""
 
-import functools
+from __future__ import annotations
+
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 import qcc
+from qcc.npu import _library
 from qcc.npu._dtypes import (
     BFLOAT16,
     BYTE_TARGETS,
@@ -20,18 +23,21 @@ from qcc.npu._dtypes import (
     INT32,
     INT64,
     UINT8,
+    DType,
+    TypeCode,
     dtype_argument,
     rounding,
 )
 from qcc.npu._errors import axis_number, choose, invalid
-from qcc.npu._library import run
-from qcc.npu._operand import Operand
-from qcc.npu._repeat import finish_with, remembered
-from qcc.npu._views import Array, Tensor, copy_of
+from qcc.npu._library import Call
+from qcc.npu._operand import Given, Operand
+from qcc.npu._operator import on_a_copy, operator
+from qcc.npu._plan import Plan, Result
+from qcc.npu._views import Array, Tensor, as_array
 
 
-@remembered
-def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
+@operator(updates="data")
+def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Plan:
     """Writes each entry of `updates` into `data` along `axis`, from the position that `indices` gives it."""
     cache = Operand("data", data, (INT8, UINT8, INT32, *FLOATS, *FP8)).of_rank(2)
     new = Operand("updates", updates, (cache.type,))
@@ -42,12 +48,10 @@ def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -
     return _write("cache_write", cache, where, new, position, {})
 
 
-def scatter_update(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
-    """`scatter_update_` on a copy of `data`."""
-    return scatter_update_(copy_of(data), indices, updates, axis)
+scatter_update = on_a_copy(scatter_update_)
 
 
-@remembered
+@operator(updates="self")
 def npu_quant_scatter_(
     self: Tensor,
     indices: Tensor,
@@ -57,9 +61,9 @@ def npu_quant_scatter_(
     axis: int = -2,
     quant_axis: int = -1,
     reduce: str = "update",
-    dst_type: object = None,
+    dst_type: TypeCode = None,
     round_mode: str = "rint",
-) -> Tensor:
+) -> Plan:
     """`scatter_update_` of `updates / quant_scales + quant_zero_points`, quantized to `dst_type`."""
     target = INT8 if dst_type is None else dtype_argument("dst_type", dst_type, BYTE_TARGETS)
     carrier = UINT8 if target is HIFLOAT8 else target
@@ -74,7 +78,11 @@ def npu_quant_scatter_(
     where = _checked_indices(indices, cache, new, position)
     is_bfloat = new.type is BFLOAT16
     scale = Operand("quant_scales", quant_scales, (BFLOAT16 if is_bfloat else FLOAT32,), " for these updates")
-    options = {"scale": _row(scale, new.shape[-1]), "Q": target.q, "ROUND": rounding(round_mode, target)}
+    options: dict[str, Any] = {
+        "scale": _row(scale, new.shape[-1]),
+        "Q": target.q,
+        "ROUND": rounding(round_mode, target),
+    }
     if quant_zero_points is not None:
         zero_type = BFLOAT16 if is_bfloat else INT32
         zero = Operand("quant_zero_points", quant_zero_points, (zero_type,), " for these updates")
@@ -82,21 +90,7 @@ def npu_quant_scatter_(
     return _write("cache_write_quantized", cache, where, new, position, options)
 
 
-def npu_quant_scatter(
-    self: Tensor,
-    indices: Tensor,
-    updates: Tensor,
-    quant_scales: Tensor,
-    quant_zero_points: Tensor | None = None,
-    axis: int = -2,
-    quant_axis: int = -1,
-    reduce: str = "update",
-    dst_type: object = None,
-    round_mode: str = "rint",
-) -> Tensor:
-    """`npu_quant_scatter_` on a copy of `self`."""
-    options = quant_zero_points, axis, quant_axis, reduce, dst_type, round_mode
-    return npu_quant_scatter_(copy_of(self), indices, updates, quant_scales, *options)
+npu_quant_scatter = on_a_copy(npu_quant_scatter_)
 
 
 def _row(parameter: Operand, length: int) -> Operand:
@@ -120,23 +114,38 @@ def _checked_indices(indices: Tensor, cache: Operand, new: Operand, axis: int) -
     return where.reshaped(1) if where.shape == () and part[0] == 1 else where.of_shape(part[:1], (part[0], 2))
 
 
-def _write(
-    op: str, cache: Operand, where: Operand, new: Operand, axis: int, options: dict[str, object]
-) -> Tensor:
-    explain = functools.partial(_out_of_range, cache, where, new.shape[axis], axis)
+def _write(op: str, cache: Operand, where: Operand, new: Operand, axis: int, options: dict[str, Any]) -> Plan:
     if where.rank == 2:
-        op, options = f"{op}_at", {"target": where, **options}
+        op, written, options = f"{op}_at", cache, {"target": where, **options}
     else:
-        cache, options = cache.rows(0, new.shape[0]), {"position": where, **options}
+        written, options = cache.first_rows(new.shape[0]), {"position": where, **options}
     if cache.rank <= 4 and axis < cache.rank - 1:
-        slabs = {"cache": _by_head(cache, axis), "new": _by_head(new, axis)}
-        return finish_with(op, slabs | options, returned=cache, explain=explain)
-    try:
-        for whole, part in _slabs(cache.array, new.array, axis):
-            run(op, cache=whole, new=part, **options)
-    except qcc.BoundsError:
-        raise explain() from None
-    return cache.value
+        write = Call(op, cache=_by_head(written, axis), new=_by_head(new, axis), **options).run
+    else:
+        write = _slab_by_slab(Call(op, cache=written, new=new, **options), cache.type, new.type, axis)
+
+    def run(given: Given) -> None:
+        try:
+            write(given)
+        except qcc.BoundsError:
+            raise _out_of_range(
+                cache, as_array(given["indices"], where.type.storage), new.shape[axis], axis
+            ) from None
+
+    return Plan(Result(cache.shape, cache.type), run)
+
+
+def _slab_by_slab(call: Call, cache_type: DType, new_type: DType, axis: int) -> Callable[..., None]:
+    def write(given: Given) -> None:
+        arguments = call.arguments(given)
+        cache, new = (
+            as_array(arguments["cache"], cache_type.storage),
+            as_array(arguments["new"], new_type.storage),
+        )
+        for arguments["cache"], arguments["new"] in _slabs(cache, new, axis):
+            _library.find(call.op)(**arguments)
+
+    return write
 
 
 def _by_head(tensor: Operand, axis: int) -> Operand:
@@ -163,8 +172,8 @@ def _slabs(cache: Array, new: Array, axis: int) -> Iterator[tuple[Array, Array]]
         yield cache[:, *index], new[:, *index]
 
 
-def _out_of_range(cache: Operand, where: Operand, length: int, axis: int) -> RuntimeError:
-    entries = where.array.tolist() if where.rank == 2 else list(enumerate(where.array.tolist()))
+def _out_of_range(cache: Operand, where: Array, length: int, axis: int) -> RuntimeError:
+    entries = where.tolist() if where.ndim == 2 else list(enumerate(where.ravel().tolist()))
     batches, last = cache.shape[0], cache.shape[axis] - length
     entry, (batch, position) = next(
         (entry, pair)

@@ -1,10 +1,14 @@
 """SwiGLU between a dequantization, or a product, and a quantization."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from qcc.npu import _library
 from qcc.npu._dtypes import (
     BYTE_TARGETS,
     FLOAT32,
@@ -15,19 +19,23 @@ from qcc.npu._dtypes import (
     INT32,
     INT64,
     DType,
+    TypeCode,
     code_of,
     dtype_argument,
 )
 from qcc.npu._errors import axis_number, choose, integer, invalid, number, refuse_given, unimplemented
-from qcc.npu._groups import ends_array, group_ends
-from qcc.npu._library import run
+from qcc.npu._groups import Groups
+from qcc.npu._library import Call
 from qcc.npu._matmul import QUANTIZED
-from qcc.npu._operand import Operand, check_packable, operand_list, optional, reinterpreted
-from qcc.npu._views import Array, Tensor
+from qcc.npu._operand import Given, Operand, operand_list, optional, reinterpreted
+from qcc.npu._operator import operator
+from qcc.npu._plan import Plan, Result, quantized
+from qcc.npu._views import Tensor, dense
 
 _ROUNDING = ("round_even", "round_away", "round_floor", "round_ceil", "round_trunc")
 
 
+@operator("(Tensor, Tensor)")
 def npu_dequant_swiglu_quant(
     x: Tensor,
     *,
@@ -39,14 +47,14 @@ def npu_dequant_swiglu_quant(
     group_index: Tensor | None = None,
     activate_left: bool = False,
     quant_mode: int = 0,
-    dst_type: object = None,
+    dst_type: TypeCode = None,
     round_mode: int | None = None,
     activate_dim: int | None = None,
     swiglu_mode: int = 0,
     clamp_limit: float = 7.0,
     glu_alpha: float = 1.702,
     glu_bias: float = 1.0,
-) -> tuple[Tensor, Tensor]:
+) -> Plan:
     """Dequantizes x, applies SwiGLU and quantizes. Static scales, and rows in no group, are zero."""
     values = Operand("x", x, (INT32, *FLOATS)).of_rank(2)
     *leading, width = values.shape
@@ -55,65 +63,78 @@ def npu_dequant_swiglu_quant(
     if activate_dim is not None and axis_number("activate_dim", activate_dim, values.rank) != len(leading):
         raise unimplemented(f"activate_dim={activate_dim}; it must be the last axis")
     target = dtype_argument("dst_type", dst_type, (*BYTE_TARGETS, *FP4), INT8)
-    check_packable(values, target, width // 2)
+    results = quantized(values, target, (*leading, width // 2)), Result((*leading,), FLOAT32)
     rows = math.prod(leading)
-    groups = optional("group_index", group_index, (INT64,))
-    ends = group_ends(groups, rows, counts=True, may_end_early=True) if groups else [rows]
-    mode = choose("swiglu_mode", swiglu_mode, (0, 1, 2))
-    gate_first = choose("activate_left", activate_left, (True, False))
+    listed = optional("group_index", group_index, (INT64,))
+    groups = listed and Groups(listed, rows, counts=True, may_end_early=True)
 
-    def paired(array: Array) -> Array:
-        """A view whose [:, 0] is the gate."""
-        if mode == 1:
-            return array.reshape(len(array), width // 2, 2).swapaxes(1, 2)
-        return array.reshape(len(array), 2, width // 2)[:, :: 1 if gate_first else -1]
+    def by_group(name: str, value: Tensor | None, types: Sequence[DType], length: int) -> Operand | None:
+        parameter = optional(name, value, types)
+        return parameter and _by_group(parameter, groups.count if groups else 1, length)
 
-    options: dict[str, object] = {"Q": target.q, "ROUND": _rounding(round_mode, target)}
+    arguments = _swiglu_options(swiglu_mode, activate_left, clamp_limit, glu_alpha, glu_bias)
+    arguments |= {"x": values.reshaped(rows, width), "Q": target.q, "ROUND": _rounding(round_mode, target)}
     if values.type is INT32:
-        options["w_scale"] = paired(
-            _by_group(Operand("weight_scale", weight_scale, (FLOAT32,)), len(ends), width)
-        )
-        if shift := optional("bias", bias, (INT32,)):
-            options["bias"] = paired(_by_group(shift, len(ends), width))
+        Operand("weight_scale", weight_scale, (FLOAT32,))
+        arguments["w_scale"] = by_group("weight_scale", weight_scale, (FLOAT32,), width)
+        arguments["bias"] = by_group("bias", bias, (INT32,), width)
         if scale := optional("activation_scale", activation_scale, (FLOAT32,)):
-            scale.of_shape((*leading,), (*leading, 1), (rows,), (rows, 1))
-            options["x_scale"] = scale.vector(rows).rows(0, ends[-1])
+            arguments["x_scale"] = scale.of_shape((*leading,), (*leading, 1), (rows,), (rows, 1)).vector(rows)
     else:
         refuse_given(
             "unless x is int32", weight_scale=weight_scale, activation_scale=activation_scale, bias=bias
         )
-    if mode:
-        options["bound"] = number("clamp_limit", clamp_limit, least=0)
-        options |= {"alpha": number("glu_alpha", glu_alpha), "shift": number("glu_bias", glu_bias)}
-
-    y = np.zeros((rows, width // (4 if target in FP4 else 2)), target.storage)
-    y_scale = np.zeros(rows, np.float32)
-    inputs = paired(values.array.reshape(rows, width)[: ends[-1]]), ends_array(ends)
-    factors, offsets = (
-        None if value is None else _by_group(Operand(name, value, FLOATS), len(ends), width // 2)
-        for name, value in (("quant_scale", quant_scale), ("quant_offset", quant_offset))
-    )
+    factors = by_group("quant_scale", quant_scale, FLOATS, width // 2)
     if choose("quant_mode", quant_mode, (0, 1)):
         refuse_given("with quant_mode=1", quant_offset=quant_offset)
-        run(
-            "swiglu_dynamic_quantize",
-            *inputs,
-            smooth=factors,
-            out=(y[: ends[-1]], y_scale[: ends[-1]]),
-            **options,
-        )
+        call = Call("swiglu_dynamic_quantize", **arguments, smooth=factors)
     else:
-        run("swiglu_quantize", *inputs, scale=factors, zero_point=offsets, out=y[: ends[-1]], **options)
-    return values.result(y.reshape(*leading, y.shape[1])), values.result(y_scale.reshape(leading))
+        offsets = by_group("quant_offset", quant_offset, FLOATS, width // 2)
+        call = Call("swiglu_quantize", **arguments, scale=factors, zero_point=offsets)
+    flat = Result((rows, results[0].shape[-1]), results[0].type), Result((rows,), FLOAT32)
+    plan = Plan(results, _on_grouped_rows(call, groups, flat))
+    return plan if len(leading) == 1 else plan.fitted()
 
 
-def _by_group(parameter: Operand, groups: int, width: int) -> Array:
+def _swiglu_options(
+    mode: object, gate_first: object, bound: object, alpha: object, shift: object
+) -> dict[str, Any]:
+    mode = choose("swiglu_mode", mode, (0, 1, 2))
+    halves = "first_half_gates" if choose("activate_left", gate_first, (True, False)) else "second_half_gates"
+    options: dict[str, Any] = {"COLUMN": "even_columns_gate" if mode == 1 else halves}
+    if mode:
+        options["bound"] = number("clamp_limit", bound, least=0)
+        options |= {"alpha": number("glu_alpha", alpha), "shift": number("glu_bias", shift)}
+    return options
+
+
+def _on_grouped_rows(
+    call: Call, groups: Groups | None, results: tuple[Result, Result]
+) -> Callable[[Given], Any]:
+    """Runs the op on the rows that are in a group, and leaves zeros in the others."""
+    rows = results[1].shape[0]
+
+    def run(given: Given) -> Any:
+        op, arguments = _library.find(call.op), call.arguments(given)
+        ends = arguments["ends"] = groups.ends(given) if groups else np.array([rows], np.int64)
+        if (end := int(ends[-1])) == rows:
+            return op(**arguments)
+        for name in arguments.keys() & {"x", "x_scale"}:
+            arguments[name] = arguments[name][:end]
+        y, scale = (result.zeros(arguments["x"]) for result in results)
+        op(**arguments, out=(y[:end], scale[:end]))
+        return y, scale
+
+    return run
+
+
+def _by_group(parameter: Operand, groups: int, width: int) -> Operand:
     """A row for each group, from a row or a single value for each or for all."""
     parameter.of_shape((groups, width), (width,), (1, width), (groups, 1), (groups,), (1,))
-    array = parameter.array
-    return np.broadcast_to(
-        array if parameter.shape[-1:] == (width,) else array.reshape(-1, 1), (groups, width)
-    )
+    if parameter.shape[-1] == width:
+        return parameter.spread(groups, width)
+    column = parameter.reshaped(math.prod(parameter.shape), 1).spread(groups, width)
+    return column if math.prod(parameter.shape) == 1 else column.viewed(dense, column.shape)
 
 
 def _rounding(round_mode: object, target: DType) -> str:
@@ -122,6 +143,7 @@ def _rounding(round_mode: object, target: DType) -> str:
     return _ROUNDING[choose("round_mode", round_mode or 0, modes, f" for {target}")]
 
 
+@operator("(Tensor, Tensor)")
 def npu_grouped_matmul_swiglu_quant_v2(
     x: Tensor,
     weight: Sequence[Tensor],
@@ -133,16 +155,16 @@ def npu_grouped_matmul_swiglu_quant_v2(
     weight_assist_matrix: Sequence[Tensor] | None = None,
     bias: Tensor | None = None,
     dequant_mode: int = 0,
-    dequant_dtype: object = 0,
+    dequant_dtype: TypeCode = 0,
     quant_mode: int = 0,
-    quant_dtype: object = 1,
+    quant_dtype: TypeCode = 1,
     group_list_type: int = 0,
     tuning_config: Sequence[int] | None = None,
-    x_dtype: object = None,
-    weight_dtype: object = None,
-    weight_scale_dtype: object = None,
-    x_scale_dtype: object = None,
-) -> tuple[Tensor, Tensor]:
+    x_dtype: TypeCode = None,
+    weight_dtype: TypeCode = None,
+    weight_scale_dtype: TypeCode = None,
+    x_scale_dtype: TypeCode = None,
+) -> Plan:
     """An int8 product with each row's expert, then SwiGLU of its halves, then `npu_dynamic_quant`."""
     values = reinterpreted("x", x, QUANTIZED, "x_dtype", x_dtype).of_rank(2, 2)
     w = _only("weight", operand_list("weight", weight, QUANTIZED, weight_dtype, least=1)).of_rank(3, 3)
@@ -165,13 +187,18 @@ def npu_grouped_matmul_swiglu_quant_v2(
         "weight_scale", operand_list("weight_scale", weight_scale, FLOATS, weight_scale_dtype, least=1)
     )
     rows = reinterpreted("x_scale", x_scale, (FLOAT32,), "x_scale_dtype", x_scale_dtype).of_shape((m,))
-    groups = Operand("group_list", group_list, (INT64,)).of_shape(
+    listed = Operand("group_list", group_list, (INT64,)).of_shape(
         (experts,), context=", an entry for each expert"
     )
-    ends = group_ends(groups, m, counts=choose("group_list_type", group_list_type or 0, (0, 1)) == 1)
-    scales = w_scale.of_shape((experts, n)), rows
-    y, scale = run("expert_swiglu_quantize", values, w, ends_array(ends), *scales, Q=target.q)
-    return values.result(y), values.result(scale)
+    groups = Groups(listed, m, counts=choose("group_list_type", group_list_type or 0, (0, 1)) == 1)
+    w_scale.of_shape((experts, n))
+    call = Call("expert_swiglu_quantize", x=values, w=w, w_scale=w_scale, x_scale=rows, Q=target.q)
+
+    def run(given: Given) -> Any:
+        entries = {name: given[name][0] for name in ("weight", "weight_scale")}
+        return call.run({**given, **entries}, ends=groups.ends(given))
+
+    return Plan((Result((m, n // 2), target), Result((m,), FLOAT32)), run)
 
 
 def _only(name: str, operands: list[Operand]) -> Operand:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from qcc.npu import _repeat
+from qcc.npu import _operator, torch_ops
 
 _NPU = re.compile(r"npu(:\d+)?")
 _TAKE_A_POSITIONAL_DEVICE = frozenset({torch.Tensor.to, torch._C._nn._parse_to})
@@ -65,25 +65,14 @@ def _npu(self: Any, device: object = None, non_blocking: bool = False, **options
     return self.to("cpu", **options)
 
 
-def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def operator(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    operator.default = operator  # type: ignore[attr-defined]
-    return operator
-
-
 def add_npu_device(package: ModuleType) -> None:
     _enter_in_every_thread()
-    _repeat.outside_torch_modes = torch._C.DisableTorchFunction
+    _operator.outside_torch_modes = torch._C.DisableTorchFunction
     for owner in (torch.Tensor, torch.nn.Module):
         owner.npu = _npu  # type: ignore[union-attr]
     torch.npu = sys.modules["torch.npu"] = package.npu  # type: ignore[attr-defined]
     torch.serialization.register_package(
         15, lambda storage: None, lambda storage, location: storage if _is_npu(location) else None
     )
-    for name in package.__all__:
-        if "npu_" in name or name.startswith("scatter_"):
-            setattr(torch.ops.npu, name, _operator(getattr(package, name)))
-    torch.ops.atb._npu_quant_rms_norm = torch.ops.npu._npu_quant_rms_norm  # type: ignore[attr-defined]
+    torch_ops._define_as_upstream()
+    torch.ops.npu.npu_format_cast = package.npu_format_cast  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Views that work alike on torch tensors and NumPy arrays, and the crossing between the two."""
+"""Views that work alike on torch tensors and NumPy arrays."""
 
 import sys
 from collections.abc import Callable
@@ -8,55 +8,53 @@ import numpy as np
 import numpy.typing as npt
 
 Tensor = Any  # a torch tensor or a NumPy array
-Tensors = Any  # a tuple of them
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
 View = Callable[[Tensor], Tensor]
 
 
+def in_torch(dtype: np.dtype[Any]) -> Any:
+    """None until torch is imported."""
+    return getattr(sys.modules.get("torch"), dtype.name, None)
+
+
 def as_dtype(dtype: np.dtype[Any]) -> View:
     """The same bytes. A change of width changes the last axis."""
-    in_torch = getattr(sys.modules.get("torch"), dtype.name, None)
-    return lambda tensor: tensor.view(dtype if isinstance(tensor, np.ndarray) else in_torch)
+    torch_dtype = in_torch(dtype)
+    return lambda tensor: tensor.view(dtype if isinstance(tensor, np.ndarray) else torch_dtype)
 
 
-def repeated(length: int) -> View:
-    """A single value as a row."""
-
-    def view(one: Tensor) -> Tensor:
-        if isinstance(one, np.ndarray):
-            return np.ndarray((length,), one.dtype, one, strides=(0,))
-        return one.as_strided((length,), (0,))
+def broadcast(shape: Shape) -> View:
+    def view(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, np.ndarray):
+            return tensor.expand(shape)
+        if tensor.size == 1:  # ten times as fast as broadcast_to
+            return np.ndarray(shape, tensor.dtype, tensor, strides=(0,) * len(shape))
+        return np.broadcast_to(tensor, shape)
 
     return view
+
+
+def dense(tensor: Tensor) -> Tensor:
+    return np.ascontiguousarray(tensor) if isinstance(tensor, np.ndarray) else tensor.contiguous()
+
+
+def copy_of(tensor: Tensor) -> Tensor:
+    if isinstance(tensor, np.ndarray):
+        return tensor.copy()
+    return tensor.detach().clone(memory_format=sys.modules["torch"].contiguous_format)
 
 
 def packed_bytes(words: Tensor) -> Tensor:
     """Words of 4-bit values as the bytes that kernels take."""
     if isinstance(words, np.ndarray):
-        return (words if words.strides[-1] == words.itemsize else np.ascontiguousarray(words)).view(np.uint8)
-    torch = sys.modules["torch"]
-    if words.stride(-1) != 1:
-        words = words.clone(memory_format=torch.contiguous_format)
-    return words.view(torch.uint8)
+        return (words if words.strides[-1] == words.itemsize else copy_of(words)).view(np.uint8)
+    return (words if words.stride(-1) == 1 else copy_of(words)).view(sys.modules["torch"].uint8)
 
 
-def from_torch(tensor: Tensor) -> Array:
-    """The memory of `tensor`, as integers of its width."""
-    torch = sys.modules["torch"]
-    array: Array = tensor.detach().view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy()
+def as_array(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
+    """The memory of a tensor of this dtype."""
+    if not isinstance(tensor, np.ndarray):
+        tensor = tensor.detach().view(getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")).numpy()
+    array: Array = tensor.view(dtype)
     return array
-
-
-def to_torch(array: Array) -> Tensor:
-    torch = sys.modules["torch"]
-    if array.dtype.isbuiltin == 1:
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
-
-
-def copy_of(value: Tensor) -> Tensor:
-    """A copy for an in-place form to work on. What is no tensor is left for that form to refuse."""
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    return value.detach().clone() if hasattr(value, "clone") else value

@@ -55,6 +55,7 @@ CALLS = {
     "npu_weight_quant_batchmatmul": {"x": _bytes.astype(F16), "weight": _weight, "antiquant_scale": _row},
     "npu_convert_weight_to_int4pack": {"weight": integers(_rng, (2, 8), np.int32, 8)},
     "npu_dequant_swiglu_quant": {"x": _x},
+    "npu_dtype_cast": {"self": _x, "dtype": 290},
     "npu_anti_quant": {"x": _weight, "scale": _scale},
 }
 CALLS |= {name[:-1]: arguments for name, arguments in CALLS.items() if name.endswith("_")}

@@ -8,15 +8,51 @@ import os
 import numpy as np
 import pytest
 
-from qcc.npu import _library
+from qcc.npu import _library, _operator
+from qcc.npu._plan import Plan, Result
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """For tests of what happens around the kernels."""
+    if not os.environ.get("QCC_TEST_ALL_KERNELS"):
+        monkeypatch.setattr(_library, "find", lambda name: _library._ops()[name].interpret)
 
 
 @pytest.fixture(autouse=True)
-def back_end(request, monkeypatch):
+def back_end(request):
     case = getattr(request.node, "callspec", None)
-    if case and any(case.indices.values()) and not os.environ.get("QCC_TEST_ALL_KERNELS"):
-        find = _library.find
-        monkeypatch.setattr(_library, "find", lambda name: find(name).interpret)
+    if case and any(case.indices.values()):
+        request.getfixturevalue("interpreted")
+
+
+@pytest.fixture(autouse=True)
+def results_are_as_planned(monkeypatch):
+    """torch.compile trusts a plan's results, so every call in every test is held to them."""
+
+    def checked(rules):
+        def checking_rules(**arguments):
+            planned, run = rules(**arguments)
+
+            def checking_run(given):
+                results = run(given)
+                pairs = (
+                    [(planned, results)]
+                    if isinstance(planned, Result)
+                    else zip(planned, results, strict=True)
+                )
+                for (shape, dtype), result in pairs:
+                    assert str(result.dtype).removeprefix("torch.") == dtype.storage.name
+                    assert all(want in (None, size) for want, size in zip(shape, result.shape, strict=True))
+                return results
+
+            return Plan(planned, checking_run)
+
+        return checking_rules
+
+    for definition in _operator.DEFINITIONS.values():
+        if not definition.updates:
+            monkeypatch.setattr(definition, "rules", checked(definition.rules))
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import torch
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 from tests.npu.reference import cast, decode
 
@@ -69,6 +70,21 @@ def from_torch(tensor):
     if not hasattr(ml_dtypes, name):
         return tensor.numpy()
     return tensor.view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy().view(getattr(ml_dtypes, name))
+
+
+def in_torch(arguments):
+    return tree_map_only(np.ndarray, to_torch, arguments)
+
+
+def assert_same_tensors(actual, expected):
+    """Of nested lists, tuples and dicts, whose other contents must be equal."""
+    (leaves, structure), (wanted, wanted_structure) = tree_flatten(actual), tree_flatten(expected)
+    assert structure == wanted_structure
+    for leaf, other in zip(leaves, wanted, strict=True):
+        if torch.is_tensor(leaf):
+            assert_same(from_torch(leaf), other if isinstance(other, np.ndarray) else from_torch(other))
+        else:
+            assert leaf == other
 
 
 def assert_same(actual, expected):

@@ -225,3 +225,16 @@ def weight_only(x, w, scale, offset=None, group=0):
 
     shifted = w if offset is None else (f32(w) + rows(offset)).astype(x.dtype)
     return matmul(x, (f32(shifted) * rows(scale)).astype(x.dtype))
+
+
+def nvfp4_quant(x, mode, least):
+    v = f32(x).copy()
+    blocks = -(-v.shape[-1] // 16)
+    scale = np.zeros((*v.shape[:-1], -(-blocks // 2), 2), np.uint8)
+    for *row, j in np.ndindex(*v.shape[:-1], blocks):
+        block = v[*row, j * 16 : (j + 1) * 16]
+        peak = np.fmax.reduce(np.abs(block))
+        step = cast([max(peak, f32(least)) * f32(1 / 6) if peak else 0], "e4m3")
+        scale[*row, j // 2, j % 2] = 127 if np.isnan(peak) else step.view(np.uint8)[0]
+        block *= 1 / f32(step) if peak > 0 else 0
+    return cast(np.where(np.isnan(v), 6, v), "e2m1", mode), scale

@@ -65,6 +65,15 @@ class TestMx:
         check_mx(np.ascontiguousarray(x.transpose(0, 2, 1)), kind, algorithm, mode, -2, size)
 
 
+@pytest.mark.parametrize(("dtype", "mode"), [(BF16, "rint"), (F16, "floor"), (BF16, "round")])
+def test_nvfp4(rng, dtype, mode):
+    x = awkward(rng, (2, 4, 38), dtype)
+    x[1, 3, :16] = np.nan
+    for least in (0.0, 12.0):
+        actual = npu.npu_dynamic_mx_quant(x, scale_alg=3, block_size=16, round_mode=mode, max_low_bound=least)
+        assert_same(actual, ref.nvfp4_quant(x, mode, least))
+
+
 def test_mx_defaults_to_fp4():
     x = np.array([6, 5, 3.5, 2.5, 1.75, 1.25, 0.75, -0.25], F16)
     assert_same(npu.npu_dynamic_mx_quant(x), (np.uint8([0x67, 0x46, 0x24, 0x82]), np.uint8([[127, 0]])))

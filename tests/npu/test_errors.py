@@ -144,6 +144,10 @@ REFUSED = {
         ({"input": ones(F16, 2, 7)}, "multiple of 2"),
         ({"scale_alg": 1}, "scale_alg must be 0 for float4"),
         ({"scale_alg": 2}, "does not implement scale_alg=2"),
+        ({"scale_alg": 3}, "block_size must be 16 for NVFP4"),
+        ({"scale_alg": 3, "block_size": 16, "axis": 0}, "NVFP4 requires the last axis"),
+        ({"scale_alg": 3, "block_size": 16, "dst_type": 292}, "dst_type must be .* for NVFP4"),
+        ({"scale_alg": 3, "block_size": 16, "max_low_bound": 1e40}, "max_low_bound must be a finite"),
         ({"max_low_bound": 1.0}, "does not implement max_low_bound"),
         ({"dst_type": 292, "round_mode": "floor"}, "round_mode"),
     ],
@@ -154,6 +158,9 @@ REFUSED = {
         ({"group_list": I64([3, -1]), "group_list_type": 1}, "not negative"),
         ({"group_list": I64([[2, 2]]), "group_list_type": 2}, "experts in group_list must be in 0..1"),
         ({"group_list": I64([2])}, "an entry for each weight"),
+        ({"group_list": [2]}, "length of group_list must be 2"),
+        ({"group_list": [2, 1]}, "never fall"),
+        ({"x": [ones(F16, 1, 32)] * 2, "group_list": I64([0, 2])}, r"groups of \[1, 1\] rows"),
         ({"group_list": None}, "one with a group_list"),
         ({"group_type": 2}, "does not implement group_type=2"),
         ({"act_type": 3}, "act_type"),
@@ -174,7 +181,7 @@ REFUSED = {
     "npu_add_rms_norm_quant": [
         ({"axis": 0}, "axis must be -1"),
         ({"x2": ones(F16, 1, 8)}, "shape of x2"),
-        ({"scales1": ones(F16, 8)}, "dtype of scales1"),
+        ({"scales1": ones(BF16, 8)}, "dtype of scales1 must be float32 or float16"),
         ({"zero_points2": ones(I32, 8)}, "zero_points2 must be None without scales2"),
     ],
     "npu_add_rms_norm_dynamic_quant": [
@@ -199,6 +206,7 @@ REFUSED = {
         ({"quant_mode": 1, "quant_offset": ones(F32, 4)}, "quant_offset must be None"),
         ({"round_mode": 2}, "round_mode must be 0 for int8"),
     ],
+    "npu_dtype_cast": [({"dtype": 1}, "dtype must be float16"), ({"mode": 1}, "unexpected keyword .*mode")],
     "npu_anti_quant": [
         ({"dst_dtype": F32}, "dst_dtype"),
         ({"dst_dtype": -10}, "Input dst_type must be valid, but got UNKNOWN_SCALAR"),
@@ -216,8 +224,9 @@ REFUSED = {
 def test_refused(name, changes, message):
     arguments = copy.deepcopy(CALLS[name]) | changes
     before = copy.deepcopy(arguments)
-    with pytest.raises(RuntimeError, match=message):
-        getattr(npu, name)(**arguments)
+    for _ in range(2):  # the second call may find a plan
+        with pytest.raises(RuntimeError, match=message):
+            getattr(npu, name)(**arguments)
     for key, value in arguments.items():
         if isinstance(value, np.ndarray):
             assert value.tobytes() == before[key].tobytes()

@@ -53,6 +53,17 @@ class Script(TestCase):
         self.assertIs(torch_npu.contrib.module.LinearA8W8Quant, LinearA8W8Quant)
         self.assertEqual((torch_npu.bfloat16, torch_npu.float8_e8m0), (283, 293))
 
+    def test_compile(self):
+        def step(cache, new):
+            position = torch.ones(1, dtype=torch.int32, device="npu")
+            torch_npu.scatter_update_(cache, position, new.npu(), 1)
+            return torch.ops.npu.scatter_update_(cache, position + 1, (2 * new).to("npu"), 1)
+
+        for function in (step, torch.compile(step, fullgraph=True, backend="aot_eager")):
+            cache = torch.zeros(1, 3, 1)
+            self.assertIs(function(cache, torch.ones(1, 1, 1)), cache)
+            self.assertEqual(cache.flatten(), [0, 1, 2])
+
     @SupportedDevices(["Ascend310P"])
     def test_another_chip(self):
         self.fail()
@@ -75,7 +86,7 @@ def test_a_test_file_for_torch_npu_runs_unchanged(tmp_path):
     (tmp_path / "neighbour.py").touch()
     result = python("-m", "qcc.npu", tmp_path / "script.py", "-v")
     assert result.returncode == 0, result.stderr
-    assert "Ran 4 tests" in result.stderr
+    assert "Ran 5 tests" in result.stderr
     assert "OK (skipped=1)" in result.stderr
 
 

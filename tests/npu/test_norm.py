@@ -17,7 +17,9 @@ def test_quant_rms_norm(rng, dtype, length):
     assert (wide[..., -1] == 9).all()
 
 
-@pytest.mark.parametrize("types", [(F16, F32, np.int32), (BF16, BF16, BF16), (F32, F32, F32)])
+@pytest.mark.parametrize(
+    "types", [(F16, F32, np.int32), (BF16, BF16, BF16), (F32, F32, F32), (F16, F16, np.int32)]
+)
 @pytest.mark.parametrize(
     ("kind", "divides"), [("int8", True), ("e4m3", False), ("e5m2", True), ("hif8", False)]
 )
@@ -43,8 +45,8 @@ def test_the_norm_spans_gammas_axes(rng, shape):
     x1, x2 = normal(rng, (2, 2, 3, 16), F16)
     gamma, scale = normal(rng, shape, F16), positive(rng, shape)
     total = f32(x1) + f32(x2)
-    v = ref.rms_norm(total.reshape(-1, gamma.size), gamma.ravel(), None, 1e-6) / scale.ravel()
-    expected = ref.cast(v, "int8").reshape(x1.shape), np.zeros(x1.shape, np.int8), total.astype(F16)
+    v = ref.rms_norm(total.reshape(-1, gamma.size), gamma.ravel(), None, 1e-6).reshape(x1.shape)
+    expected = ref.cast(v / scale, "int8"), ref.cast(v, "int8"), total.astype(F16)
     assert_same(npu.npu_add_rms_norm_quant(x1, x2, gamma, scale, None), expected)
 
 

@@ -46,6 +46,15 @@ def test_multiplying(rng, code, kind, axis, shape):
     assert_same(npu.npu_quantize(x, scale, zero, code, axis, False), expected)
 
 
+@pytest.mark.parametrize("kind", ["hif8", "e4m3", "e5m2"])
+def test_casts(rng, kind):
+    x = awkward(rng, (7, 24), F32)
+    codes = npu.npu_dtype_cast(x, CODES[kind])
+    assert_same(codes[~np.isnan(x)], ref.cast(x, kind)[~np.isnan(x)])
+    values = npu.npu_dtype_cast(codes, torch.float32, input_dtype=CODES[kind])
+    assert_same(values, np.where(np.isnan(x), x, ref.decode(codes, kind)))
+
+
 def test_int4_words():
     values = np.array([[1, 2, 3, 4, -1, -2, -8, 7]], np.int32)
     assert_same(npu.npu_convert_weight_to_int4pack(values), np.array([[0x78EF4321]], np.int32))

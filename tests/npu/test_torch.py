@@ -7,15 +7,19 @@ import torch
 from qcc import npu
 from tests.npu import reference as ref
 from tests.npu.calls import CALLS
-from tests.npu.data import BF16, F16, assert_same, from_torch, integers, normal, positive, to_torch
+from tests.npu.data import (
+    BF16,
+    F16,
+    assert_same,
+    assert_same_tensors,
+    from_torch,
+    in_torch,
+    integers,
+    normal,
+    positive,
+    to_torch,
+)
 from tests.npu.reference import f32
-
-
-def mapped(function, kind, value):
-    if isinstance(value, list | tuple):
-        return type(value)(mapped(function, kind, item) for item in value)
-    assert isinstance(value, kind | int | None)
-    return function(value) if isinstance(value, kind) else value
 
 
 def test_every_operator_has_a_call():
@@ -24,12 +28,9 @@ def test_every_operator_has_a_call():
 
 @pytest.mark.parametrize("name", CALLS)
 def test_tensors_give_what_arrays_give(name):
-    arrays = copy.deepcopy(CALLS[name])
-    tensors = {key: mapped(to_torch, np.ndarray, value) for key, value in arrays.items()}
+    arrays, tensors = copy.deepcopy(CALLS[name]), in_torch(CALLS[name])
     expected, actual = getattr(npu, name)(**arrays), getattr(npu, name)(**tensors)
-    if expected is None:
-        expected, actual = arrays["output"], tensors["output"]
-    assert_same(mapped(from_torch, torch.Tensor, actual), expected)
+    assert_same_tensors((actual, tensors), (expected, arrays))
     if name.endswith("_"):
         assert actual is next(iter(tensors.values()))
 

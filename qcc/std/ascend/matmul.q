@@ -1,7 +1,8 @@
 # Products with packed scales, paired MX scales, or scales for groups of the weight's rows.
 # PACK and UNPACK are as in ../matmul.q.
 
-use std
+use "../experts.q"
+use "../matmul.q"
 use "packed.q"
 
 # For SCALE: the product of both scales, cut to fp19.

@@ -1,6 +1,10 @@
 # The library's quantizers along other axes, in groups of rows, with other layouts of scales, and after a norm.
 
-use std
+use "../experts.q"
+use "../mx.q"
+use "../norm.q"
+use "../quantize.q"
+use "packed.q"
 
 # For SCALE: the scale is the size of one step.
 fn divide_by(v, scale) = v / scale
@@ -12,6 +16,12 @@ fn multiply_by(v, scale) = v * scale
 op quantize_rows<X, S, Z = f32, Q = i8, SCALE = divide_by>(x: X[*T, C, D], scale: S[C], zero_point: Z[C] = -0.0)
     -> (y: Q[*T, C, D]) {
     y[t, c, d] = round_even(Q, SCALE(x[t, c, d], scale[c]) + zero_point[c])
+}
+
+# x * scale + offset as an i8, with each scale and offset in a packed scale.
+op quantize_by_packed<X>(x: X[*T, C], packed: i64[C]) -> (y: i8[*T, C]) {
+    scale, offset = unpack_scales(packed)
+    y = quantize<SCALE = multiply_by>(x, scale, offset)
 }
 
 # `dynamic_quantize`, with smoothing factors for each group of rows.
@@ -59,13 +69,29 @@ op paired_mx_quantize_columns<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND
     scale[t, p, n, i] = where(2 * p + i < cdiv(K, B), bitcast(u8, flat[t, 2 * p + i, n]), u8(0))
 }
 
-# `add_rms_norm`, then `quantize`.
-op add_rms_norm_quantize<X, W, S, Z = f32, Q = i8, SCALE = divide_by>(
-    x: X[*T, H], residual: X[*T, H], gamma: W[H], scale: S[H],
-    zero_point: Z[H] = -0.0, beta: W[H] = -0.0, eps: f32 = 1e-5
-) -> (y: Q[*T, H], total: X[*T, H]) {
+fn _magnitude(v) = where(isnan(v), -1.0, abs(v))
+
+fn _nvfp4_scale(peak, least) = where(peak < 0, nan, where(peak == 0, 0.0, max(peak, least) * (1.0 / 6)))
+
+# NVFP4: e2m1 with an e4m3 scale for each 16 values, in pairs. Peaks leave out NaNs, and a NaN becomes 6.
+op paired_nvfp4_quantize<X, ROUND = round_even>(x: X[*T, K], least_peak: f32 = 0)
+    -> (y: e2m1[*T, K], scale: u8[*T, cdiv(K, 32), 2]) {
+    peak[t, j] = max[k in block(j, 16)](_magnitude(x[t, k]))
+    flat[t, j] = e4m3(_nvfp4_scale(peak[t, j], least_peak))
+    inverse[t, j] = where(peak[t, j] > 0, 1 / flat[t, j], 0.0)
+    v[t, k] = x[t, k] * inverse[t, k // 16]
+    y[t, k] = ROUND(e2m1, where(isnan(v[t, k]), 6.0, v[t, k]))
+    scale[t, p, i] = where(2 * p + i < cdiv(K, 16), bitcast(u8, flat[t, 2 * p + i]), u8(0))
+}
+
+# `add_rms_norm`, then `quantize` by each set of scales.
+op add_rms_norm_quantize<X, W, S1, Z1 = f32, S2 = f32, Z2 = f32, Q = i8, SCALE = divide_by>(
+    x: X[*T, H], residual: X[*T, H], gamma: W[H], scale1: S1[H], zero_point1: Z1[H] = -0.0,
+    scale2: S2[H] = 1, zero_point2: Z2[H] = -0.0, beta: W[H] = -0.0, eps: f32 = 1e-5
+) -> (y1: Q[*T, H], y2: Q[*T, H], total: X[*T, H]) {
     v, total = add_rms_norm(x, residual, gamma, beta, eps)
-    y = quantize<Q = Q, SCALE = SCALE>(v, scale, zero_point)
+    y1 = quantize<Q = Q, SCALE = SCALE>(v, scale1, zero_point1)
+    y2 = quantize<Q = Q, SCALE = SCALE>(v, scale2, zero_point2)
 }
 
 # `add_rms_norm`, then `dynamic_quantize`.

@@ -1,7 +1,7 @@
 # The cache writes of ../cache.q, where each entry names its sequence: target[e] is (sequence, position).
 # Where two writes meet, the later entry wins.
 
-use std
+use "../rounding.q"
 
 # `cache_write` to the targets.
 op cache_write_at<X, I>(inout cache: X[B, H, L, D], target: I[E, 2], new: X[E, H, S, D]) {

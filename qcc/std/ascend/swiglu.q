@@ -1,36 +1,47 @@
-# SwiGLU between two quantized layers. x[t, 0] is the gate and x[t, 1] the value that it multiplies, so a view
-# chooses between halves and interleaved columns. Each group of rows has its own parameters; see `group_of`.
+# SwiGLU between two quantized layers. Each group of rows has its own parameters; see `group_of`.
 
-use std
+use "../experts.q"
 use "quantize.q"
+
+# For COLUMN, which gives the column of the h-th gate (i = 0) or of the value that it multiplies (i = 1), of H.
+fn first_half_gates(i, h, H) = i * H + h
+
+# For COLUMN.
+fn second_half_gates(i, h, H) = (1 - i) * H + h
+
+# For COLUMN.
+fn even_columns_gate(i, h, H) = 2 * h + i
 
 # SwiGLU of (x + bias) * w_scale * x_scale. The gate is at most `bound`, and the value within it either way:
 # swish(gate, alpha) * (value + shift). The defaults give silu(gate) * value.
-op dequantize_swiglu<X, B = f32, Y = f32>(
-    x: X[T, 2, H], ends: i64[G], w_scale: f32[G, 2, H] = 1, x_scale: f32[T] = 1, bias: B[G, 2, H] = -0.0,
+op dequantize_swiglu<X, B = f32, Y = f32, COLUMN = first_half_gates>(
+    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1, bias: B[G, N] = -0.0,
     bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
-) -> (y: Y[T, H]) {
+) -> (y: Y[T, N // 2]) {
     group[t in 0..T] = group_of(ends, t)
-    both[t, i, h] = (x[t, i, h] + bias[group[t], i, h]) * w_scale[group[t], i, h] * x_scale[t]
-    y[t, h] = Y(swish(min(both[t, 0, h], bound), alpha) * (clamp(both[t, 1, h], -bound, bound) + shift))
+    both[t, n] = (x[t, n] + bias[group[t], n]) * w_scale[group[t], n] * x_scale[t]
+    gate[t, h in 0..N // 2] = min(both[t, COLUMN(0, h, N // 2)], bound)
+    value[t, h in 0..N // 2] = clamp(both[t, COLUMN(1, h, N // 2)], -bound, bound)
+    y[t, h] = Y(swish(gate[t, h], alpha) * (value[t, h] + shift))
 }
 
-# `dequantize_swiglu`, then quantization by a given scale and zero point.
-op swiglu_quantize<X, B = f32, S = f32, Z = f32, Q = i8, ROUND = round_even>(
-    x: X[T, 2, H], ends: i64[G], w_scale: f32[G, 2, H] = 1, x_scale: f32[T] = 1, bias: B[G, 2, H] = -0.0,
-    scale: S[G, H] = 1, zero_point: Z[G, H] = -0.0, bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
-) -> (y: Q[T, H]) {
-    v = dequantize_swiglu(x, ends, w_scale, x_scale, bias, bound, alpha, shift)
+# `dequantize_swiglu`, then quantization by a given scale and zero point. `unused` is all zeros.
+op swiglu_quantize<X, B = f32, S = f32, Z = f32, Q = i8, COLUMN = first_half_gates, ROUND = round_even>(
+    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1, bias: B[G, N] = -0.0,
+    scale: S[G, N // 2] = 1, zero_point: Z[G, N // 2] = -0.0, bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
+) -> (y: Q[T, N // 2], unused: f32[T]) {
+    v = dequantize_swiglu<COLUMN = COLUMN>(x, ends, w_scale, x_scale, bias, bound, alpha, shift)
     group[t in 0..T] = group_of(ends, t)
     y[t, h] = ROUND(Q, v[t, h] / scale[group[t], h] + zero_point[group[t], h])
+    unused[t] = 0.0
 }
 
 # `dequantize_swiglu`, then `grouped_dynamic_quantize`.
-op swiglu_dynamic_quantize<X, B = f32, S = f32, Q = i8, ROUND = round_even>(
-    x: X[T, 2, H], ends: i64[G], w_scale: f32[G, 2, H] = 1, x_scale: f32[T] = 1, bias: B[G, 2, H] = -0.0,
-    smooth: S[G, H] = 1, bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
-) -> (y: Q[T, H], scale: f32[T]) {
-    v = dequantize_swiglu(x, ends, w_scale, x_scale, bias, bound, alpha, shift)
+op swiglu_dynamic_quantize<X, B = f32, S = f32, Q = i8, COLUMN = first_half_gates, ROUND = round_even>(
+    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1, bias: B[G, N] = -0.0,
+    smooth: S[G, N // 2] = 1, bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
+) -> (y: Q[T, N // 2], scale: f32[T]) {
+    v = dequantize_swiglu<COLUMN = COLUMN>(x, ends, w_scale, x_scale, bias, bound, alpha, shift)
     y, scale = grouped_dynamic_quantize<Q = Q, ROUND = ROUND>(v, ends, smooth)
 }
 

@@ -1,18 +1,28 @@
 """A call like an earlier one skips the rules. That must never show."""
 
 import copy
-import gc
 import weakref
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from qcc import npu
-from qcc.npu import _operand
+from qcc.npu import _operand, _operator
 from tests.npu import reference as ref
 from tests.npu.calls import CALLS
-from tests.npu.data import BF16, F16, assert_same, column_major, from_torch, integers, normal, to_torch
+from tests.npu.data import (
+    BF16,
+    F16,
+    assert_same,
+    assert_same_tensors,
+    column_major,
+    in_torch,
+    integers,
+    normal,
+    to_torch,
+)
 from tests.npu.reference import f32
 
 
@@ -57,20 +67,30 @@ def test_a_list_may_change_between_calls():
 
 def test_tensors_elsewhere_are_refused():
     x = torch.ones(2, 8, dtype=torch.float16)
-    npu.npu_dynamic_quant(x)
+    npu.npu_dynamic_quant(x, smooth_scales=x[0])
     with pytest.raises(RuntimeError, match=r"input must be a dense tensor on the CPU, but got .* on meta"):
-        npu.npu_dynamic_quant(x.to("meta"))
+        npu.npu_dynamic_quant(x.to("meta"), smooth_scales=x[0])
+    with pytest.raises(RuntimeError, match=r"input must be a dense tensor on the CPU, but got .*sparse"):
+        npu.npu_dynamic_quant(x.to_sparse(), smooth_scales=x[0])
 
 
-def test_no_tensor_is_kept_and_no_rule_runs_again(monkeypatch):
-    def arguments():
-        return {name: to_torch(value) for name, value in CALLS["npu_quant_scatter_"].items()}
+def test_a_group_list_is_read_at_each_call(rng):
+    x, w, ends = normal(rng, (2, 32), F16), normal(rng, (2, 32, 8), F16), np.int64([1, 2])
+    for ends[0] in (1, 0, 2):
+        parts = ref.matmul(x[: ends[0]], w[0]), ref.matmul(x[ends[0] :], w[1])
+        assert_same(npu.npu_grouped_matmul([x], [w], group_list=ends), [part.astype(F16) for part in parts])
+    ends[0] = 3
+    with pytest.raises(RuntimeError, match="never fall"):
+        npu.npu_grouped_matmul([x], [w], group_list=ends)
 
-    first = arguments()
-    expected = from_torch(npu.npu_quant_scatter_(**first, reduce="update")).copy()
-    tensors = [weakref.ref(tensor) for tensor in first.values()]
+
+@pytest.mark.parametrize("name", CALLS)
+def test_no_tensor_is_kept_and_no_rule_runs_again(name, monkeypatch):
+    operator, first = getattr(npu, name), in_torch(CALLS[name])
+    monkeypatch.setattr(_operator.DEFINITIONS[name], "_plans", {})
+    expected = copy.deepcopy(operator(**first))
+    tensors = [weakref.ref(leaf) for leaf in tree_leaves(first) if torch.is_tensor(leaf)]
     del first
-    gc.collect()
-    assert [tensor() for tensor in tensors] == [None] * 4
+    assert [tensor() for tensor in tensors] == [None] * len(tensors)
     monkeypatch.setattr(_operand.Operand, "__init__", None)
-    assert_same(from_torch(npu.npu_quant_scatter_(**arguments(), reduce="update")), expected)
+    assert_same_tensors(operator(**in_torch(CALLS[name])), expected)

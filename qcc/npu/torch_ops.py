@@ -1,0 +1,116 @@
+"""Importing this makes the operators `torch.library` custom ops, in `torch.ops.qcc_npu`.
+
+The functions of `qcc.npu` import it themselves when they are traced. Torch cannot trace a custom op that
+returns an argument, so here the in-place forms return nothing.
+"""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.library import Library
+
+from qcc.npu._errors import invalid
+from qcc.npu._operator import DEFINITIONS, Definition, torch_tensors
+from qcc.npu._plan import Result
+
+__all__: list[str] = []
+
+_SCHEMA_TYPES = {
+    "Tensor": "Tensor",
+    "Sequence[Tensor]": "Tensor[]",
+    "Sequence[int]": "int[]",
+    "Sequence[bool]": "bool[]",
+    "TypeCode": "int?",
+    **{name: name for name in ("int", "float", "bool", "str")},
+}
+_TENSOR_OR_LIST = "Tensor | Sequence[int] | None"
+_RETURNED = {name: each.returned for name, each in DEFINITIONS.items() if each.returned}
+_libraries: list[Library] = []  # a library's ops last as long as it does
+
+
+def _argument(parameter: inspect.Parameter, is_updated: bool, takes_list: bool) -> str:
+    annotation = parameter.annotation
+    if annotation == _TENSOR_OR_LIST:
+        annotation = "Sequence[int] | None" if takes_list else "Tensor | None"
+    kind = _SCHEMA_TYPES[annotation.removesuffix(" | None")] + "?" * annotation.endswith(" | None")
+    default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+    return f"{kind}{'(a!)' * is_updated} {parameter.name}{default}"
+
+
+def _schemas(definition: Definition) -> Iterator[tuple[str, str]]:
+    """Each overload's name and arguments. As upstream, `List` takes integers in place of a tensor."""
+    parameters = definition.signature.parameters.values()
+    has_list_form = any(parameter.annotation == _TENSOR_OR_LIST for parameter in parameters)
+    for takes_list in (False, True) if has_list_form else (False,):
+        arguments = [_argument(each, each.name == definition.updates, takes_list) for each in parameters]
+        positional = sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
+        if positional < len(arguments):
+            arguments.insert(positional, "*")
+        yield definition.name + ".List" * takes_list, ", ".join(arguments)
+
+
+def _empty(result: Result, like: torch.Tensor) -> Any:
+    shape = [torch.library.get_ctx().new_dynamic_size() if size is None else size for size in result.shape]
+    return Result(tuple(shape), result.type).empty(like)
+
+
+def _define(library: Library, definition: Definition) -> None:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with torch.no_grad():
+            results = definition.call(args, kwargs)
+        return None if definition.updates else results
+
+    def predict(*args: Any, **kwargs: Any) -> Any:
+        given = definition.bind(args, kwargs)
+        results = definition.rules(**given).results
+        (_, first), *others = torch_tensors(given)
+        for name, tensor in others:
+            if tensor.device != first.device:
+                raise invalid(name, f"on {first.device}, like the first tensor", f"one on {tensor.device}")
+        if definition.updates:
+            return None
+        if isinstance(results, Result):
+            return _empty(results, first)
+        return type(results)(_empty(result, first) for result in results)
+
+    for name, arguments in _schemas(definition):
+        library.define(f"{name}({arguments}) -> {definition.returns}", tags=(torch.Tag.pt2_compliant_tag,))
+        library.impl(name, run, "CPU")
+        library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # there are no gradients
+        torch.library.register_fake(f"{library.ns}::{name}", predict, lib=library)
+
+
+def _call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    results = getattr(torch.ops.qcc_npu, name)(*args, **kwargs)
+    if name in _RETURNED:
+        return args[0] if args else kwargs[_RETURNED[name]]
+    return results
+
+
+def _library(namespace: str) -> Library:
+    _libraries.append(Library(namespace, "FRAGMENT"))
+    return _libraries[-1]
+
+
+def _define_returning(library: Library, definition: Definition) -> None:
+    """Tracers look inside this op, and find the one that returns nothing."""
+    for name, arguments in _schemas(definition):
+        library.define(f"{name}({arguments}) -> Tensor(a!)")
+        library.impl(
+            name, lambda *args, **kwargs: _call(definition.name, args, kwargs), "CompositeImplicitAutograd"
+        )
+
+
+def _define_as_upstream() -> None:
+    """Adds the operators under the names that `torch_npu` gives them."""
+    library = _library("npu")
+    for definition in DEFINITIONS.values():
+        (_define_returning if definition.returned else _define)(library, definition)
+    _define(_library("atb"), DEFINITIONS["_npu_quant_rms_norm"])
+
+
+_own = _library("qcc_npu")
+for _definition in DEFINITIONS.values():
+    _define(_own, _definition)
