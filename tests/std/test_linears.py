@@ -1,0 +1,47 @@
+"""Each format's two linear layers: the formula against NumPy, and the kernels against the formula."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from tests.npu.data import BF16, assert_same, normal
+from tests.std.products import activations, assert_compiles_to_the_same_bits, assert_product, through_int8
+from tests.std.weights import LAYOUTS, STD, VARIANTS, gguf_weights
+
+N, M = 88, 29
+each_kind = pytest.mark.parametrize("kind", ["linear", "linear_int8"])
+
+
+@each_kind
+@pytest.mark.parametrize("layout", [*LAYOUTS, *VARIANTS], ids=str)
+def test_the_formula(layout, kind):
+    rng = np.random.default_rng(0)
+    (arguments, dense), x, bias = (
+        layout.make(rng, 136, layout.k),
+        activations(rng, 2, layout.k),
+        normal(rng, 136),
+    )
+    y = STD[f"{layout.name}_{kind}"].interpret(x, **arguments, **layout.statics, bias=bias)
+    if kind == "linear_int8":
+        order = np.argsort(arguments.get("g_idx", np.zeros(layout.k)), kind="stable")
+        x, dense = through_int8(x[:, order], layout.group), dense[:, order]
+    assert_product(y, x, dense, bias)
+
+
+@each_kind
+@pytest.mark.parametrize("is_bound", [True, False], ids=["bound", "unbound"])
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_the_kernel(layout, kind, is_bound):
+    rng = np.random.default_rng(1)
+    op, arguments = STD[f"{layout.name}_{kind}"], layout.make(rng, N, layout.k)[0] | layout.statics
+    kernel = op.bind(**arguments) if is_bound else functools.partial(op, **arguments)
+    assert_compiles_to_the_same_bits(op, kernel, activations(rng, M, layout.k), arguments)
+
+
+def test_leading_axes_a_bias_and_narrow_floats():
+    rng = np.random.default_rng(0)
+    arguments = gguf_weights("q4_0", rng, N, 64)[0] | {"bias": normal(rng, N)}
+    x = normal(rng, (2, 3, 64), BF16)
+    wide = STD.q4_0_linear_int8.interpret(x.reshape(6, 64).astype(np.float32), **arguments)
+    assert_same(STD.q4_0_linear_int8.bind(**arguments, Y="bf16")(x), wide.astype(BF16).reshape(2, 3, N))
