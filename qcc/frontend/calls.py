@@ -68,7 +68,7 @@ class Inliner:
         arguments = {p: self._argument(p) for p in op.params if p.name.text in self._nodes}
         statics = call_statics(op, self._call, self._caller, arguments, targets)
         with self._in_callee():
-            bind_statics(op, statics, self._callee)
+            bind_statics(self._op, statics, self._callee)
         self._bind_params(arguments)
         for result, name in zip(op.results, self._statement.targets, strict=True):
             self._bind_result(result, syntax.name_of(name), targets[result])

@@ -25,7 +25,7 @@ def check_module(module: Module, program: Program) -> None:
     for node in module.declarations.values():
         if isinstance(node, syntax.Fn):
             _check_fn(Declared(node, module), Budget(), checked)
-        elif isinstance(node, syntax.Op):
+        elif isinstance(node, syntax.Op | syntax.Alias):
             _check_instances(program, program.ops[node.name.text], {})
         elif isinstance(node, syntax.Export):
             export = program.exports[node.name.text]

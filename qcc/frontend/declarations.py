@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from qcc.frontend import syntax
 from qcc.frontend.arguments import match_arguments
 from qcc.frontend.builder import Builder
+from qcc.frontend.documentation import documentation, spelled
 from qcc.frontend.limits import Budget
 from qcc.frontend.modules import Declared, Module
 from qcc.frontend.scope import Scope
 from qcc.frontend.signatures import static_value
-from qcc.frontend.source import Span, suggestion
+from qcc.frontend.source import suggestion
 from qcc.frontend.values import describe, is_op
 from qcc.ir.expr import Expr
 from qcc.ir.types import BUILTIN_TYPES, Type
@@ -69,15 +69,15 @@ def declare_op(op: Declared[syntax.Op], root: Module) -> OpDeclaration:
         name = static.name.text
         is_type = name in types or _names_a_type(static.default, op.module, statics)
         statics[name] = StaticDeclaration(name, _default(static, op, root), is_type)
-    params, results = (tuple(map(_declare_parameter, group)) for group in (node.params, node.results))
-    return OpDeclaration(op.name, params, results, tuple(statics.values()), _documentation(node.span))
+    params, results = (tuple(_declare_parameter(p, op) for p in ps) for ps in (node.params, node.results))
+    return OpDeclaration(op.name, params, results, tuple(statics.values()), documentation(op))
 
 
-def _declare_parameter(param: syntax.Parameter) -> ParameterDeclaration:
-    name, annotation = param.name.text, param.annotation
+def _declare_parameter(param: syntax.Parameter, op: Declared[syntax.Op]) -> ParameterDeclaration:
+    name, type_name = param.name.text, spelled(param.annotation.type, op)
     number = syntax.literal(param.default) if param.default else None
     return ParameterDeclaration(
-        name, annotation.type.text, not annotation.shape, param.inout, bool(param.default), number
+        name, type_name, not param.annotation.shape, param.inout, bool(param.default), number
     )
 
 
@@ -96,7 +96,7 @@ def _default(static: syntax.Static, op: Declared[syntax.Op], root: Module) -> St
         return None
     if isinstance(number := syntax.literal(node), int):
         return number
-    text = node.span.text
+    text = spelled(node, op)
     # The caller's file may mean something else by the same name.
     if (
         isinstance(node, syntax.Name)
@@ -105,18 +105,6 @@ def _default(static: syntax.Static, op: Declared[syntax.Op], root: Module) -> St
     ):
         return f"{text} of {PurePath(op.module.source.path).name}"
     return text
-
-
-def _documentation(keyword: Span) -> str:
-    """The comment above the op, then its signature."""
-    source, comment = keyword.source, list[str]()
-    line = keyword.line - 1
-    while line and (text := source.line(line).strip()).startswith("#"):
-        comment.append(text.removeprefix("#").removeprefix(" "))
-        line -= 1
-    end = next(m for m in re.compile(r"#.*|\{").finditer(source.text, keyword.start) if m[0] == "{").start()
-    signature = Span(source, keyword.start, end).text.replace("( ", "(").replace(" )", ")")
-    return "\n\n".join(filter(None, ["\n".join(reversed(comment)), signature]))
 
 
 def declare_export(node: syntax.Export, module: Module) -> Export:

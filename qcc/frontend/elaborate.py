@@ -24,7 +24,7 @@ def elaborate(op: Declared[syntax.Op], statics: Mapping[str, Value]) -> Op:
     builder.budget.enter(node, node.span)
     scope = Scope(op.module, builder)
     with deep_recursion():
-        bind_statics(node, statics, scope)
+        bind_statics(op, statics, scope)
         tensors = declare_arguments(op, scope)
         run_body(node, scope)
         builder.settle()

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from qcc.frontend import syntax
-from qcc.frontend.limits import MAX_TEXT, TOO_LONG
+from qcc.frontend.arguments import match_arguments
+from qcc.frontend.library import library_file, library_paths
+from qcc.frontend.limits import MAX_TEXT, TOO_LONG, Budget
 from qcc.frontend.parser import parse_source
 from qcc.frontend.source import Source, Span, read_text, suggestion
 from qcc.ir.expr import Expr
@@ -19,10 +20,16 @@ from qcc.ir.tensor import Tensor
 from qcc.ir.types import BUILTIN_TYPES, Type
 
 STD_FOLDER = Path(__file__).parent.parent / "std"
-_DECLARED_NAME = re.compile(r"\b(?:op|fn|const|format)\s+(?=(\w+))")
-_USED_PATH = re.compile(r'^use (?:"(.*?)"|std\b)', re.MULTILINE)
 
 D = TypeVar("D", bound=syntax.Declaration, covariant=True)
+
+
+class Fixed(NamedTuple):
+    """A compile-time parameter that an alias gives, and the file in which its value is looked up."""
+
+    name: str
+    value: syntax.Node
+    module: Module
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Declared(Generic[D]):
 
     node: D
     module: Module
+    fixed: tuple[Fixed, ...] = ()
 
     @property
     def name(self) -> str:
@@ -75,49 +83,45 @@ def _check_signature(op: syntax.Op) -> None:
             raise result.default.span.error("a result cannot have a default", "assign it in the body")
 
 
-@lru_cache(maxsize=64)
-def _parse_library_file(path: str, text: str) -> list[syntax.Declaration | syntax.Use]:
-    return parse_source(Source(path, text))
+def _declarations(tree: list[syntax.Declaration | syntax.Use]) -> dict[str, syntax.Declaration]:
+    declarations: dict[str, syntax.Declaration] = {}
+    for node in tree:
+        if isinstance(node, syntax.Declaration):
+            refuse_reserved(node.name)
+            first = declarations.setdefault(node.name.text, node)
+            if first is not node:
+                raise duplicate(node.name, first.name)
+            _check_parameters(node)
+    return declarations
 
 
 class Module:
-    """One file. A library file is parsed only once a name that it declares is wanted."""
+    """One file."""
 
-    def __init__(self, source: Source, loader: Loader, in_library: bool = False) -> None:
+    declarations: Mapping[str, syntax.Declaration]
+
+    def __init__(self, source: Source, loader: Loader, is_shipped: bool = False) -> None:
         self.source = source
         self.loader = loader
-        self.in_library = in_library
+        self.in_library = False  # whether `use std` brings it in
         self.values: dict[str, Type | Tensor | Expr] = {}  # its formats and constants, once worked out
         self._found: dict[str, Declared[syntax.Declaration] | None] = {}
-
-    @cached_property
-    def tree(self) -> list[syntax.Declaration | syntax.Use]:
-        if self.in_library:
-            return _parse_library_file(self.source.path, self.source.text)
-        return parse_source(self.source)
-
-    @cached_property
-    def declarations(self) -> dict[str, syntax.Declaration]:
-        declarations: dict[str, syntax.Declaration] = {}
-        for node in self.tree:
-            if isinstance(node, syntax.Declaration):
-                refuse_reserved(node.name)
-                first = declarations.setdefault(node.name.text, node)
-                if first is not node:
-                    raise duplicate(node.name, first.name)
-                _check_parameters(node)
-        return declarations
+        if is_shipped:
+            self.declarations = file = library_file(source.path, source.text)
+            self._uses, self._names = file.uses, set(file)
+        else:
+            tree = parse_source(source)
+            self.declarations = _declarations(tree)
+            self._uses = [node for node in tree if isinstance(node, syntax.Use)]
+            self._names = {n for n, node in self.declarations.items() if not isinstance(node, syntax.Export)}
 
     @cached_property
     def used(self) -> list[Module]:
-        if self.in_library:
-            found = _USED_PATH.finditer(self.source.text)
-            uses = [syntax.Use(Span(self.source, *match.span()), match[1]) for match in found]
-        else:
-            uses = [node for node in self.tree if isinstance(node, syntax.Use)]
-        return list(dict.fromkeys(module for use in uses for module in self.loader.follow(use, self)))
+        return list(dict.fromkeys(module for use in self._uses for module in self.loader.follow(use, self)))
 
-    def find(self, name: str, span: Span | None = None) -> Declared[syntax.Declaration] | None:
+    def find(
+        self, name: str, span: Span | None = None, budget: Budget | None = None
+    ) -> Declared[syntax.Declaration] | None:
         """The declaration that `name` means here: the file's own, else the one brought in."""
         if name not in self._found:
             private = name.startswith("_")
@@ -126,8 +130,31 @@ class Module:
                 places = " and ".join(module.declarations[name].name.span.place for module in owners[:2])
                 span = span or Span(self.source, 0, 1)
                 raise span.error(f"{name} is declared in two files", f"see {places}; rename one of them")
-            self._found[name] = Declared(owners[0].declarations[name], owners[0]) if owners else None
+            if owners == [self]:
+                self._found[name] = self._own(self.declarations[name], budget or Budget())
+            else:
+                self._found[name] = owners[0].find(name, span, budget) if owners else None
         return self._found[name]
+
+    def _own(self, node: syntax.Declaration, budget: Budget) -> Declared[syntax.Declaration]:
+        """An alias becomes its op under the new name, less the compile-time parameters that it fixes."""
+        if not isinstance(node, syntax.Alias):
+            return Declared(node, self)
+        name, span = node.op.text, node.op.span
+        budget.enter(node, span)
+        budget.descend(span)
+        op = self.find(name, span, budget)
+        if op is None:
+            hint = "it is in the library; write use std" if self.loader.library_declares(name) else None
+            hint = hint or suggestion(name, self.visible_names()) or "name an op, as in op g = f<B = 32>"
+            raise span.error(f"unknown op {name}", hint)
+        if not isinstance(op.node, syntax.Op):
+            raise span.error(f"{name} is not an op", "write an op that uses it")
+        statics = {static.name.text: static for static in op.node.statics}
+        given = match_arguments(name, list(statics), node.statics, "compile-time parameter")
+        still_open = tuple(static for text, static in statics.items() if text not in given)
+        fixed = (*op.fixed, *(Fixed(text, value, self) for text, value in given.items()))
+        return Declared(replace(op.node, name=node.name, statics=still_open), op.module, fixed)
 
     def is_unambiguous(self, name: str) -> bool:
         return self._declares(name) or len(self._owners(name)) < 2
@@ -145,14 +172,8 @@ class Module:
                 queue += [other for other in module.used if other not in seen]
                 seen.update(module.used)
 
-    @cached_property
-    def _names(self) -> set[str]:
-        if self.in_library:
-            return set(_DECLARED_NAME.findall(re.sub(r'#.*|".*"', "", self.source.text)))
-        return {name for name, node in self.declarations.items() if not isinstance(node, syntax.Export)}
-
     def _declares(self, name: str) -> bool:
-        return name in self._names and name in self.declarations
+        return name in self._names
 
     def _owners(self, name: str) -> list[Module]:
         """The library gives way, so that what it gains later breaks no program."""
@@ -167,6 +188,7 @@ class Loader:
         self.modules: dict[str, Module] = {}
         self._stored = stored
         self._length = 0
+        self._identity = cache(_identity)
 
     def add(self, path: str, text: str) -> Module:
         self._length += len(text)
@@ -180,6 +202,8 @@ class Loader:
         if known := self.modules.get(self._identity(path)):
             return [known]
         text = self._read(path, use.span)
+        if Path(path).is_relative_to(STD_FOLDER):
+            return [self._add_shipped(path, text)]
         if self._length + len(text) > MAX_TEXT:
             raise use.span.error(f"with this file, {TOO_LONG}", "pass large tables as arguments")
         return [self.add(path, text)]
@@ -189,19 +213,17 @@ class Loader:
 
     @cached_property
     def _library(self) -> list[Module]:
-        library = []
-        for path in _library_paths(STD_FOLDER):
-            identity = self._identity(path)
-            if identity not in self.modules:
-                self.modules[identity] = Module(Source(path, read_text(path)), self, in_library=True)
-            library.append(self.modules[identity])
+        library = [
+            self.modules.get(self._identity(path)) or self._add_shipped(path, read_text(path))
+            for path in library_paths(STD_FOLDER)
+        ]
+        for module in library:
+            module.in_library = True
         return library
 
-    def _identity(self, path: str) -> str:
-        try:
-            return os.path.realpath(path)
-        except (OSError, ValueError):
-            return path
+    def _add_shipped(self, path: str, text: str) -> Module:
+        module = self.modules[self._identity(path)] = Module(Source(path, text), self, is_shipped=True)
+        return module
 
     def _read(self, path: str, span: Span) -> str:
         if self._stored is not None and path in self._stored:
@@ -213,13 +235,11 @@ class Loader:
             raise span.error(f"cannot read {path!r}: {getattr(error, 'strerror', error)}", hint) from None
 
 
-def _library_paths(folder: Path) -> Iterator[str]:
-    """A folder that has an `all.q` is a library of its own, which is used by that path."""
-    for path in sorted(folder.iterdir()):
-        if path.suffix == ".q":
-            yield str(path)
-        elif path.is_dir() and not (path / "all.q").exists():
-            yield from _library_paths(path)
+def _identity(path: str) -> str:
+    try:
+        return os.path.realpath(path)
+    except (OSError, ValueError):
+        return path
 
 
 def similar_file(path: str) -> str | None:

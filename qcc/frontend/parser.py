@@ -79,17 +79,21 @@ def _tables_path() -> str | bool:
     return str(path) if os.access(path.parent, os.W_OK) or path.exists() else False
 
 
-def parse_source(source: Source) -> list[syntax.Declaration | syntax.Use]:
-    parser = _lark().parse_interactive(source.text)
-    layout = Layout(source)
-    end = len(source.text.rstrip())
+def parse_source(
+    source: Source, start: int = 0, end: int | None = None
+) -> list[syntax.Declaration | syntax.Use]:
+    """The declarations of a file, or of the part from `start` to `end`."""
+    text = source.text[start:end]
+    parser = _lark().parse_interactive(text)
+    layout = Layout(source, start)
+    end = start + len(text.rstrip())
     try:
         for token in layout.filter(parser.lexer_thread.lex(parser.parser_state)):  # type: ignore[no-untyped-call]
             parser.feed_token(token)
         declarations: list[syntax.Declaration | syntax.Use]
         declarations = parser.feed_token(Token("$END", Span(source, end, end + 1)))
     except UnexpectedCharacters as error:
-        position = error.pos_in_stream or 0
+        position = start + (error.pos_in_stream or 0)
         raise _bad_character(Span(source, position, position + 1)) from None
     except UnexpectedToken as error:
         raise _bad_token(error.token, parser.accepts(), layout) from None  # type: ignore[no-untyped-call]

@@ -31,7 +31,7 @@ class MissingFileError(CompileError, FileNotFoundError):
 
 
 class _Ops(Mapping[str, OpDeclaration]):
-    """The file's own ops, then those that it brings in. Looking one up parses only the file that has it."""
+    """The file's own ops, then those that it brings in. Of the library's, only those looked up are parsed."""
 
     def __init__(self, root: Module) -> None:
         self._root = root
@@ -67,7 +67,7 @@ class Program:
         self.ops = _Ops(root)
         nodes = root.declarations.values()
         self.sources = {module.source.path: module.source.text for module in root.reachable()}
-        self.own_ops = [node.name.text for node in nodes if isinstance(node, syntax.Op)]
+        self.own_ops = [node.name.text for node in nodes if isinstance(node, syntax.Op | syntax.Alias)]
         with deep_recursion():
             exports = [declare_export(node, root) for node in nodes if isinstance(node, syntax.Export)]
         self.exports: dict[str, Export] = {export.name: export for export in exports}

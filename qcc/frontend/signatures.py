@@ -24,7 +24,7 @@ from qcc.ir.types import I64
 def dimension_names(op: Declared[syntax.Op]) -> list[str]:
     """The names that stand alone in an input's shape, and that nothing else declares."""
     node = op.node
-    declared = {name.text for name in node.declared_names}
+    declared = {name.text for name in node.declared_names} | {fixed.name for fixed in op.fixed}
     sizes = [size for param in node.params for size in param.annotation.shape]
     return list(
         dict.fromkeys(
@@ -73,9 +73,11 @@ def call_statics(
     return given
 
 
-def bind_statics(op: syntax.Op, given: Mapping[str, Value], scope: Scope) -> None:
+def bind_statics(op: Declared[syntax.Op], given: Mapping[str, Value], scope: Scope) -> None:
     """Defaults may use the parameters before them. One with no value must have a default."""
-    for static in op.statics:
+    for name, value, module in op.fixed:
+        scope.names[name] = static_value(value, Scope(module, scope.builder))
+    for static in op.node.statics:
         name = static.name.text
         if name in given:
             scope.names[name] = given[name]

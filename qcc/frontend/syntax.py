@@ -169,6 +169,14 @@ class Op(Declaration):
 
 
 @dataclass(eq=False)
+class Alias(Declaration):
+    """An op that is another with some of its compile-time parameters fixed."""
+
+    op: Name
+    statics: tuple[Argument, ...]
+
+
+@dataclass(eq=False)
 class Fn(Declaration):
     params: tuple[Name, ...]
     body: Node

@@ -26,8 +26,9 @@ def span_of(token: Token) -> Span:
 class Layout:
     """Filters one file's tokens, and gives each its span as its `value`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, offset: int) -> None:
         self.source = source
+        self._offset = offset
         self.open: list[Token] = []
         self.recent: tuple[str, str] = ("", "")  # the types of the last two tokens
         self.declaration = ""  # the type of the keyword that began this declaration
@@ -37,7 +38,7 @@ class Layout:
 
     def filter(self, tokens: Iterable[Token]) -> Iterator[Token]:
         for token in tokens:
-            start = token.start_pos or 0
+            start = self._offset + (token.start_pos or 0)
             token.value = Span(self.source, start, start + len(token))
             if token.type in ("_NEWLINE", "RBRACE") and self._ends_statement():
                 self.recent = ("", "_NEWLINE")
@@ -69,7 +70,7 @@ class Layout:
         if last != "NAME":
             return False
         if not self.open:
-            return before in ("OP", "EXPORTED")
+            return before in ("OP", "RENAMES")
         if not self._in_statement() or before not in ("EQUAL", "_NEWLINE", "LBRACE"):
             return False
         if _NAMED_STATIC.match(self.source.text, position):
@@ -83,8 +84,8 @@ class Layout:
         kind = token.type
         if kind in _DECLARATIONS and not self.open:
             self.declaration = kind
-        if kind == "EQUAL" and self.recent == ("EXPORT", "NAME"):
-            token.type = "EXPORTED"
+        if kind == "EQUAL" and self.recent in (("EXPORT", "NAME"), ("OP", "NAME")):
+            token.type = "RENAMES"
         is_prefix = kind in _PREFIXES and self.recent[1] not in _OPERAND_ENDS
         depth = self._depths[-1] + self._prefixes + (is_prefix or kind in ("LPAR", "LSQB"))
         if depth > MAX_NESTING:

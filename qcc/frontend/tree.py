@@ -48,6 +48,10 @@ class TreeBuilder(Transformer[Token, Any]):
         keyword, name, statics, *params, results, body = children
         return syntax.Op(name, span_of(keyword), statics or (), tuple(params), results or (), body)
 
+    def alias(self, children: Children) -> syntax.Alias:
+        _, name, op, statics = children
+        return syntax.Alias(name, op, statics or ())
+
     def static(self, children: Children) -> syntax.Static:
         return syntax.Static(*children)
 

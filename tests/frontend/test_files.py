@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 
 import qcc
-from qcc.frontend import Export, modules, parse, parse_file
+from qcc.frontend import Export, modules, parse, parse_file, syntax
+from qcc.frontend.library import LibraryFile
+from qcc.frontend.parser import parse_source
+from qcc.frontend.source import Source
 from qcc.frontend.unparse import unparse
 from qcc.ir.printer import format_op
 from qcc.ir.verify import verify
@@ -114,11 +117,43 @@ def test_a_missing_file_is_both_kinds_of_error(tmp_path):
     assert isinstance(caught.value, qcc.CompileError)
 
 
-def test_library_files_are_parsed_only_when_wanted(tmp_path, monkeypatch):
-    write(tmp_path, broken="fn bad(", more__good="fn good(v) = v + 1", apart__all="fn apart(v) = v")
+def test_an_alias_fixes_parameters_in_its_own_file_and_leaves_the_rest_open(tmp_path):
+    path = write(
+        tmp_path,
+        main="""use "kinds.q"
+        op f = doubled<X = f32>
+        op g(x: f16) -> (y: f16, z: f16[3]) { y, z = doubled(x) }""",
+        kinds='use "lib.q"\nfn _step(v) = 2 * v\n# Doubles.\nop doubled = apply<_step, B = 1 + 2>',
+        lib="""fn _step(v) = v + 100
+        op apply<F, B, X, Y = X>(x: X) -> (y: Y, z: Y[B]) {
+            y = Y(_step(F(x)))
+            z[i] = Y(i)
+        }""",
+    )
+    ops = qcc.load(path)
+    for op, dtype in [(ops.f, np.float32), (ops.g, np.float16), (ops.doubled, np.float16)]:
+        y, z = op.interpret(dtype(1))
+        assert (y, z.tolist(), z.dtype) == (102, [0, 1, 2], dtype)
+    declared = parse_file(path).ops
+    assert declared["doubled"].doc == "Doubles.\n\nop doubled<X, Y = X>(x: X) -> (y: Y, z: Y[(1 + 2)])"
+    assert declared["f"].params[0].type_name == "f32"
+
+
+@pytest.mark.parametrize("path", sorted(modules.STD_FOLDER.rglob("*.q")), ids=lambda path: path.name)
+def test_each_of_the_librarys_declarations_is_found_without_parsing_the_rest(path):
+    source = Source(str(path), path.read_text())
+    tree, found = parse_source(source), LibraryFile(source)
+    assert [use.path for use in found.uses] == [node.path for node in tree if isinstance(node, syntax.Use)]
+    assert [node.name.span for node in found.values()] == [
+        node.name.span for node in tree if not isinstance(node, syntax.Use)
+    ]
+
+
+def test_library_declarations_are_parsed_only_when_wanted(tmp_path, monkeypatch):
+    write(tmp_path, more__mixed="fn good(v) = v + 1\nfn bad(", apart__all="fn apart(v) = v")
     monkeypatch.setattr(modules, "STD_FOLDER", tmp_path)
     assert qcc.compile("use std\nop f(x: f32) -> (y: f32) { y = good(abs(x)) }").f.interpret(1) == 2
-    for name, message in [("bad", r"broken\.q:1:8"), ("apart", "unknown function apart")]:
+    for name, message in [("bad", r"mixed\.q:2:8"), ("apart", "unknown function apart")]:
         with pytest.raises(qcc.CompileError, match=message):
             parse(f"use std\nfn g(v) = {name}(v)").check()
 

@@ -51,6 +51,7 @@ CASES = {
     "many reduction indices": (op(f"y[i] = sum[{rank(300)}](s)"), NESTING),
     "deep fns": (chain("fn g0(v) = v", "fn g{this}(v) = g{last}(v)", 300) + op("y[i] = g300(s)"), NESTING),
     "deep ops": ("op f() { g300() }\n" + chain("op g0() {}", "op g{this}() {{ g{last}() }}", 300), NESTING),
+    "deep aliases": ("op f = g300\n" + chain("op g0() {}", "op g{this} = g{last}", 300), NESTING),
     "deep constants": (op("y[i] = c300") + chain("const c0 = 1", "const c{this} = c{last}", 300), NESTING),
     "rank 8": (op(f"v[{rank(8)}] = s", "y[i] = s"), "valid"),
     "rank 9": (op(f"v[{rank(9)}] = s"), "limit of rank 8"),

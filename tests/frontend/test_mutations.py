@@ -34,6 +34,7 @@ SEEDS = [
         y, z = g<F = tiny>(x, x, n = k[0])
         x, w = g(y, x, sum[i](z[i]), M)
     }
+    op h = g<F = exp>
     export e = g<X = f16> bind(b)""",
 ]
 TOKEN = re.compile(r'"[^"]*"|\d+\.\d+|\w+|\.\.|[<>=!]=|//|<<|->|\n|\S')
