@@ -7,14 +7,14 @@ bounds are `i64`; the front end writes the casts that make it so.
 from __future__ import annotations
 
 import itertools
+import math
 import struct
-import weakref
 from collections.abc import Hashable
 from enum import Enum, auto
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import numpy as np
-
+from qcc.ir.interning import InternTable
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, register_type
 
 if TYPE_CHECKING:
@@ -101,7 +101,8 @@ class Fold(NamedTuple):
 
 
 _NO_INDICES: frozenset[Expr] = frozenset()
-_interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
+_SCOPING = frozenset({Kind.INDEX, Kind.REDUCE, Kind.FOLD})
+_interned: InternTable[Expr] = InternTable()
 _serials = itertools.count()
 
 
@@ -111,29 +112,32 @@ class Expr:
     Making nodes is not thread-safe: callers hold the compiler's lock.
     """
 
-    __slots__ = ("__weakref__", "args", "attr", "free", "kind", "type")
+    __slots__ = ("__weakref__", "args", "attr", "expansion", "free", "kind", "order", "type")
     kind: Kind
     type: Type
     args: tuple[Expr, ...]
     attr: Any
     free: frozenset[Expr]
+    # What polynomial.py has worked out, which should live exactly as long as the node.
+    expansion: Any
+    order: Any
 
     def __new__(cls, kind: Kind, type_: Type, args: tuple[Expr, ...] = (), attr: Hashable = None) -> Expr:
         key = (kind, type_, args, attr)
-        node = _interned.get(key)
+        reference = _interned.references.get(key)
+        node = reference and reference()
         if node is None:
-            node = super().__new__(cls)
+            node = object.__new__(cls)
             node.kind, node.type, node.args, node.attr = key
+            node.expansion = node.order = None
             free = _NO_INDICES
             for arg in args:
                 if not arg.free <= free:
                     free = free | arg.free if free else arg.free
-            if kind is Kind.INDEX:
-                free = free | {node}
-            elif kind is Kind.REDUCE or kind is Kind.FOLD:
-                free = free - {args[0]}
+            if kind in _SCOPING:
+                free = free | {node} if kind is Kind.INDEX else free - {args[0]}
             node.free = free
-            _interned[key] = node
+            _interned.add(key, node)
         return node
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
@@ -236,13 +240,25 @@ Operand = Expr | int | float
 COMPARISONS = frozenset({Kind.LT, Kind.LE, Kind.EQ, Kind.NE})
 
 
+def _f32_bits(value: int | float) -> int:
+    try:
+        packed = struct.pack("<f", float(value))
+    except OverflowError:
+        packed = struct.pack("<f", math.inf if value > 0 else -math.inf)
+    return int.from_bytes(packed, "little")
+
+
+@lru_cache(maxsize=1024)
+def _integer(value: int, type_: Type) -> Expr:
+    assert isinstance(type_, IntType) and type_ in (BOOL, I32, I64), type_
+    return Expr(Kind.CONST, type_, (), (value - type_.min) % (type_.max - type_.min + 1) + type_.min)
+
+
 def const(value: int | float, type_: Type = I64) -> Expr:
     """A constant; an integer wraps, and a float is rounded to `f32`."""
     if type_ == F32:
-        with np.errstate(over="ignore"):
-            return Expr(Kind.CONST, F32, (), int(np.float32(value).view(np.uint32)))
-    assert isinstance(type_, IntType) and type_ in (BOOL, I32, I64), type_
-    return Expr(Kind.CONST, type_, (), (int(value) - type_.min) % (type_.max - type_.min + 1) + type_.min)
+        return Expr(Kind.CONST, F32, (), _f32_bits(value))
+    return _integer(int(value), type_)
 
 
 ZERO, ONE = const(0), const(1)
@@ -255,10 +271,9 @@ def as_expr(value: Operand, type_: Type = I64) -> Expr:
 
 def _alike(*operands: Operand) -> tuple[Expr, ...]:
     """The operands as expressions; Python numbers take the type of the others."""
-    type_ = next((operand.type for operand in operands if isinstance(operand, Expr)), I64)
-    result = tuple(as_expr(operand, type_) for operand in operands)
-    assert all(operand.type == type_ for operand in result), [operand.type for operand in result]
-    return result
+    types = [operand.type for operand in operands if isinstance(operand, Expr)] or [I64]
+    assert types.count(types[0]) == len(types), types
+    return tuple([as_expr(operand, types[0]) for operand in operands])
 
 
 def dim(name: str) -> Expr:
@@ -279,8 +294,12 @@ def unary(kind: Kind, operand: Expr) -> Expr:
 
 
 def binary(kind: Kind, left: Operand, right: Operand) -> Expr:
-    args = _alike(left, right)
-    return Expr(kind, BOOL if kind in COMPARISONS else args[0].type, args)
+    if not isinstance(left, Expr):
+        left = const(left, right.type if isinstance(right, Expr) else I64)
+    if not isinstance(right, Expr):
+        right = const(right, left.type)
+    assert left.type is right.type, [left.type, right.type]
+    return Expr(kind, BOOL if kind in COMPARISONS else left.type, (left, right))
 
 
 def equal(left: Operand, right: Operand) -> Expr:

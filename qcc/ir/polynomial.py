@@ -7,9 +7,7 @@ also needs to know that nothing wraps, which is the prover's business.
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from qcc.ir.expr import ZERO, Expr, Kind, const
 from qcc.ir.traverse import walk
@@ -22,24 +20,21 @@ MAX_TERMS = 128
 MAX_DEGREE = 8
 
 _RING = frozenset({Kind.CONST, Kind.ADD, Kind.SUB, Kind.MUL, Kind.NEG})
-_keys: WeakKeyDictionary[Expr, tuple[Any, ...]] = WeakKeyDictionary()
-# None stands for an atom, whose polynomial would keep its own key alive.
-_expansions: WeakKeyDictionary[Expr, Polynomial | None] = WeakKeyDictionary()
+_SHL, _CONST = Kind.SHL, Kind.CONST
+_ATOM = object()  # the expansion of an atom, whose polynomial would keep it alive
 
 
 def sort_key(e: Expr) -> tuple[Any, ...]:
     """An order on nodes that is the same in every process: dimensions, then indices by age, then the rest."""
-    key = _keys.get(e)
-    if key is None:
-        for node in walk(e, enter=lambda node: node not in _keys):
-            if node not in _keys:
-                _keys[node] = _make_key(node)
-        key = _keys[e]
-    return key
+    if e.order is None:
+        for node in walk(e, enter=lambda node: node.order is None):
+            if node.order is None:
+                node.order = _make_key(node)
+    return e.order  # type: ignore[no-any-return]
 
 
 def _make_key(node: Expr) -> tuple[Any, ...]:
-    operands = tuple([_keys[arg] for arg in node.args])
+    operands = tuple([arg.order for arg in node.args])
     label = node.name if node.kind is Kind.INDEX else repr(node.attr)
     text = f"{node.kind.name} {node.type} {label} {[operand[2] for operand in operands]}"
     digest = zlib.crc32(text.encode(errors="replace"))
@@ -59,21 +54,21 @@ class Polynomial:
 
     __slots__ = ("terms",)
 
-    def __init__(self, terms: Mapping[Monomial, int] | None = None) -> None:
-        self.terms: dict[Monomial, int] = {m: c for m, c in terms.items() if c} if terms else {}
+    def __init__(self, terms: dict[Monomial, int] | None = None) -> None:
+        """Takes `terms` over."""
+        if terms and 0 in terms.values():
+            terms = {monomial: c for monomial, c in terms.items() if c}
+        self.terms = terms or {}
 
     @staticmethod
     def of(e: Expr | int | Polynomial) -> Polynomial:
-        if isinstance(e, Polynomial):
-            return e
-        if isinstance(e, int):
-            return Polynomial({(): e})
-        if _is_pending(e):
+        if not isinstance(e, Expr):
+            return e if isinstance(e, Polynomial) else Polynomial({(): e})
+        if e.expansion is None:
             for node in walk(e, enter=_is_pending):
-                if _is_pending(node):
-                    _expansions[node] = _expand(node)
-        known = _expansions.get(e)
-        return Polynomial({(e,): 1}) if known is None else known
+                if node.expansion is None:
+                    node.expansion = (is_arithmetic(node) and _expand(node)) or _ATOM
+        return Polynomial({(e,): 1}) if e.expansion is _ATOM else e.expansion  # type: ignore[return-value]
 
     @property
     def constant(self) -> int:
@@ -96,24 +91,27 @@ class Polynomial:
         """`(slope, rest)` such that this is `slope * atom + rest`; None if a power of `atom` appears."""
         slope, rest = {}, {}
         for monomial, coefficient in self.terms.items():
-            others = tuple([factor for factor in monomial if factor is not atom])
-            if len(others) == len(monomial):
+            if atom not in monomial:
                 rest[monomial] = coefficient
-            elif len(others) == len(monomial) - 1:
-                slope[others] = coefficient
+            elif monomial.count(atom) == 1:
+                slope[_without(monomial, atom)] = coefficient
             else:
                 return None
         return Polynomial(slope), Polynomial(rest)
 
     def substitute(self, atom: Expr, value: Polynomial) -> Polynomial:
         """Put `value` where `atom` is a factor. The insides of other atoms are left alone."""
-        result = Polynomial()
+        terms: dict[Monomial, int] = {}
         for monomial, coefficient in self.terms.items():
-            term = Polynomial({tuple([factor for factor in monomial if factor is not atom]): coefficient})
+            if atom not in monomial:
+                terms[monomial] = terms.get(monomial, 0) + coefficient
+                continue
+            term = Polynomial({_without(monomial, atom): coefficient})
             for _ in range(monomial.count(atom)):
                 term *= value
-            result += term
-        return result
+            for product, c in term.terms.items():
+                terms[product] = terms.get(product, 0) + c
+        return Polynomial(terms)
 
     def to_expr(self) -> Expr:
         """The canonical expression: terms of older indices first, so that partial sums can be hoisted."""
@@ -129,24 +127,27 @@ class Polynomial:
                 total = total + _term(monomial, coefficient)
         return ZERO if total is None else total
 
-    def __add__(self, other: Polynomial | int) -> Polynomial:
-        terms = dict(self.terms)
-        for monomial, coefficient in Polynomial.of(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
+    def plus(self, other: Polynomial | int, times: int = 1) -> Polynomial:
+        """`self + other * times`."""
+        terms = self.terms.copy()
+        for monomial, coefficient in (other.terms if isinstance(other, Polynomial) else {(): other}).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient * times
         return Polynomial(terms)
 
+    __add__ = plus
+
     def __sub__(self, other: Polynomial | int) -> Polynomial:
-        return self + -other
+        return self.plus(other, -1)
 
     def __rsub__(self, other: int) -> Polynomial:
         return -self + other
 
     def __neg__(self) -> Polynomial:
-        return self * -1
+        return Polynomial({monomial: -c for monomial, c in self.terms.items()})
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         if isinstance(other, int):
-            return Polynomial({monomial: c * other for monomial, c in self.terms.items()})
+            return self if other == 1 else Polynomial({m: c * other for m, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -169,12 +170,15 @@ class Polynomial:
 
 def is_arithmetic(e: Expr) -> bool:
     """Whether `e` is one of the operations that polynomials are made of."""
-    is_ring = e.kind in _RING or (e.kind is Kind.SHL and e.args[1].kind is Kind.CONST)
-    return is_ring and e.type == I64
+    return e.type is I64 and (e.kind in _RING or (e.kind is _SHL and e.args[1].kind is _CONST))
 
 
 def _is_pending(e: Expr) -> bool:
-    return is_arithmetic(e) and e not in _expansions
+    return e.expansion is None and is_arithmetic(e)
+
+
+def _without(monomial: Monomial, atom: Expr) -> Monomial:
+    return tuple([factor for factor in monomial if factor is not atom]) if len(monomial) > 1 else ()
 
 
 def _expand(node: Expr) -> Polynomial | None:
@@ -195,7 +199,8 @@ def _expand(node: Expr) -> Polynomial | None:
 
 
 def _wrapped(polynomial: Polynomial) -> Polynomial:
-    if all(I64.min <= c <= I64.max for c in polynomial.terms.values()):
+    coefficients = polynomial.terms.values()
+    if not coefficients or I64.min <= min(coefficients) <= max(coefficients) <= I64.max:
         return polynomial
     return Polynomial({m: (c - I64.min) % (1 << 64) + I64.min for m, c in polynomial.terms.items()})
 

@@ -6,37 +6,38 @@ pattern for any other type.
 
 from __future__ import annotations
 
+import importlib
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from qcc.ir.casts import Array, code_dtype, decode, encode
-from qcc.ir.types import BOOL, BUILTIN_TYPES, F16, IntType, Type
+from qcc.ir.types import IntType, Type
 
-__all__ = ["Array", "code_dtype", "decode", "encode", "from_bits", "numpy_dtype", "pack", "unpack"]
+__all__ = [
+    "Array",
+    "code_dtype",
+    "decode",
+    "dtype_name",
+    "encode",
+    "from_bits",
+    "numpy_dtype",
+    "pack",
+    "unpack",
+]
 
-_NAMED_BY_NUMPY: dict[Type, Any] = {BOOL: np.bool_, F16: np.float16}
-_NAMED_BY_ML_DTYPES = {
-    BUILTIN_TYPES["bf16"]: "bfloat16",
-    BUILTIN_TYPES["e4m3"]: "float8_e4m3fn",
-    BUILTIN_TYPES["e5m2"]: "float8_e5m2",
-    BUILTIN_TYPES["e4m3fnuz"]: "float8_e4m3fnuz",
-    BUILTIN_TYPES["e5m2fnuz"]: "float8_e5m2fnuz",
-    BUILTIN_TYPES["e3m2"]: "float6_e3m2fn",
-    BUILTIN_TYPES["e2m3"]: "float6_e2m3fn",
-    BUILTIN_TYPES["e8m0"]: "float8_e8m0fnu",
-}
+
+def dtype_name(type_: Type) -> str:
+    """The name of the dtype in which `type_` crosses the API."""
+    return "uint8" if type_.is_packed else type_.dtype or code_dtype(type_).name
 
 
 @cache
 def numpy_dtype(type_: Type) -> np.dtype[Any]:
-    """The dtype in which `type_` crosses the API."""
-    if type_ in _NAMED_BY_ML_DTYPES:
-        import ml_dtypes  # slow to import, and most programs never need it
-
-        return np.dtype(getattr(ml_dtypes, _NAMED_BY_ML_DTYPES[type_]))
-    return np.dtype(np.uint8 if type_.is_packed else _NAMED_BY_NUMPY.get(type_, code_dtype(type_)))
+    if dtype_name(type_) not in np.sctypeDict:
+        importlib.import_module("ml_dtypes")  # slow to import, and most programs never need it
+    return np.dtype(dtype_name(type_))
 
 
 def from_bits(type_: Type, bits: Array) -> Array:

@@ -16,16 +16,22 @@ BINDERS = (Kind.REDUCE, Kind.FOLD)
 def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Every node, operands first. A node that `enter` refuses is given without its operands."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
+    path: list[tuple[Expr, Iterator[Expr]]] = []
+    siblings = iter(roots)
+    while True:
+        for node in siblings:
+            if node not in seen:
+                seen.add(node)
+                if (enter is None or enter(node)) and node.args:
+                    path.append((node, siblings))
+                    siblings = iter(node.args)
+                    break
+                yield node
+        else:
+            if not path:
+                return
+            node, siblings = path.pop()
             yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if enter is None or enter(node):
-                stack.extend([(arg, False) for arg in reversed(node.args)])
 
 
 def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:

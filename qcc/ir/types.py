@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 Special = Literal["ieee", "fn", "fnuz", "none"]
 
 
-@dataclass(frozen=True)
-class Type:
+_made: WeakValueDictionary[tuple[type, str], Any] = WeakValueDictionary()
+
+
+class _Interned(type):
+    """Equal types are one object, which is far quicker to compare and to hash than its fields."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        made = super().__call__(*args, **kwargs)
+        # As text, since NaN is not equal to itself and -0 is equal to +0.
+        return _made.setdefault((cls, repr(vars(made))), made)
+
+
+@dataclass(frozen=True, eq=False)
+class Type(metaclass=_Interned):
+    """`dtype` is the name that NumPy or ml_dtypes has for a type that does not cross the API as its code."""
+
     name: str
     bits: int
+    dtype: str | None = field(default=None, kw_only=True)
 
     @property
     def storage_bits(self) -> int:
@@ -27,8 +43,11 @@ class Type:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **{part.name: getattr(self, part.name) for part in fields(self)}), ()
 
-@dataclass(frozen=True, repr=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class IntType(Type):
     min: int
     max: int
@@ -38,7 +57,7 @@ class IntType(Type):
         return self.min < 0
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FloatType(Type):
     """Sign, exponent and mantissa. One with no sign bit has no zero and no subnormals either."""
 
@@ -79,20 +98,15 @@ class FloatType(Type):
         return -value if negative else value
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TableType(Type):
     """A type given by the value of each of its `2 ** bits` codes; unused codes are NaN.
 
     A code book clamps and takes the nearest entry. A table that `is_float` rounds like a float format.
     """
 
-    # Compared through `spelling`, since NaN is not equal to itself.
-    values: tuple[float, ...] = field(compare=False)
+    values: tuple[float, ...]
     is_float: bool = False
-    spelling: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "spelling", repr(self.values))
 
     @cached_property
     def max(self) -> float:
@@ -112,8 +126,10 @@ def integer(bits: int, signed: bool) -> IntType:
     return IntType(f"u{bits}", bits, 0, (1 << bits) - 1)
 
 
-def floating(name: str, exp: int, man: int, bias: int, special: Special) -> FloatType:
-    return FloatType(name, 1 + exp + man, exp, man, bias, special)
+def floating(
+    name: str, exp: int, man: int, bias: int, special: Special, dtype: str | None = None
+) -> FloatType:
+    return FloatType(name, 1 + exp + man, exp, man, bias, special, dtype=dtype)
 
 
 def code_book(name: str, values: tuple[float, ...]) -> TableType:
@@ -137,26 +153,26 @@ def _hifloat8(code: int) -> float:
     return sign * math.ldexp(1 + low % (1 << man) / (1 << man), exponent)
 
 
-BOOL = IntType("bool", 8, 0, 1)
+BOOL = IntType("bool", 8, 0, 1, dtype="bool")
 I8, I16, I32, I64 = (integer(bits, True) for bits in (8, 16, 32, 64))
 U8, U16, U32 = (integer(bits, False) for bits in (8, 16, 32))
 F32 = floating("f32", 8, 23, 127, "ieee")
-F16 = floating("f16", 5, 10, 15, "ieee")
+F16 = floating("f16", 5, 10, 15, "ieee", "float16")
 
 BUILTIN_TYPES: dict[str, Type] = {
     type_.name: type_
     for type_ in (
         *(BOOL, I8, U8, I16, U16, I32, U32, I64, F32, F16),
         *(integer(bits, signed) for bits in (2, 4) for signed in (True, False)),
-        floating("bf16", 8, 7, 127, "ieee"),
-        floating("e4m3", 4, 3, 7, "fn"),
-        floating("e5m2", 5, 2, 15, "ieee"),
-        floating("e4m3fnuz", 4, 3, 8, "fnuz"),
-        floating("e5m2fnuz", 5, 2, 16, "fnuz"),
-        floating("e3m2", 3, 2, 3, "none"),
-        floating("e2m3", 2, 3, 1, "none"),
+        floating("bf16", 8, 7, 127, "ieee", "bfloat16"),
+        floating("e4m3", 4, 3, 7, "fn", "float8_e4m3fn"),
+        floating("e5m2", 5, 2, 15, "ieee", "float8_e5m2"),
+        floating("e4m3fnuz", 4, 3, 8, "fnuz", "float8_e4m3fnuz"),
+        floating("e5m2fnuz", 5, 2, 16, "fnuz", "float8_e5m2fnuz"),
+        floating("e3m2", 3, 2, 3, "none", "float6_e3m2fn"),
+        floating("e2m3", 2, 3, 1, "none", "float6_e2m3fn"),
         floating("e2m1", 2, 1, 1, "none"),
-        FloatType("e8m0", 8, 8, 0, 127, "fn"),
+        FloatType("e8m0", 8, 8, 0, 127, "fn", dtype="float8_e8m0fnu"),
         TableType("hif8", 8, tuple(map(_hifloat8, range(256))), is_float=True),
     )
 }

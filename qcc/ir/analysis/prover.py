@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 
 from qcc.ir.analysis.conditions import conjuncts, negation
+from qcc.ir.analysis.independence import Independence
 from qcc.ir.analysis.integer_ranges import unbounded_range
 from qcc.ir.analysis.range import Range
 from qcc.ir.analysis.wrapping import Wrapping
@@ -23,6 +24,7 @@ Known = tuple[Polynomial, ...]
 
 # Limits on one search, past which intervals give the answer.
 _STEPS = 300
+_QUICK_STEPS = 16
 _DEPTH = 20
 
 
@@ -56,6 +58,8 @@ class Prover:
         self._range = range_of
         self._known = known
         self.wrapping = Wrapping(range_of)
+        polynomials = (*known, *values.values())
+        self._independence = Independence([*values, *[atom for p in polynomials for atom in p.atoms]])
         self._exact: dict[Expr, Polynomial] = dict(values)
         self._facts: dict[Expr, list[Polynomial]] = {}
         self._heights: dict[Expr, int] = {}
@@ -119,12 +123,22 @@ class Prover:
         return bool(interval.lo >= 0 or (interval.hi >= 0 and self.lowest(p, given) >= 0))
 
     def bounds(self, p: Polynomial) -> tuple[int, int]:
+        if self._independence.holds_for(p):
+            return self.wrapping.interval(p)[:2]
         return self.lowest(p), -self.lowest(-p)
 
-    def lowest(self, p: Polynomial, given: Known = ()) -> int:
+    def quick_range(self, p: Polynomial) -> Range:
+        """From a short search, since it is asked of every subscript and of each part of it."""
+        interval = self.wrapping.interval(p)
+        if self._independence.holds_for(p):
+            return interval
+        return Range(self.lowest(p, (), _QUICK_STEPS), -self.lowest(-p, (), _QUICK_STEPS), interval.step)
+
+    def lowest(self, p: Polynomial, given: Known = (), steps: int = _STEPS) -> int:
         """A number that `p` is never below."""
-        outer, self._steps_left = self._steps_left, _STEPS
-        bound = self._search(p, given + self._known, _DEPTH)
+        outer, self._steps_left = self._steps_left, steps
+        # Only a search from the full depth keeps a bound that it had no steps left to improve.
+        bound = self._search(p, given + self._known, _DEPTH - (steps < _STEPS))
         self._steps_left = outer
         return bound
 
@@ -148,6 +162,8 @@ class Prover:
 
     def _eliminate(self, p: Polynomial, known: Known, depth: int) -> list[int]:
         """Lower bounds from the innermost atom in which `p` is monotone."""
+        if (not known or known == self._known) and self._independence.holds_for(p):
+            return []
         atoms = p.atoms
         if not known and not any([self._atom_facts(atom) or atom.kind is Kind.WHERE for atom in atoms]):
             return []

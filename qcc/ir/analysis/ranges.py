@@ -38,7 +38,9 @@ class Ranges:
 
     def of(self, e: Expr) -> Range:
         result = self.cache.get(e)
-        if result is None:
+        if result is None and e.kind is Kind.CONST and e.type is not F32:
+            result = self.cache[e] = Range(e.attr, e.attr, step_of(e.attr))
+        elif result is None:
             # A question that comes back to this node gets the best answer so far.
             result = self.cache[e] = self.narrowed.get(e) or type_range(e.type)
             derived = self._derive(e)
@@ -61,8 +63,7 @@ class Ranges:
         is_related = is_arithmetic(e) or (e.kind is Kind.MOD and e.type == I64) or e in self.narrowed
         if coarse.is_point or not is_related:
             return coarse
-        p = self.prover.exact(e)
-        return coarse.meet(Range(*self.prover.bounds(p), self.prover.wrapping.interval(p).step))
+        return coarse.meet(self.prover.quick_range(self.prover.exact(e)))
 
     def _derive(self, e: Expr) -> Range | None:
         match e.kind:

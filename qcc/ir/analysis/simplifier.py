@@ -24,6 +24,8 @@ class Simplifier:
     def simplify(self, e: Expr) -> Expr:
         result = self.cache.get(e)
         if result is None:
+            if e.kind is Kind.CONST:
+                return self.cache.setdefault(e, e)
             # Should the rules ever come back to a node, it stays as it is.
             self.cache[e] = e
             try:
@@ -57,7 +59,7 @@ class Simplifier:
         return e if better is None or better is e else self.simplify(better)
 
     def _improve(self, e: Expr) -> Expr | None:
-        if e.kind is Kind.CONST or e.kind in _NEVER_CONSTANT:
+        if e.kind in _NEVER_CONSTANT:
             return None
         if (folded := fold(e)) is not None:
             return folded
