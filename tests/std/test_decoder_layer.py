@@ -6,7 +6,7 @@ import pytest
 import qcc
 from tests.npu import reference as ref
 from tests.npu.data import F16, assert_same, normal
-from tests.std.weights import STD
+from tests.std.weights import GGUF, STD, gguf_type, gguf_weights
 
 
 def both(op, *arguments, **named):
@@ -21,6 +21,15 @@ def test_embedding():
     assert_same(both(STD.embedding, table, ids), table[ids])
     with pytest.raises(qcc.BoundsError):
         STD.embedding(table, ids - 1)
+
+
+@pytest.mark.parametrize("name", GGUF)
+def test_embedding_of_a_gguf_table(name):
+    op, ids = STD[f"{name}_embedding"], np.int32([[8, 0], [3, 3]])
+    arguments, table = gguf_weights(name, np.random.default_rng(0), 9, 2 * gguf_type(name)[1])
+    assert_same(op.interpret(ids=ids, **arguments), table[ids])
+    if name == "q6_k":
+        assert_same(op(ids=ids, **arguments), table[ids])
 
 
 def test_add_norm_and_quantize():

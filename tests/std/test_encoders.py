@@ -23,7 +23,7 @@ RULES = ("floor", "ceil", "rceil", "even")
 
 
 def rows():
-    """Of many sizes, with blocks of zeros, of one value, of equal peaks, and of values that round on a tie."""
+    """Of many sizes, with blocks of zeros, of one value, of equal peaks, and of ties."""
     rng = np.random.default_rng(0)
     x = normal(rng, (200, 512)) * np.float32(2.0 ** rng.integers(-24, 12, (200, 1)))
     x[0], x[1], x[2] = 0, -3, np.resize([1, -1, 0.5], 512)

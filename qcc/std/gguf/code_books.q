@@ -12,19 +12,13 @@ op _iq4_nl(w: u8[N, B, 18]) -> (code: i8[N, 32 * B], d: f16[N, B]) {
 }
 
 # IQ4_NL: an f16 scale and 32 codes.
-op iq4_nl_decode(w: u8[*N, B, 18]) -> (y: f32[*N, 32 * B]) {
-    y = scaled_decode<UNPACK = _iq4_nl, BYTES = 18>(w)
-}
-
+op iq4_nl_decode = scaled_decode<UNPACK = _iq4_nl, BYTES = 18>
 # x @ w.T + bias for IQ4_NL weights.
-op iq4_nl_linear<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 18], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = iq4_nl_decode, BYTES = 18>(x, w, bias)
-}
-
+op iq4_nl_linear = decoded_linear<DECODE = iq4_nl_decode, BYTES = 18>
 # `iq4_nl_linear`, with x quantized to int8 in blocks of 32.
-op iq4_nl_linear_int8<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 18], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = scaled_linear_int8<UNPACK = _iq4_nl, BYTES = 18>(x, w, bias)
-}
+op iq4_nl_linear_int8 = scaled_linear_int8<UNPACK = _iq4_nl, BYTES = 18>
+# The rows of an IQ4_NL table that `ids` names.
+op iq4_nl_embedding = decoded_embedding<DECODE = iq4_nl_decode, BYTES = 18>
 
 op _iq4_xs(w: u8[N, B, 136]) -> (code: i8[N, 256 * B], sc: i8[N, 8 * B], d: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 0)
@@ -35,19 +29,13 @@ op _iq4_xs(w: u8[N, B, 136]) -> (code: i8[N, 256 * B], sc: i8[N, 8 * B], d: f16[
 }
 
 # IQ4_XS: an f16 scale and 256 codes, with a scale of 6 bits for each 32.
-op iq4_xs_decode(w: u8[*N, B, 136]) -> (y: f32[*N, 256 * B]) {
-    y = k_scaled_decode<UNPACK = _iq4_xs, BYTES = 136, G = 32>(w)
-}
-
+op iq4_xs_decode = k_scaled_decode<UNPACK = _iq4_xs, BYTES = 136, G = 32>
 # x @ w.T + bias for IQ4_XS weights.
-op iq4_xs_linear<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 136], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = iq4_xs_decode, BYTES = 136, G = 256>(x, w, bias)
-}
-
+op iq4_xs_linear = decoded_linear<DECODE = iq4_xs_decode, BYTES = 136, G = 256>
 # `iq4_xs_linear`, with x quantized to int8 in blocks of 256.
-op iq4_xs_linear_int8<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 136], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = k_scaled_linear_int8<UNPACK = _iq4_xs, BYTES = 136, G = 32>(x, w, bias)
-}
+op iq4_xs_linear_int8 = k_scaled_linear_int8<UNPACK = _iq4_xs, BYTES = 136, G = 32>
+# The rows of an IQ4_XS table that `ids` names.
+op iq4_xs_embedding = decoded_embedding<DECODE = iq4_xs_decode, BYTES = 136, G = 256>
 
 op _mxfp4(w: u8[N, B, 17]) -> (code: i8[N, 32 * B], d: f32[N, B]) {
     d[n, b] = bitcast(e8m0, w[n, b, 0]) * 0.5
@@ -55,16 +43,10 @@ op _mxfp4(w: u8[N, B, 17]) -> (code: i8[N, 32 * B], d: f32[N, B]) {
 }
 
 # MXFP4: an e8m0 scale and 32 e2m1 codes. The scale 255 is NaN.
-op mxfp4_decode(w: u8[*N, B, 17]) -> (y: f32[*N, 32 * B]) {
-    y = scaled_decode<UNPACK = _mxfp4, BYTES = 17>(w)
-}
-
+op mxfp4_decode = scaled_decode<UNPACK = _mxfp4, BYTES = 17>
 # x @ w.T + bias for MXFP4 weights.
-op mxfp4_linear<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 17], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = mxfp4_decode, BYTES = 17>(x, w, bias)
-}
-
+op mxfp4_linear = decoded_linear<DECODE = mxfp4_decode, BYTES = 17>
 # `mxfp4_linear`, with x quantized to int8 in blocks of 32.
-op mxfp4_linear_int8<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 17], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = scaled_linear_int8<UNPACK = _mxfp4, BYTES = 17>(x, w, bias)
-}
+op mxfp4_linear_int8 = scaled_linear_int8<UNPACK = _mxfp4, BYTES = 17>
+# The rows of an MXFP4 table that `ids` names.
+op mxfp4_embedding = decoded_embedding<DECODE = mxfp4_decode, BYTES = 17>

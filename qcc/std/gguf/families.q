@@ -9,6 +9,12 @@ op decoded_linear<DECODE, BYTES, X, Y = f32, G = 32>(x: X[*M, G * B], w: u8[N, B
     y = linear(x, v, bias)
 }
 
+# The rows that `ids` names, for any format. No other row is read.
+op decoded_embedding<DECODE, BYTES, I, G = 32>(w: u8[V, B, BYTES], ids: I[*T]) -> (y: f32[*T, G * B]) {
+    rows[t, b, i] = w[ids[t], b, i]
+    y = DECODE(rows)
+}
+
 # Blocks of G weights, d * code.
 op scaled_decode<UNPACK, BYTES, G = 32>(w: u8[*N, B, BYTES]) -> (y: f32[*N, G * B]) {
     code, d = UNPACK(w)

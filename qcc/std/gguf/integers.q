@@ -9,19 +9,13 @@ op _q8_0(w: u8[N, B, 34]) -> (code: i8[N, 32 * B], d: f16[N, B]) {
 }
 
 # Q8_0: an f16 scale and 32 signed bytes.
-op q8_0_decode(w: u8[*N, B, 34]) -> (y: f32[*N, 32 * B]) {
-    y = scaled_decode<UNPACK = _q8_0, BYTES = 34>(w)
-}
-
+op q8_0_decode = scaled_decode<UNPACK = _q8_0, BYTES = 34>
 # x @ w.T + bias for Q8_0 weights.
-op q8_0_linear<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 34], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q8_0_decode, BYTES = 34>(x, w, bias)
-}
-
+op q8_0_linear = decoded_linear<DECODE = q8_0_decode, BYTES = 34>
 # `q8_0_linear`, with x quantized to int8 in blocks of 32.
-op q8_0_linear_int8<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 34], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = scaled_linear_int8<UNPACK = _q8_0, BYTES = 34>(x, w, bias)
-}
+op q8_0_linear_int8 = scaled_linear_int8<UNPACK = _q8_0, BYTES = 34>
+# The rows of a Q8_0 table that `ids` names.
+op q8_0_embedding = decoded_embedding<DECODE = q8_0_decode, BYTES = 34>
 
 op _q4_0(w: u8[N, B, 18]) -> (code: i8[N, 32 * B], d: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 0)
@@ -29,19 +23,13 @@ op _q4_0(w: u8[N, B, 18]) -> (code: i8[N, 32 * B], d: f16[N, B]) {
 }
 
 # Q4_0: an f16 scale and 32 codes of 4 bits, which stand for -8 to 7.
-op q4_0_decode(w: u8[*N, B, 18]) -> (y: f32[*N, 32 * B]) {
-    y = scaled_decode<UNPACK = _q4_0, BYTES = 18>(w)
-}
-
+op q4_0_decode = scaled_decode<UNPACK = _q4_0, BYTES = 18>
 # x @ w.T + bias for Q4_0 weights.
-op q4_0_linear<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 18], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q4_0_decode, BYTES = 18>(x, w, bias)
-}
-
+op q4_0_linear = decoded_linear<DECODE = q4_0_decode, BYTES = 18>
 # `q4_0_linear`, with x quantized to int8 in blocks of 32.
-op q4_0_linear_int8<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 18], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = scaled_linear_int8<UNPACK = _q4_0, BYTES = 18>(x, w, bias)
-}
+op q4_0_linear_int8 = scaled_linear_int8<UNPACK = _q4_0, BYTES = 18>
+# The rows of a Q4_0 table that `ids` names.
+op q4_0_embedding = decoded_embedding<DECODE = q4_0_decode, BYTES = 18>
 
 op _q4_1(w: u8[N, B, 20]) -> (code: i8[N, 32 * B], d: f16[N, B], low: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 0)
@@ -50,19 +38,13 @@ op _q4_1(w: u8[N, B, 20]) -> (code: i8[N, 32 * B], d: f16[N, B], low: f16[N, B])
 }
 
 # Q4_1: an f16 scale, an f16 minimum and 32 codes of 4 bits.
-op q4_1_decode(w: u8[*N, B, 20]) -> (y: f32[*N, 32 * B]) {
-    y = affine_decode<UNPACK = _q4_1, BYTES = 20>(w)
-}
-
+op q4_1_decode = affine_decode<UNPACK = _q4_1, BYTES = 20>
 # x @ w.T + bias for Q4_1 weights.
-op q4_1_linear<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 20], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q4_1_decode, BYTES = 20>(x, w, bias)
-}
-
+op q4_1_linear = decoded_linear<DECODE = q4_1_decode, BYTES = 20>
 # `q4_1_linear`, with x quantized to int8 in blocks of 32.
-op q4_1_linear_int8<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 20], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = affine_linear_int8<UNPACK = _q4_1, BYTES = 20>(x, w, bias)
-}
+op q4_1_linear_int8 = affine_linear_int8<UNPACK = _q4_1, BYTES = 20>
+# The rows of a Q4_1 table that `ids` names.
+op q4_1_embedding = decoded_embedding<DECODE = q4_1_decode, BYTES = 20>
 
 op _q5_0(w: u8[N, B, 22]) -> (code: i8[N, 32 * B], d: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 0)
@@ -72,19 +54,13 @@ op _q5_0(w: u8[N, B, 22]) -> (code: i8[N, 32 * B], d: f16[N, B]) {
 }
 
 # Q5_0: an f16 scale and 32 codes of 5 bits, which stand for -16 to 15.
-op q5_0_decode(w: u8[*N, B, 22]) -> (y: f32[*N, 32 * B]) {
-    y = scaled_decode<UNPACK = _q5_0, BYTES = 22>(w)
-}
-
+op q5_0_decode = scaled_decode<UNPACK = _q5_0, BYTES = 22>
 # x @ w.T + bias for Q5_0 weights.
-op q5_0_linear<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 22], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q5_0_decode, BYTES = 22>(x, w, bias)
-}
-
+op q5_0_linear = decoded_linear<DECODE = q5_0_decode, BYTES = 22>
 # `q5_0_linear`, with x quantized to int8 in blocks of 32.
-op q5_0_linear_int8<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 22], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = scaled_linear_int8<UNPACK = _q5_0, BYTES = 22>(x, w, bias)
-}
+op q5_0_linear_int8 = scaled_linear_int8<UNPACK = _q5_0, BYTES = 22>
+# The rows of a Q5_0 table that `ids` names.
+op q5_0_embedding = decoded_embedding<DECODE = q5_0_decode, BYTES = 22>
 
 op _q5_1(w: u8[N, B, 24]) -> (code: i8[N, 32 * B], d: f16[N, B], low: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 0)
@@ -95,19 +71,13 @@ op _q5_1(w: u8[N, B, 24]) -> (code: i8[N, 32 * B], d: f16[N, B], low: f16[N, B])
 }
 
 # Q5_1: an f16 scale, an f16 minimum and 32 codes of 5 bits.
-op q5_1_decode(w: u8[*N, B, 24]) -> (y: f32[*N, 32 * B]) {
-    y = affine_decode<UNPACK = _q5_1, BYTES = 24>(w)
-}
-
+op q5_1_decode = affine_decode<UNPACK = _q5_1, BYTES = 24>
 # x @ w.T + bias for Q5_1 weights.
-op q5_1_linear<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 24], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q5_1_decode, BYTES = 24>(x, w, bias)
-}
-
+op q5_1_linear = decoded_linear<DECODE = q5_1_decode, BYTES = 24>
 # `q5_1_linear`, with x quantized to int8 in blocks of 32.
-op q5_1_linear_int8<X, Y = f32>(x: X[*M, 32 * B], w: u8[N, B, 24], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = affine_linear_int8<UNPACK = _q5_1, BYTES = 24>(x, w, bias)
-}
+op q5_1_linear_int8 = affine_linear_int8<UNPACK = _q5_1, BYTES = 24>
+# The rows of a Q5_1 table that `ids` names.
+op q5_1_embedding = decoded_embedding<DECODE = q5_1_decode, BYTES = 24>
 
 op _tq2_0(w: u8[N, B, 66]) -> (code: i8[N, 256 * B], d: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 64)
@@ -115,16 +85,10 @@ op _tq2_0(w: u8[N, B, 66]) -> (code: i8[N, 256 * B], d: f16[N, B]) {
 }
 
 # TQ2_0: 256 codes of 2 bits, which stand for -1, 0 and 1, and an f16 scale.
-op tq2_0_decode(w: u8[*N, B, 66]) -> (y: f32[*N, 256 * B]) {
-    y = scaled_decode<UNPACK = _tq2_0, BYTES = 66, G = 256>(w)
-}
-
+op tq2_0_decode = scaled_decode<UNPACK = _tq2_0, BYTES = 66, G = 256>
 # x @ w.T + bias for TQ2_0 weights.
-op tq2_0_linear<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 66], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = tq2_0_decode, BYTES = 66, G = 256>(x, w, bias)
-}
-
+op tq2_0_linear = decoded_linear<DECODE = tq2_0_decode, BYTES = 66, G = 256>
 # `tq2_0_linear`, with x quantized to int8 in blocks of 256.
-op tq2_0_linear_int8<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 66], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = scaled_linear_int8<UNPACK = _tq2_0, BYTES = 66, G = 256>(x, w, bias)
-}
+op tq2_0_linear_int8 = scaled_linear_int8<UNPACK = _tq2_0, BYTES = 66, G = 256>
+# The rows of a TQ2_0 table that `ids` names.
+op tq2_0_embedding = decoded_embedding<DECODE = tq2_0_decode, BYTES = 66, G = 256>

@@ -13,19 +13,13 @@ op _q2_k(w: u8[N, B, 84])
 }
 
 # Q2_K: codes of 2 bits, with a scale and a minimum of 4 bits for each 16.
-op q2_k_decode(w: u8[*N, B, 84]) -> (y: f32[*N, 256 * B]) {
-    y = k_affine_decode<UNPACK = _q2_k, BYTES = 84, G = 16>(w)
-}
-
+op q2_k_decode = k_affine_decode<UNPACK = _q2_k, BYTES = 84, G = 16>
 # x @ w.T + bias for Q2_K weights.
-op q2_k_linear<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 84], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q2_k_decode, BYTES = 84, G = 256>(x, w, bias)
-}
-
+op q2_k_linear = decoded_linear<DECODE = q2_k_decode, BYTES = 84, G = 256>
 # `q2_k_linear`, with x quantized to int8 in blocks of 256.
-op q2_k_linear_int8<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 84], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = k_affine_linear_int8<UNPACK = _q2_k, BYTES = 84, G = 16>(x, w, bias)
-}
+op q2_k_linear_int8 = k_affine_linear_int8<UNPACK = _q2_k, BYTES = 84, G = 16>
+# The rows of a Q2_K table that `ids` names.
+op q2_k_embedding = decoded_embedding<DECODE = q2_k_decode, BYTES = 84, G = 256>
 
 op _q3_k(w: u8[N, B, 110]) -> (code: i8[N, 256 * B], sc: i8[N, 16 * B], d: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 108)
@@ -38,19 +32,13 @@ op _q3_k(w: u8[N, B, 110]) -> (code: i8[N, 256 * B], sc: i8[N, 16 * B], d: f16[N
 }
 
 # Q3_K: codes of 3 bits, with a scale of 6 bits for each 16.
-op q3_k_decode(w: u8[*N, B, 110]) -> (y: f32[*N, 256 * B]) {
-    y = k_scaled_decode<UNPACK = _q3_k, BYTES = 110, G = 16>(w)
-}
-
+op q3_k_decode = k_scaled_decode<UNPACK = _q3_k, BYTES = 110, G = 16>
 # x @ w.T + bias for Q3_K weights.
-op q3_k_linear<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 110], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q3_k_decode, BYTES = 110, G = 256>(x, w, bias)
-}
-
+op q3_k_linear = decoded_linear<DECODE = q3_k_decode, BYTES = 110, G = 256>
 # `q3_k_linear`, with x quantized to int8 in blocks of 256.
-op q3_k_linear_int8<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 110], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = k_scaled_linear_int8<UNPACK = _q3_k, BYTES = 110, G = 16>(x, w, bias)
-}
+op q3_k_linear_int8 = k_scaled_linear_int8<UNPACK = _q3_k, BYTES = 110, G = 16>
+# The rows of a Q3_K table that `ids` names.
+op q3_k_embedding = decoded_embedding<DECODE = q3_k_decode, BYTES = 110, G = 256>
 
 # Scale j (h = 0) or minimum j (h = 1). The last four keep their top bits in the bytes of the first four.
 fn _six_bits(w, n, b, j, h) = i8(where(j < 4,
@@ -67,19 +55,13 @@ op _q4_k(w: u8[N, B, 144])
 }
 
 # Q4_K: codes of 4 bits, with a scale and a minimum of 6 bits for each 32.
-op q4_k_decode(w: u8[*N, B, 144]) -> (y: f32[*N, 256 * B]) {
-    y = k_affine_decode<UNPACK = _q4_k, BYTES = 144, G = 32>(w)
-}
-
+op q4_k_decode = k_affine_decode<UNPACK = _q4_k, BYTES = 144, G = 32>
 # x @ w.T + bias for Q4_K weights.
-op q4_k_linear<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 144], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q4_k_decode, BYTES = 144, G = 256>(x, w, bias)
-}
-
+op q4_k_linear = decoded_linear<DECODE = q4_k_decode, BYTES = 144, G = 256>
 # `q4_k_linear`, with x quantized to int8 in blocks of 256.
-op q4_k_linear_int8<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 144], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = k_affine_linear_int8<UNPACK = _q4_k, BYTES = 144, G = 32>(x, w, bias)
-}
+op q4_k_linear_int8 = k_affine_linear_int8<UNPACK = _q4_k, BYTES = 144, G = 32>
+# The rows of a Q4_K table that `ids` names.
+op q4_k_embedding = decoded_embedding<DECODE = q4_k_decode, BYTES = 144, G = 256>
 
 op _q5_k(w: u8[N, B, 176])
     -> (code: i8[N, 256 * B], sc: i8[N, 8 * B], d: f16[N, B], mn: i8[N, 8 * B], dmin: f16[N, B]) {
@@ -93,19 +75,13 @@ op _q5_k(w: u8[N, B, 176])
 }
 
 # Q5_K: codes of 5 bits, with a scale and a minimum of 6 bits for each 32.
-op q5_k_decode(w: u8[*N, B, 176]) -> (y: f32[*N, 256 * B]) {
-    y = k_affine_decode<UNPACK = _q5_k, BYTES = 176, G = 32>(w)
-}
-
+op q5_k_decode = k_affine_decode<UNPACK = _q5_k, BYTES = 176, G = 32>
 # x @ w.T + bias for Q5_K weights.
-op q5_k_linear<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 176], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q5_k_decode, BYTES = 176, G = 256>(x, w, bias)
-}
-
+op q5_k_linear = decoded_linear<DECODE = q5_k_decode, BYTES = 176, G = 256>
 # `q5_k_linear`, with x quantized to int8 in blocks of 256.
-op q5_k_linear_int8<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 176], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = k_affine_linear_int8<UNPACK = _q5_k, BYTES = 176, G = 32>(x, w, bias)
-}
+op q5_k_linear_int8 = k_affine_linear_int8<UNPACK = _q5_k, BYTES = 176, G = 32>
+# The rows of a Q5_K table that `ids` names.
+op q5_k_embedding = decoded_embedding<DECODE = q5_k_decode, BYTES = 176, G = 256>
 
 op _q6_k(w: u8[N, B, 210]) -> (code: i8[N, 256 * B], sc: i8[N, 16 * B], d: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 208)
@@ -116,16 +92,10 @@ op _q6_k(w: u8[N, B, 210]) -> (code: i8[N, 256 * B], sc: i8[N, 16 * B], d: f16[N
 }
 
 # Q6_K: codes of 6 bits, with a scale of 8 bits for each 16.
-op q6_k_decode(w: u8[*N, B, 210]) -> (y: f32[*N, 256 * B]) {
-    y = k_scaled_decode<UNPACK = _q6_k, BYTES = 210, G = 16>(w)
-}
-
+op q6_k_decode = k_scaled_decode<UNPACK = _q6_k, BYTES = 210, G = 16>
 # x @ w.T + bias for Q6_K weights.
-op q6_k_linear<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 210], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = decoded_linear<DECODE = q6_k_decode, BYTES = 210, G = 256>(x, w, bias)
-}
-
+op q6_k_linear = decoded_linear<DECODE = q6_k_decode, BYTES = 210, G = 256>
 # `q6_k_linear`, with x quantized to int8 in blocks of 256.
-op q6_k_linear_int8<X, Y = f32>(x: X[*M, 256 * B], w: u8[N, B, 210], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y = k_scaled_linear_int8<UNPACK = _q6_k, BYTES = 210, G = 16>(x, w, bias)
-}
+op q6_k_linear_int8 = k_scaled_linear_int8<UNPACK = _q6_k, BYTES = 210, G = 16>
+# The rows of a Q6_K table that `ids` names.
+op q6_k_embedding = decoded_embedding<DECODE = q6_k_decode, BYTES = 210, G = 256>
