@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from qcc.frontend.builder import Builder
 from qcc.frontend.limits import Budget
-from qcc.ir.expr import TRUE, Expr, Kind
+from qcc.ir.expr import COMPARISONS, TRUE, Expr, Kind, cast, const
 from qcc.ir.printer import ATOM, INFIX, LOGIC, SIGN, Phrase, bracket, call, cast_options, format_float, infix
 from qcc.ir.tensor import Op, Role, Stage, Tensor
 from qcc.ir.traverse import walk
-from qcc.ir.types import BUILTIN_TYPES, I32, I64, FloatType, TableType, Type
+from qcc.ir.types import BOOL, BUILTIN_TYPES, I32, I64, FloatType, IntType, TableType, Type
 
 
 def unparse(op: Op) -> str:
-    """A program whose one op gives the same bits as `op`, which is as the front end made it."""
+    """A program whose one op gives the same bits as `op`, which has been through no pass."""
     if len(op.stages) < len(op.body):
         raise ValueError("the language cannot spell a check among the statements")
     writer = _Writer(op)
@@ -74,12 +74,7 @@ class _Writer:
 
     def _spell(self, node: Expr, operands: list[Phrase]) -> Phrase:
         if node.kind in INFIX:
-            # Beside an i64, a plain number widens by itself.
-            for side in (1, 0) if node.kind not in (Kind.SHL, Kind.SHR) else (1,):
-                if node.args[side].kind is Kind.CONST and node.args[side].type == I64:
-                    operands[side] = _number(node.args[side])
-                    break
-            return infix(node.kind, *operands)
+            return _operator(node, operands)
         match node.kind:
             case Kind.CONST:
                 is_typed = node.type == I64 or (node.type == I32 and node.value == I32.min)
@@ -97,10 +92,32 @@ class _Writer:
             case Kind.NOT:
                 return f"not {bracket(operands[0], ATOM)}", LOGIC
             case Kind.CAST:
-                return call(node.type.name, *operands, *cast_options(node))
+                return call(node.type.name, *operands, *_cast_options(node))
             case Kind.BITCAST:
                 return call("bitcast", (node.type.name, ATOM), *operands)
         return call(node.attr if node.kind is Kind.ELEMENTARY else node.kind.name.lower(), *operands)
+
+
+def _operator(node: Expr, operands: list[Phrase]) -> Phrase:
+    is_shift = node.kind in (Kind.SHL, Kind.SHR)
+    if is_shift and node.args[1].kind is Kind.CONST:
+        operands[1] = _number(const(node.args[1].value % node.type.bits))
+    elif not is_shift:
+        # Beside an i64, a plain number widens by itself.
+        for side in (1, 0):
+            if node.args[side].kind is Kind.CONST and node.args[side].type == I64:
+                operands[side] = _number(node.args[side])
+                break
+    phrase = infix(node.kind, *operands)
+    return call("bool", phrase) if node.type == BOOL and node.kind not in COMPARISONS else phrase
+
+
+def _cast_options(node: Expr) -> list[Phrase]:
+    """Without those that change nothing, which the language refuses."""
+    type_, (operand,) = node.type, node.args
+    if type_ == BOOL or (isinstance(type_, TableType) and not type_.is_float):
+        return []
+    return cast_options(cast(type_, operand, node.attr.rounding) if isinstance(type_, IntType) else node)
 
 
 def _brackets(items: str) -> str:

@@ -238,10 +238,11 @@ class Programs:
         type_ = self.pick((I32, I64, F32))
         return binary(self.pick(COMPARISONS), *[self.value(type_, scope, depth - 1) for _ in range(2)])
 
+    def any_type(self):
+        return self.pick((I32, I64, F32, F32, BOOL, self.pick(TYPES)))
+
     def expression(self):
-        return self.value(
-            self.pick((I32, I64, F32, F32, BOOL, self.pick(TYPES))), self.axes(), self.pick((2, 3, 4))
-        )
+        return self.value(self.any_type(), self.axes(), self.pick((2, 3, 4)))
 
     def op(self):
         """A few definitions and scatters, which read each other."""
