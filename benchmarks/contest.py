@@ -24,6 +24,7 @@ class Target:
     peers: Mapping[str, Contestant]
     tolerance: float = 0.0  # see `agreement.compare`; 0 counts only exact peers
     shared: Callable[[list[Array]], list[Array]] = list  # the part of the results that should agree
+    is_same_work: bool = True
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ def run(contest: Contest, setting: Setting) -> Outcome:
             peer, result = enter(name, contestant)
             if result or peer.error:
                 comparison.peers.append(peer)
-            if our_result and result:
+            if not target.is_same_work:
+                peer.agreement = "exempt"
+            elif our_result and result:
                 parts = target.shared(our_result), target.shared(result)
                 peer.agreement = agreement.compare(*parts, target.tolerance)
         if comparison.peers:

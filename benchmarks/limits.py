@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def limit(factor: float | None, name: str, value: float) -> Comparison:
-    return Comparison(factor, [Entry(name, value, agreement="limit")])
+    return Comparison(factor, [Entry(name, value, agreement="exempt")])
 
 
 def memory_read(share: float | None, nbytes: int, setting: Setting) -> Comparison:

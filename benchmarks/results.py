@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 FORMAT_VERSION = 1
 
-Agreement = Literal["exact", "close", "wrong", "unchecked", "limit"]
+# A limit of the machine, or a peer that does other work, has no result to compare and is exempt.
+Agreement = Literal["exact", "close", "wrong", "unchecked", "exempt"]
 
 
 @dataclass
@@ -19,7 +20,8 @@ class Entry:
     name: str
     value: float | None = None
     spread: float = 0.0  # between the rounds' quartiles, as a share of the value
-    agreement: Agreement = "unchecked"  # of its result with qcc's
+    agreement: # A limit of the machine, or a peer that does other work, has no result to compare and is exempt.
+Agreement = "unchecked"  # of its result with qcc's
     error: str = ""
     is_disturbed: bool = False  # its threads waited for a core in nearly every round
 
@@ -34,7 +36,7 @@ class Comparison:
     is_earlier: bool = False  # than the value of qcc's that it is shown beside
 
     def counts(self, peer: Entry) -> bool:
-        allowed = ("exact", "limit") if self.needs_exact else ("exact", "close", "limit")
+        allowed = ("exact", "exempt") if self.needs_exact else ("exact", "close", "exempt")
         return peer.value is not None and peer.agreement in allowed
 
     @property

@@ -60,7 +60,7 @@ def _measured(results: Results, rows: Sequence[Row]) -> list[_Cell]:
 def _mean_lines(results: Results, rows: Sequence[Row], mean: Mean) -> Iterator[dict[str, str]]:
     members = [row for row in rows if matches(row, mean.family)]
     for threads in sorted({threads for _, threads in results.outcomes}):
-        if len(ratios := first_ratios(results, members, threads)) > 1:
+        if ratios := first_ratios(results, members, threads):
             value = statistics.geometric_mean(ratios)
             verdict = "yes" if value >= mean.factor else "**no**"
             yield {

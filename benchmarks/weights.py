@@ -1,61 +1,15 @@
-"""Random weights in each format, with the library's linear layer for them."""
+"""Random weights in each format, with the linear layer for them."""
 
 import functools
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from ml_dtypes import float8_e4m3fn, float8_e8m0fnu
+from ml_dtypes import bfloat16, float8_e4m3fn, float8_e8m0fnu
 
-import qcc
-from benchmarks import machine
 from benchmarks.data import EXAMPLES, Array, Random
-from benchmarks.rows import Setting
-from benchmarks.timing import Call
-
-
-@dataclass(frozen=True)
-class Layer:
-    op: str
-    arrays: Mapping[str, Array]
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-    source: str = "use std"
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
-
-    def binder(self, setting: Setting) -> Callable[[], Any]:
-        """Each call of it gives a new bound op, on f32 activations."""
-        op = operators(setting.threads, self.source)[self.op]
-        return functools.partial(op.bind, **self.arrays, **self.parameters, X="f32")
-
-    def products(self, x: Array, copies: int, setting: Setting) -> Call:
-        bind = self.binder(setting)
-        return in_turn([functools.partial(bind(), x) for _ in range(copies)])
-
-
-@functools.cache
-def operators(threads: int, source: str = "use std") -> Any:
-    return qcc.compile(source, threads=threads)
-
-
-def copies_for(rows: int, nbytes: int) -> int:
-    """A model that makes one token at a time finds no weights in the caches. So many copies do not fit."""
-    return math.ceil(machine.beyond_caches() / nbytes) if rows == 1 else 1
-
-
-def in_turn(calls: Sequence[Call]) -> Call:
-    """Makes all the calls, and gives the last one's result."""
-
-    def call() -> object:
-        for each in calls:
-            result = each()
-        return result
-
-    return call if len(calls) > 1 else calls[0]
+from benchmarks.layers import Layer
 
 
 @dataclass(frozen=True)
@@ -122,7 +76,20 @@ def nbits_layer(group: int, k: int, n: int, op: str = "nbits_linear_int8", bits:
 
 def _w8a8(k: int, n: int) -> Layer:
     arrays = {"w": Random().int8(n, k), "w_scale": _scales(n, dtype=np.float32), "bias": Random().normal(n)}
-    return Layer("linear", arrays, source=(EXAMPLES / "matmuls.q").read_text("utf-8"))
+    return Layer("linear", arrays, source=_example("matmuls.q"))
+
+
+def _example(name: str) -> str:
+    return (EXAMPLES / name).read_text("utf-8")
+
+
+def _own_blocks(op: str, file: str, block: Block, k: int, n: int) -> Layer:
+    return Layer(op, {"w": block.random(k, n)}, source=_example(f"formats/{file}"))
+
+
+def _powers(k: int, n: int) -> Layer:
+    arrays = {"code": Random().bytes(n, k // 2), "scale": _scales(n, k // 32, dtype=bfloat16)}
+    return Layer("powers_linear_int8", arrays, source=_example("formats/powers.q"))
 
 
 def _with_zeros(op: str, qweight: Array, k: int, n: int) -> Layer:
@@ -160,4 +127,11 @@ LAYERS: dict[str, Callable[[int, int], Layer]] = {
     "FP8": lambda k, n: Layer(
         "fp8_block_linear", {"code": _e4m3(n, k), "scale": _scales(n // 128, k // 128, dtype=np.float32)}
     ),
+    "three_bit": functools.partial(_own_blocks, "three_bit_linear_int8", "three_bit.q", Block(32, 14)),
+    "ternary": functools.partial(_own_blocks, "ternary_linear_int8", "ternary.q", Block(256, 54, (52,))),
+    "powers": _powers,
+    **{
+        op: functools.partial(_own_blocks, op, "q4_0_styles.q", GGUF["Q4_0"])
+        for op in ("q4_0_bytewise", "q4_0_stepwise", "q4_0_typed")
+    },
 }

@@ -18,17 +18,19 @@ node = helper.make_node
 def graph_call(
     nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: Array, threads: int, exact: bool = False
 ) -> Call:
-    """Runs nodes that read "x". Their outputs whose names start with "y" all go to `y`.
+    """Runs nodes that read "x". Their output "y" goes to `y`, and any "y1", "y2" and so on to a spare.
 
     `exact` avoids the int8 kernels that clip without VNNI.
     """
     runner = session(nodes, constants, x, y, threads, exact)
     binding = runner.io_binding()
     binding.bind_cpu_input("x", x)
+    spare = aligned(y)
     for output in runner.get_outputs():
-        binding.bind_output(output.name, "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+        address = (y if output.name == "y" else spare).ctypes.data
+        binding.bind_output(output.name, "cpu", 0, y.dtype, y.shape, address)
 
-    def call(x: Array = x) -> Array:  # the binding does not keep its arrays alive
+    def call(kept: object = (x, spare)) -> Array:  # the binding does not keep its arrays alive
         runner.run_with_iobinding(binding)
         return y
 
@@ -62,10 +64,10 @@ def four_bit_products(
     """One graph of MatMulNBits, which multiplies `x` by each copy of the weights."""
     sizes = {"K": x.shape[1], "N": len(codes), "bits": 4, "block_size": 2 * codes.shape[-1]}
     options: dict[str, Any] = {"domain": "com.microsoft", "accuracy_level": 4 if is_int8 else 0, **sizes}
-    nodes = [node("MatMulNBits", ["x", f"w{i}", f"s{i}"], [f"y{i}"], **options) for i in range(copies)]
+    nodes = [node("MatMulNBits", ["x", f"w{i}", f"s{i}"], [f"y{i or ''}"], **options) for i in range(copies)]
     constants = {}
-    for i in range(copies):  # only the last has its rows in order, so that no two can share their memory
-        constants[f"w{i}"], constants[f"s{i}"] = (np.roll(a, copies - 1 - i, 0) for a in (codes, scales))
+    for i in range(copies):  # only the first has its rows in order, so that no two can share their memory
+        constants[f"w{i}"], constants[f"s{i}"] = (np.roll(a, i, 0) for a in (codes, scales))
     return graph_call(nodes, constants, x, aligned(np.zeros((len(x), len(codes)), np.float32)), threads)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.contest import Contest, Contestant, Target, timed_row
 from benchmarks.data import Array, Random, to_numpy, to_torch
+from benchmarks.layers import operators
 from benchmarks.rows import Setting
 from benchmarks.timing import Call
-from benchmarks.weights import operators
 
 QUERY_HEADS, HEADS, DEPTH, PAGE = 32, 8, 128, 16
 QUERIES = {"int8": ("paged_attention_int8", 1.5), "float": ("paged_attention", None)}

@@ -6,9 +6,10 @@ from functools import partial
 from benchmarks import limits, machine
 from benchmarks.contest import Contest, timed_row
 from benchmarks.data import WIDTH, Random
+from benchmarks.layers import copies_for
 from benchmarks.results import Outcome
 from benchmarks.rows import Setting
-from benchmarks.weights import LAYERS, copies_for
+from benchmarks.weights import LAYERS
 
 SHARE = 0.8
 FORMATS = (

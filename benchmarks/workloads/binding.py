@@ -14,7 +14,11 @@ from benchmarks.weights import LAYERS, gguf_layer
 from benchmarks.workloads import gguf
 
 MOST_GROWTH = 1.1
-SPARE_BITS = {"Q3_K": 1.0}  # for each weight: codes of 3 bits may take 4
+SPARE_BITS = {
+    "Q3_K": 1,
+    "three_bit": 1,
+    "ternary": 2 - 52 * 8 / 256,
+}  # 3 bits may take 4, and base 3 may take 2
 
 
 def contest(name: str, width: int = WIDTH) -> Contest:
@@ -45,7 +49,8 @@ def bound_bytes(name: str, setting: Setting, width: int = WIDTH) -> Outcome:
 
 
 TIME_DESCRIPTION = (
-    "`bind` of 4096 x 4096 weights, once compiled. A format that ggml does not repack has no peer."
+    "`bind` of 4096 x 4096 weights, once compiled. ggml writes into memory that `malloc` has kept. "
+    "A format that ggml does not repack has no peer."
 )
 BYTES_DESCRIPTION = "the memory that a bound layer of 4096 x 4096 holds."
 ROWS = [

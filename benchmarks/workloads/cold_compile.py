@@ -14,7 +14,7 @@ from benchmarks.processes import in_fresh_process
 from benchmarks.results import Comparison, Entry, Outcome, describe_error
 from benchmarks.rows import Row, Setting
 from benchmarks.weights import LAYERS
-from benchmarks.workloads import attention, nbits, rms_norm, row_operators
+from benchmarks.workloads import attention, nbits, own_formats, rms_norm, row_operators
 
 FACTOR = 15
 DISTURBING_LOAD = 0.5
@@ -67,7 +67,7 @@ def measure(build: Callable[[], Contest] | None, setting: Setting) -> Outcome:
     outcome.ours.is_disturbed = outcome.other_load > DISTURBING_LOAD
     if setting.with_peers:
         peer, theirs, outcome.versions = _torch_on_rms_norm(setting)
-        verdict = "limit" if build else agreement.compare(result, theirs, _RMS_NORM().targets[0].tolerance)
+        verdict = "exempt" if build else agreement.compare(result, theirs, _RMS_NORM().targets[0].tolerance)
         outcome.comparisons.append(Comparison(FACTOR, [replace(peer, agreement=verdict)]))
     return outcome
 
@@ -80,9 +80,10 @@ DESCRIPTION = (
     "from source text to an op's first result, `bind` included, in a fresh process with empty caches. "
     "In every row the peer is the first call of `quant_rms_norm`."
 )
+_NOT_IN_THE_LIBRARY = own_formats.NEW | own_formats.REWRITTEN
 _CASES: dict[str, Callable[[], Contest] | None] = {
     "quant_rms_norm": None,
-    **{name: partial(_layer_contest, name) for name in LAYERS},
+    **{name: partial(_layer_contest, name) for name in LAYERS if name not in _NOT_IN_THE_LIBRARY},
     **{name: partial(row_operators.contest, name, 16) for name in row_operators.OPERATORS},
     "MatMulNBits-float": partial(nbits.contest, "float", 32, 16, 1024),
     "attention": partial(attention.contest, "int8", 64),

@@ -6,9 +6,10 @@ import numpy as np
 
 from benchmarks.contest import Contest, Contestant, Target, timed_row
 from benchmarks.data import WIDTH, Random, aligned
+from benchmarks.layers import copies_for, in_turn
 from benchmarks.rows import Setting
 from benchmarks.timing import Call
-from benchmarks.weights import LAYERS, copies_for, in_turn
+from benchmarks.weights import LAYERS
 
 FACTORS = {1: 2, 512: 0.9}
 

@@ -6,10 +6,11 @@ from functools import partial
 from benchmarks import limits
 from benchmarks.contest import Contest, Target, timed_row
 from benchmarks.data import LAYER_SHAPES, ROW_COUNTS, SWEPT_ROW_COUNTS, WIDTH, Random
+from benchmarks.layers import copies_for
 from benchmarks.results import Outcome
 from benchmarks.rows import Mean, Setting
 from benchmarks.timing import Call
-from benchmarks.weights import GGUF, copies_for, gguf_layer
+from benchmarks.weights import GGUF, gguf_layer
 
 FORMATS = ("Q4_0", "Q8_0", "Q4_K", "Q6_K", "IQ4_NL", "MXFP4")
 TOLERANCE = 2e-2  # the two may round the activations to different integers

@@ -10,11 +10,12 @@ import numpy as np
 from benchmarks import limits
 from benchmarks.contest import Contest, Target, timed_row
 from benchmarks.data import WIDTH, Array, Random, aligned
+from benchmarks.layers import Layer
 from benchmarks.processes import in_fresh_process
 from benchmarks.results import Entry, Outcome
 from benchmarks.rows import Row, Setting
 from benchmarks.timing import Call
-from benchmarks.weights import LAYERS, Layer
+from benchmarks.weights import LAYERS
 from benchmarks.workloads.memory import peak_growth
 
 TENTH, OUTPUTS = 512, 512

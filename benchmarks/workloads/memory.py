@@ -48,7 +48,7 @@ def measure(build: Callable[..., Contest], operand_bytes: int, setting: Setting)
     used = in_fresh_process(extra, {"GLIBC_TUNABLES": ""})
     scratch = min(machine.cache_bytes() or MOST_SCRATCH_BYTES, MOST_SCRATCH_BYTES)
     limit = Entry(
-        "caches + weights" if operand_bytes else "caches", scratch + operand_bytes, agreement="limit"
+        "caches + weights" if operand_bytes else "caches", scratch + operand_bytes, agreement="exempt"
     )
     return Outcome(Entry("qcc", used), [Comparison(1, [limit])], unit="bytes")
 

@@ -4,9 +4,10 @@ from functools import partial
 
 from benchmarks.contest import Contest, Target, timed_row
 from benchmarks.data import ROW_COUNTS, WIDTH, Random
+from benchmarks.layers import copies_for
 from benchmarks.rows import Setting
 from benchmarks.timing import Call
-from benchmarks.weights import copies_for, nbits_layer
+from benchmarks.weights import nbits_layer
 
 MODES = {"int8": ("nbits_linear_int8", 2e-2), "float": ("nbits_linear", 1e-5)}
 

@@ -11,10 +11,10 @@ from ml_dtypes import bfloat16
 from benchmarks import limits, machine
 from benchmarks.contest import Contest, Target, timed_row
 from benchmarks.data import WIDTH, Array, Random, aligned, to_torch
+from benchmarks.layers import operators
 from benchmarks.results import Outcome
 from benchmarks.rows import Setting
 from benchmarks.timing import Call
-from benchmarks.weights import operators
 
 FACTOR, SHARE = 3, 0.85
 _DISTINCT_ROWS = 251  # drawing more numbers takes longer than timing them

@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.contest import Contest, Contestant, Target, timed_row
 from benchmarks.data import Random
+from benchmarks.layers import operators
 from benchmarks.rows import Setting
 from benchmarks.timing import Call
-from benchmarks.weights import operators
 
 LENGTH = 16
 

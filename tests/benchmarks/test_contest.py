@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks import agreement, contest, timing
 from benchmarks.contest import Contest, Target
-from benchmarks.rows import Setting
+from benchmarks.rows import NotApplicable, Setting
 from benchmarks.timing import Round
 
 RIGHT = np.arange(1, 9, dtype=np.float32)
@@ -21,11 +21,11 @@ def failing(setting):
 def run(monkeypatch):
     """Runs a contest in which each contestant takes the seconds given for its name."""
 
-    def run(ours, targets, with_peers=True, **seconds):
+    def run(ours, targets, with_peers=True, options=(), **seconds):
         monkeypatch.setattr(
             timing, "interleave", lambda calls, *_: {n: [Round(seconds[n])] * 5 for n in calls}
         )
-        return contest.run(Contest(ours, targets), Setting(with_peers=with_peers))
+        return contest.run(Contest(ours, targets, **dict(options)), Setting(with_peers=with_peers))
 
     return run
 
@@ -47,6 +47,27 @@ def test_a_peer_that_fails_is_recorded_and_the_rest_are_timed(run):
 def test_no_peer_counts_without_a_result_to_check_it_against(run):
     outcome = run(failing, [Target(1, {"peer": giving(RIGHT)})], peer=2)
     assert outcome.ours.error and outcome.comparisons[0].best is None
+
+
+def test_a_peer_without_such_a_kernel_leaves_the_row(run):
+    def lacking(setting):
+        raise NotApplicable
+
+    targets = [Target(1, {"lacking": lacking, "here": giving(RIGHT)}), Target(1, {"also": lacking})]
+    outcome = run(giving(RIGHT), targets, qcc=1, here=2)
+    assert [[peer.name for peer in each.peers] for each in outcome.comparisons] == [["here"]]
+
+
+def test_the_time_is_for_one_of_a_calls_repeats(run):
+    outcome = run(giving(RIGHT), [Target(1, {"peer": giving(RIGHT)})], options={"repeats": 4}, qcc=4, peer=8)
+    assert [entry.value for entry in outcome.entries] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("ours", "error"), [(RIGHT, ""), (np.nextafter(RIGHT, 9), "its result is not exact")]
+)
+def test_qcc_must_give_the_expected_bits(run, ours, error):
+    assert run(giving(ours), [], options={"expected": lambda: RIGHT}, qcc=1).ours.error == error
 
 
 def test_a_run_alone_starts_no_peer(run):

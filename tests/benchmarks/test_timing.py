@@ -68,6 +68,13 @@ def test_only_a_peer_far_behind_its_own_rivals_stops_early(clock):
     assert [name for name in rounds if len(rounds[name]) < timing.THOROUGH.least_rounds] == ["far"]
 
 
+def test_a_brief_pace_drops_a_slow_peer_after_one_round(clock):
+    calls = {name: clock.call(name, seconds) for name, seconds in (("best", 1), ("far", 3))}
+    rounds = timing.interleave(calls, 0, [list(calls)], pace=timing.BRIEF)
+    assert rounds == {"best": [Round(1)] * 3, "far": [Round(3)]}
+    assert timing.summarise(rounds["far"]) == (3, 0, False)
+
+
 def test_outliers_on_either_side_do_not_move_the_time():
     rounds = [Round(seconds) for seconds in (10, 500, 10, 1, 10, 11, 11, 90, 10)]
     assert timing.summarise(rounds) == (10, pytest.approx(0.1), False)

@@ -9,11 +9,14 @@ from benchmarks import contest, timing
 from benchmarks.peers import pytorch
 from benchmarks.rows import Setting
 from benchmarks.workloads import (
+    attention,
     block_quant,
     f32_matmul,
+    fp8_weights,
     mxfp8,
     quant_matmul,
     rms_norm,
+    row_operators,
     scatter,
     w8a8,
 )
@@ -21,7 +24,11 @@ from benchmarks.workloads import (
 CONTESTS = {
     "rms_norm": partial(rms_norm.contest, 1, 128),
     "w8a8": partial(w8a8.contest, 3, 128),
+    "w8a8_clipping": partial(w8a8.contest_beside_clipping, 3, 128),
+    "fp8_weights": partial(fp8_weights.contest, "MXFP8", 512, 128),
+    "attention": partial(attention.contest, "int8", 32),
     "f32_matmul": partial(f32_matmul.contest, 3, 128),
+    **{name: partial(row_operators.contest, name, 3, 128) for name in row_operators.OPERATORS},
     "block_quant": partial(block_quant.contest, "e4m3", True, 9, 256),
     "scatter": partial(scatter.contest, 4),
     "mxfp8": partial(mxfp8.contest, 1, 128),
@@ -42,7 +49,7 @@ def test_the_peers_agree_with_qcc(family, monkeypatch):
         )
         for t in whole.targets
     ]
-    outcome = contest.run(replace(whole, targets=targets), Setting())
+    outcome = contest.run(replace(whole, targets=targets, review=None), Setting())
     assert [entry for entry in outcome.entries if entry.error] == []
     for comparison in outcome.comparisons:
         assert comparison.best

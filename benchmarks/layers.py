@@ -1,0 +1,55 @@
+"""A linear layer with its weights, and how to run it so that they come from memory."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import qcc
+from benchmarks import machine
+from benchmarks.data import Array
+from benchmarks.rows import Setting
+from benchmarks.timing import Call
+
+
+@dataclass(frozen=True)
+class Layer:
+    op: str
+    arrays: Mapping[str, Array]
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    source: str = "use std"
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def binder(self, setting: Setting) -> Callable[[], Any]:
+        """Each call of it gives a new bound op, on f32 activations."""
+        op = operators(setting.threads, self.source)[self.op]
+        return functools.partial(op.bind, **self.arrays, **self.parameters, X="f32")
+
+    def products(self, x: Array, copies: int, setting: Setting) -> Call:
+        bind = self.binder(setting)
+        return in_turn([functools.partial(bind(), x) for _ in range(copies)])
+
+
+@functools.cache
+def operators(threads: int, source: str = "use std") -> Any:
+    return qcc.compile(source, threads=threads)
+
+
+def copies_for(rows: int, nbytes: int) -> int:
+    """A model that makes one token at a time finds no weights in the caches. So many copies do not fit."""
+    return math.ceil(machine.beyond_caches() / nbytes) if rows == 1 else 1
+
+
+def in_turn(calls: Sequence[Call]) -> Call:
+    """Makes all the calls, and gives the last one's result."""
+
+    def call() -> object:
+        for each in calls:
+            result = each()
+        return result
+
+    return call if len(calls) > 1 else calls[0]
