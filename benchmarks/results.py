@@ -20,8 +20,7 @@ class Entry:
     name: str
     value: float | None = None
     spread: float = 0.0  # between the rounds' quartiles, as a share of the value
-    agreement: # A limit of the machine, or a peer that does other work, has no result to compare and is exempt.
-Agreement = "unchecked"  # of its result with qcc's
+    agreement: Agreement = "unchecked"  # of its result with qcc's
     error: str = ""
     is_disturbed: bool = False  # its threads waited for a core in nearly every round
 
