@@ -22,19 +22,20 @@ import qcc
 from qcc.ir.analysis.float_ranges import ELEMENTARY_BOUNDS
 
 CHUNK = 1 << 17
+CHUNKS = range(0, 1 << 32, CHUNK)
 MOST_ULP = 2
 # The orders of these two are those of exhaustive.c.
 ROUNDINGS = ("even", "away", "floor", "ceil", "trunc")
 DIGESTS = {
-    "exp": 0,
-    "exp2": 0,
-    "log": 0,
-    "log2": 0,
-    "tanh": 0,
-    "erf": 0,
-    "sigmoid": 0,
-    "sin": 0,
-    "cos": 0,
+    "exp": 0x18BB91BF47BA5550,
+    "exp2": 0x528571D9F73C2ABE,
+    "log": 0xAC272486C7FC073A,
+    "log2": 0xF3E7F4BA10F77489,
+    "tanh": 0x2E1C0D6E9A61A892,
+    "erf": 0xE9CA1EFA805675AE,
+    "sigmoid": 0x9B1A27CFE7E359C3,
+    "sin": 0x4A868D37E0E88DF2,
+    "cos": 0x3F785D8A390A770C,
 }
 FLOATS = {
     "f16": np.float16,
@@ -87,7 +88,7 @@ def sweep(type_, formula, target):
     op = qcc.compile(source, target=target, threads=1).f
     y = op(0)
     results = ffi.from_buffer(y.view(np.uint8))
-    for first in range(0, 1 << 32, CHUNK):
+    for first in CHUNKS:
         op(first - (first >> 31 << 32), out=y)
         yield first, results
 
@@ -167,7 +168,7 @@ def first_wrong(helper, name, rounding, saturate, target):
         with np.errstate(all="ignore"):
             bits, starts, codes = steps(name, rounding, saturate)
         starts, codes = np.append(starts.astype(np.int64), 1 << 32), codes.astype(np.int32)
-        current = (np.searchsorted(starts, np.arange(0, 1 << 32, CHUNK), "right") - 1).tolist()
+        current = (np.searchsorted(starts, CHUNKS, "right") - 1).tolist()
         start, code = ffi.from_buffer("int64_t[]", starts), ffi.from_buffer("int32_t[]", codes)
         found = (
             helper.check_steps(first, CHUNK, results, bits, start + step, code + step)
@@ -187,11 +188,16 @@ def check_casts(helper, name, roundings, target):
     return is_right
 
 
-def check_function(helper, name, target):
+def summarise(helper, name, target):
     summary = ffi.new("Summary *")
     arguments = list(DIGESTS).index(name), *ELEMENTARY_BOUNDS.get(name, (-np.inf, np.inf)), summary
     for first, results in sweep("f32", f"{name}(x[i])", target):
         helper.measure(first, CHUNK, results, *arguments)
+    return summary
+
+
+def check_function(helper, name, target):
+    summary = summarise(helper, name, target)
     is_frozen = summary.digest == DIGESTS[name]
     verdict = (
         "the frozen results" if is_frozen else f"CHANGED results, with the digest {summary.digest:#018x}"

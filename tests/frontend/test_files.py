@@ -46,7 +46,10 @@ def test_each_op_that_ships_is_valid_and_prints_as_itself(path):
     program = parse_file(str(path))
     program.check()
     for name in program.own_ops:
-        open_types = [static.name for static in program.ops[name].statics if static.default is None]
+        required = [static for static in program.ops[name].statics if static.default is None]
+        if not all(static.is_type for static in required):
+            continue  # there is no guessing a fn; the ops that give it one are tried
+        open_types = [static.name for static in required]
         op = first_valid_instance(program, name, open_types)
         verify(op)
         if op.stages == list(op.body):
