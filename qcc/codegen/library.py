@@ -10,6 +10,7 @@ from qcc.codegen.helpers import Helper, arithmetic_helpers
 from qcc.codegen.memory import memory_helpers
 from qcc.codegen.prelude import SUPPORT, type_definitions
 from qcc.codegen.target import Spelling, Target
+from qcc.codegen.transposes import transposing_helpers
 
 _LIBRARY_NAME = re.compile(r"\b(?:qcc|vec|QCC)_\w+")
 
@@ -37,7 +38,10 @@ def _definition(helper: Helper, spelling: str | Spelling | None) -> str:
 
 @cache
 def helpers_of(target: Target) -> dict[str, Helper]:
-    return {helper.name: helper for helper in (*arithmetic_helpers(target), *memory_helpers(target))}
+    return {
+        helper.name: helper
+        for helper in (*arithmetic_helpers(target), *memory_helpers(target), *transposing_helpers())
+    }
 
 
 def definitions_for(code: str, target: Target) -> str:

@@ -39,12 +39,6 @@ uint64_t bits = vec_pack_u{bits}(vec_where_i32(vec_span(0, count), a, vec_splat_
 if (__builtin_expect(count == QCC_LANES, 1)) __builtin_memcpy(p, &bits, (QCC_LANES * {bits} + 7) / 8);
 else qcc_copy_bytes(p, &bits, 0, (count * {bits} + 7) / 8);"""
 
-_TRANSPOSE = f"""\
-vec_i32 rows[QCC_LANES];
-{EACH_LANE} rows[i] = vec_read_i32((const char *)from + i * from_bytes);
-{EACH_LANE}
-    for (int j = 0; j < QCC_LANES; j++) qcc_write_i32((char *)to + i * to_bytes + 4 * j, rows[j][i]);"""
-
 
 def _scalar_helpers(element: Type, held: Type) -> Iterator[Helper]:
     if element == F16:
@@ -102,5 +96,3 @@ def memory_helpers(target: Target) -> Iterator[Helper]:
         yield from _packed_helpers(bits)
     copied = "void *to, const void *from, int64_t first, int64_t end"
     yield Helper("__attribute__((noinline)) void", "qcc_copy_bytes", copied, _COPY_BYTES, is_small=False)
-    block = "void *to, int64_t to_bytes, const void *from, int64_t from_bytes"
-    yield Helper("void", "vec_transpose", block, _TRANSPOSE, is_small=False)

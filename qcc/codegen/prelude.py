@@ -24,7 +24,7 @@ _EXACTNESS = """\
 /* These passes make it copy or spill the registers of a tile. */
 #pragma GCC optimize("no-schedule-insns")
 #ifdef __x86_64__
-#pragma GCC optimize("no-tree-coalesce-vars")
+#pragma GCC optimize("no-tree-coalesce-vars", "ira-region=one")
 #endif
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif

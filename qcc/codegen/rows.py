@@ -172,6 +172,17 @@ for (int i = 0; i < 4; i++)
 return acc;"""
 
 
+_ZIP = """\
+uint{bits}_t from[2][sizeof a * 8 / {bits}], to[sizeof a * 8 / {bits}];
+const size_t group = 128 / {bits};
+__builtin_memcpy(from[0], &a, sizeof a);
+__builtin_memcpy(from[1], &b, sizeof a);
+for (size_t i = 0; i < sizeof a * 8 / {bits}; i++)
+    to[i] = from[i % 2][i / group * group + (i % group + {half} * group) / 2];
+__builtin_memcpy(&a, to, sizeof a);
+return a;"""
+
+
 def _whole(name: str, meaning: str, *operands: str) -> Row:
     return Row(name, I32, tuple((operand, I32) for operand in operands), meaning, is_lanewise=False)
 
@@ -185,6 +196,12 @@ _OPTIONAL = (
     # Each byte of `a` picks a byte of the table, which repeats.
     _whole("permute_bytes", _PERMUTE_BYTES.format("table", "table"), "a", "table"),
     _whole("permute_bytes_of_two", _PERMUTE_BYTES.format("low", "high"), "a", "low", "high"),
+    # In each group of 16 bytes, the fields of one half of `a` and of `b`, in turns.
+    *(
+        _whole(f"zip_{name}_{bits}", _ZIP.format(bits=bits, half=half), "a", "b")
+        for half, name in enumerate(("low", "high"))
+        for bits in (8, 16)
+    ),
     # `a` and `b` are two rows of 8 bytes each. Lane `2 * i + j` gains the dot of `a`'s `i` and `b`'s `j`.
     _whole("smmla", _MATRIX_PRODUCT.format("sdot"), "acc", "a", "b"),
     _whole("ummla", _MATRIX_PRODUCT.format("udot"), "acc", "a", "b"),

@@ -61,6 +61,8 @@ class StatementPrinter:
                 self._write(instruction)
             case loops.Transpose():
                 self._transpose(instruction)
+            case loops.Columns():
+                self._columns(instruction)
             case loops.Prefetch():
                 address = self._loose_address(instruction.buffer, instruction.offset)
                 self._function.line(
@@ -160,6 +162,15 @@ class StatementPrinter:
             offset, stride = self._expressions.print(*place)
             arguments += [self._expressions.address(buffer, offset), self._bytes(buffer, stride)]
         self._function.list_line("vec_transpose(", arguments, ");")
+
+    def _columns(self, move: loops.Columns) -> None:
+        source, target = move.source, self._function.name_of(move.target)
+        offset, stride, rows, count = self._expressions.print(
+            move.offset, move.stride, move.rows, move.columns
+        )
+        block = [self._expressions.address(source, offset), self._bytes(source, stride), rows.text]
+        arguments = [target, *block, self._bytes(source, count)]
+        self._function.list_line(f"vec_columns_of_{source.element.bits}_bits(", arguments, ");")
 
     def _clear(self, clear: loops.Clear) -> None:
         offset, count = self._expressions.print(clear.offset, clear.count)

@@ -138,6 +138,21 @@ class Transpose:
 
 
 @dataclass(frozen=True, eq=False)
+class Columns:
+    """Fills `target` with the columns of a block of `source`, each as `lanes` neighbouring elements.
+
+    The block has up to `lanes` rows, each of up to `4 * lanes` bytes. What it lacks becomes zero.
+    """
+
+    target: Buffer
+    source: Buffer
+    offset: Expr
+    stride: Expr
+    rows: Expr
+    columns: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Prefetch:
     """A hint for the cache at `level` 1 or 2; the offset may lie outside the buffer."""
 
@@ -258,7 +273,7 @@ class Comment:
 
 
 Instruction = (
-    Let | Assign | Write | Transpose | Prefetch | Clear | For | While | If | Parallel | Routine
+    Let | Assign | Write | Transpose | Columns | Prefetch | Clear | For | While | If | Parallel | Routine
     | Argument | Allocate | Local | View | Fail | Comment
 )  # fmt: skip
 Block = tuple[Instruction, ...]

@@ -6,10 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 
 from qcc.ir.expr import TRUE, Expr, Kind, index, load
+from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Op, Stage, Tensor
 from qcc.ir.traverse import BINDERS, loads, rewrite, substitute, walk
 from qcc.ir.types import F32
+
+_SHORTEST_BLOCK = 16
 
 # The axis with stride 1, for each tensor where that is not the last.
 UnitAxes = Mapping[Tensor, int | None]
@@ -55,6 +58,25 @@ def outer_reductions(*roots: Expr) -> list[Expr]:
 def is_float_dot(node: Expr) -> bool:
     """Such a reduction is one chain of roundings, so its index cannot be the lanes of a vector."""
     return node.kind is Kind.REDUCE and node.attr == "dot" and node.type == F32
+
+
+def has_serial_lanes(value: Expr, along: Expr) -> bool:
+    """Whether each lane would be a chain of roundings, were `along` the lanes."""
+    return any(is_float_dot(node) and along in node.free for node in outer_reductions(value))
+
+
+def divisors_of(over: Expr, *roots: Expr) -> list[Expr]:
+    """The sizes in `over // size` that stay the same as `over` rises."""
+    nodes = walk(*roots, enter=lambda node: over in node.free and node.kind is not Kind.INDEX)
+    sizes = [node.args[1] for node in nodes if node.kind is Kind.FLOORDIV and node.args[0] is over]
+    outer = frozenset().union(*(root.free for root in roots)) - {over}
+    return [size for size in sizes if size.free <= outer and over not in size.free]
+
+
+def holds_vectors(size: Expr, facts: Facts) -> bool:
+    """Whether blocks of `size` may be long enough for a loop of their own."""
+    known = facts.range(size)
+    return bool(known.lo >= 0 and known.hi >= _SHORTEST_BLOCK)
 
 
 def is_one_to_one(stage: Stage) -> bool:

@@ -64,15 +64,13 @@ def _contraction(tiled: Contraction, detailed: bool) -> Iterator[str]:
         yield f"  rows {_names(roles.rows) or '(none)'}, columns {roles.column.name}{batch}"
         yield from (f"  rows go in runs of equal {_quoted(key)}" for key in roles.keys.values())
     for operand in tiled.column_operands:
-        ways = [
-            variant.packing[operand].value + (f" up to {variant.most_rows} rows" if variant.most_rows else "")
-            for variant in tiled.variants
-        ]
-        yield f"  {_quoted(operand.value)}: {', else '.join(ways)}{_storage(operand)}"
+        ways = [variant.packing[operand].value for variant in tiled.variants]
+        yield f"  {_quoted(operand.value)}: {' for few rows, else '.join(dict.fromkeys(ways))}{_storage(operand)}"
     if any(map(_multiplies_codes_as_floats, tiled.products)):
         yield (
-            "  hint: each product is rounded in f32, which forbids integer instructions; to allow them, quantize "
-            "the other factor and take the scales out: dot[b](scale[b], dot[k in block(b, 32)](q[k], code[k]))"
+            "  hint: each product is rounded in f32, which forbids integer instructions; to allow them, "
+            "quantize the other factor and take the scales out: "
+            "dot[b](scale[b], dot[k in block(b, 32)](q[k], code[k]))"
         )
 
 

@@ -23,7 +23,7 @@ class RowGroup:
     stages: tuple[Stage, ...]
     depth: int
     # The tensors that live for one row, and which of their axes are the shared ones.
-    private: Mapping[Tensor, frozenset[int]] = field(default_factory=dict)
+    private: Mapping[Tensor, tuple[int, ...]] = field(default_factory=dict)
 
     @property
     def cut_axis(self) -> Expr | None:
@@ -189,7 +189,7 @@ def _finished(
     if not others:
         return replace(group, depth=_before_blocks(first, group.depth))
     private = {
-        tensor: frozenset(min(_positions(group.stages, tensor, level)) for level in range(group.depth))
+        tensor: tuple(min(_positions(group.stages, tensor, level)) for level in range(group.depth))
         for tensor in dict.fromkeys(stage.target for stage in group.stages)
         if tensor.role is Role.INTERMEDIATE and tensor not in lasting and users[tensor] == {group}
         if all(_positions(group.stages, tensor, level) for level in range(group.depth))

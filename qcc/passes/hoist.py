@@ -1,13 +1,15 @@
-"""Give a reduction a stage of its own when it is the same along some of its stage's axes."""
+"""Give a reduction, or a dot's factor, a stage of its own when it is the same along an axis of its stage."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from qcc.ir import traverse
-from qcc.ir.expr import Expr, Kind
-from qcc.ir.tensor import Op, Stage, Statement
-from qcc.passes.access import materialize, outer_reductions
+from qcc.ir.expr import ZERO, Expr, Kind
+from qcc.ir.tensor import Op, Role, Stage, Statement
+from qcc.ir.types import F32
+from qcc.passes.access import is_float_dot, materialize, outer_nodes, outer_reductions
 
 
 def hoist_reductions(op: Op) -> Op:
@@ -37,3 +39,43 @@ def hoist_from(stage: Stage, staying: tuple[Expr, ...] = ()) -> list[Stage]:
             )
             stages += hoist_from(hoisted)
     return [*stages, replace(stage, value=traverse.replace(stage.value, stored))] if stored else [stage]
+
+
+def hoist_factors(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    """Such a factor is then computed once, in vectors, and not one by one for each vector of the result."""
+    body: list[Statement] = []
+    for statement in op.body:
+        if isinstance(statement, Stage) and statement not in pinned and statement.axes:
+            stored: dict[Expr, Expr] = {}
+            for dot in filter(is_float_dot, outer_reductions(statement.value)):
+                axes = (*statement.axes[:-1], dot.args[0])
+                for factor in dot.args[1:]:
+                    if (
+                        factor.free == set(axes)
+                        and _is_storable(dot.args[0], axes)
+                        and _is_arithmetic(factor)
+                    ):
+                        name = f"{statement.target.name}_factor{len(stored)}"
+                        hoisted, stored[factor] = materialize(name, factor, axes, statement)
+                        body.append(hoisted)
+            if stored:
+                statement = replace(statement, value=traverse.replace(statement.value, stored))
+        body.append(statement)
+    return op.with_body(body)
+
+
+def _is_storable(over: Expr, axes: tuple[Expr, ...]) -> bool:
+    """Whether the rows' lengths can be a shape, and the stage of a factor could share its reader's rows."""
+    lengths = traverse.tensors_read(over.hi)
+    return (
+        len(axes) > 1
+        and over.lo is ZERO
+        and all(t.role is Role.INTERMEDIATE and t.type == over.type for t in lengths)
+    )
+
+
+def _is_arithmetic(factor: Expr) -> bool:
+    return any(
+        node.type == F32 and node.kind not in (Kind.LOAD, Kind.CAST, Kind.CONST)
+        for node in outer_nodes(factor)
+    )

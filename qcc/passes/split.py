@@ -9,6 +9,7 @@ from qcc.ir.expr import Expr, Kind, cdiv, index, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.tensor import Op, Stage, Statement
 from qcc.ir.traverse import substitute, walk
+from qcc.passes.access import has_serial_lanes, holds_vectors
 
 
 def split_axes(op: Op, pinned: Collection[Statement] = ()) -> Op:
@@ -31,14 +32,17 @@ def split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
 def _split_all(stage: Stage, facts: Facts) -> Stage:
     if stage.is_scatter:
         return stage  # threads can only take the axes that stand alone on its left
-    for position in reversed(range(len(stage.axes))):
+    # Such a stage is long work for each row, and shares its rows' loop with its neighbours.
+    keeps_rows = any(axis.hi.free or has_serial_lanes(stage.value, axis) for axis in stage.axes[-1:])
+    for position in reversed(range(len(stage.axes))[-1 if keeps_rows else 0 :]):
         axis = stage.axes[position]
         for node in walk(stage.value):
             if node.kind in (Kind.FLOORDIV, Kind.MOD) and node.args[0] is axis:
                 size = node.args[1]
-                # Along the vector axis, the vectoriser resolves a power of two itself.
-                is_free = (
-                    position == len(stage.axes) - 1 and size.kind is Kind.CONST and _is_simple(size.value)
+                # The vectoriser resolves a power of two itself, and steps over blocks to keep a dot busy.
+                is_free = position == len(stage.axes) - 1 and (
+                    (size.kind is Kind.CONST and _is_simple(size.value))
+                    or (has_serial_lanes(stage.value, axis) and holds_vectors(size, facts))
                 )
                 if not is_free and not size.free and facts.proves(size > 0):
                     stage = split_axis(stage, axis, size, facts)

@@ -57,6 +57,11 @@ def _matrix_product(a_type, b_type, acc, a, b):
     return acc + np.einsum("vik,vjk->vij", left, right).ravel()
 
 
+def _zipped(half, bits, a, b):
+    halves = [x.view(f"u{bits // 8}").reshape(-1, 2, 64 // bits)[:, half] for x in (a, b)]
+    return np.stack(halves, -1).ravel().view(np.int32)
+
+
 def _whole(name, arity, meaning):
     return row(name, I32, (WORD,) * arity, meaning)._replace(is_lanewise=False)
 
@@ -66,6 +71,11 @@ _OPTIONAL = (
     row("vdpbf16ps", F32, (FLOAT, _PAIRS, _PAIRS), _bf16_pairs),
     _whole("permute_bytes", 2, _permuted_bytes),
     _whole("permute_bytes_of_two", 3, _permuted_bytes),
+    *(
+        _whole(f"zip_{name}_{bits}", 2, partial(_zipped, half, bits))
+        for half, name in enumerate(("low", "high"))
+        for bits in (8, 16)
+    ),
     _whole("smmla", 3, partial(_matrix_product, np.int8, np.int8)),
     _whole("ummla", 3, partial(_matrix_product, np.uint8, np.uint8)),
     _whole("usmmla", 3, partial(_matrix_product, np.uint8, np.int8)),

@@ -156,6 +156,25 @@ def _transpose(lanes):
     return Case(kernel(buffers, move), [values, before], expected)
 
 
+def _columns(element, lanes):
+    """Blocks that end with the array, so that a read beyond them faults."""
+    width = 32 * lanes // element.bits
+    values = random_bits(DTYPES[element], lanes, width + 3)
+    shapes = np.int64([(lanes, width), (1, 1), (lanes - 1, width), (lanes, width - 1), (2, 3)])
+    expected = np.zeros((len(shapes), width, lanes), values.dtype)
+    for block, (rows, columns) in zip(expected, shapes, strict=True):
+        block[:columns, :rows] = values[-rows:, -columns:].T
+    source, sizes, out = buffers = buffers_for(values, shapes, expected)
+
+    def move(i):
+        rows, columns, block = get(sizes, 2 * i), get(sizes, 2 * i + 1), loops.Buffer("block", element)
+        start = (lanes + 1 - rows) * (width + 3) - columns
+        yield loops.View(block, out, i * width * lanes)
+        yield loops.Columns(block, source, start, const(width + 3), rows, columns)
+
+    return Case(kernel(buffers, loop(length(1), move)), [values, shapes, np.ones_like(expected)], expected)
+
+
 def _across(reduction, type_, lanes):
     values = random_bits(DTYPES[type_], 64, lanes)
     if type_ == F32:
@@ -237,6 +256,7 @@ def memory_cases(lanes):
                 cases[f"gather_{element}_by_{offsets}"] = _gathers(element, element, offsets, lanes)
         for stored_as in (U8, U16, I64):
             cases[f"gather_f32_from_{stored_as}"] = _gathers(F32, stored_as, I32, lanes)
+    cases |= {f"columns_of_{element}": _columns(element, lanes) for element in (U8, U16, I32)}
     cases["high_halves"] = _high_halves(lanes)
     for bits in (1, 2, 4):
         cases[f"writes_u{bits}"] = _partial_writes(integer(bits, False), lanes)

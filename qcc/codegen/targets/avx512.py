@@ -59,6 +59,11 @@ _SPELLINGS: Table = {
     # Underflowing to zero is very slow, so the mask does that.
     "vec_scale": asm("vscalefps $?b, $a, $r{$mask}{z}", mask="vec_not_less(b, vec_splat_f32(-150))"),
     "vec_not_less": asm("vcmpnlt_uqps $?b, $a, $r", result="k"),
+    "vec_read_bytes": asm(
+        "vmovdqu8 $p, $r{$mask}{z}",
+        size=64,
+        mask="(uint64_t)(count < 64 ? (UINT64_C(1) << count) - 1 : UINT64_MAX)",
+    ),
     "vec_any": "mask != 0",
     "vec_span": "(vec_bool)(((1u << end) - 1) & (~0u << first))",
     "vec_half_to_float": asm("vpmovdw $a, $t:r; vcvtph2ps $t:r, $r"),
@@ -72,6 +77,11 @@ _SPELLINGS: Table = {
 }
 
 
+_ZIPS: Table = {
+    f"zip_{half}_{bits}": asm(f"vpunpck{half[0]}{fields} $b, $a, $r")
+    for half in ("low", "high")
+    for bits, fields in ((8, "bw"), (16, "wd"))
+}
 _BF16_AND_VBMI: Table = {
     "vdpbf16ps": asm("vdpbf16ps $b, $a, $acc", updates="acc"),
     "permute_bytes": asm("vpermb $?table, $a, $r"),
@@ -81,6 +91,7 @@ _BF16_AND_VBMI: Table = {
 
 def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...], rows: Table) -> Target:
     features = (*x86.AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
+    rows = {**_ZIPS, **rows}
     return Target(
         name,
         Machine(name, LANES, registers=32, dots=dots, intrinsics=frozenset({"scale", *rows})),

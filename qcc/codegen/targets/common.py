@@ -54,7 +54,21 @@ def _across(lanes: int, combine: str) -> str:
     return "".join(f"a = {combine.format(upper)};\n" for upper in uppers) + "return a[0];"
 
 
-def _transpose(lanes: int) -> str:
+def by_field(lanes: int, size: int) -> list[int]:
+    """The bytes of a vector whose words hold fields of `size` bytes: all first fields, then all second."""
+    return [
+        4 * lane + field + byte
+        for field in range(0, 4, size)
+        for lane in range(lanes)
+        for byte in range(size)
+    ]
+
+
+def as_words(numbers: list[int]) -> str:
+    return constant(int.from_bytes(bytes(numbers[at : at + 4]), "little") for at in range(0, len(numbers), 4))
+
+
+def _transpose(lanes: int, finish: str = "") -> str:
     """Interleave words and then pairs within each 128 bits; then deal out whole blocks of 128 bits."""
     starts = range(0, lanes, 4)
     words = [[s + 2 * h + i for s in starts for i in (0, lanes, 1, lanes + 1)] for h in (0, 1)]
@@ -70,7 +84,10 @@ def _transpose(lanes: int) -> str:
             lines.append(f"{b} = QCC_SHUFFLE({a}, {b}, {listed(high)}), {a} = t;")
     # The first two steps leave the middle rows of each four swapped.
     holders = [start + i for start in starts for i in (0, 2, 1, 3)]
-    lines += [f"vec_write_i32((char *)to + {row} * to_bytes, r{held});" for row, held in enumerate(holders)]
+    results = [f"{finish}(r{held})" if finish else f"r{held}" for held in holders]
+    lines += [
+        f"vec_write_i32((char *)to + {row} * to_bytes, {result});" for row, result in enumerate(results)
+    ]
     return "\n".join(lines)
 
 
@@ -91,6 +108,10 @@ def vector_spellings(lanes: int) -> Table:
         "vec_max_across_i32": _across(lanes, "vec_max_i32(a, {})"),
         "vec_permute_f32": "(vec_f32)vec_permute_i32((vec_i32)a, from)",
         "vec_transpose": Spelling(_transpose(lanes), is_small=False),
+        **{
+            f"vec_transpose_{t}": Spelling(_transpose(lanes, f"vec_by_field_{t}"), is_small=False)
+            for t in ("u8", "u16")
+        },
     }
 
 

@@ -138,6 +138,12 @@ _SSE2 = {
     "vec_read_i16": _read(2, "psrad"),
     "vec_read_u16": _read(2, "psrld"),
     "vec_read_high_u16": asm("movq $p, $t; punpcklwd $t, $a", updates="a", size=8, a="{0}"),
+    "vec_by_field_u8": asm(
+        "pshufd $78, $a, $t; punpcklbw $t, $a; pshufd $78, $a, $t; punpcklbw $t, $a", updates="a"
+    ),
+    "vec_by_field_u16": asm(
+        "pshufd $78, $a, $t; punpcklwd $t, $a; pshufd $78, $a, $t; punpcklwd $t, $a", updates="a"
+    ),
     "vec_write_i8": _WRITE_BYTES,
     "vec_write_u8": _WRITE_BYTES,
     "vec_write_i16": _WRITE_HALVES,

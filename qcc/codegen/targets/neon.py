@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from qcc.codegen.target import Table, Target
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.common import blend_spellings, byte_table, vector_spellings, word_mask_spellings
+from qcc.codegen.targets.common import (
+    as_words,
+    blend_spellings,
+    by_field,
+    byte_table,
+    vector_spellings,
+    word_mask_spellings,
+)
 from qcc.ir.machine import DotInstruction, Machine
 
 LANES = 4
@@ -81,6 +88,12 @@ _VECTORS: Table = {
     **_product("fma", "fmla", "c", "4s", "s"),
     **_product("fnma", "fmls", "c", "4s", "s"),
     **blend_spellings(asm("bsl $bits.16b, $a.16b, $b.16b", updates="bits", bits="(RESULT)mask")),
+    **{
+        f"vec_by_field_u{8 * size}": asm(
+            "tbl $r.16b, {$a.16b}, $picks.16b", picks=as_words(by_field(LANES, size))
+        )
+        for size in (1, 2)
+    },
     "vec_dot_pairs": asm(_PAIRS, updates="acc"),
     "vec_fms": "vec_fma(a, b, vec_neg_f32(c))",
     "vec_abs_i32": asm("abs $r.4s, $a.4s"),

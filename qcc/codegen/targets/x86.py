@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from qcc.codegen.target import Table
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.common import byte_table, vector_spellings
+from qcc.codegen.targets.common import as_words, by_field, byte_table, constant, vector_spellings
 from qcc.ir.machine import DotInstruction
 
 AVX2_FEATURES = ("avx2", "bmi2", "f16c", "fma")
@@ -77,6 +77,18 @@ def _fused_spellings(asm: Assembler) -> Table:
     return table
 
 
+def _by_field(asm: Assembler, lanes: int, size: int) -> str:
+    """Within each 128 bits, and then across them."""
+    words = [
+        block + size * field + word
+        for field in range(4 // size)
+        for block in range(0, lanes, 4)
+        for word in range(size)
+    ]
+    picks = as_words(by_field(4, size) * (lanes // 4))
+    return asm("vpshufb $?picks, $a, $r; vpermd $r, $order, $r", picks=picks, order=constant(words))
+
+
 def avx_spellings(asm: Assembler, lanes: int) -> Table:
     reads = WIDENING_READS.items()
     return {
@@ -85,6 +97,7 @@ def avx_spellings(asm: Assembler, lanes: int) -> Table:
         **_fused_spellings(asm),
         **{f"vec_read_{element}": asm(f"{op} $p, $r", size=size * lanes) for element, (op, size) in reads},
         "vec_write_f16": asm("vcvtps2ph $0, $a, $p", size=2 * lanes),
+        **{f"vec_by_field_u{8 * size}": _by_field(asm, lanes, size) for size in (1, 2)},
         "vec_abs_i32": asm("vpabsd $?a, $r"),
         "vec_min_i32": asm("vpminsd $?b, $a, $r"),
         "vec_max_i32": asm("vpmaxsd $?b, $a, $r"),

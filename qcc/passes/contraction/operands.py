@@ -1,4 +1,4 @@
-"""Separate a contraction into what depends on rows, what depends on columns, and the kernel that joins them."""
+"""Separate a contraction into what depends on rows, what on columns, and the kernel that joins them."""
 
 from __future__ import annotations
 
@@ -137,7 +137,7 @@ class Separator:
         raise NotTiled("its blocks have no common size")
 
     def _integer_dot(self, node: Expr, nest: Nest) -> _Forms | None:
-        """With `a` and `b` moved into an instruction's range: dot(a, b) = dot(a + p, b + q) - q Σ(a + p) - p Σb."""
+        """Moved into an instruction's range: dot(a, b) = dot(a + p, b + q) - q Σ(a + p) - p Σb."""
         over, a, b = node.args
         if self.roles.column in a.free:
             a, b = b, a
@@ -239,7 +239,7 @@ class Separator:
         name = f"{self.stage.target.name}_sums{len(self.products) or ''}"
         product = Product(
             forms.kernel,
-            Tensor(name, forms.kernel.type, (self.row.hi, self.roles.column.hi)),
+            Tensor(name, forms.kernel.type, (self.panel.hi, self.row.hi, self.panel_column.hi)),
             tuple(operand for operand, read in self._rows.values() if read.kernel in nodes),
             tuple(operand for operand in self._columns.values() if operand.read in nodes),
             tuple(self._choices[node] for node in nodes if node in self._choices),

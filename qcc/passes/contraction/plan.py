@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 
-from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, cdiv, index
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index
 from qcc.ir.machine import DotInstruction
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import tensors_read
@@ -159,18 +159,13 @@ class Tile:
     vectors: int
     columns: int
 
-    def heights(self, most_rows: int | None) -> list[int]:
-        """Those that kernels are built for; any number of rows is a sum of them."""
-        tallest = min(self.rows, most_rows or self.rows)
-        return [tallest, *(count for count in (4, 2, 1) if count < tallest)]
-
 
 @dataclass(frozen=True, eq=False)
 class Product:
     """One outermost reduction, as the kernel computes it, and the scratch that receives it."""
 
     kernel: Expr
-    sums: Tensor  # [row, column]
+    sums: Tensor  # [panel, row, column]
     row_operands: tuple[RowOperand, ...]
     column_operands: tuple[ColumnOperand, ...]
     choices: tuple[DotChoice, ...]
@@ -195,7 +190,7 @@ class Packing(Enum):
     DECODED = "decoded a panel at a time"
     COPIED = "packed a panel at a time"
     TRANSPOSED = "transposed a panel at a time"
-    UNPACKED = "read where it lies"
+    UNPACKED = "read where it lies"  # in whole panels only
     ALONG = "read where it lies, with lanes along the reduction"
 
     @property
@@ -205,9 +200,14 @@ class Packing(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    most_rows: int | None
     packing: Mapping[ColumnOperand, Packing]
-    condition: Expr = TRUE  # on sizes
+    tallest: int
+    most_rows: Expr | None = None  # which may depend on sizes
+
+    @property
+    def heights(self) -> list[int]:
+        """Those that tiles are built for; any number of rows is a sum of them."""
+        return [self.tallest, *(count for count in (4, 2, 1) if count < self.tallest)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from qcc.ir.expr import TRUE, Expr, Kind, equal
+from qcc.ir.expr import Expr, Kind, const, equal, maximum, minimum, where
 from qcc.ir.machine import Machine
 from qcc.ir.traverse import BINDERS
 from qcc.passes.access import UnitAxes, far_loads, outer_reductions
@@ -13,7 +13,11 @@ from qcc.passes.contraction.words import find_whole_words
 
 # Up to this many rows, working out the columns in registers is cheaper than storing a panel of them.
 FEW_ROWS = 4
+FEW_LIMIT = 4
+FORCE = None
 _TALLEST_TILE = 8
+COLUMNS_ALONG = 4
+_MOST_ROWS_ALONG, _STEPS_A_ROW_ALONG = 32, 2
 
 
 def choose_tile(products: Sequence[Product], machine: Machine) -> Tile:
@@ -26,11 +30,12 @@ def choose_tile(products: Sequence[Product], machine: Machine) -> Tile:
         for vectors in (2, 4)
     ]
     best = min((tile for tile in tiles if tile.rows), key=lambda tile: 1 / tile.rows + 1 / tile.vectors)
+    best = Tile(*FORCE, 0) if FORCE else best
     return Tile(best.rows, best.vectors, best.vectors * machine.lanes)
 
 
 def _live_sums(kernel: Expr) -> int:
-    """Registers for each element of the tile. The outermost of nested sums is touched so seldom that it needs none."""
+    """Registers for each element of the tile. The outermost of nested sums can stay in memory."""
     inner = outer_reductions(*kernel.args[1:])
     if not inner:
         return 2 if kernel.kind is Kind.FOLD and kernel.attr.widen else 1
@@ -38,27 +43,37 @@ def _live_sums(kernel: Expr) -> int:
     return 2 if is_deep or len(inner) > 1 else 1
 
 
-def choose_variants(contraction: Contraction, unit_axes: UnitAxes) -> tuple[Variant, ...]:
-    """The last variant takes the rows that the one before it does not."""
+def choose_variants(contraction: Contraction, machine: Machine, unit_axes: UnitAxes) -> tuple[Variant, ...]:
+    """The last variant takes what the one before it does not."""
     operands, column = contraction.column_operands, contraction.roles.column
+    tallest = contraction.tile.rows if contraction.roles.rows else 1
     many: dict[ColumnOperand, Packing] = {}
     for operand in operands:
         if operand.stored is None:
             many[operand] = choose_packing(operand.value, operand.nest, column, unit_axes)
         else:
             many[operand] = Packing.IN_PLACE if operand.stored.is_direct else Packing.DECODED
-    in_registers = {Packing.DECODED: Packing.IN_PLACE, Packing.COPIED: Packing.UNPACKED}
-    few, condition = {operand: in_registers.get(packing, packing) for operand, packing in many.items()}, TRUE
+    general = Variant(many, tallest)
 
     is_flat = all(product.kernel.kind is Kind.FOLD for product in contraction.products)
     if is_flat and all(not o.stored and find_whole_words(o.value, o.nest, unit_axes) for o in operands):
-        few = dict.fromkeys(operands, Packing.ALONG)
-        for nest in dict.fromkeys(operand.nest for operand in operands):
-            condition = condition & equal(nest.indices[0].hi % nest.group, 0)
+        return _along(operands, machine, tallest), general
+    in_registers = {Packing.DECODED: Packing.IN_PLACE, Packing.COPIED: Packing.UNPACKED}
+    few = {operand: in_registers.get(packing, packing) for operand, packing in many.items()}
+    if few == many or (not contraction.roles.rows and Packing.UNPACKED not in few.values()):
+        return (Variant(few, tallest),)
+    return Variant(few, min(tallest, FEW_ROWS), const(FEW_LIMIT)), general
 
-    if not contraction.roles.rows:
-        return (Variant(1, few),) if condition is TRUE else (Variant(1, few, condition), Variant(1, many))
-    return (Variant(None, many),) if few == many else (Variant(FEW_ROWS, few, condition), Variant(None, many))
+
+def _along(operands: Sequence[ColumnOperand], machine: Machine, tallest: int) -> Variant:
+    """Each sum is folded across its lanes, so it takes long reductions to repay many rows."""
+    most = const(_MOST_ROWS_ALONG)
+    for nest in dict.fromkeys(operand.nest for operand in operands):
+        length = nest.indices[0].hi
+        repaid = maximum(length // (nest.group * machine.lanes * _STEPS_A_ROW_ALONG), FEW_ROWS)
+        most = where(equal(length % nest.group, 0), minimum(most, repaid), 0)
+    room = (machine.registers - COLUMNS_ALONG - 3) // COLUMNS_ALONG
+    return Variant(dict.fromkeys(operands, Packing.ALONG), min(tallest, room, FEW_ROWS), most)
 
 
 def choose_packing(value: Expr, nest: Nest, column: Expr, unit_axes: UnitAxes) -> Packing:

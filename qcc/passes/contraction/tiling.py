@@ -89,9 +89,8 @@ def _plan(stage: Stage, found: Recognised, facts: Facts, options: Options) -> tu
     keys = found.roles.keys
     products = {traverse.substitute(plain, keys): product for plain, product in separator.products.items()}
     *hoisted, stage = hoist_from(replace(stage, value=traverse.substitute(value, keys)), tuple(products))
-    sums = {
-        plain: load(product.sums, separator.row, found.roles.column) for plain, product in products.items()
-    }
+    at = (found.roles.column // tile.columns, separator.row, found.roles.column % tile.columns)
+    sums = {plain: load(product.sums, *at) for plain, product in products.items()}
     contraction = Contraction(
         stage,
         found.roles,
@@ -104,7 +103,7 @@ def _plan(stage: Stage, found: Recognised, facts: Facts, options: Options) -> tu
     )
     if options.use_layouts:
         contraction = _with_storage(contraction, facts, options)
-    variants = choose_variants(contraction, options.unit_axes)
+    variants = choose_variants(contraction, options.machine, options.unit_axes)
     return [*separator.row_stages, *hoisted], replace(contraction, variants=variants)
 
 

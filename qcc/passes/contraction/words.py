@@ -33,14 +33,18 @@ def _flipped(word: Expr, flip: int, bits: int) -> Expr:
     return word ^ repeated(flip, bits) if flip else word
 
 
+def field_places(nest: Nest, facts: Facts) -> list[Expr]:
+    """The innermost index in each field of a word. A last word repeats its last, where the rows have zeros."""
+    last, word = nest.indices[-1], facts.simplify(nest.word_indices[-1])
+    return [facts.simplify(minimum(word * nest.group + at, last.hi - 1)) for at in range(nest.group)]
+
+
 def assembled_word(value: Expr, nest: Nest, facts: Facts) -> Expr:
-    """The word at `nest.word_indices`. A last word repeats its last field, where the rows have zeros."""
+    """The word at `nest.word_indices`."""
     if nest.group == 1:
         return value
     value, flip = _without_flip(value, nest.bits)
-    last, word = nest.indices[-1], facts.simplify(nest.word_indices[-1])
-    places = (facts.simplify(minimum(word * nest.group + at, last.hi - 1)) for at in range(nest.group))
-    *fields, top = (substitute(value, {last: place}) for place in places)
+    *fields, top = (substitute(value, {nest.indices[-1]: place}) for place in field_places(nest, facts))
     result = top << 32 - nest.bits
     for at, field in enumerate(fields):
         result = result | (field & (1 << nest.bits) - 1) << at * nest.bits
@@ -58,12 +62,17 @@ class WholeWords(NamedTuple):
 
 
 def find_whole_words(value: Expr, nest: Nest, unit_axes: UnitAxes) -> WholeWords | None:
-    if nest.group == 1 or len(nest.indices) != 1:
+    return find_fields(value, nest, nest.indices[0], unit_axes) if len(nest.indices) == 1 else None
+
+
+def find_fields(value: Expr, nest: Nest, along: Expr, unit_axes: UnitAxes) -> WholeWords | None:
+    """If the factor is a load of whole fields, which are neighbours as `along` rises."""
+    if nest.group == 1:
         return None
     value, flip = _without_flip(value, nest.bits)
     source = value.args[0] if value.kind is Kind.CAST else value
     if source.kind is not Kind.LOAD or source.attr.guarded or source.tensor.data:
         return None
     is_field = isinstance(source.type, IntType) and source.type.max - source.type.min + 1 == 1 << nest.bits
-    is_in_order = stride_along(source.tensor, source.args, nest.indices[-1], unit_axes) is Stride.UNIT
+    is_in_order = stride_along(source.tensor, source.args, along, unit_axes) is Stride.UNIT
     return WholeWords(source, flip) if is_field and is_in_order else None

@@ -84,8 +84,7 @@ class Builder:
 
     def compute(self, kind: Kind, type_: Type, *operands: Value, attr: object = None) -> Value:
         expr = Expr(kind, type_, tuple([operand.expr for operand in operands]), attr)
-        can_fault = kind in (Kind.FLOORDIV, Kind.MOD) and operands[1].expr.kind is not Kind.CONST
-        return self.place(expr, operands, any([operand.is_vector for operand in operands]), can_fault)
+        return self.place(expr, operands, any([operand.is_vector for operand in operands]))
 
     def let(self, name: str, expr: Expr, is_vector: bool = False, mutable: bool = False) -> Value:
         """A variable that is set exactly here."""

@@ -1,10 +1,10 @@
-"""A contraction as tasks. Each fills blocks of sums from panels and tiles, and finishes the statement on them."""
+"""A contraction as tasks. Each fills blocks of sums from tiles, and finishes the statement on them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, minimum, unary, where
+from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.passes.contraction.blocks import choose_blocks, choose_steps
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.lower.emitter import Emitter
@@ -30,6 +30,7 @@ from qcc.passes.lower.writes import Store
 
 # Fetching a word of the columns takes about as long as this many rows take to use it.
 _ROWS_A_FETCH = 12
+UNROLL = 1
 
 
 def lower_contraction(emitter: Emitter, tiled: Contraction) -> None:
@@ -98,33 +99,41 @@ class _Driver:
             panels = self._part("panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
             for product, scratch in self.sums.items():
                 scratch.clear(emitter, starts[product])
-                stride = blocks.panels * tiled.tile.columns
-                base = starts[product] - rows.lo * stride - panels.lo * tiled.tile.columns
-                base = emitter.symbol("sums_base", base, lowest=-1 << 56)
-                emitter.placements[product.sums] = Placement(
-                    scratch.buffer, product.sums.type, (stride, ONE), base
-                )
-            with each_run(emitter, tiled.roles, rows) as run:
-                for variant in self._each_variant(run):
+                self._place_sums(product, starts[product], rows, panels)
+            with each_run(emitter, tiled.roles.rows, tiled.roles.keys, rows) as run:
+                for variant, own in self._each_variant(run, panels):
                     for product in tiled.products:
-                        self._multiply(product, variant, run, panels)
+                        self._multiply(product, variant, run, own)
             self._finish(rows, panels)
+
+    def _place_sums(self, product: Product, start: Expr, rows: Span, panels: Span) -> None:
+        """A tile's sums are neighbours, so that one pointer reaches them all."""
+        emitter, columns, buffer = self.emitter, self.tiled.tile.columns, self.sums[product].buffer
+        base = start - (panels.lo * self.blocks.rows + rows.lo) * columns
+        strides = (self.blocks.rows * columns, const(columns), ONE)
+        base = emitter.symbol("sums_base", base, lowest=-1 << 56)
+        emitter.placements[product.sums] = Placement(buffer, product.sums.type, strides, base)
 
     def _part(self, name: str, start: Expr, size: Expr, total: Expr) -> Span:
         first = self.emitter.symbol(f"first_{name}", start)
         return Span(first, self.emitter.symbol(f"end_{name}", minimum(first + size, total)))
 
-    def _each_variant(self, rows: Span) -> Iterator[Variant]:
-        *special, general = self.tiled.variants
-        if not special:
-            yield general
-            return
-        fits = (rows.hi - rows.lo <= (special[0].most_rows or 0)) & self.emitter.facts.simplify(
-            special[0].condition
-        )
-        for variant, condition in ((special[0], fits), (general, unary(Kind.NOT, fits))):
-            with self.emitter.when(condition):
-                yield variant
+    def _each_variant(self, rows: Span, panels: Span) -> Iterator[tuple[Variant, Span]]:
+        """The first takes the panels that it can, and the last takes the rest."""
+        emitter, tiled = self.emitter, self.tiled
+        *special, general = tiled.variants
+        for variant in special:
+            assert variant.most_rows is not None
+            fits = rows.hi - rows.lo <= emitter.facts.simplify(variant.most_rows)
+            end = panels.hi
+            if Packing.UNPACKED in variant.packing.values():
+                end = maximum(minimum(end, tiled.roles.column.hi // tiled.tile.columns), panels.lo)
+            end = emitter.symbol("end_panel", where(fits, end, panels.lo))
+            with emitter.when(panels.lo < end):
+                yield variant, Span(panels.lo, end)
+            panels = Span(end, panels.hi)
+        with emitter.when(panels.lo < panels.hi):
+            yield general, panels
 
     def _multiply(self, product: Product, variant: Variant, rows: Span, panels: Span) -> None:
         emitter, tiled, size = self.emitter, self.tiled, self.steps[product, variant]
@@ -135,7 +144,7 @@ class _Driver:
             for packer in self.packers[product, variant]:
                 packer.pack(panels, steps)
             row = rows.lo
-            for height in tiled.tile.heights(variant.most_rows):
+            for height in variant.heights:
                 count = emitter.symbol("tiles", maximum(rows.hi - row, 0) // height)
                 with emitter.steps("tile", 0, count) as number:
                     emitter.bind(tiled.row, row + number * height)
@@ -165,7 +174,7 @@ class _Driver:
         columns = Span(panels.lo * tiled.tile.columns, minimum(panels.hi * tiled.tile.columns, column.hi))
         with emitter.routine(f"finish_{tiled.stage.target.name}"), emitter.loop(tiled.row, rows):
             bind_flat(emitter, tiled.roles.rows, tiled.row)
-            store = Store.of(tiled.stage)._replace(value=tiled.epilogue)
+            store = Store.of(tiled.stage)._replace(value=tiled.epilogue, unroll=UNROLL)
             lower_nest(emitter, store, (column,), {column.attr: columns})
 
 

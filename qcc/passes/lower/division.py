@@ -25,7 +25,7 @@ _EXPONENT_SHIFT, _IS_MODERATE = 1 << 29, 1 << 30
 
 
 def reciprocal_divisions(values: Sequence[Expr], counter: Expr) -> list[Expr]:
-    """The divider works beside the other units, so it keeps one division of a loop, and is spared the rest."""
+    """The divider works beside the other units, so it keeps one division of a loop, and no more."""
     slow = [n for n in outer_nodes(*values) if n.kind in (Kind.DIV, Kind.SQRT) and lane_of(n) is not None]
     steady = [
         node

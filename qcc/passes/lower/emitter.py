@@ -13,7 +13,7 @@ from qcc.ir.machine import Machine
 from qcc.ir.narrow import narrow
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Tensor
-from qcc.ir.traverse import BINDERS, walk
+from qcc.ir.traverse import BINDERS, loads, walk
 from qcc.ir.types import BOOL, F16, F32, I32, I64, register_type
 from qcc.passes.access import UnitAxes
 from qcc.passes.expand import expand
@@ -21,6 +21,7 @@ from qcc.passes.lower import division, reads, reductions
 from qcc.passes.lower.builder import Builder, Fence, Value
 from qcc.passes.lower.lanes import LANE, Span, lane_of, rebind
 from qcc.passes.lower.placement import Placement, element_of, table_of
+from qcc.passes.lower.stretches import once_per_block
 
 _LARGEST_SYMBOL = 1 << 56
 
@@ -38,6 +39,7 @@ class Emitter(Builder):
         self.dims: dict[str, Value] = {}
         self.placements: dict[Tensor, Placement] = {}
         self.by_reciprocal: set[Expr] = set()
+        self.upcoming: dict[Expr, Expr] = {}  # for prefetching: values that some indices will have soon
         self._tables = tables
         self._indices: dict[object, Value] = {}
         self._resolved: dict[Expr, Expr] = {}
@@ -96,6 +98,15 @@ class Emitter(Builder):
         for term in terms[1:]:
             total = self.compute(Kind.ADD, I64, total, term)
         return total._replace(expr=total.expr + offset.constant) if offset.constant else total
+
+    def distance_ahead(self, node: Expr) -> Expr | None:
+        """How far beyond the load `node` to prefetch. Hardware cannot guess where the next page lies."""
+        place = self.placement(node.tensor)
+        upcoming = {over: self.upcoming[over] for over in node.free if over in self.upcoming}
+        if "prefetch" in self.disabled or all(part.free.isdisjoint(upcoming) for part in loads(*node.args)):
+            return place.ahead
+        distance = place.offset([rebind(arg, upcoming) for arg in node.args]) - place.offset(node.args)
+        return None if any(lane_of(atom) is not None for atom in distance.atoms) else distance.to_expr()
 
     def active_lanes(self, lane: Expr) -> Value:
         if self.is_whole(lane):
@@ -212,6 +223,8 @@ class Emitter(Builder):
                 return narrowed
         if node.kind is Kind.REDUCE and node.args[0].lo is not ZERO:
             return reductions.from_zero(node, self.facts)
+        if node.kind is Kind.REDUCE and (shorter := once_per_block(node, self.facts)) is not None:
+            return shorter
         return expand(node, self.facts, self.machine)
 
     def _pending_reductions(self, nodes: Sequence[Expr]) -> list[Expr]:

@@ -11,11 +11,13 @@ from qcc.ir.traverse import BINDERS, walk
 from qcc.ir.types import F32, I32, IntType
 from qcc.passes.lower.builder import Value
 from qcc.passes.lower.lanes import Span, lane_of, rebind, uses
+from qcc.passes.lower.stretches import in_stretches
 
 if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
 
 _LONGEST_UNROLL = 8
+FULL = 0
 
 
 class Total(NamedTuple):
@@ -67,7 +69,8 @@ def fold(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
         in_register(emitter, start.expr, lane_of(node) is not None)
         for node, start in zip(nodes, starts, strict=True)
     ]
-    fold_into(emitter, nodes, totals)
+    with in_stretches(emitter, nodes) as stretch:
+        fold_into(emitter, stretch, totals)
     return [Value(total.value, emitter.scope, total.is_vector) for total in totals]
 
 
@@ -110,6 +113,8 @@ def _unroll(node: Expr) -> int:
     parts = list(walk(*operands_of(node), enter=lambda part: part.kind is not Kind.INDEX))
     if any(part.kind in BINDERS for part in parts):
         return 1
+    if FULL and node.args[0].hi.kind is Kind.CONST and 1 < node.args[0].hi.value <= FULL:
+        return node.args[0].hi.value
     periods = [
         part.args[1].value
         for part in parts

@@ -53,7 +53,7 @@ def rebind(node: Expr, values: Mapping[Expr, Expr]) -> Expr:
 
 
 def vector_loops(emitter: Emitter, over: Expr, unroll: int = 1, span: Span | None = None) -> Iterator[Step]:
-    """A loop that takes `unroll` whole vectors at a time, and one for the rest. Each is open while it is given.
+    """A loop of `unroll` whole vectors at a time, and one for the rest. Each is open while it is given.
 
     A span starts on a whole step, and ends on one or with the index.
     """

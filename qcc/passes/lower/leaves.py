@@ -38,9 +38,11 @@ def _store_leaf(emitter: Emitter, tiled: Contraction, leaf: Leaf) -> None:
         packer = Packer.claim(emitter, tiled, source, steps, ONE, workers)
     with emitter.when(steps > 0), tasks(emitter, name, count, workers) as task:
         bind_flat(emitter, axes, task.number)
-        panel = Span(tiled.panel, tiled.panel + 1)
+        number = emitter.symbol("panel", tiled.panel)
+        panel = Span(number, number + 1)
         packer.start(task, panel)
         packer.pack(panel, Span(ZERO, steps))
+        emitter.bind(tiled.panel, number)
         for plane in leaf.planes:
             with emitter.in_order():
                 _squeeze(emitter, tiled, leaf, words, plane)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from qcc.ir.expr import Expr, Kind, index, maximum, minimum
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.traverse import BINDERS, walk
-from qcc.passes.access import is_float_dot, outer_reductions
+from qcc.passes.access import divisors_of, holds_vectors, is_float_dot, outer_reductions
+from qcc.passes.lower.blocks import vectors_in_blocks
 from qcc.passes.lower.division import reciprocal_divisions
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import LANE, Span, rebind, uses, vector_loops
@@ -22,7 +24,7 @@ def lower_nest(
 ) -> None:
     """`spans` narrows some of the axes, by their `attr`."""
     if not axes:
-        write_all(emitter, [store], None)
+        _write_rows(emitter, [store], [None])
         return
     axis, inner, span = axes[0], axes[1:], spans.get(axes[0].attr)
     with emitter.unless_empty(axis, span):
@@ -64,12 +66,36 @@ def _lower_axis(
             lower_nest(emitter, store, inner, spans)
         return
     is_serial = any(is_float_dot(node) and uses(node, axis) for node in outer_reductions(store.value))
-    for step in vector_loops(emitter, axis, _JAMMED_VECTORS if is_serial else store.unroll, span):
+    unroll = _jammed_vectors(emitter, len(store.rows)) if is_serial else store.unroll
+    if is_serial and (size := _block_size(emitter, store, axis)) is not None:
+        with vectors_in_blocks(emitter, axis, span or Span(axis.lo, axis.hi), size, unroll) as vectors:
+            _write_rows(emitter, [store.map(each.place) for each in vectors], [each.lane for each in vectors])
+        return
+    for step in vector_loops(emitter, axis, unroll, span):
         stores = [_moved(emitter, store, (), axis, position)[0] for position in step.positions]
         if "reciprocal" not in emitter.disabled and not step.is_tail:
             counter = max((free for free in step.positions[0].free if free.attr is not LANE), key=_age)
             emitter.by_reciprocal.update(reciprocal_divisions([part.value for part in stores], counter))
-        write_all(emitter, stores, step.lane)
+        _write_rows(emitter, stores, [step.lane] * len(stores))
+
+
+def _block_size(emitter: Emitter, store: Store, axis: Expr) -> Expr | None:
+    if store.is_scatter or store.target.type.is_packed:
+        return None
+    sizes = (size for size in divisors_of(axis, store.value) if holds_vectors(size, emitter.facts))
+    return next((size for size in sizes if not any(uses(size, row) for row in store.rows[0])), None)
+
+
+def _jammed_vectors(emitter: Emitter, rows: int) -> int:
+    return (
+        _JAMMED_VECTORS if 2 * rows * _JAMMED_VECTORS <= emitter.machine.registers else _JAMMED_VECTORS // 2
+    )
+
+
+def _write_rows(emitter: Emitter, stores: Sequence[Store], lanes: Sequence[Expr | None]) -> None:
+    rows = stores[0].rows
+    copies = [store.map(partial(rebind, values=row)) for store in stores for row in rows]
+    write_all(emitter, copies, [lane for lane in lanes for _ in rows])
 
 
 def _age(over: Expr) -> int:

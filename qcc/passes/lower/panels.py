@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, index, load, maximum, minimum
+from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, index, maximum, minimum
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import I32, Type, integer
 from qcc.passes.contraction.plan import Contraction, Nest, Packing
 from qcc.passes.contraction.words import assembled_word, find_whole_words
 from qcc.passes.lower.emitter import Emitter
-from qcc.passes.lower.lanes import Span, rebind
+from qcc.passes.lower.lanes import Span, lane_index
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.threads import Scratch, Task
-from qcc.passes.lower.writes import Store
+from qcc.passes.lower.whole_words import read_whole_words, zipped_words
+from qcc.passes.lower.writes import Store, write_all
 
 
 class Source(NamedTuple):
@@ -26,18 +28,6 @@ class Source(NamedTuple):
     nest: Nest
     panels: Tensor
     packing: Packing
-
-
-def read_whole_words(emitter: Emitter, value: Expr, nest: Nest, word: Expr) -> Expr:
-    """Word `word` of a factor that `find_whole_words` accepts. All its fields must exist."""
-    found = find_whole_words(value, nest, emitter.unit_axes)
-    assert found is not None
-    fields = found.load.tensor
-    words = replace(fields, type=I32)
-    emitter.placements[words] = replace(emitter.placement(fields), element=I32, is_foreign=False)
-    return found.word(
-        load(words, *(rebind(at, {nest.indices[0]: word * nest.group}) for at in found.load.args))
-    )
 
 
 @dataclass
@@ -95,7 +85,7 @@ class Packer:
             if self.source.packing is Packing.DECODED:
                 self._decode(panels, steps)
             elif self.source.packing is Packing.COPIED:
-                self._copy(span, steps)
+                self._copy(panels, span, steps)
             else:
                 self._transpose(span, steps)
 
@@ -105,18 +95,32 @@ class Packer:
         spans = {**_outermost(nest.word_indices, steps), tiled.panel.attr: panels}
         lower_nest(self.emitter, store, (tiled.panel, *nest.word_indices, tiled.panel_column), spans)
 
-    def _copy(self, columns: Span, steps: Span) -> None:
-        column, width, (value, nest, target, _) = (
-            self.tiled.roles.column,
-            self.tiled.tile.columns,
-            self.source,
-        )
-        word = assembled_word(value, nest, self.emitter.facts)
-        store = Store(
-            target, (column // width, nest.word(), column % width), word, unroll=self.tiled.tile.vectors
-        )
-        spans = {**_outermost(nest.word_indices, steps), column.attr: columns}
-        lower_nest(self.emitter, store, (*nest.word_indices, column), spans)
+    def _copy(self, panels: Span, columns: Span, steps: Span) -> None:
+        emitter, tiled, (value, nest, target, _) = self.emitter, self.tiled, self.source
+        column, width, spans = tiled.roles.column, tiled.tile.columns, _outermost(nest.word_indices, steps)
+        if (zipped := zipped_words(emitter, tiled, value, nest)) is not None:
+            whole = Span(panels.lo, maximum(columns.hi // width, panels.lo))
+            self._write_panels(zipped, whole, spans)
+            columns = Span(minimum(whole.hi * width, columns.hi), columns.hi)
+        word = assembled_word(value, nest, emitter.facts)
+        store = Store(target, (column // width, nest.word(), column % width), word, unroll=tiled.tile.vectors)
+        with emitter.when(columns.lo < columns.hi):
+            lower_nest(emitter, store, (*nest.word_indices, column), {**spans, column.attr: columns})
+
+    def _write_panels(self, vectors: list[Expr], panels: Span, spans: dict[object, Span]) -> None:
+        emitter, panel, (_, nest, target, _) = self.emitter, self.tiled.panel, self.source
+        lanes = emitter.machine.lanes
+        lane = lane_index(const(lanes))
+        with ExitStack() as stack:
+            for over in nest.word_indices:
+                stack.enter_context(emitter.each(over, spans.get(over.attr)))
+            stack.enter_context(emitter.each(panel, panels))
+            at = ((panel, nest.word(), lane + lanes * number) for number in range(len(vectors)))
+            write_all(
+                emitter,
+                [Store(target, *pair) for pair in zip(at, vectors, strict=True)],
+                [lane] * len(vectors),
+            )
 
     def _transpose(self, columns: Span, steps: Span) -> None:
         emitter, lanes, column = self.emitter, self.emitter.machine.lanes, self.tiled.roles.column

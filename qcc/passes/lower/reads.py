@@ -1,4 +1,4 @@
-"""Loads: one element, a run of neighbours, a fixed shuffle of such runs, a table in registers, or a gather."""
+"""Loads: one element, a run of neighbours, a fixed shuffle of runs, a table in registers, or a gather."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ class _Read:
         """The first and the end lane to read, nothing if that is all, or `None` if they need not be a run."""
         node = self.node
         if not node.attr.guarded:
-            return () if self.emitter.is_whole(lane) else (ZERO, lane.hi)
+            return () if self.emitter.is_whole(lane) or self.place.is_padded else (ZERO, lane.hi)
         first, end, others = ZERO, lane.hi, TRUE
         for axis, subscript in enumerate(node.args):
             extent = node.tensor.extent(axis, node.args)
@@ -149,10 +149,11 @@ class _Read:
         emitter, place = self.emitter, self.place
         operands = [emitter.offset(self.shared + start), *map(emitter.value, span)]
         expr = loops.read(Transfer(place.buffer, self.element, True), *[operand.expr for operand in operands])
-        if place.ahead is not None and emitter.recall(expr) is None:
-            # Of the vectors that share a cache line, one asks for the next.
-            if (self.shared.constant + start) * place.buffer.element.bits % _LINE_BITS < self._vector_bits:
-                emitter.emit(loops.Prefetch(place.buffer, operands[0].expr + emitter.expr(place.ahead), 2))
+        # Of the vectors that share a cache line, one asks for the next.
+        bit = (self.shared.constant + start) * place.buffer.element.bits
+        is_first = bit % _LINE_BITS < self._vector_bits and emitter.recall(expr) is None
+        if is_first and (ahead := emitter.distance_ahead(self.node)) is not None:
+            emitter.emit(loops.Prefetch(place.buffer, operands[0].expr + emitter.expr(ahead), 2))
         return self._placed(expr, operands, True)
 
     def _shuffled(self, pattern: tuple[int, ...], lane: Expr) -> Value | None:

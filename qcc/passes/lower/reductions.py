@@ -33,20 +33,24 @@ Strategy = Callable[["Emitter", Sequence[Expr]], list[Value]]
 def from_zero(node: Expr, facts: Facts) -> Expr:
     over = node.args[0]
     own = index(over.name, 0, facts.simplify(maximum(over.hi - over.lo, 0)))
-    return node.with_args(
+    shifted = node.with_args(
         (own, *[facts.simplify(rebind(arg, {over: over.lo + own})) for arg in node.args[1:]])
     )
+    return where(over.lo < over.hi, over.lo + shifted, -1) if node.attr in ("argmax", "argmin") else shifted
 
 
 def lower_together(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
     """Reductions of one length that belong in the same scope share a loop."""
-    teams: dict[tuple[Strategy, Expr, Scope], list[Expr]] = defaultdict(list)
+    teams: dict[tuple[Strategy, Expr, Scope, Expr | None], list[Expr]] = defaultdict(list)
     for node in nodes:
         scalars = sorted([free for free in node.free if free.attr is not LANE], key=sort_key)
         home = emitter.home([emitter.value(free) for free in scalars], can_fault=True)
-        teams[_strategy(emitter, node), node.args[0].hi, home].append(node)
+        strategy = _strategy(emitter, node)
+        teams[strategy, node.args[0].hi, home, lane_of(node) if strategy is _lane_by_lane else None].append(
+            node
+        )
     found: dict[Expr, Value] = {}
-    for (strategy, _, home), team in teams.items():
+    for (strategy, _, home, _), team in teams.items():
         with emitter.back_in(home):
             for node, value in zip(team, strategy(emitter, team), strict=True):
                 found[node] = emitter.remember(node, value)
@@ -81,7 +85,7 @@ def _gathers(emitter: Emitter, node: Expr, along: Expr) -> int:
 
 
 def _is_direct(atom: Expr, along: Expr) -> bool:
-    """Whether `atom` moves by little as `along` does: it is not a load, or an index that steps over blocks."""
+    """Whether `atom` moves by little as `along` does: it is no load, nor an index that steps over blocks."""
     parts = walk(atom, enter=lambda part: part.kind is not Kind.INDEX)
     return not any(
         uses(part, along)

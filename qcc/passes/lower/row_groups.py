@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, cdiv, maximum, minimum
+from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.ir.tensor import Origin, Role, Stage, Tensor
 from qcc.ir.traverse import loads
 from qcc.passes.fuse import RowGroup
+from qcc.passes.lower.bundles import MOST_ROWS, Bundle, each_bundle, each_size, find_bundle
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.nests import lower_nest
@@ -29,6 +32,8 @@ from qcc.passes.lower.writes import Store
 
 # A piece of a vector axis is whole unrolled steps, and whole bytes of a packed type.
 _PIECE_ALIGNMENT = 64
+# Rows of different lengths are dealt out in smaller tasks.
+_FINER_IF_RAGGED = 4
 
 
 def quote(emitter: Emitter, origin: Origin) -> None:
@@ -36,72 +41,130 @@ def quote(emitter: Emitter, origin: Origin) -> None:
         emitter.emit(loops.Comment(origin.text.strip()))
 
 
+class _Division(NamedTuple):
+    """Tasks take shares of the rows, in multiples of `grain`, and `pieces` of the next axis."""
+
+    workers: Expr
+    rows: Expr
+    grain: Expr
+    shares: Expr
+    pieces: Expr
+    piece_length: Expr
+
+
 def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
     shared, cut = group.stages[0].axes[: group.depth], group.cut_axis
+    stages = [
+        stage.map(partial(rebind, values=dict(zip(stage.axes, shared, strict=False))))
+        for stage in group.stages
+    ]
+    bundle = None if "bundles" in emitter.disabled else find_bundle(stages, shared)
     private = {
         tensor: [tensor.capacity(axis) for axis in range(tensor.rank) if axis not in positions]
         for tensor, positions in group.private.items()
     }
     sizes = [*shared, *([] if cut is None else [cut]), *(size for own in private.values() for size in own)]
     with planning(emitter, sizes):
-        rows = emitter.symbol("rows", count_points(emitter, shared))
-        grain = _PIECE_ALIGNMENT if group.depth == len(group.stages[0].axes) - 1 else 1
-        most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), grain), 1)
-        work = sum((stage_work(emitter, stage) for stage in group.stages), ZERO)
-        workers = count_workers(emitter, work, emitter.facts.simplify(rows * most_pieces))
-        wanted = wanted_tasks(workers)
-        row_tasks = emitter.symbol("row_tasks", maximum(minimum(rows, wanted), 1), lowest=1)
-        pieces = (
-            ONE if cut is None else emitter.symbol("pieces", minimum(wanted // row_tasks, most_pieces), 1)
-        )
+        division = _divide(emitter, group, bundle)
+        held = [const(MOST_ROWS)] if bundle else []
         lengths = {
-            t: [emitter.symbol(f"{t.name}_length", size) for size in own] for t, own in private.items()
+            t: held + [emitter.symbol(f"{t.name}_length", size) for size in own] for t, own in private.items()
         }
         scratch = {
-            t: Scratch.claim(emitter, t.name, element_of(t.type), own, workers) for t, own in lengths.items()
+            t: Scratch.claim(emitter, t.name, element_of(t.type), own, division.workers)
+            for t, own in lengths.items()
         }
 
-    name = group.stages[-1].target.name
-    with emitter.when(rows > 0), tasks(emitter, name, row_tasks * pieces, workers) as task:
+    name, count = stages[-1].target.name, division.shares * division.pieces
+    with emitter.when(division.rows > 0), tasks(emitter, name, count, division.workers) as task:
         for tensor, positions in group.private.items():
             dense = iter(emitter.dense_strides(lengths[tensor]))
-            strides = tuple(ZERO if axis in positions else next(dense) for axis in range(tensor.rank))
+            fixed = dict.fromkeys(positions, ZERO) | ({positions[-1]: next(dense)} if bundle else {})
+            strides = tuple(fixed[axis] if axis in fixed else next(dense) for axis in range(tensor.rank))
             buffer, start = scratch[tensor].buffer, scratch[tensor].start(emitter, task)
             emitter.placements[tensor] = Placement(buffer, buffer.element, strides, start)
         spans = {}
         if cut is not None:
-            length = emitter.symbol("piece", cdiv(most_pieces, pieces) * grain)
-            first = emitter.symbol("first", minimum(task.number % pieces * length, maximum(cut.hi, 0)))
-            spans[cut.attr] = Span(first, emitter.symbol("end", minimum(first + length, maximum(cut.hi, 0))))
-        share = task.number // pieces
-        bounds = (emitter.symbol("row", rows * (share + more) // row_tasks) for more in (0, 1))
-        with _each_row(emitter, shared, Span(*bounds)):
-            for stage in group.stages:
-                _lower_stage(emitter, group, stage, spans)
+            length, end = division.piece_length, maximum(cut.hi, 0)
+            first = emitter.symbol("first", minimum(task.number % division.pieces * length, end))
+            spans[cut.attr] = Span(first, emitter.symbol("end", minimum(first + length, end)))
+        with _each_line(emitter, shared, _share(emitter, division, task.number // division.pieces)) as rows:
+            if bundle:
+                _lower_bundles(emitter, group, stages, bundle, rows, spans)
+                return
+            with emitter.loop(shared[-1], rows) if shared else nullcontext():
+                for stage in stages:
+                    _lower_stage(emitter, group, stage, spans)
+
+
+def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None) -> _Division:
+    cut, simplify = group.cut_axis, emitter.facts.simplify
+    rows = emitter.symbol("rows", count_points(emitter, group.stages[0].axes[: group.depth]))
+    alignment = _PIECE_ALIGNMENT if group.depth == len(group.stages[0].axes) - 1 else 1
+    most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), alignment), 1)
+    work = sum((stage_work(emitter, stage) for stage in group.stages), ZERO)
+    workers = count_workers(emitter, work, simplify(rows * most_pieces))
+    wanted = wanted_tasks(workers)
+    if any(stage.target.rows for stage in group.stages):
+        wanted = where(workers > 1, wanted * _FINER_IF_RAGGED, 1)
+    grain = emitter.symbol("grain", maximum(minimum(bundle.grain, rows // workers), 1), 1) if bundle else ONE
+    shares = emitter.symbol("shares", maximum(minimum(simplify(cdiv(rows, grain)), wanted), 1), lowest=1)
+    if cut is None:
+        return _Division(workers, rows, grain, shares, ONE, ONE)
+    pieces = emitter.symbol("pieces", minimum(wanted // shares, most_pieces), 1)
+    return _Division(
+        workers, rows, grain, shares, pieces, emitter.symbol("piece", cdiv(most_pieces, pieces) * alignment)
+    )
+
+
+def _share(emitter: Emitter, division: _Division, number: Expr) -> Span:
+    simplify, grain = emitter.facts.simplify, division.grain
+
+    def start(name: str, share: Expr) -> Expr:
+        row = maximum(simplify(cdiv(division.rows, grain) * share), 0) // division.shares
+        return emitter.symbol(name, row if grain is ONE else minimum(row * grain, division.rows))
+
+    return Span(start("first_row", number), start("end_row", number + 1))
 
 
 @contextmanager
-def _each_row(emitter: Emitter, shared: Sequence[Expr], rows: Span) -> Iterator[None]:
-    """Only the outer axes are found by dividing."""
-    if not shared:
-        yield
-    elif len(shared) == 1:
-        with emitter.loop(shared[0], rows):
-            yield
-    else:
-        length = emitter.symbol(f"{shared[-1].name}_length", shared[-1].hi, lowest=1)
-        with emitter.steps("outer", rows.lo // length, cdiv(rows.hi, length)) as outer:
-            bind_flat(emitter, shared[:-1], outer)
-            start = outer * length
-            with emitter.loop(
-                shared[-1], Span(maximum(rows.lo - start, 0), minimum(rows.hi - start, length))
-            ):
-                yield
+def _each_line(emitter: Emitter, shared: Sequence[Expr], rows: Span) -> Iterator[Span]:
+    """Gives the spans of the last shared axis. Only the axes outside it are found by dividing."""
+    if len(shared) <= 1:
+        yield rows
+        return
+    length = emitter.symbol(f"{shared[-1].name}_length", shared[-1].hi, lowest=1)
+    with emitter.steps("outer", rows.lo // length, cdiv(rows.hi, length)) as outer:
+        bind_flat(emitter, shared[:-1], outer)
+        start = outer * length
+        yield Span(maximum(rows.lo - start, 0), minimum(rows.hi - start, length))
+
+
+def _lower_bundles(
+    emitter: Emitter,
+    group: RowGroup,
+    stages: Sequence[Stage],
+    bundle: Bundle,
+    line: Span,
+    spans: Mapping[object, Span],
+) -> None:
+    with each_bundle(emitter, bundle, line) as rows:
+        for tensor, positions in group.private.items():
+            place = emitter.placements[tensor]
+            emitter.placements[tensor] = replace(
+                place, base=place.base - rows.lo * place.strides[positions[-1]]
+            )
+        for stage in stages:
+            if stage not in bundle.keys:
+                with emitter.loop(bundle.row, rows):
+                    _lower_stage(emitter, group, stage, spans)
+                continue
+            quote(emitter, stage.origin)
+            for store in each_size(emitter, bundle, stage, rows):
+                lower_nest(emitter, store, stage.axes[group.depth :], spans)
 
 
 def _lower_stage(emitter: Emitter, group: RowGroup, stage: Stage, spans: Mapping[object, Span]) -> None:
-    shared = dict(zip(stage.axes[: group.depth], group.stages[0].axes, strict=False))
-    stage = stage.map(lambda node: rebind(node, shared))
     prefetched = _prefetched(emitter, group, stage)
     ordinary = {tensor: emitter.placements[tensor] for tensor in prefetched}
     for tensor, ahead in prefetched.items():

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, ZERO, Expr, equal, where
-from qcc.passes.contraction.plan import Roles
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.threads import bind_flat
 
 
 @contextmanager
-def each_run(emitter: Emitter, roles: Roles, rows: Span) -> Iterator[Span]:
+def each_run(emitter: Emitter, axes: Sequence[Expr], keys: Mapping[Expr, Expr], rows: Span) -> Iterator[Span]:
     """A loop over the runs in `rows`, in which the keys have their values."""
-    if not roles.keys:
+    if not keys:
         yield rows
         return
     cursor, end = emitter.let("cursor", emitter.expr(rows.lo), mutable=True), emitter.expr(rows.hi)
@@ -26,10 +25,10 @@ def each_run(emitter: Emitter, roles: Roles, rows: Span) -> Iterator[Span]:
 
     with emitter.nested(lambda body: loops.While(cursor.expr < end, body)), emitter.in_order():
         first = snapshot("first")
-        chosen = {key: emitter.let(key.name, ZERO, mutable=True) for key in roles.keys}
+        chosen = {key: emitter.let(key.name, ZERO, mutable=True) for key in keys}
         with emitter.in_order():
-            bind_flat(emitter, roles.rows, first)
-            for key, value in roles.keys.items():
+            bind_flat(emitter, axes, first)
+            for key, value in keys.items():
                 emitter.assign(chosen[key], emitter.expr(value))
         for key, variable in chosen.items():
             emitter.bind(key, emitter.symbol_of(key.name, variable))
@@ -39,8 +38,8 @@ def each_run(emitter: Emitter, roles: Roles, rows: Span) -> Iterator[Span]:
             emitter.nested(lambda body: loops.While(is_same.expr & (cursor.expr < end), body)),
             emitter.in_order(),
         ):
-            bind_flat(emitter, roles.rows, snapshot("row"))
-            for key, value in roles.keys.items():
+            bind_flat(emitter, axes, snapshot("row"))
+            for key, value in keys.items():
                 emitter.assign(is_same, is_same.expr & emitter.expr(equal(key, value)))
             emitter.assign(cursor, where(is_same.expr, cursor.expr + 1, cursor.expr))
         yield Span(first, snapshot("end"))

@@ -10,45 +10,46 @@ from qcc.ir.expr import Expr, Kind, cdiv, const, index, minimum
 from qcc.ir.loops import Transfer
 from qcc.passes.access import outer_reductions
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
+from qcc.passes.contraction.tiles import COLUMNS_ALONG
 from qcc.passes.contraction.words import assembled_word
-from qcc.passes.guards import guard_unproven
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.folds import Total, fold_into, in_register
 from qcc.passes.lower.lanes import Span, lane_index, rebind
-from qcc.passes.lower.panels import read_whole_words
 from qcc.passes.lower.reads import split_offset
 from qcc.passes.lower.reductions import along_lanes
 from qcc.passes.lower.streams import Pace
+from qcc.passes.lower.whole_words import read_whole_words, zipped_words
 
 _AHEAD_BYTES = 512
-_COLUMNS_ALONG = 4
 
 
 class TileBuilder:
-    """The tiles of one variant of a product. Each computes some rows from `tiled.row` on, of `tiled.panel`."""
+    """The tiles of one variant of a product. Each computes rows from `tiled.row` on, of `tiled.panel`."""
 
     def __init__(self, emitter: Emitter, tiled: Contraction, product: Product, variant: Variant) -> None:
         self.emitter, self.tiled, self.product = emitter, tiled, product
         self.packing = {operand: variant.packing[operand] for operand in product.column_operands}
-        words = {operand.read: self._word(operand, packing) for operand, packing in self.packing.items()}
-        # Some words are simplified, and their indices have to be spelt alike.
-        self.kernel = traverse.rewrite(
-            traverse.replace(product.kernel, words),
-            lambda node: emitter.facts.simplify(node) if node.kind is Kind.INDEX else node,
+
+    def _kernel(self, words: dict[Expr, Expr]) -> Expr:
+        """Some words are simplified, and their indices have to be spelt alike."""
+        return traverse.rewrite(
+            traverse.replace(self.product.kernel, words),
+            lambda node: self.emitter.facts.simplify(node) if node.kind is Kind.INDEX else node,
         )
 
-    def _word(self, operand: ColumnOperand, packing: Packing) -> Expr:
-        tiled, facts = self.tiled, self.emitter.facts
-        if packing is Packing.IN_PLACE and operand.stored:
-            return operand.stored.decoded
-        if packing is Packing.ALONG:
-            return read_whole_words(self.emitter, operand.value, operand.nest, operand.nest.word_indices[0])
+    def _words(self, operand: ColumnOperand, columns: Sequence[Expr]) -> list[Expr]:
+        """The operand's word in each vector of a panel."""
+        emitter, tiled, packing = self.emitter, self.tiled, self.packing[operand]
         if packing is not Packing.UNPACKED:
-            return operand.read
-        column = {tiled.roles.column: tiled.panel * tiled.tile.columns + tiled.panel_column}
-        return guard_unproven(
-            facts.simplify(rebind(assembled_word(operand.value, operand.nest, facts), column)), facts
+            word = operand.stored.decoded if packing is Packing.IN_PLACE and operand.stored else operand.read
+            return [rebind(word, {tiled.panel_column: column}) for column in columns]
+        word, first = (
+            assembled_word(operand.value, operand.nest, emitter.facts),
+            tiled.panel * tiled.tile.columns,
         )
+        return zipped_words(emitter, tiled, operand.value, operand.nest) or [
+            emitter.facts.simplify(rebind(word, {tiled.roles.column: first + column})) for column in columns
+        ]
 
     def lower(self, height: int, steps: Span, paces: Sequence[Pace]) -> None:
         emitter, tiled = self.emitter, self.tiled
@@ -69,7 +70,7 @@ class TileBuilder:
 
     def _sum(self, row: Expr, column: Expr, is_vector: bool) -> Total:
         place = self.emitter.placement(self.product.sums)
-        offset = self.emitter.offset(split_offset(place.offset((row, column)))[0]).expr
+        offset = self.emitter.offset(split_offset(place.offset((self.tiled.panel, row, column)))[0]).expr
         transfer = Transfer(place.buffer, place.element, is_vector)
         return Total(
             loops.read(transfer, offset), lambda value: loops.Write(transfer, offset, value), is_vector
@@ -79,15 +80,14 @@ class TileBuilder:
         """Lanes are columns."""
         emitter, tiled, lanes = self.emitter, self.tiled, self.emitter.machine.lanes
         columns = [lane_index(const(lanes)) + vector * lanes for vector in range(tiled.tile.vectors)]
-        kernels = [rebind(self.kernel, {tiled.panel_column: column}) for column in columns]
-        if Packing.UNPACKED in self.packing.values():
-            kernels = [
-                kernel.with_args(tuple(map(emitter.facts.simplify, kernel.args))) for kernel in kernels
-            ]
+        words = {operand.read: self._words(operand, columns) for operand in self.packing}
+        kernels = [
+            self._kernel({tiled.panel_column: column, **{read: own[number] for read, own in words.items()}})
+            for number, column in enumerate(columns)
+        ]
         rows = [tiled.row + row for row in range(height)]
         copies = [rebind(kernel, {tiled.row: row}) for row in rows for kernel in kernels]
-        first = tiled.panel * tiled.tile.columns
-        sums = [self._sum(row, first + column, True) for row in rows for column in columns]
+        sums = [self._sum(row, column, True) for row in rows for column in columns]
         if not self.product.can_resume:
             for total, value in zip(sums, emitter.values(copies), strict=True):
                 emitter.emit(total.update(value.expr if value.is_vector else loops.splat(value.expr)))
@@ -97,7 +97,7 @@ class TileBuilder:
             for pace in paces:
                 pace.prefetch(emitter, step)
 
-        is_nested = bool(outer_reductions(*self.kernel.args[1:]))
+        is_nested = bool(outer_reductions(*self.product.kernel.args[1:]))
         if is_nested and 2 * len(copies) + tiled.tile.vectors >= emitter.machine.registers:
             fold_into(emitter, copies, sums, steps, prefetch)
             return
@@ -110,14 +110,18 @@ class TileBuilder:
         """Lanes are words of the reduction. Past the last column, it is repeated."""
         emitter, tiled, column = self.emitter, self.tiled, self.tiled.roles.column
         first = tiled.panel * tiled.tile.columns
-        count = cdiv(minimum(column.hi - first, tiled.tile.columns), _COLUMNS_ALONG)
+        count = cdiv(minimum(column.hi - first, tiled.tile.columns), COLUMNS_ALONG)
+        kernel = self._kernel({
+            operand.read: read_whole_words(emitter, operand.value, operand.nest, operand.nest.word_indices[0])
+            for operand in self.packing
+        })  # fmt: skip
         with emitter.steps("columns", 0, count) as group:
             copies, sums = [], []
-            for number in range(_COLUMNS_ALONG):
-                own, at = index(column.name, column.lo, column.hi), first + group * _COLUMNS_ALONG + number
-                emitter.bind(own, minimum(at, column.hi - 1))
+            for number in range(COLUMNS_ALONG):
+                own, at = index(column.name, column.lo, column.hi), group * COLUMNS_ALONG + number
+                emitter.bind(own, minimum(first + at, column.hi - 1))
                 for row in (tiled.row + row for row in range(height)):
-                    copies.append(rebind(self.kernel, {column: own, tiled.row: row}))
+                    copies.append(rebind(kernel, {column: own, tiled.row: row}))
                     sums.append(self._sum(row, at, False))
             for total, value in zip(sums, along_lanes(emitter, copies), strict=True):
                 emitter.emit(total.update(value.expr))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cast, const, convert, equal, index, load, where
 from qcc.ir.loops import Buffer, Transfer
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.tensor import Stage, Tensor
+from qcc.ir.tensor import Role, Stage, Tensor
 from qcc.ir.types import BOOL, F16, I32, U8, integer, register_type
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import lane_of, rebind
@@ -26,6 +27,7 @@ class Store(NamedTuple):
     condition: Expr = TRUE
     is_scatter: bool = False
     unroll: int = 1  # vectors that go together
+    rows: tuple[Mapping[Expr, Expr], ...] = ({},)  # values of outer indices that go together
 
     @staticmethod
     def of(stage: Stage) -> Store:
@@ -39,11 +41,11 @@ class Store(NamedTuple):
         )
 
 
-def write_all(emitter: Emitter, stores: Sequence[Store], lane: Expr | None) -> None:
+def write_all(emitter: Emitter, stores: Sequence[Store], lanes: Sequence[Expr | None]) -> None:
     """All the values are computed before any is stored, so that they share loops and loads."""
     codes = [convert(I32, store.value) if store.value.type == BOOL else store.value for store in stores]
     emitter.values(codes)
-    for store, code in zip(stores, codes, strict=True):
+    for store, code, lane in zip(stores, codes, lanes, strict=True):
         store = store._replace(value=code)
         if lane is None:
             _write_scalar(emitter, store)
@@ -59,7 +61,16 @@ def _write_scalar(emitter: Emitter, store: Store) -> None:
         else:
             offset = emitter.offset(place.offset(store.subscripts)).expr
             transfer = Transfer(place.buffer, place.element, is_vector=False)
-            emitter.emit(loops.Write(transfer, offset, emitter.expr(store.value)))
+            emitter.emit(_keeping_spare_bits(store, loops.Write(transfer, offset, emitter.expr(store.value))))
+
+
+def _keeping_spare_bits(store: Store, write: loops.Write) -> loops.Write:
+    """An element of an `inout` that does not fill its bytes leaves the rest as it is."""
+    type_ = store.target.type
+    if store.target.role is not Role.INOUT or type_ == BOOL or type_.bits >= write.transfer.element.bits:
+        return write
+    old = loops.read(write.transfer, write.offset, *(() if write.count is None else (ZERO, write.count)))
+    return replace(write, value=old & -1 << type_.bits | write.value)
 
 
 def _byte_offset(store: Store, place: Placement, position: Expr) -> Polynomial:
@@ -101,9 +112,8 @@ def _write_vector(emitter: Emitter, store: Store, lane: Expr) -> bool:
     with emitter.when(store.condition):
         count = None if emitter.is_whole(lane) else emitter.expr(lane.hi)
         vector = lowered.expr if lowered.is_vector else loops.splat(lowered.expr)
-        emitter.emit(
-            loops.Write(Transfer(place.buffer, element, True), emitter.offset(shared).expr, vector, count)
-        )
+        write = loops.Write(Transfer(place.buffer, element, True), emitter.offset(shared).expr, vector, count)
+        emitter.emit(_keeping_spare_bits(store, write))
     return True
 
 
