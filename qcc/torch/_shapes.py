@@ -79,6 +79,8 @@ class _SymbolicSizes(Sizes):
             return self.length(size.args[0])
         if size.kind is Kind.LOAD and not size.args and size.tensor.name in self.numbers:
             return self._number(size.tensor.name)
+        if size.kind is Kind.LOAD and not size.args and size.type == I64 and size.tensor.default is not None:
+            return self.length(size.tensor.default)
         return int(self.value(size))
 
     def value(self, expr: Expr) -> Any:

@@ -26,7 +26,7 @@ op ramp(count: i64) -> (y: bf16[count]) {
 }
 
 op halve(x: f32[N], shift: i32) -> (y: f32[N >> shift]) {
-    y[i] = x[i]
+    y[i in 0..N >> shift] = x[i]
 }
 
 op project(x: f32[*M, K], w: f32[N, K], bias: f32[N] = 0) -> (y: f32[*M, N]) {
