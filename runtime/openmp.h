@@ -27,6 +27,7 @@ static int64_t read_clock(clockid_t clock) {
 enum {
     SEARCH_NANOSECONDS = 50000000, /* between looks for a runtime, which may be loaded at any time */
     SETTLE_NANOSECONDS = 30000000, /* outlasts the spinning that meeting a team causes */
+    TRUST_NANOSECONDS = 200000,    /* a worker that was seen spinning goes on for at least this long */
 };
 
 static struct {
@@ -40,7 +41,7 @@ static struct {
 static _Thread_local struct team {
     int size, has_clock;
     clockid_t clock; /* of its first worker */
-    int64_t last_reading, settled;
+    int64_t last_reading, settled, spins_until;
 } own_team;
 
 /* In a forked child, a team that the parent had would wait for ever for its workers. */
@@ -107,8 +108,10 @@ static int64_t spinning_guests(void) {
     if (!has_openmp()) return 0;
     struct team *team = &own_team;
     if (team->size != openmp.team_size()) meet_team(team, openmp.team_size());
-    int is_watched = team->has_clock && read_clock(CLOCK_MONOTONIC) >= team->settled;
-    return is_watched && is_spinning(team) ? team->size - 1 : 0;
+    int64_t now = read_clock(CLOCK_MONOTONIC);
+    if (now >= team->spins_until && team->has_clock && now >= team->settled && is_spinning(team))
+        team->spins_until = now + TRUST_NANOSECONDS;
+    return now < team->spins_until ? team->size - 1 : 0;
 }
 
 static void run_member(void *closure) { (*(team_member *)closure)(openmp.member_number()); }

@@ -1,8 +1,9 @@
 /* The process's thread pool.
 
-   It runs one job at a time. The caller offers seats, and starts on the tasks. A worker that takes a seat
-   claims tasks from the same counter, and its seat's number is its `worker`. When the tasks run out the free
-   seats are withdrawn, so the caller never waits for a worker that is asleep or late.
+   It runs one job at a time. The caller offers seats, and starts on the tasks. A worker that takes a seat has
+   that seat's number as its `worker`. Each starts on a share of its own, so that a repeated job finds its data
+   in the same caches, and then helps with the other shares. When the tasks run out the free seats are
+   withdrawn, so the caller never waits for a worker that is asleep or late.
    Another runtime's workers may stand in for ours, as guests: see openmp.h. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
@@ -17,9 +18,12 @@
 #include <stdatomic.h>
 
 enum {
-    SPIN_NANOSECONDS = 80000, /* outlasts the gap between two calls from Python */
-    SPINS_PER_LOOK = 64,      /* at the clock */
-    WAKES_PER_THREAD = 2,     /* waking costs microseconds, so those who wake pass it on */
+    SPIN_NANOSECONDS = 80000,        /* outlasts the gap between two calls from Python */
+    LONG_SPIN_NANOSECONDS = 1000000, /* for a worker that was needed as soon as it fell asleep */
+    SHORT_JOB_NANOSECONDS = 40000,   /* less work than this does not repay waking a worker */
+    SPINS_PER_LOOK = 64,             /* at the clock */
+    WAKES_PER_THREAD = 2,            /* waking costs microseconds, so those who wake pass it on */
+    MAX_SHARES = 8,                  /* every thread looks at each before it leaves */
     MAX_HELPERS = 4095,
     WORKER_STACK_BYTES = 8 << 20,
 };
@@ -32,12 +36,20 @@ static struct {
     _Alignas(64) _Atomic uint64_t seats;
     qcc_task run;
     void *closure;
-    int64_t count, helpers, guests;
-    _Alignas(64) _Atomic int64_t next_task;
+    int64_t helpers, guests, share_count;
+    struct share {
+        _Alignas(64) _Atomic int64_t next;
+        int64_t end;
+    } shares[MAX_SHARES];
     _Alignas(64) _Atomic int64_t started, asleep;
+    atomic_int waker_cpu;
     sem_t alarm;
     _Alignas(64) atomic_int busy;
     int has_alarm;
+    struct {
+        qcc_task run;
+        int64_t count, start, nanoseconds; /* the last for one thread, judged by the first task */
+    } last_job;
 } pool;
 
 static void relax(void) {
@@ -48,6 +60,23 @@ static void relax(void) {
 #endif
 }
 
+#ifdef __linux__
+static int current_cpu(void) { return sched_getcpu(); }
+
+/* Linux may wake a thread on its waker's CPU, and leave the two there for milliseconds while others idle. */
+static void leave_cpu(int cpu) {
+    cpu_set_t allowed, others;
+    if (cpu < 0 || cpu != current_cpu() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (CPU_COUNT(&others) >= atomic_load(&pool.started) && !sched_setaffinity(0, sizeof others, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static int current_cpu(void) { return -1; }
+static void leave_cpu(int cpu) { (void)cpu; }
+#endif
+
 /* Whoever lowers the count of sleepers owes the alarm one post. */
 static int claim_sleeper(void) {
     int64_t asleep = atomic_load(&pool.asleep);
@@ -56,24 +85,29 @@ static int claim_sleeper(void) {
     return 0;
 }
 
-static void wake_helpers(void) {
-    for (int i = 0; i < WAKES_PER_THREAD; i++) {
+/* Gives the number woken. */
+static int wake_helpers(void) {
+    int woken = 0;
+    for (; woken < WAKES_PER_THREAD; woken++) {
         int64_t awake = atomic_load(&pool.started) - atomic_load(&pool.asleep);
-        if (awake >= pool.helpers || !claim_sleeper()) return;
+        if (awake >= pool.helpers || !claim_sleeper()) break;
+        atomic_store(&pool.waker_cpu, current_cpu());
         sem_post(&pool.alarm);
     }
+    return woken;
 }
 
 static void sleep_until_needed(void) {
     atomic_fetch_add(&pool.asleep, 1);
     if (atomic_load(&pool.seats) >= FREE_SEAT && claim_sleeper()) return; /* a job came meanwhile */
     while (sem_wait(&pool.alarm)) {}
+    leave_cpu(atomic_load(&pool.waker_cpu));
 }
 
 /* The seat's number, or 0 if none came free in time. */
-static int64_t spin_for_seat(void) {
-    int64_t deadline = read_clock(CLOCK_MONOTONIC) + SPIN_NANOSECONDS;
-    do {
+static int64_t spin_for_seat(int64_t since, int64_t patience) {
+    for (int64_t waited = 0; waited < patience; waited = read_clock(CLOCK_MONOTONIC) - since) {
+        if (waited > SPIN_NANOSECONDS) sched_yield();
         for (int i = 0; i < SPINS_PER_LOOK; i++) {
             uint64_t seats = atomic_load_explicit(&pool.seats, memory_order_relaxed);
             uint64_t seated = seats - FREE_SEAT + 1;
@@ -81,29 +115,36 @@ static int64_t spin_for_seat(void) {
                 return (int64_t)(seats / FREE_SEAT);
             relax();
         }
-    } while (read_clock(CLOCK_MONOTONIC) < deadline);
+    }
     return 0;
 }
 
+static int run_next_task(struct share *share, int64_t worker) {
+    if (atomic_load_explicit(&share->next, memory_order_relaxed) >= share->end) return 0;
+    int64_t task = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
+    if (task >= share->end) return 0;
+    pool.run(pool.closure, task, worker);
+    return 1;
+}
+
 static void run_tasks(int64_t worker) {
-    qcc_task run = pool.run;
-    void *closure = pool.closure;
-    int64_t count = pool.count, task;
-    while ((task = atomic_fetch_add_explicit(&pool.next_task, 1, memory_order_relaxed)) < count)
-        run(closure, task, worker);
+    for (int64_t i = 0, count = pool.share_count; i < count; i++)
+        while (run_next_task(&pool.shares[(worker + i) % count], worker)) {}
     if (atomic_load(&pool.seats) >= FREE_SEAT) atomic_fetch_and(&pool.seats, TAKEN_SEATS);
 }
 
 static void *work(void *unused) {
-    for (;;) {
-        int64_t seat = spin_for_seat();
-        if (!seat) {
+    for (int64_t patience = SPIN_NANOSECONDS;;) {
+        int64_t since = read_clock(CLOCK_MONOTONIC), seat = spin_for_seat(since, patience);
+        if (seat) {
+            wake_helpers();
+            run_tasks(seat);
+            atomic_fetch_sub(&pool.seats, 1);
+        } else {
             sleep_until_needed();
-            continue;
+            int was_brief = read_clock(CLOCK_MONOTONIC) - since < LONG_SPIN_NANOSECONDS;
+            patience = was_brief ? LONG_SPIN_NANOSECONDS : SPIN_NANOSECONDS;
         }
-        wake_helpers();
-        run_tasks(seat);
-        atomic_fetch_sub(&pool.seats, 1);
     }
     return unused;
 }
@@ -152,9 +193,31 @@ static void wait_for_helpers(void) {
 
 /* Number 0 is the caller, and the others are guests, which sit after the helpers. */
 static void take_part(int64_t number) {
-    /* Task 0 is always the caller's, so that a repeated job finds its data in the same cache. */
-    if (!number) pool.run(pool.closure, 0, 0);
     if (number <= pool.guests) run_tasks(number ? pool.helpers + number : 0);
+}
+
+static void share_out(int64_t count, int64_t threads) {
+    int64_t shares = pool.share_count = threads < MAX_SHARES ? threads : MAX_SHARES;
+    for (int64_t i = 0, start = 0; i < shares; start = pool.shares[i++].end) {
+        atomic_store_explicit(&pool.shares[i].next, start, memory_order_relaxed);
+        pool.shares[i].end = start + count / shares + (i < count % shares);
+    }
+}
+
+/* A job that comes after a pause, and was short the last time, wakes nobody until it proves long. */
+static void lead(qcc_task run, int64_t count) {
+    int64_t start = read_clock(CLOCK_MONOTONIC);
+    int is_repeated = run == pool.last_job.run && count == pool.last_job.count;
+    int seems_short = is_repeated && pool.last_job.nanoseconds < SHORT_JOB_NANOSECONDS;
+    int is_deferred = seems_short && start - pool.last_job.start > LONG_SPIN_NANOSECONDS;
+    if (!is_deferred && wake_helpers()) start = read_clock(CLOCK_MONOTONIC);
+    run_next_task(&pool.shares[0], 0);
+    pool.last_job.run = run;
+    pool.last_job.count = count;
+    pool.last_job.start = start;
+    pool.last_job.nanoseconds = (read_clock(CLOCK_MONOTONIC) - start) * count;
+    if (is_deferred && pool.last_job.nanoseconds >= SHORT_JOB_NANOSECONDS) wake_helpers();
+    run_tasks(0);
 }
 
 void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, int64_t workers) {
@@ -166,20 +229,20 @@ void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, in
     }
     if (helpers > MAX_HELPERS) helpers = MAX_HELPERS;
     int64_t guests = spinning_guests();
-    pool.guests = guests < helpers ? guests : helpers;
-    helpers -= pool.guests;
-    if (atomic_load(&pool.started) < helpers) start_workers(helpers);
-    atomic_store_explicit(&pool.next_task, 1, memory_order_relaxed);
+    if (guests > helpers) guests = helpers;
+    if (atomic_load(&pool.started) < helpers - guests) start_workers(helpers - guests);
+    share_out(count, 1 + helpers);
     pool.run = run;
     pool.closure = closure;
-    pool.count = count;
-    pool.helpers = helpers;
-    atomic_store(&pool.seats, (uint64_t)helpers * FREE_SEAT);
-    wake_helpers();
-    if (pool.guests)
+    pool.guests = guests;
+    pool.helpers = helpers - guests;
+    atomic_store(&pool.seats, (uint64_t)pool.helpers * FREE_SEAT);
+    if (guests) {
+        wake_helpers();
         run_with_guests(take_part);
-    else
-        take_part(0);
+    } else {
+        lead(run, count);
+    }
     wait_for_helpers();
     atomic_store_explicit(&pool.busy, 0, memory_order_release);
 }

@@ -33,7 +33,7 @@ static void counted_job(int64_t count, int64_t workers) {
 
 static void *many_jobs(void *unused) {
     for (int round = 0; round < 2000; round++) {
-        counted_job(round % MAX_TASKS, 2 + round % 7);
+        counted_job(round % MAX_TASKS, 2 + round % 11);
         if (round % 100 == 0) usleep(300);
     }
     return unused;
@@ -61,6 +61,7 @@ static void meet(void *closure, int64_t task, int64_t worker) {
 
 static void meeting(int workers) {
     atomic_int absent = workers;
+    pool.last_job.run = NULL; /* these tasks wait for each other, so the job must not pass for a short one */
     qcc_parallel_for(NULL, meet, &absent, workers, workers);
 }
 
@@ -74,6 +75,54 @@ static void sleepers_all_wake(void) {
 static void idle_workers_sleep(void) {
     meeting(4);
     while (atomic_load(&pool.asleep) != 3) usleep(100);
+}
+
+/* Each waits for the others, so that none gets a second task. */
+static void note_first_task(void *closure, int64_t task, int64_t worker) {
+    atomic_int *firsts = closure;
+    int none = -1;
+    atomic_compare_exchange_strong(&firsts[worker], &none, task);
+    for (int other = 0; other < 3; other++)
+        while (atomic_load(&firsts[other]) < 0) sched_yield();
+}
+
+static void each_worker_starts_on_its_own_share(void) {
+    atomic_int firsts[] = {-1, -1, -1};
+    qcc_parallel_for(NULL, note_first_task, firsts, 11, 3);
+    CHECK(firsts[0] == 0 && firsts[1] == 4 && firsts[2] == 8);
+}
+
+static atomic_int helped;
+
+/* With a closure the first task is long, and the second waits for help. */
+static void short_or_long(void *closure, int64_t task, int64_t worker) {
+    if (worker) helped = 1;
+    if (closure && task == 0) usleep(1000);
+    while (closure && task == 1 && !helped) sched_yield();
+}
+
+static void a_lone_short_job_wakes_nobody_until_it_proves_long(void) {
+    do {
+        while (atomic_load(&pool.asleep) != pool.started) usleep(100);
+        usleep(2000);
+        qcc_parallel_for(NULL, short_or_long, NULL, 4, 2);
+    } while (atomic_load(&pool.asleep) != 1 || pool.last_job.nanoseconds >= SHORT_JOB_NANOSECONDS);
+    helped = 0;
+    usleep(2000);
+    qcc_parallel_for(NULL, short_or_long, &helped, 4, 2);
+    CHECK(helped);
+}
+
+static void a_worker_leaves_its_wakers_cpu_and_keeps_its_affinity(void) {
+    cpu_set_t before, after;
+    CHECK(!sched_getaffinity(0, sizeof before, &before));
+    int has_moved = CPU_COUNT(&before) == 1;
+    for (int attempt = 0; attempt < 10; attempt++) {
+        int cpu = current_cpu();
+        leave_cpu(cpu);
+        has_moved += current_cpu() != cpu;
+    }
+    CHECK(has_moved && !sched_getaffinity(0, sizeof after, &after) && CPU_EQUAL(&before, &after));
 }
 
 static void workers_start_lazily(void) {
@@ -252,6 +301,9 @@ int main(int count, char **arguments) {
     SCENARIO(a_busy_pool_runs_inline);
     SCENARIO(sleepers_all_wake);
     SCENARIO(idle_workers_sleep);
+    SCENARIO(each_worker_starts_on_its_own_share);
+    SCENARIO(a_lone_short_job_wakes_nobody_until_it_proves_long);
+    SCENARIO(a_worker_leaves_its_wakers_cpu_and_keeps_its_affinity);
     SCENARIO(workers_start_lazily);
     SCENARIO(fork_at_any_moment);
     SCENARIO(threads_may_be_refused);

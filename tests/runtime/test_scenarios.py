@@ -22,7 +22,7 @@ def program(tmp_path_factory):
 
 @pytest.mark.parametrize("scenario", re.findall(r"^    SCENARIO\((\w+)\)", SCENARIOS, re.MULTILINE))
 def test_scenario(program, scenario):
-    finished = subprocess.run([program, scenario], capture_output=True, text=True, timeout=120)
+    finished = subprocess.run([program, scenario], capture_output=True, text=True, timeout=60)
     assert (finished.returncode, finished.stderr) == (0, "")
 
 
