@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from qcc.codegen.targets import Target
@@ -33,8 +35,20 @@ class Built(NamedTuple):
         return [Entry(library, facts) for facts in self.facts]
 
 
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """The passes make many objects, and each full collection would walk all of the host's too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def lower(job: Job, target: Target) -> Kernel:
-    with compiler_lock():
+    with compiler_lock(), _no_collection():
         from qcc.passes.pipeline import compile_op
 
         return compile_op(job.op, target.machine, job.specialization, job.disabled).kernel
@@ -56,7 +70,7 @@ def build_kernels(
     kernels: Mapping[str, Kernel], target: Target, flags: Sequence[str] = (), compiler: Compiler | None = None
 ) -> Built:
     """One library of `kernels`, by their symbols. `flags` come after the target's."""
-    with compiler_lock():
+    with compiler_lock(), _no_collection():
         from qcc.codegen.source import print_source
 
         source = print_source(kernels, target)

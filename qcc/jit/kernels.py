@@ -56,7 +56,6 @@ class Kernels:
         self.entries: dict[Request, Entry] = {}
         self._ops: dict[Instance, Op] = {}
         self._preparers: dict[Request, Entry] = {}
-        self._unbuilt: dict[Request, Kernel] = {}  # lowered for their digests, and likely to be called
         self._locks: dict[Request, Lock] = {}
         self._contexts: dict[bool, native.Context] = {}
         self._target: Target | None = None
@@ -116,7 +115,7 @@ class Kernels:
                 key = self._key("prepare", [request])
                 found = _read(key)
                 if not found and available_compiler():
-                    found = self._build(key, [dataclasses.replace(self._lower(request), run=())])
+                    found = self._build(key, [self._lower_prepare(request)])
                 self._preparers[request] = found[0] if found else self.entry(request)
             return self.entries.get(request) or self._preparers[request]
 
@@ -127,8 +126,7 @@ class Kernels:
         key = self._key("digest", [request])
         found = cache.read(key)
         if found is None:
-            kernel = self._unbuilt[request] = self._lower(request)
-            found = cache.Entry(build.describe("", kernel).prepare_digest)
+            found = cache.Entry(build.describe("", self._lower_prepare(request)).prepare_digest)
             cache.write(key, found)
         return str(found.facts)
 
@@ -137,15 +135,16 @@ class Kernels:
         if found := _read(key):
             return found
         find_compiler()  # if there is none, the passes are in vain
-        entries = self._build(key, [self._lower(request) for request in requests])
-        for request in requests:
-            self._unbuilt.pop(request, None)
-        return entries
+        return self._build(key, [self._lower(request) for request in requests])
 
-    def _lower(self, request: Request) -> Kernel:
+    def _lower(self, request: Request, disabled: frozenset[str] = frozenset()) -> Kernel:
         native.build_in_background()
-        job = build.Job(self.op(request.instance), request.specialization)
-        return self._unbuilt.get(request) or build.lower(job, self.target)
+        return build.lower(
+            build.Job(self.op(request.instance), request.specialization, disabled), self.target
+        )
+
+    def _lower_prepare(self, request: Request) -> Kernel:
+        return self._lower(request, frozenset({"run"}))
 
     def _build(self, key: str, kernels: Sequence[Kernel]) -> list[Entry]:
         built = build.build_kernels(build.by_symbol(kernels), self.target)

@@ -33,7 +33,8 @@ def lower(schedule: Schedule) -> tuple[Kernel, frozenset[str]]:
     failures: list[Failure] = []
     first, second = (_Entry(schedule, tables, failures) for _ in range(2))
     prepare = first.prepare() if schedule.specialization.bound else None
-    run, slots = second.run(), 0 if prepare is None else 1 + len(second.slots)
+    run = () if "run" in schedule.disabled else second.run()  # `bind` needs only `prepare`
+    slots = 0 if prepare is None else 1 + len(second.slots)
     kernel = Kernel(schedule.op, run, prepare, slots, tuple(failures), second.emitter.tables())
     return kernel, frozenset(first.emitter.features | second.emitter.features)
 
