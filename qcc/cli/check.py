@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from qcc.cli import FAILURE, UsageError
 from qcc.cli.fuzz import at_least
-from qcc.cli.options import load_kernels
+from qcc.cli.options import load_kernels, target_named
 
 if TYPE_CHECKING:
     from qcc.jit.folder.exports import Export, Skipped
@@ -23,17 +23,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ops", metavar="OP", nargs="*", help="ops or exports (default: all of the file's)")
     parser.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="of the inputs (default: 0)")
     parser.add_argument("--count", type=at_least(1), default=40, metavar="N", help="of inputs (default: 40)")
+    parser.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        help="only this target, emulated if need be; may be repeated (default: all of this CPU's)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from qcc.fuzz.builds import Build
     from qcc.fuzz.checking import check_op
     from qcc.ir.errors import CompileError
     from qcc.jit.folder.exports import Export, spell
     from qcc.jit.targets import offered_targets
 
+    targets = [target.name for target in [*map(target_named, arguments.target)] or offered_targets()]
     kernels = load_kernels(arguments.file)
     instances = list(_instances(kernels, arguments.file, arguments.ops))
-    targets = [target.name for target in offered_targets()]
     checked = failed = 0
     for each in instances:
         if not isinstance(each, Export):
@@ -50,7 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
             print(textwrap.indent(problem, " " * 9), flush=True)
     if not checked:
         raise CompileError(f"{arguments.file}: error: there is nothing to check")
-    print(f"{checked - failed} of {checked} gave the interpreter's bits on {', '.join(targets)}")
+    labels = ", ".join(Build(name).target_label for name in targets)
+    print(f"{checked - failed} of {checked} gave the interpreter's bits on {labels}")
     return FAILURE if failed else 0
 
 

@@ -11,8 +11,18 @@ from qcc.ir.expr import Kind
 from qcc.ir.tensor import Op
 from qcc.ir.traverse import walk
 from qcc.ir.types import BUILTIN_TYPES, FloatType, Type
+from qcc.passes.contraction.plan import Packing
 
 _FIRST_BACK_END_KIND = Kind.CODE.value
+# The fast paths and fallbacks that `Schedule.features` can name.
+_PATHS = (
+    *("bounds check", "fused rows", "row scratch", "prepared stage", "reciprocal", "whole blocks"),
+    *("contraction", "nested contraction", "batch", "runs", "fma"),
+    *("byte shuffle", "whole words", "unrolled fold"),
+    *("guarded read", "shuffled read", "table in registers", "gather"),
+    *("reduction along lanes", "reduction for each lane", "partial sums in memory"),
+    *("packed field write", "packed vector write", "write by lanes"),
+)
 
 
 def reached_by(subject: Subject) -> Counter[str]:
@@ -61,13 +71,18 @@ def language_of(op: Op) -> Iterator[str]:
 
 def on_offer(target_names: Iterable[str]) -> Iterator[str]:
     """What a long campaign on these targets should reach, beside the passes."""
-    for group in ("argument", "cast"):
-        yield from (f"{group}: {name}" for name in (*BUILTIN_TYPES, "own float", "code book"))
+    for name in (*BUILTIN_TYPES, "own float", "code book"):
+        yield f"argument: {name}"
+        if name != "bool":  # `bool(v)` is a comparison
+            yield f"cast: {name}"
     for kind in Kind:
         if kind.value < _FIRST_BACK_END_KIND and kind not in (Kind.REDUCE, Kind.ELEMENTARY):
             yield f"node: {kind.name.lower()}"
     for name in target_names:
         yield from (f"instruction: {row}" for row in TARGETS[name].spellings)
+        yield from (f"schedule: {dot.name}" for dot in TARGETS[name].machine.dots)
+    packings = (f"columns {packing.name.lower().replace('_', ' ')}" for packing in Packing)
+    yield from (f"schedule: {path}" for path in (*_PATHS, *packings))
 
 
 def report(reached: Counter[str]) -> Iterator[tuple[str, str]]:

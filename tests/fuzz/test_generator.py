@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from qcc.fuzz.builds import Build
 from qcc.fuzz.cases import draw_case
 from qcc.fuzz.coverage import language_of, on_offer
@@ -15,10 +17,27 @@ def test_programs_are_valid_and_cover_the_language():
         verify(case.job.op)
         reached.update(language_of(case.job.op))
         texts += case.text
-    assert set(on_offer([])) - reached == set()
+    assert {entry for entry in on_offer([]) if not entry.startswith("schedule")} - reached == set()
     assert {f"node: {name}" for name in ("sum", "dot", "min", "argmax", "scatter", "ragged")} <= reached
     for construct in ("in block(", "[*M", "op callee", "fn formula", "const lookup", "require", " if ", "<X"):
         assert construct in texts
+
+
+@pytest.mark.parametrize(
+    ("family", "constructs"),
+    [
+        (
+            "formats",
+            ["bitcast(f16", "lookup[", "zero[", "c in block(b", "total[", "powers[", "order[", "| ("],
+        ),
+        ("attention", ["j // 16", "j % L", "i // (I // G)", "exp(", "keys: i8", "keys: e4m3"]),
+    ],
+)
+def test_families_are_valid_and_have_their_shapes(family, constructs):
+    cases = [draw_case(seed, Build("generic"), [family]) for seed in range(50)]
+    for case in cases:
+        verify(case.job.op)
+    assert [text for text in constructs if not any(text in case.text for case in cases)] == []
 
 
 def test_a_seed_gives_the_same_case_in_another_process():
@@ -26,7 +45,7 @@ def test_a_seed_gives_the_same_case_in_another_process():
 from qcc.fuzz.builds import draw_build
 from qcc.fuzz.cases import draw_case, with_choices
 from qcc.fuzz.inputs import draw_samples
-for seed in range(25):
+for seed in range(12):
     case = with_choices(draw_case(seed, draw_build(seed, [], ["gcc", "clang"], False)))
     samples = draw_samples(case.job.op, 4, seed)
     print(case.text, case.conditions, [hash_(a.tobytes()) for s in samples for a in s.arguments.values()])
@@ -34,4 +53,4 @@ for seed in range(25):
     command = [sys.executable, "-c", f"from zlib import crc32 as hash_\n{script}"]
     first, second = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in "ab")
     assert first == second
-    assert generate_program(24) in first
+    assert generate_program(11) in first

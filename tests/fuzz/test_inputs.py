@@ -64,6 +64,13 @@ def test_most_indices_are_in_range_and_some_are_not(text):
     assert sum(sample.arguments["at"].any() for sample in good) > 20
 
 
+def test_lengths_cross_pages():
+    samples = samples_of(
+        "op f(x: f32[P, 4], at: i32[R], n: i32) -> (y: f32) { y = sum[j in 0..n](x[at[j // 4], j % 4]) }"
+    )
+    assert sum(sample.arguments["n"] > 8 for sample in samples if sample.outputs is not None) > 10
+
+
 def test_the_api_takes_samples_and_gives_their_outputs():
     text = (
         "op f(x: i4[*T, K], s: bf16[*T], z: i32) -> (y: e4m3[*T, K]) { y[t, k] = e4m3(x[t, k] * s[t] + z) }"

@@ -14,7 +14,7 @@ _CACHE_TYPES = {"i8": 8, "e4m3": 2, "e5m2": 0.5, "f16": 1, "bf16": 1, "f32": 1, 
 
 def attention(draft: Draft) -> Array:
     file = draft.file
-    token = draft.axis("t")
+    token = draft.axis("m")
     heads, cached_heads = _heads(draft)
     width = Axis("d", str(file.pick((4, 16, 20, 32, 64)))) if file.chance(0.3) else draft.axis("d")
     rows = (token, *heads)
@@ -58,14 +58,14 @@ def _heads(draft: Draft) -> tuple[tuple[Axis, ...], tuple[Place, ...]]:
         case "none":
             return (), ()
         case "own":
-            return (draft.axis("h"),), (Place("h", "H"),)
+            return (draft.axis("i"),), (Place("i", "I"),)
         case "two axes":
-            return (draft.axis("h"), draft.axis("g")), (Place("h", "H"),)
+            return (draft.axis("i"), draft.axis("g")), (Place("i", "I"),)
     if file.chance(0.3):
         share = file.pick((2, 3, 4))
-        return (Axis("h", f"{share} * {draft.dim('G')}"),), (Place(f"h // {share}", "G"),)
-    draft.require(f"{draft.dim('G')} > 0 and {draft.dim('H')} % G == 0")
-    return (draft.axis("h"),), (Place("h // (H // G)", "G"),)
+        return (Axis("i", f"{share} * {draft.dim('G')}"),), (Place(f"i // {share}", "G"),)
+    draft.require(f"{draft.dim('G')} > 0 and {draft.dim('I')} % G == 0")
+    return (draft.axis("i"),), (Place("i // (I // G)", "G"),)
 
 
 class _Cache:
