@@ -82,7 +82,7 @@ class Compiler:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    start_new_session=True,
+                    process_group=0,  # a session of its own would escape the caller's niceness
                 )
                 _running[process] = folder
             if not _finishes_in_time(process):
