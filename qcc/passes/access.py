@@ -55,14 +55,18 @@ def outer_reductions(*roots: Expr) -> list[Expr]:
     return [node for node in outer_nodes(*roots) if node.kind in BINDERS]
 
 
+def is_dot(node: Expr) -> bool:
+    return node.kind is Kind.REDUCE and node.attr == "dot"
+
+
 def is_float_dot(node: Expr) -> bool:
     """Such a reduction is one chain of roundings, so its index cannot be the lanes of a vector."""
-    return node.kind is Kind.REDUCE and node.attr == "dot" and node.type == F32
+    return is_dot(node) and node.type == F32
 
 
 def has_serial_lanes(value: Expr, along: Expr) -> bool:
-    """Whether each lane would be a chain of roundings, were `along` the lanes."""
-    return any(is_float_dot(node) and along in node.free for node in outer_reductions(value))
+    """Whether each lane would have a dot of its own, were `along` the lanes."""
+    return any(is_dot(node) and along in node.free for node in outer_reductions(value))
 
 
 def divisors_of(over: Expr, *roots: Expr) -> list[Expr]:

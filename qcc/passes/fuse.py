@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from qcc.ir.expr import Expr
+from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Check, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, tensors_read
-from qcc.passes.access import UnitAxes, far_loads, is_float_dot, outer_reductions
+from qcc.passes.access import UnitAxes, far_loads, is_dot, is_float_dot, outer_reductions
 from qcc.passes.contraction.plan import Contraction
 
 # The C compiler's time grows faster than a function does.
@@ -126,10 +126,22 @@ def _shared_depth(group: RowGroup, alone: RowGroup) -> int:
     depth = 0
     while depth < most and stage.axes[depth].hi is leader.axes[depth].hi and _stays_in_row(stages, depth):
         depth += 1
+    if any(depth < own.depth and _has_long_rows(own) for own in (group, alone)):
+        return 0
     is_worthwhile = depth == group.depth == alone.depth or any(
         _conflicts(stage, other) for other in group.stages
     )
     return depth if is_worthwhile else 0
+
+
+def _has_long_rows(group: RowGroup) -> bool:
+    """Whether a row multiplies a whole matrix. Threads need all such rows more than a cache needs fusion."""
+    return any(
+        is_dot(node) and node.args[0].hi.kind is not Kind.CONST
+        for stage in group.stages
+        if len(stage.axes) > group.depth
+        for node in outer_reductions(stage.value)
+    )
 
 
 def _conflicts(one: Stage, other: Stage) -> bool:

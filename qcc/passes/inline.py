@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from qcc.ir.analysis.reductions import as_dot
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, rewrite, substitute, tensors_read, walk
@@ -51,7 +52,8 @@ def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool 
         if is_stale or any(reader in pinned for reader, _ in uses):
             continue
         is_cheap = cost.operations <= _CHEAP_OPERATIONS and not cost.reduces
-        is_moved = len(uses) == 1 and cost.operations <= _LARGEST_INLINED and _reads_once(*uses[0], cost)
+        is_small = cost.operations <= _LARGEST_INLINED
+        is_moved = len(uses) == 1 and is_small and _reads_once(*uses[0], stage, cost)
         if is_cheap or is_moved:
             costs[stage.target] = cost
 
@@ -120,7 +122,7 @@ def _cost(
     )
 
 
-def _reads_once(reader: Statement, node: Expr, cost: _Cost) -> bool:
+def _reads_once(reader: Statement, node: Expr, producer: Stage, cost: _Cost) -> bool:
     """Whether the load `node` gets another element at each point of the loops around it."""
     if not isinstance(reader, Stage) or node not in walk(
         reader.value, enter=lambda n: n.kind is not Kind.INDEX
@@ -129,6 +131,15 @@ def _reads_once(reader: Statement, node: Expr, cost: _Cost) -> bool:
     if any(part.kind in (Kind.FLOORDIV, Kind.MOD, Kind.SHR, Kind.AND) for part in outer_nodes(*node.args)):
         return False
     around = [part.args[0] for part in walk(reader.value) if part.kind is Kind.REDUCE and node in walk(part)]
-    if cost.reduces and (around or not is_one_to_one(reader)):
-        return False  # it would no longer be a stage's own reduction, which is what gets tiled
+    if cost.reduces and not (
+        is_one_to_one(reader) and all(_is_batch(over, node, producer) for over in around)
+    ):
+        return False  # it would lose the axes by which it gets tiled
     return node.free.issuperset([*reader.axes, *around])
+
+
+def _is_batch(over: Expr, node: Expr, producer: Stage) -> bool:
+    """Whether `over`, in the load `node`, runs along an axis that both factors of the producer's dots have."""
+    axes = {axis for axis, subscript in zip(producer.axes, node.args, strict=True) if over in subscript.free}
+    dots = [root if root.attr == "dot" else as_dot(root) for root in outer_reductions(producer.value)]
+    return bool(dots) and all(dot is not None and axes <= dot.args[1].free & dot.args[2].free for dot in dots)

@@ -13,13 +13,13 @@ from qcc.ir.expr import Expr, Kind, cdiv, const, equal, index, maximum, minimum,
 from qcc.ir.tensor import Stage
 from qcc.ir.traverse import loads, replace, walk
 from qcc.ir.types import I64
-from qcc.passes.access import is_float_dot, outer_reductions
+from qcc.passes.access import is_dot, outer_reductions
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.runs import each_run
 from qcc.passes.lower.writes import Store
 
-MOST_ROWS = 4
+_MOST_ROWS = 4
 
 
 class Bundle(NamedTuple):
@@ -31,14 +31,28 @@ class Bundle(NamedTuple):
         return list(dict.fromkeys(key for own in self.keys.values() for key in own))
 
     @property
-    def grain(self) -> Expr:
-        """Cutting the rows at multiples of this is likely to keep bundles whole."""
+    def run_length(self) -> Expr | None:
+        """How many neighbours agree, if the sizes tell."""
         for key in self.all_keys:
             if key.kind is Kind.FLOORDIV and key.args[0] is self.row:
                 size = key.args[1]
                 if not size.free and not loads(size):
-                    return where(equal(size % MOST_ROWS, 0), MOST_ROWS, maximum(size, 1))
-        return const(MOST_ROWS)
+                    return size
+        return None if self.all_keys else self.row.hi
+
+    @property
+    def heights(self) -> tuple[int, ...]:
+        """The numbers of rows with a routine, the most first. Fewer are filled up with the last one."""
+        length = self.run_length
+        if length is None or length.kind is not Kind.CONST or length.value < 1:
+            return _MOST_ROWS, 1
+        return (-(-length.value // -(-length.value // _MOST_ROWS)),)
+
+    @property
+    def grain(self) -> Expr:
+        """Cutting the rows at multiples of this is likely to keep bundles whole."""
+        length, most = self.run_length, self.heights[0]
+        return const(most) if length is None else where(equal(length % most, 0), most, maximum(length, 1))
 
 
 def find_bundle(stages: Sequence[Stage], shared: Sequence[Expr]) -> Bundle | None:
@@ -57,7 +71,7 @@ def find_bundle(stages: Sequence[Stage], shared: Sequence[Expr]) -> Bundle | Non
 
 def _streamed_loads(stage: Stage, row: Expr) -> Iterator[Expr]:
     """Those that change with both the lane and the step of a serial dot."""
-    for dot in filter(is_float_dot, outer_reductions(stage.value)):
+    for dot in filter(is_dot, outer_reductions(stage.value)):
         if row in dot.free and row not in dot.args[0].free:
             yield from (node for node in loads(dot) if {stage.axes[-1], dot.args[0]} <= node.free)
 
@@ -80,23 +94,26 @@ def _keys(node: Expr, shared: Sequence[Expr]) -> list[Expr] | None:
 @contextmanager
 def each_bundle(emitter: Emitter, bundle: Bundle, rows: Span) -> Iterator[Span]:
     emitter.features.add("rows share loads")
-    keys = {index("key", I64.min, I64.max): key for key in bundle.all_keys}
+    keys, most = {index("key", I64.min, I64.max): key for key in bundle.all_keys}, bundle.heights[0]
     with (
         each_run(emitter, [bundle.row], keys, rows) as run,
-        emitter.steps("bundle", 0, cdiv(maximum(run.hi - run.lo, 0), MOST_ROWS)) as number,
+        emitter.steps("bundle", 0, cdiv(maximum(run.hi - run.lo, 0), most)) as number,
     ):
-        first = emitter.symbol("first", run.lo + number * MOST_ROWS)
-        yield Span(first, emitter.symbol("end", minimum(first + MOST_ROWS, run.hi)))
+        first = emitter.symbol("first", run.lo + number * most)
+        yield Span(first, emitter.symbol("end", minimum(first + most, run.hi)))
 
 
 def each_size(emitter: Emitter, bundle: Bundle, stage: Stage, rows: Span) -> Iterator[Store]:
     """The stage's store for each number of rows. A routine for that number is open while it is given."""
-    row = bundle.row
-    for count in range(int(min(emitter.facts.range(row.hi).hi, MOST_ROWS)), 0, -1):
-        with emitter.when(equal(rows.hi - rows.lo, count)), emitter.routine(f"{stage.target.name}_{count}"):
+    row, heights, given = bundle.row, bundle.heights, rows.hi - rows.lo
+    for count, fewer in zip(heights, (*heights[1:], 0), strict=True):
+        with (
+            emitter.when((fewer < given) & (given <= count)),
+            emitter.routine(f"{stage.target.name}_{count}"),
+        ):
             copies = [index(row.name, row.lo, row.hi) for _ in range(count)]
             for number, copy in enumerate(copies):
-                emitter.bind(copy, rows.lo + number)
+                emitter.bind(copy, minimum(rows.lo + number, rows.hi - 1) if number else rows.lo)
             agreed = {key: rebind(key, {row: copies[0]}) for key in bundle.keys[stage]}
             store = Store.of(stage)._replace(value=replace(stage.value, agreed))
             yield store._replace(rows=tuple({row: copy} for copy in copies))

@@ -38,6 +38,7 @@ class Emitter(Builder):
         self.unit_axes: UnitAxes = {}
         self.dims: dict[str, Value] = {}
         self.placements: dict[Tensor, Placement] = {}
+        self.is_terse = False  # short code matters more than speed, so whole vectors get no loop of their own
         self.by_reciprocal: set[Expr] = set()
         self.upcoming: dict[Expr, Expr] = {}  # for prefetching: values that some indices will have soon
         self._tables = tables
@@ -158,6 +159,12 @@ class Emitter(Builder):
         lowered = self.expr(condition)
         with self.nested(lambda body: loops.If(lowered, body), Fence.READS):
             yield
+
+    @contextmanager
+    def tersely(self) -> Iterator[None]:
+        was_terse, self.is_terse = self.is_terse, True
+        yield
+        self.is_terse = was_terse
 
     @contextmanager
     def unless_empty(self, over: Expr, span: Span | None = None) -> Iterator[None]:

@@ -138,7 +138,7 @@ class _Entry:
         emitter = self.emitter
         for phase in phases:
             if isinstance(phase, Check):
-                with emitter.in_order():
+                with emitter.in_order(), emitter.tersely():
                     quote(emitter, phase.origin)
                     arguments.fail_unless(
                         emitter, phase.condition, Failure("bounds", phase.message), self.failures

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from qcc.ir.expr import Expr, Kind, const, fma, index, intrinsic, maximum, minimum
 from qcc.ir.loops import Assign, Instruction
 from qcc.ir.traverse import BINDERS, walk
-from qcc.ir.types import F32, I32, IntType
+from qcc.ir.types import F32, I16, I32, IntType
+from qcc.passes.access import is_dot
 from qcc.passes.lower.builder import Value
 from qcc.passes.lower.lanes import Span, lane_of, rebind, uses
 from qcc.passes.lower.stretches import in_stretches
@@ -123,6 +124,19 @@ def _unroll(node: Expr) -> int:
     return max([_chain(node), *(period for period in periods if period in (2, 4, _LONGEST_UNROLL))])
 
 
+def _by_halves(emitter: Emitter, node: Expr, total: Total, step: Sequence[Expr]) -> Expr | None:
+    """An integer dot's step by an instruction for pairs of 16 bits; one pair has zero as its second."""
+    if not is_dot(node) or node.type != I32 or not total.is_vector:
+        return None
+    shared, varying = sorted(step, key=lambda factor: lane_of(factor) is not None)
+    if lane_of(shared) is not None or not all(emitter.facts.range(factor).fits(I16) for factor in step):
+        return None
+    for dot in emitter.machine.dots:
+        if dot.a == dot.b == (I16.min, I16.max):
+            return intrinsic(dot.name, I32, total.value, emitter.expr(varying), emitter.expr(shared & 0xFFFF))
+    return None
+
+
 def _advance(
     emitter: Emitter,
     nodes: Sequence[Expr],
@@ -145,6 +159,9 @@ def _advance(
         steps = [[at(operand, node.args[0], position) for operand in operands_of(node)] for node in nodes]
         emitter.lower_reductions([operand for step in steps for operand in step])
         for number, (node, total, step) in enumerate(zip(nodes, totals, steps, strict=True)):
+            if (product := _by_halves(emitter, node, total, step)) is not None:
+                emitter.emit(total.update(product))
+                continue
             operands = [emitter.expr(operand) for operand in step]
             if _chain(node) == 1:
                 emitter.emit(total.update(one_step(node, total.value, operands)))

@@ -59,7 +59,9 @@ def vector_loops(emitter: Emitter, over: Expr, unroll: int = 1, span: Span | Non
     """
     lanes, simplify = emitter.machine.lanes, emitter.facts.simplify
     extent, chunk = simplify(maximum(over.hi - over.lo, 0)), lanes * unroll
-    whole = index(f"{over.name}_step", 0, simplify(extent // chunk))
+    whole = index(
+        f"{over.name}_step", 0, ZERO if emitter.is_terse and not span else simplify(extent // chunk)
+    )
     if not emitter.is_empty(whole):
         with emitter.loop(whole, span and Span(span.lo // chunk, span.hi // chunk)):
             lane = lane_index(const(lanes))

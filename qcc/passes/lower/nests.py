@@ -8,7 +8,7 @@ from functools import partial
 from qcc.ir.expr import Expr, Kind, index, maximum, minimum
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.traverse import BINDERS, walk
-from qcc.passes.access import divisors_of, holds_vectors, is_float_dot, outer_reductions
+from qcc.passes.access import divisors_of, holds_vectors, is_dot, outer_reductions
 from qcc.passes.lower.blocks import vectors_in_blocks
 from qcc.passes.lower.division import reciprocal_divisions
 from qcc.passes.lower.emitter import Emitter
@@ -65,7 +65,7 @@ def _lower_axis(
         with emitter.loop(axis, span):
             lower_nest(emitter, store, inner, spans)
         return
-    is_serial = any(is_float_dot(node) and uses(node, axis) for node in outer_reductions(store.value))
+    is_serial = any(is_dot(node) and uses(node, axis) for node in outer_reductions(store.value))
     unroll = _jammed_vectors(emitter, len(store.rows)) if is_serial else store.unroll
     if is_serial and (size := _block_size(emitter, store, axis)) is not None:
         with vectors_in_blocks(emitter, axis, span or Span(axis.lo, axis.hi), size, unroll) as vectors:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from qcc.ir import loops
 from qcc.ir.expr import ZERO, Expr, Kind, const, index, maximum, where
@@ -13,10 +13,11 @@ from qcc.ir.loops import Buffer, Transfer
 from qcc.ir.polynomial import sort_key
 from qcc.ir.traverse import loads, walk
 from qcc.ir.types import F32
-from qcc.passes.access import is_float_dot
+from qcc.passes.access import is_dot, is_float_dot, outer_reductions
 from qcc.passes.lower.builder import Scope, Value
 from qcc.passes.lower.folds import combine, fold, identity, in_register, one_step, operands_of
 from qcc.passes.lower.lanes import LANE, lane_of, rebind, uses, vector_loops
+from qcc.passes.lower.stretches import row_loads
 
 if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
@@ -62,12 +63,19 @@ def _strategy(emitter: Emitter, node: Expr) -> Strategy:
     is_serial = node.kind is Kind.FOLD or is_float_dot(node) or "vectorise" in emitter.disabled
     is_serial = is_serial or emitter.facts.range(over.hi).hi < _SHORTEST_VECTOR
     if lane is not None:
-        is_ragged = lane_of(over.hi) is not None
-        if is_ragged or (not is_serial and _gathers(emitter, node, over) < _gathers(emitter, node, lane)):
+        if lane_of(over.hi) is not None:
             return _lane_by_lane
-    elif not is_serial:
+        transposed = len(row_loads(emitter, [node])) if is_dot(node) else 0
+        if not is_serial and _gathers(emitter, node, over) < _gathers(emitter, node, lane) - transposed:
+            return _lane_by_lane
+    elif not is_serial and (node.type == F32 or not _has_ragged_parts(node)):
         return along_lanes
     return _partial_sums if node.attr == "sum" and node.type == F32 else fold
+
+
+def _has_ragged_parts(node: Expr) -> bool:
+    """Reductions of different lengths could only take their lanes one at a time."""
+    return any(uses(part.args[0].hi, node.args[0]) for part in outer_reductions(*node.args[1:]))
 
 
 def _gathers(emitter: Emitter, node: Expr, along: Expr) -> int:
@@ -97,7 +105,7 @@ def _is_direct(atom: Expr, along: Expr) -> bool:
 def along_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
     """The accumulators of a float sum are its partial sums. Folding them is blind to a rotation."""
     emitter.features.add("reduction along lanes")
-    count = max(_CHAINS // len(nodes), 1)
+    count = 1 if emitter.is_terse else max(_CHAINS // len(nodes), 1)
     if any(node.type == F32 for node in nodes):
         count = PARTIAL_SUMS // emitter.machine.lanes
     totals = [[in_register(emitter, identity(node), True) for _ in range(count)] for node in nodes]
@@ -131,7 +139,7 @@ def _across(emitter: Emitter, node: Expr, parts: list[Expr]) -> Value:
     while len(parts) > 1:
         half = len(parts) // 2
         parts = [combine(node, low, high) for low, high in zip(parts[:half], parts[half:], strict=True)]
-    reduction = node.attr if node.attr in ("max", "min") else "sum"
+    reduction: Literal["sum", "min", "max"] = node.attr if node.attr in ("max", "min") else "sum"
     return emitter.let(reduction, loops.across(reduction, parts[0]))
 
 

@@ -13,7 +13,7 @@ from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.ir.tensor import Origin, Role, Stage, Tensor
 from qcc.ir.traverse import loads
 from qcc.passes.fuse import RowGroup
-from qcc.passes.lower.bundles import MOST_ROWS, Bundle, each_bundle, each_size, find_bundle
+from qcc.passes.lower.bundles import Bundle, each_bundle, each_size, find_bundle
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.nests import lower_nest
@@ -66,7 +66,7 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
     sizes = [*shared, *([] if cut is None else [cut]), *(size for own in private.values() for size in own)]
     with planning(emitter, sizes):
         division = _divide(emitter, group, bundle)
-        held = [const(MOST_ROWS)] if bundle else []
+        held = [const(bundle.heights[0])] if bundle else []
         lengths = {
             t: held + [emitter.symbol(f"{t.name}_length", size) for size in own] for t, own in private.items()
         }

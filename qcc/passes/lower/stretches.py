@@ -52,7 +52,7 @@ def in_stretches(emitter: Emitter, nodes: Sequence[Expr]) -> Iterator[Sequence[E
             if (size := _block_size(emitter, nodes)) is not None:
                 emitter.features.add("fold in blocks")
                 nodes = opened.enter_context(_each_block(emitter, nodes, size))
-            if rows := _row_loads(emitter, nodes):
+            if rows := row_loads(emitter, nodes):
                 emitter.features.add("transposed read")
                 nodes = opened.enter_context(_each_square(emitter, nodes, rows))
         yield nodes
@@ -96,8 +96,10 @@ class _Rows(NamedTuple):
     stride: Polynomial
 
 
-def _row_loads(emitter: Emitter, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
-    over, found = nodes[0].args[0], {}
+def row_loads(emitter: Emitter, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
+    """The loads that are transposed."""
+    over = nodes[0].args[0]
+    found: dict[Expr, _Rows] = {}
     if emitter.facts.range(over.hi).hi < _NARROWEST_SQUARE:
         return found
     for node in walk(*_operands(nodes), enter=lambda node: node.kind not in (*BINDERS, Kind.INDEX)):

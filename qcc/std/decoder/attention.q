@@ -19,15 +19,15 @@ op paged_attention<X, Q, I, Y = f32>(
     require H > 0 and A % H == 0, "the query heads must share the cache's heads equally"
     require S > 0
     share = A // H
-    score[t, h in 0..H, g in 0..share, j in 0..position[t] + 1] = (
-        dot[d](q[t, h * share + g, d], k[pages[sequence[t], j // S], h, j % S, d])
-        * k_scale[pages[sequence[t], j // S], h, j % S] * q_scale[t, h * share + g])
-    peak[t, h, g] = max[j](score[t, h, g, j])
-    e[t, h, g, j] = exp(score[t, h, g, j] - peak[t, h, g])
-    total[t, h, g] = sum[j](e[t, h, g, j])
-    mixed[t, h, g, d] = dot[j](
-        e[t, h, g, j] * v_scale[pages[sequence[t], j // S], h, j % S], v[pages[sequence[t], j // S], h, j % S, d])
-    y[t, a, d] = Y(mixed[t, a // share, a % share, d] / total[t, a // share, a % share])
+    score[t, a, j in 0..position[t] + 1] = (
+        dot[d](q[t, a, d], k[pages[sequence[t], j // S], a // share, j % S, d])
+        * k_scale[pages[sequence[t], j // S], a // share, j % S] * q_scale[t, a])
+    peak[t, a] = max[j](score[t, a, j])
+    e[t, a, j] = exp(score[t, a, j] - peak[t, a])
+    total[t, a] = sum[j](e[t, a, j])
+    y[t, a, d] = Y(dot[j](
+        e[t, a, j] * v_scale[pages[sequence[t], j // S], a // share, j % S],
+        v[pages[sequence[t], j // S], a // share, j % S, d]) / total[t, a])
 }
 
 # `paged_attention`, with each query quantized to int8, so that an i8 cache's scores are integer dots.
