@@ -136,7 +136,18 @@ def _and(e: Expr, ranges: Ranges) -> Expr | None:
                 return other
             if e.type == I64 and mask.value < I64.max and _is_position(other, ranges):
                 return other % (mask.value + 1)
+            if other.kind is Kind.SHR and other.args[0].kind is Kind.CONST:
+                return _repeated_field(other, mask.value, ranges)
     return None
+
+
+def _repeated_field(shift: Expr, mask: int, ranges: Ranges) -> Expr | None:
+    """`0x88 >> 4 * i & 15` is 8 for either `i`."""
+    word, counts = shift.args[0].value, ranges.of(shift.args[1])
+    if not counts.within(0, shift.type.bits - 1):
+        return None
+    fields = {word >> at & mask for at in range(counts.lo, counts.hi + 1) if at % max(counts.step, 1) == 0}
+    return const(fields.pop(), shift.type) if len(fields) == 1 else None
 
 
 def _or(e: Expr, ranges: Ranges) -> Expr | None:

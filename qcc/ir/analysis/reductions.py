@@ -34,7 +34,15 @@ def simplify_reduction(e: Expr, ranges: Ranges) -> Expr | None:
         return _in_integers(e, most, ranges)
     if e.type == I64 and all([ranges.of(part).fits(I32) for part in (e, *e.args[1:])]):
         return cast(I64, reduce(e.attr, e.args[0], *[truncate(part, ranges.of) for part in e.args[1:]]))
-    return as_dot(e)
+    return _as_dots(e)
+
+
+def _as_dots(e: Expr) -> Expr | None:
+    """An integer sum of `a * b + c * d` is two dots."""
+    if e.attr != "sum" or e.args[1].kind not in (Kind.ADD, Kind.SUB):
+        return as_dot(e)
+    left, right = (_as_dots(reduce("sum", e.args[0], term)) for term in e.args[1].args)
+    return None if left is None or right is None else e.args[1].with_args((left, right))
 
 
 def _factors(e: Expr) -> tuple[Expr, ...]:

@@ -23,6 +23,7 @@ from qcc.ir.expr import (
 )
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
+from qcc.ir.narrow import narrow
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import substitute, walk
 from qcc.ir.types import BOOL, I32, I64, Type, integer
@@ -40,6 +41,15 @@ class _Forms(NamedTuple):
 
     plain: Expr
     kernel: Expr
+
+
+class _Dot(NamedTuple):
+    """An integer product: `(instruction + corrections) * scale + shift`."""
+
+    instruction: _Forms
+    corrections: list[Expr]
+    scale: Expr | None
+    shift: Expr | None
 
 
 @dataclass
@@ -75,6 +85,8 @@ class Separator:
         if is_joint(node, self.roles):
             if node.kind is Kind.REDUCE:
                 return self._reduction(node, nest)
+            if node.type == I32 and node.kind in (Kind.ADD, Kind.SUB) and (forms := self._sum(node, nest)):
+                return forms
             operands = [self._visit(arg, nest) for arg in node.args]
             plain, kernel = (node.with_args(tuple(form)) for form in zip(*operands, strict=True))
             # A panel's spare columns may give any subscripts.
@@ -102,20 +114,23 @@ class Separator:
         return cast(I32, node) if node.type in (I64, BOOL) else code(node)
 
     def _reduction(self, node: Expr, outer: Nest) -> _Forms:
-        if node.attr in ("argmax", "argmin") or node.type == I64:
-            raise NotTiled("a reduction needs 64 bits")
-        nest = self._inside(outer, node.args[0])
-        over = nest.indices[-1]
-        start = {node.args[0]: node.args[0].lo + over}
-        operands = [self.facts.simplify(substitute(operand, start)) for operand in node.args[1:]]
-        node = node.with_args((over, *operands))
-        if node.type == I32 and is_product(node, self.roles) and (forms := self._integer_dot(node, nest)):
-            return forms
+        node, nest = self._from_zero(node, outer)
+        if dot := self._integer_dot(node, nest):
+            return self._finished(dot, outer)
+        over, *operands = node.args
         plain, kernel = zip(*(self._visit(operand, nest) for operand in operands), strict=True)
         forms = _Forms(node.with_args((over, *plain)), node.with_args((over, *kernel)))
         if not outer.indices:
             self._add_product(forms)
         return forms
+
+    def _from_zero(self, node: Expr, outer: Nest) -> tuple[Expr, Nest]:
+        if node.attr in ("argmax", "argmin") or node.type == I64:
+            raise NotTiled("a reduction needs 64 bits")
+        nest = self._inside(outer, node.args[0])
+        start = {node.args[0]: node.args[0].lo + nest.indices[-1]}
+        operands = [self.facts.simplify(substitute(operand, start)) for operand in node.args[1:]]
+        return node.with_args((nest.indices[-1], *operands)), nest
 
     def _inside(self, outer: Nest, over: Expr) -> Nest:
         """`outer` with one more index, as long as `over` but from 0."""
@@ -136,14 +151,17 @@ class Separator:
                 return maximum(bound, 0)
         raise NotTiled("its blocks have no common size")
 
-    def _integer_dot(self, node: Expr, nest: Nest) -> _Forms | None:
+    def _integer_dot(self, node: Expr, nest: Nest) -> _Dot | None:
         """Moved into an instruction's range: dot(a, b) = dot(a + p, b + q) - q Σ(a + p) - p Σb."""
+        if node.type != I32 or not is_product(node, self.roles):
+            return None
         over, a, b = node.args
         if self.roles.column in a.free:
             a, b = b, a
         if self.machine is None or not a.free.isdisjoint(self.roles.keys):
             return None
-        b, scale, shift = peel(b, over)
+        narrowed = narrow(b, self.facts)
+        b, scale, shift = peel(b if narrowed is None else narrowed, over)
         choice = choose_instruction(interval(a, self.facts), interval(b, self.facts), self.machine)
         if choice is None or self.roles.column not in b.free:
             return None
@@ -160,33 +178,61 @@ class Separator:
         fold = Fold(instruction.name, instruction.widen, choice.chain)
         kernel = Expr(Kind.FOLD, I32, (packed.word_indices[-1], const(0, I32), *words), fold)
         self._choices[kernel] = choice
-        product = _Forms(reduce("dot", over, moved, columns.plain), kernel)
-
-        outer = Nest(nest.indices[:-1], nest.capacities[:-1])
         terms = [reduce("sum", over, moved) * -choice.column_offset] if choice.column_offset else []
         terms += [reduce("sum", over, b) * -choice.row_offset] if choice.row_offset else []
-        if not outer.indices:
-            self._add_product(product)
-        elif terms:
-            # Starting from one correction saves an addition.
-            first = self._visit(terms.pop(), outer)
-            started = kernel.with_args((kernel.args[0], first.kernel, *words))
-            self._choices[started] = choice
-            product = _Forms(product.plain + first.plain, started)
-
-        def combined(forms: _Forms, kind: Kind, term: Expr) -> _Forms:
-            other = self._visit(term, outer) if outer.indices else _Forms(term, term)
-            return _Forms(*(Expr(kind, I32, pair) for pair in zip(forms, other, strict=True)))
-
-        for term in terms:
-            product = combined(product, Kind.ADD, term)
-        if scale is not None:
-            product = combined(product, Kind.MUL, scale)
         if shift is not None:
-            product = combined(
-                product, Kind.ADD, shift * reduce("sum", over, simplify(moved - choice.row_offset))
-            )
-        return product
+            shift = shift * reduce("sum", over, simplify(moved - choice.row_offset))
+        if scale is None and shift is not None:
+            terms, shift = [*terms, shift], None
+        return _Dot(_Forms(reduce("dot", over, moved, columns.plain), kernel), terms, scale, shift)
+
+    def _finished(self, dot: _Dot, outer: Nest) -> _Forms:
+        """An outermost product is stored as the instruction gives it, and corrected in the epilogue."""
+        if outer.indices:
+            forms = self._chained([dot.instruction], dot.corrections, outer)
+        else:
+            self._add_product(forms := dot.instruction)
+            for term in dot.corrections:
+                forms = self._combined(forms, Kind.ADD, term, outer)
+        if dot.scale is not None:
+            forms = self._combined(forms, Kind.MUL, dot.scale, outer)
+        return forms if dot.shift is None else self._combined(forms, Kind.ADD, dot.shift, outer)
+
+    def _sum(self, node: Expr, outer: Nest) -> _Forms | None:
+        """Integer terms, if some are products."""
+        products, others = [], []
+        for term in _terms(node, self.roles):
+            dot = self._integer_dot(*self._from_zero(term, outer)) if is_product(term, self.roles) else None
+            if dot and dot.scale is None:
+                products.append(dot.instruction)
+                others += dot.corrections
+            else:
+                others.append(term)
+        return self._chained(products, others, outer) if products else None
+
+    def _chained(self, products: list[_Forms], terms: list[Expr], outer: Nest) -> _Forms:
+        """Each product starts from the sum so far, which saves an addition. Terms of one side are one operand."""
+        sides: dict[object, Expr] = {}
+        for term in terms:
+            side = term if is_joint(term, self.roles) else self.roles.column in term.free
+            sides[side] = sides[side] + term if side in sides else term
+        terms = list(sides.values())
+        total = self._visit(terms.pop(), outer) if terms else None
+        for product in products:
+            if total is not None:
+                over, _, *words = product.kernel.args
+                started = product.kernel.with_args((over, total.kernel, *words))
+                self._choices[started] = self._choices[product.kernel]
+                product = _Forms(product.plain + total.plain, started)
+            total = product
+        assert total is not None
+        for term in terms:
+            total = self._combined(total, Kind.ADD, term, outer)
+        return total
+
+    def _combined(self, forms: _Forms, kind: Kind, term: Expr, outer: Nest) -> _Forms:
+        other = self._visit(term, outer) if outer.indices else _Forms(term, term)
+        return _Forms(*(Expr(kind, I32, pair) for pair in zip(forms, other, strict=True)))
 
     def _row_operand(self, value: Expr, nest: Nest, type_: Type) -> _Forms:
         if (value, nest) not in self._rows:
@@ -251,3 +297,10 @@ def _from_word(type_: Type, word: Expr) -> Expr:
     if type_ == BOOL:
         return unequal(word, 0)
     return cast(I64, word) if type_ == I64 else from_code(type_, word)
+
+
+def _terms(node: Expr, roles: Roles) -> list[Expr]:
+    if node.kind not in (Kind.ADD, Kind.SUB) or not is_joint(node, roles):
+        return [node]
+    left, right = node.args
+    return _terms(left, roles) + (_terms(right, roles) if node.kind is Kind.ADD else [-right])
