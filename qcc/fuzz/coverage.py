@@ -18,7 +18,8 @@ _FIRST_BACK_END_KIND = Kind.CODE.value
 _PATHS = (
     *("bounds check", "fused rows", "row scratch", "prepared stage", "reciprocal", "whole blocks"),
     *("contraction", "nested contraction", "batch", "runs", "fma"),
-    *("byte shuffle", "whole words", "unrolled fold"),
+    *("byte shuffle", "whole words", "zipped bytes", "rows share loads"),
+    *("unrolled fold", "fold in blocks", "transposed read", "vectors within blocks", "overlapped steps"),
     *("guarded read", "shuffled read", "table in registers", "gather"),
     *("reduction along lanes", "reduction for each lane", "partial sums in memory"),
     *("packed field write", "packed vector write", "write by lanes"),

@@ -47,9 +47,9 @@ def decode(operand: Expr, known: Range, machine: Machine) -> Expr:
         value = _power_of_two(type_, word)
     elif not _fits_half(type_):
         value = _through_float(type_, word)
-    elif type_.special == "fn" and type_.exp == F16.exp - 1 and known.nan:
+    elif type_.special == "fn" and type_.exp == F16.exp - 1 and type_.man and known.nan:
         # Adding 1 flips the sign bit of the NaN codes alone. Then either sign of NaN has the exponent's
-        # top bit set, and the sign of any other code has moved up by one place.
+        # top bit set, and the sign of any other code has moved up by one place. A NaN needs a mantissa.
         return _scale_half(type_, word + (word + 1 & _sign_bit(type_)) << F16.man - type_.man)
     else:
         value = _through_half(type_, word)
