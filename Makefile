@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := build/oldest
 
-.PHONY: run test lint bench fuzz
+.PHONY: run test oldest lint bench fuzz
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.has-core
@@ -12,6 +13,15 @@ run: $(VENV)/.has-core
 
 test: lint
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# The oldest releases that pyproject.toml allows, and ziglang with no other compiler in reach.
+oldest:
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet --no-compile '.[cc]' hypothesis pytest \
+		$$(sed -n '/^dependencies/{s/.*\[//; s/[]",]//g; s/>=/==/g; p}' pyproject.toml)
+	env -u CC PATH= QCC_CACHE_DIR=$(OLDEST)/cache $(OLDEST)/bin/python examples/run.py --width 256
+	$(OLDEST)/bin/python -m pytest tests/jit/test_arguments.py tests/jit/test_layout.py tests/ir/test_frozen.py \
+		tests/frontend/test_expressions.py
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """What all tests share: a kernel cache that is not the user's, and no defaults from the environment."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ def pytest_configure(config: pytest.Config) -> None:
     os.environ["QCC_CACHE_DIR"] = str(Path(config.rootpath, ".pytest_cache", "qcc"))
     for name in ("QCC_TARGET", "QCC_NUM_THREADS"):
         os.environ.pop(name, None)
+    # A shell starts background jobs with Ctrl-C ignored, and their children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

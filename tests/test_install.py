@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -77,6 +78,8 @@ def test_the_wheel_works_in_a_clean_environment(wheel, tmp_path):
     link_requirements(importlib.metadata.Distribution.at(next(site.glob("qcc-*.dist-info"))), site)
 
     assert run(python, "-c", FIRST_USE, cwd=tmp_path) == f"{site / 'qcc/__init__.py'} [[2.0, 2.0]]\n"
+    first_example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[0]
+    run(python, "-c", first_example, cwd=tmp_path)
     (tmp_path / "ops.q").write_text("op negate(x: i32[N]) -> (y: i32[N]) { y[n] = -x[n] }")
     run(home / "bin/qcc", "compile", "ops.q", cwd=tmp_path)
     from_folder = "import numpy, qcc; print(qcc.load('build/ops').negate(numpy.int32([1, -2])))"

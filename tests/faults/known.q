@@ -58,3 +58,11 @@ op put(inout cache: f32[L, D], slot: i32[T], new: f32[T, D]) {
 op put_or_skip(inout cache: f32[L, D], slot: i32[T], new: f32[T, D]) {
     cache[slot[t], d] = new[t, d] if slot[t] >= 0
 }
+
+op nvfp4_and_back(x: f32[T, 32]) -> (y: f32[T, 32], scale: e4m3[T, 2]) {
+    tensor_scale = nvfp4_tensor_scale(x)
+    code, scale = nvfp4_encode(x, tensor_scale)
+    y = nvfp4_decode(code, scale, tensor_scale)
+}
+
+op gptq_version_1 = gptq_decode<VERSION = 1>

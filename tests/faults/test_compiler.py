@@ -84,8 +84,6 @@ def test_ctrl_c_during_a_build_leaves_nothing_behind(empty_cache, tmp_path):
     pids.touch(), scratch.mkdir()
     hangs = shell_script(tmp_path / "cc", f"echo $$ >> {shlex.quote(str(pids))}; exec sleep 300")
     script = """
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             f(x)
         except KeyboardInterrupt:

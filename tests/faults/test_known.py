@@ -76,6 +76,13 @@ def test_fp8_overflow(ops, rows):
     assert_rows(ops["unsaturated"](x), [448, np.nan, np.nan] * 11)
 
 
+def test_a_second_level_scale_beside_a_block_of_zeros(ops, rows):
+    x = tiled([0] * 16 + [0.001] * 16, rows)
+    y, scale = ops["nvfp4_and_back"](x)
+    assert not np.isnan(scale.astype(np.float32)).any()
+    np.testing.assert_allclose(y, x, rtol=1e-6)
+
+
 def test_fp8_subnormals(ops, rows):
     x = tiled([0, 1, 3, 4] * 9, rows, np.uint8).view(ml_dtypes.float8_e5m2)
     assert_rows(ops["convert"](x, Q="f32"), [0, 2**-16, 3 * 2**-16, 2**-14] * 9)
@@ -100,6 +107,11 @@ def test_a_row_does_not_depend_on_its_batch(ops, rows):
     for batch in (2, 255, 256, 257):
         assert [part[0].tobytes() for part in ops["float_dot"](x[:batch], w)] == alone[0]
         assert [part[-1].tobytes() for part in ops["float_dot"](x[-batch:], w)] == alone[1]
+
+
+def test_a_zero_point_that_is_stored_minus_one(ops, rows):
+    codes, zeros = np.full((3, rows), 0x33333333, np.int32), np.full((1, -(-rows // 8)), -1, np.int32)
+    assert_rows(ops["gptq_version_1"](codes, zeros, np.full((1, rows), 0.5, np.float16)), [1.5] * 24)
 
 
 def test_a_short_last_block(ops, rows):

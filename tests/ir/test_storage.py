@@ -37,5 +37,5 @@ def test_unpacking_undoes_packing(type_):
 
 
 def test_ml_dtypes_is_imported_only_when_needed():
-    script = "import sys, qcc.ir.storage as s; s.numpy_dtype(s.F16); assert 'ml_dtypes' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script], check=True)
+    script = "import sys; from qcc.ir import storage, types; storage.numpy_dtype(types.F16)"
+    subprocess.run([sys.executable, "-c", f"{script}; assert 'ml_dtypes' not in sys.modules"], check=True)

@@ -118,11 +118,9 @@ def test_ctrl_c_stops_the_compiler_and_its_children(use_script, tmp_path, monkey
         time.sleep(0.05)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         compiler.build_library("")
-    signal.signal(signal.SIGINT, previous)
     wait_until(lambda: not is_running(int(note.read_text())))
     assert list(tmp_path.glob("qcc-*")) == []
 
