@@ -9,7 +9,7 @@ from gguf import GGML_QUANT_SIZES, GGUFReader
 
 import qcc
 
-STEP = 128  # the most tokens in one call, which bounds the scratch memory and the masked scores
+STEP = 64  # the most tokens in one call, which bounds the scratch memory and the masked scores
 # A layer's matrices, and the file's tensors whose rows each one stacks.
 MATRICES = {
     "qk": ("attn_q", "attn_k"),
@@ -24,7 +24,10 @@ class File:
     """A GGUF file's settings and tensors."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._reader = GGUFReader(path)
+        try:
+            self._reader = GGUFReader(path)
+        except (ValueError, IndexError) as error:
+            raise ValueError(f"it is not a whole GGUF file ({error})") from None
         self.tensors = {tensor.name.removesuffix(".weight"): tensor for tensor in self._reader.tensors}
         if (kind := self.setting("general.architecture")) != "llama":
             raise ValueError(f"its architecture is {kind}, not llama")
@@ -83,6 +86,8 @@ class Llama:
         """Adds `tokens` to the sequence. Gives the logits after the last, or a row after `every` one."""
         if not 0 < len(tokens) <= self.context - self.length:
             raise ValueError(f"there is room for 1 to {self.context - self.length} tokens, not {len(tokens)}")
+        if min(tokens) < 0 or max(tokens) >= len(self._table):
+            raise ValueError(f"a token must be from 0 to {len(self._table) - 1}")
         rows, logits = self._table[tokens], []
         for first in range(0, len(rows), STEP):
             x = self._decode(rows[first : first + STEP])

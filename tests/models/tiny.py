@@ -1,0 +1,89 @@
+"""Tiny Llamas with random weights, as a GGUF file and as a folder for transformers."""
+
+import gguf
+import numpy as np
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from tests.std.weights import gguf_weights
+
+END = "<|end|>"
+WORDS = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "Ġt", "he", "Ġthe", END]
+MERGES = [("Ġ", "t"), ("h", "e"), ("Ġt", "he")]
+DEPTH, WIDTH, HIDDEN, HEADS, SHARED_HEADS, HEAD_WIDTH, BASE, EPS = 2, 256, 96, 4, 2, 32, 500.0, 1e-5
+# Rows, columns and type. Between them they have each type of a Q8_0, a Q4_0 and a Q4_K_M file.
+LAYER = {
+    "attn_q": (HEADS * HEAD_WIDTH, WIDTH, "Q5_0"),
+    "attn_k": (SHARED_HEADS * HEAD_WIDTH, WIDTH, "Q5_0"),
+    "attn_v": (SHARED_HEADS * HEAD_WIDTH, WIDTH, "Q6_K"),
+    "attn_output": (WIDTH, HEADS * HEAD_WIDTH, "Q8_0"),
+    "ffn_gate": (HIDDEN, WIDTH, "Q4_K"),
+    "ffn_up": (HIDDEN, WIDTH, "Q4_K"),
+    "ffn_down": (WIDTH, HIDDEN, "Q4_0"),
+}
+
+
+def write_gguf(path, architecture="llama", **changes):
+    """`changes` replaces tensors, or with `None` leaves them out."""
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_context_length(2048)
+    writer.add_block_count(DEPTH)
+    writer.add_embedding_length(WIDTH)
+    writer.add_feed_forward_length(HIDDEN)
+    writer.add_head_count(HEADS)
+    writer.add_head_count_kv(SHARED_HEADS)
+    writer.add_key_length(HEAD_WIDTH)
+    writer.add_value_length(HEAD_WIDTH)
+    writer.add_rope_freq_base(BASE)
+    writer.add_layer_norm_rms_eps(EPS)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(WORDS)
+    writer.add_token_types([gguf.TokenType.CONTROL if w == END else gguf.TokenType.NORMAL for w in WORDS])
+    writer.add_token_merges([" ".join(pair) for pair in MERGES])
+    writer.add_eos_token_id(WORDS.index(END))
+    for name, entry in (_tensors() | changes).items():
+        if entry:
+            writer.add_tensor(f"{name}.weight", entry[0], raw_dtype=gguf.GGMLQuantizationType[entry[1]])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def _tensors():
+    random = np.random.default_rng(0)
+
+    def matrix(rows, columns, kind, deviation):
+        if kind.endswith("_K"):  # gguf has no encoder for these
+            return gguf_weights(kind, random, rows, columns)[0]["w"].reshape(rows, -1), kind
+        weights = random.normal(0, deviation, (rows, columns)).astype(np.float32)
+        return gguf.quantize(weights, gguf.GGMLQuantizationType[kind]), kind
+
+    def norm(size):
+        return random.uniform(size / 2, size, WIDTH).astype(np.float32), "F32"
+
+    tensors = {"token_embd": matrix(len(WORDS), WIDTH, "Q8_0", 0.2), "output_norm": norm(0.5)}
+    tensors["rope_freqs"] = random.uniform(1, 4, HEAD_WIDTH // 2).astype(np.float32), "F32"
+    for layer in range(DEPTH):
+        # Random blocks hold large weights, so the norms before them are small.
+        tensors |= {f"blk.{layer}.{name}": norm(0.015) for name in ("attn_norm", "ffn_norm")}
+        for name, (rows, columns, kind) in LAYER.items():
+            tensors[f"blk.{layer}.{name}"] = matrix(rows, columns, kind, 8 if columns == WIDTH else 0.1)
+    return tensors
+
+
+def write_folder(folder):
+    """In several shards of bfloat16, with a tokenizer."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=len(WORDS), initializer_range=0.15, tie_word_embeddings=True, **sizes)
+    LlamaForCausalLM(config).bfloat16().save_pretrained(folder, max_shard_size="40KB")
+    tokenizer = Tokenizer(models.BPE({word: number for number, word in enumerate(WORDS)}, MERGES))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END).save_pretrained(folder)
+    return folder
