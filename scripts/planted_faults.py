@@ -62,7 +62,7 @@ FAULTS = (
         "if chain := max(chain, 1):",
     ),
     _in_passes(
-        "lost-offset", "contraction/operands.py", "* -choice.column_offset]", "* choice.column_offset]"
+        "lost-offset", "contraction/dots.py", "* -choice.column_offset]", "* choice.column_offset]"
     ),
     _in_passes(
         "unpadded-word", "contraction/operands.py", "if not self.facts.proves(spare.hi <= 0):", "if False:"

@@ -44,7 +44,7 @@ def _row_group(group: RowGroup) -> str:
 
 
 def _instructions(product: Product) -> list[str]:
-    names = [choice.instruction.name for choice in product.choices]
+    names = product.instructions
     dots = [node for node in walk(product.kernel) if node.kind is Kind.REDUCE and node.attr == "dot"]
     names += ["fma" if node.type == F32 else "32-bit multiplies" for node in dots]
     return list(dict.fromkeys(names)) or ["plain vector arithmetic"]
@@ -82,7 +82,7 @@ def _storage(operand: ColumnOperand) -> str:
 
 
 def _multiplies_codes_as_floats(product: Product) -> bool:
-    if product.choices or product.kernel.type != F32:
+    if product.instructions or product.kernel.type != F32:
         return False
     sources = loads(*(operand.value for operand in product.column_operands))
     return any(isinstance(node.type, IntType) and node.type.bits <= 8 for node in sources)

@@ -21,12 +21,14 @@ from qcc.ir.expr import (
     unequal,
 )
 from qcc.ir.facts import Facts
+from qcc.ir.machine import Machine
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import replace, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
 from qcc.passes.contraction.instructions import interval
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Leaf, Nest, Plane, Stored
 from qcc.passes.contraction.words import repeated
+from qcc.passes.expand.byte_floats import can_look_up
 
 # Stands in for a run-time length when two layouts are compared.
 _TYPICAL_LENGTH = 128
@@ -34,12 +36,16 @@ _LOOKUP_BITS = 4
 
 
 def plan_storage(
-    operand: ColumnOperand, contraction: Contraction, is_bound: Callable[[Expr], bool], facts: Facts
+    operand: ColumnOperand,
+    contraction: Contraction,
+    is_bound: Callable[[Expr], bool],
+    facts: Facts,
+    machine: Machine,
 ) -> Stored | None:
     """How `prepare` stores `operand`, or `None` if it changes from call to call."""
     if not all(map(is_bound, (contraction.roles.column, *operand.nest.indices, *operand.nest.capacities))):
         return None
-    cutter = _Cutter(operand, contraction, is_bound, facts)
+    cutter = _Cutter(operand, contraction, is_bound, facts, machine)
     decoded = cutter.cut_words() if operand.nest.group > 1 else cutter.cut_values()
     if decoded is None:
         return None
@@ -70,6 +76,7 @@ class _Cutter:
     contraction: Contraction
     is_bound: Callable[[Expr], bool]
     facts: Facts
+    machine: Machine
     leaves: list[Leaf] = field(default_factory=list)
     _best: dict[Expr, tuple[float, tuple[Expr, ...]]] = field(default_factory=dict)
 
@@ -159,6 +166,8 @@ class _Cutter:
             value, position = substitute(value, {last: block * step}), nest.word((*outer, last // step))
         if nest.indices != self.operand.nest.indices or len(nest.indices) < self._depth:
             bits = max(bits, 8)  # too few to be worth unpacking
+        elif bits > _LOOKUP_BITS and can_look_up(node.type, self.machine):
+            return self._from_code(node, self._store(value, nest, bits, position, is_word=bits == 8))
         return self._from_code(node, self._store(value, nest, bits, position))
 
     @property
@@ -184,14 +193,15 @@ class _Cutter:
         value = stored + self._lowest(node)
         return unequal(value, 0) if node.type == BOOL else convert(node.type, value)
 
-    def _store(self, value: Expr, nest: Nest, bits: int, position: Expr) -> Expr:
+    def _store(self, value: Expr, nest: Nest, bits: int, position: Expr, is_word: bool = False) -> Expr:
         """Adds a leaf, and gives its word at `position`."""
         contraction, roles = self.contraction, self.contraction.roles
         batch = tuple(axis for axis in (*roles.batch, *roles.keys) if axis in value.free)
-        planes, word, shift = [], None, 0
+        planes: list[Plane] = []
+        word, shift = None, 0
         for width in _plane_widths(bits):
             # A load widens bytes and halves for nothing.
-            is_element = nest.bits == 32 and width in (8, 16)
+            is_element = nest.bits == 32 and width in (8, 16) and not is_word
             per_word = 1 if is_element else nest.bits // width
             type_ = integer(width, False) if is_element else F32 if value.type == F32 else I32
             sizes = (contraction.panel.hi, cdiv(nest.words(), per_word), contraction.panel_column.hi)

@@ -14,7 +14,7 @@ from functools import cached_property
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index
 from qcc.ir.machine import DotInstruction
 from qcc.ir.tensor import Stage, Tensor
-from qcc.ir.traverse import tensors_read
+from qcc.ir.traverse import tensors_read, walk
 from qcc.ir.types import I32
 
 
@@ -168,7 +168,10 @@ class Product:
     sums: Tensor  # [panel, row, column]
     row_operands: tuple[RowOperand, ...]
     column_operands: tuple[ColumnOperand, ...]
-    choices: tuple[DotChoice, ...]
+
+    @property
+    def instructions(self) -> list[str]:
+        return list(dict.fromkeys(node.attr.intrinsic for node in walk(self.kernel) if node.kind is Kind.FOLD))
 
     @property
     def over(self) -> Expr:
@@ -201,13 +204,8 @@ class Packing(Enum):
 @dataclass(frozen=True, eq=False)
 class Variant:
     packing: Mapping[ColumnOperand, Packing]
-    tallest: int
+    heights: tuple[int, ...]  # of its tiles; rows that they leave over go to the variant for few rows
     most_rows: Expr | None = None  # which may depend on sizes
-
-    @property
-    def heights(self) -> list[int]:
-        """Those that tiles are built for; any number of rows is a sum of them."""
-        return [self.tallest, *(count for count in (4, 2, 1) if count < self.tallest)]
 
 
 @dataclass(frozen=True, eq=False)

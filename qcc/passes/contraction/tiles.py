@@ -2,49 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from qcc.ir.expr import Expr, Kind, const, equal, maximum, minimum, where
+from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
-from qcc.ir.traverse import BINDERS
+from qcc.ir.traverse import BINDERS, walk
+from qcc.ir.types import I32
 from qcc.passes.access import UnitAxes, far_loads, outer_reductions
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Nest, Packing, Product, Tile, Variant
 from qcc.passes.contraction.words import find_whole_words
 
 # Up to this many rows, working out the columns in registers is cheaper than storing a panel of them.
 FEW_ROWS = 4
-FEW_LIMIT = 4
-FORCE = None
+# The same for integer codes, which take only a mask or a shuffle.
+_FEW_ROWS_OF_CODES = 16
 _TALLEST_TILE = 8
 COLUMNS_ALONG = 4
 _MOST_ROWS_ALONG, _STEPS_A_ROW_ALONG = 32, 2
+# After inner sums of up to this many words, the outer sums are needed so soon that they stay in registers.
+_SHORT_SUM = 8
+_TABLE_REGISTERS = 9
+FORCE = None
 
 
-def choose_tile(products: Sequence[Product], machine: Machine) -> Tile:
+def choose_tile(
+    products: Sequence[Product], machine: Machine, facts: Facts, is_bound: Callable[[Expr], bool]
+) -> Tile:
     """The tile with the fewest loads per product that leaves a register for each operand."""
-    choices = [choice for product in products for choice in product.choices]
-    sums = max(_live_sums(product.kernel) for product in products)
-    spare = 1 + max((choice.instruction.temporaries for choice in choices), default=0)
-    tiles = [
-        Tile(min((machine.registers - spare - vectors) // (sums * vectors), _TALLEST_TILE), vectors, 0)
-        for vectors in (2, 4)
-    ]
-    best = min((tile for tile in tiles if tile.rows), key=lambda tile: 1 / tile.rows + 1 / tile.vectors)
-    best = Tile(*FORCE, 0) if FORCE else best
-    return Tile(best.rows, best.vectors, best.vectors * machine.lanes)
+    has_bound_columns = all(is_bound(o.value) for product in products for o in product.column_operands)
+    sums = max(_live_sums(product.kernel, facts, has_bound_columns) for product in products)
+    temporaries = {dot.name: dot.temporaries for dot in machine.dots}
+    names = [name for product in products for name in product.instructions]
+    spare = 1 + max((temporaries.get(name, _TABLE_REGISTERS) for name in names), default=0)
+    tiles = []
+    for vectors in (4, 2):
+        rows = min((machine.registers - spare - vectors) // (sums * vectors), _TALLEST_TILE)
+        tiles += [Tile(rows - rows % 2 if rows > FEW_ROWS else rows, vectors, vectors * machine.lanes)] * (rows > 0)
+    if FORCE:
+        return Tile(*FORCE, FORCE[1] * machine.lanes)
+    # Rows stay in the first-level cache, and columns come from the second.
+    return min(tiles, key=lambda tile: 2 / tile.rows + 1 / tile.vectors)
 
 
-def _live_sums(kernel: Expr) -> int:
+def _live_sums(kernel: Expr, facts: Facts, has_bound_columns: bool) -> int:
     """Registers for each element of the tile. The outermost of nested sums can stay in memory."""
     inner = outer_reductions(*kernel.args[1:])
     if not inner:
         return 2 if kernel.kind is Kind.FOLD and kernel.attr.widen else 1
     is_deep = any(outer_reductions(*node.args[1:]) for node in inner if node.kind in BINDERS)
-    return 2 if is_deep or len(inner) > 1 else 1
+    is_short = all(is_integer_fold(node) and facts.range(node.args[0].hi).hi <= _SHORT_SUM for node in inner)
+    return 2 if is_deep or len(inner) > 1 or (is_short and has_bound_columns) else 1
+
+
+def is_integer_fold(node: Expr) -> bool:
+    return node.kind is Kind.FOLD and node.type == I32
 
 
 def choose_variants(contraction: Contraction, machine: Machine, unit_axes: UnitAxes) -> tuple[Variant, ...]:
-    """The last variant takes what the one before it does not."""
+    """One for all numbers of rows, or one for few and one for many."""
     operands, column = contraction.column_operands, contraction.roles.column
     tallest = contraction.tile.rows if contraction.roles.rows else 1
     many: dict[ColumnOperand, Packing] = {}
@@ -53,16 +69,24 @@ def choose_variants(contraction: Contraction, machine: Machine, unit_axes: UnitA
             many[operand] = choose_packing(operand.value, operand.nest, column, unit_axes)
         else:
             many[operand] = Packing.IN_PLACE if operand.stored.is_direct else Packing.DECODED
-    general = Variant(many, tallest)
+    general = Variant(many, _heights(tallest))
 
-    is_flat = all(product.kernel.kind is Kind.FOLD for product in contraction.products)
+    kernels = [product.kernel for product in contraction.products]
+    is_flat = all(map(is_integer_fold, kernels))
     if is_flat and all(not o.stored and find_whole_words(o.value, o.nest, unit_axes) for o in operands):
         return _along(operands, machine, tallest), general
     in_registers = {Packing.DECODED: Packing.IN_PLACE, Packing.COPIED: Packing.UNPACKED}
     few = {operand: in_registers.get(packing, packing) for operand, packing in many.items()}
     if few == many or (not contraction.roles.rows and Packing.UNPACKED not in few.values()):
-        return (Variant(few, tallest),)
-    return Variant(few, min(tallest, FEW_ROWS), const(FEW_LIMIT)), general
+        return (Variant(few, _heights(tallest)),)
+    short = _heights(min(tallest, FEW_ROWS))
+    if all(operand.stored for operand in operands) and any(map(is_integer_fold, walk(*kernels))):
+        return Variant(few, short, const(_FEW_ROWS_OF_CODES)), Variant(many, (tallest,))
+    return Variant(few, short, const(FEW_ROWS)), general
+
+
+def _heights(tallest: int) -> tuple[int, ...]:
+    return tallest, *(count for count in (4, 2, 1) if count < tallest)
 
 
 def _along(operands: Sequence[ColumnOperand], machine: Machine, tallest: int) -> Variant:
@@ -73,7 +97,7 @@ def _along(operands: Sequence[ColumnOperand], machine: Machine, tallest: int) ->
         repaid = maximum(length // (nest.group * machine.lanes * _STEPS_A_ROW_ALONG), FEW_ROWS)
         most = where(equal(length % nest.group, 0), minimum(most, repaid), 0)
     room = (machine.registers - COLUMNS_ALONG - 3) // COLUMNS_ALONG
-    return Variant(dict.fromkeys(operands, Packing.ALONG), min(tallest, room, FEW_ROWS), most)
+    return Variant(dict.fromkeys(operands, Packing.ALONG), _heights(min(tallest, room, FEW_ROWS)), most)
 
 
 def choose_packing(value: Expr, nest: Nest, column: Expr, unit_axes: UnitAxes) -> Packing:

@@ -13,9 +13,10 @@ from qcc.ir.tensor import Op, Stage, Statement
 from qcc.passes.access import UnitAxes, outer_reductions
 from qcc.passes.bind import Bound
 from qcc.passes.contraction.layout import plan_storage
-from qcc.passes.contraction.operands import Separator
+from qcc.passes.contraction.operands import Operands
 from qcc.passes.contraction.plan import Contraction, Tile
 from qcc.passes.contraction.recognise import NotTiled, Recognised, recognise
+from qcc.passes.contraction.separate import Separator
 from qcc.passes.contraction.tiles import choose_tile, choose_variants
 from qcc.passes.hoist import hoist_from
 from qcc.passes.inline import inlinable_stages, inline_loads
@@ -83,13 +84,13 @@ def _recognise(stage: Stage, op: Op, facts: Facts, options: Options) -> tuple[St
 def _plan(stage: Stage, found: Recognised, facts: Facts, options: Options) -> tuple[list[Stage], Contraction]:
     # Which instruction is picked decides the tile, and the tile's width shapes the operands.
     trial = _separate(stage, found, Tile(1, 1, options.machine.lanes), facts, options)[0]
-    tile = choose_tile(list(trial.products.values()), options.machine)
-    separator, value = _separate(stage, found, tile, facts, options)
+    tile = choose_tile(list(trial.products.values()), options.machine, facts, options.is_bound)
+    operands, value = _separate(stage, found, tile, facts, options)
 
     keys = found.roles.keys
-    products = {traverse.substitute(plain, keys): product for plain, product in separator.products.items()}
+    products = {traverse.substitute(plain, keys): product for plain, product in operands.products.items()}
     *hoisted, stage = hoist_from(replace(stage, value=traverse.substitute(value, keys)), tuple(products))
-    at = (found.roles.column // tile.columns, separator.row, found.roles.column % tile.columns)
+    at = (found.roles.column // tile.columns, operands.row, found.roles.column % tile.columns)
     sums = {plain: load(product.sums, *at) for plain, product in products.items()}
     contraction = Contraction(
         stage,
@@ -97,36 +98,36 @@ def _plan(stage: Stage, found: Recognised, facts: Facts, options: Options) -> tu
         tile,
         tuple(products.values()),
         traverse.replace(stage.value, sums),
-        separator.row,
-        separator.panel,
-        separator.panel_column,
+        operands.row,
+        operands.panel,
+        operands.panel_column,
     )
     if options.use_layouts:
         contraction = _with_storage(contraction, facts, options)
     variants = choose_variants(contraction, options.machine, options.unit_axes)
-    return [*separator.row_stages, *hoisted], replace(contraction, variants=variants)
+    return [*operands.row_stages, *hoisted], replace(contraction, variants=variants)
 
 
 def _separate(
     stage: Stage, found: Recognised, tile: Tile, facts: Facts, options: Options
-) -> tuple[Separator, Expr]:
+) -> tuple[Operands, Expr]:
     roles = found.roles
-    separator = Separator(
+    operands = Operands(
         stage,
         roles,
         facts,
-        options.machine if options.use_instructions else None,
         index("row", 0, facts.simplify(roles.row_count)),
         index("panel", 0, facts.simplify(cdiv(roles.column.hi, tile.columns))),
         index("column", 0, const(tile.columns)),
     )
+    separator = Separator(operands, options.machine if options.use_instructions else None)
     separated = {root: separator.separate(keyed) for root, keyed in found.roots.items()}
-    return separator, traverse.replace(stage.value, separated)
+    return operands, traverse.replace(stage.value, separated)
 
 
 def _with_storage(contraction: Contraction, facts: Facts, options: Options) -> Contraction:
     planned = {
-        operand: replace(operand, stored=plan_storage(operand, contraction, options.is_bound, facts))
+        operand: replace(operand, stored=plan_storage(operand, contraction, options.is_bound, facts, options.machine))
         for operand in contraction.column_operands
     }
     products = tuple(

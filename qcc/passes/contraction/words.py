@@ -70,9 +70,9 @@ def find_fields(value: Expr, nest: Nest, along: Expr, unit_axes: UnitAxes) -> Wh
     if nest.group == 1:
         return None
     value, flip = _without_flip(value, nest.bits)
-    source = value.args[0] if value.kind is Kind.CAST else value
+    source = value.args[0] if value.kind in (Kind.CAST, Kind.CODE) else value
     if source.kind is not Kind.LOAD or source.attr.guarded or source.tensor.data:
         return None
-    is_field = isinstance(source.type, IntType) and source.type.max - source.type.min + 1 == 1 << nest.bits
+    is_field = source.type.bits == nest.bits and (value.kind is Kind.CODE or isinstance(source.type, IntType))
     is_in_order = stride_along(source.tensor, source.args, along, unit_axes) is Stride.UNIT
     return WholeWords(source, flip) if is_field and is_in_order else None

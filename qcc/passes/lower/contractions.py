@@ -30,7 +30,6 @@ from qcc.passes.lower.writes import Store
 
 # Fetching a word of the columns takes about as long as this many rows take to use it.
 _ROWS_A_FETCH = 12
-UNROLL = 1
 
 
 def lower_contraction(emitter: Emitter, tiled: Contraction) -> None:
@@ -101,9 +100,9 @@ class _Driver:
                 scratch.clear(emitter, starts[product])
                 self._place_sums(product, starts[product], rows, panels)
             with each_run(emitter, tiled.roles.rows, tiled.roles.keys, rows) as run:
-                for variant, own in self._each_variant(run, panels):
+                for variant, own_rows, own_panels in self._each_variant(run, panels):
                     for product in tiled.products:
-                        self._multiply(product, variant, run, own)
+                        self._multiply(product, variant, own_rows, own_panels)
             self._finish(rows, panels)
 
     def _place_sums(self, product: Product, start: Expr, rows: Span, panels: Span) -> None:
@@ -118,22 +117,28 @@ class _Driver:
         first = self.emitter.symbol(f"first_{name}", start)
         return Span(first, self.emitter.symbol(f"end_{name}", minimum(first + size, total)))
 
-    def _each_variant(self, rows: Span, panels: Span) -> Iterator[tuple[Variant, Span]]:
-        """The first takes the panels that it can, and the last takes the rest."""
+    def _each_variant(self, rows: Span, panels: Span) -> Iterator[tuple[Variant, Span, Span]]:
+        """Each with its rows and panels. The one for few rows also takes those that fill no tile of the other."""
         emitter, tiled = self.emitter, self.tiled
-        *special, general = tiled.variants
-        for variant in special:
-            assert variant.most_rows is not None
-            fits = rows.hi - rows.lo <= emitter.facts.simplify(variant.most_rows)
+        if len(tiled.variants) == 1:
+            yield tiled.variants[0], rows, panels
+            return
+        few, general = tiled.variants
+        assert few.most_rows is not None
+        count = rows.hi - rows.lo
+        fits = count <= emitter.facts.simplify(few.most_rows)
+        if general.heights[-1] > 1:
+            cut = emitter.symbol("cut", where(fits, rows.lo, rows.hi - count % general.heights[-1]))
+            shares = (Span(rows.lo, cut), panels), (Span(cut, rows.hi), panels)
+        else:
             end = panels.hi
-            if Packing.UNPACKED in variant.packing.values():
+            if Packing.UNPACKED in few.packing.values():
                 end = maximum(minimum(end, tiled.roles.column.hi // tiled.tile.columns), panels.lo)
-            end = emitter.symbol("end_panel", where(fits, end, panels.lo))
-            with emitter.when(panels.lo < end):
-                yield variant, Span(panels.lo, end)
-            panels = Span(end, panels.hi)
-        with emitter.when(panels.lo < panels.hi):
-            yield general, panels
+            cut = emitter.symbol("cut", where(fits, end, panels.lo))
+            shares = (rows, Span(cut, panels.hi)), (rows, Span(panels.lo, cut))
+        for variant, (own_rows, own_panels) in zip((general, few), shares, strict=True):
+            with emitter.when((own_rows.lo < own_rows.hi) & (own_panels.lo < own_panels.hi)):
+                yield variant, own_rows, own_panels
 
     def _multiply(self, product: Product, variant: Variant, rows: Span, panels: Span) -> None:
         emitter, tiled, size = self.emitter, self.tiled, self.steps[product, variant]
@@ -174,7 +179,7 @@ class _Driver:
         columns = Span(panels.lo * tiled.tile.columns, minimum(panels.hi * tiled.tile.columns, column.hi))
         with emitter.routine(f"finish_{tiled.stage.target.name}"), emitter.loop(tiled.row, rows):
             bind_flat(emitter, tiled.roles.rows, tiled.row)
-            store = Store.of(tiled.stage)._replace(value=tiled.epilogue, unroll=UNROLL)
+            store = Store.of(tiled.stage)._replace(value=tiled.epilogue)
             lower_nest(emitter, store, (column,), {column.attr: columns})
 
 

@@ -16,8 +16,8 @@ from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
 from qcc.ir.types import BOOL, F16, F32, I32, I64, register_type
 from qcc.passes.access import UnitAxes
-from qcc.passes.expand import expand
-from qcc.passes.lower import division, reads, reductions
+from qcc.passes.expand import byte_floats, expand
+from qcc.passes.lower import byte_tables, division, reads, reductions
 from qcc.passes.lower.builder import Builder, Fence, Value
 from qcc.passes.lower.lanes import LANE, Span, lane_of, rebind
 from qcc.passes.lower.placement import Placement, element_of, table_of
@@ -211,6 +211,8 @@ class Emitter(Builder):
             source = self.resolve(node.args[0])
             if source.kind is Kind.LOAD and self.placement(source.tensor).element.bits == 16:
                 return reads.read(self, source, F16)
+        if node.kind is Kind.INTRINSIC and node.attr == byte_floats.PAIR:
+            return byte_tables.lower_pair(self, node)
         if node.kind is Kind.AND and (unsigned := reads.read_masked(self, node)) is not None:
             return unsigned
         if node in self.by_reciprocal:
@@ -232,6 +234,8 @@ class Emitter(Builder):
             return reductions.from_zero(node, self.facts)
         if node.kind is Kind.REDUCE and (shorter := once_per_block(node, self.facts)) is not None:
             return shorter
+        if (field := byte_floats.decode_field(node, self.machine)) is not None and lane_of(node) is not None:
+            return field
         return expand(node, self.facts, self.machine)
 
     def _pending_reductions(self, nodes: Sequence[Expr]) -> list[Expr]:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, index, maximum, minimum
+from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, cdiv, const, index, maximum, minimum
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import I32, Type, integer
 from qcc.passes.contraction.plan import Contraction, Nest, Packing
 from qcc.passes.contraction.words import assembled_word, find_whole_words
 from qcc.passes.lower.emitter import Emitter
-from qcc.passes.lower.lanes import Span, lane_index
+from qcc.passes.lower.lanes import Span, lane_index, rebind
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.threads import Scratch, Task
@@ -146,6 +146,7 @@ class Packer:
         emitter, column, (value, nest, target, _) = self.emitter, self.tiled.roles.column, self.source
         fields = Tensor(target.name, value.type, (column.hi, nest.words() * nest.group))
         emitter.placements[fields] = place
+        self._clear_last_words(fields, steps)
         store = Store(fields, (column, nest.field), value)
         if len(nest.indices) != 1:
             lower_nest(emitter, store, nest.indices, _outermost(nest.indices, steps))
@@ -166,6 +167,17 @@ class Packer:
         lower_nest(emitter, whole, (word,), {word.attr: Span(steps.lo, minimum(steps.hi, word.hi))})
         with emitter.when(steps.hi > word.hi), emitter.loop(over, Span(word.hi * group, over.hi)):
             lower_nest(emitter, store, ())
+
+    def _clear_last_words(self, fields: Tensor, steps: Span) -> None:
+        """Where a word is not full. The zeros of the rows would not hide a stray NaN."""
+        emitter, nest = self.emitter, self.source.nest
+        if nest.group == 1 or self.source.value.kind is not Kind.CODE:
+            return
+        *outer, last = nest.indices
+        spare = index("spare", 0, emitter.facts.simplify(-last.hi % nest.group))
+        at = (self.tiled.roles.column, rebind(nest.field, {last: last.hi + spare}))
+        with emitter.when(TRUE if outer else steps.hi * nest.group > last.hi):
+            lower_nest(emitter, Store(fields, at, const(0, I32)), (*outer, spare), _outermost(tuple(outer), steps))
 
 
 def _field_type(source: Source) -> Type:
