@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
 
 _LONGEST_UNROLL = 8
-FULL = 0
 
 
 class Total(NamedTuple):
@@ -54,7 +53,9 @@ def operands_of(node: Expr) -> tuple[Expr, ...]:
 def one_step(node: Expr, total: Expr, operands: Sequence[Expr]) -> Expr:
     if node.kind is Kind.FOLD:
         if node.attr.widen is None:
-            return intrinsic(node.attr.intrinsic, I32, total, *operands)
+            for at in range(0, len(operands), 2):
+                total = intrinsic(node.attr.intrinsic, node.type, total, *operands[at : at + 2])
+            return total
         return intrinsic(
             node.attr.widen, I32, total, intrinsic(node.attr.intrinsic, I32, const(0, I32), *operands)
         )
@@ -114,8 +115,9 @@ def _unroll(node: Expr) -> int:
     parts = list(walk(*operands_of(node), enter=lambda part: part.kind is not Kind.INDEX))
     if any(part.kind in BINDERS for part in parts):
         return 1
-    if FULL and node.args[0].hi.kind is Kind.CONST and 1 < node.args[0].hi.value <= FULL:
-        return node.args[0].hi.value
+    length = node.args[0].hi
+    if node.kind is Kind.FOLD and length.kind is Kind.CONST and 1 < length.value <= _LONGEST_UNROLL:
+        return int(length.value)  # so that what comes between such short sums overlaps with them
     periods = [
         part.args[1].value
         for part in parts
