@@ -81,7 +81,7 @@ def cast(x, *, to, saturate=1, round_mode=b"up"):
         X=type_of(stored),
         Y=type_of(result),
         READ=from_double if x.dtype == np.float64 else "unrounded",
-        CAST=cast_rule(dtype, round_mode.decode()),
+        CAST=cast_rule(x.dtype, dtype, round_mode.decode()),
     )
     return y.view(dtype).reshape(x.shape)
 
@@ -133,10 +133,11 @@ def is_float8(dtype):
     return dtype.name.startswith("float8")
 
 
-def cast_rule(dtype, round_mode):
+def cast_rule(source, dtype, round_mode):
+    if is_integer(dtype):
+        return "wrapping" if is_integer(source) else "truncating"
     special = {"float64": "to_double", "float8_e8m0fnu": f"scale_{round_mode}"}
-    usual = "wrapping" if is_integer(dtype) else "to_float8" if is_float8(dtype) else "plainly"
-    return special.get(dtype.name, usual)
+    return special.get(dtype.name, "to_float8" if is_float8(dtype) else "plainly")
 
 
 def bytewise(array):

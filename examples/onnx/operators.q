@@ -64,7 +64,9 @@ op cast<X, Y, READ, CAST>(x: X[N, 1], saturate: bool) -> (y: Y[N, 1]) {
 
 fn plainly(Y, v, saturate) = Y(v)
 fn to_float8(Y, v, saturate) = where(saturate, Y(v), Y(v, saturate = false))
-fn wrapping(Y, v, saturate) = Y((i64(v, round = trunc) - Y.min & i64(Y.max) - Y.min) + Y.min)
+fn wrapping(Y, v, saturate) = Y((i64(v) - Y.min & i64(Y.max) - Y.min) + Y.min)
+# ONNX leaves open what a float beyond an integer type's range gives. Its own cases have 0.
+fn truncating(Y, v, saturate) = Y(where(Y(v, round = trunc) == i64(v, round = trunc), v, 0), round = trunc)
 
 fn _to_scale(v, rounded, saturate) = where(saturate or e8m0.min <= v and v <= e8m0.max, rounded, e8m0(nan))
 fn scale_up(Y, v, saturate) = _to_scale(v, Y(v, round = ceil), saturate)
