@@ -34,6 +34,7 @@ class Machine:
     registers: int
     dots: tuple[DotInstruction, ...]
     intrinsics: frozenset[str] = frozenset()  # the optional rows that this target has
+    divides_slowly: bool = False  # a vector's division takes as long as some twenty multiplications
 
 
 @dataclass(frozen=True)

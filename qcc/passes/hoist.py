@@ -1,4 +1,4 @@
-"""Give a reduction, or a dot's factor, a stage of its own when it is the same along an axis of its stage."""
+"""Give a reduction, a dot's factor or a block's scale a stage of its own, so that it is computed once."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from qcc.ir import traverse
-from qcc.ir.expr import ZERO, Expr, Kind
-from qcc.ir.tensor import Op, Role, Stage, Statement
+from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index
+from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.types import F32
-from qcc.passes.access import is_float_dot, materialize, outer_nodes, outer_reductions
+from qcc.passes.access import divisors_of, is_float_dot, materialize, outer_nodes, outer_reductions
+
+_SHORTEST_BLOCK = 8
 
 
 def hoist_reductions(op: Op) -> Op:
@@ -62,6 +64,36 @@ def hoist_factors(op: Op, pinned: Collection[Statement] = ()) -> Op:
                 statement = replace(statement, value=traverse.replace(statement.value, stored))
         body.append(statement)
     return op.with_body(body)
+
+
+def hoist_scales(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    """What a stage works out from each block's scale, just computed, is worked out in vectors of blocks."""
+    body: list[Statement] = []
+    for statement in op.body:
+        previous = body[-1] if body else None
+        if isinstance(statement, Stage) and isinstance(previous, Stage) and statement not in pinned:
+            body += _with_scales_apart(statement, previous.target)
+        else:
+            body.append(statement)
+    return op.with_body(body)
+
+
+def _with_scales_apart(stage: Stage, scales: Tensor) -> list[Stage]:
+    if len(stage.axes) < 2 or stage.is_scatter or stage.axes[-1].hi.free or stage.axes[-1].lo is not ZERO:
+        return [stage]
+    *rows, column = stage.axes
+    for size in divisors_of(column, stage.value):
+        if size.kind is not Kind.CONST or size.value < _SHORTEST_BLOCK or outer_reductions(stage.value):
+            continue
+        block = index(f"{column.name}_block", 0, cdiv(column.hi, size))
+        value = traverse.replace(stage.value, {column // size: block})
+        for node in traverse.walk(value, enter=lambda node: column in node.free):
+            is_decoded = node.type == F32 and node.kind is not Kind.LOAD and node.free == {*rows, block}
+            if is_decoded and scales in traverse.tensors_read(node):
+                hoisted, stored = materialize(f"{scales.name}_value", node, [*rows, block], stage)
+                value = traverse.substitute(traverse.replace(value, {node: stored}), {block: column // size})
+                return [hoisted, replace(stage, value=value)]
+    return [stage]
 
 
 def _is_storable(over: Expr, axes: tuple[Expr, ...]) -> bool:

@@ -18,7 +18,7 @@ from qcc.passes.check_bounds import check_bounds
 from qcc.passes.contraction.tiling import Options, Tiling, tile_contractions
 from qcc.passes.fuse import fuse
 from qcc.passes.guards import guard_unproven
-from qcc.passes.hoist import hoist_factors, hoist_reductions
+from qcc.passes.hoist import hoist_factors, hoist_reductions, hoist_scales
 from qcc.passes.inline import inline_stages, remove_dead_stages
 from qcc.passes.lower import lower
 from qcc.passes.schedule import Schedule
@@ -30,6 +30,7 @@ OPTIONAL = (
     *("inline", "simplify", "hoist", "split"),
     *("tile", "instructions", "layouts", "fuse"),
     *("threads", "grain", "vectorise", "peel", "stretches", "bundles", "reciprocal", "prefetch"),
+    "overlap",
 )
 _PLAIN_CALL = Specialization()
 
@@ -77,6 +78,7 @@ def compile_op(
         apply("inline", lambda op: inline_stages(op, tiling.contractions, is_buffered=True))
         apply("simplify", lambda op: simplify(op, tiling.contractions))
         apply("hoist", lambda op: hoist_factors(op, tiling.contractions))
+        apply("hoist", lambda op: hoist_scales(op, tiling.contractions))
         apply("split", lambda op: split_axes(op, tiling.contractions))
 
         schedule = _plan(replace(tiling, op=op), machine, specialization, unit_axes, disabled)

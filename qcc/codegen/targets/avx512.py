@@ -6,6 +6,7 @@ from qcc.codegen.memory import GATHER_SCALES, gather_name
 from qcc.codegen.target import Table, Target
 from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
+from qcc.codegen.targets.common import constant
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import F32, I32
 
@@ -87,15 +88,21 @@ _BF16_AND_VBMI: Table = {
     "permute_bytes": asm("vpermb $?table, $a, $r"),
     "permute_bytes_of_two": asm("vpermi2b $?high, $low, $a", updates="a"),
 }
+# The load clears the upper half of the register, which gives the zeros.
+_TO_HIGH_HALVES = constant(0x01002020 + 0x02020000 * lane for lane in range(LANES))
+_VBMI_SPELLINGS: Table = {
+    "vec_read_high_u16": asm("vmovdqu32 $p, $t:r; vpermb $r, $picks, $r", size=32, picks=_TO_HIGH_HALVES)
+}
 
 
 def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...], rows: Table) -> Target:
     features = (*x86.AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
-    rows = {**_ZIPS, **rows}
+    rows, has_vbmi = {**_ZIPS, **rows}, "avx512vbmi" in features
+    spellings = {**_SPELLINGS, **(_VBMI_SPELLINGS if has_vbmi else {}), **x86.dot_spellings(asm, dots)}
     return Target(
         name,
-        Machine(name, LANES, registers=32, dots=dots, intrinsics=frozenset({"scale", *rows})),
-        {**_SPELLINGS, **x86.dot_spellings(asm, dots), **{f"vec_{row}": body for row, body in rows.items()}},
+        Machine(name, LANES, 32, dots, frozenset({"scale", *rows}), divides_slowly=not has_vbmi),
+        {**spellings, **{f"vec_{row}": body for row, body in rows.items()}},
         architecture="x86_64",
         features=features,
         extensions=x86.extensions_for(features),

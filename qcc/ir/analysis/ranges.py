@@ -78,6 +78,8 @@ class Ranges:
                 return stored.union(_zero_bits(e)) if e.attr.guarded else stored
             case Kind.WHERE:
                 test, chosen, otherwise = [self.of(arg) for arg in e.args]
+                if e.args[0].kind is Kind.NE and e.args[0].args[0] is e.args[0].args[1] is e.args[2]:
+                    otherwise = otherwise._replace(nan=False)
                 return (chosen if test.lo else otherwise) if test.is_point else chosen.union(otherwise)
             case Kind.CAST:
                 return cast_range(e.args[0].type, self.of(e.args[0]), e.type, e.attr)

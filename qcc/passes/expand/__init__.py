@@ -19,11 +19,11 @@ from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.types import F32
 from qcc.passes.expand.arithmetic import expand_division, expand_extreme, expand_shift
-from qcc.passes.expand.casts import expand_bitcast, expand_cast
+from qcc.passes.expand.casts import expand_bitcast, expand_cast, stored_bits
 from qcc.passes.expand.primitives import scale
 from qcc.passes.expand.reductions import expand_reduction
 
-__all__ = ["expand"]
+__all__ = ["expand", "stored_bits"]
 
 
 def expand(e: Expr, facts: Facts, machine: Machine) -> Expr:

@@ -5,12 +5,18 @@ from __future__ import annotations
 from qcc.ir.expr import CastMode, Expr, Kind, cast, code, const, convert, from_code, unequal, where
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
-from qcc.ir.types import BOOL, F32, I32, I64, FloatType, IntType, TableType, Type
+from qcc.ir.types import BOOL, F32, I8, I16, I32, I64, FloatType, IntType, TableType, Type
 from qcc.passes.expand.code_books import encode_code_book
 from qcc.passes.expand.decoding import decode
 from qcc.passes.expand.encoding import encode_float
-from qcc.passes.expand.integers import float_to_integer, integer_to_float, integer_to_integer, widen_integer
-from qcc.passes.expand.primitives import as_bits, as_float, has_clear_sign, sign_extend
+from qcc.passes.expand.integers import (
+    float_to_integer,
+    float_to_low_bits,
+    integer_to_float,
+    integer_to_integer,
+    widen_integer,
+)
+from qcc.passes.expand.primitives import as_bits, as_float, has_clear_sign, sign_extend, unless_nan
 from qcc.passes.expand.tapered import encode_tapered
 
 
@@ -19,6 +25,14 @@ def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
     mode: CastMode = e.attr
     if isinstance(type_, IntType) and type_ != BOOL and operand.kind is Kind.ROUND:
         return cast(type_, operand.args[0])
+    if (number := _behind_nan_test(operand)) is not None:
+        if isinstance(type_, IntType) and type_ != BOOL:
+            return e.with_args((number,))
+        if isinstance(type_, FloatType) and type_.bits <= 8:
+            # Chosen last, the zero does not hold up the encoding.
+            encoded = encode_float(type_, number, mode, facts.range(operand), is_positive=False)
+            zero = facts.simplify(code(e.with_args((operand.args[1],))))
+            return from_code(type_, unless_nan(number, code(encoded), zero))
     if operand.type == BOOL and type_ in (BOOL, I32):
         return operand if type_ == BOOL else e
     known = facts.range(operand)
@@ -43,6 +57,24 @@ def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
     if type_.is_float:
         return from_code(type_, encode_tapered(type_, value, mode, known, machine))
     return from_code(type_, encode_code_book(type_, value, known, machine))
+
+
+def stored_bits(e: Expr, facts: Facts) -> Expr:
+    """An expression whose lowest `e.type.bits` bits are those of `e`. The others may differ."""
+    if e.kind is not Kind.CAST or e.args[0].type != F32 or e.type not in (I8, I16):
+        return e
+    assert isinstance(e.type, IntType)
+    value = e.args[0] if (number := _behind_nan_test(e.args[0])) is None else number
+    if value.kind is Kind.ROUND or e.attr.rounding == "away":
+        return e
+    return float_to_low_bits(e.type, value, e.attr.rounding, facts.range(value))
+
+
+def _behind_nan_test(e: Expr) -> Expr | None:
+    """The `v` of `where(isnan(v), 0, v)`."""
+    if e.kind is not Kind.WHERE or e.args[1] is not const(0, F32):
+        return None
+    return e.args[2] if e.args[0] is unequal(e.args[2], e.args[2]) else None
 
 
 def _same_or(e: Expr, expansion: Expr) -> Expr:

@@ -77,6 +77,13 @@ def float_to_integer(type_: IntType, value: Expr, rounding: Rounding, known: Ran
     return cast(I64, word) if type_ == I64 else from_code(type_, word)
 
 
+def float_to_low_bits(type_: IntType, value: Expr, rounding: Rounding, known: Range) -> Expr:
+    """Like `float_to_integer` in its low half: a NaN passes the clamps, and converts to 0 or to `I32.min`."""
+    if known.lo < type_.min:
+        value = greater(type_.min, value)
+    return _round(lesser(type_.max, value) if known.hi > type_.max else value, rounding)
+
+
 def _round(value: Expr, rounding: Rounding) -> Expr:
     """A value in the range of `i32`, as one."""
     match rounding:

@@ -47,6 +47,10 @@ class Builder:
     def scope(self) -> Scope:
         return self._chain[-1]
 
+    @property
+    def outer_scope(self) -> Scope:
+        return self._chain[-2]
+
     def emit(self, instruction: Instruction) -> None:
         self.scope.instructions.append(instruction)
 

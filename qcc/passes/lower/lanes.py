@@ -29,6 +29,8 @@ class Step(NamedTuple):
     positions: list[Expr]  # the index's value in each vector
     lane: Expr
     is_tail: bool
+    counter: Expr
+    span: Span  # of the counter
 
 
 def lane_index(count: Expr) -> Expr:
@@ -52,10 +54,13 @@ def rebind(node: Expr, values: Mapping[Expr, Expr]) -> Expr:
     return substitute(node, found) if found else node
 
 
-def vector_loops(emitter: Emitter, over: Expr, unroll: int = 1, span: Span | None = None) -> Iterator[Step]:
+def vector_loops(
+    emitter: Emitter, over: Expr, unroll: int = 1, span: Span | None = None, overrun: int = 0
+) -> Iterator[Step]:
     """A loop of `unroll` whole vectors at a time, and one for the rest. Each is open while it is given.
 
-    A span starts on a whole step, and ends on one or with the index.
+    A span starts on a whole step, and ends on one or with the index. The first loop goes on for
+    `overrun` steps past its counter's span.
     """
     lanes, simplify = emitter.machine.lanes, emitter.facts.simplify
     extent, chunk = simplify(maximum(over.hi - over.lo, 0)), lanes * unroll
@@ -63,11 +68,14 @@ def vector_loops(emitter: Emitter, over: Expr, unroll: int = 1, span: Span | Non
         f"{over.name}_step", 0, ZERO if emitter.is_terse and not span else simplify(extent // chunk)
     )
     if not emitter.is_empty(whole):
-        with emitter.loop(whole, span and Span(span.lo // chunk, span.hi // chunk)):
+        steps = Span(span.lo // chunk, span.hi // chunk) if span else Span(whole.lo, whole.hi)
+        with emitter.loop(whole, Span(steps.lo, steps.hi + overrun) if overrun else steps):
             lane = lane_index(const(lanes))
-            yield Step([over.lo + whole * chunk + lanes * part + lane for part in range(unroll)], lane, False)
+            positions = [over.lo + whole * chunk + lanes * part + lane for part in range(unroll)]
+            yield Step(positions, lane, False, whole, steps)
     rest = index(f"{over.name}_tail", simplify(whole.hi * unroll), simplify(cdiv(extent, lanes)))
     if not emitter.is_empty(rest):
-        with emitter.loop(rest, span and Span(span.hi // chunk * unroll, cdiv(span.hi, lanes))):
+        steps = Span(span.hi // chunk * unroll, cdiv(span.hi, lanes)) if span else Span(rest.lo, rest.hi)
+        with emitter.loop(rest, steps):
             lane = lane_index(simplify(minimum(extent - rest * lanes, lanes)))
-            yield Step([over.lo + rest * lanes + lane], lane, True)
+            yield Step([over.lo + rest * lanes + lane], lane, True, rest, steps)

@@ -12,7 +12,8 @@ from qcc.passes.access import divisors_of, holds_vectors, is_dot, outer_reductio
 from qcc.passes.lower.blocks import vectors_in_blocks
 from qcc.passes.lower.division import reciprocal_divisions
 from qcc.passes.lower.emitter import Emitter
-from qcc.passes.lower.lanes import LANE, Span, rebind, uses, vector_loops
+from qcc.passes.lower.lanes import Span, rebind, uses, vector_loops
+from qcc.passes.lower.overlap import find_overlap, write_overlapped
 from qcc.passes.lower.writes import Store, write_all
 
 # Independent chains that hide the latency of a serial reduction.
@@ -71,11 +72,14 @@ def _lower_axis(
         with vectors_in_blocks(emitter, axis, span or Span(axis.lo, axis.hi), size, unroll) as vectors:
             _write_rows(emitter, [store.map(each.place) for each in vectors], [each.lane for each in vectors])
         return
-    for step in vector_loops(emitter, axis, unroll, span):
+    overlap = None if is_serial else find_overlap(emitter, store, axis)
+    for step in vector_loops(emitter, axis, unroll, span, overlap.distance if overlap else 0):
+        if overlap and not step.is_tail:
+            write_overlapped(emitter, store, overlap, axis, step)
+            continue
         stores = [_moved(emitter, store, (), axis, position)[0] for position in step.positions]
-        if "reciprocal" not in emitter.disabled and not step.is_tail:
-            counter = max((free for free in step.positions[0].free if free.attr is not LANE), key=_age)
-            emitter.by_reciprocal.update(reciprocal_divisions([part.value for part in stores], counter))
+        if emitter.machine.divides_slowly and "reciprocal" not in emitter.disabled and not step.is_tail:
+            emitter.by_reciprocal.update(reciprocal_divisions([part.value for part in stores], step.counter))
         _write_rows(emitter, stores, [step.lane] * len(stores))
 
 
@@ -96,10 +100,6 @@ def _write_rows(emitter: Emitter, stores: Sequence[Store], lanes: Sequence[Expr 
     rows = stores[0].rows
     copies = [store.map(partial(rebind, values=row)) for store in stores for row in rows]
     write_all(emitter, copies, [lane for lane in lanes for _ in rows])
-
-
-def _age(over: Expr) -> int:
-    return int(over.attr[1])
 
 
 def _whole_blocks(emitter: Emitter, store: Store, axis: Expr, inner: Sequence[Expr]) -> Expr | None:

@@ -12,7 +12,7 @@ from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer, Transfer
 from qcc.ir.polynomial import sort_key
 from qcc.ir.traverse import loads, walk
-from qcc.ir.types import F32
+from qcc.ir.types import F32, I32
 from qcc.passes.access import is_dot, is_float_dot, outer_reductions
 from qcc.passes.lower.builder import Scope, Value
 from qcc.passes.lower.folds import combine, fold, identity, in_register, one_step, operands_of
@@ -103,6 +103,16 @@ def _is_direct(atom: Expr, along: Expr) -> bool:
 
 
 def along_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
+    vectors = _totals_in_lanes(emitter, nodes)
+    names = [_kind_of(node) for node in nodes]
+    return [emitter.let(name, loops.across(name, total)) for name, total in zip(names, vectors, strict=True)]
+
+
+def _kind_of(node: Expr) -> Literal["sum", "min", "max"]:
+    return "max" if node.attr == "max" else "min" if node.attr == "min" else "sum"
+
+
+def _totals_in_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Expr]:
     """The accumulators of a float sum are its partial sums. Folding them is blind to a rotation."""
     emitter.features.add("reduction along lanes")
     count = 1 if emitter.is_terse else max(_CHAINS // len(nodes), 1)
@@ -129,18 +139,14 @@ def along_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
                     rotated = [*(total.value for total in own[1:]), emitter.let("next", advanced, True).expr]
                     for total, value in zip(own, rotated, strict=True):
                         emitter.emit(total.update(value))
-    return [
-        _across(emitter, node, [total.value for total in own])
-        for node, own in zip(nodes, totals, strict=True)
-    ]
+    return [_joined(node, [total.value for total in own]) for node, own in zip(nodes, totals, strict=True)]
 
 
-def _across(emitter: Emitter, node: Expr, parts: list[Expr]) -> Value:
+def _joined(node: Expr, parts: list[Expr]) -> Expr:
     while len(parts) > 1:
         half = len(parts) // 2
         parts = [combine(node, low, high) for low, high in zip(parts[:half], parts[half:], strict=True)]
-    reduction: Literal["sum", "min", "max"] = node.attr if node.attr in ("max", "min") else "sum"
-    return emitter.let(reduction, loops.across(reduction, parts[0]))
+    return parts[0]
 
 
 def _partial_sums(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
@@ -181,17 +187,45 @@ def _lane_by_lane(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
     emitter.features.add("reduction for each lane")
     lane, lanes = lane_of(nodes[0]), emitter.machine.lanes
     assert lane is not None
-    buffers = [Buffer(f"{node.attr}_lanes", node.type) for node in nodes]
-    for buffer in buffers:
-        emitter.emit(loops.Local(buffer, lanes))
-        if not emitter.is_whole(lane):
-            emitter.emit(loops.Clear(buffer, ZERO, const(lanes)))
     one = index("lane", 0, lane.hi)
+    singles = [emitter.facts.simplify(rebind(node, {lane: one})) for node in nodes]
+    length = singles[0].args[0].hi if singles[0].kind is Kind.REDUCE else None
+    in_vectors = all(_stays_in_lanes(emitter, single, length) for single in singles)
+    width = lanes if in_vectors else 1
+    held = [Transfer(Buffer(f"{node.attr}_lanes", node.type), node.type, in_vectors) for node in nodes]
+    for transfer in held:
+        emitter.emit(loops.Local(transfer.buffer, lanes * width))
+        if not emitter.is_whole(lane):
+            emitter.emit(loops.Clear(transfer.buffer, ZERO, const(lanes * width)))
     with emitter.loop(one):
-        values = emitter.values([emitter.facts.simplify(rebind(node, {lane: one})) for node in nodes])
-        for buffer, value in zip(buffers, values, strict=True):
-            emitter.emit(loops.Write(Transfer(buffer, buffer.element, False), emitter.expr(one), value.expr))
+        values = (
+            _totals_in_lanes(emitter, singles) if in_vectors else [v.expr for v in emitter.values(singles)]
+        )
+        for transfer, value in zip(held, values, strict=True):
+            emitter.emit(loops.Write(transfer, emitter.expr(one * width), value))
     return [
-        emitter.let(node.attr, loops.read(Transfer(buffer, buffer.element, True), ZERO), is_vector=True)
-        for node, buffer in zip(nodes, buffers, strict=True)
+        emitter.let(node.attr, _across_each(emitter, node, transfer._replace(is_vector=True), width), True)
+        for node, transfer in zip(nodes, held, strict=True)
     ]
+
+
+def _stays_in_lanes(emitter: Emitter, node: Expr, length: Expr | None) -> bool:
+    if node.kind is not Kind.REDUCE or node.args[0].hi is not length or node.type not in (I32, F32):
+        return False
+    return emitter.resolve(node) is node and _strategy(emitter, node) is along_lanes
+
+
+def _across_each(emitter: Emitter, node: Expr, held: Transfer, count: int) -> Expr:
+    """Lane `i` is vector `i` of `count`, folded as by `across`. Two vectors share each step."""
+    lanes = emitter.machine.lanes
+    while count > 1:
+        count //= 2
+        with emitter.counting("part", ZERO, const(count)) as part:
+            a, b = (
+                emitter.let(name, loops.read(held, (part.expr + start) * lanes), True).expr
+                for name, start in (("a", 0), ("b", count))
+            )
+            staying = [at + lanes * bool(at & count) for at in range(lanes)]
+            halves = loops.shuffle(a, b, staying), loops.shuffle(a, b, [at ^ count for at in staying])
+            emitter.emit(loops.Write(held, part.expr * lanes, combine(node, *halves)))
+    return loops.read(held, ZERO)

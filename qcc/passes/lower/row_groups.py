@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
-from qcc.ir.tensor import Origin, Role, Stage, Tensor
-from qcc.ir.traverse import loads
+from qcc.ir.tensor import Origin, Stage
 from qcc.passes.fuse import RowGroup
 from qcc.passes.lower.bundles import Bundle, each_bundle, each_size, find_bundle
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.nests import lower_nest
+from qcc.passes.lower.next_rows import next_rows
 from qcc.passes.lower.placement import Placement, element_of
 from qcc.passes.lower.threads import (
     Scratch,
@@ -93,8 +93,9 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
                 _lower_bundles(emitter, group, stages, bundle, rows, spans)
                 return
             with emitter.loop(shared[-1], rows) if shared else nullcontext():
+                soon = {} if "prefetch" in emitter.disabled else next_rows(emitter, stages, group.depth)
                 for stage in stages:
-                    _lower_stage(emitter, group, stage, spans)
+                    _lower_stage(emitter, group, stage, spans, soon.get(stage, ()))
 
 
 def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None) -> _Division:
@@ -164,26 +165,10 @@ def _lower_bundles(
                 lower_nest(emitter, store, stage.axes[group.depth :], spans)
 
 
-def _lower_stage(emitter: Emitter, group: RowGroup, stage: Stage, spans: Mapping[object, Span]) -> None:
-    prefetched = _prefetched(emitter, group, stage)
-    ordinary = {tensor: emitter.placements[tensor] for tensor in prefetched}
-    for tensor, ahead in prefetched.items():
-        emitter.placements[tensor] = replace(ordinary[tensor], ahead=ahead)
+def _lower_stage(
+    emitter: Emitter, group: RowGroup, stage: Stage, spans: Mapping[object, Span], soon: tuple[Expr, ...] = ()
+) -> None:
     with emitter.in_order():
         quote(emitter, stage.origin)
-        lower_nest(emitter, Store.of(stage), stage.axes[group.depth :], spans)
-    emitter.placements.update(ordinary)
-
-
-def _prefetched(emitter: Emitter, group: RowGroup, stage: Stage) -> dict[Tensor, Expr]:
-    """Memory would idle while a row is read again, so the last stage to read it fetches the next."""
-    found: dict[Tensor, Expr] = {}
-    if not group.depth or "prefetch" in emitter.disabled:
-        return found
-    for node in loads(stage.value):
-        readers = [other.target for other in group.stages if node.tensor in other.reads]
-        if node.tensor.role is Role.INPUT and len(readers) > 1 and readers[-1] is stage.target:
-            line = emitter.placement(node.tensor).offset(node.args).linear_in(stage.axes[group.depth - 1])
-            if line is not None and line[0].terms and not any(atom.free for atom in line[0].atoms):
-                found[node.tensor] = line[0].to_expr()
-    return found
+        store = Store.of(stage)._replace(is_streamed=True, wanted_soon=soon)
+        lower_nest(emitter, store, stage.axes[group.depth :], spans)

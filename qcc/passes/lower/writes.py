@@ -12,6 +12,7 @@ from qcc.ir.loops import Buffer, Transfer
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Stage, Tensor
 from qcc.ir.types import BOOL, F16, I32, U8, integer, register_type
+from qcc.passes.expand import stored_bits
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import lane_of, rebind
 from qcc.passes.lower.placement import Placement
@@ -28,6 +29,8 @@ class Store(NamedTuple):
     is_scatter: bool = False
     unroll: int = 1  # vectors that go together
     rows: tuple[Mapping[Expr, Expr], ...] = ({},)  # values of outer indices that go together
+    is_streamed: bool = False  # its innermost loop may well be long
+    wanted_soon: tuple[Expr, ...] = ()  # loads to prefetch beside it, which may be out of range
 
     @staticmethod
     def of(stage: Stage) -> Store:
@@ -38,12 +41,20 @@ class Store(NamedTuple):
             subscripts=tuple(map(function, self.subscripts)),
             value=function(self.value),
             condition=function(self.condition),
+            wanted_soon=tuple(node.with_args(tuple(map(function, node.args))) for node in self.wanted_soon),
         )
 
 
 def write_all(emitter: Emitter, stores: Sequence[Store], lanes: Sequence[Expr | None]) -> None:
     """All the values are computed before any is stored, so that they share loops and loads."""
     codes = [convert(I32, store.value) if store.value.type == BOOL else store.value for store in stores]
+    codes = [
+        stored_bits(code, emitter.facts) if _cuts_to_size(emitter, store) else code
+        for store, code in zip(stores, codes, strict=True)
+    ]
+    for store in stores:
+        for node in store.wanted_soon:
+            _prefetch(emitter, node)
     emitter.values(codes)
     for store, code, lane in zip(stores, codes, lanes, strict=True):
         store = store._replace(value=code)
@@ -51,6 +62,16 @@ def write_all(emitter: Emitter, stores: Sequence[Store], lanes: Sequence[Expr | 
             _write_scalar(emitter, store)
         elif lane_of(store.condition) is not None or not _write_vector(emitter, store, lane):
             _write_each_lane(emitter, store, lane)
+
+
+def _cuts_to_size(emitter: Emitter, store: Store) -> bool:
+    return emitter.placement(store.target).element.bits == store.value.type.bits
+
+
+def _prefetch(emitter: Emitter, node: Expr) -> None:
+    place = emitter.placement(node.tensor)
+    first, _ = split_offset(place.offset(node.args))
+    emitter.emit(loops.Prefetch(place.buffer, emitter.offset(first).expr, 2))
 
 
 def _write_scalar(emitter: Emitter, store: Store) -> None:
