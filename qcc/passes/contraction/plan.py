@@ -158,6 +158,7 @@ class Tile:
     rows: int
     vectors: int
     columns: int
+    turns: int = 1  # in which a tile of many rows takes the vectors
 
 
 @dataclass(frozen=True, eq=False)

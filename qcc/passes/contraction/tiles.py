@@ -41,6 +41,9 @@ def choose_tile(
         tiles += [Tile(rows - rows % 2 if rows > FEW_ROWS else rows, vectors, vectors * machine.lanes)] * (rows > 0)
     if FORCE:
         return Tile(*FORCE, FORCE[1] * machine.lanes)
+    if not temporaries.keys() >= set(names):
+        # Decoding is shared by as many rows as fit, but a single row needs the sums of a wide panel.
+        return Tile(tiles[-1].rows, tiles[0].vectors, tiles[0].columns, tiles[0].vectors // tiles[-1].vectors)
     # Rows stay in the first-level cache, and columns come from the second.
     return min(tiles, key=lambda tile: 2 / tile.rows + 1 / tile.vectors)
 

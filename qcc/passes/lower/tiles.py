@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from qcc.ir import loops, traverse
-from qcc.ir.expr import Expr, Kind, cdiv, const, index, minimum
+from qcc.ir.expr import ZERO, Expr, Kind, cdiv, const, index, minimum
 from qcc.ir.loops import Transfer
 from qcc.passes.access import outer_reductions
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
-from qcc.passes.contraction.tiles import COLUMNS_ALONG
+from qcc.passes.contraction.tiles import COLUMNS_ALONG, FEW_ROWS
 from qcc.passes.contraction.words import assembled_word
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.folds import Total, fold_into, in_register
@@ -64,8 +64,12 @@ class TileBuilder:
         with emitter.routine(f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"):
             if Packing.ALONG in self.packing.values():
                 self._along(height)
+            elif tiled.tile.turns == 1 or height < FEW_ROWS or Packing.UNPACKED in self.packing.values():
+                self._across(height, ZERO, tiled.tile.vectors, steps, paces)
             else:
-                self._across(height, steps, paces)
+                vectors = tiled.tile.vectors // tiled.tile.turns
+                with emitter.steps("turn", 0, tiled.tile.turns) as turn:
+                    self._across(height, turn * vectors, vectors, steps, paces)
         emitter.placements.update(ordinary)
 
     def _sum(self, row: Expr, column: Expr, is_vector: bool) -> Total:
@@ -76,10 +80,10 @@ class TileBuilder:
             loops.read(transfer, offset), lambda value: loops.Write(transfer, offset, value), is_vector
         )
 
-    def _across(self, height: int, steps: Span, paces: Sequence[Pace]) -> None:
-        """Lanes are columns."""
+    def _across(self, height: int, first: Expr, vectors: int, steps: Span, paces: Sequence[Pace]) -> None:
+        """Lanes are columns, in the panel's vectors from `first` on."""
         emitter, tiled, lanes = self.emitter, self.tiled, self.emitter.machine.lanes
-        columns = [lane_index(const(lanes)) + vector * lanes for vector in range(tiled.tile.vectors)]
+        columns = [emitter.facts.simplify(lane_index(const(lanes)) + (first + at) * lanes) for at in range(vectors)]
         words = {operand.read: self._words(operand, columns) for operand in self.packing}
         kernels = [
             self._kernel({tiled.panel_column: column, **{read: own[number] for read, own in words.items()}})
@@ -98,7 +102,7 @@ class TileBuilder:
                 pace.prefetch(emitter, step)
 
         is_nested = bool(outer_reductions(*self.product.kernel.args[1:]))
-        if is_nested and 2 * len(copies) + tiled.tile.vectors >= emitter.machine.registers:
+        if is_nested and 2 * len(copies) + vectors >= emitter.machine.registers:
             fold_into(emitter, copies, sums, steps, prefetch)
             return
         totals = [in_register(emitter, total.value, True) for total in sums]
