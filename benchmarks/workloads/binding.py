@@ -14,11 +14,8 @@ from benchmarks.weights import LAYERS, gguf_layer
 from benchmarks.workloads import gguf
 
 MOST_GROWTH = 1.1
-SPARE_BITS = {
-    "Q3_K": 1,
-    "three_bit": 1,
-    "ternary": 2 - 52 * 8 / 256,
-}  # 3 bits may take 4, and base 3 may take 2
+# For each weight: 3 bits may take 4, and base 3 may take 2.
+SPARE_BITS = {"Q3_K": 1, "three_bit": 1, "ternary": 2 - 52 * 8 / 256}
 
 
 def contest(name: str, width: int = WIDTH) -> Contest:
@@ -40,11 +37,14 @@ def contest(name: str, width: int = WIDTH) -> Contest:
     return Contest(layer.binder, [target], observe=lambda bound: bound(x))
 
 
+def most_bound_bytes(name: str, file_bytes: int, weights: int) -> float:
+    return MOST_GROWTH * (file_bytes + SPARE_BITS.get(name, 0.0) * weights / 8)
+
+
 def bound_bytes(name: str, setting: Setting, width: int = WIDTH) -> Outcome:
     layer = LAYERS[name](width, width)
-    spare = SPARE_BITS.get(name, 0.0) * width * width / 8
-    label = f"{MOST_GROWTH} x the file's" + (", with wider codes" if spare else "")
-    limit = limits.limit(1, label, MOST_GROWTH * (layer.nbytes + spare))
+    label = f"{MOST_GROWTH} x the file's" + (", with wider codes" if name in SPARE_BITS else "")
+    limit = limits.limit(1, label, most_bound_bytes(name, layer.nbytes, width * width))
     return Outcome(Entry("qcc", layer.binder(setting)().nbytes), [limit], unit="bytes")
 
 

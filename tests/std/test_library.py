@@ -13,7 +13,8 @@ from tests.npu import reference as ref
 from tests.npu.data import BF16, F16, assert_same, awkward, normal
 from tests.npu.reference import f32
 
-FILES = sorted(Path(qcc.std.__file__).parent.glob("*.q"))
+FILES = sorted(Path(qcc.std.__file__).parent.rglob("*.q"))
+MANUAL = Path(__file__).parents[2] / "docs" / "library.md"
 STD = qcc.compile("use std")
 
 
@@ -21,7 +22,7 @@ STD = qcc.compile("use std")
 def test_each_public_name_has_a_comment(path):
     lines = path.read_text().splitlines()
     public = [i for i, line in enumerate(lines) if re.match("(op|fn|format|const) [^_]", line)]
-    assert public
+    assert public or path.name == "all.q"
     assert [lines[i] for i in public if not lines[i - 1].startswith("#")] == []
 
 
@@ -104,3 +105,21 @@ def test_hybrid_rounding():
         np.float32(list(cases)), np.ones(len(cases), np.float32), Q="hif8", ROUND="round_hybrid"
     )
     assert codes.view(en_dtypes.hifloat8).astype(np.float32).tolist() == list(cases.values())
+
+
+def test_the_manual_names_each_format_and_only_ops_that_exist():
+    text = MANUAL.read_text("utf-8")
+    prefixes = {name.removesuffix("_linear_int8") for name in STD if name.endswith("_linear_int8")}
+    families = {"scaled", "affine", "k_scaled", "k_affine"}
+    assert [prefix for prefix in prefixes - families if f"`{prefix}`" not in text] == []
+    tables = text.partition("## The rest of")[2].partition("## A format of")[0]
+    source = "".join(path.read_text() for path in FILES)
+    names = re.findall(r"`([a-z_\d]+)`", tables)
+    assert names and [name for name in names if not re.search(rf"^(op|fn) {name}\b", source, re.M)] == []
+
+
+def test_the_manuals_own_format():
+    (source,) = re.findall(r"```q\n(.*?)```", MANUAL.read_text("utf-8"), re.S)
+    w = np.uint8([[[*np.float16([0.5]).view(np.uint8), *[0b11_10_01_00] * 8]]])
+    x = np.float32([[127, 1, 5, 3] * 8])
+    assert qcc.compile(source).two_bit_linear_int8.interpret(x, w) == 8 * 0.5 * (-2 * 127 - 1 + 3)

@@ -161,7 +161,7 @@ LAYOUTS = (
     Layout("nvfp4", nvfp4, 16, 80),
     Layout("mx", mxfp4, 32, 140, {"Q": "e2m1"}),
     Layout("mx", mxfp8, 32, 141, {"Q": "e4m3"}, is_integer=False),
-    Layout("nf4", nf4, 64, 150, is_integer=False),
+    Layout("nf4", nf4, 64, 192, is_integer=False),
     Layout("fp8_block", fp8_block, 128, 141, is_integer=False),
 )
 # These differ from one above only in a constant or a type, so they are interpreted and not compiled.

@@ -8,9 +8,11 @@ format nf4 = table(
     -1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
     0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0)
 
+fn _code(w, n, k) = bitcast(nf4, u4(w[n, k // 2] >> 4 - k % 2 * 4 & 15))
+
 # NF4 weights.
 op nf4_decode<G = 64>(w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)]) -> (y: f32[N, 2 * W]) {
-    y[n, k] = bitcast(nf4, u4(w[n, k // 2] >> 4 - k % 2 * 4 & 15)) * absmax[(n * 2 * W + k) // G]
+    y[n, k] = _code(w, n, k) * absmax[(n * 2 * W + k) // G]
 }
 
 # A matrix of floats as NF4.
@@ -27,18 +29,25 @@ op nf4_nested_absmax<G = 256>(code: u8[B], book: f32[256], scale: f32[cdiv(B, G)
     absmax[b] = book[code[b]] * scale[b // G] + offset
 }
 
-# x @ w.T + bias for NF4 weights.
-op nf4_linear<X, Y = f32, G = 64>(
+op _nf4_groups<G, R>(w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)]) -> (code: nf4[N, 2 * W], d: f32[N, cdiv(2 * W, R)]) {
+    require R > 0 and G % R == 0 and 2 * W % R == 0, "R must divide both G and the length of a row"
+    code[n, k] = _code(w, n, k)
+    d[n, b] = absmax[(n * 2 * W + b * R) // G]
+}
+
+# x @ w.T + bias for NF4 weights. If blocks span rows, name an R that divides both G and a row's length.
+op nf4_linear<X, Y = f32, G = 64, R = G>(
     x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
-    v = nf4_decode<G = G>(w, absmax)
+    code, d = _nf4_groups<G = G, R = R>(w, absmax)
+    v[n, k] = code[n, k] * d[n, k // R]
     y = linear(x, v, bias)
 }
 
-# `nf4_linear`, with x quantized to int8 in blocks of G. The products are still floats, so it is no faster.
-op nf4_linear_int8<X, Y = f32, G = 64>(
+# `nf4_linear`, with x quantized to int8 in blocks of R. The products are still floats, so it is no faster.
+op nf4_linear_int8<X, Y = f32, G = 64, R = G>(
     x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
-    v = nf4_decode<G = G>(w, absmax)
-    y = linear_int8<G = G>(x, v, bias = bias)
+    code, d = _nf4_groups<G = G, R = R>(w, absmax)
+    y = linear_int8<G = R>(x, code, d, bias)
 }
