@@ -21,6 +21,7 @@ class DotInstruction:
     cost: float  # instructions issued
     temporaries: int = 0  # registers that it needs beside its operands
     widen: str | None = None
+    matrix: str | None = None  # an intrinsic that does the same for two rows, two columns and two words
 
     @property
     def group(self) -> int:

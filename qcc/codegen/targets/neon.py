@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from qcc.codegen.target import Table, Target
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import (
@@ -119,17 +121,20 @@ NEON = Target(
     march="armv8.2-a+dotprod",
 )
 
-_MIXED_DOT = DotInstruction("usdot", 8, (0, 255), (-128, 127), cost=1)
-_MATRIX_PRODUCTS = ("smmla", "ummla", "usmmla")
+_MATRIX_PRODUCTS = {"sdot": "smmla", "udot": "ummla", "usdot": "usmmla"}
+_I8MM_DOTS = tuple(
+    replace(dot, matrix=_MATRIX_PRODUCTS[dot.name]) if dot.name in _MATRIX_PRODUCTS else dot
+    for dot in (*_DOTS, DotInstruction("usdot", 8, (0, 255), (-128, 127), cost=1))
+)
 _I8MM: Table = {
     **_product("usdot", "usdot", "acc", "16b", "4b"),
     "vec_usdot_with_scalar_a": asm("sudot $acc.4s, $b.16b, $a.4b[0]", updates="acc"),
-    **{f"vec_{op}": asm(f"{op} $acc.4s, $a.16b, $b.16b", updates="acc") for op in _MATRIX_PRODUCTS},
+    **{f"vec_{op}": asm(f"{op} $acc.4s, $a.16b, $b.16b", updates="acc") for op in _MATRIX_PRODUCTS.values()},
 }
 
 NEON_I8MM = Target(
     "neoni8mm",
-    Machine("neoni8mm", LANES, 32, dots=(*_DOTS, _MIXED_DOT), intrinsics=frozenset(_MATRIX_PRODUCTS)),
+    Machine("neoni8mm", LANES, 32, dots=_I8MM_DOTS, intrinsics=frozenset(_MATRIX_PRODUCTS.values())),
     {**NEON.spellings, **_I8MM},
     architecture="aarch64",
     features=(*NEON.features, "i8mm"),

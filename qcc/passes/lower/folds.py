@@ -12,6 +12,7 @@ from qcc.ir.types import F32, I16, I32, IntType
 from qcc.passes.access import is_dot
 from qcc.passes.lower.builder import Value
 from qcc.passes.lower.lanes import Span, lane_of, rebind, uses
+from qcc.passes.lower.matrices import find_grid, multiply_matrices
 from qcc.passes.lower.stretches import in_stretches
 
 if TYPE_CHECKING:
@@ -86,16 +87,22 @@ def fold_into(
     """A `span` starts on a whole unrolled step. `beside` is given each step, to emit other work there."""
     over, simplify = nodes[0].args[0], emitter.facts.simplify
     unroll, first = max(map(_unroll, nodes)), over.lo
+    grid = find_grid(emitter, nodes, totals)
+    if grid and unroll % 2:
+        unroll = 2
     with emitter.unless_empty(over, span):
         if unroll > 1:
             emitter.features.add("unrolled fold")
             whole = index(f"{over.name}_step", 0, simplify(maximum(over.hi, 0) // unroll))
             first = simplify(whole.hi * unroll)
             if not emitter.is_empty(whole):
-                with emitter.loop(whole, span and Span(span.lo // unroll, span.hi // unroll)):
-                    _advance(
-                        emitter, nodes, totals, [whole * unroll + part for part in range(unroll)], beside
-                    )
+                positions = [whole * unroll + part for part in range(unroll)]
+                steps = span and Span(span.lo // unroll, span.hi // unroll)
+                if grid:
+                    multiply_matrices(emitter, grid, whole, steps, positions, beside)
+                else:
+                    with emitter.loop(whole, steps):
+                        _advance(emitter, nodes, totals, positions, beside)
             span = span and Span(span.hi // unroll * unroll, span.hi)
         rest = index(over.name, first, over.hi)
         if not emitter.is_empty(rest):
