@@ -56,10 +56,11 @@ class Binding:
         size = sum(given.array.nbytes for given in arrays.values())
         if requests and size > (_SMALL_BYTES if _guesses_a_length(likely[0].sizes) else _TINY_BYTES):
             first = next((request for request in requests if request in kernels.entries), requests[0])
-            is_certain = len(set(requests)) == 1
-            if is_certain or len({kernels.prepare_digest(request) for request in requests}) == 1:
+            # Once the types are known, the first call most likely needs just this kernel.
+            whole = kernels.entry(first) if len(likely) == 1 else None
+            if len(set(requests)) == 1 or len({kernels.prepare_digest(each) for each in requests}) == 1:
                 sizes = next(arguments.sizes for arguments in likely if arguments.instance == first.instance)
-                self._prepare(sizes, arrays, kernels.entry(first) if is_certain else kernels.preparer(first))
+                self._prepare(sizes, arrays, whole or kernels.preparer(first))
                 return
         self._copies = {
             name: given._replace(value=None, array=given.array.copy()) for name, given in arrays.items()
