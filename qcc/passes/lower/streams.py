@@ -10,6 +10,7 @@ from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum
 from qcc.ir.loops import Buffer
 from qcc.ir.traverse import loads
+from qcc.passes.access import outer_nodes
 from qcc.passes.contraction.plan import ColumnOperand, Contraction
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind, uses
@@ -79,7 +80,8 @@ def find_streams(
         values |= {tiled.panel: panel, column: panel * tiled.tile.columns + own_column}
         return rebind(node, values)
 
-    for node in loads(operand.stored.decoded if operand.stored else operand.value):
+    value = operand.stored.decoded if operand.stored else operand.value
+    for node in (node for node in outer_nodes(value) if node.kind is Kind.LOAD):
         place = emitter.placement(node.tensor)
         if node.tensor.data or place.bytes or loads(*node.args) or not (uses(node, column) or operand.stored):
             continue
