@@ -58,8 +58,8 @@ def compile_op(
             rewrites.append((name, op))
 
     with deep_recursion():
+        apply("check bounds", check_bounds)  # first, since a tensor that is left out still has its shape
         apply("defaults", lambda op: apply_defaults(op, specialization.omitted))
-        apply("check bounds", check_bounds)
         apply("canonical NaNs", canonical_nans)
         apply("bound sizes", lambda op: prefer_bound_dims(op, bound))
         apply("inline", inline_stages)
