@@ -138,10 +138,8 @@ class Kernels:
         return self._build(key, [self._lower(request) for request in requests])
 
     def _lower(self, request: Request, disabled: frozenset[str] = frozenset()) -> Kernel:
-        native.build_in_background()
-        return build.lower(
-            build.Job(self.op(request.instance), request.specialization, disabled), self.target
-        )
+        job = build.Job(self.op(request.instance), request.specialization, disabled)
+        return build.lower(job, self.target)
 
     def _lower_prepare(self, request: Request) -> Kernel:
         return self._lower(request, frozenset({"run"}))
@@ -153,6 +151,7 @@ class Kernels:
         return entries
 
     def _key(self, kind: str, requests: Sequence[Request]) -> str:
+        native.build_in_background()  # before choosing the target, which may take the compiler too
         target = self.target
         return cache.key(
             kind,

@@ -63,6 +63,12 @@ class _Part:
                 self._loaded = self._loaded or self._load()
         return self._loaded
 
+    def is_built(self) -> bool:
+        return bool(self._loaded or True in _offered or cache.read(self._key()))
+
+    def _key(self) -> str:
+        return cache.key("runtime", amalgamate(self._names), FLAGS)
+
     def _load(self) -> _Loaded:
         if True in _offered:
             return _Loaded(Library(_offered[True]), True)
@@ -74,14 +80,12 @@ class _Part:
             return _Loaded(Library(_offered[False]), False)
 
     def _read_or_build(self) -> Library:
-        text = amalgamate(self._names)
-        key = cache.key("runtime", text, FLAGS)
-        if found := cache.read(key):
+        if found := cache.read(self._key()):
             with contextlib.suppress(ToolchainError):
                 return Library(found.image)
-        image = find_compiler().build_library(text, FLAGS)
+        image = find_compiler().build_library(amalgamate(self._names), FLAGS)
         library = Library(image)  # first, so that what cannot be loaded is not kept
-        cache.write(key, cache.Entry(None, image))
+        cache.write(self._key(), cache.Entry(None, image))
         return library
 
 
@@ -113,9 +117,10 @@ def build_in_background() -> None:
         with contextlib.suppress(ToolchainError):
             runtime()
 
-    foreign()
-    with contextlib.suppress(RuntimeError):
-        threading.Thread(target=build, name="qcc runtime", daemon=True).start()
+    if not _runtime.is_built():
+        foreign()
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=build, name="qcc runtime", daemon=True).start()
 
 
 @functools.cache

@@ -27,6 +27,7 @@ _ADVICE = "install gcc or clang, or run `pip install ziglang`, or set CC to a C 
 
 # The builds under way. A daemon thread does not live to clean up after its own.
 _running: dict[subprocess.Popen[bytes], Path] = {}
+_abandoned: set[subprocess.Popen[bytes]] = set()
 os.register_at_fork(after_in_child=_running.clear)
 
 
@@ -87,6 +88,8 @@ class Compiler:
                 _running[process] = folder
             if not _finishes_in_time(process):
                 raise _Hung(f"{self} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
+            if process in _abandoned:
+                raise SystemExit  # which ends a thread without a traceback
             if process.returncode:
                 log.seek(0)
                 lines = log.read(1 << 16).decode(errors="replace").splitlines()[:_SHOWN_LINES]
@@ -130,6 +133,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 def _abandon_builds() -> None:
     with no_fork():
         for process, folder in list(_running.items()):
+            _abandoned.add(process)
             _stop(process)
             shutil.rmtree(folder, ignore_errors=True)
 

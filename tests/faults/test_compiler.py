@@ -96,3 +96,18 @@ def test_ctrl_c_during_a_build_leaves_nothing_behind(empty_cache, tmp_path):
     assert output(builder) == "interrupted\n"
     assert not any(map(is_running, pids.read_text().split()))
     assert os.listdir(scratch) == []
+
+
+def test_exit_during_another_threads_build_is_silent(empty_cache, tmp_path):
+    started = tmp_path / "started"
+    hangs = shell_script(tmp_path / "cc", f"echo >> {shlex.quote(str(started))}; exec sleep 300")
+    script = f"""
+        import atexit, threading, time
+        builder = threading.Thread(target=f, args=[x], daemon=True)
+        builder.start()
+        while not os.path.exists({str(started)!r}) or os.path.getsize({str(started)!r}) < 2:
+            time.sleep(0.01)
+        atexit._run_exitfuncs()
+        builder.join()
+    """
+    assert output(start(script, CC=hangs)) == ""
