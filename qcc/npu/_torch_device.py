@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from qcc.npu import _operator, torch_ops
 
 _NPU = re.compile(r"npu(:\d+)?")
-_TAKE_A_POSITIONAL_DEVICE = frozenset({torch.Tensor.to, torch._C._nn._parse_to})
+_TAKE_A_POSITIONAL_DEVICE = ("to", "_parse_to")  # by name, since torch.compile cannot hash the second
 
 
 def _is_npu(value: object) -> bool:
@@ -33,7 +33,7 @@ class _NpuIsCpu(TorchFunctionMode):
     ) -> Any:
         if func is torch.device and any(map(_is_npu, (*args, *(kwargs or {}).values()))):
             return torch.device("cpu")
-        if func in _TAKE_A_POSITIONAL_DEVICE:
+        if getattr(func, "__name__", None) in _TAKE_A_POSITIONAL_DEVICE:
             args = tuple("cpu" if _is_npu(arg) else arg for arg in args)
         if not kwargs:
             return func(*args)
