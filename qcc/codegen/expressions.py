@@ -57,7 +57,7 @@ class ExpressionPrinter:
 
     def print(self, *roots: Expr) -> list[Code]:
         """The C of each root. The temporaries that they need are added to the function."""
-        roots = tuple(rewrite(root, fuse) for root in roots)
+        roots = tuple([rewrite(root, fuse) if root.args else root for root in roots])
         nodes = list(walk(*roots))
         uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
         printed: dict[Expr, Code] = {}

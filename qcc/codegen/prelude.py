@@ -21,6 +21,9 @@ _EXACTNESS = """\
 #pragma GCC optimize("fp-contract=off", "rounding-math", "wrapv")
 /* All that -O1 lacks: vectors are kept across calls and cleared on return, and loads are paired. */
 #pragma GCC optimize("caller-saves", "ipa-ra", "expensive-optimizations", "peephole2", "align-loops")
+/* These take a sixth of its time, and find nothing here. */
+#pragma GCC optimize("no-tree-pta", "no-ipa-modref", "no-ipa-pure-const", "no-thread-jumps", "no-dse")
+#pragma GCC optimize("no-tree-dse", "no-tree-sink", "no-tree-bit-ccp", "no-tree-slsr", "no-tree-reassoc")
 /* These passes make it copy or spill the registers of a tile. */
 #pragma GCC optimize("no-schedule-insns")
 #ifdef __x86_64__

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from qcc.ir import loops
 from qcc.ir.expr import (
+    ONE,
     TRUE,
     ZERO,
     Expr,
@@ -26,7 +27,7 @@ from qcc.ir.types import BOOL, F32, I8, I16, I32, I64, IntType, Type, integer
 from qcc.passes.expand.primitives import permutes, sign_extend
 from qcc.passes.guards import in_range
 from qcc.passes.lower.builder import Value
-from qcc.passes.lower.lanes import lane_of, rebind
+from qcc.passes.lower.lanes import lane_index, lane_of, rebind
 from qcc.passes.lower.placement import Placement, table_of
 
 if TYPE_CHECKING:
@@ -98,13 +99,20 @@ class _Read:
             return self._scalar()
         if is_contiguous(self.varying, self.place.step) and (span := self._span(lane)) is not None:
             return self._run(0, *span)
-        if not node.attr.guarded:
-            if (found := self._from_registers()) is not None:
-                return found
-            pattern = emitter.pattern(self.varying.to_expr()) if self.place.step == 1 else None
+        if not node.attr.guarded and (found := self._from_registers()) is not None:
+            return found
+        if self.place.step == 1 and (not node.attr.guarded or self._stays_in_row):
+            pattern = emitter.pattern(self.varying.to_expr())
             if pattern is not None and (found := self._shuffled(pattern, lane)) is not None:
                 return found
         return self._gather(lane)
+
+    @property
+    def _stays_in_row(self) -> bool:
+        *outer, last = self.node.args
+        fixed = [*outer, self.node.tensor.extent(len(outer), self.node.args)]
+        is_dense = self.place.strides[-1] is ONE and lane_of(last) is not None
+        return is_dense and all(lane_of(part) is None for part in fixed)
 
     @property
     def _vector_bits(self) -> int:
@@ -162,7 +170,7 @@ class _Read:
         if width > _WIDEST_WINDOW * lanes or self.element == I64:
             return None
         end = const(width)
-        if not emitter.is_whole(lane):
+        if not emitter.is_whole(lane) and not self.node.attr.guarded:
             if list(pattern) != sorted(pattern):
                 return None
             end = rebind(self.varying.to_expr(), {lane: lane.hi - 1}) + (1 - low)
@@ -170,7 +178,7 @@ class _Read:
         result: Value | None = None
         for start in range(0, width, lanes):
             count = emitter.facts.simplify(minimum(maximum(end - start, 0), lanes))
-            run = self._run(low + start, *(() if count is const(lanes) else (ZERO, count)))
+            run = self._window(low + start, count)
             picks = emitter.constant(loops.vector(tuple((at - low) % lanes for at in pattern)))
             part = emitter.compute(Kind.PERMUTE, run.expr.type, run, picks)
             if result is not None:
@@ -178,6 +186,15 @@ class _Read:
                 part = emitter.compute(Kind.WHERE, run.expr.type, emitter.constant(is_here), part, result)
             result = part
         return result
+
+    def _window(self, start: int, count: Expr) -> Value:
+        """`count` neighbours from `start` on. Those of a guarded load are zero where they leave the row."""
+        node = self.node
+        if not node.attr.guarded:
+            return self._run(start, *(() if count is const(self.emitter.machine.lanes) else (ZERO, count)))
+        first = (split_offset(Polynomial.of(node.args[-1]))[0] + start).to_expr()
+        run = node.with_args((*node.args[:-1], first + lane_index(count)))
+        return _Read(self.emitter, run, self.place, self.element).value()
 
     def _from_registers(self) -> Value | None:
         emitter, tensor, lanes = self.emitter, self.node.tensor, self.emitter.machine.lanes

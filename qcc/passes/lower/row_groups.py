@@ -65,11 +65,12 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
     }
     sizes = [*shared, *([] if cut is None else [cut]), *(size for own in private.values() for size in own)]
     with planning(emitter, sizes):
-        division = _divide(emitter, group, bundle)
         held = [const(bundle.heights[0])] if bundle else []
         lengths = {
             t: held + [emitter.symbol(f"{t.name}_length", size) for size in own] for t, own in private.items()
         }
+        longest = next((own[-1] for t, own in lengths.items() if t.shape and t.shape[-1].free), None)
+        division = _divide(emitter, group, bundle, longest)
         scratch = {
             t: Scratch.claim(emitter, t.name, element_of(t.type), own, division.workers)
             for t, own in lengths.items()
@@ -98,12 +99,14 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
                     _lower_stage(emitter, group, stage, spans, soon.get(stage, ()))
 
 
-def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None) -> _Division:
+def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None, longest: Expr | None) -> _Division:
+    """`longest` is the length of the longest of the ragged rows, if that is at hand."""
     cut, simplify = group.cut_axis, emitter.facts.simplify
     rows = emitter.symbol("rows", count_points(emitter, group.stages[0].axes[: group.depth]))
     alignment = _PIECE_ALIGNMENT if group.depth == len(group.stages[0].axes) - 1 else 1
     most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), alignment), 1)
-    work = sum((stage_work(emitter, stage) for stage in group.stages), ZERO)
+    work = sum((stage_work(emitter, stage, longest) for stage in group.stages), ZERO)
+    work = work // bundle.heights[0] if bundle else work
     workers = count_workers(emitter, work, simplify(rows * most_pieces))
     wanted = wanted_tasks(workers)
     if any(stage.target.rows for stage in group.stages):

@@ -26,29 +26,31 @@ _LINE_BYTES = 64
 _LARGEST_LOCAL = 1024  # bytes
 
 
-def stage_work(emitter: Emitter, stage: Stage) -> Expr:
-    """A rough count of the stage's operations on single elements."""
-    work = _work(emitter, (stage.value, stage.condition)) + 2
+def stage_work(emitter: Emitter, stage: Stage, longest: Expr | None = None) -> Expr:
+    """A rough count of operations on single elements. `longest` stands for the lengths that vary."""
+    ragged = const(_TYPICAL_LENGTH) if longest is None else longest
+    work = _work(emitter, (stage.value, stage.condition), ragged) + 2
     for axis in stage.axes:
-        work = work * _length(emitter, axis)
+        work = work * _length(emitter, axis, ragged)
     return work
 
 
-def _work(emitter: Emitter, roots: Sequence[Expr]) -> Expr:
+def _work(emitter: Emitter, roots: Sequence[Expr], ragged: Expr) -> Expr:
     nodes = list(outer_nodes(*roots))
     total = const(sum(_OPERATIONS.get(n.kind, 1) for n in nodes if n.kind not in _FREE and n.type != I64))
     for node in nodes:
         if node.kind in BINDERS:
-            total = total + _length(emitter, node.args[0]) * (_work(emitter, node.args[1:]) + 1)
+            step = _work(emitter, node.args[1:], ragged) + 1
+            total = total + _length(emitter, node.args[0], ragged) * step
     return total
 
 
-def _length(emitter: Emitter, over: Expr) -> Expr:
+def _length(emitter: Emitter, over: Expr, ragged: Expr) -> Expr:
     extent = emitter.facts.simplify(maximum(over.hi - over.lo, 0))
     if not extent.free and is_known_on_entry([extent]):
         return extent
     longest = emitter.facts.range(extent).hi
-    return const(longest if longest <= _LONGEST_KNOWN else _TYPICAL_LENGTH)
+    return const(longest) if longest <= _LONGEST_KNOWN else ragged
 
 
 def is_known_on_entry(sizes: Sequence[Expr]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 from qcc.ir import loops
@@ -12,6 +12,7 @@ from qcc.ir.expr import Expr, Kind
 from qcc.ir.loops import Block, Instruction, Variable
 
 _NESTED = ("body", "otherwise")
+_LEAVES = (Kind.VARIABLE, Kind.READ, Kind.GATHER)
 
 
 def tidy(block: Block, temporaries: Collection[Variable]) -> Block:
@@ -22,25 +23,24 @@ def tidy(block: Block, temporaries: Collection[Variable]) -> Block:
 def _mapped(instruction: Instruction, on_expr: Callable[[Expr], Expr]) -> Instruction:
     changes: dict[str, Any] = {}
     for name, item in vars(instruction).items():
-        if isinstance(item, Expr):
-            changes[name] = on_expr(item)
+        if isinstance(item, Expr) and (new := on_expr(item)) is not item:
+            changes[name] = new
         elif name == "sizes":
             changes[name] = tuple(map(on_expr, item))
-    return dataclasses.replace(instruction, **changes)
+    return dataclasses.replace(instruction, **changes) if changes else instruction
 
 
-def _leaves(node: Expr) -> Iterator[Expr]:
+def _leaves(root: Expr) -> list[Expr]:
     """Variables and reads, as often as they occur."""
-    if node.kind in (Kind.VARIABLE, Kind.READ, Kind.GATHER):
-        yield node
-    for arg in node.args:
-        yield from _leaves(arg)
+    nodes = [root]
+    for node in nodes:
+        nodes += node.args
+    return [node for node in nodes if node.kind in _LEAVES]
 
 
 def _with_blocks(instruction: Instruction, on_block: Callable[[Block], Block]) -> Instruction:
-    changes: dict[str, Any] = {
-        name: on_block(item) for name, item in vars(instruction).items() if name in _NESTED
-    }
+    fields = vars(instruction)
+    changes: dict[str, Any] = {name: on_block(fields[name]) for name in _NESTED if name in fields}
     return dataclasses.replace(instruction, **changes) if changes else instruction
 
 
@@ -77,10 +77,10 @@ class _Tidier:
             if node.kind is Kind.VARIABLE and node.attr in pending:
                 del result[node.attr]
                 return pending.pop(node.attr)
-            return node.with_args(tuple([expanded(arg) for arg in node.args]))
+            return node.with_args(tuple([expanded(arg) for arg in node.args])) if node.args else node
 
         for position, instruction in enumerate(block):
-            if not isinstance(instruction, loops.While):
+            if pending and not isinstance(instruction, loops.While):
                 instruction = _mapped(instruction, expanded)
             instruction = _without_needless_test(_with_blocks(instruction, self.inlined))
             if not isinstance(instruction, loops.Let):
