@@ -1,11 +1,15 @@
 """A compiler for quantized tensor operators on CPUs."""
 
+import os
 from typing import TYPE_CHECKING
 
 from qcc.ir.errors import ArgumentError, BoundsError, CompileError, Error, ToolchainError
 
 if TYPE_CHECKING:
     from qcc.jit.module import compile, load, targets
+
+if os.name != "posix":
+    raise ImportError("qcc needs a POSIX system, such as Linux; on Windows, use WSL")
 
 __version__ = "0.1.0"
 __all__ = [
