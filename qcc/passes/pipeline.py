@@ -82,8 +82,8 @@ def compile_op(
         apply("split", lambda op: split_axes(op, tiling.contractions))
 
         schedule = _plan(replace(tiling, op=op), machine, specialization, unit_axes, disabled)
-        kernel, paths = lower(schedule)
-    return Compilation(rewrites, replace(schedule, lowered=paths), kernel)
+        kernel, in_prepare, in_run = lower(schedule)
+    return Compilation(rewrites, replace(schedule, prepare_paths=in_prepare, run_paths=in_run), kernel)
 
 
 def simplify(op: Op, pinned: Collection[Statement] = ()) -> Op:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.tensor import Check, Op, Role, Tensor
+from qcc.ir.traverse import loads
 from qcc.passes.access import UnitAxes
 from qcc.passes.contraction.plan import Contraction
 from qcc.passes.describe import describe_phase, features_of
@@ -27,7 +28,9 @@ class Schedule:
     run: tuple[Phase, ...]
     kept: tuple[Tensor, ...]
     refusals: Mapping[str, str]  # why a contraction is not tiled, by the name of its target
-    lowered: frozenset[str] = frozenset()  # the paths that the lowering took
+    # The paths that the lowering took.
+    prepare_paths: frozenset[str] = frozenset()
+    run_paths: frozenset[str] = frozenset()
 
     @property
     def contractions(self) -> list[Contraction]:
@@ -48,7 +51,7 @@ class Schedule:
         """The names of the fast paths and the fallbacks that the kernel has."""
         found = {feature for phase in (*self.prepare, *self.run) for feature in features_of(phase)}
         found |= {f"not tiled: {reason}" for reason in self.refusals.values()}
-        return found | self.lowered | ({"prepared stage"} if self.prepare else set())
+        return found | self.prepare_paths | self.run_paths | ({"prepared stage"} if self.prepare else set())
 
     def summary(self) -> str:
         return "\n".join(self._lines(detailed=False))
@@ -67,7 +70,15 @@ class Schedule:
         yield f"stored whole: {', '.join(tensor.name for tensor in self.temporaries) or 'no temporaries'}"
         for name, reason in self.refusals.items():
             yield f"slow: {name} is not tiled, since {reason}"
-        if "gather" in self.lowered:
+        bound = self.specialization.bound
+        for tiled in self.contractions if "layouts" not in self.disabled else ():
+            sources = [loads(operand.value) for operand in tiled.column_operands if not operand.stored]
+            if any(nodes and all(node.tensor.name in bound for node in nodes) for nodes in sources):
+                yield (
+                    f"slow: {tiled.stage.target.name} packs bound values in each call, since a size that it "
+                    "needs is not an axis of a bound argument"
+                )
+        if "gather" in self.run_paths:
             yield "slow: some vectors are gathered, since their elements are not neighbours in memory"
-        if "write by lanes" in self.lowered:
+        if "write by lanes" in self.run_paths:
             yield "slow: some vectors are stored an element at a time"

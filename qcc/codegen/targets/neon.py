@@ -123,7 +123,7 @@ NEON = Target(
 
 _MATRIX_PRODUCTS = {"sdot": "smmla", "udot": "ummla", "usdot": "usmmla"}
 _I8MM_DOTS = tuple(
-    replace(dot, matrix=_MATRIX_PRODUCTS[dot.name]) if dot.name in _MATRIX_PRODUCTS else dot
+    replace(dot, temporaries=4, matrix=_MATRIX_PRODUCTS[dot.name]) if dot.name in _MATRIX_PRODUCTS else dot
     for dot in (*_DOTS, DotInstruction("usdot", 8, (0, 255), (-128, 127), cost=1))
 )
 _I8MM: Table = {

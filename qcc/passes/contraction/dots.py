@@ -95,7 +95,9 @@ def _pair_dot(a: Expr, b: Expr, nest: Nest, operands: Operands, machine: Machine
     ]
     kernel = Expr(Kind.FOLD, F32, (word, const(0, F32), *words), Fold(_PAIR_DOT, None, 1))
     both = substitute(rows.plain, {pair: over // 2})
-    return Dot(Forms(reduce("dot", over, as_float(where(over % 2 > 0, both << 16, both & -65536)), b), kernel))
+    return Dot(
+        Forms(reduce("dot", over, as_float(where(over % 2 > 0, both << 16, both & -65536)), b), kernel)
+    )
 
 
 def _row_pairs(value: Expr, nest: Nest, operands: Operands) -> tuple[Expr, Forms]:

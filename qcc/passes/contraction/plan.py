@@ -172,7 +172,9 @@ class Product:
 
     @property
     def instructions(self) -> list[str]:
-        return list(dict.fromkeys(node.attr.intrinsic for node in walk(self.kernel) if node.kind is Kind.FOLD))
+        return list(
+            dict.fromkeys(node.attr.intrinsic for node in walk(self.kernel) if node.kind is Kind.FOLD)
+        )
 
     @property
     def over(self) -> Expr:

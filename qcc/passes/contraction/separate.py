@@ -39,7 +39,9 @@ class Separator:
         operands = [self._visit(arg, nest) for arg in node.args]
         plain, kernel = (node.with_args(tuple(form)) for form in zip(*operands, strict=True))
         # A panel's spare columns may give any subscripts.
-        return Forms(plain, load(node.tensor, *kernel.args, guarded=True) if node.kind is Kind.LOAD else kernel)
+        return Forms(
+            plain, load(node.tensor, *kernel.args, guarded=True) if node.kind is Kind.LOAD else kernel
+        )
 
     def _one_sided(self, node: Expr, nest: Nest) -> Forms:
         has_column = self.roles.column in node.free

@@ -35,10 +35,14 @@ def choose_tile(
     temporaries = {dot.name: dot.temporaries for dot in machine.dots}
     names = [name for product in products for name in product.instructions]
     spare = 1 + max((temporaries.get(name, _TABLE_REGISTERS) for name in names), default=0)
+    is_nested = all(outer_reductions(*product.kernel.args[1:]) for product in products)
     tiles = []
     for vectors in (4, 2):
         rows = min((machine.registers - spare - vectors) // (sums * vectors), _TALLEST_TILE)
-        tiles += [Tile(rows - rows % 2 if rows > FEW_ROWS else rows, vectors, vectors * machine.lanes)] * (rows > 0)
+        if vectors == 2 and is_nested:
+            rows = max(rows, FEW_ROWS)  # if need be, with the outer sums in memory
+        if rows:
+            tiles.append(Tile(rows - rows % 2 * (rows > FEW_ROWS), vectors, vectors * machine.lanes))
     if FORCE:
         return Tile(*FORCE, FORCE[1] * machine.lanes)
     if not temporaries.keys() >= set(names):

@@ -127,7 +127,9 @@ def _separate(
 
 def _with_storage(contraction: Contraction, facts: Facts, options: Options) -> Contraction:
     planned = {
-        operand: replace(operand, stored=plan_storage(operand, contraction, options.is_bound, facts, options.machine))
+        operand: replace(
+            operand, stored=plan_storage(operand, contraction, options.is_bound, facts, options.machine)
+        )
         for operand in contraction.column_operands
     }
     products = tuple(

@@ -25,7 +25,9 @@ def lower_pair(emitter: Emitter, node: Expr) -> Value:
     assert table is not None
 
     def vector(entries: Sequence[int]) -> Value:
-        words = (int.from_bytes(bytes(entries[at : at + 4]), "little", signed=True) for at in range(0, size, 4))
+        words = (
+            int.from_bytes(bytes(entries[at : at + 4]), "little", signed=True) for at in range(0, size, 4)
+        )
         return emitter.constant(loops.vector(tuple(words)))
 
     def look_up(picks: Value, first: Value, second: Value) -> Value:

@@ -27,8 +27,8 @@ from qcc.passes.schedule import Schedule
 _SHAPES_SLOT = 0
 
 
-def lower(schedule: Schedule) -> tuple[Kernel, frozenset[str]]:
-    """The kernel, and the names of the paths that were taken to it."""
+def lower(schedule: Schedule) -> tuple[Kernel, frozenset[str], frozenset[str]]:
+    """The kernel, and the names of the paths that were taken to its `prepare` and to its `run`."""
     tables: dict[Tensor, Buffer] = {}
     failures: list[Failure] = []
     first, second = (_Entry(schedule, tables, failures) for _ in range(2))
@@ -36,7 +36,7 @@ def lower(schedule: Schedule) -> tuple[Kernel, frozenset[str]]:
     run = () if "run" in schedule.disabled else second.run()  # `bind` needs only `prepare`
     slots = 0 if prepare is None else 1 + len(second.slots)
     kernel = Kernel(schedule.op, run, prepare, slots, tuple(failures), second.emitter.tables())
-    return kernel, frozenset(first.emitter.features | second.emitter.features)
+    return kernel, frozenset(first.emitter.features), frozenset(second.emitter.features)
 
 
 def _memory_of(param: Tensor) -> Tensor:

@@ -76,7 +76,9 @@ def multiply_matrices(
     def advance(position: Expr) -> None:
         run, rows = position + lane_index(const(emitter.machine.lanes)), {}
         for pair in grid.row_pairs:
-            rows[pair] = emitter.let("rows", loops.shuffle(word(pair[0], run), word(pair[1], run), _HALVES[0]), True)
+            rows[pair] = emitter.let(
+                "rows", loops.shuffle(word(pair[0], run), word(pair[1], run), _HALVES[0]), True
+            )
         for vector in grid.vectors:
             words = word(vector, position), word(vector, position + 1)
             for half, picks in enumerate(_IN_TURNS):

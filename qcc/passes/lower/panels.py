@@ -177,7 +177,9 @@ class Packer:
         spare = index("spare", 0, emitter.facts.simplify(-last.hi % nest.group))
         at = (self.tiled.roles.column, rebind(nest.field, {last: last.hi + spare}))
         with emitter.when(TRUE if outer else steps.hi * nest.group > last.hi):
-            lower_nest(emitter, Store(fields, at, const(0, I32)), (*outer, spare), _outermost(tuple(outer), steps))
+            lower_nest(
+                emitter, Store(fields, at, const(0, I32)), (*outer, spare), _outermost(tuple(outer), steps)
+            )
 
 
 def _field_type(source: Source) -> Type:

@@ -83,7 +83,9 @@ class TileBuilder:
     def _across(self, height: int, first: Expr, vectors: int, steps: Span, paces: Sequence[Pace]) -> None:
         """Lanes are columns, in the panel's vectors from `first` on."""
         emitter, tiled, lanes = self.emitter, self.tiled, self.emitter.machine.lanes
-        columns = [emitter.facts.simplify(lane_index(const(lanes)) + (first + at) * lanes) for at in range(vectors)]
+        columns = [
+            emitter.facts.simplify(lane_index(const(lanes)) + (first + at) * lanes) for at in range(vectors)
+        ]
         words = {operand.read: self._words(operand, columns) for operand in self.packing}
         kernels = [
             self._kernel({tiled.panel_column: column, **{read: own[number] for read, own in words.items()}})

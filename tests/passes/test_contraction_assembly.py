@@ -1,0 +1,28 @@
+"""The inner loops of whole kernels, as gcc builds them. For Arm this stands in for a timing."""
+
+import pytest
+
+from qcc.codegen.targets import TARGETS
+from tests.codegen.assembly import inner_loops
+from tests.codegen.running import Toolchain
+from tests.passes.planning import CONTRACTIONS, MATMULS, compiled
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "target", "opcode", "products", "most"),
+    [
+        (CONTRACTIONS, "bytes", "avx512vnni", "vpdpbusd", 24, 50),
+        (CONTRACTIONS, "bytes", "neon", "sdot", 24, 50),
+        (CONTRACTIONS, "bytes", "neoni8mm", "smmla", 16, 50),
+        (CONTRACTIONS, "floats", "neon", "fmla", 24, 50),
+        (MATMULS, "q4_0_linear", "neon", "sdot", 96, 280),
+        (MATMULS, "q4_0_linear", "neoni8mm", "smmla", 48, 280),
+    ],
+    ids=lambda part: getattr(part, "stem", None),
+)
+def test_the_tallest_tile_is_short_and_stays_in_registers(file, name, target, opcode, products, most):
+    kernels = {"tile": compiled(file, name, target, ["w"]).kernel}
+    loops = inner_loops(Toolchain.of(TARGETS[target]).assembly(kernels, TARGETS[target]))
+    inner = max(loops, key=lambda loop: loop.count(opcode))
+    assert (inner.count(opcode), inner.spills) == (products, [])
+    assert len(inner.instructions) <= most

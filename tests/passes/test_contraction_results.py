@@ -1,0 +1,50 @@
+"""Each way to a tile gives the interpreter's bits: with rows left over, short words and short panels."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import qcc
+from tests.examples.cases import e4m3s, factors, floats, int8s
+from tests.passes.planning import CONTRACTIONS
+
+ROWS = (1, 2, 3, 4, 5, 8, 17, 23, 40)
+SHAPES = ((1, 3), (2, 64), (15, 17), (67, 130), (262, 65))  # K and N
+
+
+def with_nans(random, *shape):
+    """Whatever such an array leaves in scratch memory must not reach the next result."""
+    return np.full(shape, np.nan, ml_dtypes.float8_e4m3fn) if shape[0] == 67 else e4m3s(random, *shape)
+
+
+def normal(random, *shape):
+    return floats(random, np.float32, *shape)
+
+
+CASES = [
+    ("bytes", "avx512vnni", int8s, int8s),
+    ("bytes", "neoni8mm", int8s, int8s),
+    ("nibbles", "avx2", int8s, int8s),
+    ("nibbles", "neoni8mm", int8s, int8s),
+    ("two_nibbles", "avx512vnni", int8s, int8s),
+    ("small_floats", "avx512bf16", e4m3s, with_nans),
+    ("small_floats_in_blocks", "avx512bf16", e4m3s, with_nans),
+    ("small_float_weights", "avx512bf16", normal, e4m3s),
+]
+
+
+def bits(y):
+    return np.where(np.isnan(y.astype(np.float32)), -1, y.view(f"i{y.itemsize}"))
+
+
+@pytest.mark.parametrize(("name", "target", "rows", "columns"), CASES, ids=[" ".join(c[:2]) for c in CASES])
+def test_kernels_equal_the_interpreter(name, target, rows, columns):
+    op = qcc.load(CONTRACTIONS, target=target if target in qcc.targets() else f"{target}:emulated")[name]
+    random = np.random.default_rng(0)
+    for k, n in SHAPES:
+        x, w = rows(random, max(ROWS), k), columns(random, k, n)
+        scales = {} if name == "small_floats" else {"s": factors(random, np.float32, n)}
+        expected, bound = bits(op.interpret(x, w, **scales)), op.bind(w=np.asfortranarray(w), **scales)
+        for m in ROWS:
+            for y in (op(x[:m], w, **scales), op(x[:m], np.asfortranarray(w), **scales), bound(x[:m])):
+                np.testing.assert_array_equal(bits(y), expected[:m], f"M, K, N = {m}, {k}, {n}")

@@ -1,0 +1,105 @@
+"""What is decided about contractions."""
+
+import pytest
+
+from qcc.passes.contraction.plan import Packing
+from tests.passes.planning import CONTRACTIONS, MATMULS, compiled, schedule_of
+
+
+def instructions(schedule):
+    return [name for tiled in schedule.contractions for part in tiled.products for name in part.instructions]
+
+
+def stored_bits(schedule):
+    (tiled,) = schedule.contractions
+    return sorted(sum(plane.bits for plane in leaf.planes) for leaf in tiled.leaves)
+
+
+@pytest.mark.parametrize("bound", [(), ("w", "w_scale", "bias")])
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [
+        *[("avx2", "vpmaddwd"), ("avx512", "vpmaddwd"), ("avxvnni", "vpdpbusd"), ("avx512vnni", "vpdpbusd")],
+        *[("neon", "sdot"), ("neoni8mm", "sdot")],
+    ],
+)
+def test_linear_fuses_its_quantizer_and_its_epilogue_around_the_dot(target, instruction, bound):
+    schedule = schedule_of(MATMULS, "linear", target, bound, X="f16")
+    quantizer, product = schedule.run
+    assert instructions(schedule) == [instruction]
+    assert product.stage.target.name == "y"
+    assert {stage.target for stage in quantizer.stages} >= {row.stored for row in product.row_operands}
+    # Nothing of the weights' or the result's size is stored, and the codes only once.
+    assert sorted(tensor.rank for tensor in schedule.temporaries if tensor.rank > 1) == [2]
+
+
+def test_pairs_are_added_in_16_bits_only_where_they_cannot_clip():
+    assert instructions(schedule_of(MATMULS, "q4_0_linear", "avx2", ["w"])) == ["vpmaddubsw"]
+    assert instructions(schedule_of(CONTRACTIONS, "bytes", "avx2", ["w"])) == ["vpmaddwd"]
+
+
+def test_bind_keeps_codes_and_scales_as_narrow_as_they_came():
+    schedule = schedule_of(MATMULS, "q4_0_linear", "avx512vnni", ["w"])
+    assert (stored_bits(schedule), schedule.kept) == ([4, 16], ())
+
+
+def test_codes_are_decoded_in_registers_for_few_rows_and_once_for_many():
+    (tiled,) = schedule_of(MATMULS, "q4_0_linear", "avx512vnni", ["w"]).contractions
+    few, many = (set(variant.packing.values()) for variant in tiled.variants)
+    assert few == {Packing.IN_PLACE} and Packing.DECODED in many
+
+
+def test_a_zero_point_stays_out_of_the_codes():
+    assert 4 in stored_bits(schedule_of(CONTRACTIONS, "nibbles", "avx512vnni", ["w", "s"]))
+
+
+@pytest.mark.parametrize("name", ["two_nibbles", "block_sums_first"])
+def test_other_spellings_are_one_nested_contraction(name):
+    schedule = schedule_of(CONTRACTIONS, name, "avx512vnni", ["w"])
+    assert [tiled.stage.target.name for tiled in schedule.contractions] == ["y"]
+    assert {"vpdpbusd", "nested contraction"} <= schedule.features()
+
+
+def test_a_product_is_not_inlined_into_a_reduction_over_its_columns():
+    (tiled,) = schedule_of(CONTRACTIONS, "largest_product", "avx2").contractions
+    assert tiled.stage.target.name == "products"
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "is_used"),
+    [
+        *[("e4m3", "e4m3", True), ("i8", "e4m3", True), ("e5m2", "e2m1", True), ("e4m3", "e3m2", True)],
+        *[("bf16", "e4m3", False), ("e8m0", "e4m3", False)],  # a sum may be subnormal
+        ("f16", "e4m3", False),  # too many digits
+        ("e4m3", "e5m2", False),  # padding would meet an infinity
+    ],
+)
+def test_vdpbf16ps_is_used_where_it_keeps_the_bits(x, w, is_used):
+    schedule = schedule_of(CONTRACTIONS, "small_floats", "avx512bf16", X=x, W=w)
+    assert instructions(schedule) == ["vdpbf16ps"] * is_used
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "feature"),
+    [
+        ("bytes", "neoni8mm", "smmla"),
+        ("small_float_weights", "avx512bf16", "byte tables"),
+        ("experts", "avx2", "runs"),
+    ],
+)
+def test_fast_paths_fire(name, target, feature):
+    assert feature in compiled(CONTRACTIONS, name, target, ["w", "s"]).schedule.features()
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("length_unknown_to_bind", "packs bound values in each call"),
+        ("triangle", "is not tiled"),
+        ("bytes", None),
+    ],
+)
+def test_the_summary_says_what_is_slow(name, reason):
+    lines = compiled(CONTRACTIONS, name, "avx512vnni", ["w"]).schedule.summary().splitlines()
+    slow = [line for line in lines if line.startswith("slow")]
+    assert any(reason in line for line in slow) if reason else not slow
