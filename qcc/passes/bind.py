@@ -14,7 +14,7 @@ from qcc.passes.specialize import bound_dims
 
 
 class Bound:
-    """Tells whether an expression depends on nothing but bound arguments. `unbound` stages are left to `run`."""
+    """Tells whether an expression depends only on bound arguments. `unbound` stages are left to `run`."""
 
     def __init__(self, op: Op, names: frozenset[str], unbound: Collection[Tensor] = ()) -> None:
         self.names = names
@@ -61,7 +61,7 @@ def cut(op: Op, names: frozenset[str], contractions: dict[Stage, Contraction]) -
     run = [statement for statement in op.body if not bound.holds(statement)]
     read = [param for param in op.params if not param.rank]
     for statement in run:
-        read += contractions[statement].reads if statement in contractions else statement.reads  # type: ignore[index]
+        read += contractions[statement].reads if statement in contractions else statement.reads
     kept = [t for t in _with_lengths(read) if t in bound.tensors or (t in op.params and t.name in names)]
     return Cut(prepare, run, tuple(kept))
 

@@ -65,7 +65,8 @@ def _contraction(tiled: Contraction, detailed: bool) -> Iterator[str]:
         yield from (f"  rows go in runs of equal {_quoted(key)}" for key in roles.keys.values())
     for operand in tiled.column_operands:
         ways = [variant.packing[operand].value for variant in tiled.variants]
-        yield f"  {_quoted(operand.value)}: {' for few rows, else '.join(dict.fromkeys(ways))}{_storage(operand)}"
+        way = " for few rows, else ".join(dict.fromkeys(ways))
+        yield f"  {_quoted(operand.value)}: {way}{_storage(operand)}"
     if any(map(_multiplies_codes_as_floats, tiled.products)):
         yield (
             "  hint: each product is rounded in f32, which forbids integer instructions; to allow them, "

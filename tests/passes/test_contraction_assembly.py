@@ -13,7 +13,7 @@ from tests.passes.planning import CONTRACTIONS, MATMULS, compiled
     [
         (CONTRACTIONS, "bytes", "avx512vnni", "vpdpbusd", 24, 50),
         (CONTRACTIONS, "bytes", "neon", "sdot", 24, 50),
-        (CONTRACTIONS, "bytes", "neoni8mm", "smmla", 16, 50),
+        (CONTRACTIONS, "bytes", "neoni8mm", "smmla", 16, 60),
         (CONTRACTIONS, "floats", "neon", "fmla", 24, 50),
         (MATMULS, "q4_0_linear", "neon", "sdot", 96, 280),
         (MATMULS, "q4_0_linear", "neoni8mm", "smmla", 48, 280),

@@ -112,7 +112,7 @@ class Separator:
         return self._chained(products, others, outer) if products else None
 
     def _chained(self, products: list[Forms], terms: list[Expr], outer: Nest) -> Forms:
-        """Each product starts from the sum so far, which saves an addition. Terms of a side are added first."""
+        """Each product starts from the sum so far, which saves an addition. A side's terms are merged."""
         sides: dict[object, Expr] = {}
         for term in terms:
             side = term if is_joint(term, self.roles) else self.roles.column in term.free

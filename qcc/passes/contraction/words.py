@@ -34,7 +34,7 @@ def _flipped(word: Expr, flip: int, bits: int) -> Expr:
 
 
 def field_places(nest: Nest, facts: Facts) -> list[Expr]:
-    """The innermost index in each field of a word. A last word repeats its last, where the rows have zeros."""
+    """The innermost index in each field of a word. Past the end, the last one is repeated."""
     last, word = nest.indices[-1], facts.simplify(nest.word_indices[-1])
     return [facts.simplify(minimum(word * nest.group + at, last.hi - 1)) for at in range(nest.group)]
 

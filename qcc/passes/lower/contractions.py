@@ -118,7 +118,7 @@ class _Driver:
         return Span(first, self.emitter.symbol(f"end_{name}", minimum(first + size, total)))
 
     def _each_variant(self, rows: Span, panels: Span) -> Iterator[tuple[Variant, Span, Span]]:
-        """Each with its rows and panels. The one for few rows also takes those that fill no tile of the other."""
+        """Each with its rows and panels. The one for few rows takes what fills no tile of the other."""
         emitter, tiled = self.emitter, self.tiled
         if len(tiled.variants) == 1:
             yield tiled.variants[0], rows, panels

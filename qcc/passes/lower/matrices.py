@@ -1,4 +1,4 @@
-"""A tile's integer folds through an instruction that multiplies two rows by two columns, two words at a time."""
+"""A tile's folds through an instruction that multiplies two rows by two columns, two words at a time."""
 
 from __future__ import annotations
 

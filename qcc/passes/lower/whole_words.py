@@ -29,7 +29,7 @@ def read_whole_words(emitter: Emitter, value: Expr, nest: Nest, word: Expr) -> E
 
 
 def zipped_words(emitter: Emitter, tiled: Contraction, value: Expr, nest: Nest) -> list[Expr] | None:
-    """The words of `tiled.panel`, which is whole, for each vector; if its bytes lie in order along the columns.
+    """Each vector of words of `tiled.panel`, which is whole, if its bytes lie in order along the columns.
 
     Each of a word's four rows is then one vector. Zips work within groups of 16 bytes, so the words are first
     dealt out to the groups.
