@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qcc.ir.errors import ArgumentError
-from qcc.ir.storage import Array
+from qcc.ir.storage import Array, dtype_name
 from qcc.ir.types import Type
 from qcc.jit import dlpack, native
-from qcc.jit.dtypes import dtype_name, item_bytes, name_of_dtype, named_dtype, type_of_dtype
+from qcc.jit.dtypes import item_bytes, name_of_dtype, named_dtype, type_of_dtype
 
 Shape = tuple[int, ...]
 
