@@ -11,16 +11,15 @@ op frequencies(base: f32, pairs: i64, factor: f32[pairs] = 1) -> (frequency: f32
 }
 
 # Causal attention for the tokens at `start` and after. The A query heads share H heads of the cache.
-# Later tokens get a weight of zero, which changes no sum, and leaves both products whole matrices.
 op _attend(q: f32[T, A, D], keys: f16[H, D, L], values: f16[H, L, D], start: i64) -> (y: f32[T, A * D]) {
     require H > 0 and A % H == 0, "the query heads must share the cache's heads equally"
     share = A // H
-    score[h, t, g in 0..share, j in 0..start + T] = dot[d](q[t, h * share + g, d], keys[h, d, j]) * rsqrt(D)
-    peak[h, t, g] = max[j in 0..start + t + 1](score[h, t, g, j])
-    e[h, t, g, j] = where(j <= start + t, exp(score[h, t, g, j] - peak[h, t, g]), 0.0)
-    total[h, t, g] = sum[j](e[h, t, g, j])
-    mixed[h, t, g, d] = dot[j in 0..start + T](e[h, t, g, j], values[h, j, d]) / total[h, t, g]
-    y[t, i] = mixed[i // D // share, t, i // D % share, i % D]
+    score[t, a, j in 0..start + t + 1] = dot[d](q[t, a, d], keys[a // share, d, j]) * rsqrt(D)
+    peak[t, a] = max[j](score[t, a, j])
+    e[t, a, j] = exp(score[t, a, j] - peak[t, a])
+    total[t, a] = sum[j](e[t, a, j])
+    mixed[t, a, d] = dot[j in 0..start + t + 1](e[t, a, j], values[a // share, j, d]) / total[t, a]
+    y[t, i] = mixed[t, i // D, i % D]
 }
 
 # One whole layer, for the tokens at `start` and after. It adds their keys and values to the caches.
