@@ -62,7 +62,7 @@ class Kind(Enum):
     CODE = auto()  # a narrow value's bits as an i32, sign-extended if it is a signed integer
     FROM_CODE = auto()  # the reverse; the operand is such a code already
     INTRINSIC = auto()  # a lane-wise row of a target's table; attr is its name
-    FOLD = auto()  # args are (index, start, a, b, ...): acc = intrinsic(acc, a, b) for each pair; attr is a Fold
+    FOLD = auto()  # args are (index, start, a, b, ...): acc = intrinsic(acc, a, b) by pairs; attr is a Fold
     VARIABLE = auto()  # attr is a loops.Variable
     READ = auto()  # see loops.read
     GATHER = auto()  # see loops.gather
@@ -125,7 +125,7 @@ class Expr:
     def __new__(cls, kind: Kind, type_: Type, args: tuple[Expr, ...] = (), attr: Hashable = None) -> Expr:
         key = (kind, type_, args, attr)
         reference = _interned.references.get(key)
-        node = reference and reference()
+        node = None if reference is None else reference()
         if node is None:
             node = object.__new__(cls)
             node.kind, node.type, node.args, node.attr = key

@@ -68,7 +68,7 @@ class Polynomial:
             for node in walk(e, enter=_is_pending):
                 if node.expansion is None:
                     node.expansion = (is_arithmetic(node) and _expand(node)) or _ATOM
-        return Polynomial({(e,): 1}) if e.expansion is _ATOM else e.expansion  # type: ignore[return-value]
+        return Polynomial({(e,): 1}) if e.expansion is _ATOM else e.expansion
 
     @property
     def constant(self) -> int:

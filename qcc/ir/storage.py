@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import importlib
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -48,8 +48,8 @@ def from_bits(type_: Type, bits: Array) -> Array:
     if not spare:
         return codes
     if isinstance(type_, IntType) and type_.signed:
-        return codes << dtype.type(spare) >> dtype.type(spare)
-    return codes & dtype.type((1 << type_.bits) - 1)
+        return cast(Array, codes << dtype.type(spare) >> dtype.type(spare))
+    return cast(Array, codes & dtype.type((1 << type_.bits) - 1))
 
 
 def pack(type_: Type, codes: Array, spare_from: Array | None = None) -> Array:

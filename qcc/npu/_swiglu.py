@@ -66,7 +66,7 @@ def npu_dequant_swiglu_quant(
     results = quantized(values, target, (*leading, width // 2)), Result((*leading,), FLOAT32)
     rows = math.prod(leading)
     listed = optional("group_index", group_index, (INT64,))
-    groups = listed and Groups(listed, rows, counts=True, may_end_early=True)
+    groups = None if listed is None else Groups(listed, rows, counts=True, may_end_early=True)
 
     def by_group(name: str, value: Tensor | None, types: Sequence[DType], length: int) -> Operand | None:
         parameter = optional(name, value, types)

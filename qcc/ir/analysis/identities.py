@@ -135,7 +135,7 @@ def _and(e: Expr, ranges: Ranges) -> Expr | None:
             if ranges.of(other).within(0, mask.value):
                 return other
             if e.type == I64 and mask.value < I64.max and _is_position(other, ranges):
-                return other % (mask.value + 1)
+                return other % int(mask.value + 1)
             if other.kind is Kind.SHR and other.args[0].kind is Kind.CONST:
                 return _repeated_field(other, mask.value, ranges)
     return None
