@@ -23,7 +23,6 @@ _MOST_ROWS_ALONG, _STEPS_A_ROW_ALONG = 32, 2
 # After inner sums of up to this many words, the outer sums are needed so soon that they stay in registers.
 _SHORT_SUM = 8
 _TABLE_REGISTERS = 9
-FORCE = None
 
 
 def choose_tile(
@@ -43,8 +42,6 @@ def choose_tile(
             rows = max(rows, FEW_ROWS)  # if need be, with the outer sums in memory
         if rows:
             tiles.append(Tile(rows - rows % 2 * (rows > FEW_ROWS), vectors, vectors * machine.lanes))
-    if FORCE:
-        return Tile(*FORCE, FORCE[1] * machine.lanes)
     if not temporaries.keys() >= set(names):
         # Decoding is shared by as many rows as fit, but a single row needs the sums of a wide panel.
         return Tile(tiles[-1].rows, tiles[0].vectors, tiles[0].columns, tiles[0].vectors // tiles[-1].vectors)

@@ -156,7 +156,10 @@ class _Driver:
                     with emitter.loop(tiled.panel, panels), emitter.in_order():
                         streams = self._next_chunk(product, variant, steps, total)
                         tiles.lower(
-                            height, steps, [pace(emitter, s, tiled, height, rows, steps) for s in streams]
+                            height,
+                            rows,
+                            steps,
+                            [pace(emitter, s, tiled, height, rows, steps) for s in streams],
                         )
                 row = emitter.symbol("next_row", row + count * height)
 

@@ -51,7 +51,7 @@ class TileBuilder:
             emitter.facts.simplify(rebind(word, {tiled.roles.column: first + column})) for column in columns
         ]
 
-    def lower(self, height: int, steps: Span, paces: Sequence[Pace]) -> None:
+    def lower(self, height: int, rows: Span, steps: Span, paces: Sequence[Pace]) -> None:
         emitter, tiled = self.emitter, self.tiled
         ordinary = {
             node.tensor: emitter.placement(node.tensor)
@@ -63,7 +63,7 @@ class TileBuilder:
             emitter.placements[tensor] = replace(place, ahead=const(_AHEAD_BYTES * 8 // place.element.bits))
         with emitter.routine(f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"):
             if Packing.ALONG in self.packing.values():
-                self._along(height)
+                self._along(height, rows)
             elif tiled.tile.turns == 1 or height < FEW_ROWS or Packing.UNPACKED in self.packing.values():
                 self._across(height, ZERO, tiled.tile.vectors, steps, paces)
             else:
@@ -112,18 +112,19 @@ class TileBuilder:
         for stored, total in zip(sums, totals, strict=True):
             emitter.emit(stored.update(total.value))
 
-    def _along(self, height: int) -> None:
+    def _along(self, height: int, rows: Span) -> None:
         """Lanes are words of the reduction. Past the last column, it is repeated."""
         emitter, tiled, column = self.emitter, self.tiled, self.tiled.roles.column
         first = tiled.panel * tiled.tile.columns
         count = cdiv(minimum(column.hi - first, tiled.tile.columns), COLUMNS_ALONG)
-        kernel = self._kernel({
-            operand.read: read_whole_words(emitter, operand.value, operand.nest, operand.nest.word_indices[0])
-            for operand in self.packing
-        })  # fmt: skip
+        # Each tile of rows fetches its share of the next panel.
+        turn = emitter.symbol("turn", (tiled.row - rows.lo) // FEW_ROWS % COLUMNS_ALONG)
+        fetches = height == FEW_ROWS and "prefetch" not in emitter.disabled
+        ahead = turn + tiled.tile.columns if fetches else None
+        kernels = [self._kernel_along(ahead), *[self._kernel_along(None)] * (COLUMNS_ALONG - 1)]
         with emitter.steps("columns", 0, count) as group:
             copies, sums = [], []
-            for number in range(COLUMNS_ALONG):
+            for number, kernel in enumerate(kernels):
                 own, at = index(column.name, column.lo, column.hi), group * COLUMNS_ALONG + number
                 emitter.bind(own, minimum(first + at, column.hi - 1))
                 for row in (tiled.row + row for row in range(height)):
@@ -131,3 +132,17 @@ class TileBuilder:
                     sums.append(self._sum(row, at, False))
             for total, value in zip(sums, along_lanes(emitter, copies), strict=True):
                 emitter.emit(total.update(value.expr))
+
+    def _kernel_along(self, columns_ahead: Expr | None) -> Expr:
+        emitter, column, words = self.emitter, self.tiled.roles.column, {}
+        for operand in self.packing:
+            word = read_whole_words(emitter, operand.value, operand.nest, operand.nest.word_indices[0])
+            words[operand.read] = word
+            if columns_ahead is not None:
+                node = traverse.loads(word)[-1]
+                place = emitter.placement(node.tensor)
+                stride = next(
+                    (s for at, s in zip(node.args, place.strides, strict=True) if at is column), ZERO
+                )
+                emitter.placements[node.tensor] = replace(place, ahead=stride * columns_ahead)
+        return self._kernel(words)
