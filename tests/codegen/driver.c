@@ -12,7 +12,7 @@
 
 #include "qcc_abi.h"
 
-enum { PAGE = 1 << 16, MOST_ARGUMENTS = 32, MOST_KEPT = 64, MOST_BLOCKS = 256, MOST_THREADS = 8 };
+enum { PAGE = 1 << 16, MOST_ARGUMENTS = 32, MOST_KEPT = 64, MOST_BLOCKS = 256, MOST_THREADS = 64 };
 
 typedef struct {
     char symbol[64];
@@ -102,10 +102,14 @@ static void *work(void *given) {
     return NULL;
 }
 
+static int64_t most_busy; /* the most threads that one phase of this call had tasks for */
+
 static void parallel_for(void *user, qcc_task run, void *closure, int64_t count, int64_t workers) {
     (void)user;
     share shares[MOST_THREADS];
     require(2 <= workers && workers <= asked.threads && workers <= MOST_THREADS, "a bad number of workers");
+    int64_t busy = count < workers ? count : workers;
+    if (busy > most_busy) most_busy = busy;
     for (int64_t i = 0; i < workers; i++) {
         shares[i] = (share){.run = run, .closure = closure, .count = count, .workers = workers, .worker = i};
         require(!pthread_create(&shares[i].thread, NULL, work, &shares[i]), "no thread");
@@ -147,8 +151,10 @@ static void serve(void *library) {
         memcpy(arguments[i].shape, header.shape, sizeof header.shape);
         memcpy(arguments[i].stride, header.stride, sizeof header.stride);
     }
+    most_busy = 1;
     int64_t status = call(library, arguments);
     fwrite(&status, sizeof status, 1, stdout);
+    fwrite(&most_busy, sizeof most_busy, 1, stdout);
     for (int i = 0; i < asked.arguments; i++) {
         fwrite(arrays[i].data, 1, arrays[i].bytes, stdout);
         munmap(arrays[i].mapping, arrays[i].mapped);

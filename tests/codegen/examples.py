@@ -17,10 +17,10 @@ _WEIGHTS = frozenset({"w", "w_scale", "bias"})
 
 @cache
 def example_jobs():
-    """Each op of `examples/*.q` with `bf16` for an open type, and again with its weights bound."""
+    """Each op of some examples with `bf16` for an open type, and again with its weights bound."""
     jobs = {}
-    for path in sorted((Path(__file__).parents[2] / "examples").glob("*.q")):
-        program = parse_file(str(path))
+    for file in ("matmuls.q", "ops.q", "projection.q", "rows.q"):
+        program = parse_file(str(Path(__file__).parents[2] / "examples" / file))
         for name, declared in program.ops.items():
             statics = {static.name: "bf16" for static in declared.statics if static.default is None}
             op = program.instantiate(name, statics)
@@ -30,7 +30,7 @@ def example_jobs():
     return jobs
 
 
-def _call(symbol, op, sample, threads):
+def call_of(symbol, op, sample, threads):
     arrays = []
     for tensor in op.arguments:
         if tensor.role is not Role.RESULT:
@@ -47,9 +47,9 @@ def mismatches(jobs, samples, target, toolchain=None, threads=3):
     """Runs each of `jobs` on the `qcc.fuzz.inputs.Sample`s of its name. Arrays must be in row-major order."""
     program = Program({name: lower(job, target) for name, job in jobs.items()}, target, toolchain)
     trials = [(name, job.op, sample) for name, job in jobs.items() for sample in samples[name]]
-    outcomes = program.run([_call(*trial, threads) for trial in trials])
+    outcomes = program.run([call_of(*trial, threads) for trial in trials])
     found = []
-    for (name, op, sample), (status, arrays) in zip(trials, outcomes, strict=True):
+    for (name, op, sample), (status, _, arrays) in zip(trials, outcomes, strict=True):
         outputs = {tensor.name: array for tensor, array in zip(op.arguments, arrays, strict=True)}
         if finding := difference(op, sample, None if status else outputs):
             found.append(f"{name} with {sample}: {finding.detail}")

@@ -69,6 +69,7 @@ class Call(NamedTuple):
 
 class Outcome(NamedTuple):
     status: int
+    busy_threads: int  # in the phase that had the most
     arrays: list[np.ndarray]
 
 
@@ -115,7 +116,7 @@ class Program:
         done = run_program(*self.toolchain.emulator, driver, self.path, given=requests)
         answers, outcomes = io.BytesIO(done.stdout), []
         for call in calls:
-            size = 8 + sum(array.nbytes for array in call.arrays)
+            size = 16 + sum(array.nbytes for array in call.arrays)
             first, second = answers.read(size), answers.read(size)
             assert len(second) == size, f"{call.symbol} ended with {done.returncode}: {done.stderr.decode()}"
             is_repeatable = first == second
@@ -126,7 +127,6 @@ class Program:
 
 
 def _outcome(answer, call):
-    (status,) = struct.unpack("q", answer.read(8))
-    return Outcome(
-        status, [np.frombuffer(answer.read(a.nbytes), a.dtype).reshape(a.shape) for a in call.arrays]
-    )
+    status, busy = struct.unpack("2q", answer.read(16))
+    arrays = [np.frombuffer(answer.read(a.nbytes), a.dtype).reshape(a.shape) for a in call.arrays]
+    return Outcome(status, busy, arrays)

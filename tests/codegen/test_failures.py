@@ -32,7 +32,7 @@ def call():
     program = Program({"stops": kernel([ASKED], *run, prepare=prepare, kept_slots=1)}, GENERIC)
 
     def call(*asked, **options):
-        ((status, (after,)),) = program.run([Call("stops", [np.int64(asked)], **options)])
+        ((status, _, (after,)),) = program.run([Call("stops", [np.int64(asked)], **options)])
         assert (after[0] == -7) == (status == 0)
         return status
 

@@ -38,7 +38,7 @@ class Emitter(Builder):
         self.unit_axes: UnitAxes = {}
         self.dims: dict[str, Value] = {}
         self.placements: dict[Tensor, Placement] = {}
-        self.is_terse = False  # short code matters more than speed, so whole vectors get no loop of their own
+        self.is_terse = False  # short code matters more than speed
         self.by_reciprocal: set[Expr] = set()
         self.upcoming: dict[Expr, Expr] = {}  # for prefetching: values that some indices will have soon
         self._tables = tables

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
 
 _LONGEST_UNROLL = 8
+_MULTIPLY_AND_ADD = 2  # instructions
 
 
 class Total(NamedTuple):
@@ -141,7 +142,7 @@ def _by_halves(emitter: Emitter, node: Expr, total: Total, step: Sequence[Expr])
     if lane_of(shared) is not None or not all(emitter.facts.range(factor).fits(I16) for factor in step):
         return None
     for dot in emitter.machine.dots:
-        if dot.a == dot.b == (I16.min, I16.max):
+        if dot.a == dot.b == (I16.min, I16.max) and dot.cost <= _MULTIPLY_AND_ADD:
             return intrinsic(dot.name, I32, total.value, emitter.expr(varying), emitter.expr(shared & 0xFFFF))
     return None
 

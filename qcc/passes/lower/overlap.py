@@ -19,7 +19,7 @@ from qcc.passes.lower.writes import Store, write_all
 _SLOW = {Kind.DIV: 12, Kind.SQRT: 16, Kind.ELEMENTARY: 36}  # in cycles
 _ROUNDING, _QUICK = 14, 3
 _FEWEST_VECTORS = 16
-_REGISTERS_PER_VECTOR = 8
+_DISTANCES = {8: 2, 16: 4}  # by lanes; narrower vectors have not been seen to gain
 
 
 class Overlap(NamedTuple):
@@ -30,7 +30,12 @@ class Overlap(NamedTuple):
 def find_overlap(emitter: Emitter, store: Store, axis: Expr) -> Overlap | None:
     machine = emitter.machine
     is_long = store.is_streamed and emitter.facts.range(axis.hi).hi >= _FEWEST_VECTORS * machine.lanes
-    if not is_long or machine.divides_slowly or "overlap" in emitter.disabled:
+    if (
+        not is_long
+        or machine.lanes not in _DISTANCES
+        or machine.divides_slowly
+        or "overlap" in emitter.disabled
+    ):
         return None
     if store.is_scatter or store.condition is not TRUE or outer_reductions(store.value):
         return None
@@ -42,7 +47,7 @@ def find_overlap(emitter: Emitter, store: Store, axis: Expr) -> Overlap | None:
     if not cuts:
         return None
     cut = min(reversed(cuts), key=lambda node: abs(2 * ready[node] - ready[store.value]))
-    return Overlap(cut, machine.registers // _REGISTERS_PER_VECTOR)
+    return Overlap(cut, _DISTANCES[machine.lanes])
 
 
 def _latency(node: Expr) -> int:

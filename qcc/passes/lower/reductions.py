@@ -12,8 +12,8 @@ from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer, Transfer
 from qcc.ir.polynomial import sort_key
 from qcc.ir.traverse import loads, walk
-from qcc.ir.types import F32, I32
-from qcc.passes.access import is_dot, is_float_dot, outer_reductions
+from qcc.ir.types import F32, I32, I64
+from qcc.passes.access import is_dot, is_float_dot, outer_nodes, outer_reductions
 from qcc.passes.lower.builder import Scope, Value
 from qcc.passes.lower.folds import combine, fold, identity, in_register, one_step, operands_of
 from qcc.passes.lower.lanes import LANE, lane_of, rebind, uses, vector_loops
@@ -62,6 +62,7 @@ def _strategy(emitter: Emitter, node: Expr) -> Strategy:
     over, lane = node.args[0], lane_of(node)
     is_serial = node.kind is Kind.FOLD or is_float_dot(node) or "vectorise" in emitter.disabled
     is_serial = is_serial or emitter.facts.range(over.hi).hi < _SHORTEST_VECTOR
+    is_serial = is_serial or (emitter.is_terse and _is_wordy(node))
     if lane is not None:
         if lane_of(over.hi) is not None:
             return _lane_by_lane
@@ -71,6 +72,13 @@ def _strategy(emitter: Emitter, node: Expr) -> Strategy:
     elif not is_serial and (node.type == F32 or not _has_ragged_parts(node)):
         return along_lanes
     return _partial_sums if node.attr == "sum" and node.type == F32 else fold
+
+
+def _is_wordy(node: Expr) -> bool:
+    """Whether vectors would take much code for little gain: an outer loop's do, and those of `i64`."""
+    operands = node.args[1:]
+    moving = (part for part in outer_nodes(*operands) if part.kind is Kind.LOAD and uses(part, node.args[0]))
+    return bool(outer_reductions(*operands)) or any(part.type == I64 for part in moving)
 
 
 def _has_ragged_parts(node: Expr) -> bool:

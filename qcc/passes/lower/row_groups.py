@@ -64,7 +64,7 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
         for tensor, positions in group.private.items()
     }
     sizes = [*shared, *([] if cut is None else [cut]), *(size for own in private.values() for size in own)]
-    with planning(emitter, sizes):
+    with planning(emitter, sizes), emitter.tersely():
         held = [const(bundle.heights[0])] if bundle else []
         lengths = {
             t: held + [emitter.symbol(f"{t.name}_length", size) for size in own] for t, own in private.items()

@@ -1,0 +1,39 @@
+# Ops whose work is not a tiled contraction.
+
+op softmax_rows(x: f32[T, K]) -> (y: f32[T, K]) {
+    top[t] = max[k](x[t, k])
+    e[t, k] = exp(x[t, k] - top[t])
+    total[t] = sum[k](e[t, k])
+    y[t, k] = e[t, k] / total[t]
+}
+
+op gate(a: bf16[T, K], b: bf16[T, K]) -> (y: bf16[T, K]) {
+    y[t, k] = bf16(a[t, k] / (1 + exp(-a[t, k])) * b[t, k])
+}
+
+op block_sums(x: f32[T, K]) -> (y: f32[T, cdiv(K, 96)], low: f32[T, cdiv(K, 96)]) {
+    y[t, b] = sum[k in block(b, 96)](x[t, k])
+    low[t, b] = min[k in block(b, 96)](x[t, k])
+}
+
+op powers_of_two(x: bf16[T, K]) -> (y: e5m2[T, K], scale: e8m0[T, cdiv(K, 32)]) {
+    scale[t, b] = e8m0(max[k in block(b, 32)](abs(x[t, k])) / 1024)
+    y[t, k] = e5m2(where(isnan(x[t, k] / scale[t, k // 32]), 0.0, x[t, k] / scale[t, k // 32]))
+}
+
+op swap_pairs(x: f32[T, K], n: i64) -> (y: f32[T, K]) {
+    y[t, k] = where(k < n, x[t, k + 1 - k % 2 * 2], 0.0)
+}
+
+op narrow(x: f32[K]) -> (bytes: i8[K], halves: i16[K], floors: i8[K]) {
+    bytes[k] = i8(x[k])
+    halves[k] = i16(where(isnan(x[k]), 0.0, x[k]))
+    floors[k] = i8(x[k], round = floor)
+}
+
+op attend<X, SHARE>(q: X[T, A, D], k: i8[H, L, D], v: f16[H, L, D], length: i32[T]) -> (y: f32[T, A, D]) {
+    require A == H * SHARE
+    score[t, a, j in 0..length[t]] = dot[d](q[t, a, d], k[a // SHARE, j, d]) * 0.001
+    e[t, a, j] = exp(score[t, a, j] - max[i](score[t, a, i]))
+    y[t, a, d] = dot[j in 0..length[t]](e[t, a, j], v[a // SHARE, j, d]) / sum[j](e[t, a, j])
+}

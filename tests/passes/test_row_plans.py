@@ -1,0 +1,61 @@
+"""What the passes make of operators that work row by row."""
+
+import pytest
+
+from qcc.passes.fuse import RowGroup
+from tests.passes.row_ops import compiled, job
+
+PAGED = {"X": "f32", "Q": "i8", "I": "i32"}
+
+
+def groups_of(schedule):
+    return [phase for phase in schedule.run if isinstance(phase, RowGroup)]
+
+
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512vnni", "neon"])
+def test_quant_rms_norm_is_one_loop_over_rows_with_no_temporary(target):
+    schedule = compiled(job("quant_rms_norm", X="f16"), target).schedule
+    (group,) = schedule.run
+    assert [stage.target.name for stage in group.stages] == ["rms", "y"]
+    assert group.depth == 1 and [tensor.name for tensor in group.private] == ["rms"]
+    assert schedule.temporaries == []
+    assert not schedule.features() & {"gather", "write by lanes"}
+
+
+@pytest.mark.parametrize(
+    ("name", "statics"),
+    [("block_quant", {"X": "bf16"}), ("swiglu_quant", {}), ("softmax_rows", {}), ("powers_of_two", {})],
+)
+def test_other_row_operators_hold_only_a_row(name, statics):
+    schedule = compiled(job(name, **statics), "avx2").schedule
+    assert len(schedule.run) == 1 and schedule.temporaries == []
+    assert "gather" not in schedule.features()
+
+
+def test_a_division_runs_ahead_of_what_waits_for_it():
+    assert "overlapped steps" in compiled(job("block_quant", X="bf16"), "avx2").schedule.features()
+
+
+def test_only_a_slow_divider_is_spared_a_division():
+    norm = job("quant_rms_norm", X="f16")
+    assert "reciprocal" in compiled(norm, "avx512vnni").schedule.features()
+    assert "reciprocal" not in compiled(norm, "avx2").schedule.features()
+
+
+def test_scales_are_decoded_once_for_each_block():
+    (group,) = compiled(job("powers_of_two"), "avx2").schedule.run
+    assert [tensor.name for tensor in group.private] == ["scale_value"]
+
+
+def test_a_read_under_a_condition_is_shuffled_and_not_gathered():
+    features = compiled(job("swap_pairs"), "avx2").schedule.features()
+    assert "shuffled read" in features and "gather" not in features
+
+
+@pytest.mark.parametrize("name", ["paged_attention", "paged_attention_int8"])
+def test_attention_divides_heads_shares_their_loads_and_holds_no_scores(name):
+    schedule = compiled(job(name, **PAGED), "avx512bf16").schedule
+    group = groups_of(schedule)[-1]
+    assert group.depth == 2 and {"score", "e"} <= {tensor.name for tensor in group.private}
+    assert {"rows share loads", "transposed read", "fold in blocks"} <= schedule.features()
+    assert "gather" not in schedule.features()
