@@ -17,7 +17,7 @@ _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that `Schedule.features` can name.
 _PATHS = (
     *("bounds check", "fused rows", "row scratch", "prepared stage", "reciprocal", "whole blocks"),
-    *("contraction", "nested contraction", "batch", "runs", "fma"),
+    *("contraction", "nested contraction", "batch", "runs", "fma", "slabs", "byte tables"),
     *("byte shuffle", "whole words", "zipped bytes", "rows share loads"),
     *("unrolled fold", "fold in blocks", "transposed read", "vectors within blocks", "overlapped steps"),
     *("guarded read", "shuffled read", "table in registers", "gather"),

@@ -22,13 +22,15 @@ from qcc.passes.hoist import hoist_factors, hoist_reductions, hoist_scales
 from qcc.passes.inline import inline_stages, remove_dead_stages
 from qcc.passes.lower import lower
 from qcc.passes.schedule import Schedule
+from qcc.passes.slabs import find_slab_dim
 from qcc.passes.specialize import apply_defaults, prefer_bound_dims
 from qcc.passes.split import split_axes
 
-# Passes and decisions that can be turned off to find a fault. Without "grain", even tiny phases get threads.
+# Passes and decisions that can be turned off to find a fault. Without "grain", even tiny phases get threads,
+# and a few rows make a slab.
 OPTIONAL = (
     *("inline", "simplify", "hoist", "split"),
-    *("tile", "instructions", "layouts", "fuse"),
+    *("tile", "instructions", "layouts", "fuse", "slabs"),
     *("threads", "grain", "vectorise", "peel", "stretches", "bundles", "reciprocal", "prefetch"),
     "overlap",
 )
@@ -118,6 +120,7 @@ def _plan(
         facts = Facts(replace(op, requires=requires))
         prepare = [statement.map(lambda value: guard_unproven(value, facts)) for statement in prepare]
     packed = [tensor for tiled in tiling.contractions.values() for tensor in tiled.stage.reads]
+    rows = [axis for tiled in tiling.contractions.values() for axis in tiled.roles.rows]
     return Schedule(
         op,
         machine,
@@ -129,4 +132,5 @@ def _plan(
         tuple(fuse(run, tiling.contractions, (), _in_run(unit_axes, bound), fuses)),
         kept,
         tiling.refusals,
+        None if "slabs" in disabled else find_slab_dim(op, run, rows, bound),
     )

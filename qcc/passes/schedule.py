@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from qcc.ir.expr import Expr
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.tensor import Check, Op, Role, Tensor
 from qcc.ir.traverse import loads
@@ -12,6 +13,7 @@ from qcc.passes.access import UnitAxes
 from qcc.passes.contraction.plan import Contraction
 from qcc.passes.describe import describe_phase, features_of
 from qcc.passes.fuse import Phase, RowGroup
+from qcc.passes.slabs import SLAB_ROWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Schedule:
     run: tuple[Phase, ...]
     kept: tuple[Tensor, ...]
     refusals: Mapping[str, str]  # why a contraction is not tiled, by the name of its target
+    slab_dim: Expr | None  # `run` is repeated for each slab along it
     # The paths that the lowering took.
     prepare_paths: frozenset[str] = frozenset()
     run_paths: frozenset[str] = frozenset()
@@ -51,6 +54,7 @@ class Schedule:
         """The names of the fast paths and the fallbacks that the kernel has."""
         found = {feature for phase in (*self.prepare, *self.run) for feature in features_of(phase)}
         found |= {f"not tiled: {reason}" for reason in self.refusals.values()}
+        found |= {"slabs"} if self.slab_dim is not None else set()
         return found | self.prepare_paths | self.run_paths | ({"prepared stage"} if self.prepare else set())
 
     def summary(self) -> str:
@@ -67,7 +71,10 @@ class Schedule:
                 yield from (f"  {line}" for line in describe_phase(phase, detailed))
         if self.kept:
             yield f"kept by bind: {', '.join(tensor.name for tensor in self.kept)}"
-        yield f"stored whole: {', '.join(tensor.name for tensor in self.temporaries) or 'no temporaries'}"
+        part = (
+            "whole" if self.slab_dim is None else f"for up to {SLAB_ROWS} of {self.slab_dim.name} at a time"
+        )
+        yield f"stored {part}: {', '.join(tensor.name for tensor in self.temporaries) or 'no temporaries'}"
         for name, reason in self.refusals.items():
             yield f"slow: {name} is not tiled, since {reason}"
         bound = self.specialization.bound

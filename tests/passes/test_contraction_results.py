@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import qcc
+from qcc.passes.slabs import SLAB_ROWS
 from tests.examples.cases import e4m3s, factors, floats, int8s
 from tests.passes.planning import CONTRACTIONS
 
@@ -48,3 +49,10 @@ def test_kernels_equal_the_interpreter(name, target, rows, columns):
         for m in ROWS:
             for y in (op(x[:m], w, **scales), op(x[:m], np.asfortranarray(w), **scales), bound(x[:m])):
                 np.testing.assert_array_equal(bits(y), expected[:m], f"M, K, N = {m}, {k}, {n}")
+
+
+def test_slabs_cover_rows_that_they_do_not_divide():
+    op, random = qcc.load(CONTRACTIONS).bytes, np.random.default_rng(0)
+    x, w, s = int8s(random, 2 * SLAB_ROWS + 3, 9), int8s(random, 9, 5), factors(random, np.float32, 5)
+    for rows in (x, x[::-1], x[: SLAB_ROWS + 1]):
+        np.testing.assert_array_equal(bits(op(rows, w, s)), bits(op.interpret(rows, w, s)))

@@ -33,6 +33,24 @@ def test_linear_fuses_its_quantizer_and_its_epilogue_around_the_dot(target, inst
     assert sorted(tensor.rank for tensor in schedule.temporaries if tensor.rank > 1) == [2]
 
 
+@pytest.mark.parametrize(
+    ("body", "has_slabs"),
+    [
+        ("y[m, n] = dot[k](x[m, k] * 2, w[k, n])", True),
+        ("h[m, n] = dot[k](x[m, k], w[k, n])\ny[m, n] = dot[k](h[m, k], w[k, n])", True),
+        ("y[m, n] = dot[k](x[m, k], w[k, n]) + m", False),
+        ("y[m, n] = dot[k](x[m, k], w[k, n]) / M", False),
+        ("y[m, n] = dot[k](x[M - 1 - m, k], w[k, n])", False),
+        ("y[m, n] = dot[k](x[m, k], w[k, n]) + max[i](x[i, n])", False),
+        ("require M % 2 == 0\ny[m, n] = dot[k](x[m, k], w[k, n])", False),
+    ],
+)
+def test_an_op_runs_in_slabs_if_its_rows_are_independent(body, has_slabs, tmp_path):
+    file = tmp_path / "rows.q"
+    file.write_text(f"op rows(x: f32[M, K], w: f32[K, K]) -> (y: f32[M, K]) {{\n{body}\n}}")
+    assert ("slabs" in schedule_of(file, "rows", "avx2", ["w"]).features()) == has_slabs
+
+
 def test_pairs_are_added_in_16_bits_only_where_they_cannot_clip():
     assert instructions(schedule_of(MATMULS, "q4_0_linear", "avx2", ["w"])) == ["vpmaddubsw"]
     assert instructions(schedule_of(CONTRACTIONS, "bytes", "avx2", ["w"])) == ["vpmaddwd"]

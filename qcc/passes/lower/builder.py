@@ -11,6 +11,7 @@ from typing import NamedTuple
 from qcc.ir import loops
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.loops import Block, Instruction, Variable
+from qcc.ir.traverse import walk
 from qcc.ir.types import I64, Type
 
 
@@ -70,6 +71,9 @@ class Builder:
     def remember(self, node: Expr, value: Value) -> Value:
         self._known[node] = value
         return value
+
+    def forget(self, changed: Expr) -> None:
+        self._known = {node: value for node, value in self._known.items() if changed not in walk(node)}
 
     def home(self, operands: Sequence[Value], can_fault: bool = False) -> Scope:
         floor = self.scope.read_floor if can_fault else self.scope.floor

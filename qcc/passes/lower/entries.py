@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from qcc.ir import loops
-from qcc.ir.expr import Expr, const, index, load
+from qcc.ir.expr import ZERO, Expr, cdiv, const, index, load, maximum, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Block, Buffer, Failure, Kernel, Transfer
 from qcc.ir.tensor import Check, Role, Stage, Tensor
@@ -23,8 +24,10 @@ from qcc.passes.lower.row_groups import lower_row_group, quote
 from qcc.passes.lower.threads import planning
 from qcc.passes.lower.tidy import tidy
 from qcc.passes.schedule import Schedule
+from qcc.passes.slabs import SLAB_ROWS
 
 _SHAPES_SLOT = 0
+_SLAB_ROWS_WITHOUT_GRAIN = 40
 
 
 def lower(schedule: Schedule) -> tuple[Kernel, frozenset[str], frozenset[str]]:
@@ -109,9 +112,27 @@ class _Entry:
         for tensor, slot in self.slots.items():
             if tensor not in self.bound:
                 emitter.emit(loops.Argument(self._place_dense(tensor)[0], slot, kept=True))
-        with emitter.in_order():
+        size = self.schedule.slab_dim
+        with emitter.in_order() if size is None else self._each_slab(size):
             self._phases(self.schedule.run)
         return self._finish()
+
+    @contextmanager
+    def _each_slab(self, size: Expr) -> Iterator[None]:
+        """In here the dimension is a slab's length, and the arguments start where the slab does."""
+        emitter, total = self.emitter, self.emitter.symbol("all_rows", size)
+        longest = _SLAB_ROWS_WITHOUT_GRAIN if "grain" in emitter.disabled else SLAB_ROWS
+        count = emitter.symbol("slabs", maximum(cdiv(total, longest), 1), lowest=1)
+        length = emitter.symbol("slab_rows", cdiv(total, count))
+        emitter.dims[size.attr] = emitter.value(length)
+        emitter.forget(size)
+        with emitter.steps("slab", 0, count) as slab:
+            start = emitter.symbol("first_row", minimum(slab * length, total - length))
+            for tensor in (tensor for tensor in self.unbound if size in tensor.shape):
+                place = emitter.placements[tensor]
+                base = place.offset([start if each is size else ZERO for each in tensor.shape]).to_expr()
+                emitter.placements[tensor] = replace(place, base=emitter.symbol("slab_start", base, -1 << 56))
+            yield
 
     def _finish(self) -> Block:
         return tidy(tuple(self.emitter.root.instructions), self.emitter.temporaries)

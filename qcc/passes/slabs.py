@@ -1,0 +1,68 @@
+"""Find a dimension along which a whole op can run a slab at a time, so that its temporaries stay small."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from qcc.ir.expr import ZERO, Expr, Kind
+from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
+from qcc.ir.traverse import walk
+
+# Enough rows to repay packing or decoding a contraction's columns once more.
+SLAB_ROWS = 512
+
+
+def find_slab_dim(
+    op: Op, run: Sequence[Statement], row_axes: Sequence[Expr], bound: frozenset[str]
+) -> Expr | None:
+    """The length of one of `row_axes`, if each row of the results follows from that row of the inputs alone.
+
+    Slabs are equally long, so the last may repeat some rows, which must do no harm.
+    """
+    stages = [statement for statement in run if isinstance(statement, Stage)]
+    if len(stages) < len(run) or any(stage.is_scatter and stage.target.is_output for stage in stages):
+        return None
+    tensors = [*op.arguments, *(stage.target for stage in stages)]
+    required = set(walk(*(check.condition for check in op.requires)))
+    for size in (axis.hi for axis in row_axes):
+        if (
+            size.kind is Kind.DIM
+            and size not in required
+            and any(stage.target.role is Role.INTERMEDIATE for stage in stages)
+            and all(_can_shift(tensor, size, bound) for tensor in tensors)
+            and all(_keeps_to_its_row(stage, size) for stage in stages)
+        ):
+            return size
+    return None
+
+
+def _can_shift(tensor: Tensor, size: Expr, bound: frozenset[str]) -> bool:
+    if size in tensor.shape and (tensor.type.is_packed or tensor.name in bound):
+        return False
+    return size not in walk(*(other for other in tensor.shape if other is not size))
+
+
+def _keeps_to_its_row(stage: Stage, size: Expr) -> bool:
+    """Whether it has one axis that long, which is the subscript of all axes that long and has no other use."""
+    rows = [axis for axis in stage.axes if axis.hi is size and axis.lo is ZERO]
+    if len(rows) != 1 or size not in stage.target.shape:
+        return False
+    pending = [*(axis for axis in stage.axes if axis is not rows[0]), stage.value, stage.condition]
+
+    def are_right(tensor: Tensor, subscripts: Sequence[Expr]) -> bool:
+        pairs = list(zip(tensor.shape, subscripts, strict=True))
+        pending.extend(subscript for length, subscript in pairs if length is not size)
+        return all(subscript is rows[0] for length, subscript in pairs if length is size)
+
+    seen: set[Expr] = set()
+    is_right = are_right(stage.target, stage.subscripts)
+    while is_right and pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            if node.kind is Kind.LOAD:
+                is_right = are_right(node.tensor, node.args)
+            else:
+                is_right = node is not size
+                pending += node.args
+    return is_right
