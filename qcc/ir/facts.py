@@ -17,7 +17,7 @@ from qcc.ir.analysis.simplifier import Simplifier
 from qcc.ir.expr import FALSE, TRUE, Expr
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import deep_recursion
-from qcc.ir.tensor import Op, Tensor
+from qcc.ir.tensor import Op
 
 __all__ = ["Facts", "Range"]
 
@@ -61,14 +61,6 @@ class Facts:
         """Whether computing `p` in `i64` gives its true value, with no wrapping."""
         with deep_recursion():
             return self._ranges.prover.wrapping.is_exact(p)
-
-    def assume_range(self, tensor: Tensor, contents: Range) -> None:
-        """Take it that every element of `tensor` is in `contents`."""
-        self._ranges.assumed[tensor] = contents
-        if self._ranges.has_read(tensor):
-            self._ranges.refresh()
-            self._simplifier.cache.clear()
-            self._proofs.clear()
 
     def _prove(self, condition: Expr, given: Sequence[Expr]) -> bool:
         goal = self.simplify(condition)

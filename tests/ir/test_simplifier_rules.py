@@ -177,15 +177,13 @@ def test_what_could_change_a_bit_stays(e):
     )
 
 
-def test_ranges_flow_through_stages_constants_and_assumptions():
+def test_ranges_flow_through_stages_and_constants():
     stage = define("t", [j], wide_byte * 4, Role.INTERMEDIATE)
     table = replace(tensor("c", F32, 2, role=Role.CONSTANT), data=(const(-1.5, F32), const(3, F32)))
     facts = Facts(op_of(stage))
     assert facts.range(load(stage.target, j)) == Range(-512, 508, 4)
     assert facts.range(load(table, j % 2)) == Range(-1.5, 3, 0.5)
     assert facts.simplify(load(table, 1)) is const(3, F32)
-    facts.assume_range(byte.tensor, Range(0, 7, 1))
-    assert facts.range(load(stage.target, j)) == Range(0, 28, 4)
 
 
 def test_a_bounded_function_needs_no_clamp():

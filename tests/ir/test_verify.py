@@ -1,13 +1,17 @@
 """The verifier names each way in which an op can be malformed."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from qcc.codegen.targets import TARGETS
+from qcc.frontend import parse_file
 from qcc.ir.expr import FALSE, Expr, Kind, bitcast, const, index, load, reduce
 from qcc.ir.tensor import Check, Role
 from qcc.ir.types import F32, I8, I32, I64
 from qcc.ir.verify import InvalidOpError, verify
+from qcc.passes.pipeline import compile_op
 from tests.ir.building import define, op_of, scatter, tensor
 from tests.ir.programs import for_random_programs
 
@@ -59,3 +63,12 @@ def test_a_malformed_op_is_refused(complaint, op):
 @for_random_programs(50)
 def test_random_ops_are_accepted(programs):
     verify(programs.op())
+
+
+@pytest.mark.parametrize("file", ["rows.q", "matmuls.q"])
+def test_each_pass_leaves_the_examples_valid(file):
+    program = parse_file(str(Path(__file__).parents[2] / "examples" / file))
+    for name, declared in program.ops.items():
+        op = program.instantiate(name, {s.name: "f32" for s in declared.statics if s.default is None})
+        for _, rewritten in compile_op(op, TARGETS["avx512vnni"].machine).rewrites:
+            verify(rewritten)

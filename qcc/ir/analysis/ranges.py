@@ -21,7 +21,6 @@ class Ranges:
     """Ranges and the prover call each other: each starts from what the other knows of the operands."""
 
     def __init__(self, op: Op | None) -> None:
-        self.assumed: dict[Tensor, Range] = {}
         self.narrowed: dict[Expr, Range] = {}
         self.values: dict[Expr, Polynomial] = {}
         self.known: Known = ()
@@ -49,10 +48,6 @@ class Ranges:
             if isinstance(e.type, IntType):
                 result = self.cache[e] = integer_ranges.aligned(self._tighten(e, result))
         return result
-
-    def has_read(self, tensor: Tensor) -> bool:
-        """Whether an answer so far may depend on what `tensor` holds."""
-        return tensor in self._contents
 
     def trips(self, over: Expr) -> tuple[int, int]:
         """The least and the most values that an index takes."""
@@ -141,9 +136,7 @@ class Ranges:
         if tensor not in self._contents:
             whole = self._contents[tensor] = type_range(tensor.type)
             stages = self._stores.get(tensor, [])
-            if tensor in self.assumed:
-                self._contents[tensor] = _as_type(self.assumed[tensor], tensor)
-            elif tensor.role is Role.CONSTANT and tensor.data:
+            if tensor.role is Role.CONSTANT and tensor.data:
                 self._contents[tensor] = range_of_values([element.value for element in tensor.data])
             elif tensor.role is not Role.INOUT and not all(stage.is_scatter for stage in stages):
                 stored = [self.of(stage.value) for stage in stages]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -124,11 +124,11 @@ def _default(tensor: Tensor, memory: Memory) -> Array:
     if tensor.default is None:
         raise ArgumentError(f"the argument {tensor.name} is missing")
     (value,) = _closed_values(Program([tensor.default]), memory)
-    return cast(Array, np.asarray(settled(tensor.default)(value), code_dtype(tensor.type)))
+    return np.asarray(settled(tensor.default)(value), code_dtype(tensor.type))
 
 
 def _constant_tensor(tensor: Tensor) -> Array:
-    return constant_elements(tensor).reshape([evaluate(size, {}) for size in tensor.shape])
+    return np.asarray(constant_elements(tensor)).reshape([evaluate(size, {}) for size in tensor.shape])
 
 
 def _zeros(tensor: Tensor, shape: tuple[int, ...]) -> Array:
