@@ -56,7 +56,7 @@ def run(contest: Contest, setting: Setting) -> Outcome:
     def enter(name: str, contestant: Contestant) -> tuple[Entry, list[Array] | None]:
         try:
             call = contestant(setting)
-            result = agreement.snapshot(contest.observe(call()))
+            result = agreement.arrays_of(contest.observe(call()))
         except NotApplicable:
             return Entry(name), None
         except Exception as error:
@@ -65,6 +65,7 @@ def run(contest: Contest, setting: Setting) -> Outcome:
         return Entry(name), result
 
     ours, our_result = enter("qcc", contest.ours)
+    our_result = our_result and agreement.snapshot(our_result)
     outcome = Outcome(ours, digest=agreement.digest(our_result) if our_result else "")
     if contest.expected and our_result and agreement.compare(our_result, [contest.expected()], 0) != "exact":
         ours.error = "its result is not exact"

@@ -3,7 +3,6 @@
 import os
 from typing import TYPE_CHECKING
 
-from benchmarks import machine
 from benchmarks.results import Comparison, Entry
 from benchmarks.rows import Setting
 
@@ -16,14 +15,14 @@ def limit(factor: float | None, name: str, value: float) -> Comparison:
 
 
 def memory_read(share: float | None, nbytes: int, setting: Setting) -> Comparison:
-    rate = _limits(setting.threads).read_rate(machine.beyond_caches())
+    rate = _limits(setting.threads).read_rate()
     return limit(share, f"memory, {rate / 1e9:.0f} GB/s", nbytes / rate)
 
 
 def memory_traffic(share: float, nbytes: float, setting: Setting) -> Comparison:
     """For bytes read and written, at the higher of the rates of reading and of copying."""
-    limits, size = _limits(setting.threads), machine.beyond_caches()
-    rate = max(limits.read_rate(size), limits.copy_rate(size))
+    limits = _limits(setting.threads)
+    rate = max(limits.read_rate(), limits.copy_rate())
     return limit(share, f"memory, {rate / 1e9:.0f} GB/s", nbytes / rate)
 
 

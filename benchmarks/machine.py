@@ -1,5 +1,6 @@
 """Facts about the machine and its software, from Linux."""
 
+import functools
 import os
 import platform
 import subprocess
@@ -46,13 +47,17 @@ def _cpu_name() -> str:
 
 def versions() -> dict[str, str]:
     """Of qcc, the tools, and the libraries that this process has imported."""
-    banner = subprocess.run([*find_compiler().command, "--version"], capture_output=True, text=True).stdout
-    found = {"qcc": qcc.__version__, "C compiler": banner.partition("\n")[0]}
-    found["Python"] = platform.python_version()
+    found = {"qcc": qcc.__version__, "C compiler": _compiler_version(), "Python": platform.python_version()}
     for name in _LIBRARIES:
         if name in sys.modules:
             found[name] = str(sys.modules[name].__version__).partition("-")[0]
     return found | loaded_versions
+
+
+@functools.cache
+def _compiler_version() -> str:
+    banner = subprocess.run([*find_compiler().command, "--version"], capture_output=True, text=True).stdout
+    return banner.partition("\n")[0]
 
 
 def cache_bytes() -> int:

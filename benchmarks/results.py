@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -87,8 +87,8 @@ class Results:
         self.outcomes[row, threads] = outcome.with_peers_of(earlier) if earlier else outcome
 
     def save(self, path: Path) -> None:
-        rows = [{"row": row, "threads": n, **asdict(outcome)} for (row, n), outcome in self.outcomes.items()]
-        text = json.dumps({"version": FORMAT_VERSION, "machine": self.machine, "rows": rows}, indent=1)
+        rows = [{"row": row, "threads": n, **vars(outcome)} for (row, n), outcome in self.outcomes.items()]
+        text = json.dumps({"version": FORMAT_VERSION, "machine": self.machine, "rows": rows}, default=vars)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f"{path.name}.{os.getpid()}")
         draft.write_text(text + "\n", "utf-8")

@@ -48,6 +48,7 @@ def _measure(row: Row, setting: Setting) -> Outcome:
     except Exception as error:
         outcome = Outcome(Entry("qcc", error=describe_error(error)))
     gc.collect()  # ends the row's thread pools
+    gc.freeze()  # or each collection would walk all of torch
     outcome.versions = machine.versions() | outcome.versions
     outcome.date = datetime.date.today().isoformat()
     outcome.is_brief = setting.is_brief

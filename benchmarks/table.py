@@ -105,7 +105,7 @@ def _lines(row: Row, threads: int, outcome: Outcome) -> Iterator[dict[str, str]]
             "against": best.name if best else "",
             "theirs": quantity(best.value, outcome.unit) if best else "",
             "ratio": markdown.ratio(outcome.ratio(comparison)),
-            "target": "" if comparison.factor is None else f"{comparison.factor:.2g}",
+            "target": "" if comparison.factor is None else f"{comparison.factor:.3g}",
             "met": _verdict(outcome, comparison),
             "notes": "; ".join(_notes(outcome, comparison)),
         }

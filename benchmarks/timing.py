@@ -1,5 +1,6 @@
 """Timing in short interleaved rounds, so that every contestant meets the same noise."""
 
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -23,9 +24,10 @@ class Pace(NamedTuple):
     trial_rounds: int  # after these, a call that is far behind stops
     turn_seconds: float
     warm_up_seconds: float  # at most; it makes no difference to a call as long as this
+    enough_seconds: float = math.inf  # two rounds that take so long need no third
 
 
-THOROUGH, BRIEF = Pace(5, 3, 0.015, 0.05), Pace(3, 1, 0.005, 0.015)
+THOROUGH, BRIEF = Pace(5, 3, 0.015, 0.05), Pace(3, 1, 0.005, 0.015, 1.0)
 
 
 class Round(NamedTuple):
@@ -45,13 +47,15 @@ def interleave(
     # For one thread, CPU time is the time on an idle machine, even on a busy one.
     clock = perf_counter if is_threaded else process_time
     order = list(calls)
-    finished, deadline = 0, perf_counter() + seconds
-    while order and (finished < pace.least_rounds or perf_counter() < deadline):
+    finished, least_rounds, start = 0, pace.least_rounds, perf_counter()
+    while order and (finished < least_rounds or perf_counter() < start + seconds):
         for name in order:
             # For each turn, since a library may set its own affinities.
             with threads.caller_apart() if is_threaded else nullcontext():
                 rounds[name].append(_take_turn(calls[name], clock, pace))
         finished += 1
+        if perf_counter() - start > pace.enough_seconds:
+            least_rounds = 2
         order.append(order.pop(0))
         if finished == pace.trial_rounds:
             hopeless = {name for group in rivals for name in _far_behind(group, rounds)}

@@ -60,7 +60,7 @@ _IGNORE_LOG = ctypes.CFUNCTYPE(None, c_int, _P, _P)(lambda *_: None)
 def _load() -> Any:
     """The functions, or the error that stopped the build, which is not tried again for each row."""
     try:
-        library = ctypes.CDLL(ggml_build.library_folder(avx2.is_held()) / ggml_build.LIBRARIES[-1])
+        library = ctypes.CDLL(ggml_build.library_folder(avx2.is_held()) / "libggml-cpu.so")
     except OSError as error:
         return error
     ggml = SimpleNamespace()

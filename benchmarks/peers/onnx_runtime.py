@@ -15,17 +15,15 @@ from benchmarks.timing import Call
 node = helper.make_node
 
 
-def graph_call(
-    nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: Array, threads: int, exact: bool = False
-) -> Call:
-    """Runs nodes that read "x". Their output "y" goes to `y`, and any "y1", "y2" and so on to a spare.
+def graph_call(nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: Array, threads: int) -> Call:
+    return bound_call(session(nodes, constants, x, y, threads), x, y)
 
-    `exact` avoids the int8 kernels that clip without VNNI.
-    """
-    runner = session(nodes, constants, x, y, threads, exact)
+
+def bound_call(runner: Any, x: Array, y: Array) -> Call:
+    """Runs nodes that read "x". Their output "y" goes to `y`, and any "y1", "y2" and so on to a spare."""
     binding = runner.io_binding()
     binding.bind_cpu_input("x", x)
-    spare = aligned(y)
+    spare = aligned(y) if len(runner.get_outputs()) > 1 else y
     for output in runner.get_outputs():
         address = (y if output.name == "y" else spare).ctypes.data
         binding.bind_output(output.name, "cpu", 0, y.dtype, y.shape, address)
@@ -40,8 +38,11 @@ def graph_call(
 def session(
     nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: Array, threads: int, exact: bool = False
 ) -> Any:
+    """If `x` and `y` have no rows, it takes any number. `exact` avoids the kernels that clip without VNNI."""
+
     def declare(name: str, array: Array) -> Any:
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        shape = len(array) or "M", *array.shape[1:]
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
 
     outputs = [declare(name, y) for each in nodes for name in each.output if name.startswith("y")]
     graph = helper.make_graph(nodes, "peer", [declare("x", x)], outputs)

@@ -32,11 +32,14 @@ def onednn_int8_linear(x: Array, x_scale: float, w: Array, w_scale: Array, bias:
     return partial(torch.ops.onednn.qlinear_pointwise.default, to_torch(x), x_scale, 128, *weights, *output)
 
 
-def fbgemm_int8_linear(x: Array, x_scale: float, w: Array, w_scale: Array, bias: Array) -> Call:
-    """`x` is f32. fbgemm quantizes it as it packs it; no other form of it gives f32 results."""
+def fbgemm_int8_weights(w: Array, w_scale: Array, bias: Array) -> Any:
     torch.backends.quantized.engine = "fbgemm"
     zeros = torch.zeros(len(w), dtype=torch.int64)
     quantized = torch._make_per_channel_quantized_tensor(to_torch(w), to_torch(w_scale).double(), zeros, 0)
-    packed = torch.ops.quantized.linear_prepack(quantized, to_torch(bias))
+    return torch.ops.quantized.linear_prepack(quantized, to_torch(bias))
+
+
+def fbgemm_int8_linear(x: Array, x_scale: float, packed: Any) -> Call:
+    """`x` is f32. fbgemm quantizes it as it packs it; no other form of it gives f32 results."""
     linear = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
     return partial(linear, to_torch(x), x_scale, 128, packed)

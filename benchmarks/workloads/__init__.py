@@ -15,6 +15,7 @@ from benchmarks.workloads import (
     gguf,
     grouped_matmul,
     growth,
+    llama,
     memory,
     mxfp8,
     nbits,
@@ -29,6 +30,7 @@ from benchmarks.workloads import (
 )
 
 ROWS = [
+    *llama.ROWS,
     *gguf.ROWS,
     *gguf.SWEEP,
     *nbits.ROWS,
@@ -62,6 +64,7 @@ if "avx2" in machine.features():
 
 # The chart's lines: the families that have another library for a peer.
 CHARTED = {
+    "whole model, against llama.cpp": ["llama"],
     **{f"{name}, against ggml": [f"gguf/{name}", f"gguf_shapes/{name}"] for name in gguf.FORMATS},
     "4-bit groups, against onnxruntime": ["nbits"],
     "W8A8, against the fastest exact library": ["w8a8", "w8a8_shapes"],

@@ -7,9 +7,12 @@ from dataclasses import replace
 from functools import cache, partial
 from time import perf_counter
 
+import numpy as np
+
 from benchmarks import agreement, machine
 from benchmarks.contest import Contest
 from benchmarks.data import Array, Random
+from benchmarks.layers import operators
 from benchmarks.processes import in_fresh_process
 from benchmarks.results import Comparison, Entry, Outcome, describe_error
 from benchmarks.rows import Row, Setting
@@ -21,6 +24,7 @@ DISTURBING_LOAD = 0.5
 PEER = "torch.compile"
 
 _RMS_NORM = partial(rms_norm.contest, 512)
+_ROWS = Random().normal(16, 128)
 _FirstCall = tuple[float, list[Array], dict[str, str]]
 
 
@@ -76,6 +80,15 @@ def _layer_contest(name: str) -> Contest:
     return Contest(partial(LAYERS[name](1024, 1024).products, Random().normal(16, 1024), 1), [])
 
 
+def _op_contest(op: str, *arrays: Array) -> Contest:
+    return Contest(lambda setting: partial(operators(setting.threads)[op], *arrays), [])
+
+
+def _float_layer_contest(name: str) -> Contest:
+    layer = replace(LAYERS[name](1024, 1024), op=f"{name.lower()}_linear")
+    return Contest(partial(layer.products, Random().normal(16, 1024), 1), [])
+
+
 DESCRIPTION = (
     "from source text to an op's first result, `bind` included, in a fresh process with empty caches. "
     "In every row the peer is the first call of `quant_rms_norm`."
@@ -86,6 +99,10 @@ _CASES: dict[str, Callable[[], Contest] | None] = {
     **{name: partial(_layer_contest, name) for name in LAYERS if name not in _NOT_IN_THE_LIBRARY},
     **{name: partial(row_operators.contest, name, 16) for name in row_operators.OPERATORS},
     "MatMulNBits-float": partial(nbits.contest, "float", 32, 16, 1024),
+    "Q5_K-float": partial(_float_layer_contest, "Q5_K"),
+    "q5_1_encode": partial(_op_contest, "q5_1_encode", _ROWS),
+    "hadamard": partial(_op_contest, "hadamard", _ROWS),
+    "rope": partial(_op_contest, "rope", _ROWS.reshape(16, 2, 64), np.arange(16), _ROWS[0, :32]),
     "attention": partial(attention.contest, "int8", 64),
 }
 ROWS = [

@@ -52,6 +52,25 @@ def _weights(width: int, outputs: int, is_normal: bool) -> tuple[Array, Array, A
     return w, w_scale, aligned(random.integers(-8, 9, outputs), np.float32)
 
 
+# These two take seconds to pack, whatever the number of rows, so the rows of one shape share the work.
+@lru_cache(1)
+def _in_fbgemm(width: int, outputs: int, is_normal: bool) -> Any:
+    from benchmarks.peers.pytorch import fbgemm_int8_weights
+
+    return fbgemm_int8_weights(*_weights(width, outputs, is_normal))
+
+
+@lru_cache(2)
+def _in_onnxruntime(width: int, outputs: int, is_normal: bool, threads: int, exact: bool) -> Any:
+    from benchmarks.peers.onnx_runtime import node, session
+
+    w, w_scale, bias = _weights(width, outputs, is_normal)
+    constants = {"w": w.T, "x_scale": np.float32(X_SCALE), "w_scale": w_scale, "x_zero": np.uint8(128)}
+    nodes = [node("MatMulIntegerToFloat", ["x", *constants, "", "bias"], ["y"], domain="com.microsoft")]
+    x, y = np.empty((0, width), np.uint8), np.empty((0, outputs), np.float32)
+    return session(nodes, {**constants, "bias": bias}, x, y, threads, exact)
+
+
 def _operands(rows: int, width: int, outputs: int, is_normal: bool) -> tuple[Array, Array, Array, Array]:
     return Random(seed=1).int8(rows, width), *_weights(width, outputs, is_normal)
 
@@ -59,7 +78,8 @@ def _operands(rows: int, width: int, outputs: int, is_normal: bool) -> tuple[Arr
 def contest(
     rows: int, width: int = WIDTH, outputs: int | None = None, factor: float = 0.9, is_normal: bool = False
 ) -> Contest:
-    x, w, w_scale, bias = _operands(rows, width, outputs or width, is_normal)
+    weights = width, outputs or width, is_normal
+    x, w, w_scale, bias = _operands(rows, *weights)
     unsigned = aligned(x.view(np.uint8) ^ 0x80)
 
     def ours(setting: Setting) -> Call:
@@ -75,15 +95,13 @@ def contest(
     def fbgemm(setting: Setting) -> Call:
         from benchmarks.peers.pytorch import fbgemm_int8_linear
 
-        return fbgemm_int8_linear(aligned(x * X_SCALE, np.float32), X_SCALE, w, w_scale, bias)
+        return fbgemm_int8_linear(aligned(x * X_SCALE, np.float32), X_SCALE, _in_fbgemm(*weights))
 
     def onnxruntime(setting: Setting, exact: bool) -> Call:
-        from benchmarks.peers.onnx_runtime import graph_call, node
+        from benchmarks.peers.onnx_runtime import bound_call
 
-        constants = {"w": w.T, "x_scale": np.float32(X_SCALE), "w_scale": w_scale, "x_zero": np.uint8(128)}
-        nodes = [node("MatMulIntegerToFloat", ["x", *constants, "", "bias"], ["y"], domain="com.microsoft")]
         y = aligned(np.zeros((rows, len(w)), np.float32))
-        return graph_call(nodes, {**constants, "bias": bias}, unsigned, y, setting.threads, exact)
+        return bound_call(_in_onnxruntime(*weights, setting.threads, exact), unsigned, y)
 
     def openvino(setting: Setting) -> Call:
         from benchmarks.peers.open_vino import int8_linear

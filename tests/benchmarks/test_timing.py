@@ -69,10 +69,14 @@ def test_only_a_peer_far_behind_its_own_rivals_stops_early(clock):
 
 
 def test_a_brief_pace_drops_a_slow_peer_after_one_round(clock):
-    calls = {name: clock.call(name, seconds) for name, seconds in (("best", 1), ("far", 3))}
+    calls = {name: clock.call(name, seconds) for name, seconds in (("best", 0.125), ("far", 0.375))}
     rounds = timing.interleave(calls, 0, [list(calls)], pace=timing.BRIEF)
-    assert rounds == {"best": [Round(1)] * 3, "far": [Round(3)]}
-    assert timing.summarise(rounds["far"]) == (3, 0, False)
+    assert rounds == {"best": [Round(0.125)] * 3, "far": [Round(0.375)]}
+    assert timing.summarise(rounds["far"]) == (0.375, 0, False)
+
+
+def test_a_brief_pace_gives_long_calls_two_rounds(clock):
+    assert timing.interleave({"a": clock.call("a", 2)}, 0, pace=timing.BRIEF) == {"a": [Round(2)] * 2}
 
 
 def test_outliers_on_either_side_do_not_move_the_time():

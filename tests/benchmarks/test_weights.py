@@ -2,7 +2,7 @@ import gguf
 import numpy as np
 import pytest
 
-from benchmarks import layers, machine, weights
+from benchmarks import layers, machine, model, weights
 from benchmarks.data import Random
 
 
@@ -20,6 +20,13 @@ def test_each_layer_fits_its_op(name):
     op = layers.operators(1, layer.source)[layer.op]
     y = op.interpret(Random().normal(1, 256), **layer.arrays, **layer.parameters)
     assert y.shape == (1, 128) and np.isfinite(y).all() and y.std() > 0
+
+
+def test_the_random_model_has_every_matrix_of_a_llama(tmp_path):
+    model.write(tmp_path / "model.gguf", words=8, depth=1)
+    tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(tmp_path / "model.gguf").tensors}
+    assert len(tensors) == 11 and tensors["blk.0.attn_k.weight"].shape == (192, 576)
+    assert np.linalg.norm(np.float32(tensors["blk.0.ffn_down.weight"][0])) == pytest.approx(1, abs=0.1)
 
 
 def test_only_one_row_goes_through_copies_and_they_overflow_the_caches():
