@@ -14,7 +14,7 @@ from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.row_groups import quote
 from qcc.passes.lower.runs import each_run
-from qcc.passes.lower.streams import Stream, find_streams, pace
+from qcc.passes.lower.streams import Stream, find_streams, pace, prefetch_results
 from qcc.passes.lower.threads import (
     Scratch,
     Task,
@@ -154,6 +154,9 @@ class _Driver:
                 with emitter.steps("tile", 0, count) as number:
                     emitter.bind(tiled.row, row + number * height)
                     with emitter.loop(tiled.panel, panels), emitter.in_order():
+                        if variant.most_rows is None and product is tiled.products[-1]:
+                            with emitter.when(steps.hi >= total):
+                                prefetch_results(emitter, tiled, height)
                         streams = self._next_chunk(product, variant, steps, total)
                         tiles.lower(
                             height,

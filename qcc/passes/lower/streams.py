@@ -107,3 +107,18 @@ def find_streams(
             yield Stream(
                 place.buffer, base, extent // line * columns, lines_a_step, const(line), columns, gap
             )
+
+
+def prefetch_results(emitter: Emitter, tiled: Contraction, height: int) -> None:
+    """The lines that a tile's results go to, for which the epilogue would otherwise wait."""
+    stage, place = tiled.stage, emitter.placement(tiled.stage.target)
+    is_in_order = (
+        bool(place.strides) and place.strides[-1] is ONE and stage.subscripts[-1] is tiled.roles.column
+    )
+    if "prefetch" in emitter.disabled or not is_in_order or place.bytes or len(tiled.roles.rows) != 1:
+        return
+    with emitter.steps("row", 0, height) as row:
+        at = {tiled.roles.rows[0]: tiled.row + row, tiled.roles.column: tiled.panel * tiled.tile.columns}
+        start = emitter.expr(rebind(place.offset(stage.subscripts).to_expr(), at))
+        for offset in range(0, tiled.tile.columns, _LINE_BITS // place.element.bits):
+            emitter.emit(loops.Prefetch(place.buffer, start + offset, 2))
