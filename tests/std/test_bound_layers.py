@@ -40,6 +40,7 @@ def test_int8_activations_meet_the_codes_in_the_targets_dot_instruction(name):
     for target, dots in BYTE_DOTS.items():
         schedule = compile_op(op, TARGETS[target].machine, call, frozenset({"run"})).schedule
         assert dots & schedule.features() and not schedule.refusals, f"{target}:\n{schedule}"
+        assert "slow" not in schedule.summary()
 
 
 @pytest.mark.parametrize("name", LAYERS)

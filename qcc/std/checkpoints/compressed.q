@@ -18,18 +18,22 @@ op compressed_int4_decode<S, G = 128>(
 
 # x @ w.T + bias for compressed-tensors weights.
 op compressed_int4_linear<X, S, Y = f32, G = 128>(
-    x: X[*M, K], packed: i32[N, cdiv(K, 8)], scale: S[N, cdiv(K, G)], zero: i32[cdiv(N, 8), cdiv(K, G)] = _EIGHTS,
+    x: X[*M, K], packed: i32[N, W], scale: S[N, cdiv(8 * W, G)], zero: i32[cdiv(N, 8), cdiv(8 * W, G)] = _EIGHTS,
     bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
-    v[n, k in 0..K] = _code(packed, zero, n, k, G) * scale[n, k // G]
-    y = linear(x, v, bias)
+    require cdiv(K, 8) == W
+    padded[m, k in 0..8 * W] = where(k < K, x[m, k], 0)
+    v = compressed_int4_decode<G = G>(packed, scale, zero)
+    y = linear(padded, v, bias)
 }
 
 # `compressed_int4_linear`, with x quantized to int8 in blocks of G.
 op compressed_int4_linear_int8<X, S, Y = f32, G = 128>(
-    x: X[*M, K], packed: i32[N, cdiv(K, 8)], scale: S[N, cdiv(K, G)], zero: i32[cdiv(N, 8), cdiv(K, G)] = _EIGHTS,
+    x: X[*M, K], packed: i32[N, W], scale: S[N, cdiv(8 * W, G)], zero: i32[cdiv(N, 8), cdiv(8 * W, G)] = _EIGHTS,
     bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
-    code[n, k in 0..K] = _code(packed, zero, n, k, G)
-    y = linear_int8<G = G>(x, code, scale, bias)
+    require cdiv(K, 8) == W
+    padded[m, k in 0..8 * W] = where(k < K, x[m, k], 0)
+    code[n, k in 0..8 * W] = _code(packed, zero, n, k, G)
+    y = linear_int8<G = G>(padded, code, scale, bias)
 }

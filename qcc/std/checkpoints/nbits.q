@@ -20,20 +20,23 @@ op nbits_decode<S, G = 32, BITS = 4>(
 
 # x @ w.T + bias for MatMulNBits weights.
 op nbits_linear<X, S, Y = f32, G = 32, BITS = 4>(
-    x: X[*M, K], w: u8[N, cdiv(K, G), G * BITS // 8], scale: S[N, cdiv(K, G)],
-    zero: u8[N, cdiv(cdiv(K, G), 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
+    x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N, B],
+    zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
-    padded = nbits_decode<G = G, BITS = BITS>(w, scale, zero)
-    v[n, k in 0..K] = padded[n, k]
-    y = linear(x, v, bias)
+    require cdiv(K, G) == B
+    padded[m, k in 0..G * B] = where(k < K, x[m, k], 0)
+    v = nbits_decode<G = G, BITS = BITS>(w, scale, zero)
+    y = linear(padded, v, bias)
 }
 
 # `nbits_linear`, with x quantized to int8 in blocks of G.
 op nbits_linear_int8<X, S, Y = f32, G = 32, BITS = 4>(
-    x: X[*M, K], w: u8[N, cdiv(K, G), G * BITS // 8], scale: S[N, cdiv(K, G)],
-    zero: u8[N, cdiv(cdiv(K, G), 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
+    x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N, B],
+    zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require BITS == 2 or BITS == 4 or BITS == 8
-    code[n in 0..N, k in 0..K] = _code(w, zero, n, k, G, BITS)
-    y = linear_int8<G = G>(x, code, scale, bias)
+    require cdiv(K, G) == B
+    padded[m, k in 0..G * B] = where(k < K, x[m, k], 0)
+    code[n in 0..N, k in 0..G * B] = _code(w, zero, n, k, G, BITS)
+    y = linear_int8<G = G>(padded, code, scale, bias)
 }
