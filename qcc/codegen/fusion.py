@@ -20,12 +20,22 @@ def fuse(node: Expr) -> Expr:
             )
         case Kind.SHL if _reads_halves(node.args[0]) and node.args[1] is const(16, I32):
             return read(node.args[0].attr._replace(element=HIGH_HALF), *node.args[0].args)
+        case Kind.SHL | Kind.SHR | Kind.INTRINSIC if _shifts_by_constants(node):
+            # Lanes past the end of a loop may have any count, and C leaves a large one undefined.
+            counts = node.args[1]
+            within = tuple(count % node.type.bits for count in counts.attr)
+            return node.with_args((node.args[0], Expr(Kind.VECTOR, counts.type, (), within)))
         case Kind.PERMUTE if node.args[1].kind is Kind.VECTOR and node.type in (I32, F32):
             source, picks = node.args[0], node.args[1].attr
             return shuffle(source, source, [pick % len(picks) for pick in picks])
         case Kind.WHERE if node.args[0].kind is Kind.VECTOR and node.type in (I32, F32):
             return _blend(node.args[0].attr, *node.args[1:])
     return node
+
+
+def _shifts_by_constants(node: Expr) -> bool:
+    is_shift = node.kind is not Kind.INTRINSIC or node.attr == "shift_right_unsigned"
+    return is_shift and node.args[1].kind is Kind.VECTOR
 
 
 def _reads_halves(node: Expr) -> bool:

@@ -36,7 +36,7 @@ def _integer_rows(t: Type) -> Iterator[Row]:
     signed, unsigned = f"int{t.bits}_t", f"uint{t.bits}_t"
     for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*"), ("shl", "<<")):
         yield _row(f"{name}_{t}", t, f"({signed})(({unsigned})a {sign} ({unsigned})b)", a=t, b=t)
-    yield _row(f"shr_{t}", t, "a >> b", a=t, b=t)
+    yield _row(f"shr_{t}", t, f"a >> (b & {t.bits - 1})", a=t, b=t)
     yield _row(f"neg_{t}", t, f"qcc_sub_{t}(0, a)", a=t)
     yield _row(f"abs_{t}", t, f"a < 0 ? qcc_neg_{t}(a) : a", a=t)
     yield _row(f"min_{t}", t, "a < b ? a : b", a=t, b=t)
@@ -129,7 +129,7 @@ def _float_rows() -> Iterator[Row]:
 
 
 def _intrinsic_rows() -> Iterator[Row]:
-    yield _row("shift_right_unsigned", I32, "(int32_t)((uint32_t)a >> b)", a=I32, b=I32)
+    yield _row("shift_right_unsigned", I32, "(int32_t)((uint32_t)a >> (b & 31))", a=I32, b=I32)
     yield _row("less_unsigned", BOOL, "(uint32_t)a < (uint32_t)b", a=I32, b=I32)
     yield _row("lesser", F32, "a < b ? a : b", a=F32, b=F32)
     yield _row("greater", F32, "a > b ? a : b", a=F32, b=F32)

@@ -17,9 +17,11 @@ _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that `Schedule.features` can name.
 _PATHS = (
     *("bounds check", "fused rows", "row scratch", "prepared stage", "reciprocal", "whole blocks"),
+    *("overlapped steps", "byte tables", "slabs"),
     *("contraction", "nested contraction", "batch", "runs", "fma", "slabs", "byte tables"),
     *("byte shuffle", "whole words", "zipped bytes", "rows share loads"),
     *("unrolled fold", "fold in blocks", "transposed read", "vectors within blocks", "overlapped steps"),
+    "written past the caches",
     *("guarded read", "shuffled read", "table in registers", "gather"),
     *("reduction along lanes", "reduction for each lane", "partial sums in memory"),
     *("packed field write", "packed vector write", "write by lanes"),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qcc.fuzz.generator import loads, palette, statements
-from qcc.fuzz.generator.draft import Array, Axis, Draft, Value
+from qcc.fuzz.generator.draft import Array, Axis, Draft, File, Value
 from qcc.fuzz.generator.expressions import Scope, infix, number, reduction
 from qcc.fuzz.generator.loads import Place
 from qcc.fuzz.generator.palette import Sort, named
@@ -14,6 +14,7 @@ from qcc.ir.types import I64, Type
 
 _INTEGER_ROWS = {"i8": 10, "u8": 6, "i4": 1, "u4": 1, "i16": 1.5, "u16": 0.3, "i32": 0.5, "bool": 0.3}
 _INTEGER_COLUMNS = {**_INTEGER_ROWS, "u8": 3, "i4": 4, "u4": 4, "i2": 1.5, "u2": 1.5, "i64": 0.2}
+_SMALL_FLOATS = {"e4m3": 6, "e5m2": 1, "e3m2": 1, "e2m3": 1}
 _SCALES = {"f32": 5, "f16": 4, "bf16": 1, "e8m0": 2, "e4m3": 1}
 
 
@@ -23,7 +24,7 @@ def contraction(draft: Draft, last: Array | None) -> Array:
     if last is None or not last.axes or "n" in [axis.name for axis in last.axes]:
         names = file.weighted({"mk": 14, "k": 1.5, "bmk": 3})
         is_integer = file.chance(0.6)
-        type_ = named(file.weighted(_INTEGER_ROWS)) if is_integer else palette.any_type(file, "float")
+        type_ = named(file.weighted(_INTEGER_ROWS)) if is_integer else _float_type(file)
         axes = [draft.axis(name) for name in names]
         transposed = statements.source(draft, axes[::-1] if file.chance(0.08) else axes, type_)
         rows, along, element = axes[:-1], axes[-1], transposed.element
@@ -44,6 +45,11 @@ def contraction(draft: Draft, last: Array | None) -> Array:
         )
         value = infix(value, file.pick("**+"), other)
     return draft.define("p", axes, statements.grown(draft, axes, value, 1) if file.chance(0.15) else value)
+
+
+def _float_type(file: File) -> Type:
+    """Products of small floats have paths of their own."""
+    return named(file.weighted(_SMALL_FLOATS)) if file.chance(0.35) else palette.any_type(file, "float")
 
 
 def _choosers(draft: Draft, rows: Sequence[Axis]) -> tuple[Place, ...]:
@@ -78,7 +84,10 @@ class _Product:
     def write(self, row: Value) -> Value:
         draft, file, along = self.draft, self.draft.file, self.along
         sort: Sort = "float" if palette.sort_of(row.type) == "float" else "int"
-        weight = self._weight(sort if file.chance(0.9) else file.pick(("int", "float")))
+        if row.type.name in _SMALL_FLOATS and file.chance(0.7):
+            weight = self._stored("w", named(file.weighted(_SMALL_FLOATS)), Place(along.name, along.extent))
+        else:
+            weight = self._weight(sort if file.chance(0.9) else file.pick(("int", "float")))
         match file.weighted({"flat": 10, "part": 1.2, "blocks": 6, "superblocks": 1.2}):
             case "flat":
                 return self._joined(along.ranged, row, weight)
@@ -194,7 +203,7 @@ class _Product:
         file = self.draft.file
         if sort == "int" or file.chance(0.25):
             return named(file.weighted(_INTEGER_COLUMNS))
-        return palette.own_code_book(file) if file.chance(0.1) else palette.any_type(file, "float")
+        return palette.own_code_book(file) if file.chance(0.1) else _float_type(file)
 
     def _field(self, bits: int) -> Value:
         word = named(self.draft.file.pick(("u8", "u8", "i32")))
