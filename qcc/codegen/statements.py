@@ -93,8 +93,8 @@ class StatementPrinter:
                 self._function.line(
                     f"qcc_{buffer.element} {self._function.declare(buffer)}[{count}] QCC_ALIGNED;"
                 )
-            case loops.View():
-                self._view(instruction)
+            case loops.Drain():
+                self._function.line("qcc_drain();")
             case loops.Fail():
                 self._leave(str(instruction.status))
             case loops.Comment():
@@ -125,10 +125,6 @@ class StatementPrinter:
         if value != name:
             self._function.line(f"{name} = {value};")
 
-    def _view(self, view: loops.View) -> None:
-        offset = self._print(view.offset)
-        self._define(view.buffer, f"QCC_AT({self._function.name_of(view.base)}, {offset.text})")
-
     def _write(self, write: loops.Write) -> None:
         transfer, element = write.transfer, moved_as(write.transfer.element)
         stored = convert(I32, write.value) if write.value.type == BOOL else write.value
@@ -139,7 +135,10 @@ class StatementPrinter:
         address = self._expressions.address(transfer.buffer, offset, may_lie_outside=bool(count))
         if transfer.is_vector:
             arguments = [address, broadcast(value).text, *(lanes.text for lanes in count)]
-            self._function.list_line(f"vec_write_{'part_' if count else ''}{element}(", arguments, ");")
+            kind = "part_" if count else ""
+            if write.past_caches is not None:
+                kind, arguments = "past_caches_", [*arguments, self._print(write.past_caches).text]
+            self._function.list_line(f"vec_write_{kind}{element}(", arguments, ");")
             return
         guard = f"if ({count[0].text}) " if count else ""
         place = self._expressions.subscripted(transfer, offset)

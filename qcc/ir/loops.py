@@ -117,12 +117,21 @@ class Assign:
 
 @dataclass(frozen=True, eq=False)
 class Write:
-    """Stores a value, or a vector's first `count` lanes (`0..=lanes`; all of them if `None`)."""
+    """Stores a value, or a vector's first `count` lanes (`0..=lanes`; all of them if `None`).
+
+    Where `past_caches` holds, a whole vector may go straight to memory. A `Drain` must then follow.
+    """
 
     transfer: Transfer
     offset: Expr
     value: Expr
     count: Expr | None = None
+    past_caches: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Drain:
+    """Puts this thread's writes past the caches before its later ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,15 +259,6 @@ class Local:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    """Points `buffer` at `offset` in `base`."""
-
-    buffer: Buffer
-    base: Buffer
-    offset: Expr
-
-
-@dataclass(frozen=True, eq=False)
 class Fail:
     """Returns `status`; never inside a task or a routine."""
 
@@ -274,7 +274,7 @@ class Comment:
 
 Instruction = (
     Let | Assign | Write | Transpose | Columns | Prefetch | Clear | For | While | If | Parallel | Routine
-    | Argument | Allocate | Local | View | Fail | Comment
+    | Argument | Allocate | Local | Drain | Fail | Comment
 )  # fmt: skip
 Block = tuple[Instruction, ...]
 

@@ -36,6 +36,7 @@ class Machine:
     dots: tuple[DotInstruction, ...]
     intrinsics: frozenset[str] = frozenset()  # the optional rows that this target has
     divides_slowly: bool = False  # a vector's division takes as long as some twenty multiplications
+    writes_past_caches: bool = False
 
 
 @dataclass(frozen=True)

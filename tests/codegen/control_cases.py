@@ -55,8 +55,8 @@ def _names():
     body, routines = [*map(loops.Comment, AWKWARD_TEXTS)], []
     for number, name in enumerate(AWKWARD_NAMES):
         variable, view = loops.Variable(name, I64), loops.Buffer(name, I64)
-        body += [loops.Let(variable, length(0) + number), loops.View(view, out, const(number))]
-        routines.append(loops.Routine(name, (put(view, 0, variable.expr),)))
+        body += [loops.Let(variable, length(0) + number), loops.Argument(view, 0)]
+        routines.append(loops.Routine(name, (put(view, number, variable.expr),)))
     task, worker = loops.Variable("int", I64), loops.Variable("int", I64)
     once = loops.If(task.expr < 1, tuple(routines))
     body.append(loops.Parallel("main", task, worker, const(2), const(2), (once,)))
@@ -120,14 +120,13 @@ def _tasks(lanes):
     values = (np.arange(9 * lanes, dtype=np.uint32) * 3).view(np.float32).reshape(9, lanes)
     source, out = buffers = buffers_for(values, values)
     task, worker, half = loops.Variable("t", I64), loops.Variable("w", I64), loops.Variable("half", F32, True)
-    scratch, mine = loops.Buffer("scratch", F32), loops.Buffer("mine", F32)
+    scratch, mine = loops.Buffer("scratch", F32), worker.expr * lanes
     threads = loops.setting(loops.Setting("threads"))
     body = (
-        loops.View(mine, scratch, worker.expr * lanes),
         loops.Prefetch(source, task.expr * 10**6, 1),
         loops.Prefetch(source, -task.expr, 2),
-        put(mine, 0, get(source, task.expr * lanes, vector=True) * half.expr, vector=True),
-        put(out, task.expr * lanes, get(mine, 0, vector=True), vector=True),
+        put(scratch, mine, get(source, task.expr * lanes, vector=True) * half.expr, vector=True),
+        put(out, task.expr * lanes, get(scratch, mine, vector=True), vector=True),
     )
     run = (
         loops.Allocate(scratch, (threads, const(lanes))),

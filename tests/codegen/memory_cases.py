@@ -1,5 +1,7 @@
 """Transfers, spans, gathers and the operations across lanes, beside their meaning in NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from qcc.ir import loops
@@ -50,13 +52,19 @@ def _writes(element, lanes):
     values = random_bits(_held(element), count)
     if element == F16:
         values = np.float32(np.random.default_rng(0).normal(size=count) * 2.0 ** (np.arange(count) % 48 - 28))
-    expected = np.stack([values, values]).astype(DTYPES[element])
+    expected = np.stack([values] * 3).astype(DTYPES[element])
     source, out = buffers = buffers_for(values, expected)
 
     def write(at, row, vector):
         return [put(out, at + row * count, get(source, at, vector=vector), vector=vector, element=element)]
 
+    def past_caches(at):
+        return [replace(write(at, 2, True)[0], past_caches=at < count // 2)]
+
     body = (
+        loop(length(0) // lanes, lambda i: past_caches(i * lanes)),
+        *past_caches(const(1)),  # where it is not aligned
+        loops.Drain(),
         loop(length(0), lambda i: write(i, 0, False)),
         loop(length(0) // lanes, lambda i: write(i * lanes, 1, True)),
     )
@@ -169,8 +177,9 @@ def _columns(element, lanes):
     def move(i):
         rows, columns, block = get(sizes, 2 * i), get(sizes, 2 * i + 1), loops.Buffer("block", element)
         start = (lanes + 1 - rows) * (width + 3) - columns
-        yield loops.View(block, out, i * width * lanes)
+        yield loops.Local(block, width * lanes)
         yield loops.Columns(block, source, start, const(width + 3), rows, columns)
+        yield loop(const(width * lanes), lambda at: [put(out, i * width * lanes + at, get(block, at))])
 
     return Case(kernel(buffers, loop(length(1), move)), [values, shapes, np.ones_like(expected)], expected)
 

@@ -42,6 +42,12 @@ def test_only_a_slow_divider_is_spared_a_division():
     assert "reciprocal" not in compiled(norm, "avx2").schedule.features()
 
 
+def test_only_a_result_that_is_not_read_back_may_pass_the_caches():
+    feature = "written past the caches"
+    assert feature in compiled(job("gate"), "avx512").schedule.features()
+    assert feature not in compiled(job("cache_append"), "avx512").schedule.features()
+
+
 def test_scales_are_decoded_once_for_each_block():
     (group,) = compiled(job("powers_of_two"), "avx2").schedule.run
     assert [tensor.name for tensor in group.private] == ["scale_value"]

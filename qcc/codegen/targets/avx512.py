@@ -25,6 +25,13 @@ __asm__ volatile("vpgatherdd (%[base],%[at],{scale}), %[r]%{{%[mask]%}}"
                  : [r] "+&v"(r), [mask] "+Yk"(mask) : [base] "r"(base), [at] "v"(at) : "memory");
 return r;"""
 
+_UNLESS_WANTED_AND_ALIGNED = """\
+if (!is_wanted || (uintptr_t)p % {size}) {{
+    vec_write_{element}(p, a);
+    return;
+}}
+"""
+
 
 def _memory_spellings() -> Table:
     table = {}
@@ -36,6 +43,11 @@ def _memory_spellings() -> Table:
         table[f"vec_write_part_{element}"] = asm(text, size=size * LANES, mask="vec_span(0, count)")
     for element, (op, size) in _NARROWING_WRITES.items():
         table[f"vec_write_{element}"] = asm(f"{op} $a, $p", size=size * LANES)
+    for element, (op, size) in _WRITES.items():
+        part = f"${'x' if size == 1 else 't'}:t"
+        text = "vmovntdq $a, $p" if size == 4 else f"{op} $a, {part}; vmovntdq {part}, $p"
+        unless = _UNLESS_WANTED_AND_ALIGNED.format(element=element, size=size * LANES)
+        table[f"vec_write_past_caches_{element}"] = unless + asm(text, size=size * LANES)
     for scale in GATHER_SCALES:
         table |= {gather_name(type_, I32, scale): _GATHER.format(scale=scale) for type_ in (I32, F32)}
     return table
@@ -65,6 +77,7 @@ _SPELLINGS: Table = {
         size=64,
         mask="(uint64_t)(count < 64 ? (UINT64_C(1) << count) - 1 : UINT64_MAX)",
     ),
+    "qcc_drain": '__asm__ volatile("sfence" : : : "memory");',
     "vec_any": "mask != 0",
     "vec_span": "(vec_bool)(((1u << end) - 1) & (~0u << first))",
     "vec_half_to_float": asm("vpmovdw $a, $t:r; vcvtph2ps $t:r, $r"),
@@ -101,7 +114,15 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
     spellings = {**_SPELLINGS, **(_VBMI_SPELLINGS if has_vbmi else {}), **x86.dot_spellings(asm, dots)}
     return Target(
         name,
-        Machine(name, LANES, 32, dots, frozenset({"scale", *rows}), divides_slowly=not has_vbmi),
+        Machine(
+            name,
+            LANES,
+            32,
+            dots,
+            frozenset({"scale", *rows}),
+            divides_slowly=not has_vbmi,
+            writes_past_caches=True,
+        ),
         {**spellings, **{f"vec_{row}": body for row, body in rows.items()}},
         architecture="x86_64",
         features=features,

@@ -1,24 +1,26 @@
-"""Memory would idle while a row's later stages work in the cache, so they fetch the next row."""
+"""Memory would idle while a row's later stages work in the cache, so they fetch the next rows."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from qcc.ir.expr import Expr, Kind, load
+from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Role, Stage
 from qcc.ir.traverse import loads
 from qcc.passes.access import Stride, stride_along
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import rebind
 
+_ROWS_AHEAD = 2
+
 
 def next_rows(emitter: Emitter, stages: Sequence[Stage], depth: int) -> dict[Stage, tuple[Expr, ...]]:
-    """For some stages, loads of what an earlier one will touch in the next row. They share these out."""
+    """For some stages, loads of what an earlier one will read in a coming row. They share these out."""
     hosts = [at for at, stage in enumerate(stages) if at and len(stage.axes) > depth > 0]
     asked: dict[Stage, list[Expr]] = {stages[at]: [] for at in reversed(hosts)}
     seen: set[Expr] = set()
     for at, stage in enumerate(stages):
-        for node in _accesses(stage):
+        for node in loads(stage.value):
             offers = [
                 (host, found)
                 for host in asked
@@ -32,7 +34,7 @@ def next_rows(emitter: Emitter, stages: Sequence[Stage], depth: int) -> dict[Sta
 
 
 def _next_row(emitter: Emitter, node: Expr, host: Stage, depth: int) -> Expr | None:
-    """The access `node` in the next row, and in the indices of `host`."""
+    """The load `node` in a coming row, and in the indices of `host`."""
     shared, column = host.axes[:depth], host.axes[-1]
     own = node.free.difference(shared)
     if len(own) == 1 and all(over.hi is column.hi for over in own):
@@ -45,17 +47,12 @@ def _next_row(emitter: Emitter, node: Expr, host: Stage, depth: int) -> Expr | N
             and found.free.issubset(host.axes)
             and _is_streamed(emitter, found, column)
         ):
-            return rebind(found, {shared[-1]: shared[-1] + 1})
+            return rebind(found, {shared[-1]: shared[-1] + _ROWS_AHEAD})
     return None
 
 
-def _accesses(stage: Stage) -> Iterator[Expr]:
-    yield load(stage.target, *stage.subscripts)
-    yield from loads(stage.value)
-
-
 def _is_streamed(emitter: Emitter, node: Expr, column: Expr) -> bool:
-    if node.kind is not Kind.LOAD or node.tensor.role in (Role.INTERMEDIATE, Role.CONSTANT):
+    if node.kind is not Kind.LOAD or node.tensor.role is not Role.INPUT:
         return False
     is_plain = not node.tensor.type.is_packed and not loads(*node.args)
     return is_plain and stride_along(node.tensor, node.args, column, emitter.unit_axes) is Stride.UNIT

@@ -15,6 +15,7 @@ from qcc.passes.fuse import RowGroup
 from qcc.passes.lower.bundles import Bundle, each_bundle, each_size, find_bundle
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind
+from qcc.passes.lower.large_results import large_results
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.next_rows import next_rows
 from qcc.passes.lower.placement import Placement, element_of
@@ -77,7 +78,11 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
         }
 
     name, count = stages[-1].target.name, division.shares * division.pieces
-    with emitter.when(division.rows > 0), tasks(emitter, name, count, division.workers) as task:
+    with (
+        emitter.when(division.rows > 0),
+        tasks(emitter, name, count, division.workers) as task,
+        large_results(emitter, stages),
+    ):
         for tensor, positions in group.private.items():
             dense = iter(emitter.dense_strides(lengths[tensor]))
             fixed = dict.fromkeys(positions, ZERO) | ({positions[-1]: next(dense)} if bundle else {})

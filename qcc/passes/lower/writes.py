@@ -134,6 +134,8 @@ def _write_vector(emitter: Emitter, store: Store, lane: Expr) -> bool:
         count = None if emitter.is_whole(lane) else emitter.expr(lane.hi)
         vector = lowered.expr if lowered.is_vector else loops.splat(lowered.expr)
         write = loops.Write(Transfer(place.buffer, element, True), emitter.offset(shared).expr, vector, count)
+        if place.past_caches is not None and count is None:
+            write = replace(write, past_caches=emitter.expr(place.past_caches))
         emitter.emit(_keeping_spare_bits(store, write))
     return True
 
