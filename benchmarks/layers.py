@@ -19,6 +19,7 @@ class Layer:
     arrays: Mapping[str, Array]
     parameters: Mapping[str, Any] = field(default_factory=dict)
     source: str = "use std"
+    left_out: Sequence[str] = ()  # told to `bind`, which would otherwise keep a copy in case they come later
 
     @property
     def nbytes(self) -> int:
@@ -27,7 +28,8 @@ class Layer:
     def binder(self, setting: Setting) -> Callable[[], Any]:
         """Each call of it gives a new bound op, on f32 activations."""
         op = operators(setting.threads, self.source)[self.op]
-        return functools.partial(op.bind, **self.arrays, **self.parameters, X="f32")
+        fixed = {**self.arrays, **self.parameters, **dict.fromkeys(self.left_out)}
+        return functools.partial(op.bind, **fixed, X="f32")
 
     def products(self, x: Array, copies: int, setting: Setting) -> Call:
         bind = self.binder(setting)

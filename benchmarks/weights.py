@@ -71,7 +71,7 @@ def _e4m3(*shape: int) -> Array:
 
 def nbits_layer(group: int, k: int, n: int, op: str = "nbits_linear_int8", bits: int = 4) -> Layer:
     codes, scale = Random().bytes(n, k // group, group * bits // 8), _scales(n, k // group, dtype=np.float32)
-    return Layer(op, {"w": codes, "scale": scale}, {"G": group, "BITS": bits})
+    return Layer(op, {"w": codes, "scale": scale}, {"G": group, "BITS": bits}, left_out=["zero"])
 
 
 def _w8a8(k: int, n: int) -> Layer:
@@ -110,7 +110,9 @@ LAYERS: dict[str, Callable[[int, int], Layer]] = {
     "GPTQ-act-order": _gptq_in_activation_order,
     "AWQ": lambda k, n: _with_zeros("awq_linear_int8", _words(k, n // 8), k, n),
     "compressed-int4": lambda k, n: Layer(
-        "compressed_int4_linear_int8", {"packed": _words(n, k // 8), "scale": _scales(n, k // 128)}
+        "compressed_int4_linear_int8",
+        {"packed": _words(n, k // 8), "scale": _scales(n, k // 128)},
+        left_out=["zero"],
     ),
     "MatMulNBits-4": functools.partial(nbits_layer, 32),
     "MatMulNBits-8": functools.partial(nbits_layer, 32, bits=8),
