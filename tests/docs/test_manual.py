@@ -22,7 +22,11 @@ from tests.docs.blocks import PAGES, ROOT, blocks_of, prose_of
 EXAMPLES = ROOT / "examples"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 # Added to commands that would take minutes.
-SHORTER = {"bench": "--seconds 0.01", "check": "--count 2", "fuzz": "--count 1 --cc gcc --target generic"}
+SHORTER = {
+    "bench": "--seconds 0.01",
+    "check": "--count 2",
+    "fuzz": "--count 1 --jobs 1 --cc gcc --target generic",
+}
 
 
 @pytest.fixture
@@ -38,6 +42,7 @@ def folder(tmp_path, monkeypatch):
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setattr("qcc.jit.folder.exports.USUAL_TYPES", ("f32",))  # a third of the kernels
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -66,8 +71,8 @@ def run_command(line, monkeypatch):
         case ["python", script, *arguments] if script.endswith("try_format.py"):  # torch is imported here
             monkeypatch.setattr(sys, "argv", [script, *arguments])
             runpy.run_path(script, run_name="__main__")
-        case ["qcc", command, *arguments] if command in SHORTER and "--replay" not in arguments:
-            subprocess.run(["qcc", command, *arguments, *SHORTER[command].split()], check=True)
+        case ["qcc", command, *arguments] if not {">", "|", "--replay"} & set(arguments):
+            assert cli.main([command, *arguments, *SHORTER.get(command, "").split()]) == 0
         case _:
             subprocess.run(["bash", "-o", "pipefail", "-c", line], check=True)
 
