@@ -130,7 +130,6 @@ def _float_rows() -> Iterator[Row]:
 
 def _intrinsic_rows() -> Iterator[Row]:
     yield _row("shift_right_unsigned", I32, "(int32_t)((uint32_t)a >> (b & 31))", a=I32, b=I32)
-    yield _row("less_unsigned", BOOL, "(uint32_t)a < (uint32_t)b", a=I32, b=I32)
     yield _row("lesser", F32, "a < b ? a : b", a=F32, b=F32)
     yield _row("greater", F32, "a > b ? a : b", a=F32, b=F32)
     yield _row("truncate_to_int", I32, "qcc_abs_f32(a) < 0x1p31f ? (int32_t)a : INT32_MIN", a=F32)
@@ -157,11 +156,13 @@ for (int shift = 0; shift <= 16; shift += 16) {
 }
 return QCC_FLUSHED(sum);"""
 
+_MAX_HALVES = "(qcc_max_i32(a, b) & -0x10000) | (uint16_t)qcc_max_i32((int16_t)a, (int16_t)b)"
+
 _PERMUTE_BYTES = """\
 uint8_t picks[sizeof a], entries[2 * sizeof a];
 __builtin_memcpy(picks, &a, sizeof a);
-__builtin_memcpy(entries, &{}, sizeof a);
-__builtin_memcpy(entries + sizeof a, &{}, sizeof a);
+__builtin_memcpy(entries, &low, sizeof a);
+__builtin_memcpy(entries + sizeof a, &high, sizeof a);
 for (size_t i = 0; i < sizeof a; i++) picks[i] = entries[picks[i] % sizeof entries];
 __builtin_memcpy(&a, picks, sizeof a);
 return a;"""
@@ -193,9 +194,10 @@ _OPTIONAL = (
     _row("scale", F32, _SCALE, a=F32, b=F32),
     # Two FMAs on words of two `bf16`s, the upper pair first. Subnormal operands and results become zero.
     _row("vdpbf16ps", F32, _BF16_PAIRS, acc=F32, a=I32, b=I32),
-    # Each byte of `a` picks a byte of the table, which repeats.
-    _whole("permute_bytes", _PERMUTE_BYTES.format("table", "table"), "a", "table"),
-    _whole("permute_bytes_of_two", _PERMUTE_BYTES.format("low", "high"), "a", "low", "high"),
+    # The greater of each two signed halves.
+    _row("max_halves", I32, _MAX_HALVES, a=I32, b=I32),
+    # Each byte of `a` picks a byte of the two tables, which repeat.
+    _whole("permute_bytes_of_two", _PERMUTE_BYTES, "a", "low", "high"),
     # In each group of 16 bytes, the fields of one half of `a` and of `b`, in turns.
     *(
         _whole(f"zip_{name}_{bits}", _ZIP.format(bits=bits, half=half), "a", "b")

@@ -22,6 +22,7 @@ _PATHS = (
     *("byte shuffle", "whole words", "zipped bytes", "rows share loads"),
     *("unrolled fold", "fold in blocks", "transposed read", "vectors within blocks", "overlapped steps"),
     "written past the caches",
+    "peak of codes",
     *("guarded read", "shuffled read", "table in registers", "gather"),
     *("reduction along lanes", "reduction for each lane", "partial sums in memory"),
     *("packed field write", "packed vector write", "write by lanes"),

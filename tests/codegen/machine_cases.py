@@ -47,6 +47,10 @@ def _bf16_pairs(acc, a, b):
     return _flushed(acc)
 
 
+def _greater_halves(a, b):
+    return np.maximum(*(np.ascontiguousarray(words).view(np.int16) for words in (a, b))).view(np.int32)
+
+
 def _permuted_bytes(a, *tables):
     picks, *parts = (words.view(np.uint8).reshape(-1, 64) for words in (a, *tables))
     return np.take_along_axis(np.hstack(parts), picks % (64 * len(parts)), 1).ravel().view(np.int32)
@@ -69,7 +73,7 @@ def _whole(name, arity, meaning):
 _OPTIONAL = (
     row("scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))),
     row("vdpbf16ps", F32, (FLOAT, _PAIRS, _PAIRS), _bf16_pairs),
-    _whole("permute_bytes", 2, _permuted_bytes),
+    row("max_halves", I32, (WORD, WORD), _greater_halves),
     _whole("permute_bytes_of_two", 3, _permuted_bytes),
     *(
         _whole(f"zip_{name}_{bits}", 2, partial(_zipped, half, bits))

@@ -102,7 +102,6 @@ _FUNCTIONS: dict[Kind | str, Callable[..., Array]] = {
     Kind.WHERE: np.where,
     Kind.CODE: np.asarray,
     "shift_right_unsigned": _shift(lambda value, count: value.view(np.uint32) >> count.view(np.uint32)),
-    "less_unsigned": lambda a, b: a.view(np.uint32) < b.view(np.uint32),
     "lesser": lambda a, b: np.where(a < b, a, b),
     "greater": lambda a, b: np.where(a > b, a, b),
     "scale": lambda value, power: np.where(power < -150, 0, value * np.exp2(power.astype(np.float64))),

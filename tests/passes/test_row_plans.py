@@ -48,6 +48,12 @@ def test_only_a_result_that_is_not_read_back_may_pass_the_caches():
     assert feature not in compiled(job("cache_append"), "avx512").schedule.features()
 
 
+def test_the_peak_of_a_block_of_halves_is_found_on_their_codes():
+    for name, is_half in (("bf16", True), ("f16", True), ("f32", False)):
+        features = compiled(job("block_quant", X=name), "avx2").schedule.features()
+        assert ("peak of codes" in features) == is_half
+
+
 def test_scales_are_decoded_once_for_each_block():
     (group,) = compiled(job("powers_of_two"), "avx2").schedule.run
     assert [tensor.name for tensor in group.private] == ["scale_value"]

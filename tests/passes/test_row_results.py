@@ -52,6 +52,9 @@ def cases():
             samples[name].append(sample(jobs[name], dims, results, **arguments))
         samples["narrow"].append(sample(jobs["narrow"], {"K": length}, narrowed, x=x[0] ** 9))
         samples["gate"].append(gate(2, length))
+    jobs["blocks"] = job("block_quant", X="f16")
+    x = floats(2, 2200, dtype=np.float16, is_wild=True)
+    samples["blocks"] = [sample(jobs["blocks"], {"T": 2, "K": 2200}, {"y": x.shape, "scale": (2, 18)}, x=x)]
     jobs["norm"], samples["norm"] = NORM, [norm(2, length) for length in LENGTHS]
     for name, share in SHARES.items():
         jobs[name] = job("attend", X="i8" if share % 2 else "f32", SHARE=share)

@@ -25,8 +25,9 @@ __asm__ volatile("vpgatherdd (%[base],%[at],{scale}), %[r]%{{%[mask]%}}"
                  : [r] "+&v"(r), [mask] "+Yk"(mask) : [base] "r"(base), [at] "v"(at) : "memory");
 return r;"""
 
+# One test, since no address is zero.
 _UNLESS_WANTED_AND_ALIGNED = """\
-if (!is_wanted || (uintptr_t)p % {size}) {{
+if ((uintptr_t)p & (({size} - 1) | ((uintptr_t)is_wanted - 1))) {{
     vec_write_{element}(p, a);
     return;
 }}
@@ -62,7 +63,6 @@ _SPELLINGS: Table = {
         for name, p in _INTEGER_PREDICATES.items()
     },
     **{f"vec_{name}_f32": asm(f"vrndscaleps ${mode}, $?a, $r") for name, mode in x86.ROUNDING_MODES.items()},
-    "vec_less_unsigned": asm("vpcmpltud $?b, $a, $r", result="k"),
     "vec_share_bits": asm("vptestmd $?b, $a, $r", result="k"),
     "vec_share_no_bits": asm("vptestnmd $?b, $a, $r", result="k"),
     "vec_where_i32": asm("vpblendmd $?a, $b, $r{$mask}"),
@@ -98,7 +98,6 @@ _ZIPS: Table = {
 }
 _BF16_AND_VBMI: Table = {
     "vdpbf16ps": asm("vdpbf16ps $b, $a, $acc", updates="acc"),
-    "permute_bytes": asm("vpermb $?table, $a, $r"),
     "permute_bytes_of_two": asm("vpermi2b $?high, $low, $a", updates="a"),
 }
 # The load clears the upper half of the register, which gives the zeros.
@@ -119,7 +118,7 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
             LANES,
             32,
             dots,
-            frozenset({"scale", *rows}),
+            frozenset({"scale", "max_halves", *rows}),
             divides_slowly=not has_vbmi,
             writes_past_caches=True,
         ),

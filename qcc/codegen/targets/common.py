@@ -137,7 +137,6 @@ def word_mask_spellings(lanes: int) -> Table:
         },
         "vec_share_bits": "(a & b) != 0",
         "vec_share_no_bits": "(a & b) == 0",
-        "vec_less_unsigned": "a < b",
         "vec_where_i32": "((vec_i32)mask & a) | (~(vec_i32)mask & b)",
         "vec_where_f32": "(vec_f32)vec_where_i32(mask, (vec_i32)a, (vec_i32)b)",
         "vec_i32_from_bool": "-(vec_i32)mask",

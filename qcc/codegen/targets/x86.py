@@ -101,6 +101,7 @@ def avx_spellings(asm: Assembler, lanes: int) -> Table:
         "vec_abs_i32": asm("vpabsd $?a, $r"),
         "vec_min_i32": asm("vpminsd $?b, $a, $r"),
         "vec_max_i32": asm("vpmaxsd $?b, $a, $r"),
+        "vec_max_halves": asm("vpmaxsw $?b, $a, $r"),
         "vec_lesser": asm("vminps $?b, $a, $r"),
         "vec_greater": asm("vmaxps $?b, $a, $r"),
         "vec_sqrt_f32": asm("vsqrtps $?a, $r"),

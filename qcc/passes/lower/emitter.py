@@ -20,6 +20,7 @@ from qcc.passes.expand import byte_floats, expand
 from qcc.passes.lower import byte_tables, division, reads, reductions
 from qcc.passes.lower.builder import Builder, Fence, Value
 from qcc.passes.lower.lanes import LANE, Span, lane_of, rebind
+from qcc.passes.lower.peaks import peak_of_codes
 from qcc.passes.lower.placement import Placement, element_of, table_of
 from qcc.passes.lower.stretches import once_per_block
 
@@ -236,6 +237,8 @@ class Emitter(Builder):
             return shorter
         if (field := byte_floats.decode_field(node, self.machine)) is not None and lane_of(node) is not None:
             return field
+        if node.kind is Kind.REDUCE and (peak := peak_of_codes(self, node)) is not None:
+            return peak
         return expand(node, self.facts, self.machine)
 
     def _pending_reductions(self, nodes: Sequence[Expr]) -> list[Expr]:

@@ -19,7 +19,7 @@ from qcc.passes.lower.writes import Store, write_all
 _SLOW = {Kind.DIV: 12, Kind.SQRT: 16, Kind.ELEMENTARY: 36}  # in cycles
 _ROUNDING, _QUICK = 14, 3
 _FEWEST_VECTORS = 16
-_DISTANCES = {8: 2, 16: 4}  # by lanes; narrower vectors have not been seen to gain
+_DISTANCES = {8: 2, 16: 3}  # by lanes; narrower vectors have not been seen to gain
 
 
 class Overlap(NamedTuple):

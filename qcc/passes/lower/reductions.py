@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
 
 PARTIAL_SUMS = 32
-# Independent accumulators of an integer reduction.
-_CHAINS = 2
+# Independent accumulators of an integer reduction, unless it has so few vectors that one will do.
+_CHAINS, _LONGEST_CHAIN = 2, 4
 # Shorter reductions do not repay the fold across lanes.
 _SHORTEST_VECTOR = 8
 
@@ -123,7 +123,8 @@ def _kind_of(node: Expr) -> Literal["sum", "min", "max"]:
 def _totals_in_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Expr]:
     """The accumulators of a float sum are its partial sums. Folding them is blind to a rotation."""
     emitter.features.add("reduction along lanes")
-    count = 1 if emitter.is_terse else max(_CHAINS // len(nodes), 1)
+    is_short = emitter.facts.range(nodes[0].args[0].hi).hi <= _LONGEST_CHAIN * emitter.machine.lanes
+    count = 1 if emitter.is_terse or is_short else max(_CHAINS // len(nodes), 1)
     if any(node.type == F32 for node in nodes):
         count = PARTIAL_SUMS // emitter.machine.lanes
     totals = [[in_register(emitter, identity(node), True) for _ in range(count)] for node in nodes]
