@@ -167,7 +167,8 @@ class StatementPrinter:
         offset, stride, rows, count = self._expressions.print(
             move.offset, move.stride, move.rows, move.columns
         )
-        block = [self._expressions.address(source, offset), self._bytes(source, stride), rows.text]
+        start = self._expressions.address(source, offset, may_lie_outside=True)
+        block = [start, self._bytes(source, stride), rows.text]
         arguments = [target, *block, self._bytes(source, count)]
         self._function.list_line(f"vec_columns_of_{source.element.bits}_bits(", arguments, ");")
 

@@ -31,6 +31,12 @@ op narrow(x: f32[K]) -> (bytes: i8[K], halves: i16[K], floors: i8[K]) {
     floors[k] = i8(x[k], round = floor)
 }
 
+# The keys do not depend on g, whose range may be empty, so their reads are guarded.
+op grouped_scores(q: f32[H, G, D], k: f16[P, H, 24, D], pages: i32[L], n: i32[1]) -> (top: f32[H, G]) {
+    score[t in 0..1, h, g, j in 0..n[t]] = dot[d](q[h, g, d], k[pages[j // 24], h, j % 24, d])
+    top[h, g] = sum[j in 0..n[0]](score[0, h, g, j])
+}
+
 op attend<X, SHARE>(q: X[T, A, D], k: i8[H, L, D], v: f16[H, L, D], length: i32[T]) -> (y: f32[T, A, D]) {
     require A == H * SHARE
     score[t, a, j in 0..length[t]] = dot[d](q[t, a, d], k[a // SHARE, j, d]) * 0.001

@@ -54,6 +54,11 @@ def test_the_peak_of_a_block_of_halves_is_found_on_their_codes():
         assert ("peak of codes" in features) == is_half
 
 
+def test_guarded_keys_are_transposed_too():
+    features = compiled(job("grouped_scores"), "avx2").schedule.features()
+    assert "transposed read" in features and "gather" not in features
+
+
 def test_scales_are_decoded_once_for_each_block():
     (group,) = compiled(job("powers_of_two"), "avx2").schedule.run
     assert [tensor.name for tensor in group.private] == ["scale_value"]

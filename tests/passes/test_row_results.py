@@ -36,6 +36,12 @@ def attend(own, share, lengths, heads=2, depth=70, room=40):
     return sample(own, dims, {"y": q.shape}, q=q, k=k, v=v, length=np.array(lengths, np.int32))
 
 
+def grouped_scores(group, pages):
+    dims, k = {"H": 2, "G": group, "D": 37, "P": 2, "L": 2}, floats(2, 2, 24, 37, dtype=np.float16)
+    indices = {"pages": np.array(pages, np.int32), "n": np.array([41], np.int32)}
+    return sample(job("grouped_scores"), dims, {"top": (2, group)}, q=floats(2, group, 37), k=k, **indices)
+
+
 @cache
 def cases():
     jobs = {name: job(name) for name in ("gate", "block_sums", "powers_of_two", "swap_pairs", "narrow")}
@@ -55,6 +61,8 @@ def cases():
     jobs["blocks"] = job("block_quant", X="f16")
     x = floats(2, 2200, dtype=np.float16, is_wild=True)
     samples["blocks"] = [sample(jobs["blocks"], {"T": 2, "K": 2200}, {"y": x.shape, "scale": (2, 18)}, x=x)]
+    jobs["grouped"] = job("grouped_scores")
+    samples["grouped"] = [grouped_scores(group, pages) for group, pages in ((3, [1, 0]), (0, [7, -1]))]
     jobs["norm"], samples["norm"] = NORM, [norm(2, length) for length in LENGTHS]
     for name, share in SHARES.items():
         jobs[name] = job("attend", X="i8" if share % 2 else "f32", SHARE=share)

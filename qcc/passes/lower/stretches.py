@@ -90,10 +90,11 @@ def _each_block(emitter: Emitter, nodes: Sequence[Expr], size: Expr) -> Iterator
 
 
 class _Rows(NamedTuple):
-    """Where the lanes of a load start, and how far apart."""
+    """Where the lanes of a load start, how far apart, and how many of them are in range."""
 
     start: Polynomial
     stride: Polynomial
+    present: Expr
 
 
 def row_loads(emitter: Emitter, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
@@ -103,7 +104,7 @@ def row_loads(emitter: Emitter, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
     if emitter.facts.range(over.hi).hi < _NARROWEST_SQUARE:
         return found
     for node in walk(*_operands(nodes), enter=lambda node: node.kind not in (*BINDERS, Kind.INDEX)):
-        if node.kind is not Kind.LOAD or node.attr.guarded or node.tensor.data:
+        if node.kind is not Kind.LOAD or node.tensor.data:
             continue
         lane, place = lane_of(node), emitter.placement(node.tensor)
         if lane is None or place.bytes is not None or place.step != 1 or place.element.bits > 32:
@@ -112,9 +113,26 @@ def row_loads(emitter: Emitter, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
         across = along and along[0].to_expr() is ONE and along[1].linear_in(lane)
         if across and across[0].terms and across[0].to_expr() is not ONE:
             atoms = [*across[0].atoms, *across[1].atoms]
-            if not any(uses(atom, over) or uses(atom, lane) for atom in atoms):
-                found[node] = _Rows(across[1], across[0])
+            present = _rows_in_range(emitter.facts, node, lane, over) if node.attr.guarded else lane.hi
+            if present is not None and not any(uses(atom, over) or uses(atom, lane) for atom in atoms):
+                found[node] = _Rows(across[1], across[0], present)
     return found
+
+
+def _rows_in_range(facts: Facts, node: Expr, lane: Expr, over: Expr) -> Expr | None:
+    """For a guarded load, if its first so many rows are whole and the others are missing."""
+    count = lane.hi
+    for axis, subscript in enumerate(node.args):
+        extent, start = node.tensor.extent(axis, node.args), Polynomial.of(subscript) - Polynomial.of(lane)
+        is_inside = (subscript >= ZERO) & (subscript < extent)
+        if uses(subscript, lane):
+            first = start.to_expr()
+            if uses(first, lane) or not facts.proves(first >= ZERO):
+                return None
+            count = minimum(count, maximum(extent - first, 0))
+        elif not facts.proves(is_inside):
+            count = where(is_inside, count, 0)
+    return None if uses(count, over) or uses(count, lane) else count
 
 
 @contextmanager
@@ -127,7 +145,7 @@ def _each_square(
     within = index(over.name, 0, simplify(minimum(width, over.hi - square * width)))
     with emitter.each(square):
         columns = {}
-        for node, (start, stride) in rows.items():
+        for node, (start, stride, present) in rows.items():
             place, lane = emitter.placement(node.tensor), lane_of(node)
             assert lane is not None
             buffer = Buffer(f"{node.tensor.name}_columns", place.element)
@@ -137,7 +155,7 @@ def _each_square(
                 buffer, place.element, (const(lanes), ONE), is_foreign=place.is_foreign, is_padded=True
             )
             offset = emitter.offset(start + Polynomial.of(square * width)).expr
-            block = map(emitter.expr, (stride.to_expr(), lane.hi, within.hi))
+            block = map(emitter.expr, (stride.to_expr(), present, within.hi))
             emitter.emit(loops.Local(buffer, held * lanes))
             emitter.emit(loops.Columns(buffer, place.buffer, offset, *block))
             if (ahead := emitter.distance_ahead(node)) is not None:
