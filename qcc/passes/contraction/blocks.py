@@ -21,6 +21,8 @@ Namer = Callable[[str, Expr, int], Expr]
 _COLUMNS_A_ROW = 128
 # Up to this many rows, a chunk is used so briefly that it has to be in the first-level cache.
 _SOME_ROWS = 32
+# Up to this many, stored columns are not worth cutting into chunks.
+_WHOLE_PANEL_ROWS = 16
 # An operand that lies along the columns is read in runs of at most so many, if it is packed or read in place.
 _LONGEST_COPIED, _LONGEST_UNPACKED = 1024, 4096
 # Rows of such an operand that are read in place side by side; the prefetchers follow only so many.
@@ -86,4 +88,4 @@ def choose_steps(tiled: Contraction, product: Product, variant: Variant, blocks:
         alignment = 1
     chunks = cdiv(whole, maximum(steps // alignment, 1) * alignment)
     steps = cdiv(cdiv(whole, maximum(chunks, 1)), alignment) * alignment
-    return where(blocks.rows <= tile.rows, whole, steps) if packings == {Packing.IN_PLACE} else steps
+    return where(blocks.rows <= _WHOLE_PANEL_ROWS, whole, steps) if packings == {Packing.IN_PLACE} else steps

@@ -29,7 +29,8 @@ def choose_tile(
     products: Sequence[Product], machine: Machine, facts: Facts, is_bound: Callable[[Expr], bool]
 ) -> Tile:
     """The tile with the fewest loads per product that leaves a register for each operand."""
-    has_bound_columns = all(is_bound(o.value) for product in products for o in product.column_operands)
+    codes = [o.value for product in products for o in product.column_operands if o.nest.group > 1]
+    has_bound_columns = all(map(is_bound, codes))
     sums = max(_live_sums(product.kernel, facts, has_bound_columns) for product in products)
     temporaries = {dot.name: dot.temporaries for dot in machine.dots}
     names = [name for product in products for name in product.instructions]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.passes.contraction.blocks import choose_blocks, choose_steps
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
+from qcc.passes.contraction.tiles import FEW_ROWS
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.nests import lower_nest
@@ -14,7 +15,7 @@ from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.row_groups import quote
 from qcc.passes.lower.runs import each_run
-from qcc.passes.lower.streams import Stream, find_streams, pace, prefetch_results
+from qcc.passes.lower.streams import Pace, find_streams, pace, prefetch_results
 from qcc.passes.lower.threads import (
     Scratch,
     Task,
@@ -96,8 +97,7 @@ class _Driver:
 
         with emitter.steps("block", 0, cdiv(maximum(share.hi - share.lo, 0), blocks.panels)) as block:
             panels = self._part("panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
-            for product, scratch in self.sums.items():
-                scratch.clear(emitter, starts[product])
+            for product in self.sums:
                 self._place_sums(product, starts[product], rows, panels)
             with each_run(emitter, tiled.roles.rows, tiled.roles.keys, rows) as run:
                 for variant, own_rows, own_panels in self._each_variant(run, panels):
@@ -144,7 +144,7 @@ class _Driver:
         emitter, tiled, size = self.emitter, self.tiled, self.steps[product, variant]
         tiles = TileBuilder(emitter, tiled, product, variant)
         total = emitter.symbol("all_steps", maximum(product.over.hi, 0))
-        with emitter.steps("chunk", 0, cdiv(total, size) if product.can_resume else ONE) as chunk:
+        with emitter.steps("chunk", 0, maximum(cdiv(total, size), 1) if product.can_resume else ONE) as chunk:
             steps = self._part("step", chunk * size, size, total)
             for packer in self.packers[product, variant]:
                 packer.pack(panels, steps)
@@ -154,31 +154,31 @@ class _Driver:
                 with emitter.steps("tile", 0, count) as number:
                     emitter.bind(tiled.row, row + number * height)
                     with emitter.loop(tiled.panel, panels), emitter.in_order():
-                        if variant.most_rows is None and product is tiled.products[-1]:
-                            with emitter.when(steps.hi >= total):
-                                prefetch_results(emitter, tiled, height)
-                        streams = self._next_chunk(product, variant, steps, total)
-                        tiles.lower(
-                            height,
-                            rows,
-                            steps,
-                            [pace(emitter, s, tiled, height, rows, steps) for s in streams],
-                        )
+                        paces = self._prefetch(product, variant, height, rows, steps, total)
+                        tiles.lower(height, rows, steps, paces)
                 row = emitter.symbol("next_row", row + count * height)
 
-    def _next_chunk(self, product: Product, variant: Variant, steps: Span, total: Expr) -> Iterator[Stream]:
-        """What stands in the current panel's place there."""
-        emitter, tiled = self.emitter, self.tiled
-        if "prefetch" in emitter.disabled or not product.can_resume or variant.most_rows is not None:
-            return
-        is_last = steps.hi >= total
+    def _prefetch(
+        self, product: Product, variant: Variant, height: int, rows: Span, steps: Span, total: Expr
+    ) -> list[Pace]:
+        """Asks for a tile's results, and gives its share of what takes the panel's place in the next chunk."""
+        emitter, tiled, is_last = self.emitter, self.tiled, steps.hi >= total
+        reads_sources = not {Packing.UNPACKED, Packing.ALONG}.isdisjoint(variant.packing.values())
+        if "prefetch" in emitter.disabled or not product.can_resume or reads_sources or height < FEW_ROWS:
+            return []
+        if variant.most_rows is None and product is tiled.products[-1]:
+            with emitter.when(is_last):
+                prefetch_results(emitter, tiled, height)
         first = emitter.symbol("next_step", where(is_last, 0, steps.hi))
         following = Span(
             first, emitter.symbol("next_end", minimum(first + self.steps[product, variant], total))
         )
         panel = emitter.symbol("next_panel", tiled.panel + where(is_last, self.blocks.panels, 0))
-        for operand in product.column_operands:
-            yield from find_streams(emitter, tiled, operand, panel, following)
+        return [
+            pace(emitter, stream, tiled, height, rows, steps)
+            for operand in product.column_operands
+            for stream in find_streams(emitter, tiled, operand, panel, following)
+        ]
 
     def _finish(self, rows: Span, panels: Span) -> None:
         emitter, tiled, column = self.emitter, self.tiled, self.tiled.roles.column

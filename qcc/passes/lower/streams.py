@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum, where
 from qcc.ir.loops import Buffer
 from qcc.ir.traverse import loads
 from qcc.passes.access import outer_nodes
 from qcc.passes.contraction.plan import ColumnOperand, Contraction
+from qcc.passes.contraction.tiles import FEW_ROWS
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind, uses
 
@@ -19,7 +20,7 @@ _LINE_BITS = 512
 _FRACTION = 256
 _PROBE = 32  # steps over which an address is watched, since it may move only every few
 # Fewer rows than this cannot hide a fetch, so tiles need not be able to ask for everything in so few.
-_HIDING_ROWS = 12
+_HIDING_ROWS = 6
 _LONGEST_BURST = 32
 
 
@@ -58,7 +59,11 @@ class Pace(NamedTuple):
 def pace(emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows: Span, steps: Span) -> Pace:
     wanted = stream.lines_a_step * min(height / _HIDING_ROWS, 1)
     burst = min(1 << max(math.ceil(math.log2(wanted)), 0), _LONGEST_BURST)
-    per_row = emitter.symbol("lines_a_row", stream.lines * _FRACTION // maximum(rows.hi - rows.lo, 1))
+    # One tile reads the columns once and in order, which the hardware's prefetcher follows better alone.
+    count = rows.hi - rows.lo
+    per_row = emitter.symbol(
+        "lines_a_row", where(count > FEW_ROWS, stream.lines * _FRACTION // maximum(count, 1), 0)
+    )
     rate = emitter.symbol("rate", per_row * height // maximum(steps.hi - steps.lo, 1))
     start = emitter.symbol("start", (tiled.row - rows.lo) * per_row - steps.lo * rate, lowest=-1 << 56)
     return Pace(stream._replace(base=emitter.symbol("next_chunk", stream.base, -1 << 56)), burst, start, rate)
@@ -115,7 +120,7 @@ def prefetch_results(emitter: Emitter, tiled: Contraction, height: int) -> None:
     is_in_order = (
         bool(place.strides) and place.strides[-1] is ONE and stage.subscripts[-1] is tiled.roles.column
     )
-    if "prefetch" in emitter.disabled or not is_in_order or place.bytes or len(tiled.roles.rows) != 1:
+    if not is_in_order or place.bytes or len(tiled.roles.rows) != 1:
         return
     with emitter.steps("row", 0, height) as row:
         at = {tiled.roles.rows[0]: tiled.row + row, tiled.roles.column: tiled.panel * tiled.tile.columns}

@@ -103,11 +103,18 @@ class TileBuilder:
             for pace in paces:
                 pace.prefetch(emitter, step)
 
+        zero = const(0, self.product.kernel.type)
         is_nested = bool(outer_reductions(*self.product.kernel.args[1:]))
         if is_nested and 2 * len(copies) + vectors >= emitter.machine.registers:
+            with emitter.when(steps.lo <= 0):
+                for stored in sums:
+                    emitter.emit(stored.update(loops.splat(zero)))
             fold_into(emitter, copies, sums, steps, prefetch)
             return
-        totals = [in_register(emitter, total.value, True) for total in sums]
+        totals = [in_register(emitter, zero, True) for _ in sums]
+        with emitter.when(steps.lo > 0):
+            for stored, total in zip(sums, totals, strict=True):
+                emitter.emit(total.update(stored.value))
         fold_into(emitter, copies, totals, steps, prefetch)
         for stored, total in zip(sums, totals, strict=True):
             emitter.emit(stored.update(total.value))
