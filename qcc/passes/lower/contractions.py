@@ -161,7 +161,7 @@ class _Driver:
     def _prefetch(
         self, product: Product, variant: Variant, height: int, rows: Span, steps: Span, total: Expr
     ) -> list[Pace]:
-        """Asks for a tile's results, and gives its share of what takes the panel's place in the next chunk."""
+        """Asks for a tile's results, and gives its share of what stands for the panel in the next chunk."""
         emitter, tiled, is_last = self.emitter, self.tiled, steps.hi >= total
         reads_sources = not {Packing.UNPACKED, Packing.ALONG}.isdisjoint(variant.packing.values())
         if "prefetch" in emitter.disabled or not product.can_resume or reads_sources or height < FEW_ROWS:
