@@ -95,7 +95,8 @@ class _Cutter:
                         const(int.from_bytes(table[at : at + 4], "little"), I32) for at in range(0, 16, 4)
                     )
                     found = intrinsic("lookup_bytes", I32, codes, *words)
-                    return found if nest.bits == 8 else found & repeated(0xFF, nest.bits)
+                    # The upper byte of a wider field looks up entry 0.
+                    return found if nest.bits == 8 or not table[0] else found & repeated(0xFF, nest.bits)
         return self._store(value, nest, bits, nest.word())
 
     def _table(self, value: Expr, node: Expr) -> bytes | None:
