@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from qcc.ir.expr import Expr, Kind
+from qcc.ir.expr import Expr
 from qcc.ir.tensor import Check
 from qcc.ir.traverse import BINDERS, loads, walk
 from qcc.ir.types import F32, IntType
+from qcc.passes.access import is_dot
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Product
 from qcc.passes.fuse import Phase, RowGroup
 
@@ -45,7 +46,7 @@ def _row_group(group: RowGroup) -> str:
 
 def _instructions(product: Product) -> list[str]:
     names = product.instructions
-    dots = [node for node in walk(product.kernel) if node.kind is Kind.REDUCE and node.attr == "dot"]
+    dots = filter(is_dot, walk(product.kernel))
     names += ["fma" if node.type == F32 else "32-bit multiplies" for node in dots]
     return list(dict.fromkeys(names)) or ["plain vector arithmetic"]
 

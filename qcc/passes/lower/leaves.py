@@ -7,7 +7,7 @@ import math
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, minimum
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import I32
-from qcc.passes.contraction.plan import Contraction, Leaf, Nest, Plane
+from qcc.passes.contraction.plan import Contraction, Leaf, Nest, Packing, Plane
 from qcc.passes.contraction.tiles import choose_packing
 from qcc.passes.contraction.words import repeated
 from qcc.passes.guards import guard_unproven
@@ -15,6 +15,7 @@ from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.panels import Packer, Source
+from qcc.passes.lower.streams import reading_ahead
 from qcc.passes.lower.threads import bind_flat, count_points, count_workers, planning, tasks
 from qcc.passes.lower.writes import Store
 
@@ -75,7 +76,8 @@ def _store_panel(emitter: Emitter, tiled: Contraction, leaf: Leaf, packer: Packe
             emitter.symbol("first_step", chunk * size),
             emitter.symbol("end_step", minimum(chunk * size + size, total)),
         )
-        packer.pack(Span(panel, panel + 1), steps)
+        with reading_ahead(emitter, [packer.source.value] * (packer.source.packing is Packing.TRANSPOSED)):
+            packer.pack(Span(panel, panel + 1), steps)
         emitter.bind(tiled.panel, panel)
         for plane in leaf.planes:
             with emitter.in_order():

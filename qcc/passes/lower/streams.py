@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum, where
 from qcc.ir.loops import Buffer
-from qcc.ir.traverse import loads
+from qcc.ir.traverse import loads, tensors_read
 from qcc.passes.access import outer_nodes
 from qcc.passes.contraction.plan import ColumnOperand, Contraction
 from qcc.passes.contraction.tiles import FEW_ROWS
@@ -17,6 +19,7 @@ from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind, uses
 
 _LINE_BITS = 512
+_AHEAD_BYTES = 512
 _FRACTION = 256
 _PROBE = 32  # steps over which an address is watched, since it may move only every few
 # Fewer rows than this cannot hide a fetch, so tiles need not be able to ask for everything in so few.
@@ -127,3 +130,13 @@ def prefetch_results(emitter: Emitter, tiled: Contraction, height: int) -> None:
         start = emitter.expr(rebind(place.offset(stage.subscripts).to_expr(), at))
         for offset in range(0, tiled.tile.columns, _LINE_BITS // place.element.bits):
             emitter.emit(loops.Prefetch(place.buffer, start + offset, 2))
+
+
+@contextmanager
+def reading_ahead(emitter: Emitter, values: Sequence[Expr]) -> Iterator[None]:
+    """For more rows side by side than the hardware follows: each vector of `values` asks for a later one."""
+    ordinary = {tensor: emitter.placement(tensor) for tensor in tensors_read(*values) if not tensor.data}
+    for tensor, place in ordinary.items() if "prefetch" not in emitter.disabled else ():
+        emitter.placements[tensor] = replace(place, ahead=const(_AHEAD_BYTES * 8 // place.element.bits))
+    yield
+    emitter.placements.update(ordinary)

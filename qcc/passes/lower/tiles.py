@@ -17,10 +17,8 @@ from qcc.passes.lower.folds import Total, fold_into, in_register
 from qcc.passes.lower.lanes import Span, lane_index, rebind
 from qcc.passes.lower.reads import split_offset
 from qcc.passes.lower.reductions import along_lanes
-from qcc.passes.lower.streams import Pace
+from qcc.passes.lower.streams import Pace, reading_ahead
 from qcc.passes.lower.whole_words import read_whole_words, zipped_words
-
-_AHEAD_BYTES = 512
 
 
 class TileBuilder:
@@ -53,15 +51,9 @@ class TileBuilder:
 
     def lower(self, height: int, rows: Span, steps: Span, paces: Sequence[Pace]) -> None:
         emitter, tiled = self.emitter, self.tiled
-        ordinary = {
-            node.tensor: emitter.placement(node.tensor)
-            for operand, packing in self.packing.items()
-            if packing is Packing.UNPACKED and "prefetch" not in emitter.disabled
-            for node in traverse.loads(operand.value)
-        }
-        for tensor, place in ordinary.items():
-            emitter.placements[tensor] = replace(place, ahead=const(_AHEAD_BYTES * 8 // place.element.bits))
-        with emitter.routine(f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"):
+        sources = [operand.value for operand, packing in self.packing.items() if packing is Packing.UNPACKED]
+        name = f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"
+        with reading_ahead(emitter, sources), emitter.routine(name):
             if Packing.ALONG in self.packing.values():
                 self._along(height, rows)
             elif tiled.tile.turns == 1 or height < FEW_ROWS or Packing.UNPACKED in self.packing.values():
@@ -70,7 +62,6 @@ class TileBuilder:
                 vectors = tiled.tile.vectors // tiled.tile.turns
                 with emitter.steps("turn", 0, tiled.tile.turns) as turn:
                     self._across(height, turn * vectors, vectors, steps, paces)
-        emitter.placements.update(ordinary)
 
     def _sum(self, row: Expr, column: Expr, is_vector: bool) -> Total:
         place = self.emitter.placement(self.product.sums)
