@@ -37,6 +37,7 @@ class StatementPrinter:
         self._expressions = ExpressionPrinter(function, target)
         self._outline = outline
         self._is_entry = is_entry
+        self._open_loops = 0
         self.allocations: list[str] = []  # to declare at the top, and release at the label `done`
         self.status: str | None = None  # the variable that is returned there, if anything jumps to it
 
@@ -44,9 +45,10 @@ class StatementPrinter:
         for instruction in block:
             self._instruction(instruction)
 
-    def _nested(self, block: loops.Block) -> None:
-        with self._function.block():
-            self.block(block)
+    def _repeated(self, block: loops.Block) -> None:
+        self._open_loops += 1
+        self.block(block)
+        self._open_loops -= 1
 
     def _print(self, expression: Expr) -> Code:
         return self._expressions.print(expression)[0]
@@ -140,13 +142,12 @@ class StatementPrinter:
                 kind, arguments = "past_caches_", [*arguments, self._print(write.past_caches).text]
             self._function.list_line(f"vec_write_{kind}{element}(", arguments, ");")
             return
-        guard = f"if ({count[0].text}) " if count else ""
         place = self._expressions.subscripted(transfer, offset)
         if place is None:
-            self._function.line(f"{guard}qcc_write_{element}({address}, {value.text});")
+            self._function.line(f"qcc_write_{element}({address}, {value.text});")
         else:
             value = prefix(f"(qcc_{element})", value, element) if element.bits < 32 else value
-            self._function.line(f"{guard}{place} = {value.text};")
+            self._function.line(f"{place} = {value.text};")
 
     def _bytes(self, buffer: loops.Buffer, count: Code) -> str:
         size = buffer.element.bits // 8
@@ -191,7 +192,7 @@ class StatementPrinter:
             self._function.lines[head] += (
                 f"for (int64_t {name} = {lo.text}; {name} < {hi.at(Level.SUM)}; {name}++) {{"
             )
-            self.block(loop.body)
+            self._repeated(loop.body)
         self._function.line("}")
 
     def _while(self, loop: loops.While) -> None:
@@ -204,7 +205,7 @@ class StatementPrinter:
             else:  # the condition's temporaries are computed on each turn
                 lines[head] += "for (;;) {"
                 self._function.line(f"if ({prefix('!', condition, BOOL).text}) break;")
-            self.block(loop.body)
+            self._repeated(loop.body)
         self._function.line("}")
 
     def _if(self, branch: loops.If) -> None:
@@ -212,10 +213,8 @@ class StatementPrinter:
         if condition.is_vector:
             raise ValueError(f"the condition {condition.text} is a vector")
         self._function.line(f"if ({condition.text}) {{")
-        self._nested(branch.body)
-        if branch.otherwise:
-            self._function.line("} else {")
-            self._nested(branch.otherwise)
+        with self._function.block():
+            self.block(branch.body)
         self._function.line("}")
 
     def _parallel(self, parallel: loops.Parallel) -> None:
@@ -248,6 +247,9 @@ class StatementPrinter:
         if allocate.kept_slot is None:
             owner = function.names.new(f"{buffer.name}_memory", lasting=True)
             self.allocations.append(owner)
+            if self._open_loops:
+                context = function.name_of(CONTEXT)
+                function.line(f"if ({owner}) {context}->release({context}->user, {owner});")
         else:
             owner = f"{function.name_of(KEPT)}[{allocate.kept_slot}]"
         start = f"{owner} = qcc_allocate_array({function.name_of(CONTEXT)}, {len(sizes)}, (int64_t[]){{"

@@ -1,7 +1,7 @@
 """The loop IR: loops, buffers and variables, with every decision made. C is only printed from it.
 
 Its expressions have register types (`bool`, `i32`, `i64`, `f32`) and hold only primitives, the nodes that
-`passes/expand.py` leaves alone, over constants, variables and the nodes made below. An expression is a
+`passes/expand` leaves alone, over constants, variables and the nodes made below. An expression is a
 vector if an operand is; scalar operands beside it are broadcast. Offsets count elements of the buffer.
 """
 
@@ -199,7 +199,6 @@ class While:
 class If:
     condition: Expr
     body: Block
-    otherwise: Block = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,10 +238,10 @@ class Argument:
 
 @dataclass(frozen=True, eq=False)
 class Allocate:
-    """Room for the product of `sizes` elements, aligned to 64 bytes; never inside a loop or a task.
+    """Room for the product of `sizes` elements, aligned to 64 bytes; never inside a task.
 
-    It is released on return, unless it goes into entry `kept_slot` of the kept table. If it cannot be had,
-    or the product overflows, the function returns `QCC_OUT_OF_MEMORY`.
+    It is released on return, or when a loop comes here again, unless it goes into entry `kept_slot` of the
+    kept table. If it cannot be had, or the product overflows, the function returns `QCC_OUT_OF_MEMORY`.
     """
 
     buffer: Buffer

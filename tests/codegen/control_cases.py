@@ -104,9 +104,10 @@ def _branches():
     starts, expected = np.int64([1, 6, 27]), np.int64([0, 8, 111])
     source, out = buffers = buffers_for(starts, expected)
     n, steps = loops.Variable("a_rather_long_name", I64), loops.Variable("steps", I64)
-    odd = loops.If(n.expr % 2 > 0, (loops.Assign(n, n.expr * 3 + 1),), (loops.Assign(n, n.expr // 2),))
+    odd = loops.If(n.expr % 2 > 0, (loops.Assign(n, n.expr * 6 + 2),))
+    halve = loops.Assign(n, n.expr // 2)
     square = n.expr * n.expr
-    turns = loops.While(square + square > 2, (odd, loops.Assign(steps, steps.expr + 1)))
+    turns = loops.While(square + square > 2, (odd, halve, loops.Assign(steps, steps.expr + 1)))
 
     def count(i):
         yield from (loops.Let(n, get(source, i), mutable=True), loops.Let(steps, const(0), mutable=True))

@@ -58,6 +58,15 @@ def test_an_empty_array_fits_whatever_its_other_sizes(call):
     assert call(0, 1 << 62, 0) == 0
 
 
+def test_room_that_is_claimed_in_a_loop_does_not_leak():
+    """A slab's scratch is, if its size comes from the data. The driver fails on any block that is left."""
+    turn, room = loops.Variable("turn", I64), loops.Buffer("room", I64)
+    body = loops.Allocate(room, (turn.expr + 1,)), put(room, turn.expr, turn.expr), put(ASKED, 0, turn.expr)
+    program = Program({"turns": kernel([ASKED], loops.For(turn, const(0), const(3), body))}, GENERIC)
+    calls = [Call("turns", [np.int64([-7])], allocations_allowed=allowed) for allowed in (2, 3)]
+    assert [(status, after[0]) for status, _, (after,) in program.run(calls)] == [(OUT_OF_MEMORY, 1), (0, 2)]
+
+
 _OUTER, _REAL = loops.Variable("outer", I64), const(1, F32)
 
 

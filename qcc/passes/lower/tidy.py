@@ -11,7 +11,6 @@ from qcc.ir import loops
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.loops import Block, Instruction, Variable
 
-_NESTED = ("body", "otherwise")
 _LEAVES = (Kind.VARIABLE, Kind.READ, Kind.GATHER)
 
 
@@ -39,9 +38,9 @@ def _leaves(root: Expr) -> list[Expr]:
 
 
 def _with_blocks(instruction: Instruction, on_block: Callable[[Block], Block]) -> Instruction:
-    fields = vars(instruction)
-    changes: dict[str, Any] = {name: on_block(fields[name]) for name in _NESTED if name in fields}
-    return dataclasses.replace(instruction, **changes) if changes else instruction
+    if isinstance(instruction, loops.For | loops.While | loops.If | loops.Parallel | loops.Routine):
+        return dataclasses.replace(instruction, body=on_block(instruction.body))
+    return instruction
 
 
 class _Tidier:
@@ -105,7 +104,7 @@ def _is_short(node: Expr, room: int = 6) -> bool:
 
 def _without_needless_test(instruction: Instruction) -> Instruction:
     """A loop needs no test for being empty, if nothing was hoisted out of it."""
-    if isinstance(instruction, loops.If) and len(instruction.body) == 1 and not instruction.otherwise:
+    if isinstance(instruction, loops.If) and len(instruction.body) == 1:
         loop = instruction.body[0]
         if isinstance(loop, loops.For) and instruction.condition is (loop.lo < loop.hi):
             return loop
