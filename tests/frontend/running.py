@@ -4,8 +4,8 @@ import numpy as np
 
 import qcc
 from qcc.frontend import parse
-from qcc.frontend.unparse import unparse
 from qcc.ir.verify import verify
+from tests.frontend.unparse import unparse
 
 
 def instance(text, **statics):

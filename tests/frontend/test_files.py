@@ -14,9 +14,9 @@ from qcc.frontend import Export, modules, parse, parse_file, syntax
 from qcc.frontend.library import LibraryFile
 from qcc.frontend.parser import parse_source
 from qcc.frontend.source import Source
-from qcc.frontend.unparse import unparse
 from qcc.ir.printer import format_op
 from qcc.ir.verify import verify
+from tests.frontend.unparse import unparse
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = sorted([*(ROOT / "examples").rglob("*.q"), *(ROOT / "qcc").rglob("*.q")])

@@ -1,13 +1,13 @@
 """Random IR, printed as source and read again, gives the same bits."""
 
 from qcc.frontend import parse
-from qcc.frontend.unparse import unparse
 from qcc.ir.expr import Kind, load
 from qcc.ir.interpreter import interpret
 from qcc.ir.tensor import Op
 from qcc.ir.traverse import rewrite
 from qcc.ir.types import I8
 from qcc.ir.verify import verify
+from tests.frontend.unparse import unparse
 from tests.ir.building import define
 from tests.ir.loop_nest import outcome
 from tests.ir.programs import K, M, for_random_programs
