@@ -1,7 +1,7 @@
 """The lane-wise operations, each with its meaning in portable scalar C.
 
 Row `name` becomes the helpers `qcc_name` for scalars and `vec_name` for vectors. A target's table may spell
-either in a faster way. What a C operator says exactly has no row; see `operators.py`.
+either in a faster way. What a C operator says exactly has no row; see `expressions.py`.
 """
 
 from __future__ import annotations

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from qcc.ir.expr import Expr, Kind, load
+from qcc.ir.expr import Expr, load
 from qcc.ir.tensor import Op, Stage, Statement
 from qcc.ir.traverse import loads, tensors_read, walk
 from qcc.ir.traverse import replace as replace_nodes
-from qcc.passes.access import is_one_to_one, materialize, outer_reductions
+from qcc.passes.access import is_dot, is_one_to_one, materialize, outer_reductions
 
 
 def buffer_scatters(op: Op) -> Op:
@@ -38,9 +38,7 @@ def _buffered(stage: Stage) -> list[Stage]:
             stage = stage.map(lambda value, length=length: replace_nodes(value, length))  # type: ignore[misc]
 
     # Only a stage that writes each element once is tiled.
-    wants_tiles = own_element is None and any(
-        node.kind is Kind.REDUCE and node.attr == "dot" for node in walk(*outer_reductions(stage.value))
-    )
+    wants_tiles = own_element is None and any(map(is_dot, walk(*outer_reductions(stage.value))))
     value, condition = stage.value, stage.condition
     if sees_new_values(value) or (wants_tiles and not any(axis.hi.free for axis in stage.axes)):
         value = stored(value, "new", stage.axes)

@@ -139,7 +139,7 @@ def _reads_once(reader: Statement, node: Expr, producer: Stage, cost: _Cost) -> 
 
 
 def _is_batch(over: Expr, node: Expr, producer: Stage) -> bool:
-    """Whether `over`, in the load `node`, runs along an axis that both factors of the producer's dots have."""
+    """Whether `over`, in the load `node`, runs along an axis of both factors of the producer's dots."""
     axes = {axis for axis, subscript in zip(producer.axes, node.args, strict=True) if over in subscript.free}
     dots = [root if root.attr == "dot" else as_dot(root) for root in outer_reductions(producer.value)]
     return bool(dots) and all(dot is not None and axes <= dot.args[1].free & dot.args[2].free for dot in dots)

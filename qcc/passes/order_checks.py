@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from qcc.ir.expr import Expr, Kind, index, load
+from qcc.ir.expr import Expr, index, load
 from qcc.ir.tensor import Check, Op, Origin, Role, Stage, Statement, Tensor
-from qcc.ir.traverse import rewrite
+from qcc.passes.access import redirect
 
 
 def order_checks(op: Op) -> Op:
@@ -73,12 +73,7 @@ def _copy(source: Tensor, target: Tensor, origin: Origin) -> Stage:
 
 
 def _redirected(statement: Statement, drafts: dict[Tensor, Tensor]) -> Statement:
-    def rule(node: Expr) -> Expr:
-        if node.kind is Kind.LOAD and node.tensor in drafts:
-            return load(drafts[node.tensor], *node.args, guarded=node.attr.guarded)
-        return node
-
-    statement = statement.map(lambda e: rewrite(e, rule))
+    statement = statement.map(lambda e: redirect(e, drafts))
     if isinstance(statement, Stage) and statement.target in drafts:
         return replace(statement, target=drafts[statement.target])
     return statement

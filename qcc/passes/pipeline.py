@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Kernel
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.recursion import deep_recursion
-from qcc.ir.tensor import Op, Statement
+from qcc.ir.tensor import Op
 from qcc.passes.access import UnitAxes
 from qcc.passes.bind import Bound, cut
 from qcc.passes.buffer_scatters import buffer_scatters
@@ -19,9 +19,10 @@ from qcc.passes.contraction.tiling import Options, Tiling, tile_contractions
 from qcc.passes.fuse import fuse
 from qcc.passes.guards import guard_unproven
 from qcc.passes.hoist import hoist_factors, hoist_reductions, hoist_scales
-from qcc.passes.inline import inline_stages, remove_dead_stages
+from qcc.passes.inline import inline_stages
 from qcc.passes.lower import lower
 from qcc.passes.schedule import Schedule
+from qcc.passes.simplify import simplify
 from qcc.passes.slabs import find_slab_dim
 from qcc.passes.specialize import apply_defaults, prefer_bound_dims
 from qcc.passes.split import split_axes
@@ -31,8 +32,8 @@ from qcc.passes.split import split_axes
 OPTIONAL = (
     *("inline", "simplify", "hoist", "split"),
     *("tile", "instructions", "layouts", "fuse", "slabs"),
-    *("threads", "grain", "vectorise", "peel", "stretches", "bundles", "reciprocal", "prefetch"),
-    "overlap",
+    *("threads", "grain", "vectorise", "peel", "stretches", "bundles"),
+    *("reciprocal", "prefetch", "overlap"),
 )
 _PLAIN_CALL = Specialization()
 
@@ -86,12 +87,6 @@ def compile_op(
         schedule = _plan(replace(tiling, op=op), machine, specialization, unit_axes, disabled)
         kernel, in_prepare, in_run = lower(schedule)
     return Compilation(rewrites, replace(schedule, prepare_paths=in_prepare, run_paths=in_run), kernel)
-
-
-def simplify(op: Op, pinned: Collection[Statement] = ()) -> Op:
-    facts = Facts(op)
-    body = [statement if statement in pinned else statement.map(facts.simplify) for statement in op.body]
-    return remove_dead_stages(op.with_body(body))
 
 
 def _unit_axes(op: Op, specialization: Specialization) -> UnitAxes:

@@ -43,7 +43,7 @@ def _can_shift(tensor: Tensor, size: Expr, bound: frozenset[str]) -> bool:
 
 
 def _keeps_to_its_row(stage: Stage, size: Expr) -> bool:
-    """Whether it has one axis that long, which is the subscript of all axes that long and has no other use."""
+    """Whether it has one axis that long, which subscripts all axes that long and has no other use."""
     rows = [axis for axis in stage.axes if axis.hi is size and axis.lo is ZERO]
     if len(rows) != 1 or size not in stage.target.shape:
         return False

@@ -14,13 +14,12 @@ from qcc.passes.access import has_serial_lanes, holds_vectors
 
 def split_axes(op: Op, pinned: Collection[Statement] = ()) -> Op:
     facts = Facts(op)
-    return op.with_body([
-        _split_all(statement, facts) if isinstance(statement, Stage) and statement not in pinned else statement
-        for statement in op.body
-    ])  # fmt: skip
+    return op.with_body(
+        [_split_all(s, facts) if isinstance(s, Stage) and s not in pinned else s for s in op.body]
+    )
 
 
-def split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
+def _split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
     """The stage with `axis` as a block number and a position in that block; the last may be short."""
     block = index(f"{axis.name}_block", 0, cdiv(axis.hi, size))
     within = index(axis.name, 0, minimum(size, axis.hi - block * size))
@@ -39,16 +38,17 @@ def _split_all(stage: Stage, facts: Facts) -> Stage:
         for node in walk(stage.value):
             if node.kind in (Kind.FLOORDIV, Kind.MOD) and node.args[0] is axis:
                 size = node.args[1]
-                # The vectoriser resolves a power of two itself, and steps over blocks to keep a dot busy.
+                # The vectoriser resolves the simple sizes itself, and steps over blocks to keep a dot busy.
                 is_free = position == len(stage.axes) - 1 and (
                     (size.kind is Kind.CONST and _is_simple(size.value))
                     or (has_serial_lanes(stage.value, axis) and holds_vectors(size, facts))
                 )
                 if not is_free and not size.free and facts.proves(size > 0):
-                    stage = split_axis(stage, axis, size, facts)
+                    stage = _split_axis(stage, axis, size, facts)
                     break
     return stage
 
 
 def _is_simple(size: int) -> bool:
+    """Whether, on every target, a vector holds whole blocks or a block whole vectors."""
     return size & (size - 1) == 0 or size % 16 == 0

@@ -1,4 +1,4 @@
-"""The intrinsics that every target has, and other words that the expansions are written in."""
+"""The intrinsics and other words that the expansions are written in."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from qcc.ir import loops
 from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, as_expr, cast, const, index, maximum
@@ -20,9 +21,8 @@ from qcc.passes.expand import byte_floats, expand
 from qcc.passes.lower import byte_tables, division, reads, reductions
 from qcc.passes.lower.builder import Builder, Fence, Value
 from qcc.passes.lower.lanes import LANE, Span, lane_of, rebind
-from qcc.passes.lower.peaks import peak_of_codes
+from qcc.passes.lower.peaks import once_per_block, peak_of_codes
 from qcc.passes.lower.placement import Placement, element_of, table_of
-from qcc.passes.lower.stretches import once_per_block
 
 _LARGEST_SYMBOL = 1 << 56
 
@@ -125,6 +125,12 @@ class Emitter(Builder):
             buffer = self._tables.setdefault(tensor, Buffer(tensor.name, element_of(tensor.type)))
             self.placements[tensor] = Placement(buffer, buffer.element, self.dense_strides(tensor.shape))
         return self.placements[tensor]
+
+    def as_words(self, tensor: Tensor) -> Tensor:
+        """The same memory and subscripts, with a load giving the 32 bits that start at its element."""
+        words = replace(tensor, type=I32)
+        self.placements[words] = replace(self.placement(tensor), element=I32, is_foreign=False)
+        return words
 
     def dense_strides(self, sizes: Sequence[Expr]) -> tuple[Expr, ...]:
         strides = [ONE] if sizes else []

@@ -1,16 +1,17 @@
-"""The greatest magnitude in a block of 16-bit floats, found on their codes, two to a lane."""
+"""Extremes in fewer steps: once for each block, or on the codes of 16-bit floats, two to a lane."""
 
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from qcc.ir.expr import ZERO, Expr, Kind, cast, from_code, index, intrinsic, load, maximum, reduce
+from qcc.ir.expr import ZERO, Expr, Kind, cast, from_code, index, intrinsic, load, maximum, reduce, where
+from qcc.ir.facts import Facts
 from qcc.ir.tensor import Role
+from qcc.ir.traverse import replace
 from qcc.ir.types import F32, I32, FloatType
-from qcc.passes.access import Stride, stride_along
-from qcc.passes.lower.lanes import rebind
+from qcc.passes.access import Stride, divisors_of, stride_along
+from qcc.passes.lower.lanes import rebind, uses
 
 if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
@@ -21,8 +22,22 @@ _MOST_RUNS = 8
 _MAGNITUDES = 0x7FFF7FFF
 
 
+def once_per_block(node: Expr, facts: Facts) -> Expr | None:
+    """An extreme over `k` of what depends only on `k // size`, as one over the blocks."""
+    over = node.args[0]
+    if node.attr not in ("max", "min") or over.lo is not ZERO:
+        return None
+    for size in divisors_of(over, node.args[1]):
+        if facts.range(size).lo >= 0:
+            blocks = where(over.hi > 0, maximum(over.hi - 1, 0) // size + 1, 0)
+            block = index(f"{over.name}_block", 0, facts.simplify(blocks))
+            if not uses(operand := replace(node.args[1], {over // size: block}), over):
+                return reduce(node.attr, block, operand)
+    return None
+
+
 def peak_of_codes(emitter: Emitter, node: Expr) -> Expr | None:
-    """What equals the reduction `node`, if that is such a peak. Codes rise with magnitudes, up to NaN."""
+    """The greatest magnitude in a block of 16-bit floats, from their codes, which rise with it up to NaN."""
     over, operand = node.args[:2]
     if node.attr != "max" or operand.kind is not Kind.ABS or operand.args[0].kind is not Kind.CAST:
         return None
@@ -32,8 +47,7 @@ def peak_of_codes(emitter: Emitter, node: Expr) -> Expr | None:
     if node.type != F32 or not is_half or not _is_plain_block(emitter, source, over):
         return None
     emitter.features.add("peak of codes")
-    words, pair = replace(source.tensor, type=I32), index(over.name, 0, _WORDS)
-    emitter.placements[words] = replace(emitter.placement(source.tensor), element=I32, is_foreign=False)
+    words, pair = emitter.as_words(source.tensor), index(over.name, 0, _WORDS)
     runs = [
         load(words, *(rebind(at, {over: start + 2 * pair}) for at in source.args)) & _MAGNITUDES
         for start in range(0, over.hi.value, 2 * _WORDS)

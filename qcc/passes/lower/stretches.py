@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum, reduce, where
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum, where
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer
 from qcc.ir.polynomial import Polynomial
@@ -26,20 +26,6 @@ if TYPE_CHECKING:
 
 _NARROWEST_SQUARE = 4
 _STEPS_AHEAD = 48
-
-
-def once_per_block(node: Expr, facts: Facts) -> Expr | None:
-    """An extreme over `k` of what depends only on `k // size`, as one over the blocks."""
-    over = node.args[0]
-    if node.attr not in ("max", "min") or over.lo is not ZERO:
-        return None
-    for size in divisors_of(over, node.args[1]):
-        if facts.range(size).lo >= 0:
-            blocks = where(over.hi > 0, maximum(over.hi - 1, 0) // size + 1, 0)
-            block = index(f"{over.name}_block", 0, facts.simplify(blocks))
-            if not uses(operand := replace(node.args[1], {over // size: block}), over):
-                return reduce(node.attr, block, operand)
-    return None
 
 
 @contextmanager
