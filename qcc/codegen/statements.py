@@ -15,8 +15,6 @@ from qcc.ir.expr import Expr, Kind, convert
 from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, I32, I64
 
-_PREFETCH_LOCALITY = {1: 3, 2: 2}
-
 
 class Outlined(NamedTuple):
     """A body that has become a function. That of a `Parallel` also takes a task and a worker."""
@@ -67,9 +65,7 @@ class StatementPrinter:
                 self._columns(instruction)
             case loops.Prefetch():
                 address = self._loose_address(instruction.buffer, instruction.offset)
-                self._function.line(
-                    f"__builtin_prefetch({address}, 0, {_PREFETCH_LOCALITY[instruction.level]});"
-                )
+                self._function.line(f"__builtin_prefetch({address}, 0, 2);")
             case loops.Clear():
                 self._clear(instruction)
             case loops.For():

@@ -163,11 +163,10 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class Prefetch:
-    """A hint for the cache at `level` 1 or 2; the offset may lie outside the buffer."""
+    """A hint for the second-level cache; the offset may lie outside the buffer."""
 
     buffer: Buffer
     offset: Expr
-    level: int
 
 
 @dataclass(frozen=True, eq=False)

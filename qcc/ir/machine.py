@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+CACHE_LINE_BITS = 512
+
 
 @dataclass(frozen=True)
 class DotInstruction:
@@ -35,6 +37,8 @@ class Machine:
     registers: int
     dots: tuple[DotInstruction, ...]
     intrinsics: frozenset[str] = frozenset()  # the optional rows that this target has
+    # `name(acc, a, b)` is two chained FMAs on pairs of `bf16`s, upper halves first. It may flush subnormals.
+    bf16_dot: str | None = None
     divides_slowly: bool = False  # a vector's division takes as long as some twenty multiplications
     writes_past_caches: bool = False
 

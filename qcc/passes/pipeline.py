@@ -51,6 +51,7 @@ def compile_op(
     specialization: Specialization = _PLAIN_CALL,
     disabled: frozenset[str] = frozenset(),
 ) -> Compilation:
+    """`disabled` may also hold "run", for a kernel with only its `prepare`."""
     rewrites: list[tuple[str, Op]] = []
     bound = specialization.bound - specialization.omitted
 

@@ -124,8 +124,8 @@ def _tasks(lanes):
     scratch, mine = loops.Buffer("scratch", F32), worker.expr * lanes
     threads = loops.setting(loops.Setting("threads"))
     body = (
-        loops.Prefetch(source, task.expr * 10**6, 1),
-        loops.Prefetch(source, -task.expr, 2),
+        loops.Prefetch(source, task.expr * 10**6),
+        loops.Prefetch(source, -task.expr),
         put(scratch, mine, get(source, task.expr * lanes, vector=True) * half.expr, vector=True),
         put(out, task.expr * lanes, get(scratch, mine, vector=True), vector=True),
     )

@@ -119,6 +119,7 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
             32,
             dots,
             frozenset({"scale", "max_halves", *rows}),
+            bf16_dot="vdpbf16ps" if "avx512_bf16" in features else None,
             divides_slowly=not has_vbmi,
             writes_past_caches=True,
         ),

@@ -27,6 +27,8 @@ _WHOLE_PANEL_ROWS = 16
 _LONGEST_COPIED, _LONGEST_UNPACKED = 1024, 4096
 # Rows of such an operand that are read in place side by side; the prefetchers follow only so many.
 _STREAMS = 32
+# A chunk's share of each cache. The first also holds a tile's rows; the second the sums and the next chunk.
+_CHUNK_SIXTEENTHS = {1: 10, 2: 6}
 
 
 class Blocks(NamedTuple):
@@ -68,9 +70,9 @@ def choose_steps(tiled: Contraction, product: Product, variant: Variant, blocks:
     if not product.can_resume or Packing.ALONG in packings:
         return whole
     step_words = sum((operand.nest.words(1) for operand in product.column_operands), ZERO)
-    room = _cache(2) * 6 // 16
+    room = _cache(2) * _CHUNK_SIXTEENTHS[2] // 16
     if Packing.COPIED not in packings:
-        room = where(blocks.rows <= _SOME_ROWS, _cache(1) * 10 // 16, room)
+        room = where(blocks.rows <= _SOME_ROWS, _cache(1) * _CHUNK_SIXTEENTHS[1] // 16, room)
     steps = room // maximum(step_words * blocks.panels * (4 * tile.columns), 1)
     if Packing.UNPACKED in packings:
         fields = ONE
@@ -79,13 +81,10 @@ def choose_steps(tiled: Contraction, product: Product, variant: Variant, blocks:
         steps = const(_STREAMS) // fields
 
     # A chunk starts on a whole vector of words, and on a whole unrolled step.
-    is_flat = any(len(operand.nest.indices) == 1 for operand in product.column_operands)
-    alignment = max(lanes * (Packing.TRANSPOSED in packings), 8) if is_flat else 1
-    if (
-        any(operand.nest.indices[1:] for operand in product.column_operands)
-        and Packing.TRANSPOSED not in packings
-    ):
-        alignment = 1
+    depths = [len(operand.nest.indices) for operand in product.column_operands]
+    alignment = 8 if set(depths) == {1} else 1
+    if Packing.TRANSPOSED in packings and 1 in depths:
+        alignment = max(lanes, 8)
     chunks = cdiv(whole, maximum(steps // alignment, 1) * alignment)
     steps = cdiv(cdiv(whole, maximum(chunks, 1)), alignment) * alignment
     return where(blocks.rows <= _WHOLE_PANEL_ROWS, whole, steps) if packings == {Packing.IN_PLACE} else steps

@@ -16,7 +16,6 @@ from qcc.passes.contraction.recognise import is_product
 from qcc.passes.expand import byte_floats
 from qcc.passes.expand.primitives import as_bits, as_float
 
-_PAIR_DOT = "vdpbf16ps"
 _SMALLEST_NORMAL = 2.0**-126
 
 
@@ -74,7 +73,7 @@ def _pair_dot(a: Expr, b: Expr, nest: Nest, operands: Operands, machine: Machine
     The columns stay bytes until they are in registers. Past the end the rows hold zeros, and the columns a
     zero or their last value again, which must not be infinite.
     """
-    if _PAIR_DOT not in machine.intrinsics or a.kind is not Kind.CAST or b.kind is not Kind.CAST:
+    if machine.bf16_dot is None or a.kind is not Kind.CAST or b.kind is not Kind.CAST:
         return None
     source, rows_known, columns_known = b.args[0], operands.facts.range(a), operands.facts.range(b)
     if not (byte_floats.fits_bf16(a.args[0].type) and byte_floats.can_look_up(source.type, machine)):
@@ -93,7 +92,7 @@ def _pair_dot(a: Expr, b: Expr, nest: Nest, operands: Operands, machine: Machine
             byte_floats.decoded_pair(source.type, columns.kernel, half),
         )
     ]
-    kernel = Expr(Kind.FOLD, F32, (word, const(0, F32), *words), Fold(_PAIR_DOT, None, 1))
+    kernel = Expr(Kind.FOLD, F32, (word, const(0, F32), *words), Fold(machine.bf16_dot, None, 1))
     both = substitute(rows.plain, {pair: over // 2})
     return Dot(
         Forms(reduce("dot", over, as_float(where(over % 2 > 0, both << 16, both & -65536)), b), kernel)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from qcc.ir.expr import Expr, cast, cdiv, const, convert, index, load, maximum
 from qcc.ir.facts import Facts
+from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import I32, I64, Type
@@ -15,7 +16,7 @@ from qcc.passes.contraction.instructions import interval
 from qcc.passes.contraction.plan import ColumnOperand, Nest, Product, Roles, RowOperand
 from qcc.passes.contraction.recognise import NotTiled
 
-_LINE_WORDS = 16
+_LINE_WORDS = CACHE_LINE_BITS // 32
 _SPARE_WORDS = 2  # a matrix instruction reads a whole vector for two words
 _LARGEST_BLOCK = 1 << 16
 

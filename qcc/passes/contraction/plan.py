@@ -105,7 +105,7 @@ class RowOperand:
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """Bits `shift` to `shift + bits` of a field, for `fields // bits` words of a leaf in each of its own."""
+    """Bits `shift` to `shift + bits` of a field, for `per_word` words of a leaf in each of its own."""
 
     tensor: Tensor  # [batch..., panel, word, column]
     shift: int

@@ -22,7 +22,8 @@ COLUMNS_ALONG = 4
 _MOST_ROWS_ALONG, _STEPS_A_ROW_ALONG = 32, 2
 # After inner sums of up to this many words, the outer sums are needed so soon that they stay in registers.
 _SHORT_SUM = 8
-_TABLE_REGISTERS = 9
+_TABLE_REGISTERS = 9  # for decoding small floats
+_SPARE_ALONG = 3  # registers for a row's words, a product and a constant
 
 
 def choose_tile(
@@ -32,9 +33,11 @@ def choose_tile(
     codes = [o.value for product in products for o in product.column_operands if o.nest.group > 1]
     has_bound_columns = all(map(is_bound, codes))
     sums = max(_live_sums(product.kernel, facts, has_bound_columns) for product in products)
-    temporaries = {dot.name: dot.temporaries for dot in machine.dots}
-    names = [name for product in products for name in product.instructions]
-    spare = 1 + max((temporaries.get(name, _TABLE_REGISTERS) for name in names), default=0)
+    names = {name for product in products for name in product.instructions}
+    has_tables = machine.bf16_dot in names
+    spare = 1 + max(
+        [_TABLE_REGISTERS * has_tables, *(dot.temporaries for dot in machine.dots if dot.name in names)]
+    )
     is_nested = all(outer_reductions(*product.kernel.args[1:]) for product in products)
     tiles = []
     for vectors in (4, 2):
@@ -43,7 +46,7 @@ def choose_tile(
             rows = max(rows, FEW_ROWS)  # if need be, with the outer sums in memory
         if rows:
             tiles.append(Tile(rows - rows % 2 * (rows > FEW_ROWS), vectors, vectors * machine.lanes))
-    if not temporaries.keys() >= set(names):
+    if has_tables:
         # Decoding is shared by as many rows as fit, but a single row needs the sums of a wide panel.
         return Tile(tiles[-1].rows, tiles[0].vectors, tiles[0].columns, tiles[0].vectors // tiles[-1].vectors)
     # Rows stay in the first-level cache, and columns come from the second.
@@ -101,7 +104,7 @@ def _along(operands: Sequence[ColumnOperand], machine: Machine, tallest: int) ->
         length = nest.indices[0].hi
         repaid = maximum(length // (nest.group * machine.lanes * _STEPS_A_ROW_ALONG), FEW_ROWS)
         most = where(equal(length % nest.group, 0), minimum(most, repaid), 0)
-    room = (machine.registers - COLUMNS_ALONG - 3) // COLUMNS_ALONG
+    room = (machine.registers - COLUMNS_ALONG - _SPARE_ALONG) // COLUMNS_ALONG
     return Variant(dict.fromkeys(operands, Packing.ALONG), _heights(min(tallest, room, FEW_ROWS)), most)
 
 

@@ -110,7 +110,7 @@ class _Driver:
         emitter, columns, buffer = self.emitter, self.tiled.tile.columns, self.sums[product].buffer
         base = start - (panels.lo * self.blocks.rows + rows.lo) * columns
         strides = (self.blocks.rows * columns, const(columns), ONE)
-        base = emitter.symbol("sums_base", base, lowest=-1 << 56)
+        base = emitter.signed_symbol("sums_base", base)
         emitter.placements[product.sums] = Placement(buffer, product.sums.type, strides, base)
 
     def _part(self, name: str, start: Expr, size: Expr, total: Expr) -> Span:

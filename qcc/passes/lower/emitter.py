@@ -143,6 +143,9 @@ class Emitter(Builder):
         value = self.value(as_expr(node))
         return value.expr if value.expr.kind is Kind.CONST else self.symbol_of(name, value, lowest)
 
+    def signed_symbol(self, name: str, node: Expr) -> Expr:
+        return self.symbol(name, node, lowest=-_LARGEST_SYMBOL)
+
     def symbol_of(self, name: str, value: Value, lowest: int = 0) -> Expr:
         symbol = index(name, lowest, _LARGEST_SYMBOL)
         if value.expr.kind is not Kind.VARIABLE or value.expr.attr in self.temporaries:

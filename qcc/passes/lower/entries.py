@@ -131,7 +131,7 @@ class _Entry:
             for tensor in (tensor for tensor in self.unbound if size in tensor.shape):
                 place = emitter.placements[tensor]
                 base = place.offset([start if each is size else ZERO for each in tensor.shape]).to_expr()
-                emitter.placements[tensor] = replace(place, base=emitter.symbol("slab_start", base, -1 << 56))
+                emitter.placements[tensor] = replace(place, base=emitter.signed_symbol("slab_start", base))
             yield
 
     def _finish(self) -> Block:

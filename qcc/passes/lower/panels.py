@@ -77,7 +77,7 @@ class Packer:
             self.panels.buffer,
         )
         base = self._starts[0] - (panels.lo * self.words + steps.lo * nest.words(1)) * columns
-        base = emitter.symbol("panel_base", base, lowest=-1 << 56)
+        base = emitter.signed_symbol("panel_base", base)
         strides = (self.words * columns, const(columns), ONE)
         emitter.placements[self.source.panels] = Placement(buffer, buffer.element, strides, base)
         span = Span(panels.lo * columns, minimum(panels.hi * columns, self.tiled.roles.column.hi))

@@ -20,6 +20,7 @@ from qcc.ir.expr import (
     where,
 )
 from qcc.ir.loops import Transfer
+from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.narrow import low_bits
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 
 # Up to this many vectors are read and shuffled in place of a gather.
 _WIDEST_WINDOW = 4
-_LINE_BITS = 512
 
 
 def read(emitter: Emitter, node: Expr, element: Type | None = None) -> Value:
@@ -159,9 +159,9 @@ class _Read:
         expr = loops.read(Transfer(place.buffer, self.element, True), *[operand.expr for operand in operands])
         # Of the vectors that share a cache line, one asks for the next.
         bit = (self.shared.constant + start) * place.buffer.element.bits
-        is_first = bit % _LINE_BITS < self._vector_bits and emitter.recall(expr) is None
+        is_first = bit % CACHE_LINE_BITS < self._vector_bits and emitter.recall(expr) is None
         if is_first and (ahead := emitter.distance_ahead(self.node)) is not None:
-            emitter.emit(loops.Prefetch(place.buffer, operands[0].expr + emitter.expr(ahead), 2))
+            emitter.emit(loops.Prefetch(place.buffer, operands[0].expr + emitter.expr(ahead)))
         return self._placed(expr, operands, True)
 
     def _shuffled(self, pattern: tuple[int, ...], lane: Expr) -> Value | None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum, where
 from qcc.ir.loops import Buffer
+from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.traverse import loads, tensors_read
 from qcc.passes.access import outer_nodes
 from qcc.passes.contraction.plan import ColumnOperand, Contraction
@@ -18,7 +19,6 @@ from qcc.passes.contraction.tiles import FEW_ROWS
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind, uses
 
-_LINE_BITS = 512
 _AHEAD_BYTES = 512
 _FRACTION = 256
 _PROBE = 32  # steps over which an address is watched, since it may move only every few
@@ -56,7 +56,7 @@ class Pace(NamedTuple):
         for more in range(self.burst):
             further = more // stream.across * stream.stride + more % stream.across * stream.gap
             offset = emitter.expr(first) + emitter.expr(emitter.facts.simplify(further))
-            emitter.emit(loops.Prefetch(stream.buffer, offset, 2))
+            emitter.emit(loops.Prefetch(stream.buffer, offset))
 
 
 def pace(emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows: Span, steps: Span) -> Pace:
@@ -68,8 +68,8 @@ def pace(emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows
         "lines_a_row", where(count > FEW_ROWS, stream.lines * _FRACTION // maximum(count, 1), 0)
     )
     rate = emitter.symbol("rate", per_row * height // maximum(steps.hi - steps.lo, 1))
-    start = emitter.symbol("start", (tiled.row - rows.lo) * per_row - steps.lo * rate, lowest=-1 << 56)
-    return Pace(stream._replace(base=emitter.symbol("next_chunk", stream.base, -1 << 56)), burst, start, rate)
+    start = emitter.signed_symbol("start", (tiled.row - rows.lo) * per_row - steps.lo * rate)
+    return Pace(stream._replace(base=emitter.signed_symbol("next_chunk", stream.base)), burst, start, rate)
 
 
 def find_streams(
@@ -93,7 +93,7 @@ def find_streams(
         place = emitter.placement(node.tensor)
         if node.tensor.data or place.bytes or loads(*node.args) or not (uses(node, column) or operand.stored):
             continue
-        offset, line = place.offset(node.args).to_expr(), _LINE_BITS // place.element.bits
+        offset, line = place.offset(node.args).to_expr(), CACHE_LINE_BITS // place.element.bits
         base, extent = at(offset, steps.lo), maximum(at(offset, steps.hi) - at(offset, steps.lo), 0)
         moves = [simplify(at(subscript, const(_PROBE)) - at(subscript, ZERO)) for subscript in node.args]
         moving = [axis for axis, move in enumerate(moves) if move is not ZERO]
@@ -110,7 +110,7 @@ def find_streams(
             count = (steps.hi - steps.lo) * int(per_step * _PROBE) // _PROBE * across
             yield Stream(place.buffer, base, count, per_step * across, stride, across, const(line))
         else:
-            gap = emitter.symbol("gap", at(offset, steps.lo, ONE) - base, lowest=-1 << 56)
+            gap = emitter.signed_symbol("gap", at(offset, steps.lo, ONE) - base)
             lines_a_step = fields_a_step.value * columns / line
             yield Stream(
                 place.buffer, base, extent // line * columns, lines_a_step, const(line), columns, gap
@@ -128,8 +128,8 @@ def prefetch_results(emitter: Emitter, tiled: Contraction, height: int) -> None:
     with emitter.steps("row", 0, height) as row:
         at = {tiled.roles.rows[0]: tiled.row + row, tiled.roles.column: tiled.panel * tiled.tile.columns}
         start = emitter.expr(rebind(place.offset(stage.subscripts).to_expr(), at))
-        for offset in range(0, tiled.tile.columns, _LINE_BITS // place.element.bits):
-            emitter.emit(loops.Prefetch(place.buffer, start + offset, 2))
+        for offset in range(0, tiled.tile.columns, CACHE_LINE_BITS // place.element.bits):
+            emitter.emit(loops.Prefetch(place.buffer, start + offset))
 
 
 @contextmanager

@@ -147,7 +147,7 @@ def _each_square(
             if (ahead := emitter.distance_ahead(node)) is not None:
                 first, step = offset + emitter.expr(ahead), emitter.expr(stride.to_expr())
                 with emitter.counting("row", ZERO, const(lanes)) as row:
-                    emitter.emit(loops.Prefetch(place.buffer, first + row.expr * step, 2))
+                    emitter.emit(loops.Prefetch(place.buffer, first + row.expr * step))
             columns[node] = load(tensor, within, lane)
         with emitter.in_order():
             named = (

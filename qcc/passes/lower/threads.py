@@ -9,6 +9,7 @@ from typing import NamedTuple
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, minimum, where
 from qcc.ir.loops import Buffer, Setting, Variable, setting
+from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.tensor import Role, Stage
 from qcc.ir.traverse import BINDERS, tensors_read
 from qcc.ir.types import I64, Type
@@ -22,7 +23,6 @@ _TASKS_PER_WORKER = 4
 _OPERATIONS = {Kind.LOAD: 2, Kind.DIV: 8, Kind.SQRT: 8, Kind.ELEMENTARY: 16, Kind.CAST: 2}
 _FREE = (Kind.CONST, Kind.DIM, Kind.INDEX)
 _LONGEST_KNOWN, _TYPICAL_LENGTH = 4096, 256
-_LINE_BYTES = 64
 _LARGEST_LOCAL = 1024  # bytes
 
 
@@ -101,7 +101,7 @@ class Scratch(NamedTuple):
 
     @staticmethod
     def claim(emitter: Emitter, name: str, element: Type, sizes: Sequence[Expr], workers: Expr) -> Scratch:
-        buffer, line = Buffer(name, element), _LINE_BYTES * 8 // element.bits
+        buffer, line = Buffer(name, element), CACHE_LINE_BITS // element.bits
         size = ONE
         for factor in sizes:
             size = size * factor

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from qcc.ir.expr import Expr, Kind, cast, const, intrinsic, load
 from qcc.ir.types import I32
 from qcc.passes.contraction.plan import Contraction, Nest
@@ -15,9 +13,7 @@ _BYTES_A_WORD = 4
 
 
 def _as_words(emitter: Emitter, found: WholeWords, values: dict[Expr, Expr]) -> Expr:
-    fields = found.load.tensor
-    words = replace(fields, type=I32)
-    emitter.placements[words] = replace(emitter.placement(fields), element=I32, is_foreign=False)
+    words = emitter.as_words(found.load.tensor)
     return found.word(load(words, *(emitter.facts.simplify(rebind(at, values)) for at in found.load.args)))
 
 

@@ -71,7 +71,7 @@ def _cuts_to_size(emitter: Emitter, store: Store) -> bool:
 def _prefetch(emitter: Emitter, node: Expr) -> None:
     place = emitter.placement(node.tensor)
     first, _ = split_offset(place.offset(node.args))
-    emitter.emit(loops.Prefetch(place.buffer, emitter.offset(first).expr, 2))
+    emitter.emit(loops.Prefetch(place.buffer, emitter.offset(first).expr))
 
 
 def _write_scalar(emitter: Emitter, store: Store) -> None:
