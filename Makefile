@@ -4,14 +4,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := build/oldest
 
-.PHONY: run test oldest lint bench fuzz
+.PHONY: run test oldest lint bench fuzz bytecode
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.has-core
 	$(BIN)/qcc compile examples/ops.q -o build/ops
 	$(BIN)/python examples/run.py build/ops
 
-test: lint
+test: lint bytecode
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # The oldest releases that pyproject.toml allows, and ziglang with no other compiler in reach.
@@ -28,11 +28,15 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.has-bench
+bench: $(VENV)/.has-bench bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
 
-fuzz: $(VENV)/.has-core
+fuzz: $(VENV)/.has-core bytecode
 	$(BIN)/qcc fuzz $(ARGS)
+
+# As an installed package has it, even where PYTHONDONTWRITEBYTECODE is set. Each new process is quicker.
+bytecode: | $(VENV)/.created
+	$(BIN)/python -m compileall -q qcc
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
