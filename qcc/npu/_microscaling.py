@@ -20,7 +20,7 @@ from qcc.npu._dtypes import (
     dtype_argument,
     rounding,
 )
-from qcc.npu._errors import axis_number, choose, integer, invalid, number, unimplemented
+from qcc.npu._errors import axis_number, choose, integer, invalid, number
 from qcc.npu._library import Call
 from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
@@ -53,19 +53,46 @@ def npu_dynamic_mx_quant(
     position = axis_number("axis", axis, x.of_rank(1, 7).rank)
     if size % 32 or not 0 < size <= 1024:
         raise invalid("block_size", "divisible by 32, from 32 to 1024", size)
-    if algorithm == 2:
-        raise unimplemented("scale_alg=2; it has 0, 1 and 3")
-    for name, value in (("dst_type_max", dst_type_max), ("max_low_bound", max_low_bound)):
-        if number(name, value) != 0:
-            raise unimplemented(f"{name}={value} with scale_alg={algorithm}; it must be 0")
-    rounds_up = choose("scale_alg", algorithm, (0, 1) if target in FP8 else (0,), f" for {target}")
-    rule = "mx_scale_ceil" if rounds_up else "mx_scale_floor"
-    statics: dict[str, Any] = {"Q": target.q, "B": size, "SCALE": rule, "ROUND": rounding(round_mode, target)}
+    options = _scale_rule(algorithm, target, size, dst_type_max, max_low_bound)
+    options |= {"Q": target.q, "B": size, "ROUND": rounding(round_mode, target)}
     results = quantized(x, target), _pairs(x, position, size)
     if position == x.rank - 1:
-        return Plan(results, Call("paired_mx_quantize", x=x, **statics).run)
+        return Plan(results, Call("paired_mx_quantize", x=x, **options).run)
     matrices = x.reshaped(*x.shape[: position + 1], math.prod(x.shape[position + 1 :]))
-    return Plan(results, Call("paired_mx_quantize_columns", x=matrices, **statics).run).fitted()
+    return Plan(results, Call("paired_mx_quantize_columns", x=matrices, **options).run).fitted()
+
+
+def _scale_rule(
+    algorithm: int, target: DType, size: int, limit: object, least_peak: object
+) -> dict[str, Any]:
+    """Algorithms 1 and 2 both round the scale up. The first bounds the peak, the second its image."""
+    choose(
+        "scale_alg",
+        algorithm,
+        (0, 1) if target in FP8 else (0, 2) if target is E2M1 else (0,),
+        f" for {target}",
+    )
+    context = f" with scale_alg={algorithm}"
+    options: dict[str, Any] = {"SCALE": "scale_within_limit" if algorithm else "scale_by_exponent"}
+    if algorithm == 1:
+        options["least_peak"] = _least_peak(least_peak, context)
+    else:
+        choose("max_low_bound", least_peak, (0.0,), context)
+    if algorithm == 2:
+        choose("block_size", size, (32,), context)
+        image = number("dst_type_max", limit)
+        if image != 0 and not 6 <= image <= 12:
+            raise invalid("dst_type_max", "0, or from 6 to 12" + context, limit)
+        options["limit"] = image or None
+    else:
+        choose("dst_type_max", limit, (0.0,), context)
+    return options
+
+
+def _least_peak(value: object, context: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= _LARGEST:
+        raise invalid("max_low_bound", "a finite float32 of at least 0" + context, repr(value))
+    return float(value)
 
 
 def _pairs(x: Operand, axis: int, size: int) -> Result:
@@ -85,7 +112,5 @@ def _nvfp4(
     choose("block_size", size, (16,), context)
     choose("dst_type_max", limit, (0.0,), context)
     rule = rounding(choose("round_mode", round_mode, ("rint", "floor", "round"), context), target)
-    if not isinstance(least_peak, numbers.Real) or not 0 <= float(least_peak) <= _LARGEST:
-        raise invalid("max_low_bound", "a finite float32 of at least 0" + context, repr(least_peak))
-    call = Call("paired_nvfp4_quantize", x=x, least_peak=float(least_peak), ROUND=rule)
+    call = Call("paired_nvfp4_quantize", x=x, least_peak=_least_peak(least_peak, context), ROUND=rule)
     return Plan((quantized(x, target), _pairs(x, x.rank - 1, size)), call.run)

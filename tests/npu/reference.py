@@ -152,10 +152,12 @@ def grouped_block_quant(x, ends, kind, rows, columns, **options):
     return np.concatenate(parts, -2), scale
 
 
-def _mx_byte(peak, kind, algorithm):
+def _mx_byte(peak, kind, algorithm, least, limit):
     if not np.isfinite(peak):
         return 255
-    ratio = float(peak / f32(LIMITS[kind]) if algorithm else peak)
+    if 0 < peak < least:
+        peak = f32(least)
+    ratio = float(peak / f32(limit or LIMITS[kind]) if algorithm else peak)
     if ratio == 0:
         return 0
     fraction, exponent = math.frexp(ratio)
@@ -163,14 +165,14 @@ def _mx_byte(peak, kind, algorithm):
     return max(exponent - (fraction == 0.5) if algorithm else exponent - 1 - top, -127) + 127
 
 
-def mx_quant(x, kind, axis=-1, size=32, algorithm=0, mode="rint"):
+def mx_quant(x, kind, axis=-1, size=32, algorithm=0, mode="rint", least=0.0, limit=0.0):
     axis %= x.ndim
     v = np.moveaxis(f32(x), axis, -1).copy()
     blocks = -(-v.shape[-1] // size)
     scale = np.zeros((*v.shape[:-1], -(-blocks // 2), 2), np.uint8)
     for *row, j in np.ndindex(*v.shape[:-1], blocks):
         block = v[*row, j * size : (j + 1) * size]
-        scale[*row, j // 2, j % 2] = _mx_byte(np.abs(block).max(), kind, algorithm)
+        scale[*row, j // 2, j % 2] = _mx_byte(np.abs(block).max(), kind, algorithm, least, limit)
         block /= decode(scale[*row, j // 2, j % 2], "e8m0")
     return cast(np.moveaxis(v, -1, axis), kind, mode), np.moveaxis(scale, -2, axis)
 

@@ -65,6 +65,33 @@ class TestMx:
         check_mx(np.ascontiguousarray(x.transpose(0, 2, 1)), kind, algorithm, mode, -2, size)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "kind", "algorithm", "mode", "least", "limit"),
+    [
+        (BF16, "e2m1", 2, "rint", 0.0, 7.0),
+        (F16, "e2m1", 2, "floor", 0.0, 0.0),
+        (F32, "e2m1", 2, "round", 0.0, 10.3),
+        (BF16, "e4m3", 1, "rint", 3.0, 0.0),
+        (F16, "e5m2", 1, "rint", 1e-4, 0.0),
+    ],
+)
+def test_mx_with_bounds(rng, dtype, kind, algorithm, mode, least, limit):
+    rows = awkward(rng, (2, 4, 70), dtype)
+    options = {"scale_alg": algorithm, "round_mode": mode, "max_low_bound": least, "dst_type_max": limit}
+    for x, axis in ((rows, 2), (np.ascontiguousarray(rows.transpose(0, 2, 1)), 1)):
+        actual = npu.npu_dynamic_mx_quant(x, axis=axis, dst_type=CODES[kind], **options)
+        assert_same(actual, ref.mx_quant(x, kind, axis, 32, algorithm, mode, least, limit))
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_mx_scale_doubles_just_past_the_limit():
+    x = np.array([[peak, 0] for peak in (0, 6, 6.004, 7, 7.004, 14)], F16)
+    for limit, wanted in ((0.0, [0, 127, 128, 128, 128, 129]), (7.0, [0, 127, 127, 127, 128, 128])):
+        assert npu.npu_dynamic_mx_quant(x, scale_alg=2, dst_type_max=limit)[1][:, 0, 0].tolist() == wanted
+    _, scale = npu.npu_dynamic_mx_quant(x, scale_alg=1, dst_type=292, max_low_bound=448.0)
+    assert scale[:, 0, 0].tolist() == [0, 127, 127, 127, 127, 127]
+
+
 @pytest.mark.parametrize(("dtype", "mode"), [(BF16, "rint"), (F16, "floor"), (BF16, "round")])
 def test_nvfp4(rng, dtype, mode):
     x = awkward(rng, (2, 4, 38), dtype)

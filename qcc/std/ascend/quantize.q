@@ -54,17 +54,27 @@ op spread_scales(dense: f32[*T, M, J], ends: i64[G]) -> (scale: f32[*T, M + G, J
     scale[t, r, j] = where(r - owner[r] < ends[owner[r]], dense[t, r - owner[r], j], 0.0)
 }
 
-# `mx_quantize`, with the scales' codes in pairs, as `paired_mx_matmul` takes them for x. Padding is 0.
-op paired_mx_quantize<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND = round_even>(x: X[*T, K])
-    -> (y: Q[*T, K], scale: u8[*T, cdiv(K, 2 * B), 2]) {
-    y, flat = mx_quantize<Q = Q, B = B, SCALE = SCALE, ROUND = ROUND>(x)
+# For SCALE: `mx_scale_floor`, which has no use for the bounds.
+fn scale_by_exponent(Q, peak, least, limit) = mx_scale_floor(Q, peak)
+
+# For SCALE: the least scale that takes the peak within `limit`. A peak between 0 and `least` counts as `least`.
+fn scale_within_limit(Q, peak, least, limit) = e8m0(
+    where(peak > 0, max(peak, least), peak) / limit, round = ceil, saturate = false)
+
+# As `mx_quantize`, with the scales' codes in pairs, as `paired_mx_matmul` takes them for x. Padding is 0.
+op paired_mx_quantize<X, Q = e4m3, B = 32, SCALE = scale_by_exponent, ROUND = round_even>(
+    x: X[*T, K], least_peak: f32 = 0, limit: f32 = Q.max
+) -> (y: Q[*T, K], scale: u8[*T, cdiv(K, 2 * B), 2]) {
+    flat[t, j] = SCALE(Q, max[k in block(j, B)](abs(x[t, k])), least_peak, limit)
+    y[t, k] = ROUND(Q, x[t, k] / flat[t, k // B])
     scale[t, p, i] = where(2 * p + i < cdiv(K, B), bitcast(u8, flat[t, 2 * p + i]), u8(0))
 }
 
 # The same with blocks down each column, as `paired_mx_matmul` takes them for w.
-op paired_mx_quantize_columns<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND = round_even>(x: X[*T, K, N])
-    -> (y: Q[*T, K, N], scale: u8[*T, cdiv(K, 2 * B), N, 2]) {
-    flat[t, j, n] = SCALE(Q, max[k in block(j, B)](abs(x[t, k, n])))
+op paired_mx_quantize_columns<X, Q = e4m3, B = 32, SCALE = scale_by_exponent, ROUND = round_even>(
+    x: X[*T, K, N], least_peak: f32 = 0, limit: f32 = Q.max
+) -> (y: Q[*T, K, N], scale: u8[*T, cdiv(K, 2 * B), N, 2]) {
+    flat[t, j, n] = SCALE(Q, max[k in block(j, B)](abs(x[t, k, n])), least_peak, limit)
     y[t, k, n] = ROUND(Q, x[t, k, n] / flat[t, k // B, n])
     scale[t, p, n, i] = where(2 * p + i < cdiv(K, B), bitcast(u8, flat[t, 2 * p + i, n]), u8(0))
 }
