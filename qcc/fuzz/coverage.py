@@ -17,7 +17,7 @@ _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that `Schedule.features` can name.
 _PATHS = (
     *("bounds check", "fused rows", "row scratch", "prepared stage", "reciprocal", "whole blocks"),
-    *("overlapped steps", "byte tables", "slabs"),
+    *("overlapped steps", "byte tables", "slabs", "peak of codes", "written past the caches"),
     *("contraction", "nested contraction", "batch", "runs", "fma", "slabs", "byte tables"),
     *("byte shuffle", "whole words", "zipped bytes", "rows share loads"),
     *("unrolled fold", "fold in blocks", "transposed read", "vectors within blocks", "overlapped steps"),

@@ -76,7 +76,7 @@ def _joined(
 
 
 def _name(text: str) -> str:
-    return re.findall(r"\w+", text.removeprefix("inout "))[0]
+    return str(re.findall(r"\w+", text.removeprefix("inout "))[0])
 
 
 def _declared(declaration: str) -> str:

@@ -99,10 +99,10 @@ class _Product:
                 block = Axis("c", f"cdiv({along.extent}, {size})")
                 inner = self._joined(self._in_block("c", size), row, weight)
                 return self._scaled(block, block.ranged, inner, "float" if file.chance(0.8) else "int")
-        size, count = file.pick((4, 8, 16, 32)), file.pick((2, 4, 8))
+        size, count = file.pick(("4", "8", "16", "32")), file.pick((2, 4, 8))
         block = Axis("c", f"cdiv({along.extent}, {size})")
         top = Axis("d", f"cdiv({block.extent}, {count})")
-        inner = self._joined(self._in_block("c", str(size)), row, weight)
+        inner = self._joined(self._in_block("c", size), row, weight)
         middle = self._scaled(block, f"c in block(d, {count})", inner, "int")
         return self._scaled(top, top.ranged, middle, "float")
 

@@ -132,6 +132,10 @@ def load(draft: Draft, scope: Sequence[Axis], sort: Sort) -> Value:
         code = palette.named(file.pick(("u2", "u4")))
         name, type_ = palette.table(file, sort, 1 << code.bits)
         return Value(f"{name}[{draft.input('code', code, scope[-2:]).text}]", type_)
+    if sort == "int" and file.chance(0.1):
+        # Decoding hides what a load does with spare bits and NaN codes.
+        stored = new_load(draft, scope, palette.named(file.pick(("e3m2", "e2m3", "e4m3", "bool"))))
+        return Value(f"bitcast(u8, {stored.text})", palette.named("u8"))
     return new_load(draft, scope, palette.any_type(file, sort))
 
 

@@ -63,7 +63,9 @@ def any_sort(file: File) -> Sort:
 def any_type(file: File, sort: Sort) -> Type:
     if sort == "float" and file.chance(0.06):
         return own_float(file) if file.chance(0.5) else own_code_book(file)
-    return BOOL if sort == "bool" else file.weighted(_FLOATS if sort == "float" else _INTEGERS)
+    if sort == "float":
+        return file.weighted(_FLOATS)
+    return BOOL if sort == "bool" else file.weighted(_INTEGERS)
 
 
 def own_float(file: File) -> Type:
@@ -123,6 +125,7 @@ def same_width(file: File, type_: Type) -> Type | None:
 
 def table(file: File, sort: Sort, size: int) -> tuple[str, Type]:
     """The name and the type of a new constant tensor."""
+    type_: Type
     if sort == "float":
         type_, values = F32, [repr(round(file.random.gauss(0, 2), 2)) for _ in range(size)]
     else:

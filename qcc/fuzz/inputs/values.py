@@ -91,7 +91,8 @@ def _ties(random: Generator, type_: Type) -> Array:
     short = np.ldexp(odd, random.choice([*range(-10, 10), -17, -16, -15, 15], _POOL_SIZE) - bits)
     halves = random.integers(0, random.choice([4, 9, 260], _POOL_SIZE)) + 0.5
     values = (np.where(random.random(_POOL_SIZE) < 0.4, halves, short) * _signs(random)).astype(np.float32)
-    return (values.view(np.int32) + random.choice(np.int32([-1, 0, 0, 0, 1]), _POOL_SIZE)).view(np.float32)
+    steps = random.choice(np.array([-1, 0, 0, 0, 1], np.int32), _POOL_SIZE)
+    return np.asarray(values.view(np.int32) + steps).view(np.float32)
 
 
 def _specials(random: Generator, type_: Type) -> Array:
