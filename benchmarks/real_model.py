@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 
 from benchmarks import timing
 from benchmarks.data import EXAMPLES, Array
+from benchmarks.model import WORDS
 from benchmarks.peers import ggml_build, llama_cpp
 from benchmarks.workloads.llama import FILE_TYPES, TASKS
 
@@ -54,8 +55,7 @@ def _ours(path: Path, threads: int) -> Any:
 
 
 def _theirs(path: Path, threads: int, has_flash_attention: bool) -> llama_cpp.Decoder:
-    words = gguf.GGUFReader(path).fields["llama.vocab_size"].contents()
-    return llama_cpp.Decoder(path, words, LENGTH, threads, has_flash_attention)
+    return llama_cpp.Decoder(path, WORDS, LENGTH, threads, has_flash_attention)
 
 
 def compare_logits(paths: dict[str, Path], tokens: Array) -> None:
@@ -72,7 +72,7 @@ def compare_logits(paths: dict[str, Path], tokens: Array) -> None:
         print(f"| {name} |", *(f"{divergence(*pair):.4f} |" for pair in pairs), flush=True)
 
 
-def compare_speed(name: str, path: Path, tokens: Array, threads: int) -> None:
+def compare_speed(name: str, path: Path, tokens: Array, threads: int, seconds: float) -> None:
     ours, peers = _ours(path, threads), {f"flash={flash}": _theirs(path, threads, flash) for flash in (0, 1)}
 
     def run(parts: list[Array]) -> None:
@@ -84,7 +84,7 @@ def compare_speed(name: str, path: Path, tokens: Array, threads: int) -> None:
     for length, count, _ in TASKS.values():
         parts = np.split(tokens[:length], count)
         calls = {"qcc": partial(run, parts), **{key: partial(peer.run, parts) for key, peer in peers.items()}}
-        rounds = timing.interleave(calls, 0, is_threaded=threads > 1)
+        rounds = timing.interleave(calls, seconds, is_threaded=threads > 1, pace=timing.BRIEF)
         speeds = {key: length / timing.summarise(times)[0] for key, times in rounds.items()}
         speed, best = speeds.pop("qcc"), max(speeds.values())
         cells.append(f"{speed:,.0f} | {best:,.0f} | {speed / best:.2f} x |")
@@ -97,6 +97,7 @@ def main() -> None:
     add("part", choices=("files", "logits", "speed"), help="`files` only makes them, and prints their paths")
     add("-f", "--file", choices=FILE_TYPES, action="append", help="may be repeated (default: all)")
     add("-t", "--threads", type=int, action="append", help="may be repeated (default: 1 and 2)")
+    add("-s", "--seconds", type=float, default=15, help="of rounds for each ratio (default: 15)")
     options = parser.parse_args()
 
     model = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors", "merges.txt"]))
@@ -112,7 +113,7 @@ def main() -> None:
         print("|---" * (2 + 3 * len(TASKS)) + "|")
         for name, path in paths.items():
             for threads in options.threads or (1, 2):
-                compare_speed(name, path, tokens, threads)
+                compare_speed(name, path, tokens, threads, options.seconds)
 
 
 if __name__ == "__main__":
