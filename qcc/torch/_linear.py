@@ -72,8 +72,8 @@ class QuantizedLinear(torch.nn.Module):
             y = bound_linear(x, self._bound.handle, self.out_features)
         else:  # the dispatcher would take longer than a small kernel
             y = self._bound.op(x)
-        if self._adds_bias:
-            y = y + self._buffers["bias"]
+        if self._adds_bias and self.bias is not None:
+            y = y + self.bias
         return y if y.dtype is dtype else y.to(dtype)
 
     def extra_repr(self) -> str:
@@ -110,7 +110,7 @@ class QuantizedLinear(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         self._require_encoded()
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(
         self,
@@ -127,7 +127,7 @@ class QuantizedLinear(torch.nn.Module):
             return
         if not self._keeps_encoded:
             self._buffers.update({key: torch.empty(s, dtype=d) for key, (s, d) in self._layouts.items()})
-        super()._load_from_state_dict(  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
         if any(prefix + key in state_dict for key in self._buffers):
