@@ -1,5 +1,7 @@
 """Each way to a tile gives the interpreter's bits: with rows left over, short words and short panels."""
 
+import ctypes
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -56,3 +58,23 @@ def test_slabs_cover_rows_that_they_do_not_divide():
     x, w, s = int8s(random, 2 * SLAB_ROWS + 3, 9), int8s(random, 9, 5), factors(random, np.float32, 5)
     for rows in (x, x[::-1], x[: SLAB_ROWS + 1]):
         np.testing.assert_array_equal(bits(op(rows, w, s)), bits(op.interpret(rows, w, s)))
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 4096, 4096), (500, 4096, 64)])
+def test_a_single_row_or_a_single_panel_gives_64_threads_work(m, k, n):
+    task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    busy = []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, task, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    def in_turn(user, run, closure, count, workers):
+        busy.append(min(count, workers))
+        for number in range(count):
+            run(closure, number, number % workers)
+
+    ops, random = qcc.load(CONTRACTIONS, threads=64), np.random.default_rng(0)
+    x, w, s = int8s(random, m, k), int8s(random, k, n), factors(random, np.float32, n)
+    expected = bits(((x.astype(np.float64) @ w).astype(np.float32) * s).astype(ml_dtypes.bfloat16))
+    np.testing.assert_array_equal(bits(ops.bytes(x, w, s)), expected)
+    ops.__kernels__.context().pointer[3] = ctypes.cast(in_turn, ctypes.c_void_p).value  # parallel_for
+    np.testing.assert_array_equal(bits(ops.bytes(x, w, s)), expected)
+    assert busy[-1] == 64
