@@ -6,6 +6,7 @@ Importing this patches nothing and does not import torch; see `install`.
 import importlib
 from types import ModuleType
 
+from qcc.npu import _C as _C
 from qcc.npu import npu
 from qcc.npu._dynamic import (
     npu_dynamic_block_quant,

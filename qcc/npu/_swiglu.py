@@ -77,7 +77,8 @@ def npu_dequant_swiglu_quant(
     if values.type is INT32:
         Operand("weight_scale", weight_scale, (FLOAT32,))
         arguments["w_scale"] = by_group("weight_scale", weight_scale, (FLOAT32,), width)
-        arguments["bias"] = by_group("bias", bias, (INT32,), width)
+        if addend := by_group("bias", bias, (INT32, *FLOATS), width):
+            arguments["inner_bias" if addend.type is INT32 else "bias"] = addend
         if scale := optional("activation_scale", activation_scale, (FLOAT32,)):
             arguments["x_scale"] = scale.of_shape((*leading,), (*leading, 1), (rows,), (rows, 1)).vector(rows)
     else:
@@ -167,7 +168,7 @@ def npu_grouped_matmul_swiglu_quant_v2(
 ) -> Plan:
     """An int8 product with each row's expert, then SwiGLU of its halves, then `npu_dynamic_quant`."""
     values = reinterpreted("x", x, QUANTIZED, "x_dtype", x_dtype).of_rank(2, 2)
-    w = _only("weight", operand_list("weight", weight, QUANTIZED, weight_dtype, least=1)).of_rank(3, 3)
+    w = _only("weight", operand_list("weight", weight, QUANTIZED, weight_dtype, least=1))
     if (values.type, w.type) != (INT8, INT8):
         raise unimplemented(
             f"{values.type} x {w.type} in npu_grouped_matmul_swiglu_quant_v2; it has int8 x int8"
@@ -180,6 +181,7 @@ def npu_grouped_matmul_swiglu_quant_v2(
     refuse_given("for int8", smooth_scale=smooth_scale, weight_assist_matrix=weight_assist_matrix, bias=bias)
     # Older releases spell the default, int8, as 0.
     target = dtype_argument("quant_dtype", quant_dtype or None, BYTE_TARGETS, INT8)
+    w = _untiled(w) if w.rank == 5 else w.of_rank(3, 3)
     (m, k), (experts, _, n) = values.shape, w.shape
     if w.shape[1] != k or n % 2:
         raise w.bad_shape(f"(E, {k}, N) with an even N")
@@ -199,6 +201,18 @@ def npu_grouped_matmul_swiglu_quant_v2(
         return call.run({**given, **entries}, ends=groups.ends(given))
 
     return Plan((Result((m, n // 2), target), Result((m,), FLOAT32)), run)
+
+
+def _untiled(w: Operand) -> Operand:
+    """(E, K, N) from the device's NZ layout, which scripts spell out as five axes. Each call copies it."""
+    experts, columns, rows, height, width = w.shape
+    if (height, width) != (16, 32):
+        raise w.bad_shape("(E, K, N) or (E, N/32, K/16, 16, 32)")
+    return (
+        w.reshaped(experts, columns, rows * height, width)
+        .swapped(1, 2)
+        .reshaped(experts, rows * height, columns * width)
+    )
 
 
 def _only(name: str, operands: list[Operand]) -> Operand:

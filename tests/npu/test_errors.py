@@ -178,6 +178,7 @@ REFUSED = {
     "npu_grouped_matmul_swiglu_quant_v2": [
         ({"group_list": I64([1, 1])}, "covers 1"),
         ({"weight": [ones(I8, 2, 32, 7)]}, "even N"),
+        ({"weight": [ones(I8, 2, 1, 2, 16, 8)]}, "shape of weight.* K/16, 16, 32"),
         ({"weight": [ones(I32, 2, 32, 1)]}, "does not implement int8 x int4"),
         ({"quant_mode": 2}, "does not implement quant_mode=2"),
         ({"bias": ones(I32, 2, 8)}, "bias must be None"),

@@ -36,6 +36,7 @@ class Script(TestCase):
         torch.save(x, saved)
         self.assertEqual(torch.load(io.BytesIO(saved.getvalue()), map_location="npu:0"), x)
         self.assertTrue(torch.npu.is_available())
+        self.assertIsNone(torch_npu._C._npu_getOption("ALLOW_INTERNAL_FORMAT"))
         self.assertEqual(torch_npu.npu.get_device_name(0)[:10], "Ascend910B")
 
     def test_threads(self):

@@ -31,6 +31,17 @@ def test_groups_of_int32(rng, mode, left, counts):
     assert_same(npu.npu_dequant_swiglu_quant(x, quant_mode=1, **options), (y, y_scale))
 
 
+@pytest.mark.parametrize(("dtype", "shape"), [(F32, (2 * H,)), (F16, (2, 2 * H)), (BF16, (1, 2 * H))])
+def test_a_float_bias_comes_after_the_scales(rng, dtype, shape):
+    x, rows, group = integers(rng, (T, 2 * H), np.int32), normal(rng, (T, 1)), np.repeat([0, 1], [4, 5])
+    scale, bias = normal(rng, (2, 2 * H), size=0.1), normal(rng, shape, dtype)
+    v = swiglu(f32(x) * scale[group] * rows + np.broadcast_to(f32(bias), scale.shape)[group])
+    options = {"weight_scale": scale, "activation_scale": rows, "bias": bias, "group_index": np.int64([4, 5])}
+    assert_same(npu.npu_dequant_swiglu_quant(x, quant_mode=1, **options), ref.dynamic_quant(v))
+    if dtype is not F32:  # interpreted
+        assert_same(npu.npu_dequant_swiglu_quant(x, **options)[0], ref.cast(v, "int8"))
+
+
 @pytest.mark.parametrize(("mode", "left"), MODES)
 @pytest.mark.parametrize("shape", [(1, H), (1,)])
 def test_static(rng, mode, left, shape):
@@ -68,3 +79,16 @@ def test_experts(rng, groups, list_type, kind):
     options = {"group_list_type": list_type, "quant_dtype": CODES[kind]}
     actual = npu.npu_grouped_matmul_swiglu_quant_v2(x, [w], [scale], rows, np.int64(groups), **options)
     assert_same(actual, ref.dynamic_quant(swiglu(c, left=True), kind))
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_experts_in_tiles(rng):
+    x, w, ends = integers(rng, (T, 48)), integers(rng, (2, 48, 64)), np.int64([4, 9])
+    scale, rows = normal(rng, (2, 64), size=0.01), normal(rng, T, size=0.01)
+    tiles = np.empty((2, 2, 3, 16, 32), np.int8)
+    for e, k, n in np.ndindex(w.shape):
+        tiles[e, n // 32, k // 16, k % 16, n % 32] = w[e, k, n]
+    assert_same(
+        npu.npu_grouped_matmul_swiglu_quant_v2(x, [tiles], [scale], rows, ends),
+        npu.npu_grouped_matmul_swiglu_quant_v2(x, [w], [scale], rows, ends),
+    )

@@ -12,36 +12,39 @@ fn second_half_gates(i, h, H) = (1 - i) * H + h
 # For COLUMN.
 fn even_columns_gate(i, h, H) = 2 * h + i
 
-# SwiGLU of (x + bias) * w_scale * x_scale. The gate is at most `bound`, and the value within it either way:
-# swish(gate, alpha) * (value + shift). The defaults give silu(gate) * value.
-op dequantize_swiglu<X, B = f32, Y = f32, COLUMN = first_half_gates>(
-    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1, bias: B[G, N] = -0.0,
+# SwiGLU of (x + inner_bias) * w_scale * x_scale + bias. The gate is at most `bound`, and the value within it
+# either way: swish(gate, alpha) * (value + shift). The defaults give silu(gate) * value.
+op dequantize_swiglu<X, A = f32, B = f32, Y = f32, COLUMN = first_half_gates>(
+    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1,
+    inner_bias: A[G, N] = -0.0, bias: B[G, N] = -0.0,
     bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
 ) -> (y: Y[T, N // 2]) {
     group[t in 0..T] = group_of(ends, t)
-    both[t, n] = (x[t, n] + bias[group[t], n]) * w_scale[group[t], n] * x_scale[t]
+    both[t, n] = (x[t, n] + inner_bias[group[t], n]) * w_scale[group[t], n] * x_scale[t] + bias[group[t], n]
     gate[t, h in 0..N // 2] = min(both[t, COLUMN(0, h, N // 2)], bound)
     value[t, h in 0..N // 2] = clamp(both[t, COLUMN(1, h, N // 2)], -bound, bound)
     y[t, h] = Y(swish(gate[t, h], alpha) * (value[t, h] + shift))
 }
 
 # `dequantize_swiglu`, then quantization by a given scale and zero point. `unused` is all zeros.
-op swiglu_quantize<X, B = f32, S = f32, Z = f32, Q = i8, COLUMN = first_half_gates, ROUND = round_even>(
-    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1, bias: B[G, N] = -0.0,
+op swiglu_quantize<X, A = f32, B = f32, S = f32, Z = f32, Q = i8, COLUMN = first_half_gates, ROUND = round_even>(
+    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1,
+    inner_bias: A[G, N] = -0.0, bias: B[G, N] = -0.0,
     scale: S[G, N // 2] = 1, zero_point: Z[G, N // 2] = -0.0, bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
 ) -> (y: Q[T, N // 2], unused: f32[T]) {
-    v = dequantize_swiglu<COLUMN = COLUMN>(x, ends, w_scale, x_scale, bias, bound, alpha, shift)
+    v = dequantize_swiglu<COLUMN = COLUMN>(x, ends, w_scale, x_scale, inner_bias, bias, bound, alpha, shift)
     group[t in 0..T] = group_of(ends, t)
     y[t, h] = ROUND(Q, v[t, h] / scale[group[t], h] + zero_point[group[t], h])
     unused[t] = 0.0
 }
 
 # `dequantize_swiglu`, then `grouped_dynamic_quantize`.
-op swiglu_dynamic_quantize<X, B = f32, S = f32, Q = i8, COLUMN = first_half_gates, ROUND = round_even>(
-    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1, bias: B[G, N] = -0.0,
+op swiglu_dynamic_quantize<X, A = f32, B = f32, S = f32, Q = i8, COLUMN = first_half_gates, ROUND = round_even>(
+    x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1,
+    inner_bias: A[G, N] = -0.0, bias: B[G, N] = -0.0,
     smooth: S[G, N // 2] = 1, bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
 ) -> (y: Q[T, N // 2], scale: f32[T]) {
-    v = dequantize_swiglu<COLUMN = COLUMN>(x, ends, w_scale, x_scale, bias, bound, alpha, shift)
+    v = dequantize_swiglu<COLUMN = COLUMN>(x, ends, w_scale, x_scale, inner_bias, bias, bound, alpha, shift)
     y, scale = grouped_dynamic_quantize<Q = Q, ROUND = ROUND>(v, ends, smooth)
 }
 
