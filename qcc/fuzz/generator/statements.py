@@ -152,6 +152,9 @@ def scatter(draft: Draft, last: Array) -> Array:
     file = draft.file
     places = loads.places_over(draft, last.axes, last.axes, computed=file.pick((0, 0.4, 0.7)))
     type_ = last.type if file.chance(0.5) else palette.any_type(file, palette.any_sort(file))
+    if file.chance(0.25):
+        # A write has to keep the neighbours in its byte.
+        type_ = palette.named(file.pick(("i4", "u4", "u2", "e2m1")))
     if type_.is_packed and not places:
         places = [Place("1", "3")]
     target = draft.add("state", type_, [place.extent for place in places], Role.INOUT)
