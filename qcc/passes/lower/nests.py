@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from math import gcd
 
 from qcc.ir.expr import Expr, Kind, index, maximum, minimum
 from qcc.ir.polynomial import Polynomial
@@ -72,6 +73,8 @@ def _lower_axis(
         with vectors_in_blocks(emitter, axis, span or Span(axis.lo, axis.hi), size, unroll) as vectors:
             _write_rows(emitter, [store.map(each.place) for each in vectors], [each.lane for each in vectors])
         return
+    if is_serial and span:
+        unroll = gcd(unroll, store.aligned_vectors)
     overlap = None if is_serial else find_overlap(emitter, store, axis)
     for step in vector_loops(emitter, axis, unroll, span, overlap.distance if overlap else 0):
         if overlap and not step.is_tail:

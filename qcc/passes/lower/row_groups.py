@@ -170,7 +170,7 @@ def _lower_bundles(
                 continue
             quote(emitter, stage.origin)
             for store in each_size(emitter, bundle, stage, rows):
-                lower_nest(emitter, store, stage.axes[group.depth :], spans)
+                lower_nest(emitter, _in_pieces(emitter, store), stage.axes[group.depth :], spans)
 
 
 def _lower_stage(
@@ -179,4 +179,8 @@ def _lower_stage(
     with emitter.in_order():
         quote(emitter, stage.origin)
         store = Store.of(stage)._replace(is_streamed=True, wanted_soon=soon)
-        lower_nest(emitter, store, stage.axes[group.depth :], spans)
+        lower_nest(emitter, _in_pieces(emitter, store), stage.axes[group.depth :], spans)
+
+
+def _in_pieces(emitter: Emitter, store: Store) -> Store:
+    return store._replace(aligned_vectors=_PIECE_ALIGNMENT // emitter.machine.lanes)

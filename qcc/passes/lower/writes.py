@@ -28,6 +28,7 @@ class Store(NamedTuple):
     condition: Expr = TRUE
     is_scatter: bool = False
     unroll: int = 1  # vectors that go together
+    aligned_vectors: int = 1  # a span of the innermost axis starts on a multiple of this many
     rows: tuple[Mapping[Expr, Expr], ...] = ({},)  # values of outer indices that go together
     is_streamed: bool = False  # its innermost loop may well be long
     wanted_soon: tuple[Expr, ...] = ()  # loads to prefetch beside it, which may be out of range
