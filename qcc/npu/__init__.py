@@ -13,6 +13,7 @@ from qcc.npu._dynamic import (
     npu_dynamic_quant,
     npu_grouped_dynamic_block_quant,
 )
+from qcc.npu._expert_swiglu import npu_grouped_matmul_swiglu_quant_v2
 from qcc.npu._grouped import npu_grouped_matmul
 from qcc.npu._install import install
 from qcc.npu._matmul import (
@@ -32,7 +33,7 @@ from qcc.npu._quantize import (
     npu_trans_quant_param,
 )
 from qcc.npu._scatter import npu_quant_scatter, npu_quant_scatter_, scatter_update, scatter_update_
-from qcc.npu._swiglu import npu_dequant_swiglu_quant, npu_grouped_matmul_swiglu_quant_v2
+from qcc.npu._swiglu import npu_dequant_swiglu_quant
 
 __all__ = [
     "_npu_quant_rms_norm",

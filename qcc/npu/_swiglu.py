@@ -1,4 +1,4 @@
-"""SwiGLU between a dequantization, or a product, and a quantization."""
+"""SwiGLU between a dequantization and a quantization."""
 
 from __future__ import annotations
 
@@ -20,14 +20,12 @@ from qcc.npu._dtypes import (
     INT64,
     DType,
     TypeCode,
-    code_of,
     dtype_argument,
 )
-from qcc.npu._errors import axis_number, choose, integer, invalid, number, refuse_given, unimplemented
+from qcc.npu._errors import axis_number, choose, number, refuse_given, unimplemented
 from qcc.npu._groups import Groups
 from qcc.npu._library import Call
-from qcc.npu._matmul import QUANTIZED
-from qcc.npu._operand import Given, Operand, operand_list, optional, reinterpreted
+from qcc.npu._operand import Given, Operand, optional
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, quantized
 from qcc.npu._views import Tensor, dense
@@ -142,80 +140,3 @@ def _rounding(round_mode: object, target: DType) -> str:
     """This operator numbers its modes: rint, round, floor, ceil and trunc."""
     modes = (1,) if target is HIFLOAT8 else range(len(_ROUNDING)) if target in FP4 else (0,)
     return _ROUNDING[choose("round_mode", round_mode or 0, modes, f" for {target}")]
-
-
-@operator("(Tensor, Tensor)")
-def npu_grouped_matmul_swiglu_quant_v2(
-    x: Tensor,
-    weight: Sequence[Tensor],
-    weight_scale: Sequence[Tensor],
-    x_scale: Tensor,
-    group_list: Tensor,
-    *,
-    smooth_scale: Tensor | None = None,
-    weight_assist_matrix: Sequence[Tensor] | None = None,
-    bias: Tensor | None = None,
-    dequant_mode: int = 0,
-    dequant_dtype: TypeCode = 0,
-    quant_mode: int = 0,
-    quant_dtype: TypeCode = 1,
-    group_list_type: int = 0,
-    tuning_config: Sequence[int] | None = None,
-    x_dtype: TypeCode = None,
-    weight_dtype: TypeCode = None,
-    weight_scale_dtype: TypeCode = None,
-    x_scale_dtype: TypeCode = None,
-) -> Plan:
-    """An int8 product with each row's expert, then SwiGLU of its halves, then `npu_dynamic_quant`."""
-    values = reinterpreted("x", x, QUANTIZED, "x_dtype", x_dtype).of_rank(2, 2)
-    w = _only("weight", operand_list("weight", weight, QUANTIZED, weight_dtype, least=1))
-    if (values.type, w.type) != (INT8, INT8):
-        raise unimplemented(
-            f"{values.type} x {w.type} in npu_grouped_matmul_swiglu_quant_v2; it has int8 x int8"
-        )
-    for name, mode in (("dequant_mode", dequant_mode), ("quant_mode", quant_mode)):
-        if integer(name, mode or 0):
-            raise unimplemented(f"{name}={mode}; it has 0, a scale for each row and column")
-    if dequant_dtype is not None and code_of(dequant_dtype) not in (0, *FLOAT32.codes):
-        raise unimplemented(f"dequant_dtype={dequant_dtype}; it has float32")
-    refuse_given("for int8", smooth_scale=smooth_scale, weight_assist_matrix=weight_assist_matrix, bias=bias)
-    # Older releases spell the default, int8, as 0.
-    target = dtype_argument("quant_dtype", quant_dtype or None, BYTE_TARGETS, INT8)
-    w = _untiled(w) if w.rank == 5 else w.of_rank(3, 3)
-    (m, k), (experts, _, n) = values.shape, w.shape
-    if w.shape[1] != k or n % 2:
-        raise w.bad_shape(f"(E, {k}, N) with an even N")
-    w_scale = _only(
-        "weight_scale", operand_list("weight_scale", weight_scale, FLOATS, weight_scale_dtype, least=1)
-    )
-    rows = reinterpreted("x_scale", x_scale, (FLOAT32,), "x_scale_dtype", x_scale_dtype).of_shape((m,))
-    listed = Operand("group_list", group_list, (INT64,)).of_shape(
-        (experts,), context=", an entry for each expert"
-    )
-    groups = Groups(listed, m, counts=choose("group_list_type", group_list_type or 0, (0, 1)) == 1)
-    w_scale.of_shape((experts, n))
-    call = Call("expert_swiglu_quantize", x=values, w=w, w_scale=w_scale, x_scale=rows, Q=target.q)
-
-    def run(given: Given) -> Any:
-        entries = {name: given[name][0] for name in ("weight", "weight_scale")}
-        return call.run({**given, **entries}, ends=groups.ends(given))
-
-    return Plan((Result((m, n // 2), target), Result((m,), FLOAT32)), run)
-
-
-def _untiled(w: Operand) -> Operand:
-    """(E, K, N) from the device's NZ layout, which scripts spell out as five axes. Each call copies it."""
-    experts, columns, rows, height, width = w.shape
-    if (height, width) != (16, 32):
-        raise w.bad_shape("(E, K, N) or (E, N/32, K/16, 16, 32)")
-    return (
-        w.reshaped(experts, columns, rows * height, width)
-        .swapped(1, 2)
-        .reshaped(experts, rows * height, columns * width)
-    )
-
-
-def _only(name: str, operands: list[Operand]) -> Operand:
-    if len(operands) != 1:
-        raise invalid(f"the length of {name}", "1", len(operands))
-    return operands[0]

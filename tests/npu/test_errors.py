@@ -179,8 +179,11 @@ REFUSED = {
         ({"group_list": I64([1, 1])}, "covers 1"),
         ({"weight": [ones(I8, 2, 32, 7)]}, "even N"),
         ({"weight": [ones(I8, 2, 1, 2, 16, 8)]}, "shape of weight.* K/16, 16, 32"),
-        ({"weight": [ones(I32, 2, 32, 1)]}, "does not implement int8 x int4"),
-        ({"quant_mode": 2}, "does not implement quant_mode=2"),
+        ({"weight": [ones(I32, 2, 32, 1)]}, "dtype of weight_scale.* must be int64"),
+        ({"quant_mode": 2}, "quant_mode must be 0 with dequant_mode=0"),
+        ({"dequant_mode": 1}, "dequant_mode must be 0 for int8 x int8"),
+        ({"dequant_dtype": 5}, "does not implement dequant_dtype=5"),
+        ({"weight": [ones(I8, 32, 8)] * 2, "weight_scale": [ones(F32, 8)] * 2}, "not implement a weight for"),
         ({"bias": ones(I32, 2, 8)}, "bias must be None"),
     ],
     "npu_add_rms_norm_quant": [

@@ -1,6 +1,7 @@
 # SwiGLU between two quantized layers. Each group of rows has its own parameters; see `group_of`.
 
 use "../experts.q"
+use "matmul.q"
 use "quantize.q"
 
 # For COLUMN, which gives the column of the h-th gate (i = 0) or of the value that it multiplies (i = 1), of H.
@@ -48,15 +49,45 @@ op swiglu_dynamic_quantize<X, A = f32, B = f32, S = f32, Q = i8, COLUMN = first_
     y, scale = grouped_dynamic_quantize<Q = Q, ROUND = ROUND>(v, ends, smooth)
 }
 
+# silu of each row's first half times its second half, as a Y.
+op swiglu_halves<Y = f32>(x: f32[M, N]) -> (y: Y[M, N // 2]) {
+    require N % 2 == 0
+    y[m, h in 0..N // 2] = Y(silu(x[m, h]) * x[m, N // 2 + h])
+}
+
 fn _scale_rows_first(v, w_scale, x_scale) = v * x_scale * w_scale
 
-# x @ w * x_scale * w_scale with each row's expert; then silu of its first half times its second half;
-# then `dynamic_quantize`.
+# x @ w * x_scale * w_scale with each row's expert; then `swiglu_halves` and `dynamic_quantize`.
 op expert_swiglu_quantize<X, W, S, Q = i8>(
     x: X[M, K], w: W[E, K, N], ends: i64[E], w_scale: S[E, N], x_scale: f32[M] = 1
 ) -> (y: Q[M, N // 2], scale: f32[M]) {
     require N % 2 == 0
     both = expert_matmul<SCALE = _scale_rows_first>(x, w, ends, w_scale, x_scale)
-    gated[m, h in 0..N // 2] = silu(both[m, h]) * both[m, N // 2 + h]
+    gated = swiglu_halves(both)
     y, scale = dynamic_quantize<Q = Q>(gated)
+}
+
+# `group_scaled_matmul` with packed scales; then `swiglu_halves` and `dynamic_quantize`.
+op group_scaled_swiglu_quantize<X, W, GROUP = 128, X_ZERO = 0, PACK = 1, UNPACK = unpack_whole>(
+    x: X[M, K], w: W[K // PACK, N], w_scale: i64[cdiv(K, GROUP), N], x_scale: f32[M],
+    bias: f32[N] = -0.0, smooth: f32[N // 2] = 1
+) -> (y: i8[M, N // 2], scale: f32[M]) {
+    require K % PACK == 0
+    require N % 2 == 0
+    both = group_scaled_matmul<GROUP = GROUP, X_ZERO = X_ZERO, DECODE = packed_scale, PACK = PACK, UNPACK = UNPACK>(
+        x, w, w_scale, x_scale, bias)
+    gated = swiglu_halves(both)
+    y, scale = dynamic_quantize(gated, smooth)
+}
+
+# `paired_mx_matmul`; then `swiglu_halves`, rounded to bf16; then `paired_mx_quantize`.
+op paired_mx_swiglu_quantize<X, W, Q = e4m3, PACK = 1, UNPACK = unpack_whole>(
+    x: X[M, K], w: W[K // PACK, N], x_scale: e8m0[M, cdiv(K, 64), 2], w_scale: e8m0[cdiv(K, 64), N, 2]
+) -> (y: Q[M, N // 2], scale: e8m0[M, cdiv(N // 2, 64), 2]) {
+    require K % PACK == 0
+    require N % 2 == 0
+    both = paired_mx_matmul<PACK = PACK, UNPACK = UNPACK>(x, w, x_scale, w_scale)
+    gated = swiglu_halves<Y = bf16>(both)
+    y, codes = paired_mx_quantize<Q = Q>(gated)
+    scale[m, p, i] = bitcast(e8m0, codes[m, p, i])
 }
