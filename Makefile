@@ -3,15 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := build/oldest
+# Only the modules that get imported are compiled, and only once.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test oldest lint bench fuzz bytecode
+.PHONY: run test oldest lint bench fuzz
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.has-core
 	$(BIN)/qcc compile examples/ops.q -o build/ops
 	$(BIN)/python examples/run.py build/ops
 
-test: lint bytecode
+test: lint
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # The oldest releases that pyproject.toml allows, and ziglang with no other compiler in reach.
@@ -28,24 +30,20 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.has-bench bytecode
+bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-fuzz: $(VENV)/.has-core bytecode
+fuzz: $(VENV)/.has-core
 	$(BIN)/qcc fuzz $(ARGS)
-
-# As an installed package has it, even where PYTHONDONTWRITEBYTECODE is set. Each new process is quicker.
-bytecode: | $(VENV)/.created
-	$(BIN)/python -m compileall -q qcc
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
 	touch $@
 
 $(VENV)/.has-core: pyproject.toml | $(VENV)/.created
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --no-compile --editable .
 	touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(VENV)/.created
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

@@ -61,9 +61,7 @@ FAULTS = (
         "if chain or not instruction.widen:",
         "if chain := max(chain, 1):",
     ),
-    _in_passes(
-        "lost-offset", "contraction/dots.py", "* -choice.column_offset]", "* choice.column_offset]"
-    ),
+    _in_passes("lost-offset", "contraction/dots.py", "* -choice.column_offset]", "* choice.column_offset]"),
     _in_passes(
         "unpadded-word", "contraction/operands.py", "if not self.facts.proves(spare.hi <= 0):", "if False:"
     ),
