@@ -12,10 +12,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 
 from qcc.ir.errors import ToolchainError
 from qcc.jit.locks import no_fork
@@ -74,8 +76,8 @@ class Compiler:
             raise ToolchainError(f"cannot build with {self}: {error}") from None
 
     def _run(self, arguments: Sequence[str], folder: Path) -> None:
-        with open(folder / "log", "w+b") as log:
-            with no_fork():
+        with open(folder / "log", "w+b") as log, contextlib.ExitStack() as cleanup:
+            with no_fork(), _ctrl_c_put_off():
                 process = subprocess.Popen(
                     (*self.command, *arguments),
                     cwd=folder,
@@ -86,6 +88,7 @@ class Compiler:
                     process_group=0,  # a session of its own would escape the caller's niceness
                 )
                 _running[process] = folder
+                cleanup.callback(_stop, process)
             if not _finishes_in_time(process):
                 raise _Hung(f"{self} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
             if process in _abandoned:
@@ -109,19 +112,33 @@ def scratch_folder() -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _finishes_in_time(process: subprocess.Popen[bytes]) -> bool:
-    """Waits for the process. After a timeout or Ctrl-C, neither it nor its children are left running."""
-    deadline = time.monotonic() + TIMEOUT_SECONDS
+@contextlib.contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    """An interrupt inside `Popen` would lose a process that has already started."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    frames: list[FrameType | None] = []
+    signal.signal(signal.SIGINT, lambda _, frame: frames.append(frame))
     try:
-        # `wait` with a timeout polls ever more slowly, and would be up to 50 ms late.
-        while process.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.002)
-        return process.returncode is not None
+        yield
     finally:
-        _stop(process)
+        signal.signal(signal.SIGINT, handler)
+        if frames:
+            handler(signal.SIGINT, frames[0])
+
+
+def _finishes_in_time(process: subprocess.Popen[bytes]) -> bool:
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    # `wait` with a timeout polls ever more slowly, and would be up to 50 ms late.
+    while process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return process.returncode is not None
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
+    """After a timeout or Ctrl-C, neither it nor its children are left running."""
     if process.returncode is None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -69,7 +69,10 @@ def findings(request):
     def task(name):
         return lambda: trial(Callee(op, Specialization(), name, [("bounds", "")], 0), host(), samples, 0)
 
-    return dict(zip(KERNELS, isolated(list(map(task, KERNELS)), seconds=0.5), strict=True))
+    # Only what never ends gets a short limit: making the host counts against it too.
+    ending = [name for name in KERNELS if KERNELS[name][1] != "hang"]
+    found = dict(zip(ending, isolated(list(map(task, ending))), strict=True))
+    return found | {name: isolated([task(name)], seconds=2)[0] for name in KERNELS.keys() - ending}
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -125,6 +125,20 @@ def test_ctrl_c_stops_the_compiler_and_its_children(use_script, tmp_path, monkey
     assert list(tmp_path.glob("qcc-*")) == []
 
 
+def test_ctrl_c_just_as_the_compiler_starts_stops_it_too(use_script, monkeypatch):
+    compiler, started, popen = use_script("exec sleep 100"), [], toolchain.subprocess.Popen
+
+    def interrupted(*arguments, **options):
+        started.append(popen(*arguments, **options))
+        signal.raise_signal(signal.SIGINT)
+        return started[0]
+
+    monkeypatch.setattr(toolchain.subprocess, "Popen", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        compiler.build_library("")
+    assert started[0].returncode == -signal.SIGKILL
+
+
 def test_a_target_needs_the_cpu(monkeypatch):
     monkeypatch.setattr(native, "cpu_has", lambda feature: False)
     assert qcc.targets() == ["generic"]
