@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from qcc.cli import main
 from qcc.codegen.targets import TARGETS
 from qcc.fuzz.builds import Build
 from qcc.fuzz.campaign import Campaign, investigate, run_batch, workers
@@ -69,9 +70,12 @@ def test_the_command_reports_what_it_reached(tmp_path):
         (["--replay", __file__], 1, "is not a case"),
     ],
 )
-def test_bad_usage_is_named(arguments, status, message):
-    run = fuzz(*arguments)
-    assert (run.returncode, message in run.stderr, "Traceback" in run.stderr) == (status, True, False)
+def test_bad_usage_is_named(arguments, status, message, capsys):
+    try:
+        returned = main(["fuzz", *arguments])
+    except SystemExit as exit_:
+        returned = exit_.code
+    assert (returned, message in capsys.readouterr().err) == (status, True)
 
 
 def test_sanitizers_pass_good_kernels_and_stop_bad_ones(tmp_path):

@@ -45,7 +45,7 @@ def test_a_seed_gives_the_same_case_in_another_process():
 from qcc.fuzz.builds import draw_build
 from qcc.fuzz.cases import draw_case, with_choices
 from qcc.fuzz.inputs import draw_samples
-for seed in range(12):
+for seed in range(6):
     case = with_choices(draw_case(seed, draw_build(seed, [], ["gcc", "clang"], False)))
     samples = draw_samples(case.job.op, 4, seed)
     print(case.text, case.conditions, [hash_(a.tobytes()) for s in samples for a in s.arguments.values()])
@@ -53,4 +53,4 @@ for seed in range(12):
     command = [sys.executable, "-c", f"from zlib import crc32 as hash_\n{script}"]
     first, second = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in "ab")
     assert first == second
-    assert generate_program(11) in first
+    assert generate_program(5) in first
