@@ -1,6 +1,5 @@
 """Each example op gives the interpreter's bits: on each target, on 1 and 2 threads, bound and not."""
 
-import ctypes
 import functools
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 
 import qcc
 from tests.examples.cases import CASES
+from tests.tasks import tasks_taken
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TARGETS = ("generic", "avx2", "avx512", "avx512vnni")
@@ -61,20 +61,11 @@ def test_kernels_equal_the_interpreter(case):
 
 @each_case
 def test_the_large_case_is_threaded_and_its_tasks_may_run_in_any_order(case):
-    task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    counts = []
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, task, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    def backwards(user, run, closure, count, workers):
-        counts.append(count)
-        for number in reversed(range(count)):
-            run(closure, number, number % workers)
-
     arguments = case.make(np.random.default_rng(0), *case.large[0])
     for target in TARGETS:
-        ops, counts[:] = load(case, target, 2), []
+        ops = load(case, target, 2)
         call = functools.partial(outputs, ops[case.op], arguments)
         expected = call()
-        ops.__kernels__.context().pointer[3] = ctypes.cast(backwards, ctypes.c_void_p).value  # parallel_for
-        assert_same(call(), expected, target)
-        assert counts, target
+        with tasks_taken(ops, order=reversed) as phases:
+            assert_same(call(), expected, target)
+        assert phases, target

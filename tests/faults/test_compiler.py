@@ -4,14 +4,13 @@ import os
 import shlex
 import signal
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import qcc
 from qcc.jit import native, targets, toolchain
-from tests.faults.processes import CALL, X, fresh, output, shell_script, start
+from tests.faults.processes import CALL, X, fresh, is_running, output, shell_script, start
 
 
 def test_with_no_compiler_a_cold_start_names_the_fix_and_a_warm_one_runs_no_pass(empty_cache):
@@ -70,13 +69,6 @@ def test_a_hanging_compiler_is_one_error(builds, tmp_path, monkeypatch, target):
     monkeypatch.setattr(targets, "_verdicts", {})
     with pytest.raises(qcc.ToolchainError, match="did not finish"):
         fresh(target=target)(X)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def test_ctrl_c_during_a_build_leaves_nothing_behind(empty_cache, tmp_path):

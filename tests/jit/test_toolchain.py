@@ -7,13 +7,13 @@ import sys
 import tempfile
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
 import qcc
 from qcc.jit import native, targets, toolchain
 from qcc.jit.library import Library
+from tests.faults.processes import is_running
 
 ANSWER = "int answer(void) { return ANSWER; }"
 
@@ -34,13 +34,6 @@ def use_script(tmp_path, monkeypatch):
         return toolchain.find_compiler()
 
     return use
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def wait_until(condition):

@@ -1,7 +1,5 @@
 """Each way to a tile gives the interpreter's bits: with rows left over, short words and short panels."""
 
-import ctypes
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ import qcc
 from qcc.passes.slabs import SLAB_ROWS
 from tests.examples.cases import e4m3s, factors, floats, int8s
 from tests.passes.planning import CONTRACTIONS
+from tests.tasks import tasks_taken
 
 ROWS = (1, 2, 3, 4, 5, 8, 17, 23, 40)
 SHAPES = ((1, 3), (2, 64), (15, 17), (67, 130), (262, 65))  # K and N
@@ -62,19 +61,10 @@ def test_slabs_cover_rows_that_they_do_not_divide():
 
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 4096, 4096), (500, 4096, 64)])
 def test_a_single_row_or_a_single_panel_gives_64_threads_work(m, k, n):
-    task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    busy = []
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, task, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    def in_turn(user, run, closure, count, workers):
-        busy.append(min(count, workers))
-        for number in range(count):
-            run(closure, number, number % workers)
-
     ops, random = qcc.load(CONTRACTIONS, threads=64), np.random.default_rng(0)
     x, w, s = int8s(random, m, k), int8s(random, k, n), factors(random, np.float32, n)
     expected = bits(((x.astype(np.float64) @ w).astype(np.float32) * s).astype(ml_dtypes.bfloat16))
     np.testing.assert_array_equal(bits(ops.bytes(x, w, s)), expected)
-    ops.__kernels__.context().pointer[3] = ctypes.cast(in_turn, ctypes.c_void_p).value  # parallel_for
-    np.testing.assert_array_equal(bits(ops.bytes(x, w, s)), expected)
-    assert busy[-1] == 64
+    with tasks_taken(ops) as phases:
+        np.testing.assert_array_equal(bits(ops.bytes(x, w, s)), expected)
+    assert min(phases[-1]) == 64
