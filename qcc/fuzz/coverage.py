@@ -14,18 +14,41 @@ from qcc.ir.types import BUILTIN_TYPES, FloatType, Type
 from qcc.passes.contraction.plan import Packing
 
 _FIRST_BACK_END_KIND = Kind.CODE.value
-# The fast paths and fallbacks that `Schedule.features` can name.
-_PATHS = (
-    *("bounds check", "fused rows", "row scratch", "prepared stage", "reciprocal", "whole blocks"),
-    *("overlapped steps", "byte tables", "slabs", "peak of codes", "written past the caches"),
-    *("contraction", "nested contraction", "batch", "runs", "fma", "slabs", "byte tables"),
-    *("byte shuffle", "whole words", "zipped bytes", "rows share loads"),
-    *("unrolled fold", "fold in blocks", "transposed read", "vectors within blocks", "overlapped steps"),
-    "written past the caches",
+# The fast paths and fallbacks that the passes name. A test holds this to their source.
+PATHS = (
+    "batch",
+    "bounds check",
+    "byte shuffle",
+    "byte tables",
+    "contraction",
+    "fold in blocks",
+    "fused rows",
+    "gather",
+    "guarded read",
+    "nested contraction",
+    "overlapped steps",
+    "packed field write",
+    "packed vector write",
+    "partial sums in memory",
     "peak of codes",
-    *("guarded read", "shuffled read", "table in registers", "gather"),
-    *("reduction along lanes", "reduction for each lane", "partial sums in memory"),
-    *("packed field write", "packed vector write", "write by lanes"),
+    "prepared stage",
+    "reciprocal",
+    "reduction along lanes",
+    "reduction for each lane",
+    "row scratch",
+    "rows share loads",
+    "runs",
+    "shuffled read",
+    "slabs",
+    "table in registers",
+    "transposed read",
+    "unrolled fold",
+    "vectors within blocks",
+    "whole blocks",
+    "whole words",
+    "write by lanes",
+    "written past the caches",
+    "zipped bytes",
 )
 
 
@@ -86,7 +109,7 @@ def on_offer(target_names: Iterable[str]) -> Iterator[str]:
         yield from (f"instruction: {row}" for row in TARGETS[name].spellings)
         yield from (f"schedule: {dot.name}" for dot in TARGETS[name].machine.dots)
     packings = (f"columns {packing.name.lower().replace('_', ' ')}" for packing in Packing)
-    yield from (f"schedule: {path}" for path in (*_PATHS, *packings))
+    yield from (f"schedule: {path}" for path in (*PATHS, "fma", *packings))
 
 
 def report(reached: Counter[str]) -> Iterator[tuple[str, str]]:
