@@ -90,7 +90,8 @@ def choose(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
 
 def need_integer(e: Expr, span: Span, wanted: str) -> Expr:
     if not isinstance(e.type, IntType):
-        raise span.error(f"{wanted}, but this is {e.type}", "cast it, as in i32(...)")
+        hint = "write // to divide integers" if e.kind is Kind.DIV else "cast it, as in i32(...)"
+        raise span.error(f"{wanted}, but this is {e.type}", hint)
     return e
 
 

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 
 from qcc.frontend import reshape, syntax
 from qcc.frontend.arguments import match_arguments, refuse_missing
+from qcc.frontend.assigning import fresh_name, writable
 from qcc.frontend.builder import axes_over, is_known_at_call
 from qcc.frontend.conversions import fit_argument, is_lossless
 from qcc.frontend.expressions import Evaluator
 from qcc.frontend.functions import FUNCTION_NAMES
 from qcc.frontend.limits import MAX_RANK, TOO_MANY_AXES
-from qcc.frontend.modules import Declared, refuse_reserved
+from qcc.frontend.modules import Declared
 from qcc.frontend.ranges import shown
 from qcc.frontend.scope import Scope
 from qcc.frontend.signatures import (
@@ -24,8 +25,8 @@ from qcc.frontend.signatures import (
     shape_of,
 )
 from qcc.frontend.source import Span, called_from, count
-from qcc.frontend.targets import fresh_name, writable
 from qcc.frontend.values import Variable, describe, is_op
+from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import Expr
 from qcc.ir.tensor import Tensor
@@ -44,6 +45,16 @@ def called_op(statement: syntax.Assignment, scope: Scope) -> Declared[syntax.Op]
     return callee
 
 
+def _refuse_statics_as_arguments(op: Declared[syntax.Op], call: syntax.Call) -> None:
+    statics = {static.name.text for static in op.node.statics}
+    for argument in call.arguments:
+        if argument.name and argument.name.text in statics:
+            raise argument.span.error(
+                f"{argument.name.text} is a compile-time parameter, so it goes in angle brackets",
+                f"write {op.name}<{argument.span.text}>(...)",
+            )
+
+
 class Inliner:
     def __init__(self, op: Declared[syntax.Op], statement: syntax.Assignment, caller: Scope) -> None:
         assert isinstance(statement.value, syntax.Call)
@@ -54,6 +65,7 @@ class Inliner:
         self._builder = caller.builder
         self._caller = caller
         self._callee = Scope(op.module, caller.builder)
+        _refuse_statics_as_arguments(op, self._call)
         self._nodes = match_arguments(op.name, [p.name.text for p in op.node.params], self._call.arguments)
         self._leading: dict[str, tuple[Expr, ...]] = {}  # the axes that each `*T` stands for
         self._copies_back: list[tuple[Tensor, Variable]] = []

@@ -8,11 +8,12 @@ from qcc.frontend import arithmetic, functions, syntax
 from qcc.frontend.arguments import match_arguments, refuse_missing
 from qcc.frontend.arithmetic import need_integer, promote, widen_to
 from qcc.frontend.conversions import folded, typed_constant
-from qcc.frontend.modules import Declared, refuse_reserved
+from qcc.frontend.modules import Declared
 from qcc.frontend.ranges import Indices, trip_count
 from qcc.frontend.scope import Scope
 from qcc.frontend.source import called_from, count, suggestion
 from qcc.frontend.values import Builtin, Value, Variable, describe, is_op
+from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import Expr, Kind, const, load, reduce
 from qcc.ir.tensor import Tensor

@@ -144,7 +144,7 @@ def _cast_options(type_: Type, options: Sequence[syntax.Argument]) -> tuple[Roun
         if word not in choices[name]:
             message = f"{name} is one of {', '.join(choices[name])}"
             raise option.value.span.error(
-                message, suggestion(word, choices[name]) or f"write {name} = {choices[name][1]}"
+                message, suggestion(word, choices[name]) or f"write {name} = {choices[name][0]}"
             )
         if is_code_book and word not in ("even", "true"):
             raise option.span.error(

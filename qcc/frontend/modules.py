@@ -15,9 +15,10 @@ from qcc.frontend.library import library_file, library_paths
 from qcc.frontend.limits import MAX_TEXT, TOO_LONG, Budget
 from qcc.frontend.parser import parse_source
 from qcc.frontend.source import Source, Span, read_text, suggestion
+from qcc.frontend.well_formed import declarations_by_name
 from qcc.ir.expr import Expr
 from qcc.ir.tensor import Tensor
-from qcc.ir.types import BUILTIN_TYPES, Type
+from qcc.ir.types import Type
 
 STD_FOLDER = Path(__file__).parent.parent / "std"
 
@@ -45,56 +46,6 @@ class Declared(Generic[D]):
         return self.node.name.text
 
 
-def refuse_reserved(name: syntax.Name) -> None:
-    if name.text in BUILTIN_TYPES:
-        raise name.span.error(f"{name.text} is a type, so it cannot be a name", "choose another name")
-
-
-def duplicate(name: syntax.Name, first: syntax.Name) -> Exception:
-    hint = f"the first is on line {first.span.line}; rename one of them"
-    return name.span.error(f"{name.text} is declared twice", hint)
-
-
-def _check_parameters(node: syntax.Declaration) -> None:
-    names = list(node.params) if isinstance(node, syntax.Fn) else []
-    if isinstance(node, syntax.Op):
-        names = node.declared_names
-        _check_signature(node)
-    seen: dict[str, syntax.Name] = {}
-    for name in names:
-        refuse_reserved(name)
-        if seen.setdefault(name.text, name) is not name:
-            raise duplicate(name, seen[name.text])
-
-
-def _check_signature(op: syntax.Op) -> None:
-    for name in op.declared_names[: len(op.statics) + len(op.params)]:
-        if name.text == "out":
-            raise name.span.error("a parameter cannot be called out", "Python passes the results as out=...")
-    for param in op.params:
-        if param.inout and param.default:
-            raise param.default.span.error(
-                "an inout cannot have a default", "its caller must give it a place"
-            )
-    for result in op.results:
-        if result.inout:
-            raise result.name.span.error("a result cannot be inout", "make it a parameter")
-        if result.default:
-            raise result.default.span.error("a result cannot have a default", "assign it in the body")
-
-
-def _declarations(tree: list[syntax.Declaration | syntax.Use]) -> dict[str, syntax.Declaration]:
-    declarations: dict[str, syntax.Declaration] = {}
-    for node in tree:
-        if isinstance(node, syntax.Declaration):
-            refuse_reserved(node.name)
-            first = declarations.setdefault(node.name.text, node)
-            if first is not node:
-                raise duplicate(node.name, first.name)
-            _check_parameters(node)
-    return declarations
-
-
 class Module:
     """One file."""
 
@@ -111,7 +62,7 @@ class Module:
             self._uses, self._names = file.uses, set(file)
         else:
             tree = parse_source(source)
-            self.declarations = _declarations(tree)
+            self.declarations = declarations_by_name(tree)
             self._uses = [node for node in tree if isinstance(node, syntax.Use)]
             self._names = {n for n, node in self.declarations.items() if not isinstance(node, syntax.Export)}
 

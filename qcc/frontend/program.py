@@ -130,7 +130,8 @@ def parse_file(path: str) -> Program:
     except (OSError, UnicodeError) as error:
         message = f"{path}: error: cannot read the file: {getattr(error, 'strerror', error)}"
         if isinstance(error, FileNotFoundError):
-            hint = similar_file(path)
+            is_text = "{" in path and "(" in path
+            hint = "qcc.compile takes a program's text" if is_text else similar_file(path)
             raise MissingFileError(f"{message}\nhint: {hint}" if hint else message) from None
         raise CompileError(message) from None
     return parse(text, path)

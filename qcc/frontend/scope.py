@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from qcc.frontend import syntax
 from qcc.frontend.builder import Builder
 from qcc.frontend.functions import CONSTANTS, FUNCTION_NAMES, REDUCTIONS
@@ -65,6 +67,8 @@ class Scope:
         value = self.find_callee(name) or self.find(name)
         if value is None:
             hint = suggestion(name.text, self._visible(), _OTHER_SPELLINGS)
+            if re.fullmatch(r"[iuf]\d+", name.text):  # the likest name would be another kind of number
+                hint = f"the types are {', '.join(BUILTIN_TYPES)}, and the formats that you declare"
             other = "declare a format, or a compile-time parameter as in op f<X>(...)"
             raise name.span.error(f"there is no type {name.text}", hint or other)
         if not isinstance(value, Type):
@@ -80,8 +84,11 @@ class Scope:
         if isinstance(self.module.declarations.get(text), syntax.Export):
             return name.span.error(f"{text} is an export", "call the op that it is made from")
         hint = self.suggest(text)
-        if not hint and noun == "name" and len(text) == 1:
-            hint = f"an index is named on the left, or by a reduction such as sum[{text}](...)"
+        if noun == "name" and len(text) == 1 and text.islower():
+            advice = f"an index is named on the left, or by a reduction such as sum[{text}](...)"
+            hint = f"{advice}; or {hint}" if hint else advice
+        if noun == "function":
+            hint = hint or f"declare it with fn; the language has {', '.join(sorted(FUNCTION_NAMES))}"
         if self.module.loader.library_declares(text):
             hint = "it is in the library; write use std"
         return name.span.error(f"unknown {noun} {text}", hint or "define it before it is used")

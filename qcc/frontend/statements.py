@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 
 from qcc.frontend import syntax
 from qcc.frontend.arithmetic import truth
+from qcc.frontend.assigning import fresh_name, writable
 from qcc.frontend.builder import is_known_at_call
 from qcc.frontend.calls import Inliner, called_op
 from qcc.frontend.conversions import fit
 from qcc.frontend.expressions import Evaluator
 from qcc.frontend.limits import MAX_RANK, TOO_MANY_AXES
-from qcc.frontend.modules import refuse_reserved
 from qcc.frontend.ranges import shown
 from qcc.frontend.scope import Scope, is_scalar_constant
 from qcc.frontend.source import closest, suggestion
-from qcc.frontend.targets import fresh_name, writable
 from qcc.frontend.values import Variable, describe, is_op
+from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind
 from qcc.ir.tensor import Check, Role, Stage, Tensor

@@ -10,7 +10,7 @@ from lark import Token
 from qcc.frontend.limits import MAX_NESTING, MAX_NODES, TOO_BIG, TOO_DEEP
 from qcc.frontend.source import Source, Span
 
-_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DECLARATIONS = frozenset({"OP", "FN", "CONST", "FORMAT", "USE", "EXPORT"})
 _PREFIXES = frozenset({"PLUS", "MINUS", "TILDE", "NOT"})
 _OPERAND_ENDS = frozenset({"NAME", "NUMBER", "RPAR", "RSQB"})
@@ -51,13 +51,6 @@ class Layout:
             self._track(token)
             self.recent = (self.recent[1], token.type)
 
-    def unclosed(self) -> str | None:
-        """A hint that names the innermost open bracket."""
-        if not self.open:
-            return None
-        bracket = self.open[-1]
-        return f"the '{bracket!s}' on line {span_of(bracket).line} has no '{_CLOSERS[bracket]}' yet"
-
     def _ends_statement(self) -> bool:
         return self._in_statement() and self.recent[1] not in ("_NEWLINE", "LBRACE")
 
@@ -78,7 +71,7 @@ class Layout:
         match = _STATICS_THEN_CALL.match(self.source.text, position)
         if not match or re.search(r"\b(and|or|if)\b", match[1]):
             return False
-        return all(match[1].count(opener) == match[1].count(closer) for opener, closer in _CLOSERS.items())
+        return all(match[1].count(opener) == match[1].count(closer) for opener, closer in CLOSERS.items())
 
     def _track(self, token: Token) -> None:
         kind = token.type

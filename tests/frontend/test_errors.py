@@ -28,6 +28,16 @@ IN_A_BODY = [
     ("y[i] = x[i] *$*$ 2", "expected an expression", "no power operator"),
     ("y[i] $+$= 1", "expected", "in full"),
     ("y[i] = (x[i] + 1 $}$", "expected an operator or ')'", "has no ')' yet"),
+    ("y[i] = (x[i] + 1  # )\n$s$ = 1", "expected an operator or ')'", "the '(' on line 2 has no ')' yet"),
+    ("y[i] = x[$:$]", "expected an expression", "subscripts look like"),
+    ("let $s$ = 1", "expected", "a statement looks like"),
+    ('s = i8(1, round = $"floor"$)', "expected an expression", "round = floor"),
+    ("y[i] = q[i]$[$0]", "expected", "one pair of brackets"),
+    ("y[i] = x[i] $as$ f32", "expected", "a cast looks like"),
+    ("for $i$ in 0..N { y[i] = 0 }", "expected", "no loops"),
+    ("$if$ N > 0 { y[i] = 0 }", "expected a statement", "where("),
+    ("return $x$", "expected", "assign each result"),
+    ("assert $N$ > 0", "expected", "require"),
     ("y[i] = $1f$", "this is not a number", "1e-5"),
     ("y[i] = f32(0 < i $<$ 2)", "comparisons do not chain", "a < b and b < c"),
     ("y[i] = x[i] if i > 0 $else$ 0", "expected", "where("),
@@ -42,6 +52,10 @@ IN_A_BODY = [
     ("y[i] = $int8$(x[i])", "unknown function int8", "did you mean i8?"),
     ("y[i] = $silu$(x[i])", "unknown function silu", "use std"),
     ("y[i] = x[$k$]", "unknown name k", "sum[k]"),
+    ("s = x[$n$]", "unknown name n", "sum[n](...); or did you mean N?"),
+    ("y[i] = $pow$(x[i], 2)", "unknown function pow", "exp2"),
+    ("s = i8(1, round = $nearest$)", "round is one of", "round = even"),
+    ("a, b = pair(x, $X = f32$)", "goes in angle brackets", "pair<X = f32>(...)"),
     ("y[i] = $sum$(x[i])", "sum is a reduction", "sum[k]"),
     ("s = $summ$[k](x[k])", "no reduction summ", "did you mean sum?"),
     ("y[i] = $y$[i]", "y is read before it is defined", "in order"),
@@ -69,7 +83,7 @@ IN_A_BODY = [
     ("s = N % $2.0$", "% takes integers", "i32(...)"),
     ("s = ~$scale$", "~ takes an integer", "i32(...)"),
     ("s = cdiv(N, $scale$)", "cdiv takes integers", "i32(...)"),
-    ("s = x[$N / 2$]", "a subscript is an integer", "i32(...)"),
+    ("s = x[$N / 2$]", "a subscript is an integer", "write //"),
     ("s = 1 << $46$", "an i32 shifts by 0 to 31", "i64(1)"),
     ("s = N >> $64$", "an i64 shifts by 0 to 63", "modulo"),
     ("s = $9223372036854775808$", "does not fit in an i64", "point"),
@@ -139,6 +153,11 @@ IN_A_FILE = [
     ("op f() {$$", "found the end of the file", "has no '}' yet"),
     ("op f $->$ (y: f32) {}", "expected '=' or '('", "an op looks like"),
     ("fn g(v) ${$ v }", "expected '='", "a fn looks like"),
+    ("op f(x$)$ {}", "expected ':'", "an op looks like"),
+    ("op f(x: f32[$..$., K]) {}", "expected an expression", "[*T, K]"),
+    ("format t = table($[$0, 1])", "expected an expression", "a format looks like"),
+    ("$import$ std", "expected a declaration", "use std"),
+    ("op f(x: $f64$) {}", "no type f64", "the types are bool,"),
     ("use $numpy$", "no library numpy", "use std"),
     ("use $“$a.q”", "left double quotation mark", "curly quote"),
     ("op f()$\u00a0${}", "no-break space", "plain space"),
@@ -155,7 +174,7 @@ IN_A_FILE = [
     ("op g = $rms_norm$", "unknown op rms_norm", "use std"),
     ("fn h(v) = v\nop g = $h$", "h is not an op", "uses it"),
     ("op f<B>() {}\nop g = f<B = 1>\nop h = g<$B$ = 2>", "g has no compile-time parameter B", "none"),
-    ("op f<B>() {}\nop g = f<B = $C$>", "unknown name C", "named"),
+    ("op f<B>() {}\nop g = f<B = $C$>", "unknown name C", "define it"),
     ("const a = b\nconst b = $a$", "recursion", "a -> b -> a"),
     ("op f(x: f32) -> ($x$: f32) {}", "x is declared twice", "rename"),
     ("op f($out$: f32) {}", "cannot be called out", "out="),
@@ -246,6 +265,17 @@ op f(x: f32[N]) -> (y: i32[N]) {
         "note: called at ops.q:2:42: low(x[i])",
         "note: called at ops.q:4:6: g(x)",
     ]
+
+
+def test_a_path_is_not_taken_for_text_or_text_for_a_path():
+    with pytest.raises(qcc.CompileError, match=r"qcc\.load takes one"):
+        qcc.compile("kernels/ops.q")
+    with pytest.raises(qcc.CompileError, match=r"qcc\.compile takes a program's text"):
+        qcc.load("op f() {}")
+
+
+def test_a_library_is_not_taken_for_text():
+    assert "this file is not text" in error_of("\x7fELF\x02\x01\x01\0\0\0")
 
 
 def test_a_require_that_a_call_cannot_meet():
