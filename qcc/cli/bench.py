@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import qcc
 from qcc.cli import FAILURE, UsageError
-from qcc.cli.choices import Choice, add_choice_arguments, add_list, choose
-from qcc.cli.options import load_kernels, target_named
+from qcc.cli.choices import Choice, add_choice_arguments, choose
+from qcc.cli.options import add_list, load_kernels, target_named
 
 if TYPE_CHECKING:
     from qcc.bench.limits import Limits

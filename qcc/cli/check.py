@@ -7,9 +7,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from qcc.cli import FAILURE, UsageError
-from qcc.cli.fuzz import at_least
-from qcc.cli.options import load_kernels, target_named
+from qcc.cli import FAILURE
+from qcc.cli.options import add_list, at_least, load_kernels, op_names, target_named
 
 if TYPE_CHECKING:
     from qcc.jit.folder.exports import Export, Skipped
@@ -23,12 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ops", metavar="OP", nargs="*", help="ops or exports (default: all of the file's)")
     parser.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="of the inputs (default: 0)")
     parser.add_argument("--count", type=at_least(1), default=40, metavar="N", help="of inputs (default: 40)")
-    parser.add_argument(
-        "--target",
-        action="append",
-        default=[],
-        help="only this target, emulated if need be; may be repeated (default: all of this CPU's)",
-    )
+    add_list(parser, "--target", "TARGET", "only these, emulated if need be (default: all of this CPU's)")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -64,15 +58,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _instances(kernels: Kernels, file: str, names: list[str]) -> Iterator[Export | Skipped]:
     from qcc.jit.folder.exports import Export, usual_instances
-    from qcc.jit.signature import suggestion
 
     program = kernels.program
-    for name in dict.fromkeys(names or [*program.own_ops, *program.exports]):
+    for name in op_names(program, file, names):
         if export := program.exports.get(name):
             yield Export(
                 name, kernels.instance(export.op_name, dict(export.statics)), frozenset(export.bound)
             )
-        elif name in program.ops:
-            yield from usual_instances(kernels, program.ops[name], {})
         else:
-            raise UsageError(f"{file} has no op {name}{suggestion(name, [*program.ops, *program.exports])}")
+            yield from usual_instances(kernels, program.ops[name], {})

@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+import qcc
 from qcc.cli import UsageError
+from qcc.cli.options import add_list, op_names
 
 if TYPE_CHECKING:
     from qcc.ir.tensor import Op
@@ -18,14 +20,6 @@ if TYPE_CHECKING:
 class Choice(NamedTuple):
     title: str
     request: Request
-
-
-def add_list(parser: argparse.ArgumentParser, flag: str, item: str, about: str) -> None:
-    parser.add_argument(flag, type=_items, action="extend", default=[], metavar=f"{item},...", help=about)
-
-
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def add_choice_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +38,10 @@ def choose(kernels: Kernels, arguments: argparse.Namespace) -> Iterator[Choice |
 
     statics, omitted = dict(map(_assignment, arguments.set)), frozenset(arguments.omit)
     for name in _names(kernels, arguments):
-        export = _choose(kernels, name, statics, is_named=arguments.op is not None)
+        try:
+            export = _choose(kernels, name, statics, is_named=arguments.op is not None)
+        except qcc.ArgumentError as error:
+            raise UsageError(f"--set: {error}") from None
         if not isinstance(export, Export):
             yield Skipped(name, export)
             continue
@@ -62,18 +59,9 @@ def _assignment(text: str) -> tuple[str, int | str]:
 
 
 def _names(kernels: Kernels, arguments: argparse.Namespace) -> list[str]:
-    from qcc.ir.errors import CompileError
-    from qcc.jit.signature import suggestion
-
-    program = kernels.program
-    own = list(dict.fromkeys([*program.own_ops, *program.exports]))
-    if arguments.op is not None:
-        if arguments.op not in program.ops and arguments.op not in program.exports:
-            hint = suggestion(arguments.op, [*own, *program.ops]) or f"; it has {', '.join(own) or 'none'}"
-            raise UsageError(f"{arguments.file} has no op {arguments.op}{hint}")
-        return [arguments.op]
+    own = op_names(kernels.program, arguments.file, [] if arguments.op is None else [arguments.op])
     if not own:
-        raise CompileError(f"{arguments.file}: error: there is no op to {arguments.command}")
+        raise qcc.CompileError(f"{arguments.file}: error: there is no op to {arguments.command}")
     if len(own) > 1 and (arguments.set or arguments.bind or arguments.omit):
         raise UsageError(f"--set, --bind and --omit are for one op; name one of {', '.join(own)}")
     return own

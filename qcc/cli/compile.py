@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 import platform
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qcc.cli import UsageError
-from qcc.cli.options import load_kernels, target_named
+from qcc.cli.options import add_list, default_target, load_kernels, target_named
 
 if TYPE_CHECKING:
     from qcc.codegen.targets import Target
@@ -22,13 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a .q file")
     parser.add_argument("-o", "--output", metavar="DIR", help="the folder to write (default: build/NAME)")
     parser.add_argument("--name", help="of the files, and the start of each C name (default: the file's)")
-    parser.add_argument(
-        "--target",
-        action="append",
-        default=[],
-        help="a target, or `all` for all of this architecture; of several, the best is picked at run time "
-        "(default: QCC_TARGET, or this CPU's best)",
+    about = (
+        "`all` is all of this architecture; of several, the best is picked at run time "
+        "(default: QCC_TARGET, or this CPU's best)"
     )
+    add_list(parser, "--target", "TARGET", about)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -57,6 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(line)
     names = ", ".join(contents.file_names(library))
     print(f"wrote    {names} in {folder}, for {', '.join(target.name for target in targets)}")
+    for target in targets:
+        if target.architecture not in (None, platform.machine()):
+            print(f"note     {target.name} is only in a library that is built for {target.architecture}")
     return 0
 
 
@@ -75,9 +75,8 @@ def _library_name(given: str | None, file: str) -> str:
 def _targets(names: list[str]) -> list[Target]:
     """Best first, in whatever order they were given."""
     from qcc.codegen.targets import TARGETS
-    from qcc.jit.targets import choose_target
 
-    names = names or [os.environ.get("QCC_TARGET", "").strip() or choose_target(None).name]
+    names = names or [default_target().name]
     chosen = {target_named(name).name for name in names if name != "all"}
     if "all" in names:
         chosen |= {name for name, each in TARGETS.items() if each.architecture in (None, platform.machine())}

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from qcc.cli import UsageError
-from qcc.cli.choices import Choice, add_choice_arguments, add_list, choose
-from qcc.cli.options import load_kernels, target_named
+from qcc.cli.choices import Choice, add_choice_arguments, choose
+from qcc.cli.options import add_list, default_target, load_kernels, target_named
 
 if TYPE_CHECKING:
     from qcc.codegen.targets import Target
@@ -29,13 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from qcc.jit.locks import compiler_lock
-    from qcc.jit.targets import choose_target
     from qcc.passes.pipeline import compile_op
 
     for part in set(arguments.show) - set(PARTS):
         raise UsageError(f"there is no part {part!r} to show; the parts are {', '.join(PARTS)}")
-    target_name = arguments.target or os.environ.get("QCC_TARGET", "").strip()
-    target = target_named(target_name) if target_name else choose_target(None)
+    target = target_named(arguments.target) if arguments.target else default_target()
     kernels = load_kernels(arguments.file)
     for position, each in enumerate(choose(kernels, arguments)):
         print(end="\n" * bool(position))

@@ -7,12 +7,11 @@ import shlex
 import sys
 import textwrap
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qcc.cli import FAILURE, UsageError
-from qcc.cli.options import target_named
+from qcc.cli.options import add_list, at_least, target_named
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -26,15 +25,6 @@ _PROGRESS_SECONDS = 10
 _WIDTH = 110
 
 
-def at_least(lowest: int) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        if not (text.isascii() and text.isdecimal() and len(text) <= 15 and int(text) >= lowest):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {lowest} to 10^15")
-        return int(text)
-
-    return whole_number
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, length = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--seed", type=at_least(0), default=0, metavar="N", help="of the first program; the next has N + 1")
@@ -42,19 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     length("--seconds", type=at_least(1), metavar="N", help="start no batch of programs after this long")
     length("--replay", type=Path, metavar="FILE", help="run a saved case again")
     add("--jobs", type=at_least(1), metavar="N", help="processes (default: one for each core)")
-    add("--target", action="append", default=[], help="only this target; may be repeated (default: all)")
+    add_list(parser, "--target", "TARGET", "only these (default: all)")
     add(
         "--cc",
         action="append",
         default=[],
         help="a C compiler; may be repeated (default: CC, or gcc and clang)",
     )
-    add(
-        "--family",
-        action="append",
-        default=[],
-        help="only these programs: statements, products, formats or attention; may be repeated",
-    )
+    add_list(parser, "--family", "FAMILY", "only these programs: statements, products, formats or attention")
     add("--sanitize", action="store_true", help="build with the address and undefined-behaviour sanitizers")
     add("--fail-fast", action="store_true", help="stop after the first batch that has a failure")
     add(

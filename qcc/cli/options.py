@@ -1,14 +1,34 @@
-"""What the commands that compile a file have in common."""
+"""What several commands have in common: kinds of option, and the files, ops and targets that they name."""
 
 from __future__ import annotations
 
+import argparse
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from qcc.cli import UsageError
 
 if TYPE_CHECKING:
     from qcc.codegen.targets import Target
+    from qcc.frontend import Program
     from qcc.jit.kernels import Kernels
+
+
+def at_least(lowest: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not (text.isascii() and text.isdecimal() and len(text) <= 15 and int(text) >= lowest):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {lowest} to 10^15")
+        return int(text)
+
+    return whole_number
+
+
+def add_list(parser: argparse.ArgumentParser, flag: str, item: str, about: str) -> None:
+    parser.add_argument(flag, type=_items, action="extend", default=[], metavar=f"{item},...", help=about)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def load_kernels(path: str) -> Kernels:
@@ -21,6 +41,25 @@ def load_kernels(path: str) -> Kernels:
         kernels = Kernels(parse_file(path), None, None)
     kernels.check_program()
     return kernels
+
+
+def op_names(program: Program, file: str, named: Sequence[str]) -> list[str]:
+    """The ops and exports that are `named`, or else all of the file's own."""
+    from qcc.jit.signature import suggestion
+
+    own = list(dict.fromkeys([*program.own_ops, *program.exports]))
+    for name in named:
+        if name not in program.ops and name not in program.exports:
+            hint = suggestion(name, [*own, *program.ops]) or f"; it has {', '.join(own) or 'none'}"
+            raise UsageError(f"{file} has no op {name}{hint}")
+    return list(dict.fromkeys(named)) or own
+
+
+def default_target() -> Target:
+    from qcc.jit.targets import choose_target, target_in_environment
+
+    name = target_in_environment()
+    return target_named(name) if name else choose_target(None)
 
 
 def target_named(name: str) -> Target:

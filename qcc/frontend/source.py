@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import codecs
-import difflib
 import os
 import re
 import stat
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 from qcc.frontend.limits import MAX_TEXT, TOO_LONG
 from qcc.ir.errors import CompileError
+from qcc.ir.misspellings import closest
 from qcc.ir.tensor import Origin
 
 UNDECODABLE = "\ufffd"
@@ -132,15 +132,6 @@ def suggestion(name: str, known: Iterable[str], aliases: Mapping[str, str] | Non
     """A hint that offers the known name which `name` most resembles."""
     close = (aliases or {}).get(name) or closest(name, known)
     return f"did you mean {close}?" if close else None
-
-
-def closest(name: str, known: Iterable[str]) -> str | None:
-    if len(name) > 100:
-        return None
-    candidates = sorted(set(known) - {name})
-    same_letters = [other for other in candidates if other.lower() == name.lower()]
-    close = same_letters or difflib.get_close_matches(name, candidates, n=1)
-    return close[0] if close else None
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

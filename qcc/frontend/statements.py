@@ -16,11 +16,12 @@ from qcc.frontend.expressions import Evaluator
 from qcc.frontend.limits import MAX_RANK, TOO_MANY_AXES
 from qcc.frontend.ranges import shown
 from qcc.frontend.scope import Scope, is_scalar_constant
-from qcc.frontend.source import closest, suggestion
+from qcc.frontend.source import suggestion
 from qcc.frontend.values import Variable, describe, is_op
 from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind
+from qcc.ir.misspellings import closest
 from qcc.ir.tensor import Check, Role, Stage, Tensor
 from qcc.ir.traverse import replace, tensors_read, walk
 

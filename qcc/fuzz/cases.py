@@ -26,11 +26,7 @@ _WEIGHT_NAMES = ("w", "s", "zero")
 
 @lru_cache(maxsize=64)
 def _instance(text: str) -> Op:
-    program = parse(text)
-    defaults = {static.name: static.default for static in program.ops[OP_NAME].statics}
-    return program.instantiate(
-        OP_NAME, {name: value for name, value in defaults.items() if value is not None}
-    )
+    return parse(text).instantiate(OP_NAME)
 
 
 @dataclass(frozen=True)

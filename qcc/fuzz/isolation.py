@@ -49,9 +49,8 @@ def isolated(tasks: Sequence[Callable[[], T]], seconds: float = KERNEL_SECONDS) 
     while len(results) < len(tasks):
         with tempfile.TemporaryFile() as answers, tempfile.TemporaryFile() as errors:
             with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore", DeprecationWarning
-                )  # about threads, none of which the child needs
+                # It warns about threads, none of which the child needs.
+                warnings.simplefilter("ignore", DeprecationWarning)
                 child = os.fork()
             if not child:
                 _serve(tasks[len(results) :], seconds, answers, errors)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qcc.ir.errors import ArgumentError
+from qcc.ir.errors import ArgumentError, CompileError
 from qcc.ir.machine import Specialization
 from qcc.ir.storage import Array, pack, unpack
 from qcc.ir.tensor import Role, Tensor
@@ -57,11 +57,10 @@ def read_arrays(signature: Signature, values: Mapping[str, Any]) -> dict[str, Gi
 def resolve_statics(
     signature: Signature, named: Mapping[str, Static], arrays: Mapping[str, Given]
 ) -> dict[str, Static]:
-    givers = signature.infer_types(named, arrays)
-    return {
-        **named,
-        **{static: signature.type_from(static, name, arrays[name]) for static, name in givers.items()},
-    }
+    givers, statics = signature.infer_types(named, arrays), dict(named)
+    for static in filter(givers.__contains__, signature.statics):
+        statics[static] = signature.type_from(static, givers[static], arrays[givers[static]], statics)
+    return statics
 
 
 class Arguments:
@@ -78,7 +77,10 @@ class Arguments:
             raise ArgumentError(
                 f"nothing gives the compile-time parameter {name}; pass it by name, as {name}=..."
             )
-        self.op = kernels.op(self.instance)
+        try:
+            self.op = kernels.op(self.instance)
+        except CompileError as error:
+            raise CompileError(f"{error}\nnote: {self._describe_choices(signature, statics)}") from None
         self.tensors = [t for t in self.op.arguments if t.name in self.values and is_array(t)]
         self._check_dtypes(signature)
         numbers = {**known.scalars, **self.values}
@@ -92,6 +94,14 @@ class Arguments:
             if tensor.role is Role.INOUT and not tensor.rank and self.arrays[tensor.name].array.size == 1:
                 scalars[tensor.name] = scalar_code(tensor.name, self.values[tensor.name], tensor.type)
         self.sizes = Sizes(self.op, {**known.shapes, **shapes}, scalars, known.dims)
+
+    def _describe_choices(self, signature: Signature, statics: Mapping[str, Static]) -> str:
+        """Loading found no error, so this one comes from what the call chose."""
+        choices = [
+            f"{name} = {value}" + (f" from {self.givers[name]}" if name in self.givers else "")
+            for name, value in statics.items()
+        ]
+        return f"{signature.name} was called with {', '.join(choices) or 'its defaults'}"
 
     def _check_dtypes(self, signature: Signature) -> None:
         declared = (*signature.declaration.params, *signature.declaration.results)

@@ -13,7 +13,7 @@ from qcc.jit.kernels import Kernels
 from qcc.jit.locks import compiler_lock
 from qcc.jit.operator import Operator
 from qcc.jit.signature import Signature, suggestion
-from qcc.jit.targets import check_target, offered_targets
+from qcc.jit.targets import check_target, offered_targets, target_in_environment
 
 if TYPE_CHECKING:
     from qcc.frontend import Program
@@ -88,7 +88,7 @@ def make_module(program: Program, target: str | None = None, threads: int | None
 
 def _target_name(target: str | None) -> str | None:
     if target is None:
-        target = os.environ.get("QCC_TARGET", "").strip() or None
+        target = target_in_environment()
     if target is not None:
         check_target(target)
     return target

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import numbers
 import operator
 import pickle
 from collections.abc import Iterator, Mapping
@@ -55,10 +56,8 @@ class _Callable:
             if unnamed:
                 raise ArgumentError("bind takes its arguments by name, as in bind(w=w)")
             signature = self._signature
-            dims = {
-                name: arguments.pop(name) for name in list(arguments) if self._may_be_dim(name, arguments)
-            }
-            matched = signature.match_names(arguments)
+            dims = {name: int(value) for name, value in arguments.items() if self._may_be_dim(name, value)}
+            matched = signature.match_names({name: arguments[name] for name in arguments if name not in dims})
             signature.check_bindable(matched.values)
             values = {name: value for name, value in matched.values.items() if value is not None}
             statics = resolve_statics(signature, matched.statics, read_arrays(signature, values))
@@ -72,10 +71,10 @@ class _Callable:
             held = {**self._held, **private_copies(signature, values)}
             return BoundOperator(self._kernels, rest, self._binding, held)
 
-    def _may_be_dim(self, name: str, arguments: Mapping[str, Any]) -> bool:
+    def _may_be_dim(self, name: str, value: object) -> bool:
         declaration = self._signature.declaration
         declared = [param.name for param in declaration.params] + [s.name for s in declaration.statics]
-        return name not in declared and type(arguments[name]) is int
+        return name not in declared and isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
     def _check(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         matched = self._signature.match(args, kwargs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import keyword
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from qcc.ir.errors import ArgumentError
+from qcc.ir.misspellings import closest
 from qcc.ir.types import BUILTIN_TYPES, Type
 from qcc.jit.arrays import Given
 from qcc.jit.dtypes import type_of_dtype
@@ -30,8 +30,8 @@ def freeze(statics: Mapping[str, Static]) -> Statics:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f"; did you mean {close[0]}?" if close else ""
+    close = closest(name, known)
+    return f"; did you mean {close}?" if close else ""
 
 
 class Matched(NamedTuple):
@@ -92,9 +92,9 @@ class Signature:
         return Matched(values, statics)
 
     def unknown(self, name: str) -> ArgumentError:
-        return ArgumentError(
-            f"there is no parameter {name}{suggestion(name, self.parameters + self.statics)}"
-        )
+        known = self.parameters + self.statics
+        hint = suggestion(name, known) or f"; it takes {', '.join(known) or 'none'}"
+        return ArgumentError(f"there is no parameter {name}{hint}")
 
     def check_bindable(self, values: Mapping[str, Any]) -> None:
         for param in self.declaration.params:
@@ -116,11 +116,11 @@ class Signature:
                 givers.setdefault(param.type_name, param.name)
         return givers
 
-    def type_from(self, static_name: str, name: str, given: Given) -> Static:
+    def type_from(self, static_name: str, name: str, given: Given, chosen: Mapping[str, Static]) -> Static:
         """`uint8` stands for many types, so the default is taken if it is one of them."""
         default = next(static.default for static in self.declaration.statics if static.name == static_name)
         if default is not None:
-            builtin = BUILTIN_TYPES.get(str(default))
+            builtin = BUILTIN_TYPES.get(str(self._values(chosen)[static_name]))
             if given.holds(builtin) if builtin else given.dtype_name in ("uint8", "uint16"):
                 return default
         if packed := _PACKED_BY_QCC.get(given.dtype_name):
@@ -135,6 +135,14 @@ class Signature:
                 f"{name} has the dtype {given.dtype_name}, which is no type of qcc's; use {advice}"
             )
         return given.type.name
+
+    def _values(self, chosen: Mapping[str, Static]) -> dict[str, Static | None]:
+        """What is chosen, or else the default, which may name an earlier parameter as in `<X, Y = X>`."""
+        values: dict[str, Static | None] = {}
+        for static in self.declaration.statics:
+            value = chosen.get(static.name, static.default)
+            values[static.name] = values.get(str(value), value) if value == static.default else value
+        return values
 
     def for_inspect(self) -> inspect.Signature:
         """Names that are Python's keywords are shown with `_` after them."""
@@ -167,7 +175,7 @@ def _shown_default(param: ParameterDeclaration) -> object:
     """`None` stands for a tensor's default, and for one that has to be worked out."""
     if not param.has_default:
         return inspect.Parameter.empty
-    return getattr(param, "default", None) if param.is_scalar else None
+    return param.default if param.is_scalar else None
 
 
 def _shown(name: str) -> str:

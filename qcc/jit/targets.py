@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import platform
 from collections.abc import Iterator
 
@@ -19,6 +20,10 @@ def named_target(name: object) -> Target:
     if not isinstance(name, str) or name.removesuffix(":emulated") not in TARGETS:
         raise ArgumentError(f"there is no target {name!r}; the targets are {', '.join(TARGETS)}")
     return TARGETS.get(name) or TARGETS[name.removesuffix(":emulated")].emulated()
+
+
+def target_in_environment() -> str | None:
+    return os.environ.get("QCC_TARGET", "").strip() or None
 
 
 def offered_targets() -> Iterator[Target]:

@@ -1,6 +1,7 @@
 """What all commands share, and `qcc cache`."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +43,8 @@ def test_help_and_version(command):
         "explain ops.q --set X",
         "explain ops.q --set X=f16",
         "explain ops.q --bind y",
+        "check ops.q negative",
+        "check ops.q --target generic,pentium",
         "explain ops.q --omit x",
         "explain ops.q negative",
         "bench ops.q negative",
@@ -80,6 +83,27 @@ def test_a_bad_program_is_status_1_and_writes_nothing(command, name, content, me
     assert (status, out) == (1, "")
     assert message in err
     assert not Path("build").exists()
+
+
+@pytest.mark.parametrize("name", ["check", "explain", "bench"])
+def test_an_unknown_op_is_answered_with_the_known_ones(command, name):
+    Path("ops.q").write_text(NEGATE)
+    assert command(name, "ops.q", "f").err == f"qcc {name}: error: ops.q has no op f; it has negate\n"
+
+
+def test_a_bad_value_for_a_compile_time_parameter_is_bad_usage(command):
+    Path("ops.q").write_text("op f<X>(x: X) {}")
+    status, _, err = command("explain", "ops.q", "--set", "X=int8")
+    assert (status, err.endswith("did you mean i8?\n")) == (2, True)
+
+
+def test_targets_may_be_listed_and_one_that_the_library_lacks_is_named(command):
+    Path("ops.q").write_text(NEGATE)
+    foreign, architecture = ("avx2", "x86_64") if platform.machine() == "aarch64" else ("neon", "aarch64")
+    assert command("compile", "ops.q", "--target", f"generic,{foreign}").out.splitlines()[1:] == [
+        f"wrote    ops.c, ops.h, libops.so in build/ops, for {foreign}, generic",
+        f"note     {foreign} is only in a library that is built for {architecture}",
+    ]
 
 
 def test_output_that_cannot_be_written_gives_no_traceback():

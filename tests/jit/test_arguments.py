@@ -38,6 +38,8 @@ def test_results_get_the_leading_axes_back(call, leading):
         ((X, 1, BIAS, 0, 0), {}, "5 arguments were given"),
         ((X, 1), {"scale": 1}, "scale was given twice"),
         ((X, 1), {"bais": BIAS}, "no parameter bais; did you mean bias"),
+        ((X, 1), {"Scale": 1}, "no parameter Scale; did you mean scale"),
+        ((X, 1), {"q": 1}, "no parameter q; it takes x, scale, bias, shift, X"),
         (([[1.0]], 1), {}, "x must be an array, not list; wrap it in np.asarray"),
         ((X.astype(float), 1), {}, r"float64.*use x.astype\(np.float32\)"),
         (
@@ -201,3 +203,16 @@ def test_a_bad_subscript_changes_nothing(call):
     with pytest.raises(qcc.BoundsError):
         call("put", cache, np.int32([1, -1]), X)
     assert not cache.any()
+
+
+@pytest.mark.parametrize(("first", "total"), [("f32", 3), ("i8", 3), ("u8", 3), ("e2m1", 1.5)])
+def test_bytes_are_of_a_default_that_names_another_parameter_only_if_that_crosses_as_bytes(first, total):
+    ops = qcc.compile("op f<A, B = A>(b: B[N], a: A) -> (y: f32) { y = sum[n](f32(b[n])) + a }")
+    assert ops.f.interpret(np.uint8([3]), 0, A=first) == total
+
+
+def test_an_error_that_a_call_brings_out_says_what_the_call_chose():
+    ops = qcc.compile("op f<I, B = 2>(at: I[N]) -> (y: i64[N]) { y[n] = at[n] % B }")
+    with pytest.raises(qcc.CompileError) as caught:
+        ops.f(np.float32([1]), B=3)
+    assert str(caught.value).endswith("\nnote: f was called with B = 3, I = f32 from at")

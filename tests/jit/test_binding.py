@@ -119,7 +119,8 @@ def test_a_packed_row_of_odd_length(ops, monkeypatch):
     assert large(x).item() == 198
     with pytest.raises(qcc.ArgumentError, match="bind them again with K=3"):
         large(x[:, :3])
-    assert ops.nibble_dot.bind(w=w, K=3)(x[:, :3]).item() == 191
+    for length in (3, np.int64(3)):
+        assert ops.nibble_dot.bind(w=w, K=length)(x[:, :3]).item() == 191
 
 
 def test_a_bound_op_is_neither_interpreted_nor_pickled(ops):
