@@ -70,7 +70,7 @@ def _likely_statics(op: OpDeclaration, fixed: Mapping[str, Static]) -> Iterator[
     required = [static for static in free if static.default is None]
     if not required:
         yield dict(fixed)
-    varied = [s for s in free if s.is_type or s.default is None or isinstance(s.default, int)]
+    varied = [s for s in free if s.is_type or s.is_integer or s.default is None]
     for attempt, (type_name, number) in enumerate(_GUESSES if varied else ()):
         guessed = required if required and not attempt else varied
         yield {**fixed, **{static.name: type_name if static.is_type else number for static in guessed}}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Literal
 
 from qcc.frontend import syntax
 from qcc.frontend.arguments import match_arguments
@@ -11,7 +13,7 @@ from qcc.frontend.builder import Builder
 from qcc.frontend.documentation import documentation, spelled
 from qcc.frontend.limits import Budget
 from qcc.frontend.modules import Declared, Module
-from qcc.frontend.scope import Scope
+from qcc.frontend.scope import Scope, is_scalar_constant
 from qcc.frontend.signatures import static_value
 from qcc.frontend.source import suggestion
 from qcc.frontend.values import describe, is_op
@@ -19,6 +21,7 @@ from qcc.ir.expr import Expr
 from qcc.ir.types import BUILTIN_TYPES, Type
 
 Static = int | str  # a compile-time integer, or the name of a type, a function or an op
+_Sort = Literal["type", "integer"] | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class StaticDeclaration:
     name: str
     default: Static | None
     is_type: bool
+    is_integer: bool  # as its default shows
 
 
 @dataclass(frozen=True)
@@ -64,13 +68,14 @@ def file_scope(module: Module) -> Scope:
 def declare_op(op: Declared[syntax.Op], root: Module) -> OpDeclaration:
     node = op.node
     types = {param.annotation.type.text for param in (*node.params, *node.results)}
-    statics: dict[str, StaticDeclaration] = {}
+    sorts = {name: _sort_of(value, module, {}) for name, value, module in op.fixed}
+    statics = []
     for static in node.statics:
         name = static.name.text
-        is_type = name in types or _names_a_type(static.default, op.module, statics)
-        statics[name] = StaticDeclaration(name, _default(static, op, root), is_type)
+        sort = sorts[name] = "type" if name in types else _sort_of(static.default, op.module, sorts)
+        statics.append(StaticDeclaration(name, _default(static, op, root), sort == "type", sort == "integer"))
     params, results = (tuple(_declare_parameter(p, op) for p in ps) for ps in (node.params, node.results))
-    return OpDeclaration(op.name, params, results, tuple(statics.values()), documentation(op))
+    return OpDeclaration(op.name, params, results, tuple(statics), documentation(op))
 
 
 def _declare_parameter(param: syntax.Parameter, op: Declared[syntax.Op]) -> ParameterDeclaration:
@@ -81,13 +86,16 @@ def _declare_parameter(param: syntax.Parameter, op: Declared[syntax.Op]) -> Para
     )
 
 
-def _names_a_type(node: syntax.Node | None, module: Module, statics: dict[str, StaticDeclaration]) -> bool:
+def _sort_of(node: syntax.Node | None, module: Module, earlier: Mapping[str, _Sort]) -> _Sort:
+    """What a compile-time value is, from its text and the sorts of the parameters before it."""
     if not isinstance(node, syntax.Name):
-        return False
-    if node.text in statics:
-        return statics[node.text].is_type
+        return None if node is None else "integer"
+    if node.text in earlier:
+        return earlier[node.text]
     declared = module.find(node.text, node.span)
-    return isinstance(declared.node, syntax.Format) if declared else node.text in BUILTIN_TYPES
+    if isinstance(declared.node, syntax.Format) if declared else node.text in BUILTIN_TYPES:
+        return "type"
+    return "integer" if is_scalar_constant(declared) else None
 
 
 def _default(static: syntax.Static, op: Declared[syntax.Op], root: Module) -> Static | None:
@@ -123,7 +131,7 @@ def declare_export(node: syntax.Export, module: Module) -> Export:
     ).items():
         value = static_value(argument, scope)
         statics[name] = value.value if isinstance(value, Expr) else value.name  # type: ignore[union-attr]
-        if isinstance(declared[name].default, int) and not isinstance(value, Expr):
+        if declared[name].is_integer and not isinstance(value, Expr):
             message = f"{name} must be an integer, but this is {describe(value)}"
             raise argument.span.error(message, f"its default is {declared[name].default}")
         if declared[name].is_type and not isinstance(value, Type):

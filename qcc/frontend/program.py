@@ -100,7 +100,7 @@ class Program:
             value = const(given)
         if static.is_type and not isinstance(value, Type):
             raise ArgumentError(f"{static.name} must be a type, such as 'f32', not {given!r}")
-        if isinstance(static.default, int) and not isinstance(value, Expr):
+        if static.is_integer and not isinstance(value, Expr):
             raise ArgumentError(f"{static.name} must be an integer that fits in an i64, not {given!r}")
         if value is None:
             raise ArgumentError(f"{static.name} must be an i64, a type, a fn or an op, not {given!r}")
@@ -110,7 +110,7 @@ class Program:
         scope = file_scope(self._root)
         with deep_recursion():
             value = scope.find(syntax.Name(Span(self._root.source, 0, 1), name))
-        if value is None and not isinstance(static.default, int):
+        if value is None and not static.is_integer:
             hint = f"; {hint}" if (hint := scope.suggest(name)) else ""
             noun = "type" if static.is_type else "type, fn or op"
             raise ArgumentError(f"{static.name} is {name!r}, but there is no such {noun}{hint}")

@@ -87,7 +87,7 @@ def _schema(signature: Signature, tensor_scalars: Collection[str]) -> str:
     statics = [static for static in signature.declaration.statics if static.name not in signature.fixed]
     arguments += ["*"] * bool(statics)
     for static in statics:
-        is_name = static.is_type or isinstance(static.default, str)
+        is_name = static.is_type or not (static.is_integer or static.default is None)
         arguments.append(f"{'str' if is_name else 'int'}? {_spelling(static.name)}=None")
     results = ", ".join(["Tensor"] * len(signature.results))
     return f"({', '.join(arguments)}) -> {results if len(signature.results) == 1 else f'({results})'}"

@@ -105,6 +105,16 @@ def test_a_scalar_may_be_a_tensor(ops):
         custom_op(ops.repeat, tensor_scalars=["times"])(x.to("meta"), None, torch.tensor(2))
 
 
+@pytest.mark.parametrize("name", ["f", "alias"])
+def test_an_integer_whose_default_is_worked_out_takes_an_integer(name):
+    ops = qcc.compile("""
+        const C = 2
+        op f<G = 4, R = G, S = 2 * G, T = C>(x: f32[N]) -> (y: f32[R, S, T]) { y[r, s, t] = 0 }
+        op alias = f<G = 1>
+    """)
+    assert custom_op(ops[name])(torch.empty(1, device="meta"), R=3, S=5, T=7).shape == (3, 5, 7)
+
+
 def test_a_name_is_the_users_or_follows_the_program(ops):
     assert custom_op(ops.ramp, "qcc_tests::ramp") is torch.ops.qcc_tests.ramp.default
     assert custom_op(ops.ramp) is custom_op(ops.ramp)
