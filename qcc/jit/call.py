@@ -108,7 +108,7 @@ class Arguments:
         type_names = {param.name: param.type_name for param in declared}
         for tensor in self.tensors:
             giver = self.givers.get(type_names[tensor.name])
-            reason = f", as {giver} is" if giver else ""
+            reason = f", as {giver} is" if giver not in (None, tensor.name) else ""
             check_dtype(tensor.name, self.arrays[tensor.name], tensor.type, tensor.is_output, reason)
 
 

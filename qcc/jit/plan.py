@@ -99,16 +99,18 @@ class _Writer:
             steps.add(Step.HOLD, 0, steps.address(value))
             values.append((name, value))
         results = [result.name for result in self._call.op.results]
+        passed = len(values)  # those that follow are results, of which one may be called out
         for position, (name, value) in enumerate(values):
-            if name == "out" and type(value) is tuple:
+            is_out = name == "out" and position < passed
+            if is_out and type(value) is tuple:
                 steps.add(Step.UNPACK, position, len(value))
                 values += zip(results, value, strict=True)
             elif isinstance(value, list | tuple):
                 raise _Unusual
-            elif value is None or not (name in self._slots or name == "out"):
+            elif value is None or not (name in self._slots or is_out):
                 steps.add(Step.SAME, position, steps.address(value))
             else:
-                self._positions[results[0] if name == "out" else name] = position
+                self._positions[results[0] if is_out else name] = position
         if len(values) > MAX_VALUES:
             raise _Unusual
 

@@ -211,6 +211,7 @@ IN_A_FILE = [
     ("format t = float(8, $10$, 127, ieee)", "at most 16 bits", "float("),
     ("format t = float(3, $0$, 3, ieee)", "needs a mantissa bit", "special"),
     ("format t = $float(1, 0, 0, special = fn)$", "no finite value", "bits"),
+    ("format t = $float(1, 0, 0, fn)$", "no finite value", "bits"),
     ("format t = float(8, 1, $127$, none)", "f32 cannot hold", "bias"),
     ("export e = $ad$", "unknown op ad", "did you mean add?"),
     ("export e = $twice$", "only an op", "write an op"),

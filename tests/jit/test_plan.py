@@ -103,3 +103,12 @@ def test_python_and_c_agree_on_the_steps():
     ]
     for name in ("MAX_VALUES", "MAX_SLOTS", "MAX_REGISTERS"):
         assert f"{name} = {getattr(dispatch, name)}" in source
+
+
+def test_a_later_result_may_be_called_out(general_calls):
+    op = qcc.compile("op f(x: i32[N]) -> (y: i32[N], out: i32[N]) {\n y[n] = x[n]\n out[n] = -x[n]\n}").f
+    for number in (1, 2):
+        y, out = np.zeros((2, 1), np.int32)
+        op(np.int32([number]), out=(y, out))
+        assert (y[0], out[0]) == (number, -number)
+    assert len(general_calls) == 1
