@@ -2,7 +2,7 @@
 
    After a call has gone the general way, qcc/jit/plan.py writes down how to repeat it: a list of steps that
    hold for any sizes. A step that meets anything unusual declines, and the general way has the last word,
-   so nothing here reports an error. */
+   so only a kernel that runs out of memory is reported here. */
 #include "plan.h"
 
 #include <string.h>
@@ -225,6 +225,12 @@ static object *gather_results(const frame *call) {
     return tuple;
 }
 
+/* An `inout` may have been updated by now, so the general way must not run the kernel again. */
+static object *report_no_memory(void) {
+    PyErr_SetString(PyExc_MemoryError, "there is not enough memory for the kernel's workspace");
+    return NULL;
+}
+
 /* dispatch(plans, args, kwargs): the results, or NotImplemented with no output changed.
    Each plan is a tuple of its bytes and of the objects that they point to. */
 static object *dispatch(object *self, object *const *arguments, ptrdiff_t count) {
@@ -240,10 +246,12 @@ static object *dispatch(object *self, object *const *arguments, ptrdiff_t count)
     for (ptrdiff_t i = 0, known = PyTuple_Size(plans); i < known; i++) {
         const plan *way = (void *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(plans, i), 0));
         if (way->positional != positional || way->named != named) continue;
-        int fits = follow(way, &call), has_run = fits && run_kernel(way, &call) == QCC_OK;
+        int fits = follow(way, &call), status = fits ? run_kernel(way, &call) : QCC_OK;
+        int has_run = fits && status == QCC_OK;
         object *results = has_run ? gather_results(&call) : NULL;
         while (call.results_used) Py_DecRef(call.results[--call.results_used]);
         if (has_run) return results;
+        if (status == QCC_OUT_OF_MEMORY) return report_no_memory();
         if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* Ctrl-C */
         PyErr_Clear();
         if (fits) break;

@@ -20,7 +20,7 @@ typedef struct method {
 
 enum { PY_EQUAL = 2, PY_FASTCALL = 0x80 };
 
-extern object _Py_FalseStruct, _Py_NoneStruct, _Py_NotImplementedStruct, PyTuple_Type, *PyExc_Exception;
+extern object _Py_FalseStruct, _Py_NoneStruct, _Py_NotImplementedStruct, PyTuple_Type, *PyExc_Exception, *PyExc_MemoryError;
 void Py_IncRef(object *);
 void Py_DecRef(object *);
 char *PyBytes_AsString(object *);
@@ -30,6 +30,7 @@ ptrdiff_t PyDict_Size(object *);
 void PyErr_Clear(void);
 int PyErr_ExceptionMatches(object *);
 object *PyErr_Occurred(void);
+void PyErr_SetString(object *, const char *);
 void PyEval_RestoreThread(void *);
 void *PyEval_SaveThread(void);
 double PyFloat_AsDouble(object *);
