@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from functools import cache
 from textwrap import indent
 
 from qcc.codegen.helpers import Helper, arithmetic_helpers
 from qcc.codegen.memory import memory_helpers
+from qcc.codegen.names import words_in
 from qcc.codegen.prelude import SUPPORT, type_definitions
 from qcc.codegen.target import Spelling, Target
 from qcc.codegen.transposes import transposing_helpers
-
-_LIBRARY_NAME = re.compile(r"\b(?:qcc|vec|QCC)_\w+")
 
 
 def _function(helper: Helper, body: str, is_small: bool) -> str:
@@ -52,7 +50,7 @@ def definitions_for(code: str, target: Target) -> str:
     functions: list[str] = []
 
     def define_names_in(text: str) -> None:
-        for name in dict.fromkeys(_LIBRARY_NAME.findall(text)):
+        for name in words_in(text):
             if name in seen or (name not in helpers and name not in fixed):
                 continue
             seen.add(name)

@@ -21,6 +21,12 @@ _RESERVED = frozenset((_KEYWORDS + _MACROS).split())
 _RESERVED_START = re.compile(r"[_0-9]|qcc_|vec_|QCC_|$")
 _LIKE_MACRO_OR_TYPE = re.compile(r"[A-Z][A-Z0-9_].*[^_]|.*_t")
 _LONGEST_NAME = 48
+_BLANKS_BETWEEN_WORDS = bytes(byte if re.match(rb"\w", bytes([byte])) else ord(" ") for byte in range(256))
+
+
+def words_in(code: str) -> Iterable[str]:
+    """Each name or number, once and in order. A regular expression would take several times as long."""
+    return dict.fromkeys(code.encode(errors="replace").translate(_BLANKS_BETWEEN_WORDS).decode().split())
 
 
 def safe_name(hint: str) -> str:

@@ -130,6 +130,7 @@ SUPPORT = {
     "QCC_INLINE": "#define QCC_INLINE static inline __attribute__((always_inline, unused))",
     "QCC_STATIC": "#define QCC_STATIC static __attribute__((unused))",
     "QCC_ROUTINE": "#define QCC_ROUTINE static __attribute__((noinline))",
+    "QCC_LINKED": '#define QCC_LINKED __attribute__((noinline, visibility("hidden")))',
     "QCC_EXPORT": '#define QCC_EXPORT __attribute__((visibility("default")))',
     "QCC_ALIGNED": "#define QCC_ALIGNED __attribute__((aligned(64)))",
     "QCC_STORED": "#define QCC_STORED __attribute__((may_alias, aligned(1)))",

@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from qcc.codegen.source import print_source
+from qcc.codegen.units import print_units
 from qcc.fuzz import guest
 from qcc.fuzz.builds import Build
 from qcc.fuzz.cases import Case
@@ -86,8 +87,11 @@ def _build_and_run(subjects: Sequence[Subject], build: Build, seconds: float) ->
     target, compiler = build.target, build.compiler
     try:
         with compiler_lock():
-            source = print_source(kernels, target)
-        image = compiler.build_library(source, build.flags)
+            # At qcc's own level, the C is also divided as qcc divides it.
+            sources = [print_source(kernels, target)] if build.level else print_units(kernels, target, most=3)
+        with compiler.workshop(build.flags) as workshop:
+            workshop.start_last(sources)
+            image = workshop.library()
     except Exception as error:
         if isinstance(error, ToolchainError):
             compiler.build_library("int qcc_probe;\n", build.flags)  # a broken compiler is no finding
@@ -100,7 +104,7 @@ def _build_and_run(subjects: Sequence[Subject], build: Build, seconds: float) ->
         subjects[0].finding = Finding("invalid C", str(error)) if is_c else Finding.of(error)
         return set()
     _run(subjects, kernels, image, build, seconds)
-    return set(re.findall(r"\w+", source)) & target.spellings.keys()
+    return set(re.findall(r"\w+", "".join(sources))) & target.spellings.keys()
 
 
 def _run(

@@ -57,10 +57,12 @@ class Binding:
         if requests and size > (_SMALL_BYTES if _guesses_a_length(likely[0].sizes) else _TINY_BYTES):
             first = next((request for request in requests if request in kernels.entries), requests[0])
             # Once the types are known, the first call most likely needs just this kernel.
-            whole = kernels.entry(first) if len(likely) == 1 else None
-            if len(set(requests)) == 1 or len({kernels.prepare_digest(each) for each in requests}) == 1:
+            build = kernels.entry if len(likely) == 1 else kernels.preparer
+            others = [request for request in requests if request != first]
+            entry = build(first, meanwhile=lambda: list(map(kernels.prepare_digest, others)))
+            if all(kernels.prepare_digest(other) == entry.facts.prepare_digest for other in others):
                 sizes = next(arguments.sizes for arguments in likely if arguments.instance == first.instance)
-                self._prepare(sizes, arrays, whole or kernels.preparer(first))
+                self._prepare(sizes, arrays, entry)
                 return
         self._copies = {
             name: given._replace(value=None, array=given.array.copy()) for name, given in arrays.items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from qcc.codegen.targets import Target
@@ -17,13 +17,14 @@ from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.locks import Lock, compiler_lock
 from qcc.jit.signature import Static, Statics, freeze
 from qcc.jit.targets import choose_target
-from qcc.jit.toolchain import available_compiler, find_compiler
+from qcc.jit.toolchain import available_compiler
 
 if TYPE_CHECKING:
     from qcc.frontend import Program
-    from qcc.ir.loops import Kernel
 
 _SLOW_CHECK_SECONDS = 0.05
+# Work that is due anyway. It is done while the C compiler runs, if that has to.
+Meanwhile = Callable[[], object] | None
 
 
 class Instance(NamedTuple):
@@ -56,6 +57,7 @@ class Kernels:
         self.entries: dict[Request, Entry] = {}
         self._ops: dict[Instance, Op] = {}
         self._preparers: dict[Request, Entry] = {}
+        self._digests: dict[Request, str] = {}
         self._locks: dict[Request, Lock] = {}
         self._contexts: dict[bool, native.Context] = {}
         self._target: Target | None = None
@@ -96,56 +98,50 @@ class Kernels:
                 )
         return self._ops[instance]
 
-    def entry(self, request: Request) -> Entry:
+    def entry(self, request: Request, meanwhile: Meanwhile = None) -> Entry:
         if request not in self.entries:
             with self._locks.setdefault(request, Lock()).held():
-                self.precompile([request])
+                self.precompile([request], meanwhile)
         return self.entries[request]
 
-    def precompile(self, requests: Sequence[Request]) -> None:
-        """Builds the missing kernels as one C file, and caches them as one entry."""
-        missing = [request for request in dict.fromkeys(requests) if request not in self.entries]
-        if missing:
-            self.entries.update(zip(missing, self._read_or_build(missing), strict=True))
+    def precompile(self, requests: Sequence[Request], meanwhile: Meanwhile = None) -> None:
+        """Builds the missing kernels as one library, and caches them as one entry."""
+        if missing := [request for request in dict.fromkeys(requests) if request not in self.entries]:
+            key = self._key("kernels", missing)
+            self.entries.update(zip(missing, _read(key) or self._build(key, missing, meanwhile), strict=True))
 
-    def preparer(self, request: Request) -> Entry:
+    def preparer(self, request: Request, meanwhile: Meanwhile = None) -> Entry:
         """An entry with the kernel's `prepare`, and perhaps no `run`, which takes far longer to build."""
         with self._locks.setdefault(request, Lock()).held():
             if request not in self.entries and request not in self._preparers:
                 key = self._key("prepare", [request])
                 found = _read(key)
                 if not found and available_compiler():
-                    found = self._build(key, [self._lower_prepare(request)])
+                    found = self._build(key, [request], meanwhile, has_run=False)
                 self._preparers[request] = found[0] if found else self.entry(request)
             return self.entries.get(request) or self._preparers[request]
 
     def prepare_digest(self, request: Request) -> str | None:
         """The kernel's `prepare_digest`, at the cost of the passes alone."""
-        if request in self.entries:
-            return self.entries[request].facts.prepare_digest
-        key = self._key("digest", [request])
-        found = cache.read(key)
-        if found is None:
-            found = cache.Entry(build.describe("", self._lower_prepare(request)).prepare_digest)
-            cache.write(key, found)
-        return str(found.facts)
+        if built := self.entries.get(request) or self._preparers.get(request):
+            return built.facts.prepare_digest
+        if request not in self._digests:
+            key = self._key("digest", [request])
+            found = cache.read(key)
+            if found is None:
+                kernel = build.lower_for_bind(self._job(request), self.target)
+                found = cache.Entry(build.describe("", kernel).prepare_digest)
+                cache.write(key, found)
+            self._digests[request] = str(found.facts)
+        return self._digests[request]
 
-    def _read_or_build(self, requests: Sequence[Request]) -> list[Entry]:
-        key = self._key("kernels", requests)
-        if found := _read(key):
-            return found
-        find_compiler()  # if there is none, the passes are in vain
-        return self._build(key, [self._lower(request) for request in requests])
+    def _job(self, request: Request) -> build.Job:
+        return build.Job(self.op(request.instance), request.specialization)
 
-    def _lower(self, request: Request, disabled: frozenset[str] = frozenset()) -> Kernel:
-        job = build.Job(self.op(request.instance), request.specialization, disabled)
-        return build.lower(job, self.target)
-
-    def _lower_prepare(self, request: Request) -> Kernel:
-        return self._lower(request, frozenset({"run"}))
-
-    def _build(self, key: str, kernels: Sequence[Kernel]) -> list[Entry]:
-        built = build.build_kernels(build.by_symbol(kernels), self.target)
+    def _build(
+        self, key: str, requests: Sequence[Request], meanwhile: Meanwhile, has_run: bool = True
+    ) -> list[Entry]:
+        built = build.build([self._job(request) for request in requests], self.target, meanwhile, has_run)
         entries = built.load()  # first, so that what cannot be loaded is not kept
         cache.write(key, cache.Entry([dataclasses.asdict(facts) for facts in built.facts], built.image))
         return entries

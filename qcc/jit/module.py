@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qcc.ir.errors import ArgumentError
+from qcc.jit import native
 from qcc.jit.kernels import Kernels
 from qcc.jit.locks import compiler_lock
 from qcc.jit.operator import Operator
@@ -86,6 +87,11 @@ def make_module(program: Program, target: str | None = None, threads: int | None
     return Module(kernels, target, threads)
 
 
+def _foresee_target(target: str | None) -> None:
+    if target is None and target_in_environment() is None:
+        native.detect_in_background()
+
+
 def _target_name(target: str | None) -> str | None:
     if target is None:
         target = target_in_environment()
@@ -120,6 +126,7 @@ def load(path: str | os.PathLike[str], *, target: str | None = None, threads: in
 
         folder = Folder(Path(os.fsdecode(path)))
         return Module(FolderKernels(folder, _target_name(target), _thread_count(threads)), target, threads)
+    _foresee_target(target)
     with compiler_lock():
         from qcc.frontend import parse_file
 
@@ -131,6 +138,7 @@ def compile(text: str, *, target: str | None = None, threads: int | None = None)
     """The ops of a program's text. `target` and `threads` are as for `load`."""
     if not isinstance(text, str):
         raise ArgumentError(f"compile takes a program's text, not {type(text).__name__}; load takes a path")
+    _foresee_target(target)
     with compiler_lock():
         from qcc.frontend import parse
 

@@ -18,18 +18,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
+from typing import NamedTuple
 
 from qcc.ir.errors import ToolchainError
 from qcc.jit.locks import no_fork
 
 TIMEOUT_SECONDS = 300.0
-_LIBRARY_FLAGS = ("-shared", "-fPIC", "-pipe")
+_LIBRARY = "qcc.out"
 _SHOWN_LINES = 20
 _ADVICE = "install gcc or clang, or run `pip install ziglang`, or set CC to a C compiler"
 
 # The builds under way. A daemon thread does not live to clean up after its own.
 _running: dict[subprocess.Popen[bytes], Path] = {}
-_abandoned: set[subprocess.Popen[bytes]] = set()
+_exiting = threading.Event()
 os.register_at_fork(after_in_child=_running.clear)
 
 
@@ -52,54 +53,122 @@ class Compiler:
 
     def build_library(self, source: str, flags: Sequence[str] = ()) -> bytes:
         """The bytes of a shared library."""
-        return self._compile(source, (*_LIBRARY_FLAGS, *flags, "-lm"))
+        with self.workshop(flags) as workshop:
+            workshop.start_last([source])
+            return workshop.library()
 
     def accepts(self, flags: Sequence[str]) -> bool:
         try:
-            self._compile("int qcc_probe;\n", ("-c", *flags))
+            with self.workshop(flags) as workshop:
+                workshop.start("int qcc_probe;\n")
+                workshop.wait()
         except _Hung:
             raise
         except ToolchainError:
             return False
         return True
 
-    def _compile(self, source: str, flags: Sequence[str]) -> bytes:
-        # The compiler sees only fixed names in a folder of its own, so no path of the user's can upset it.
-        try:
-            with scratch_folder() as folder:
-                (folder / "qcc.c").write_bytes(source.encode(errors="replace"))
-                self._run(("qcc.c", "-o", "qcc.out", *flags), folder)
-                if not (folder / "qcc.out").is_file():
-                    raise ToolchainError(f"{self} reported success but wrote nothing; {_ADVICE}")
-                return (folder / "qcc.out").read_bytes()
-        except OSError as error:
-            raise ToolchainError(f"cannot build with {self}: {error}") from None
-
-    def _run(self, arguments: Sequence[str], folder: Path) -> None:
-        with open(folder / "log", "w+b") as log, contextlib.ExitStack() as cleanup:
-            with no_fork(), _ctrl_c_put_off():
-                process = subprocess.Popen(
-                    (*self.command, *arguments),
-                    cwd=folder,
-                    env={**os.environ, "TMPDIR": "."},
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    process_group=0,  # a session of its own would escape the caller's niceness
-                )
-                _running[process] = folder
-                cleanup.callback(_stop, process)
-            if not _finishes_in_time(process):
-                raise _Hung(f"{self} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
-            if process in _abandoned:
-                raise SystemExit  # which ends a thread without a traceback
-            if process.returncode:
-                log.seek(0)
-                lines = log.read(1 << 16).decode(errors="replace").splitlines()[:_SHOWN_LINES]
-                raise ToolchainError("\n".join([f"{self} failed with status {process.returncode}", *lines]))
+    @contextlib.contextmanager
+    def workshop(self, flags: Sequence[str] = ()) -> Iterator[Workshop]:
+        """However it is left, no process and no file remains."""
+        with contextlib.ExitStack() as cleanup:
+            yield Workshop(self, flags, cleanup)
 
     def __str__(self) -> str:
         return f"the C compiler `{shlex.join(self.command)}`"
+
+
+class _Run(NamedTuple):
+    process: subprocess.Popen[bytes]
+    output: Path
+    log: Path
+
+
+class Workshop:
+    """Builds one library from files that are compiled side by side, while the caller goes on.
+
+    The compiler sees only fixed names in a folder of its own, so no path of the user's can upset it.
+    """
+
+    def __init__(self, compiler: Compiler, flags: Sequence[str], cleanup: contextlib.ExitStack) -> None:
+        self._compiler = compiler
+        self._flags = flags
+        self._cleanup = cleanup
+        self._runs: list[_Run] = []
+        self._folder = Path()  # made with the first file
+
+    @property
+    def busy(self) -> int:
+        return sum(run.process.poll() is None for run in self._runs)
+
+    def start(self, source: str) -> None:
+        name = self._write(source)
+        self._start([name, "-c"], f"{name.removesuffix('.c')}.o")
+
+    def start_last(self, sources: Sequence[str]) -> None:
+        """If one file is all there is, the same command links it."""
+        if len(sources) == 1 and not self._runs:
+            self._start_library([self._write(sources[0])])
+        else:
+            for source in sources:
+                self.start(source)
+
+    def library(self) -> bytes:
+        self.wait()
+        if self._runs[-1].output.name != _LIBRARY:
+            self._start_library([run.output.name for run in self._runs])
+            self.wait()
+        with self._reporting():
+            return self._runs[-1].output.read_bytes()
+
+    def wait(self) -> None:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        for process, output, log in self._runs:
+            if not _finishes_by(process, deadline):
+                raise _Hung(f"{self._compiler} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
+            _end_if_abandoned()
+            if process.returncode:
+                with self._reporting(), open(log, "rb") as file:
+                    lines = file.read(1 << 16).decode(errors="replace").splitlines()[:_SHOWN_LINES]
+                heading = f"{self._compiler} failed with status {process.returncode}"
+                raise ToolchainError("\n".join([heading, *lines]))
+            if not output.is_file():
+                raise ToolchainError(f"{self._compiler} reported success but wrote nothing; {_ADVICE}")
+
+    def _write(self, source: str) -> str:
+        name = f"qcc{len(self._runs) or ''}.c"
+        with self._reporting():
+            if not self._runs:
+                self._folder = self._cleanup.enter_context(scratch_folder())
+            (self._folder / name).write_bytes(source.encode(errors="replace"))
+        return name
+
+    def _start_library(self, inputs: Sequence[str]) -> None:
+        self._start([*inputs, "-shared"], _LIBRARY, "-lm")
+
+    def _start(self, inputs: Sequence[str], output: str, *libraries: str) -> None:
+        log = self._folder / f"{output}.log"
+        with self._reporting(), open(log, "wb") as file, no_fork(), _ctrl_c_put_off():
+            _end_if_abandoned()
+            process = subprocess.Popen(
+                (*self._compiler.command, *inputs, "-o", output, "-fPIC", "-pipe", *self._flags, *libraries),
+                cwd=self._folder,
+                env={**os.environ, "TMPDIR": "."},
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                process_group=0,  # a session of its own would escape the caller's niceness
+            )
+            _running[process] = self._folder
+            self._cleanup.callback(_stop, process)
+        self._runs.append(_Run(process, self._folder / output, log))
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ToolchainError(f"cannot build with {self._compiler}: {error}") from None
 
 
 @contextlib.contextmanager
@@ -129,8 +198,7 @@ def _ctrl_c_put_off() -> Iterator[None]:
             handler(signal.SIGINT, frames[0])
 
 
-def _finishes_in_time(process: subprocess.Popen[bytes]) -> bool:
-    deadline = time.monotonic() + TIMEOUT_SECONDS
+def _finishes_by(process: subprocess.Popen[bytes], deadline: float) -> bool:
     # `wait` with a timeout polls ever more slowly, and would be up to 50 ms late.
     while process.poll() is None and time.monotonic() < deadline:
         time.sleep(0.002)
@@ -149,10 +217,15 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 @atexit.register
 def _abandon_builds() -> None:
     with no_fork():
+        _exiting.set()
         for process, folder in list(_running.items()):
-            _abandoned.add(process)
             _stop(process)
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_if_abandoned() -> None:
+    if _exiting.is_set() and threading.current_thread() is not threading.main_thread():
+        raise SystemExit  # which ends a thread without a traceback
 
 
 def named_compiler(command: str) -> Compiler:

@@ -20,7 +20,7 @@ from qcc.passes.fuse import fuse
 from qcc.passes.guards import guard_unproven
 from qcc.passes.hoist import hoist_factors, hoist_reductions, hoist_scales
 from qcc.passes.inline import inline_stages
-from qcc.passes.lower import lower
+from qcc.passes.lower import lower_prepare, lower_run
 from qcc.passes.schedule import Schedule
 from qcc.passes.simplify import simplify
 from qcc.passes.slabs import find_slab_dim
@@ -39,9 +39,13 @@ _PLAIN_CALL = Specialization()
 
 
 @dataclass(frozen=True)
-class Compilation:
+class Plan:
     rewrites: list[tuple[str, Op]]  # the op after each pass
     schedule: Schedule
+
+
+@dataclass(frozen=True)
+class Compilation(Plan):
     kernel: Kernel
 
 
@@ -51,7 +55,21 @@ def compile_op(
     specialization: Specialization = _PLAIN_CALL,
     disabled: frozenset[str] = frozenset(),
 ) -> Compilation:
-    """`disabled` may also hold "run", for a kernel with only its `prepare`."""
+    plan = plan_op(op, machine, specialization, disabled)
+    with deep_recursion():
+        prepared, in_prepare = lower_prepare(plan.schedule)
+        kernel, in_run = lower_run(plan.schedule, prepared)
+    schedule = replace(plan.schedule, prepare_paths=in_prepare, run_paths=in_run)
+    return Compilation(plan.rewrites, schedule, kernel)
+
+
+def plan_op(
+    op: Op,
+    machine: Machine,
+    specialization: Specialization = _PLAIN_CALL,
+    disabled: frozenset[str] = frozenset(),
+) -> Plan:
+    """Everything but the lowering."""
     rewrites: list[tuple[str, Op]] = []
     bound = specialization.bound - specialization.omitted
 
@@ -85,9 +103,7 @@ def compile_op(
         apply("hoist", lambda op: hoist_scales(op, tiling.contractions))
         apply("split", lambda op: split_axes(op, tiling.contractions))
 
-        schedule = _plan(replace(tiling, op=op), machine, specialization, unit_axes, disabled)
-        kernel, in_prepare, in_run = lower(schedule)
-    return Compilation(rewrites, replace(schedule, prepare_paths=in_prepare, run_paths=in_run), kernel)
+        return Plan(rewrites, _schedule(replace(tiling, op=op), machine, specialization, unit_axes, disabled))
 
 
 def _unit_axes(op: Op, specialization: Specialization) -> UnitAxes:
@@ -100,7 +116,7 @@ def _in_run(unit_axes: UnitAxes, bound: frozenset[str]) -> UnitAxes:
     return {tensor: axis for tensor, axis in unit_axes.items() if tensor.name not in bound}
 
 
-def _plan(
+def _schedule(
     tiling: Tiling,
     machine: Machine,
     specialization: Specialization,

@@ -111,6 +111,6 @@ def test_many_instances_in_one_file(monkeypatch):
     kernels = module.__kernels__
     kernels.precompile([Request(kernels.instance("f", statics)) for statics in ({}, {"K": 2}, {"K": 3})])
     assert len({entry.library for entry in kernels.entries.values()}) == 1
-    monkeypatch.delattr(toolchain.Compiler, "build_library")
+    monkeypatch.delattr(toolchain.Compiler, "workshop")
     assert [module.f(X, K=k)[0, 0] for k in (1, 2, 3)] == [1, 2, 3]
     assert len(kernels.entries) == 3

@@ -143,7 +143,7 @@ def test_a_target_needs_the_compiler(use_script, empty_cache, monkeypatch):
     monkeypatch.setattr(native, "cpu_has", lambda feature: True)
     monkeypatch.setattr(targets, "_verdicts", {})
     monkeypatch.setattr(targets.platform, "machine", lambda: "x86_64")
-    use_script('case "$*" in *avx512*) exit 1;; esac; touch qcc.out')
+    use_script('case "$*" in *avx512*) exit 1;; esac; touch qcc.o')
     offered = qcc.targets()
     assert offered[-2:] == ["avx2", "generic"] and "avx512" not in offered
     monkeypatch.setenv("CC", "/no/such/cc")

@@ -15,7 +15,7 @@ from qcc.jit import native
 from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.folder import files
 from qcc.jit.folder.exports import spell
-from qcc.jit.kernels import Kernels, Request
+from qcc.jit.kernels import Kernels, Meanwhile, Request
 from qcc.jit.library import Library
 from qcc.jit.locks import compiler_lock
 from qcc.jit.targets import missing_features
@@ -114,9 +114,9 @@ class FolderKernels(Kernels):
             return False
         return manifest.spell_arguments(op) == record["arguments"]
 
-    def entry(self, request: Request) -> Entry:
+    def entry(self, request: Request, meanwhile: Meanwhile = None) -> Entry:
         try:
-            return super().entry(request)
+            return super().entry(request, meanwhile)
         except ToolchainError as error:
             if available_compiler():
                 raise
