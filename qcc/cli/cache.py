@@ -14,17 +14,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from qcc.jit import cache
 
-    files = cache.files()
-    size = _mebibytes(sum(status.st_size for _, status in files))
     if arguments.action == "clear":
-        cache.clear()
-        print(
-            f"removed {len(files)} {'entry' if len(files) == 1 else 'entries'} ({size}) from {cache.folder()}"
-        )
-    else:
-        print(f"folder   {cache.folder()}")
-        print(f"entries  {len(files)}")
-        print(f"size     {size} of {_mebibytes(cache.SIZE_LIMIT)}")
+        was = cache.clear()
+        entries = f"{was.entries} {'entry' if was.entries == 1 else 'entries'}"
+        print(f"removed {entries} ({_mebibytes(was.size)}) from {was.folder}")
+        return 0
+    usage = cache.usage()
+    print(f"folder   {usage.folder}")
+    print(f"entries  {usage.entries}")
+    print(f"size     {_mebibytes(usage.size)} of {_mebibytes(usage.limit)}")
+    if not usage.is_trusted:
+        print("note     it is not used, since other users can write to it")
     return 0
 
 

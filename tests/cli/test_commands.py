@@ -127,3 +127,9 @@ def test_the_cache_is_shown_and_cleared(command, empty_cache):
     assert count and f"entries  {count}\n" in command("cache", "show").out
     assert command("cache", "clear").out.startswith(f"removed {count} entr")
     assert os.listdir(empty_cache) == ["notes.txt"]
+
+
+def test_a_cache_that_is_not_trusted_is_shown_as_unused(command, empty_cache):
+    empty_cache.mkdir(exist_ok=True)
+    empty_cache.chmod(0o777)
+    assert command("cache").out.endswith("note     it is not used, since other users can write to it\n")
