@@ -39,7 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a C compiler; may be repeated (default: CC, or gcc and clang)",
     )
-    add_list(parser, "--family", "FAMILY", "only these programs: statements, products, formats or attention")
+    add_list(
+        parser, "--family", "FAMILY", "only these programs: statements, rows, products, formats or attention"
+    )
     add("--sanitize", action="store_true", help="build with the address and undefined-behaviour sanitizers")
     add("--fail-fast", action="store_true", help="stop after the first batch that has a failure")
     add(

@@ -184,6 +184,28 @@ __builtin_memcpy(&a, to, sizeof a);
 return a;"""
 
 
+_JOIN = """\
+uint{bits}_t fields[sizeof a * 8 / {bits}];
+const __typeof__(a) parts[] = {{{parts}}};
+for (size_t i = 0; i < sizeof a * 8 / {bits}; i++) {{
+    __typeof__(a[0] + 0) x = parts[i / QCC_LANES][i % QCC_LANES];
+    fields[i] = (uint{bits}_t)({field});
+}}
+vec_i32 r;
+__builtin_memcpy(&r, fields, sizeof r);
+return r;"""
+
+_AS_BF16 = (
+    "x == x ? (qcc_as_i32(x) + 0x7fffu + (qcc_as_i32(x) >> 16 & 1)) >> 16 : qcc_as_i32(x) >> 16 | 0x40u"
+)
+
+
+def _join(name: str, bits: int, type_: Type, field: str) -> Row:
+    parts = "abcd"[: 32 // bits]
+    meaning = _JOIN.format(bits=bits, parts=", ".join(parts), field=field)
+    return Row(name, I32, tuple((part, type_) for part in parts), meaning, is_lanewise=False)
+
+
 def _whole(name: str, meaning: str, *operands: str) -> Row:
     return Row(name, I32, tuple((operand, I32) for operand in operands), meaning, is_lanewise=False)
 
@@ -194,6 +216,9 @@ _OPTIONAL = (
     _row("scale", F32, _SCALE, a=F32, b=F32),
     # Two FMAs on words of two `bf16`s, the upper pair first. Subnormal operands and results become zero.
     _row("vdpbf16ps", F32, _BF16_PAIRS, acc=F32, a=I32, b=I32),
+    # The lesser of two magnitudes, of which neither is NaN.
+    _row("lesser_magnitude", F32, "qcc_lesser(qcc_abs_f32(a), qcc_abs_f32(b))", a=F32, b=F32),
+    _row("zero_if_nan", F32, "a == a ? a : 0", a=F32),
     # The greater of each two signed halves.
     _row("max_halves", I32, _MAX_HALVES, a=I32, b=I32),
     # Each byte of `a` picks a byte of the two tables, which repeat.
@@ -204,6 +229,11 @@ _OPTIONAL = (
         for half, name in enumerate(("low", "high"))
         for bits in (8, 16)
     ),
+    # The lanes of all the operands in order, each cut or rounded to a field of the result.
+    _join("join_bytes", 8, I32, "x"),
+    _join("join_halves", 16, I32, "x"),
+    _join("join_as_f16", 16, F32, "qcc_float_to_half(x)"),
+    _join("join_as_bf16", 16, F32, _AS_BF16),
     # `a` and `b` are two rows of 8 bytes each. Lane `2 * i + j` gains the dot of `a`'s `i` and `b`'s `j`.
     _whole("smmla", _MATRIX_PRODUCT.format("sdot"), "acc", "a", "b"),
     _whole("ummla", _MATRIX_PRODUCT.format("udot"), "acc", "a", "b"),

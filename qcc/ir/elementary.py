@@ -113,6 +113,20 @@ def _exp(x: Expr, scale: Scale | None) -> Expr:
     return _scaled(_polynomial((1, *_EXP), r), rounded, scale)
 
 
+def one_plus_exp(x: Expr) -> Expr:
+    """The bits of `1 + exp(x)`. No subnormal can show in that sum, so one FMA both scales and adds.
+
+    The factors are `2^(n - 1)` and twice the polynomial, since `2^n` may overflow.
+    """
+    sign, x = (-1, x.args[0]) if x.kind is Kind.NEG else (1, x)
+    x = _clamp(x, *sorted((-20 * sign, 89 * sign)))
+    rounded = fma(x, sign / _LN2, _ROUNDER + 126)
+    n = rounded - (_ROUNDER + 126)
+    r = fma(n, -sign * _tail(_LN2), fma(n, -sign * _LN2, x))
+    doubled = [2 * term * sign**power for power, term in enumerate((1, *_EXP))]
+    return fma(_polynomial(doubled, r), _power_of_two(rounded), 1)
+
+
 def _exp2(x: Expr, scale: Scale | None) -> Expr:
     x = minimum(x, 128) if scale else _clamp(x, -254, 128)
     rounded = x + _EXP_ROUNDER

@@ -8,7 +8,7 @@ from dataclasses import replace
 from qcc.ir import traverse
 from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
-from qcc.ir.types import F32
+from qcc.ir.types import F32, FloatType
 from qcc.passes.access import divisors_of, is_float_dot, materialize, outer_nodes, outer_reductions
 
 _SHORTEST_BLOCK = 8
@@ -90,10 +90,29 @@ def _with_scales_apart(stage: Stage, scales: Tensor) -> list[Stage]:
         for node in traverse.walk(value, enter=lambda node: column in node.free):
             is_decoded = node.type == F32 and node.kind is not Kind.LOAD and node.free == {*rows, block}
             if is_decoded and scales in traverse.tensors_read(node):
+                if _is_power_of_two(node):
+                    value, node = _times_reciprocal(value, node)
                 hoisted, stored = materialize(f"{scales.name}_value", node, [*rows, block], stage)
                 value = traverse.substitute(traverse.replace(value, {node: stored}), {block: column // size})
                 return [hoisted, replace(stage, value=value)]
     return [stage]
+
+
+def _is_power_of_two(node: Expr) -> bool:
+    """Whether `node` is a bare exponent, whose reciprocal an `f32` holds exactly."""
+    source = node.args[0].type if node.kind is Kind.CAST else None
+    if not isinstance(source, FloatType) or source.signed or source.man:
+        return False
+    return source.min >= 2.0**-127 and source.max <= 2.0**127
+
+
+def _times_reciprocal(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """`value` and the scale that it then uses, if `divisor` is used for nothing but dividing."""
+    users = [node for node in traverse.walk(value) if divisor in node.args]
+    if not all(node.kind is Kind.DIV and node.args[0] is not divisor for node in users):
+        return value, divisor
+    reciprocal = 1.0 / divisor
+    return traverse.rewrite(value, lambda n: n.args[0] * reciprocal if divisor in n.args else n), reciprocal
 
 
 def _is_storable(over: Expr, axes: tuple[Expr, ...]) -> bool:

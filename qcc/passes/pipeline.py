@@ -33,7 +33,7 @@ OPTIONAL = (
     *("inline", "simplify", "hoist", "split"),
     *("tile", "instructions", "layouts", "fuse", "slabs"),
     *("threads", "grain", "vectorise", "peel", "stretches", "bundles"),
-    *("reciprocal", "prefetch", "overlap"),
+    *("reciprocal", "prefetch", "overlap", "joins", "sweeps"),
 )
 _PLAIN_CALL = Specialization()
 

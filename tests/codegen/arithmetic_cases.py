@@ -66,7 +66,7 @@ def _samples(operands):
         values = random_bits(edges.dtype, COUNT, seed=position).copy()
         values[::2] = random.normal(0, 4, COUNT // 2) * 2.0 ** random.integers(-8, 12, COUNT // 2)
         picks = np.arange(len(edges) ** min(len(operands), 2))
-        picks = [picks, picks // len(edges), random.permutation(picks)][position]
+        picks = [picks, picks // len(edges), random.permutation(picks)][min(position, 2)]
         values[: len(picks)] = edges[picks % len(edges)]
         columns.append(fit(values & 1 if type_ == BOOL else values).astype(edges.dtype))
     return columns

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from qcc.ir.types import F32, I32
 from tests.codegen.arithmetic_cases import FLOAT, WORD, Domain, cases_of, fused, row
@@ -70,7 +71,27 @@ def _whole(name, arity, meaning):
     return row(name, I32, (WORD,) * arity, meaning)._replace(is_lanewise=False)
 
 
+def _joined(dtype, *vectors):
+    lanes = np.hstack([vector.reshape(-1, 16) for vector in vectors])
+    return lanes.astype(dtype).ravel().view(np.int32)
+
+
+def _join(name, domain, dtype):
+    operands = (domain,) * (4 // np.dtype(dtype).itemsize)
+    return row(name, I32, operands, partial(_joined, dtype))._replace(is_lanewise=False)
+
+
+# The payload of a NaN is left to chance.
+_ONE_NAN = Domain(F32, lambda x: np.where(np.isnan(x), np.nan, x))
+_NUMBER = Domain(F32, lambda x: np.where(np.isnan(x), 1, x))
+
 _OPTIONAL = (
+    _join("join_bytes", WORD, np.uint8),
+    _join("join_halves", WORD, np.uint16),
+    _join("join_as_f16", _ONE_NAN, np.float16),
+    _join("join_as_bf16", _ONE_NAN, bfloat16),
+    row("lesser_magnitude", F32, (_NUMBER, _NUMBER), lambda a, b: np.minimum(abs(a), abs(b))),
+    row("zero_if_nan", F32, (FLOAT,), lambda a: np.where(np.isnan(a), 0, a)),
     row("scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))),
     row("vdpbf16ps", F32, (FLOAT, _PAIRS, _PAIRS), _bf16_pairs),
     row("max_halves", I32, (WORD, WORD), _greater_halves),

@@ -17,7 +17,13 @@ from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, register_type
 from qcc.passes.expand import expand
 
-WIDE = Machine("wide", lanes=16, registers=32, dots=(), intrinsics=frozenset({"scale"}))
+WIDE = Machine(
+    "wide",
+    lanes=16,
+    registers=32,
+    dots=(),
+    intrinsics=frozenset({"scale", "lesser_magnitude", "zero_if_nan"}),
+)
 NARROW = Machine("narrow", lanes=4, registers=16, dots=())
 
 _REGISTERS = {BOOL: np.bool_, I32: np.int32, I64: np.int64, F32: np.float32}
@@ -105,6 +111,8 @@ _FUNCTIONS: dict[Kind | str, Callable[..., Array]] = {
     "lesser": lambda a, b: np.where(a < b, a, b),
     "greater": lambda a, b: np.where(a > b, a, b),
     "scale": lambda value, power: np.where(power < -150, 0, value * np.exp2(power.astype(np.float64))),
+    "lesser_magnitude": lambda a, b: np.minimum(abs(a), abs(b)),
+    "zero_if_nan": lambda a: np.where(np.isnan(a), 0, a),
     "round_to_int": lambda value: _to_int(np.rint(value)),
     "truncate_to_int": lambda value: _to_int(np.trunc(value)),
     "half_to_float": _half_to_float,

@@ -43,3 +43,23 @@ op attend<X, SHARE>(q: X[T, A, D], k: i8[H, L, D], v: f16[H, L, D], length: i32[
     e[t, a, j] = exp(score[t, a, j] - max[i](score[t, a, i]))
     y[t, a, d] = dot[j in 0..length[t]](e[t, a, j], v[a // SHARE, j, d]) / sum[j](e[t, a, j])
 }
+
+op add_and_quantize(x: bf16[T, K], other: bf16[T, K]) -> (y: i8[T, K], total: bf16[T, K], half: f16[T, K]) {
+    exact[t, k] = x[t, k] + other[t, k]
+    total[t, k] = bf16(exact[t, k])
+    squares[t] = sum[k](exact[t, k] * exact[t, k])
+    normal[t, k] = exact[t, k] / squares[t]
+    half[t, k] = f16(normal[t, k])
+    scale[t] = max[k](abs(normal[t, k])) / 127
+    y[t, k] = i8(normal[t, k] / scale[t])
+}
+
+op row_peaks(x: bf16[T, K]) -> (peak: f32[T]) {
+    peak[t] = max[k](abs(x[t, k]))
+}
+
+# The second stage reads ahead of the first, so they cannot share a loop.
+op reversed_squares(x: f32[T, K]) -> (squares: f32[T, K], y: f32[T, K]) {
+    squares[t, k] = x[t, k] * x[t, k]
+    y[t, k] = squares[t, k] - squares[t, K - 1 - k]
+}

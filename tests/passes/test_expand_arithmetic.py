@@ -62,6 +62,15 @@ def test_elementary_functions(name):
         rows.check(elementary(name, rows.input(F32, values)), machine)
 
 
+def test_one_plus_exp_has_the_bits_of_its_two_steps():
+    spans = [np.linspace(lo, hi, 2999, dtype=np.float32) for lo, hi in ((-110, 110), (15, 21), (87, 90))]
+    values = np.concatenate([SPECIALS, *spans, *(-span for span in spans)])
+    rows = Rows(len(values))
+    x = rows.input(F32, values)
+    rows.check(1.0 + elementary("exp", x))
+    rows.check(elementary("exp", -x) + 1.0)
+
+
 @pytest.mark.parametrize("reduction", ["max", "min", "argmax", "argmin"])
 @pytest.mark.parametrize(("lo", "hi"), [(0, 3), (1, 3), (2, 3), (1, 1), (2, 0)])
 def test_reductions(reduction, lo, hi):

@@ -30,11 +30,11 @@ def cost(e: Expr) -> int:
         ("u8", 3, 1),
         ("f16", 1, 1),
         ("bf16", 7, 1),
-        ("e4m3", 13, 6),
-        ("e5m2", 13, 2),
-        ("e4m3fnuz", 15, 7),
-        ("e3m2", 13, 5),
-        ("e2m1", 13, 1),
+        ("e4m3", 12, 6),
+        ("e5m2", 12, 2),
+        ("e4m3fnuz", 14, 7),
+        ("e3m2", 12, 5),
+        ("e2m1", 12, 1),
         ("e8m0", 7, 4),
         ("hif8", 23, 16),
     ],
@@ -67,6 +67,10 @@ def test_ranges_drop_clamps_and_nan_handling():
 )
 def test_elementary_functions(name, count):
     assert cost(elementary(name, value(F32))) == count
+
+
+def test_a_logistic_denominator_costs_little_more_than_exp():
+    assert cost(1.0 + elementary("exp", -value(F32))) == 13
 
 
 def test_extremes():

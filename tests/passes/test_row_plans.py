@@ -2,6 +2,8 @@
 
 import pytest
 
+from qcc.ir.expr import Kind
+from qcc.ir.traverse import walk
 from qcc.passes.fuse import RowGroup
 from tests.passes.row_ops import compiled, job
 
@@ -52,6 +54,25 @@ def test_the_peak_of_a_block_of_halves_is_found_on_their_codes():
     for name, is_half in (("bf16", True), ("f16", True), ("f32", False)):
         features = compiled(job("block_quant", X=name), "avx2").schedule.features()
         assert ("peak of codes" in features) == is_half
+
+
+def test_so_is_the_peak_of_a_whole_row():
+    assert "peak of codes" in compiled(job("row_peaks"), "avx2").schedule.features()
+
+
+def test_narrow_results_are_stored_a_register_at_a_time():
+    assert "joined write" in compiled(job("gate"), "avx512").schedule.features()
+    assert "joined write" not in compiled(job("softmax_rows"), "avx512").schedule.features()
+
+
+def test_stages_share_a_loop_only_if_they_keep_pace():
+    assert "shared sweep" in compiled(job("softmax_rows"), "avx2").schedule.features()
+    assert "shared sweep" not in compiled(job("reversed_squares"), "avx2").schedule.features()
+
+
+def test_a_power_of_two_is_not_divided_by():
+    (group,) = compiled(job("powers_of_two"), "avx2").schedule.run
+    assert Kind.DIV not in {node.kind for node in walk(group.stages[-1].value)}
 
 
 def test_guarded_keys_are_transposed_too():

@@ -9,6 +9,7 @@ from qcc.fuzz.generator.attention import attention
 from qcc.fuzz.generator.contractions import contraction
 from qcc.fuzz.generator.draft import Array, Axis, Draft, File, renamed
 from qcc.fuzz.generator.formats import quantized_layer
+from qcc.fuzz.generator.rows import row_operator
 from qcc.ir.tensor import Role
 
 OP_NAME = "fuzzed"
@@ -102,7 +103,8 @@ _STEPS: dict[Step, float] = {
 }
 # Each with its share of the programs. The last three take several times as long, and so most of the time.
 FAMILIES: dict[str, tuple[Callable[[Draft], Array], float]] = {
-    "statements": (_statements, 84),
+    "statements": (_statements, 80),
+    "rows": (row_operator, 4),
     "products": (_product, 10),
     "formats": (quantized_layer, 4.5),
     "attention": (attention, 1.5),

@@ -14,12 +14,12 @@ The primitives, each scalar or lane-wise:
 from __future__ import annotations
 
 from qcc.ir.elementary import define
-from qcc.ir.expr import Expr, Kind
+from qcc.ir.expr import Expr, Kind, const
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.types import F32
-from qcc.passes.expand.arithmetic import expand_division, expand_extreme, expand_shift
-from qcc.passes.expand.casts import expand_bitcast, expand_cast, stored_bits
+from qcc.passes.expand.arithmetic import expand_division, expand_extreme, expand_shift, expand_sum
+from qcc.passes.expand.casts import expand_bitcast, expand_cast, expand_nan_test, stored_bits
 from qcc.passes.expand.primitives import scale
 from qcc.passes.expand.reductions import expand_reduction
 
@@ -35,6 +35,12 @@ def expand(e: Expr, facts: Facts, machine: Machine) -> Expr:
             return expand_bitcast(e)
         case Kind.MIN | Kind.MAX if e.type == F32:
             return expand_extreme(e, facts)
+        case Kind.WHERE:
+            return expand_nan_test(e, machine)
+        case Kind.ADD if e.type == F32:
+            return expand_sum(e)
+        case Kind.MUL if e.args[1] is const(1, F32):
+            return e.args[0]  # the simplifier keeps this, since it changes the bits of a NaN
         case Kind.SHL | Kind.SHR:
             return expand_shift(e, facts)
         case Kind.FLOORDIV | Kind.MOD:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from qcc.ir.elementary import one_plus_exp
 from qcc.ir.expr import Expr, Kind, cast, const, convert, equal, maximum, unary, unequal, where
 from qcc.ir.facts import Facts
-from qcc.ir.types import I32, IntType
+from qcc.ir.types import F32, I32, IntType
 from qcc.passes.expand.primitives import (
     absolute,
     as_bits,
@@ -39,6 +40,14 @@ def expand_extreme(e: Expr, facts: Facts) -> Expr:
     if len(ordered) == 2:
         return as_float(one & other)
     return as_float(one | other) - as_float(one ^ other)
+
+
+def expand_sum(e: Expr) -> Expr:
+    """`1 + exp(x)`, as in every logistic function, has a shorter form than `exp` alone."""
+    for one, other in (e.args, e.args[::-1]):
+        if one is const(1, F32) and other.kind is Kind.ELEMENTARY and other.attr == "exp":
+            return one_plus_exp(other.args[0])
+    return e
 
 
 def expand_shift(e: Expr, facts: Facts) -> Expr:

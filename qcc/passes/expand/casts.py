@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from qcc.ir.expr import CastMode, Expr, Kind, cast, code, const, convert, from_code, unequal, where
+from qcc.ir.expr import CastMode, Expr, Kind, cast, code, const, convert, from_code, intrinsic, unequal, where
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.types import BOOL, F32, I8, I16, I32, I64, FloatType, IntType, TableType, Type
@@ -19,6 +19,8 @@ from qcc.passes.expand.integers import (
 from qcc.passes.expand.primitives import as_bits, as_float, has_clear_sign, sign_extend, unless_nan
 from qcc.passes.expand.tapered import encode_tapered
 
+_ZERO_IF_NAN = "zero_if_nan"
+
 
 def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
     (operand,), type_ = e.args, e.type
@@ -28,9 +30,9 @@ def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
     if (number := _behind_nan_test(operand)) is not None:
         if isinstance(type_, IntType) and type_ != BOOL:
             return e.with_args((number,))
-        if isinstance(type_, FloatType) and type_.bits <= 8:
+        if isinstance(type_, FloatType) and type_.bits <= 8 and _ZERO_IF_NAN not in machine.intrinsics:
             # Chosen last, the zero does not hold up the encoding.
-            encoded = encode_float(type_, number, mode, facts.range(operand), is_positive=False)
+            encoded = encode_float(type_, number, mode, facts.range(operand), False, machine)
             zero = facts.simplify(code(e.with_args((operand.args[1],))))
             return from_code(type_, unless_nan(number, code(encoded), zero))
     if operand.type == BOOL and type_ in (BOOL, I32):
@@ -52,7 +54,7 @@ def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
         return _same_or(e, integer_to_float(value, mode.rounding, known))
     value = convert(F32, value)
     if isinstance(type_, FloatType):
-        return encode_float(type_, value, mode, known, has_clear_sign(operand, facts))
+        return encode_float(type_, value, mode, known, has_clear_sign(operand, facts), machine)
     assert isinstance(type_, TableType)
     if type_.is_float:
         return from_code(type_, encode_tapered(type_, value, mode, known, machine))
@@ -68,6 +70,11 @@ def stored_bits(e: Expr, facts: Facts) -> Expr:
     if value.kind is Kind.ROUND or e.attr.rounding == "away":
         return e
     return float_to_low_bits(e.type, value, e.attr.rounding, facts.range(value))
+
+
+def expand_nan_test(e: Expr, machine: Machine) -> Expr:
+    number = _behind_nan_test(e) if _ZERO_IF_NAN in machine.intrinsics else None
+    return e if number is None else intrinsic(_ZERO_IF_NAN, F32, number)
 
 
 def _behind_nan_test(e: Expr) -> Expr | None:

@@ -21,6 +21,7 @@ from qcc.ir.expr import (
     where,
 )
 from qcc.ir.facts import Range
+from qcc.ir.machine import Machine
 from qcc.ir.types import F16, F32, I32, FloatType
 from qcc.passes.expand.primitives import (
     BIAS,
@@ -36,13 +37,16 @@ from qcc.passes.expand.primitives import (
     has_exponent_of,
     least_above,
     lesser,
+    lesser_magnitude,
     select_bits,
     shift_right_unsigned,
     unless_nan,
 )
 
 
-def encode_float(type_: FloatType, value: Expr, mode: CastMode, known: Range, is_positive: bool) -> Expr:
+def encode_float(
+    type_: FloatType, value: Expr, mode: CastMode, known: Range, is_positive: bool, machine: Machine
+) -> Expr:
     """`value` as a `type_`. `is_positive` says that its sign bit is clear."""
     if type_ == F32:
         return _clamp(type_, value, known) if mode.saturate else value
@@ -54,7 +58,7 @@ def encode_float(type_: FloatType, value: Expr, mode: CastMode, known: Range, is
     elif not type_.signed:
         word = _power_of_two(type_, value, mode)
     else:
-        return from_code(type_, _signed(type_, value, mode, known, is_positive))
+        return from_code(type_, _signed(type_, value, mode, known, is_positive, machine))
     return from_code(type_, unless_nan(value, word, _nan_code(type_)) if known.nan else word)
 
 
@@ -83,11 +87,15 @@ def _power_of_two(type_: FloatType, value: Expr, mode: CastMode) -> Expr:
     return where(bits < first, 0, bits + increment >> MANTISSA_BITS)
 
 
-def _signed(type_: FloatType, value: Expr, mode: CastMode, known: Range, is_positive: bool) -> Expr:
+def _signed(
+    type_: FloatType, value: Expr, mode: CastMode, known: Range, is_positive: bool, machine: Machine
+) -> Expr:
     size = value if is_positive else absolute(value)
     negative = as_bits(value) < 0
     may_overflow = known.magnitude > type_.max
-    clamped = lesser(size, type_.max) if may_overflow else size
+    clamped = size
+    if may_overflow:
+        clamped = lesser(size, type_.max) if is_positive else lesser_magnitude(value, type_.max, machine)
     if mode.rounding in ("even", "away") and _fits_adder(type_):
         magnitude = _round_by_adding(type_, clamped, mode.rounding)
     else:

@@ -48,6 +48,13 @@ def scale(value: Expr, power: Expr) -> Expr:
     return intrinsic("scale", F32, value, power)
 
 
+def lesser_magnitude(value: Expr, limit: float, machine: Machine) -> Expr:
+    """The lesser of a positive `limit` and the magnitude of `value`, or anything if that is NaN."""
+    if "lesser_magnitude" in machine.intrinsics:
+        return intrinsic("lesser_magnitude", F32, value, const(limit, F32))
+    return lesser(absolute(value), limit)
+
+
 def round_to_int(value: Expr) -> Expr:
     return intrinsic("round_to_int", I32, value)
 

@@ -14,7 +14,7 @@ from qcc.ir.expr import Expr, Kind, bitcast, const, equal, fma, intrinsic, unary
 from qcc.ir.types import BOOL, I32
 from qcc.passes.access import outer_nodes
 from qcc.passes.lower.builder import Value
-from qcc.passes.lower.lanes import lane_of, uses
+from qcc.passes.lower.lanes import Step, lane_of, uses
 
 if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
@@ -24,15 +24,17 @@ _LARGEST_DIVISOR = 2.0**60
 _EXPONENT_SHIFT, _IS_MODERATE = 1 << 29, 1 << 30
 
 
-def reciprocal_divisions(values: Sequence[Expr], counter: Expr) -> list[Expr]:
-    """The divider works beside the other units, so it keeps one division of a loop, and no more."""
+def spare_divisions(emitter: Emitter, values: Sequence[Expr], step: Step) -> None:
+    """The divider works beside the other units, so it keeps one division for each value, and no more."""
+    if not emitter.machine.divides_slowly or "reciprocal" in emitter.disabled or step.is_tail:
+        return
     slow = [n for n in outer_nodes(*values) if n.kind in (Kind.DIV, Kind.SQRT) and lane_of(n) is not None]
     steady = [
         node
         for node in slow
-        if node.kind is Kind.DIV and lane_of(node.args[1]) is None and not uses(node.args[1], counter)
+        if node.kind is Kind.DIV and lane_of(node.args[1]) is None and not uses(node.args[1], step.counter)
     ]
-    return steady[: max(len(slow) - len(values), 0)]
+    emitter.by_reciprocal.update(steady[: max(len(slow) - len(values), 0)])
 
 
 def divide_by_reciprocal(emitter: Emitter, node: Expr) -> Value:

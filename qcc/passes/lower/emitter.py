@@ -67,7 +67,7 @@ class Emitter(Builder):
         return [self.value(node) for node in nodes]
 
     def lower_reductions(self, nodes: Sequence[Expr]) -> None:
-        reductions.lower_together(self, self._pending_reductions(nodes))
+        reductions.lower_together(self, self.pending_reductions(nodes))
 
     def resolve(self, node: Expr) -> Expr:
         """An equal expression whose root is a primitive."""
@@ -250,7 +250,7 @@ class Emitter(Builder):
             return peak
         return expand(node, self.facts, self.machine)
 
-    def _pending_reductions(self, nodes: Sequence[Expr]) -> list[Expr]:
+    def pending_reductions(self, nodes: Sequence[Expr]) -> list[Expr]:
         def is_open(node: Expr) -> bool:
             return node.kind not in BINDERS and node.kind is not Kind.INDEX and self.recall(node) is None
 
@@ -258,7 +258,7 @@ class Emitter(Builder):
         for node in walk(*nodes, enter=is_open):
             if node.kind in BINDERS and self.recall(node) is None:
                 resolved = self.resolve(node)
-                found += [node] if resolved is node else self._pending_reductions([resolved])
+                found += [node] if resolved is node else self.pending_reductions([resolved])
         return list(dict.fromkeys(found))
 
     def _depends_on_lane_alone(self, node: Expr) -> bool:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from qcc.passes.lower.emitter import Emitter
 
 LANE = index("lane", 0, 1).attr
+_LONG_LOOP = 16  # vectors
 
 
 class Span(NamedTuple):
@@ -52,6 +53,11 @@ def rebind(node: Expr, values: Mapping[Expr, Expr]) -> Expr:
     by_identity = {over.attr: value for over, value in values.items()}
     found = {free: by_identity[free.attr] for free in node.free if free.attr in by_identity}
     return substitute(node, found) if found else node
+
+
+def is_long(emitter: Emitter, axis: Expr) -> bool:
+    """Whether a loop over `axis` may repay a longer body, or some steps to get going."""
+    return bool(emitter.facts.range(axis.hi).hi >= _LONG_LOOP * emitter.machine.lanes)
 
 
 def vector_loops(

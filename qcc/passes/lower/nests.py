@@ -11,10 +11,11 @@ from qcc.ir.polynomial import Polynomial
 from qcc.ir.traverse import BINDERS, walk
 from qcc.passes.access import divisors_of, holds_vectors, is_dot, outer_reductions
 from qcc.passes.lower.blocks import vectors_in_blocks
-from qcc.passes.lower.division import reciprocal_divisions
+from qcc.passes.lower.division import spare_divisions
 from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.joins import joined_vectors, write_step
 from qcc.passes.lower.lanes import Span, rebind, uses, vector_loops
-from qcc.passes.lower.overlap import find_overlap, write_overlapped
+from qcc.passes.lower.overlap import overlapped_steps
 from qcc.passes.lower.writes import Store, write_all
 
 # Independent chains that hide the latency of a serial reduction.
@@ -67,6 +68,10 @@ def _lower_axis(
         with emitter.loop(axis, span):
             lower_nest(emitter, store, inner, spans)
         return
+    if store.is_streamed and not outer_reductions(store.value):
+        for step in overlapped_steps(emitter, store, axis, joined_vectors(emitter, store, axis), span):
+            write_step(emitter, store, axis, step)
+        return
     is_serial = any(is_dot(node) and uses(node, axis) for node in outer_reductions(store.value))
     unroll = _jammed_vectors(emitter, len(store.rows)) if is_serial else store.unroll
     if is_serial and (size := _block_size(emitter, store, axis)) is not None:
@@ -75,14 +80,9 @@ def _lower_axis(
         return
     if is_serial and span:
         unroll = gcd(unroll, store.aligned_vectors)
-    overlap = None if is_serial else find_overlap(emitter, store, axis)
-    for step in vector_loops(emitter, axis, unroll, span, overlap.distance if overlap else 0):
-        if overlap and not step.is_tail:
-            write_overlapped(emitter, store, overlap, axis, step)
-            continue
-        stores = [_moved(emitter, store, (), axis, position)[0] for position in step.positions]
-        if emitter.machine.divides_slowly and "reciprocal" not in emitter.disabled and not step.is_tail:
-            emitter.by_reciprocal.update(reciprocal_divisions([part.value for part in stores], step.counter))
+    for step in vector_loops(emitter, axis, unroll, span):
+        stores = [store.at(emitter, axis, position) for position in step.positions]
+        spare_divisions(emitter, [part.value for part in stores], step)
         _write_rows(emitter, stores, [step.lane] * len(stores))
 
 

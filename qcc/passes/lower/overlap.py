@@ -5,49 +5,52 @@ A CPU holds only so many waiting operations, so with the whole chain in one step
 
 from __future__ import annotations
 
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
 
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, Expr, Kind, const, index
 from qcc.ir.types import F32
-from qcc.passes.access import outer_nodes, outer_reductions
+from qcc.passes.access import outer_nodes
+from qcc.passes.expand.arithmetic import expand_sum
 from qcc.passes.lower.emitter import Emitter
-from qcc.passes.lower.lanes import Step, lane_of, rebind, uses
-from qcc.passes.lower.writes import Store, write_all
+from qcc.passes.lower.lanes import Span, Step, is_long, lane_of, rebind, uses, vector_loops
+from qcc.passes.lower.writes import Store
 
 _SLOW = {Kind.DIV: 12, Kind.SQRT: 16, Kind.ELEMENTARY: 36}  # in cycles
 _ROUNDING, _QUICK = 14, 3
-_FEWEST_VECTORS = 16
-_DISTANCES = {8: 2, 16: 3}  # by lanes; narrower vectors have not been seen to gain
 
 
-class Overlap(NamedTuple):
-    cut: Expr
-    distance: int
+def overlapped_steps(
+    emitter: Emitter, store: Store, axis: Expr, unroll: int, span: Span | None = None
+) -> Iterator[Step]:
+    """Like `vector_loops`, but in a whole step the first half of the store's value may be known already."""
+    cut = _find_cut(emitter, store, axis)
+    distance = 0 if cut is None else 1 + -(-emitter.machine.vectors_ahead // unroll)
+    for step in vector_loops(emitter, axis, unroll, span, overrun=distance):
+        if cut is None or step.is_tail:
+            yield step
+        else:
+            yield from _earlier_step(emitter, cut, axis, step, distance)
 
 
-def find_overlap(emitter: Emitter, store: Store, axis: Expr) -> Overlap | None:
-    machine = emitter.machine
-    is_long = store.is_streamed and emitter.facts.range(axis.hi).hi >= _FEWEST_VECTORS * machine.lanes
-    if (
-        not is_long
-        or machine.lanes not in _DISTANCES
-        or machine.divides_slowly
-        or "overlap" in emitter.disabled
-    ):
+def _find_cut(emitter: Emitter, store: Store, axis: Expr) -> Expr | None:
+    if not emitter.machine.vectors_ahead or "overlap" in emitter.disabled or not is_long(emitter, axis):
         return None
-    if store.is_scatter or store.condition is not TRUE or outer_reductions(store.value):
+    if store.is_scatter or store.condition is not TRUE:
         return None
     ready: dict[Expr, int] = {}
     for node in outer_nodes(store.value):
         if uses(node, axis):
             ready[node] = _latency(node) + max([ready.get(arg, 0) for arg in node.args], default=0)
     cuts = [node for node in ready if node.kind in _SLOW and node.type == F32 and node is not store.value]
-    if not cuts:
-        return None
-    cut = min(reversed(cuts), key=lambda node: abs(2 * ready[node] - ready[store.value]))
-    return Overlap(cut, _DISTANCES[machine.lanes])
+    cuts = [_whole_of(node, ready) for node in cuts]
+    return min(reversed(cuts), key=lambda node: abs(2 * ready[node] - ready[store.value]), default=None)
+
+
+def _whole_of(node: Expr, nodes: Collection[Expr]) -> Expr:
+    """A function may be expanded together with the sum that it is in."""
+    sums = (other for other in nodes if other.kind is Kind.ADD and node in other.args)
+    return next((other for other in sums if expand_sum(other) is not other), node)
 
 
 def _latency(node: Expr) -> int:
@@ -55,25 +58,29 @@ def _latency(node: Expr) -> int:
     return _ROUNDING if is_rounding else _SLOW.get(node.kind, _QUICK)
 
 
-def write_overlapped(emitter: Emitter, store: Store, overlap: Overlap, axis: Expr, step: Step) -> None:
-    """The body of a loop that overruns by the distance: it starts one vector, and finishes an earlier one."""
+def _earlier_step(emitter: Emitter, cut: Expr, axis: Expr, step: Step, distance: int) -> Iterator[Step]:
+    """The body of a loop that overruns by `distance`: it gives an earlier step to finish, and starts this."""
     emitter.features.add("overlapped steps")
-    counter, now = step.counter, emitter.expr(step.counter)
+    counter, now, width = step.counter, emitter.expr(step.counter), len(step.positions)
     first, end = emitter.expr(step.span.lo), emitter.expr(step.span.hi)
     with emitter.back_in(emitter.outer_scope):
-        held = [emitter.let("ahead", const(0, F32), True, mutable=True) for _ in range(overlap.distance)]
-    early, late = (index(counter.name, counter.lo, counter.hi) for _ in range(2))
+        held = [emitter.let("ahead", const(0, F32), True, mutable=True) for _ in range(distance * width)]
 
-    def at(node: Expr, own: Expr) -> Expr:
-        return emitter.facts.simplify(rebind(node, {axis: rebind(step.positions[0], {counter: own})}))
+    def own_step(number: Expr) -> tuple[Step, list[Expr]]:
+        own = index(counter.name, counter.lo, counter.hi)
+        emitter.bind(own, number)
+        positions = [rebind(position, {counter: own}) for position in step.positions]
+        cuts = [emitter.facts.simplify(rebind(cut, {axis: position})) for position in positions]
+        return step._replace(positions=positions, counter=own), cuts
 
-    with emitter.nested(lambda body: loops.If(first + overlap.distance <= now, body)):
-        emitter.bind(late, counter - overlap.distance)
-        if lane_of(started := at(overlap.cut, late)) is not None:
-            emitter.remember(started, emitter.let("started", held[0].expr, is_vector=True))
-        write_all(emitter, [store.map(lambda node: at(node, late))], [step.lane])
-    for older, newer in pairwise(held):
+    with emitter.nested(lambda body: loops.If(first + distance <= now, body)):
+        earlier, cuts = own_step(counter - distance)
+        for started, oldest in zip(cuts, held, strict=False):
+            if lane_of(started) is not None:
+                emitter.remember(started, emitter.let("started", oldest.expr, is_vector=True))
+        yield earlier
+    for older, newer in zip(held, held[width:], strict=False):
         emitter.assign(older, newer.expr)
     with emitter.nested(lambda body: loops.If(now < end, body)):
-        emitter.bind(early, counter)
-        emitter.assign(held[-1], emitter.expr(at(overlap.cut, early)))
+        for newest, starting in zip(held[-width:], own_step(counter)[1], strict=True):
+            emitter.assign(newest, emitter.expr(starting))

@@ -16,7 +16,7 @@ from qcc.ir.types import F32, I32, I64
 from qcc.passes.access import is_dot, is_float_dot, outer_nodes, outer_reductions
 from qcc.passes.lower.builder import Scope, Value
 from qcc.passes.lower.folds import combine, fold, identity, in_register, one_step, operands_of
-from qcc.passes.lower.lanes import LANE, lane_of, rebind, uses, vector_loops
+from qcc.passes.lower.lanes import LANE, Step, lane_of, rebind, uses, vector_loops
 from qcc.passes.lower.stretches import row_loads
 
 if TYPE_CHECKING:
@@ -110,45 +110,64 @@ def _is_direct(atom: Expr, along: Expr) -> bool:
     )
 
 
+def goes_along_lanes(emitter: Emitter, node: Expr) -> bool:
+    return _strategy(emitter, node) is along_lanes
+
+
 def along_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
-    vectors = _totals_in_lanes(emitter, nodes)
-    names = [_kind_of(node) for node in nodes]
-    return [emitter.let(name, loops.across(name, total)) for name, total in zip(names, vectors, strict=True)]
+    return _swept(emitter, nodes).across()
+
+
+def _swept(emitter: Emitter, nodes: Sequence[Expr]) -> LaneTotals:
+    totals, over = LaneTotals(emitter, nodes), nodes[0].args[0]
+    with emitter.unless_empty(over):
+        for step in vector_loops(emitter, over, totals.chains):
+            totals.add(step)
+    return totals
+
+
+class LaneTotals:
+    """The accumulators of a float sum are its partial sums. Folding them is blind to a rotation."""
+
+    def __init__(self, emitter: Emitter, nodes: Sequence[Expr]) -> None:
+        emitter.features.add("reduction along lanes")
+        is_short = emitter.facts.range(nodes[0].args[0].hi).hi <= _LONGEST_CHAIN * emitter.machine.lanes
+        self.chains = 1 if emitter.is_terse or is_short else max(_CHAINS // len(nodes), 1)
+        if any(node.type == F32 for node in nodes):
+            self.chains = PARTIAL_SUMS // emitter.machine.lanes
+        self.nodes, self._emitter = nodes, emitter
+        self._totals = [[in_register(emitter, identity(n), True) for _ in range(self.chains)] for n in nodes]
+
+    def add(self, step: Step) -> None:
+        """A whole step has a multiple of `chains` vectors."""
+        emitter = self._emitter
+        for part, position in enumerate(step.positions):
+            operands = [
+                [emitter.facts.simplify(rebind(arg, {node.args[0]: position})) for arg in operands_of(node)]
+                for node in self.nodes
+            ]
+            emitter.lower_reductions([operand for own in operands for operand in own])
+            for node, own, args in zip(self.nodes, self._totals, operands, strict=True):
+                advanced = one_step(node, own[part % self.chains].value, list(map(emitter.expr, args)))
+                if not step.is_tail:
+                    emitter.emit(own[part % self.chains].update(advanced))
+                    continue
+                advanced = where(emitter.active_lanes(step.lane).expr, advanced, own[0].value)
+                rotated = [*(total.value for total in own[1:]), emitter.let("next", advanced, True).expr]
+                for total, value in zip(own, rotated, strict=True):
+                    emitter.emit(total.update(value))
+
+    def vectors(self) -> list[Expr]:
+        pairs = zip(self.nodes, self._totals, strict=True)
+        return [_joined(node, [total.value for total in own]) for node, own in pairs]
+
+    def across(self) -> list[Value]:
+        pairs = zip(map(_kind_of, self.nodes), self.vectors(), strict=True)
+        return [self._emitter.let(name, loops.across(name, vector)) for name, vector in pairs]
 
 
 def _kind_of(node: Expr) -> Literal["sum", "min", "max"]:
     return "max" if node.attr == "max" else "min" if node.attr == "min" else "sum"
-
-
-def _totals_in_lanes(emitter: Emitter, nodes: Sequence[Expr]) -> list[Expr]:
-    """The accumulators of a float sum are its partial sums. Folding them is blind to a rotation."""
-    emitter.features.add("reduction along lanes")
-    is_short = emitter.facts.range(nodes[0].args[0].hi).hi <= _LONGEST_CHAIN * emitter.machine.lanes
-    count = 1 if emitter.is_terse or is_short else max(_CHAINS // len(nodes), 1)
-    if any(node.type == F32 for node in nodes):
-        count = PARTIAL_SUMS // emitter.machine.lanes
-    totals = [[in_register(emitter, identity(node), True) for _ in range(count)] for node in nodes]
-    with emitter.unless_empty(nodes[0].args[0]):
-        for step in vector_loops(emitter, nodes[0].args[0], count):
-            for part, position in enumerate(step.positions):
-                operands = [
-                    [
-                        emitter.facts.simplify(rebind(arg, {node.args[0]: position}))
-                        for arg in operands_of(node)
-                    ]
-                    for node in nodes
-                ]
-                emitter.lower_reductions([operand for own in operands for operand in own])
-                for node, own, args in zip(nodes, totals, operands, strict=True):
-                    advanced = one_step(node, own[part].value, list(map(emitter.expr, args)))
-                    if not step.is_tail:
-                        emitter.emit(own[part].update(advanced))
-                        continue
-                    advanced = where(emitter.active_lanes(step.lane).expr, advanced, own[0].value)
-                    rotated = [*(total.value for total in own[1:]), emitter.let("next", advanced, True).expr]
-                    for total, value in zip(own, rotated, strict=True):
-                        emitter.emit(total.update(value))
-    return [_joined(node, [total.value for total in own]) for node, own in zip(nodes, totals, strict=True)]
 
 
 def _joined(node: Expr, parts: list[Expr]) -> Expr:
@@ -208,7 +227,7 @@ def _lane_by_lane(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
             emitter.emit(loops.Clear(transfer.buffer, ZERO, const(lanes * width)))
     with emitter.loop(one):
         values = (
-            _totals_in_lanes(emitter, singles) if in_vectors else [v.expr for v in emitter.values(singles)]
+            _swept(emitter, singles).vectors() if in_vectors else [v.expr for v in emitter.values(singles)]
         )
         for transfer, value in zip(held, values, strict=True):
             emitter.emit(loops.Write(transfer, emitter.expr(one * width), value))
@@ -221,7 +240,7 @@ def _lane_by_lane(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
 def _stays_in_lanes(emitter: Emitter, node: Expr, length: Expr | None) -> bool:
     if node.kind is not Kind.REDUCE or node.args[0].hi is not length or node.type not in (I32, F32):
         return False
-    return emitter.resolve(node) is node and _strategy(emitter, node) is along_lanes
+    return emitter.resolve(node) is node and goes_along_lanes(emitter, node)
 
 
 def _across_each(emitter: Emitter, node: Expr, held: Transfer, count: int) -> Expr:

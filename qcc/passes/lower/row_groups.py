@@ -19,6 +19,7 @@ from qcc.passes.lower.large_results import large_results
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.next_rows import next_rows
 from qcc.passes.lower.placement import Placement, element_of
+from qcc.passes.lower.sweeps import find_sweeps, lower_sweep
 from qcc.passes.lower.threads import (
     Scratch,
     bind_flat,
@@ -100,8 +101,11 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
                 return
             with emitter.loop(shared[-1], rows) if shared else nullcontext():
                 soon = {} if "prefetch" in emitter.disabled else next_rows(emitter, stages, group.depth)
-                for stage in stages:
-                    _lower_stage(emitter, group, stage, spans, soon.get(stage, ()))
+                for run in find_sweeps(emitter, stages, group.depth):
+                    if len(run) > 1:
+                        _lower_run(emitter, group, run, soon)
+                    else:
+                        _lower_stage(emitter, group, run[0], spans, soon.get(run[0], ()))
 
 
 def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None, longest: Expr | None) -> _Division:
@@ -180,6 +184,19 @@ def _lower_stage(
         quote(emitter, stage.origin)
         store = Store.of(stage)._replace(is_streamed=True, wanted_soon=soon)
         lower_nest(emitter, _in_pieces(emitter, store), stage.axes[group.depth :], spans)
+
+
+def _lower_run(
+    emitter: Emitter, group: RowGroup, run: Sequence[Stage], soon: Mapping[Stage, tuple[Expr, ...]]
+) -> None:
+    filling = [stage for stage in run if len(stage.axes) > group.depth]
+    reducing = None if run[-1] in filling else run[-1]
+    with emitter.in_order():
+        for stage in filling:
+            quote(emitter, stage.origin)
+        lower_sweep(emitter, [Store.of(s)._replace(wanted_soon=soon.get(s, ())) for s in filling], reducing)
+        if reducing:
+            _lower_stage(emitter, group, reducing, {})
 
 
 def _in_pieces(emitter: Emitter, store: Store) -> Store:

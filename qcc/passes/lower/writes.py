@@ -37,6 +37,9 @@ class Store(NamedTuple):
     def of(stage: Stage) -> Store:
         return Store(stage.target, stage.subscripts, stage.value, stage.condition, stage.is_scatter)
 
+    def at(self, emitter: Emitter, axis: Expr, position: Expr) -> Store:
+        return self.map(lambda node: emitter.facts.simplify(rebind(node, {axis: position})))
+
     def map(self, function: Callable[[Expr], Expr]) -> Store:
         return self._replace(
             subscripts=tuple(map(function, self.subscripts)),
@@ -54,8 +57,7 @@ def write_all(emitter: Emitter, stores: Sequence[Store], lanes: Sequence[Expr | 
         for store, code in zip(stores, codes, strict=True)
     ]
     for store in stores:
-        for node in store.wanted_soon:
-            _prefetch(emitter, node)
+        prefetch(emitter, store)
     emitter.values(codes)
     for store, code, lane in zip(stores, codes, lanes, strict=True):
         store = store._replace(value=code)
@@ -69,10 +71,11 @@ def _cuts_to_size(emitter: Emitter, store: Store) -> bool:
     return emitter.placement(store.target).element.bits == store.value.type.bits
 
 
-def _prefetch(emitter: Emitter, node: Expr) -> None:
-    place = emitter.placement(node.tensor)
-    first, _ = split_offset(place.offset(node.args))
-    emitter.emit(loops.Prefetch(place.buffer, emitter.offset(first).expr))
+def prefetch(emitter: Emitter, store: Store) -> None:
+    for node in store.wanted_soon:
+        place = emitter.placement(node.tensor)
+        first, _ = split_offset(place.offset(node.args))
+        emitter.emit(loops.Prefetch(place.buffer, emitter.offset(first).expr))
 
 
 def _write_scalar(emitter: Emitter, store: Store) -> None:
