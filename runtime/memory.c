@@ -12,9 +12,11 @@
 #include <unistd.h>
 
 enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, SHELF_BLOCKS = 32 };
-enum { SCRATCH_BYTES = 96 << 20, RESULT_BYTES = 256 << 20 }; /* the most that waits on a shelf */
 
-typedef enum purpose { LASTING, SCRATCH, RESULT } purpose;
+typedef enum purpose { LASTING, SCRATCH, RESULT, PURPOSES } purpose;
+
+/* The most bytes that wait on a shelf. */
+static const size_t shelf_limits[] = {[LASTING] = 64 << 20, [SCRATCH] = 96 << 20, [RESULT] = 256 << 20};
 
 /* Stands just before the memory that it describes. */
 typedef struct block {
@@ -27,6 +29,7 @@ typedef struct block {
 typedef struct shelf {
     block *blocks[SHELF_BLOCKS];
     size_t count, bytes;
+    atomic_int is_open;
 } shelf;
 
 static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
@@ -93,29 +96,26 @@ static shelf *own_shelf(void) {
     return own;
 }
 
-/* A result may be released by any thread, so the process has one shelf of them. Nobody waits for it: a thread
-   that finds it taken, or a child forked at such a moment, goes to the system instead. */
-static shelf results;
-static atomic_flag results_are_taken = ATOMIC_FLAG_INIT;
+/* All but scratch may be released by any thread, so the process has one shelf of each. Nobody waits for it: a
+   thread that finds it taken, or a child forked at such a moment, goes to the system instead. */
+static shelf shared_shelves[PURPOSES];
 
 static shelf *open_shelf(purpose purpose) {
-    if (purpose == RESULT) return atomic_flag_test_and_set(&results_are_taken) ? NULL : &results;
-    return purpose == SCRATCH ? own_shelf() : NULL;
+    shelf *found = purpose == SCRATCH ? own_shelf() : &shared_shelves[purpose];
+    return found && !atomic_exchange_explicit(&found->is_open, 1, memory_order_acquire) ? found : NULL;
 }
 
-static void close_shelf(shelf *opened) {
-    if (opened == &results) atomic_flag_clear(&results_are_taken);
-}
+static void close_shelf(shelf *opened) { atomic_store_explicit(&opened->is_open, 0, memory_order_release); }
 
-static size_t shelf_limit(purpose purpose) {
-    return purpose == RESULT ? RESULT_BYTES : purpose == SCRATCH ? SCRATCH_BYTES : 0;
+/* The longer memory may live, the less of it may be wasted. */
+static size_t largest_fit(purpose purpose, size_t bytes) {
+    return purpose == LASTING ? bytes : purpose == RESULT ? bytes + bytes / 2 : SIZE_MAX;
 }
 
 static block *take_best_fit(purpose purpose, size_t bytes) {
     shelf *own = open_shelf(purpose);
     if (!own) return NULL;
-    /* A result may live long, so it is not given much more than it needs. */
-    size_t best = own->count, best_capacity = purpose == RESULT ? bytes + bytes / 2 : SIZE_MAX;
+    size_t best = own->count, best_capacity = largest_fit(purpose, bytes);
     for (size_t i = 0; i < own->count; i++) {
         size_t capacity = own->blocks[i]->capacity;
         if (capacity >= bytes && capacity <= best_capacity) best = i, best_capacity = capacity;
@@ -125,10 +125,13 @@ static block *take_best_fit(purpose purpose, size_t bytes) {
     return found;
 }
 
-static void give_back(purpose purpose) {
-    shelf *own = open_shelf(purpose);
-    if (own) empty_shelf(own);
-    close_shelf(own);
+static void give_back(void) {
+    for (purpose each = 0; each < PURPOSES; each++) {
+        shelf *own = open_shelf(each);
+        if (!own) continue;
+        empty_shelf(own);
+        close_shelf(own);
+    }
 }
 
 /* At most a quarter more, so that a size that creeps up from call to call rarely needs a new block. */
@@ -141,10 +144,10 @@ static size_t with_room_to_grow(size_t bytes) {
 static void *allocate(size_t bytes, purpose purpose) {
     if (bytes > PTRDIFF_MAX / 8) return NULL;
     block *found = take_best_fit(purpose, bytes);
-    if (!found) found = new_block(bytes <= shelf_limit(purpose) ? with_room_to_grow(bytes) : bytes, purpose);
+    int may_grow = purpose != LASTING && bytes <= shelf_limits[purpose];
+    if (!found) found = new_block(may_grow ? with_room_to_grow(bytes) : bytes, purpose);
     if (!found) {
-        give_back(SCRATCH);
-        give_back(RESULT);
+        give_back();
         found = new_block(bytes, purpose);
     }
     return found ? found + 1 : NULL;
@@ -159,7 +162,7 @@ void qcc_release(void *user, void *memory) {
     (void)user;
     if (!memory) return;
     block *unused = (block *)memory - 1;
-    size_t limit = shelf_limit(unused->purpose);
+    size_t limit = shelf_limits[unused->purpose];
     shelf *own = unused->capacity <= limit ? open_shelf(unused->purpose) : NULL;
     if (!own) {
         free_block(unused);

@@ -29,7 +29,7 @@ void qcc_parallel_for(void *user, qcc_task run, void *closure, int64_t count, in
 
 /* Workspace: a released block waits in a small cache of the thread for the next call. */
 void *qcc_allocate_scratch(void *user, size_t bytes);
-/* Memory that outlives the call: no larger than asked, and given back to the system on release. */
+/* Memory that outlives the call: no larger than asked. A released block waits for a request of its size. */
 void *qcc_allocate_lasting(void *user, size_t bytes);
 /* Releases any kind, or NULL. */
 void qcc_release(void *user, void *memory);

@@ -223,6 +223,22 @@ static void results_are_reused_across_threads(void) {
     CHECK(page_faults() - before < 10);
 }
 
+static void use_lasting(size_t bytes) {
+    void *lasting = qcc_allocate_lasting(NULL, bytes);
+    CHECK(lasting && qcc_allocated_bytes(lasting) == bytes);
+    memset(lasting, 1, bytes);
+    qcc_release(NULL, lasting);
+}
+
+static void lasting_memory_is_reused_at_its_own_size(void) {
+    limit_memory(100 << 20);
+    use_lasting(9 << 20), use_lasting((9 << 20) - 1);
+    long before = page_faults();
+    for (int round = 0; round < 20; round++) use_lasting(9 << 20), use_lasting((9 << 20) - 1);
+    CHECK(page_faults() - before < 10);
+    CHECK(qcc_allocate_scratch(NULL, 90 << 20));
+}
+
 static void waiting_results_make_room(void) {
     limit_memory(100 << 20);
     qcc_release_result(qcc_allocate_result(60 << 20));
@@ -311,6 +327,7 @@ int main(int count, char **arguments) {
     SCENARIO(memory_is_given_back);
     SCENARIO(impossible_sizes_give_null);
     SCENARIO(results_are_reused_across_threads);
+    SCENARIO(lasting_memory_is_reused_at_its_own_size);
     SCENARIO(waiting_results_make_room);
     SCENARIO(spinning_openmp_workers_take_tasks);
     SCENARIO(a_child_never_waits_for_its_parents_openmp_workers);
