@@ -26,6 +26,7 @@ PATHS = (
     "gather",
     "guarded read",
     "joined write",
+    "moved bits",
     "nested contraction",
     "overlapped steps",
     "packed field write",

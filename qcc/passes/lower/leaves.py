@@ -1,4 +1,7 @@
-"""What `prepare` stores of a contraction's columns: each leaf is packed, then squeezed into its planes."""
+"""What `prepare` stores of a contraction's columns.
+
+A leaf that only moves bits goes a word at a time. Any other is packed, then squeezed into its planes.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from qcc.passes.contraction.words import repeated
 from qcc.passes.guards import guard_unproven
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
+from qcc.passes.lower.moved_leaves import find_movers
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.streams import reading_ahead
@@ -38,14 +42,18 @@ def _store_together(emitter: Emitter, tiled: Contraction, leaves: list[Leaf], ax
         count = emitter.symbol("panels", count_points(emitter, axes))
         fields = sum((leaf.nest.words() * leaf.nest.group for leaf in leaves), ZERO)
         workers = count_workers(emitter, count * fields * (tiled.tile.columns * _OPERATIONS_A_FIELD), count)
-        packers = [
-            Packer.claim(emitter, tiled, _source(emitter, tiled, leaf), _chunk(leaf.nest), ONE, workers)
+        movers = [(mover, mover.claim(workers)) for mover in find_movers(emitter, tiled, leaves)]
+        packers = {
+            leaf: Packer.claim(emitter, tiled, _source(emitter, tiled, leaf), _chunk(leaf.nest), ONE, workers)
             for leaf in leaves
-        ]
+            if not any(mover.stores(leaf) for mover, _ in movers)
+        }
     with tasks(emitter, f"{tiled.stage.target.name}_kept", count, workers) as task:
         bind_flat(emitter, axes, task.number)
         number = emitter.symbol("panel", tiled.panel)
-        for leaf, packer in zip(leaves, packers, strict=True):
+        for mover, scratch in movers:
+            mover.store_panel(scratch, task)
+        for leaf, packer in packers.items():
             packer.start(task, Span(number, number + 1))
             _store_panel(emitter, tiled, leaf, packer, number)
 

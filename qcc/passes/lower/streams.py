@@ -72,6 +72,14 @@ def pace(emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows
     return Pace(stream._replace(base=emitter.signed_symbol("next_chunk", stream.base)), burst, start, rate)
 
 
+def spread(emitter: Emitter, stream: Stream, steps: int) -> Pace:
+    """All of a stream of fixed length, in `steps` steps."""
+    lines = stream.lines.value
+    burst = min(1 << max(math.ceil(lines / steps) - 1, 0).bit_length(), _LONGEST_BURST)
+    named = stream._replace(base=emitter.signed_symbol("next_chunk", stream.base))
+    return Pace(named, burst, ZERO, const(lines * _FRACTION // steps))
+
+
 def find_streams(
     emitter: Emitter, tiled: Contraction, operand: ColumnOperand, panel: Expr, steps: Span
 ) -> Iterator[Stream]:
