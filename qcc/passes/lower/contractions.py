@@ -1,33 +1,31 @@
-"""A contraction as tasks. Each fills blocks of sums from tiles, and finishes the statement on them."""
+"""A contraction as tasks. Each takes blocks of rows and panels, and sweeps the products over them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.passes.contraction.blocks import choose_blocks, choose_steps
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
-from qcc.passes.contraction.tiles import FEW_ROWS
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
-from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.row_groups import quote
 from qcc.passes.lower.runs import each_run
-from qcc.passes.lower.streams import Pace, find_streams, pace, prefetch_results
+from qcc.passes.lower.chunks import Sweep
 from qcc.passes.lower.threads import (
     Scratch,
     Task,
     bind_flat,
     count_points,
     count_workers,
+    part_of,
     planning,
     tasks,
     wanted_tasks,
 )
-from qcc.passes.lower.tiles import TileBuilder
-from qcc.passes.lower.writes import Store
 
 # Fetching a word of the columns takes about as long as this many rows take to use it.
 _ROWS_A_FETCH = 12
@@ -69,41 +67,42 @@ class _Driver:
         self.sums = {
             p: Scratch.claim(emitter, p.sums.name, p.sums.type, shape, self.workers) for p in tiled.products
         }
-        self.steps: dict[tuple[Product, Variant], Expr] = {}
-        self.packers: dict[tuple[Product, Variant], list[Packer]] = {}
-        for product in tiled.products:
-            for variant in tiled.variants:
-                steps = choose_steps(tiled, product, variant, blocks, emitter.machine.lanes)
-                self.steps[product, variant] = steps = symbol("steps", steps, lowest=1)
-                self.packers[product, variant] = [
-                    Packer.claim(
-                        emitter, tiled, _source(operand, variant), steps, blocks.panels, self.workers
-                    )
-                    for operand in product.column_operands
-                    if variant.packing[operand].needs_panels
-                ]
+        self.sweeps = {
+            variant: [self._plan_sweep(product, variant) for product in tiled.products]
+            for variant in tiled.variants
+        }
+
+    def _plan_sweep(self, product: Product, variant: Variant) -> Sweep:
+        emitter, tiled, blocks = self.emitter, self.tiled, self.blocks
+        steps = choose_steps(tiled, product, variant, blocks, emitter.machine.lanes)
+        steps = emitter.symbol("steps", steps, lowest=1)
+        packers = [
+            Packer.claim(emitter, tiled, _source(operand, variant), steps, blocks.panels, self.workers)
+            for operand in product.column_operands
+            if variant.packing[operand].needs_panels
+        ]
+        return Sweep(emitter, tiled, product, variant, steps, blocks.panels, packers)
 
     def run(self, task: Task) -> None:
         emitter, tiled, blocks = self.emitter, self.tiled, self.blocks
         outer = task.number // maximum(self.across, 1)
         bind_flat(emitter, tiled.roles.batch, outer // maximum(self.down, 1))
-        rows = self._part("row", outer % maximum(self.down, 1) * blocks.rows, blocks.rows, self.rows)
+        rows = part_of(emitter, "row", outer % maximum(self.down, 1) * blocks.rows, blocks.rows, self.rows)
         first = task.number % maximum(self.across, 1) * blocks.task_panels
-        share = self._part("task_panel", first, blocks.task_panels, self.panels)
+        share = part_of(emitter, "task_panel", first, blocks.task_panels, self.panels)
         starts = {product: scratch.start(emitter, task) for product, scratch in self.sums.items()}
-        for packers in self.packers.values():
-            for packer in packers:
+        for sweep in chain(*self.sweeps.values()):
+            for packer in sweep.packers:
                 packer.start(task, share)
 
         with emitter.steps("block", 0, cdiv(maximum(share.hi - share.lo, 0), blocks.panels)) as block:
-            panels = self._part("panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
+            panels = part_of(emitter, "panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
             for product in self.sums:
                 self._place_sums(product, starts[product], rows, panels)
             with each_run(emitter, tiled.roles.rows, tiled.roles.keys, rows) as run:
                 for variant, own_rows, own_panels in self._each_variant(run, panels):
-                    for product in tiled.products:
-                        self._multiply(product, variant, own_rows, own_panels)
-            self._finish(rows, panels)
+                    for sweep in self.sweeps[variant]:
+                        sweep.lower(own_rows, own_panels)
 
     def _place_sums(self, product: Product, start: Expr, rows: Span, panels: Span) -> None:
         """A tile's sums are neighbours, so that one pointer reaches them all."""
@@ -112,10 +111,6 @@ class _Driver:
         strides = (self.blocks.rows * columns, const(columns), ONE)
         base = emitter.signed_symbol("sums_base", base)
         emitter.placements[product.sums] = Placement(buffer, product.sums.type, strides, base)
-
-    def _part(self, name: str, start: Expr, size: Expr, total: Expr) -> Span:
-        first = self.emitter.symbol(f"first_{name}", start)
-        return Span(first, self.emitter.symbol(f"end_{name}", minimum(first + size, total)))
 
     def _each_variant(self, rows: Span, panels: Span) -> Iterator[tuple[Variant, Span, Span]]:
         """Each with its rows and panels. The one for few rows takes what fills no tile of the other."""
@@ -139,54 +134,6 @@ class _Driver:
         for variant, (own_rows, own_panels) in zip((general, few), shares, strict=True):
             with emitter.when((own_rows.lo < own_rows.hi) & (own_panels.lo < own_panels.hi)):
                 yield variant, own_rows, own_panels
-
-    def _multiply(self, product: Product, variant: Variant, rows: Span, panels: Span) -> None:
-        emitter, tiled, size = self.emitter, self.tiled, self.steps[product, variant]
-        tiles = TileBuilder(emitter, tiled, product, variant)
-        total = emitter.symbol("all_steps", maximum(product.over.hi, 0))
-        with emitter.steps("chunk", 0, maximum(cdiv(total, size), 1) if product.can_resume else ONE) as chunk:
-            steps = self._part("step", chunk * size, size, total)
-            for packer in self.packers[product, variant]:
-                packer.pack(panels, steps)
-            row = rows.lo
-            for height in variant.heights:
-                count = emitter.symbol("tiles", maximum(rows.hi - row, 0) // height)
-                with emitter.steps("tile", 0, count) as number:
-                    emitter.bind(tiled.row, row + number * height)
-                    with emitter.loop(tiled.panel, panels), emitter.in_order():
-                        paces = self._prefetch(product, variant, height, rows, steps, total)
-                        tiles.lower(height, rows, steps, paces)
-                row = emitter.symbol("next_row", row + count * height)
-
-    def _prefetch(
-        self, product: Product, variant: Variant, height: int, rows: Span, steps: Span, total: Expr
-    ) -> list[Pace]:
-        """Asks for a tile's results, and gives its share of what stands for the panel in the next chunk."""
-        emitter, tiled, is_last = self.emitter, self.tiled, steps.hi >= total
-        reads_sources = not {Packing.UNPACKED, Packing.ALONG}.isdisjoint(variant.packing.values())
-        if "prefetch" in emitter.disabled or not product.can_resume or reads_sources or height < FEW_ROWS:
-            return []
-        if variant.most_rows is None and product is tiled.products[-1]:
-            with emitter.when(is_last):
-                prefetch_results(emitter, tiled, height)
-        first = emitter.symbol("next_step", where(is_last, 0, steps.hi))
-        following = Span(
-            first, emitter.symbol("next_end", minimum(first + self.steps[product, variant], total))
-        )
-        panel = emitter.symbol("next_panel", tiled.panel + where(is_last, self.blocks.panels, 0))
-        return [
-            pace(emitter, stream, tiled, height, rows, steps)
-            for operand in product.column_operands
-            for stream in find_streams(emitter, tiled, operand, panel, following)
-        ]
-
-    def _finish(self, rows: Span, panels: Span) -> None:
-        emitter, tiled, column = self.emitter, self.tiled, self.tiled.roles.column
-        columns = Span(panels.lo * tiled.tile.columns, minimum(panels.hi * tiled.tile.columns, column.hi))
-        with emitter.routine(f"finish_{tiled.stage.target.name}"), emitter.loop(tiled.row, rows):
-            bind_flat(emitter, tiled.roles.rows, tiled.row)
-            store = Store.of(tiled.stage)._replace(value=tiled.epilogue)
-            lower_nest(emitter, store, (column,), {column.attr: columns})
 
 
 def _source(operand: ColumnOperand, variant: Variant) -> Source:

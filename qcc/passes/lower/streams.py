@@ -12,6 +12,7 @@ from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum, where
 from qcc.ir.loops import Buffer
 from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.polynomial import Polynomial
 from qcc.ir.traverse import loads, tensors_read
 from qcc.passes.access import outer_nodes
 from qcc.passes.contraction.plan import ColumnOperand, Contraction
@@ -102,7 +103,8 @@ def find_streams(
         if node.tensor.data or place.bytes or loads(*node.args) or not (uses(node, column) or operand.stored):
             continue
         offset, line = place.offset(node.args).to_expr(), CACHE_LINE_BITS // place.element.bits
-        base, extent = at(offset, steps.lo), maximum(at(offset, steps.hi) - at(offset, steps.lo), 0)
+        base = at(offset, steps.lo)
+        extent = maximum((Polynomial.of(at(offset, steps.hi)) - Polynomial.of(base)).to_expr(), 0)
         moves = [simplify(at(subscript, const(_PROBE)) - at(subscript, ZERO)) for subscript in node.args]
         moving = [axis for axis, move in enumerate(moves) if move is not ZERO]
         if len(moving) != 1 or moves[moving[0]].kind is not Kind.CONST or moves[moving[0]].value < 0:

@@ -16,6 +16,7 @@ from qcc.ir.types import I64, Type
 from qcc.passes.access import outer_nodes
 from qcc.passes.lower.builder import Fence, Value
 from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.lanes import Span
 
 # Vector operations that are worth waking a thread for: about ten microseconds of them.
 _GRAIN = 24_000
@@ -77,6 +78,12 @@ def count_workers(emitter: Emitter, work: Expr, most: Expr) -> Expr:
 def wanted_tasks(workers: Expr) -> Expr:
     """A few for each, so that a thread that is held up does not hold up the rest."""
     return ONE if workers is ONE else where(workers > 1, workers * _TASKS_PER_WORKER, 1)
+
+
+def part_of(emitter: Emitter, name: str, start: Expr, size: Expr, total: Expr) -> Span:
+    """`size` numbers from `start` on, or as many as are below `total`."""
+    first = emitter.symbol(f"first_{name}", start)
+    return Span(first, emitter.symbol(f"end_{name}", minimum(first + size, total)))
 
 
 class Task(NamedTuple):
