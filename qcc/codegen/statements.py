@@ -65,7 +65,7 @@ class StatementPrinter:
                 self._columns(instruction)
             case loops.Prefetch():
                 address = self._loose_address(instruction.buffer, instruction.offset)
-                self._function.line(f"__builtin_prefetch({address}, 0, 2);")
+                self._function.line(f"__builtin_prefetch({address}, 0, {4 - instruction.level});")
             case loops.Clear():
                 self._clear(instruction)
             case loops.For():

@@ -163,10 +163,11 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class Prefetch:
-    """A hint for the second-level cache; the offset may lie outside the buffer."""
+    """A hint for the cache of `level`; the offset may lie outside the buffer."""
 
     buffer: Buffer
     offset: Expr
+    level: Literal[1, 2] = 2
 
 
 @dataclass(frozen=True, eq=False)

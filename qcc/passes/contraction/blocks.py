@@ -21,7 +21,7 @@ Namer = Callable[[str, Expr, int], Expr]
 _COLUMNS_A_ROW = 128
 # Up to this many rows, a chunk is used so briefly that it has to be in the first-level cache.
 _SOME_ROWS = 32
-# Up to this many, stored columns are not worth cutting into chunks.
+# Up to this many, stored columns of nested sums are not worth cutting into chunks.
 _WHOLE_PANEL_ROWS = 16
 # An operand that lies along the columns is read in runs of at most so many, if it is packed or read in place.
 _LONGEST_COPIED, _LONGEST_UNPACKED = 1024, 4096
@@ -87,4 +87,6 @@ def choose_steps(tiled: Contraction, product: Product, variant: Variant, blocks:
         alignment = max(lanes, 8)
     chunks = cdiv(whole, maximum(steps // alignment, 1) * alignment)
     steps = cdiv(cdiv(whole, maximum(chunks, 1)), alignment) * alignment
-    return where(blocks.rows <= _WHOLE_PANEL_ROWS, whole, steps) if packings == {Packing.IN_PLACE} else steps
+    if packings != {Packing.IN_PLACE}:
+        return steps
+    return where(blocks.rows <= (tile.rows if set(depths) == {1} else _WHOLE_PANEL_ROWS), whole, steps)

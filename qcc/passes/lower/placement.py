@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Placement:
     bytes: Tensor | None = None  # for a packed type: the tensor of its bytes, which has the placement
     past_caches: Expr | None = None  # whether whole vectors are written straight to memory
     ahead: Expr | None = None  # how far beyond each vector that is read to prefetch
+    ahead_level: Literal[1, 2] = 2  # and into which cache
 
     @property
     def step(self) -> int:

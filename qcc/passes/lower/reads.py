@@ -161,7 +161,9 @@ class _Read:
         bit = (self.shared.constant + start) * place.buffer.element.bits
         is_first = bit % CACHE_LINE_BITS < self._vector_bits and emitter.recall(expr) is None
         if is_first and (ahead := emitter.distance_ahead(self.node)) is not None:
-            emitter.emit(loops.Prefetch(place.buffer, operands[0].expr + emitter.expr(ahead)))
+            emitter.emit(
+                loops.Prefetch(place.buffer, operands[0].expr + emitter.expr(ahead), place.ahead_level)
+            )
         return self._placed(expr, operands, True)
 
     def _shuffled(self, pattern: tuple[int, ...], lane: Expr) -> Value | None:

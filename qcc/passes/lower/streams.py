@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum, where
@@ -16,16 +16,27 @@ from qcc.ir.polynomial import Polynomial
 from qcc.ir.traverse import loads, tensors_read
 from qcc.passes.access import outer_nodes
 from qcc.passes.contraction.plan import ColumnOperand, Contraction
-from qcc.passes.contraction.tiles import FEW_ROWS
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind, uses
 
-_AHEAD_BYTES = 512
 _FRACTION = 256
 _PROBE = 32  # steps over which an address is watched, since it may move only every few
 # Fewer rows than this cannot hide a fetch, so tiles need not be able to ask for everything in so few.
 _HIDING_ROWS = 6
 _LONGEST_BURST = 32
+
+
+class Lead(NamedTuple):
+    """How far a prefetch runs ahead of its read, and the cache that it fills."""
+
+    bytes: int
+    level: Literal[1, 2]
+
+
+# For more rows than the hardware follows. They may share the sets of the first-level cache.
+SIDE_BY_SIDE = Lead(512, 2)
+# For one stream with so much work to a line that too few of its reads would be under way at once.
+IN_ORDER = Lead(8192, 1)
 
 
 class Stream(NamedTuple):
@@ -63,10 +74,10 @@ class Pace(NamedTuple):
 def pace(emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows: Span, steps: Span) -> Pace:
     wanted = stream.lines_a_step * min(height / _HIDING_ROWS, 1)
     burst = min(1 << max(math.ceil(math.log2(wanted)), 0), _LONGEST_BURST)
-    # One tile reads the columns once and in order, which the hardware's prefetcher follows better alone.
+    # One tile reads the columns once and in order, and so has only to read ahead.
     count = rows.hi - rows.lo
     per_row = emitter.symbol(
-        "lines_a_row", where(count > FEW_ROWS, stream.lines * _FRACTION // maximum(count, 1), 0)
+        "lines_a_row", where(count > height, stream.lines * _FRACTION // maximum(count, 1), 0)
     )
     rate = emitter.symbol("rate", per_row * height // maximum(steps.hi - steps.lo, 1))
     start = emitter.signed_symbol("start", (tiled.row - rows.lo) * per_row - steps.lo * rate)
@@ -143,10 +154,11 @@ def prefetch_results(emitter: Emitter, tiled: Contraction, height: int) -> None:
 
 
 @contextmanager
-def reading_ahead(emitter: Emitter, values: Sequence[Expr]) -> Iterator[None]:
-    """For more rows side by side than the hardware follows: each vector of `values` asks for a later one."""
+def reading_ahead(emitter: Emitter, values: Sequence[Expr], lead: Lead = SIDE_BY_SIDE) -> Iterator[None]:
+    """In here each vector of `values` that is read asks for a later one."""
     ordinary = {tensor: emitter.placement(tensor) for tensor in tensors_read(*values) if not tensor.data}
     for tensor, place in ordinary.items() if "prefetch" not in emitter.disabled else ():
-        emitter.placements[tensor] = replace(place, ahead=const(_AHEAD_BYTES * 8 // place.element.bits))
+        distance = const(lead.bytes * 8 // place.element.bits)
+        emitter.placements[tensor] = replace(place, ahead=distance, ahead_level=lead.level)
     yield
     emitter.placements.update(ordinary)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from qcc.ir import loops, traverse
@@ -17,7 +18,7 @@ from qcc.passes.lower.folds import Total, fold_into, in_register
 from qcc.passes.lower.lanes import Span, lane_index, rebind
 from qcc.passes.lower.reads import split_offset
 from qcc.passes.lower.reductions import along_lanes
-from qcc.passes.lower.streams import Pace, reading_ahead
+from qcc.passes.lower.streams import IN_ORDER, Pace, reading_ahead
 from qcc.passes.lower.whole_words import read_whole_words, zipped_words
 
 
@@ -51,9 +52,8 @@ class TileBuilder:
 
     def lower(self, height: int, rows: Span, steps: Span, paces: Sequence[Pace]) -> None:
         emitter, tiled = self.emitter, self.tiled
-        sources = [operand.value for operand, packing in self.packing.items() if packing is Packing.UNPACKED]
         name = f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"
-        with reading_ahead(emitter, sources), emitter.routine(name):
+        with self._reading_ahead(height), emitter.routine(name):
             if Packing.ALONG in self.packing.values():
                 self._along(height, rows)
             elif tiled.tile.turns == 1 or height < FEW_ROWS or Packing.UNPACKED in self.packing.values():
@@ -62,6 +62,15 @@ class TileBuilder:
                 vectors = tiled.tile.vectors // tiled.tile.turns
                 with emitter.steps("turn", 0, tiled.tile.turns) as turn:
                     self._across(height, turn * vectors, vectors, steps, paces)
+
+    @contextmanager
+    def _reading_ahead(self, height: int) -> Iterator[None]:
+        """A short tile with nothing to decode gets through its lines so fast that it needs no help."""
+        sources = [operand.value for operand, packing in self.packing.items() if packing is Packing.UNPACKED]
+        stored = [operand.stored for operand, packing in self.packing.items() if packing is Packing.IN_PLACE]
+        planes = [each.decoded for each in stored if each and (height >= FEW_ROWS or not each.is_direct)]
+        with reading_ahead(self.emitter, sources), reading_ahead(self.emitter, planes, IN_ORDER):
+            yield
 
     def _sum(self, row: Expr, column: Expr, is_vector: bool) -> Total:
         place = self.emitter.placement(self.product.sums)
