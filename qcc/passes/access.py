@@ -13,6 +13,8 @@ from qcc.ir.traverse import BINDERS, loads, rewrite, substitute, walk
 from qcc.ir.types import F32
 
 _SHORTEST_BLOCK = 16
+# A sum of up to this many words is written out whole, so that it overlaps with the work around it.
+SHORT_SUM = 8
 
 # The axis with stride 1, for each tensor where that is not the last.
 UnitAxes = Mapping[Tensor, int | None]

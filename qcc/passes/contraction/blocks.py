@@ -6,6 +6,7 @@ for some steps of the outermost reduction. Each tile of rows then runs over the 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,8 +26,9 @@ _SOME_ROWS = 32
 _WHOLE_PANEL_ROWS = 16
 # An operand that lies along the columns is read in runs of at most so many, if it is packed or read in place.
 _LONGEST_COPIED, _LONGEST_UNPACKED = 1024, 4096
-# Rows of such an operand that are read in place side by side; the prefetchers follow only so many.
-_STREAMS = 32
+# Rows of such an operand that are read in place side by side. The prefetchers follow only a few, but each
+# chunk also loads and stores the sums of every row.
+_STREAMS_A_ROW, _MOST_STREAMS = 8, 16
 # A chunk's share of each cache. The first also holds a tile's rows; the second the sums and the next chunk.
 _CHUNK_SIXTEENTHS = {1: 10, 2: 6}
 
@@ -41,8 +43,10 @@ def _cache(level: int) -> Expr:
     return minimum(maximum(setting(Setting("l1_bytes" if level == 1 else "l2_bytes")), 1 << 10), 1 << 30)
 
 
-def choose_blocks(tiled: Contraction, rows: Expr, panels: Expr, wanted: Expr, name: Namer) -> Blocks:
-    """Sums that take a quarter of the second-level cache, in about `wanted` tasks or more."""
+def choose_blocks(
+    tiled: Contraction, rows: Expr, panels: Expr, least: Expr, wanted: Expr, name: Namer
+) -> Blocks:
+    """Sums that take a quarter of the second-level cache, in about `wanted` tasks, but `least` or more."""
     tile, rows, panels = tiled.tile, maximum(rows, 1), maximum(panels, 1)
     words = _cache(2) // 16
     most_rows = maximum(words // _COLUMNS_A_ROW // tile.rows, 1) * tile.rows
@@ -51,20 +55,27 @@ def choose_blocks(tiled: Contraction, rows: Expr, panels: Expr, wanted: Expr, na
 
     columns = where(block_rows <= _SOME_ROWS, const(tile.columns), _COLUMNS_A_ROW)
     packings = {packing for variant in tiled.variants for packing in variant.packing.values()}
-    if not packings.isdisjoint((Packing.COPIED, Packing.UNPACKED)):
+    is_read_in_runs = not packings.isdisjoint((Packing.COPIED, Packing.UNPACKED))
+    if is_read_in_runs:
         longest = where(block_rows <= FEW_ROWS, const(_LONGEST_UNPACKED), _LONGEST_COPIED)
         columns = minimum(words // block_rows, longest)
     widest = name("widest", maximum(columns // tile.columns, 1), 1)
 
     # Tasks get whole blocks, unless threads would then be idle.
-    across = name("across", cdiv(wanted, name("row_blocks", cdiv(rows, block_rows), 1)), 1)
-    share = name("share", cdiv(panels, across), 1)
+    row_blocks = name("row_blocks", cdiv(rows, block_rows), 1)
+    across = cdiv(wanted, row_blocks)
+    if is_read_in_runs:  # which more tasks would shorten
+        each = cdiv(least, row_blocks)
+        across = minimum(across, cdiv(panels, widest * each) * each)
+    share = name("share", cdiv(panels, name("across", across, 1)), 1)
     block_panels = name("block_panels", cdiv(share, name("blocks", cdiv(share, widest), 1)), 1)
     return Blocks(block_rows, block_panels, share)
 
 
-def choose_steps(tiled: Contraction, product: Product, variant: Variant, blocks: Blocks, lanes: int) -> Expr:
-    """How many steps of the outermost reduction a chunk has."""
+def choose_steps(
+    tiled: Contraction, product: Product, variant: Variant, blocks: Blocks, granule: int, lanes: int
+) -> Expr:
+    """How many steps of the outermost reduction a chunk has: a multiple of `granule`, or all."""
     tile, whole = tiled.tile, maximum(product.over.hi, 1)
     packings = {variant.packing[operand] for operand in product.column_operands}
     if not product.can_resume or Packing.ALONG in packings:
@@ -78,13 +89,11 @@ def choose_steps(tiled: Contraction, product: Product, variant: Variant, blocks:
         fields = ONE
         for operand in product.column_operands:
             fields = maximum(fields, operand.nest.words(1) * operand.nest.group)
-        steps = const(_STREAMS) // fields
+        steps = minimum(blocks.rows * _STREAMS_A_ROW, _MOST_STREAMS) // fields
 
-    # A chunk starts on a whole vector of words, and on a whole unrolled step.
     depths = [len(operand.nest.indices) for operand in product.column_operands]
-    alignment = 8 if set(depths) == {1} else 1
-    if Packing.TRANSPOSED in packings and 1 in depths:
-        alignment = max(lanes, 8)
+    # Words are transposed a whole vector at a time.
+    alignment = math.lcm(granule, lanes if Packing.TRANSPOSED in packings and 1 in depths else 1)
     chunks = cdiv(whole, maximum(steps // alignment, 1) * alignment)
     steps = cdiv(cdiv(whole, maximum(chunks, 1)), alignment) * alignment
     if packings != {Packing.IN_PLACE}:

@@ -9,7 +9,7 @@ from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.traverse import BINDERS, walk
 from qcc.ir.types import I32
-from qcc.passes.access import UnitAxes, far_loads, outer_reductions
+from qcc.passes.access import SHORT_SUM, UnitAxes, far_loads, outer_reductions
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Nest, Packing, Product, Tile, Variant
 from qcc.passes.contraction.words import find_whole_words
 
@@ -20,8 +20,6 @@ _FEW_ROWS_OF_CODES = 16
 _TALLEST_TILE = 8
 COLUMNS_ALONG = 4
 _MOST_ROWS_ALONG, _STEPS_A_ROW_ALONG = 32, 2
-# After inner sums of up to this many words, the outer sums are needed so soon that they stay in registers.
-_SHORT_SUM = 8
 _TABLE_REGISTERS = 9  # for decoding small floats
 _SPARE_ALONG = 3  # registers for a row's words, a product and a constant
 
@@ -59,7 +57,8 @@ def _live_sums(kernel: Expr, facts: Facts, has_bound_columns: bool) -> int:
     if not inner:
         return 2 if kernel.kind is Kind.FOLD and kernel.attr.widen else 1
     is_deep = any(outer_reductions(*node.args[1:]) for node in inner if node.kind in BINDERS)
-    is_short = all(is_integer_fold(node) and facts.range(node.args[0].hi).hi <= _SHORT_SUM for node in inner)
+    # After a short sum, the outer ones are needed so soon that they stay in registers.
+    is_short = all(is_integer_fold(node) and facts.range(node.args[0].hi).hi <= SHORT_SUM for node in inner)
     return 2 if is_deep or len(inner) > 1 or (is_short and has_bound_columns) else 1
 
 

@@ -44,7 +44,8 @@ class Sweep:
                 for height in self.variant.heights:
                     with emitter.when(equal(own.hi - own.lo, height)):
                         emitter.bind(tiled.row, own.lo)
-                        with emitter.loop(tiled.panel, panels), emitter.in_order():
+                        name = f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"
+                        with emitter.routine(name), emitter.loop(tiled.panel, panels), emitter.in_order():
                             tiles.lower(height, rows, steps, self._prefetch(height, rows, steps, total))
                 if self.product is tiled.products[-1]:
                     with emitter.when(chunk + 1 >= chunks):

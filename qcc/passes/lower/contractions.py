@@ -19,6 +19,7 @@ from qcc.passes.lower.threads import (
     Scratch,
     Task,
     bind_flat,
+    count_grains,
     count_points,
     count_workers,
     part_of,
@@ -26,6 +27,7 @@ from qcc.passes.lower.threads import (
     tasks,
     wanted_tasks,
 )
+from qcc.passes.lower.tiles import TileBuilder
 
 # Fetching a word of the columns takes about as long as this many rows take to use it.
 _ROWS_A_FETCH = 12
@@ -57,8 +59,10 @@ class _Driver:
         most = batches * self.panels * cdiv(self.rows, tiled.tile.rows) if _can_share(tiled) else ONE
         self.workers = count_workers(emitter, work, most)
 
-        wanted = symbol("wanted", cdiv(wanted_tasks(self.workers), maximum(batches, 1)), lowest=1)
-        self.blocks = blocks = choose_blocks(tiled, self.rows, self.panels, wanted, symbol)
+        in_all = wanted_tasks(self.workers, count_grains(emitter, work))
+        wanted = symbol("wanted", cdiv(in_all, maximum(batches, 1)), lowest=1)
+        least = symbol("least", cdiv(self.workers, maximum(batches, 1)), lowest=1)
+        self.blocks = blocks = choose_blocks(tiled, self.rows, self.panels, least, wanted, symbol)
         self.down = symbol("tasks_down", cdiv(self.rows, blocks.rows), lowest=0)
         self.across = symbol("tasks_across", cdiv(self.panels, blocks.task_panels), lowest=0)
         self.task_count = batches * self.down * self.across
@@ -74,7 +78,8 @@ class _Driver:
 
     def _plan_sweep(self, product: Product, variant: Variant) -> Sweep:
         emitter, tiled, blocks = self.emitter, self.tiled, self.blocks
-        steps = choose_steps(tiled, product, variant, blocks, emitter.machine.lanes)
+        granule = TileBuilder(emitter, tiled, product, variant).granule
+        steps = choose_steps(tiled, product, variant, blocks, granule, emitter.machine.lanes)
         steps = emitter.symbol("steps", steps, lowest=1)
         packers = [
             Packer.claim(emitter, tiled, _source(operand, variant), steps, blocks.panels, self.workers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +10,7 @@ from qcc.ir.expr import Expr, Kind, const, fma, index, intrinsic, maximum, minim
 from qcc.ir.loops import Assign, Instruction
 from qcc.ir.traverse import BINDERS, walk
 from qcc.ir.types import F32, I16, I32, IntType
-from qcc.passes.access import is_dot
+from qcc.passes.access import SHORT_SUM, is_dot
 from qcc.passes.lower.builder import Value
 from qcc.passes.lower.lanes import Span, lane_of, rebind, uses
 from qcc.passes.lower.matrices import find_grid, multiply_matrices
@@ -85,7 +86,7 @@ def fold_into(
     span: Span | None = None,
     beside: Callable[[Expr], None] | None = None,
 ) -> None:
-    """A `span` starts on a whole unrolled step. `beside` is given each step, to emit other work there."""
+    """A `span` starts on a `granule`. `beside` is given each step, to emit other work there."""
     over, simplify = nodes[0].args[0], emitter.facts.simplify
     unroll, first = max(map(_unroll, nodes)), over.lo
     grid = find_grid(emitter, nodes, totals)
@@ -111,6 +112,11 @@ def fold_into(
                 _advance(emitter, nodes, totals, [rest], beside)
 
 
+def granule(node: Expr) -> int:
+    """A span of the steps of `node` starts on a multiple of this."""
+    return math.lcm(_unroll(node), 2 if node.kind is Kind.FOLD else 1)
+
+
 def _chain(node: Expr) -> int:
     """How many steps add up before they are widened."""
     if node.kind is not Kind.FOLD or node.attr.widen is None:
@@ -124,8 +130,8 @@ def _unroll(node: Expr) -> int:
     if any(part.kind in BINDERS for part in parts):
         return 1
     length = node.args[0].hi
-    if node.kind is Kind.FOLD and length.kind is Kind.CONST and 1 < length.value <= _LONGEST_UNROLL:
-        return int(length.value)  # so that what comes between such short sums overlaps with them
+    if node.kind is Kind.FOLD and length.kind is Kind.CONST and 1 < length.value <= SHORT_SUM:
+        return int(length.value)
     periods = [
         part.args[1].value
         for part in parts

@@ -33,8 +33,8 @@ class Lead(NamedTuple):
     level: Literal[1, 2]
 
 
-# For more rows than the hardware follows. They may share the sets of the first-level cache.
-SIDE_BY_SIDE = Lead(512, 2)
+# For more rows than the hardware follows.
+SIDE_BY_SIDE = Lead(512, 1)
 # For one stream with so much work to a line that too few of its reads would be under way at once.
 IN_ORDER = Lead(8192, 1)
 

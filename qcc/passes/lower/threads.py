@@ -20,7 +20,8 @@ from qcc.passes.lower.lanes import Span
 
 # Vector operations that are worth waking a thread for: about ten microseconds of them.
 _GRAIN = 24_000
-_TASKS_PER_WORKER = 4
+_FEWEST_TASKS, _MOST_TASKS = 4, 32  # for each worker
+_GRAINS_A_TASK = 8
 _OPERATIONS = {Kind.LOAD: 2, Kind.DIV: 8, Kind.SQRT: 8, Kind.ELEMENTARY: 16, Kind.CAST: 2}
 _FREE = (Kind.CONST, Kind.DIM, Kind.INDEX)
 _LONGEST_KNOWN, _TYPICAL_LENGTH = 4096, 256
@@ -65,19 +66,26 @@ def planning(emitter: Emitter, sizes: Sequence[Expr]) -> Iterator[None]:
         yield
 
 
+def count_grains(emitter: Emitter, work: Expr) -> Expr:
+    return emitter.facts.simplify(work) // (_GRAIN * emitter.machine.lanes)
+
+
 def count_workers(emitter: Emitter, work: Expr, most: Expr) -> Expr:
     """As many as there are threads, grains of `work` and `most`."""
     if "threads" in emitter.disabled or most is ONE:
         return ONE
     workers = minimum(setting(Setting("threads")), most)
     if "grain" not in emitter.disabled:
-        workers = minimum(workers, emitter.facts.simplify(work) // (_GRAIN * emitter.machine.lanes))
+        workers = minimum(workers, count_grains(emitter, work))
     return emitter.symbol("workers", maximum(workers, 1), lowest=1)
 
 
-def wanted_tasks(workers: Expr) -> Expr:
-    """A few for each, so that a thread that is held up does not hold up the rest."""
-    return ONE if workers is ONE else where(workers > 1, workers * _TASKS_PER_WORKER, 1)
+def wanted_tasks(workers: Expr, grains: Expr = ZERO) -> Expr:
+    """Several for each, so that a thread that is held up does not hold up the rest; more of long work."""
+    if workers is ONE:
+        return ONE
+    count = minimum(maximum(grains // _GRAINS_A_TASK, workers * _FEWEST_TASKS), workers * _MOST_TASKS)
+    return where(workers > 1, count, 1)
 
 
 def part_of(emitter: Emitter, name: str, start: Expr, size: Expr, total: Expr) -> Span:

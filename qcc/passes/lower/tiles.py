@@ -14,11 +14,11 @@ from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Pro
 from qcc.passes.contraction.tiles import COLUMNS_ALONG, FEW_ROWS
 from qcc.passes.contraction.words import assembled_word
 from qcc.passes.lower.emitter import Emitter
-from qcc.passes.lower.folds import Total, fold_into, in_register
+from qcc.passes.lower.folds import Total, fold_into, granule, in_register
 from qcc.passes.lower.lanes import Span, lane_index, rebind
 from qcc.passes.lower.reads import split_offset
 from qcc.passes.lower.reductions import along_lanes
-from qcc.passes.lower.streams import IN_ORDER, Pace, reading_ahead
+from qcc.passes.lower.streams import IN_ORDER, SIDE_BY_SIDE, Pace, reading_ahead
 from qcc.passes.lower.whole_words import read_whole_words, zipped_words
 
 
@@ -50,17 +50,23 @@ class TileBuilder:
             emitter.facts.simplify(rebind(word, {tiled.roles.column: first + column})) for column in columns
         ]
 
+    @property
+    def granule(self) -> int:
+        """A chunk starts on a multiple of so many steps."""
+        if Packing.ALONG in self.packing.values():
+            return 1
+        return granule(self._kernels(self._columns(ZERO, self.tiled.tile.vectors))[0])
+
     def lower(self, height: int, rows: Span, steps: Span, paces: Sequence[Pace]) -> None:
-        emitter, tiled = self.emitter, self.tiled
-        name = f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"
-        with self._reading_ahead(height), emitter.routine(name):
+        emitter, tile = self.emitter, self.tiled.tile
+        with self._reading_ahead(height):
             if Packing.ALONG in self.packing.values():
                 self._along(height, rows)
-            elif tiled.tile.turns == 1 or height < FEW_ROWS or Packing.UNPACKED in self.packing.values():
-                self._across(height, ZERO, tiled.tile.vectors, steps, paces)
+            elif tile.turns == 1 or height < FEW_ROWS or Packing.UNPACKED in self.packing.values():
+                self._across(height, ZERO, tile.vectors, steps, paces)
             else:
-                vectors = tiled.tile.vectors // tiled.tile.turns
-                with emitter.steps("turn", 0, tiled.tile.turns) as turn:
+                vectors = tile.vectors // tile.turns
+                with emitter.steps("turn", 0, tile.turns) as turn:
                     self._across(height, turn * vectors, vectors, steps, paces)
 
     @contextmanager
@@ -69,7 +75,10 @@ class TileBuilder:
         sources = [operand.value for operand, packing in self.packing.items() if packing is Packing.UNPACKED]
         stored = [operand.stored for operand, packing in self.packing.items() if packing is Packing.IN_PLACE]
         planes = [each.decoded for each in stored if each and (height >= FEW_ROWS or not each.is_direct)]
-        with reading_ahead(self.emitter, sources), reading_ahead(self.emitter, planes, IN_ORDER):
+        with (
+            reading_ahead(self.emitter, sources, SIDE_BY_SIDE),
+            reading_ahead(self.emitter, planes, IN_ORDER),
+        ):
             yield
 
     def _sum(self, row: Expr, column: Expr, is_vector: bool) -> Total:
@@ -80,17 +89,22 @@ class TileBuilder:
             loops.read(transfer, offset), lambda value: loops.Write(transfer, offset, value), is_vector
         )
 
-    def _across(self, height: int, first: Expr, vectors: int, steps: Span, paces: Sequence[Pace]) -> None:
-        """Lanes are columns, in the panel's vectors from `first` on."""
-        emitter, tiled, lanes = self.emitter, self.tiled, self.emitter.machine.lanes
-        columns = [
-            emitter.facts.simplify(lane_index(const(lanes)) + (first + at) * lanes) for at in range(vectors)
-        ]
+    def _columns(self, first: Expr, vectors: int) -> list[Expr]:
+        """Those of the panel's vectors from `first` on."""
+        lanes, simplify = self.emitter.machine.lanes, self.emitter.facts.simplify
+        return [simplify(lane_index(const(lanes)) + (first + at) * lanes) for at in range(vectors)]
+
+    def _kernels(self, columns: Sequence[Expr]) -> list[Expr]:
         words = {operand.read: self._words(operand, columns) for operand in self.packing}
-        kernels = [
-            self._kernel({tiled.panel_column: column, **{read: own[number] for read, own in words.items()}})
-            for number, column in enumerate(columns)
+        return [
+            self._kernel({self.tiled.panel_column: column, **{read: own[at] for read, own in words.items()}})
+            for at, column in enumerate(columns)
         ]
+
+    def _across(self, height: int, first: Expr, vectors: int, steps: Span, paces: Sequence[Pace]) -> None:
+        """Lanes are columns."""
+        emitter, tiled, columns = self.emitter, self.tiled, self._columns(first, vectors)
+        kernels = self._kernels(columns)
         rows = [tiled.row + row for row in range(height)]
         copies = [rebind(kernel, {tiled.row: row}) for row in rows for kernel in kernels]
         sums = [self._sum(row, column, True) for row in rows for column in columns]
