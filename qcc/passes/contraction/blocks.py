@@ -22,6 +22,8 @@ Namer = Callable[[str, Expr, int], Expr]
 _COLUMNS_A_ROW = 128
 # Up to this many rows, a chunk is used so briefly that it has to be in the first-level cache.
 _SOME_ROWS = 32
+# A block has room for a run of so many times the average length. A longer one is cut.
+_UNEVEN_RUNS = 2
 # Up to this many, stored columns of nested sums are not worth cutting into chunks.
 _WHOLE_PANEL_ROWS = 16
 # An operand that lies along the columns is read in runs of at most so many, if it is packed or read in place.
@@ -36,7 +38,8 @@ _CHUNK_SIXTEENTHS = {1: 10, 2: 6}
 class Blocks(NamedTuple):
     rows: Expr
     panels: Expr
-    task_panels: Expr  # a task has one block of rows, and these panels
+    task_rows: Expr  # more than a block's only if the rows go in runs
+    task_panels: Expr
 
 
 def _cache(level: int) -> Expr:
@@ -51,7 +54,11 @@ def choose_blocks(
     words = _cache(2) // 16
     most_rows = maximum(words // _COLUMNS_A_ROW // tile.rows, 1) * tile.rows
     down = name("down", maximum(cdiv(rows, most_rows), cdiv(wanted, panels)), 1)
-    block_rows = name("block_rows", minimum(cdiv(cdiv(rows, down), tile.rows) * tile.rows, rows), 1)
+    block_rows = task_rows = name("task_rows", minimum(_in_tiles(cdiv(rows, down), tiled), rows), 1)
+    if tiled.roles.keys:
+        runs = maximum(math.prod((key.hi - key.lo for key in tiled.roles.keys), start=ONE), 1)
+        longest_run = _in_tiles(maximum(cdiv(rows, runs) * _UNEVEN_RUNS, _SOME_ROWS), tiled)
+        block_rows = name("block_rows", minimum(task_rows, longest_run), 1)
 
     columns = where(block_rows <= _SOME_ROWS, const(tile.columns), _COLUMNS_A_ROW)
     packings = {packing for variant in tiled.variants for packing in variant.packing.values()}
@@ -62,14 +69,18 @@ def choose_blocks(
     widest = name("widest", maximum(columns // tile.columns, 1), 1)
 
     # Tasks get whole blocks, unless threads would then be idle.
-    row_blocks = name("row_blocks", cdiv(rows, block_rows), 1)
+    row_blocks = name("row_blocks", cdiv(rows, task_rows), 1)
     across = cdiv(wanted, row_blocks)
     if is_read_in_runs:  # which more tasks would shorten
         each = cdiv(least, row_blocks)
         across = minimum(across, cdiv(panels, widest * each) * each)
     share = name("share", cdiv(panels, name("across", across, 1)), 1)
     block_panels = name("block_panels", cdiv(share, name("blocks", cdiv(share, widest), 1)), 1)
-    return Blocks(block_rows, block_panels, share)
+    return Blocks(block_rows, block_panels, task_rows, share)
+
+
+def _in_tiles(rows: Expr, tiled: Contraction) -> Expr:
+    return cdiv(rows, tiled.tile.rows) * tiled.tile.rows
 
 
 def choose_steps(
@@ -82,7 +93,9 @@ def choose_steps(
         return whole
     step_words = sum((operand.nest.words(1) for operand in product.column_operands), ZERO)
     room = _cache(2) * _CHUNK_SIXTEENTHS[2] // 16
-    if Packing.COPIED not in packings:
+    if Packing.COPIED in packings:
+        room = room // 2  # its source takes as much
+    else:
         room = where(blocks.rows <= _SOME_ROWS, _cache(1) * _CHUNK_SIXTEENTHS[1] // 16, room)
     steps = room // maximum(step_words * blocks.panels * (4 * tile.columns), 1)
     if Packing.UNPACKED in packings:

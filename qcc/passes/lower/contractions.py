@@ -63,7 +63,7 @@ class _Driver:
         wanted = symbol("wanted", cdiv(in_all, maximum(batches, 1)), lowest=1)
         least = symbol("least", cdiv(self.workers, maximum(batches, 1)), lowest=1)
         self.blocks = blocks = choose_blocks(tiled, self.rows, self.panels, least, wanted, symbol)
-        self.down = symbol("tasks_down", cdiv(self.rows, blocks.rows), lowest=0)
+        self.down = symbol("tasks_down", cdiv(self.rows, blocks.task_rows), lowest=0)
         self.across = symbol("tasks_across", cdiv(self.panels, blocks.task_panels), lowest=0)
         self.task_count = batches * self.down * self.across
 
@@ -92,7 +92,9 @@ class _Driver:
         emitter, tiled, blocks = self.emitter, self.tiled, self.blocks
         outer = task.number // maximum(self.across, 1)
         bind_flat(emitter, tiled.roles.batch, outer // maximum(self.down, 1))
-        rows = part_of(emitter, "row", outer % maximum(self.down, 1) * blocks.rows, blocks.rows, self.rows)
+        rows = part_of(
+            emitter, "row", outer % maximum(self.down, 1) * blocks.task_rows, blocks.task_rows, self.rows
+        )
         first = task.number % maximum(self.across, 1) * blocks.task_panels
         share = part_of(emitter, "task_panel", first, blocks.task_panels, self.panels)
         starts = {product: scratch.start(emitter, task) for product, scratch in self.sums.items()}
@@ -100,14 +102,16 @@ class _Driver:
             for packer in sweep.packers:
                 packer.start(task, share)
 
-        with emitter.steps("block", 0, cdiv(maximum(share.hi - share.lo, 0), blocks.panels)) as block:
+        with (
+            each_run(emitter, tiled.roles.rows, tiled.roles.keys, rows, blocks.rows) as run,
+            emitter.steps("block", 0, cdiv(maximum(share.hi - share.lo, 0), blocks.panels)) as block,
+        ):
             panels = part_of(emitter, "panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
             for product in self.sums:
-                self._place_sums(product, starts[product], rows, panels)
-            with each_run(emitter, tiled.roles.rows, tiled.roles.keys, rows) as run:
-                for variant, own_rows, own_panels in self._each_variant(run, panels):
-                    for sweep in self.sweeps[variant]:
-                        sweep.lower(own_rows, own_panels)
+                self._place_sums(product, starts[product], run, panels)
+            for variant, own_rows, own_panels in self._each_variant(run, panels):
+                for sweep in self.sweeps[variant]:
+                    sweep.lower(own_rows, own_panels)
 
     def _place_sums(self, product: Product, start: Expr, rows: Span, panels: Span) -> None:
         """A tile's sums are neighbours, so that one pointer reaches them all."""

@@ -6,15 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from qcc.ir import loops
-from qcc.ir.expr import TRUE, ZERO, Expr, equal, where
+from qcc.ir.expr import TRUE, ZERO, Expr, equal, minimum, where
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.threads import bind_flat
 
 
 @contextmanager
-def each_run(emitter: Emitter, axes: Sequence[Expr], keys: Mapping[Expr, Expr], rows: Span) -> Iterator[Span]:
-    """A loop over the runs in `rows`, in which the keys have their values."""
+def each_run(
+    emitter: Emitter, axes: Sequence[Expr], keys: Mapping[Expr, Expr], rows: Span, longest: Expr
+) -> Iterator[Span]:
+    """A loop over the runs in `rows`, cut to `longest`, in which the keys have their values."""
     if not keys:
         yield rows
         return
@@ -34,8 +36,9 @@ def each_run(emitter: Emitter, axes: Sequence[Expr], keys: Mapping[Expr, Expr], 
             emitter.bind(key, emitter.symbol_of(key.name, variable))
 
         is_same = emitter.let("is_same", TRUE, mutable=True)
+        last = emitter.expr(minimum(first + longest, rows.hi))
         with (
-            emitter.nested(lambda body: loops.While(is_same.expr & (cursor.expr < end), body)),
+            emitter.nested(lambda body: loops.While(is_same.expr & (cursor.expr < last), body)),
             emitter.in_order(),
         ):
             bind_flat(emitter, axes, snapshot("row"))
