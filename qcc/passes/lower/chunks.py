@@ -21,7 +21,7 @@ from qcc.passes.lower.writes import Store
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Chunks:
     emitter: Emitter
     tiled: Contraction
     product: Product

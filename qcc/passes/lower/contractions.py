@@ -1,4 +1,4 @@
-"""A contraction as tasks. Each takes blocks of rows and panels, and sweeps the products over them."""
+"""A contraction as tasks. Each takes blocks of rows and panels, and runs the products on them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from itertools import chain
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.passes.contraction.blocks import choose_blocks, choose_steps
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
+from qcc.passes.lower.chunks import Chunks
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.row_groups import quote
 from qcc.passes.lower.runs import each_run
-from qcc.passes.lower.chunks import Sweep
 from qcc.passes.lower.threads import (
     Scratch,
     Task,
@@ -71,12 +71,12 @@ class _Driver:
         self.sums = {
             p: Scratch.claim(emitter, p.sums.name, p.sums.type, shape, self.workers) for p in tiled.products
         }
-        self.sweeps = {
-            variant: [self._plan_sweep(product, variant) for product in tiled.products]
+        self.chunks = {
+            variant: [self._plan_chunks(product, variant) for product in tiled.products]
             for variant in tiled.variants
         }
 
-    def _plan_sweep(self, product: Product, variant: Variant) -> Sweep:
+    def _plan_chunks(self, product: Product, variant: Variant) -> Chunks:
         emitter, tiled, blocks = self.emitter, self.tiled, self.blocks
         granule = TileBuilder(emitter, tiled, product, variant).granule
         steps = choose_steps(tiled, product, variant, blocks, granule, emitter.machine.lanes)
@@ -86,7 +86,7 @@ class _Driver:
             for operand in product.column_operands
             if variant.packing[operand].needs_panels
         ]
-        return Sweep(emitter, tiled, product, variant, steps, blocks.panels, packers)
+        return Chunks(emitter, tiled, product, variant, steps, blocks.panels, packers)
 
     def run(self, task: Task) -> None:
         emitter, tiled, blocks = self.emitter, self.tiled, self.blocks
@@ -98,8 +98,8 @@ class _Driver:
         first = task.number % maximum(self.across, 1) * blocks.task_panels
         share = part_of(emitter, "task_panel", first, blocks.task_panels, self.panels)
         starts = {product: scratch.start(emitter, task) for product, scratch in self.sums.items()}
-        for sweep in chain(*self.sweeps.values()):
-            for packer in sweep.packers:
+        for chunks in chain(*self.chunks.values()):
+            for packer in chunks.packers:
                 packer.start(task, share)
 
         with (
@@ -110,8 +110,8 @@ class _Driver:
             for product in self.sums:
                 self._place_sums(product, starts[product], run, panels)
             for variant, own_rows, own_panels in self._each_variant(run, panels):
-                for sweep in self.sweeps[variant]:
-                    sweep.lower(own_rows, own_panels)
+                for chunks in self.chunks[variant]:
+                    chunks.lower(own_rows, own_panels)
 
     def _place_sums(self, product: Product, start: Expr, rows: Span, panels: Span) -> None:
         """A tile's sums are neighbours, so that one pointer reaches them all."""

@@ -14,7 +14,7 @@ from qcc.passes.lower.threads import bind_flat
 
 @contextmanager
 def each_run(
-    emitter: Emitter, axes: Sequence[Expr], keys: Mapping[Expr, Expr], rows: Span, longest: Expr
+    emitter: Emitter, axes: Sequence[Expr], keys: Mapping[Expr, Expr], rows: Span, longest: Expr | None = None
 ) -> Iterator[Span]:
     """A loop over the runs in `rows`, cut to `longest`, in which the keys have their values."""
     if not keys:
@@ -36,7 +36,7 @@ def each_run(
             emitter.bind(key, emitter.symbol_of(key.name, variable))
 
         is_same = emitter.let("is_same", TRUE, mutable=True)
-        last = emitter.expr(minimum(first + longest, rows.hi))
+        last = end if longest is None else emitter.expr(minimum(first + longest, rows.hi))
         with (
             emitter.nested(lambda body: loops.While(is_same.expr & (cursor.expr < last), body)),
             emitter.in_order(),
