@@ -33,7 +33,6 @@ class Chunks:
     def lower(self, rows: Span, panels: Span) -> None:
         """The last product finishes the statement on each tile of rows, while its sums are at hand."""
         emitter, tiled, size = self.emitter, self.tiled, self.chunk_steps
-        tiles = TileBuilder(emitter, tiled, self.product, self.variant)
         total = emitter.symbol("all_steps", maximum(self.product.over.hi, 0))
         chunks = maximum(cdiv(total, size), 1) if self.product.can_resume else ONE
         with emitter.steps("chunk", 0, chunks) as chunk:
@@ -44,9 +43,7 @@ class Chunks:
                 for height in self.variant.heights:
                     with emitter.when(equal(own.hi - own.lo, height)):
                         emitter.bind(tiled.row, own.lo)
-                        name = f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"
-                        with emitter.routine(name), emitter.loop(tiled.panel, panels), emitter.in_order():
-                            tiles.lower(height, rows, steps, self._prefetch(height, rows, steps, total))
+                        self._across_panels(height, rows, panels, steps, total)
                 if self.product is tiled.products[-1]:
                     with emitter.when(chunk + 1 >= chunks):
                         self._finish(own, panels)
@@ -67,11 +64,25 @@ class Chunks:
             yield Span(first, following)
             emitter.assign(cursor, emitter.expr(following))
 
+    def _across_panels(self, height: int, rows: Span, panels: Span, steps: Span, total: Expr) -> None:
+        """A tile is a function, so that it has all the registers, unless its steps are too few for a call."""
+        emitter, tiled = self.emitter, self.tiled
+        tiles = TileBuilder(emitter, tiled, self.product, self.variant)
+        name = f"{tiled.stage.target.name}_tile_{height}x{tiled.tile.columns}"
+        if Packing.UNPACKED in self.variant.packing.values():
+            with emitter.routine(name), emitter.loop(tiled.panel, panels), emitter.in_order():
+                tiles.lower(height, rows, steps, [])
+            return
+        with emitter.loop(tiled.panel, panels), emitter.in_order():
+            paces = self._prefetch(height, rows, steps, total)
+            with emitter.routine(name):
+                tiles.lower(height, rows, steps, paces)
+
     def _prefetch(self, height: int, rows: Span, steps: Span, total: Expr) -> list[Pace]:
         """Asks for a tile's results, and gives its share of what stands for the panel in the next chunk."""
         emitter, tiled, product, is_last = self.emitter, self.tiled, self.product, steps.hi >= total
-        reads_sources = not {Packing.UNPACKED, Packing.ALONG}.isdisjoint(self.variant.packing.values())
-        if "prefetch" in emitter.disabled or not product.can_resume or reads_sources or height < FEW_ROWS:
+        is_along = Packing.ALONG in self.variant.packing.values()
+        if "prefetch" in emitter.disabled or not product.can_resume or is_along or height < FEW_ROWS:
             return []
         if self.variant.most_rows is None and product is tiled.products[-1]:
             with emitter.when(is_last):
