@@ -6,10 +6,10 @@ a `WHERE` may therefore be evaluated.
 
 from __future__ import annotations
 
-from collections import Counter
+from typing import NamedTuple
 
 from qcc.codegen.function import Function
-from qcc.codegen.fusion import HIGH_HALF, fuse
+from qcc.codegen.fusion import HIGH_HALF, fused
 from qcc.codegen.helpers import c_type
 from qcc.codegen.memory import ELEMENTS, gather_name
 from qcc.codegen.operators import Code, Level, broadcast, call, choice, full_width, infix, literal, prefix
@@ -17,7 +17,6 @@ from qcc.codegen.rows import rows_of
 from qcc.codegen.target import Target
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.loops import SHUFFLE, Buffer, Transfer
-from qcc.ir.traverse import rewrite, walk
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, integer
 
 _LONGEST_OPERANDS = 100  # characters
@@ -39,6 +38,13 @@ _OPERATORS: dict[tuple[Type, bool], dict[Kind, str]] = {
     (I64, True): {**_BITWISE, **_RING, Kind.SHL: "<<"},
     (F32, True): {**_RING, Kind.DIV: "/"},
 }
+_INFIX = frozenset(kind for operators in _OPERATORS.values() for kind in operators)
+
+
+class _Call(NamedTuple):
+    helper: str
+    result: Type
+    takes_vectors: tuple[bool, ...] | None  # for each operand; None if all of it is scalar
 
 
 def moved_as(element: Type) -> Type:
@@ -49,24 +55,34 @@ def moved_as(element: Type) -> Type:
     return integer(element.storage_bits, is_signed or element.storage_bits == 32)
 
 
+def _count_uses(nodes: tuple[Expr, ...], uses: dict[Expr, int]) -> None:
+    """Operands are entered first."""
+    for node in nodes:
+        if node.args and node not in uses:
+            _count_uses(node.args, uses)
+        uses[node] = uses.get(node, 0) + 1
+
+
+def _is_cheap(node: Expr, code: Code) -> bool:
+    return node.kind is Kind.VECTOR or (not code.is_vector and len(code.text) <= _LONGEST_REPEATED)
+
+
 class ExpressionPrinter:
     def __init__(self, function: Function, target: Target) -> None:
         self._function = function
         self._target = target
         self._rows = rows_of(target.machine)
+        self._calls: dict[tuple[object, ...], _Call] = {}
 
     def print(self, *roots: Expr) -> list[Code]:
         """The C of each root. The temporaries that they need are added to the function."""
-        roots = tuple([rewrite(root, fuse) if root.args else root for root in roots])
-        nodes = list(walk(*roots))
-        uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+        roots = tuple([fused(root) for root in roots])
+        uses: dict[Expr, int] = {}
+        _count_uses(roots, uses)
         printed: dict[Expr, Code] = {}
-        for node in nodes:
-            code = self._node(node, [printed[arg] for arg in node.args])
-            is_cheap = node.kind is Kind.VECTOR or (
-                not code.is_vector and len(code.text) <= _LONGEST_REPEATED
-            )
-            printed[node] = code if uses[node] == 1 or is_cheap else self.named(code)
+        for node, count in uses.items():
+            code = self._node(node, [printed[arg] for arg in node.args]) if node.args else self._leaf(node)
+            printed[node] = code if count == 1 or _is_cheap(node, code) else self.named(code)
         return [printed[root] for root in roots]
 
     def named(self, code: Code, hint: str = "v") -> Code:
@@ -86,25 +102,31 @@ class ExpressionPrinter:
         return f"{self._function.name_of(buffer)}[{offset.text}]"
 
     def _shortened(self, operands: list[Code]) -> list[Code]:
-        if sum(len(operand.text) for operand in operands) <= _LONGEST_OPERANDS:
+        if sum([len(operand.text) for operand in operands]) <= _LONGEST_OPERANDS:
             return operands
         share = _LONGEST_OPERANDS // len(operands)
         return [self.named(operand) if len(operand.text) > share else operand for operand in operands]
 
+    def _leaf(self, node: Expr) -> Code:
+        match node.kind:
+            case Kind.VARIABLE:
+                return Code(self._function.name_of(node.attr), node.type, node.attr.is_vector, Level.ATOM)
+            case Kind.CONST:
+                return literal(node.attr, node.type)
+            case Kind.SETTING:
+                return Code(self._function.name_of(node.attr), I64, level=Level.ATOM)
+            case Kind.VECTOR:
+                return self._vector(node.attr, node.type)
+        raise ValueError(f"{node.kind.name} is not a primitive of the loop IR")
+
     def _node(self, node: Expr, operands: list[Code]) -> Code:
+        if node.kind in _INFIX:
+            return self._arithmetic(node, self._shortened(operands))
         if node.kind is Kind.INTRINSIC and node.attr == SHUFFLE:
             first, second = map(broadcast, self._shortened(operands[:2]))
             return call("QCC_SHUFFLE", node.type, True, first, second, *map(str, node.args[2].attr))
         operands = self._shortened(operands)
         match node.kind:
-            case Kind.CONST:
-                return literal(node.attr, node.type)
-            case Kind.VARIABLE:
-                return Code(self._function.name_of(node.attr), node.type, node.attr.is_vector, Level.ATOM)
-            case Kind.SETTING:
-                return Code(self._function.name_of(node.attr), I64, level=Level.ATOM)
-            case Kind.VECTOR:
-                return self._vector(node.attr, node.type)
             case Kind.SPLAT:
                 return broadcast(operands[0])
             case Kind.READ:
@@ -134,9 +156,7 @@ class ExpressionPrinter:
         return self._arithmetic(node, operands)
 
     def _arithmetic(self, node: Expr, operands: list[Code]) -> Code:
-        if not operands:
-            raise ValueError(f"{node.kind.name} is not a primitive of the loop IR")
-        type_, is_vector = operands[0].type, any(operand.is_vector for operand in operands)
+        type_, is_vector = operands[0].type, any([operand.is_vector for operand in operands])
         operator = _OPERATORS[type_, is_vector].get(node.kind)
         if node.kind in _QUOTIENTS and node.args[1].kind is Kind.CONST and node.args[1].value > 0:
             operator = _QUOTIENTS[node.kind]
@@ -150,22 +170,32 @@ class ExpressionPrinter:
         return infix(operator, left, right, node.type)
 
     def _row(self, name: str, operands: list[Code]) -> Code:
+        key = (name, *[(operand.type, operand.is_vector) for operand in operands])
+        if key not in self._calls:
+            self._calls[key] = self._choose_helper(name, operands)
+        helper, result, takes_vectors = self._calls[key]
+        if takes_vectors is None:
+            return call(helper, result, False, *operands)
+        arguments: list[Code | str] = []
+        for operand, takes_vector in zip(operands, takes_vectors, strict=True):
+            if takes_vector:
+                arguments.append(broadcast(operand))
+            else:
+                arguments.append(f"{operand.at(Level.POSTFIX)}[0]" if operand.is_vector else operand)
+        return call(helper, result, True, *arguments)
+
+    def _choose_helper(self, name: str, operands: list[Code]) -> _Call:
         row = self._rows.get(name)
         if row is None or [type_ for _, type_ in row.operands] != [operand.type for operand in operands]:
             types = ", ".join(str(operand.type) for operand in operands)
             raise ValueError(f"{name}({types}) is not a primitive of target {self._target.name}")
         if row.is_lanewise and not any(operand.is_vector for operand in operands):
-            return call(f"qcc_{name}", row.result, False, *operands)
+            return _Call(f"qcc_{name}", row.result, None)
         given = {parameter: operand for (parameter, _), operand in zip(row.operands, operands, strict=True)}
         scalars = (parameter for parameter, operand in given.items() if not operand.is_vector)
         scalar = next((each for each in scalars if row.vector_helper(each) in self._target.spellings), "")
-        arguments: list[Code | str] = []
-        for parameter, operand in given.items():
-            if parameter not in (*row.uniform, scalar):
-                arguments.append(broadcast(operand))
-            else:
-                arguments.append(f"{operand.at(Level.POSTFIX)}[0]" if operand.is_vector else operand)
-        return call(row.vector_helper(scalar), row.result, True, *arguments)
+        takes_vectors = tuple(parameter not in (*row.uniform, scalar) for parameter in given)
+        return _Call(row.vector_helper(scalar), row.result, takes_vectors)
 
     def _vector(self, values: tuple[int, ...], type_: Type) -> Code:
         if len(values) != self._target.machine.lanes:

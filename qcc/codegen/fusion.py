@@ -7,10 +7,19 @@ from qcc.ir.loops import SHUFFLE, read, shuffle
 from qcc.ir.types import BOOL, F32, I32, IntType
 
 HIGH_HALF = IntType("high_u16", 16, 0, 0xFFFF)  # an element that is read into the upper half of its lane
+_FUSING = {Kind.FMA, Kind.EQ, Kind.NE, Kind.SHL, Kind.SHR, Kind.INTRINSIC, Kind.PERMUTE, Kind.WHERE}
 
 
-def fuse(node: Expr) -> Expr:
-    """A rule for `rewrite`. The intrinsics that it makes are rows, except for `SHUFFLE`."""
+def fused(root: Expr, done: dict[Expr, Expr] | None = None) -> Expr:
+    """The intrinsics that it makes are rows, except for `SHUFFLE`."""
+    done = {} if done is None else done
+    if root not in done:
+        node = root.with_args(tuple([fused(arg, done) if arg.args else arg for arg in root.args]))
+        done[root] = _fuse(node) if node.kind in _FUSING else node
+    return done[root]
+
+
+def _fuse(node: Expr) -> Expr:
     match node.kind:
         case Kind.FMA:
             return _multiply_add(*node.args)

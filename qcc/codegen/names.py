@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 _KEYWORDS = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else enum extern
@@ -29,6 +30,7 @@ def words_in(code: str) -> Iterable[str]:
     return dict.fromkeys(code.encode(errors="replace").translate(_BLANKS_BETWEEN_WORDS).decode().split())
 
 
+@lru_cache(maxsize=1024)
 def safe_name(hint: str) -> str:
     name = re.sub(r"[^A-Za-z0-9_]", "_", hint)[:_LONGEST_NAME]
     if _RESERVED_START.match(name):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,18 +39,18 @@ class Code(NamedTuple):
         return self.text if self.level >= level else f"({self.text})"
 
 
+# An operator's own, and the one that it asks of its operands.
 _LEVELS = {
-    **dict.fromkeys(("&&", "||"), Level.LOGIC),
-    **dict.fromkeys(("&", "|", "^", "<<", ">>"), Level.BITS),
-    **dict.fromkeys(("<", "<=", "==", "!="), Level.COMPARISON),
-    **dict.fromkeys(("+", "-"), Level.SUM),
-    **dict.fromkeys(("*", "/", "%"), Level.PRODUCT),
+    **dict.fromkeys(("&&", "||"), (Level.LOGIC, Level.COMPARISON)),
+    **dict.fromkeys(("&", "|", "^", "<<", ">>"), (Level.BITS, Level.PREFIX)),
+    **dict.fromkeys(("<", "<=", "==", "!="), (Level.COMPARISON, Level.SUM)),
+    **dict.fromkeys(("+", "-"), (Level.SUM, Level.PRODUCT)),
+    **dict.fromkeys(("*", "/", "%"), (Level.PRODUCT, Level.PREFIX)),
 }
 
 
 def infix(operator: str, left: Code, right: Code, type_: Type) -> Code:
-    level = _LEVELS[operator]
-    tighter = {Level.LOGIC: Level.COMPARISON, Level.BITS: Level.PREFIX}.get(level, Level(level + 1))
+    level, tighter = _LEVELS[operator]
     chains = left.operator == operator or (left.level == level and level >= Level.SUM)
     text = f"{left.text if chains else left.at(tighter)} {operator} {right.at(tighter)}"
     return Code(text, type_, left.is_vector or right.is_vector, level, operator)
@@ -92,6 +93,7 @@ def _float_text(bits: int) -> str:
     return np.format_float_scientific(np.float32(value), trim="-") + "f"
 
 
+@lru_cache(maxsize=1024)
 def literal(value: int, type_: Type) -> Code:
     """A constant; an `f32` is given by its bits. Its decimal digits name it exactly."""
     text = _float_text(value) if type_ == F32 else _integer_text(int(value), type_)

@@ -65,7 +65,8 @@ class Polynomial:
         if not isinstance(e, Expr):
             return e if isinstance(e, Polynomial) else Polynomial({(): e})
         if e.expansion is None:
-            for node in walk(e, enter=_is_pending):
+            is_next = not any([_is_pending(arg) for arg in e.args])
+            for node in (e,) if is_next else walk(e, enter=_is_pending):
                 if node.expansion is None:
                     node.expansion = (is_arithmetic(node) and _expand(node)) or _ATOM
         return Polynomial({(e,): 1}) if e.expansion is _ATOM else e.expansion
@@ -85,7 +86,8 @@ class Polynomial:
 
     @property
     def atoms(self) -> list[Expr]:
-        return sorted({atom for monomial in self.terms for atom in monomial}, key=sort_key)
+        atoms = {atom for monomial in self.terms for atom in monomial}
+        return sorted(atoms, key=sort_key) if len(atoms) > 1 else list(atoms)
 
     def linear_in(self, atom: Expr) -> tuple[Polynomial, Polynomial] | None:
         """`(slope, rest)` such that this is `slope * atom + rest`; None if a power of `atom` appears."""
@@ -116,6 +118,8 @@ class Polynomial:
     def to_expr(self) -> Expr:
         """The canonical expression: terms of older indices first, so that partial sums can be hoisted."""
         terms = _wrapped(self).terms
+        if len(terms) == 1:
+            return _term(*next(iter(terms.items())))
         total: Expr | None = None
         for monomial in sorted(terms, key=lambda monomial: (terms[monomial] < 0, _monomial_key(monomial))):
             coefficient = terms[monomial]
@@ -129,8 +133,10 @@ class Polynomial:
 
     def plus(self, other: Polynomial | int, times: int = 1) -> Polynomial:
         """`self + other * times`."""
+        if not isinstance(other, Polynomial):
+            return Polynomial({**self.terms, (): self.terms.get((), 0) + other * times}) if other else self
         terms = self.terms.copy()
-        for monomial, coefficient in (other.terms if isinstance(other, Polynomial) else {(): other}).items():
+        for monomial, coefficient in other.terms.items():
             terms[monomial] = terms.get(monomial, 0) + coefficient * times
         return Polynomial(terms)
 

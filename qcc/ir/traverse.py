@@ -56,21 +56,18 @@ def substitute(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
     clashing = {free.attr for value in (*values, *values.values()) for free in value.free}
     done = dict(values)
 
-    def is_affected(node: Expr) -> bool:
-        return node not in values and not node.free.isdisjoint(values)
-
-    def clashes(node: Expr) -> bool:
-        return node.kind in BINDERS and node.args[0].attr in clashing
-
-    for node in walk(root, enter=lambda node: is_affected(node) and not clashes(node)):
-        if not is_affected(node):
+    def is_open(node: Expr) -> bool:
+        if node in values or node.free.isdisjoint(values):
             done.setdefault(node, node)
-        elif clashes(node):
+        elif node.kind in BINDERS and node.args[0].attr in clashing:
             own = node.args[0]
             renamed = index(own.name, substitute(own.lo, values), substitute(own.hi, values))
             inner = {**values, own: renamed}
             done[node] = node.with_args(tuple([substitute(arg, inner) for arg in node.args]))
-        else:
+        return node not in done
+
+    for node in walk(root, enter=is_open):
+        if node not in done:
             done[node] = node.with_args(tuple([done[arg] for arg in node.args]))
     return done[root]
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 
 from qcc.ir import loops
 from qcc.ir.expr import Expr
-from qcc.ir.traverse import walk
+
+_Shared = Expr | loops.Variable | loops.Buffer
 
 
 def prepare_digest(kernel: loops.Kernel) -> str:
@@ -22,35 +22,30 @@ class _Speller:
 
     def __init__(self, kernel: loops.Kernel) -> None:
         self.lines: list[str] = []
-        self._numbers: dict[object, int] = {}
+        self._numbers: dict[object, str] = {}
         self._tables = dict(kernel.tables)
         self._failures = kernel.failures
 
     def spell(self, item: object) -> str:
-        if isinstance(item, Expr | loops.Variable | loops.Buffer):
-            if item not in self._numbers:
-                self._define(item)
-            return f"#{self._numbers[item]}"
+        if isinstance(item, _Shared):
+            return self._numbers.get(item) or self._define(item)
+        if isinstance(item, tuple):
+            return f"({','.join([self.spell(part) for part in item if not isinstance(part, loops.Comment)])})"
+        if not isinstance(item, loops.Instruction):
+            return repr(item)
         if isinstance(item, loops.Fail) and item.status > 0:
             return repr(self._failures[item.status - 1])
-        if isinstance(item, tuple | list):
-            return f"({','.join([self.spell(part) for part in item if not isinstance(part, loops.Comment)])})"
-        if isinstance(item, loops.Instruction):
-            parts = [getattr(item, field.name) for field in dataclasses.fields(item) if field.name != "name"]
-            return type(item).__name__ + self.spell(parts)
-        return repr(item)
+        parts = [self.spell(part) for name, part in vars(item).items() if name != "name"]
+        return f"{type(item).__name__}({','.join(parts)})"
 
-    def _define(self, item: Expr | loops.Variable | loops.Buffer) -> None:
-        if isinstance(item, loops.Variable):
-            self._add(item, (item.type, item.is_vector))
-        elif isinstance(item, loops.Buffer):
-            self._add(item, (item.element, self._tables.get(item)))
+    def _define(self, item: _Shared) -> str:
+        if isinstance(item, Expr):
+            operands = ",".join([self.spell(arg) for arg in item.args])
+            line = f"({item.kind.name},{item.type.name},({operands}),{self.spell(item.attr)})"
+        elif isinstance(item, loops.Variable):
+            line = f"({item.type.name},{item.is_vector})"
         else:
-            for node in walk(item, enter=lambda node: node not in self._numbers):
-                if node not in self._numbers:
-                    self._add(node, (node.kind.name, node.type, node.args, node.attr))
-
-    def _add(self, item: object, parts: tuple[object, ...]) -> None:
-        line = self.spell(parts)
-        self._numbers[item] = len(self.lines)
+            line = self.spell((item.element, self._tables.get(item)))
+        self._numbers[item] = f"#{len(self.lines)}"
         self.lines.append(line)
+        return self._numbers[item]

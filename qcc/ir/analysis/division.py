@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from qcc.ir.analysis.prover import Prover, atom_polynomial, divide_terms
@@ -48,27 +49,31 @@ def _by_variable(p: Polynomial, divisor: Polynomial, prover: Prover) -> _Divisio
 
 def _split(p: Polynomial, divisor: int) -> _Division:
     """The terms that `divisor` divides, and the rest, whose constant is in `0..divisor`."""
-    whole, rest = divide_terms(p - p.constant, Polynomial.of(divisor))
-    return _Division(whole + p.constant // divisor, rest + p.constant % divisor)
+    whole = {monomial: c // divisor for monomial, c in p.terms.items() if monomial and not c % divisor}
+    rest = {monomial: c for monomial, c in p.terms.items() if monomial and c % divisor}
+    whole[()], rest[()] = divmod(p.constant, divisor)
+    return _Division(Polynomial(whole), Polynomial(rest))
 
 
 def _settled(p: Polynomial, divisor: int, prover: Prover) -> _Division | None:
     """The answer, if what `divisor` does not divide stays between two of its multiples."""
     whole, rest = _split(p, divisor)
-    for start in dict.fromkeys((Polynomial(), _split(_at_start(rest), divisor).quotient)):
-        offset = rest - start * divisor
+    for start in _starts(rest, divisor):
+        offset = rest.plus(start, -divisor)
         lo, hi = prover.bounds(prover.lift(offset))
         if lo // divisor == hi // divisor:
             return _Division(whole + start + lo // divisor, offset - lo // divisor * divisor)
     return None
 
 
-def _at_start(p: Polynomial) -> Polynomial:
-    """With each index at its lower bound, where that is not a constant."""
+def _starts(p: Polynomial, divisor: int) -> Iterator[Polynomial]:
+    """Zero, and then the quotient with each index at its lower bound, where that is not a constant."""
+    yield Polynomial()
     for atom in p.atoms:
         if atom.kind is Kind.INDEX and atom.lo.kind is not Kind.CONST:
             p = p.substitute(atom, Polynomial.of(atom.lo))
-    return p
+    if (start := _split(p, divisor).quotient).terms:
+        yield start
 
 
 def _by_constant(p: Polynomial, divisor: int, prover: Prover) -> _Division | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -11,7 +10,9 @@ from qcc.ir import loops
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.loops import Block, Instruction, Variable
 
-_LEAVES = (Kind.VARIABLE, Kind.READ, Kind.GATHER)
+_READS = (Kind.READ, Kind.GATHER)
+_WithBody = loops.For | loops.While | loops.If | loops.Parallel | loops.Routine
+_MOST_LEVELS = 6
 
 
 def tidy(block: Block, temporaries: Collection[Variable]) -> Block:
@@ -19,35 +20,38 @@ def tidy(block: Block, temporaries: Collection[Variable]) -> Block:
     return tidier.inlined(tidier.pruned(block))
 
 
+def _expressions(instruction: Instruction) -> list[Expr]:
+    if isinstance(instruction, loops.Let | loops.Assign):
+        return [instruction.value]
+    if isinstance(instruction, loops.Allocate):
+        return list(instruction.sizes)
+    return [item for item in vars(instruction).values() if isinstance(item, Expr)]
+
+
 def _mapped(instruction: Instruction, on_expr: Callable[[Expr], Expr]) -> Instruction:
-    changes: dict[str, Any] = {}
-    for name, item in vars(instruction).items():
-        if isinstance(item, Expr) and (new := on_expr(item)) is not item:
-            changes[name] = new
-        elif name == "sizes":
-            changes[name] = tuple(map(on_expr, item))
-    return dataclasses.replace(instruction, **changes) if changes else instruction
+    if isinstance(instruction, loops.Let):
+        return loops.Let(instruction.variable, on_expr(instruction.value), instruction.mutable)
+    if isinstance(instruction, loops.Allocate):
+        return dataclasses.replace(instruction, sizes=tuple(map(on_expr, instruction.sizes)))
+    parts: list[Any] = [
+        on_expr(item) if isinstance(item, Expr) else item for item in vars(instruction).values()
+    ]
+    return type(instruction)(*parts)
 
 
-def _leaves(root: Expr) -> list[Expr]:
-    """Variables and reads, as often as they occur."""
-    nodes = [root]
+def _unfolded(nodes: list[Expr]) -> list[Expr]:
+    """`nodes`, extended by all their parts, as often as they occur."""
     for node in nodes:
         nodes += node.args
-    return [node for node in nodes if node.kind in _LEAVES]
-
-
-def _with_blocks(instruction: Instruction, on_block: Callable[[Block], Block]) -> Instruction:
-    if isinstance(instruction, loops.For | loops.While | loops.If | loops.Parallel | loops.Routine):
-        return dataclasses.replace(instruction, body=on_block(instruction.body))
-    return instruction
+    return nodes
 
 
 class _Tidier:
     def __init__(self, temporaries: Collection[Variable]) -> None:
         self._temporaries = temporaries
-        self._uses: Counter[Variable] = Counter()
+        self._uses: dict[Variable, int] = {}
         self._mutable: set[Variable] = set()
+        self._used_by: dict[Instruction, list[Variable]] = {}
 
     def pruned(self, block: Block) -> Block:
         kept: list[Instruction] = []
@@ -55,17 +59,21 @@ class _Tidier:
             if isinstance(instruction, loops.Let):
                 if instruction.mutable:
                     self._mutable.add(instruction.variable)
-                elif not self._uses[instruction.variable]:
+                elif instruction.variable not in self._uses:
                     continue
-            instruction = _with_blocks(instruction, self.pruned)
-            if isinstance(instruction, loops.For | loops.If) and not instruction.body:
-                continue
-            kept.append(_mapped(instruction, self._counted))
+            elif isinstance(instruction, _WithBody):
+                instruction = dataclasses.replace(instruction, body=self.pruned(instruction.body))
+                if isinstance(instruction, loops.For | loops.If) and not instruction.body:
+                    continue
+            self._count_uses(instruction)
+            kept.append(instruction)
         return tuple(reversed(kept))
 
-    def _counted(self, node: Expr) -> Expr:
-        self._uses.update([leaf.attr for leaf in _leaves(node) if leaf.kind is Kind.VARIABLE])
-        return node
+    def _count_uses(self, instruction: Instruction) -> None:
+        nodes = _unfolded(_expressions(instruction))
+        self._used_by[instruction] = [node.attr for node in nodes if node.kind is Kind.VARIABLE]
+        for variable in self._used_by[instruction]:
+            self._uses[variable] = self._uses.get(variable, 0) + 1
 
     def inlined(self, block: Block) -> Block:
         result: dict[object, Instruction] = {}
@@ -73,33 +81,40 @@ class _Tidier:
         unstable: list[Variable] = []
 
         def expanded(node: Expr) -> Expr:
-            if node.kind is Kind.VARIABLE and node.attr in pending:
+            if node.args:
+                return node.with_args(tuple([expanded(arg) for arg in node.args]))
+            if node.attr in pending:
                 del result[node.attr]
                 return pending.pop(node.attr)
-            return node.with_args(tuple([expanded(arg) for arg in node.args])) if node.args else node
+            return node
 
         for position, instruction in enumerate(block):
-            if pending and not isinstance(instruction, loops.While):
+            takes_values = not pending.keys().isdisjoint(self._used_by[instruction])
+            if takes_values and not isinstance(instruction, loops.While):
                 instruction = _mapped(instruction, expanded)
-            instruction = _without_needless_test(_with_blocks(instruction, self.inlined))
+            if isinstance(instruction, _WithBody):
+                instruction = dataclasses.replace(instruction, body=self.inlined(instruction.body))
+                instruction = _without_needless_test(instruction)
             if not isinstance(instruction, loops.Let):
                 result[position] = instruction
                 while unstable:
                     pending.pop(unstable.pop(), None)
                 continue
-            variable = instruction.variable
+            variable, value = instruction.variable, instruction.value
             result[variable] = instruction
-            if variable in self._temporaries and self._uses[variable] == 1 and _is_short(instruction.value):
-                pending[variable] = instruction.value
-                if any(
-                    n.kind is not Kind.VARIABLE or n.attr in self._mutable for n in _leaves(instruction.value)
-                ):
+            if variable in self._temporaries and self._uses.get(variable) == 1 and _is_short(value):
+                pending[variable] = value
+                if any([node.kind in _READS or node.attr in self._mutable for node in _unfolded([value])]):
                     unstable.append(variable)
         return tuple(result.values())
 
 
-def _is_short(node: Expr, room: int = 6) -> bool:
-    return room > 0 and all([_is_short(arg, room - 1) for arg in node.args])
+def _is_short(root: Expr) -> bool:
+    level = [root]
+    for _ in range(_MOST_LEVELS):
+        if not (level := [arg for node in level for arg in node.args]):
+            return True
+    return False
 
 
 def _without_needless_test(instruction: Instruction) -> Instruction:
