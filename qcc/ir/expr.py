@@ -10,11 +10,12 @@ import itertools
 import math
 import struct
 from collections.abc import Hashable
-from enum import Enum, auto
+from enum import auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from qcc.ir.interning import InternTable
+from qcc.ir.quick_enum import Enum
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, register_type
 
 if TYPE_CHECKING:
@@ -71,9 +72,6 @@ class Kind(Enum):
     PERMUTE = auto()  # args are (vector, i32 vector of lane numbers)
     ACROSS = auto()  # see loops.across
     SETTING = auto()  # see loops.setting
-
-    # Enum hashes its name in Python, which interning would feel.
-    __hash__ = object.__hash__
 
 
 Reduction = Literal["sum", "dot", "max", "min", "argmax", "argmin"]

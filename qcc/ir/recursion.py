@@ -10,7 +10,7 @@ _lock = threading.Lock()
 _limits: list[int] = []
 
 
-class deep_recursion:  # noqa: N801
+class deep_recursion:
     """Lift Python's recursion limit until the last thread that asked has left.
 
     Calls between Python functions take no C stack. Calls through `map` or a generator do, so deep

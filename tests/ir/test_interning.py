@@ -6,6 +6,7 @@ import pickle
 import weakref
 
 from qcc.ir import interning
+from qcc.ir.expr import Kind
 from qcc.ir.types import BUILTIN_TYPES, code_book
 
 
@@ -21,6 +22,11 @@ def test_equal_types_are_one_object_even_when_copied():
         assert type_.max > 0  # which a table caches
         assert pickle.loads(pickle.dumps(type_)) is type_
         assert copy.deepcopy(type_) is type_
+
+
+def test_kinds_are_numbered_in_order_and_are_one_object_even_when_copied():
+    assert [(kind.name, kind.value) for kind in Kind][:2] == [("CONST", 1), ("DIM", 2)]
+    assert all(pickle.loads(pickle.dumps(kind)) is copy.deepcopy(kind) is kind for kind in Kind)
 
 
 def test_one_sweep_drops_a_whole_dead_chain_and_keeps_the_living(monkeypatch):

@@ -12,7 +12,6 @@ from qcc.ir.loops import Block, Instruction, Variable
 
 _READS = (Kind.READ, Kind.GATHER)
 _WithBody = loops.For | loops.While | loops.If | loops.Parallel | loops.Routine
-_MOST_LEVELS = 6
 
 
 def tidy(block: Block, temporaries: Collection[Variable]) -> Block:
@@ -109,12 +108,8 @@ class _Tidier:
         return tuple(result.values())
 
 
-def _is_short(root: Expr) -> bool:
-    level = [root]
-    for _ in range(_MOST_LEVELS):
-        if not (level := [arg for node in level for arg in node.args]):
-            return True
-    return False
+def _is_short(node: Expr, room: int = 6) -> bool:
+    return room > 0 and all([_is_short(arg, room - 1) if arg.args else room > 1 for arg in node.args])
 
 
 def _without_needless_test(instruction: Instruction) -> Instruction:
