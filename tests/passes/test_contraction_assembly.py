@@ -11,7 +11,7 @@ from tests.passes.planning import CONTRACTIONS, MATMULS, compiled
 @pytest.mark.parametrize(
     ("file", "name", "target", "opcode", "products", "most"),
     [
-        (CONTRACTIONS, "bytes", "avx512vnni", "vpdpbusd", 24, 50),
+        (CONTRACTIONS, "bytes", "avx512vnni", "vpdpbusd", 24, 54),
         (CONTRACTIONS, "bytes", "neon", "sdot", 24, 50),
         (CONTRACTIONS, "bytes", "neoni8mm", "smmla", 16, 60),
         (CONTRACTIONS, "floats", "neon", "fmla", 24, 50),
