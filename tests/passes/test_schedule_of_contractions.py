@@ -2,6 +2,8 @@
 
 import pytest
 
+from qcc.ir.expr import const
+from qcc.ir.facts import Facts
 from qcc.passes.contraction.plan import Packing
 from tests.passes.planning import CONTRACTIONS, MATMULS, compiled, schedule_of
 
@@ -65,6 +67,12 @@ def test_codes_are_decoded_in_registers_for_few_rows_and_once_for_many():
     (tiled,) = schedule_of(MATMULS, "q4_0_linear", "avx512vnni", ["w"]).contractions
     few, many = (set(variant.packing.values()) for variant in tiled.variants)
     assert few == {Packing.IN_PLACE} and Packing.DECODED in many
+
+
+def test_a_last_block_that_may_be_short_has_as_many_words_as_the_others():
+    (tiled,) = schedule_of(CONTRACTIONS, "nibbles", "avx512vnni", ["w", "s"]).contractions
+    (codes,) = (operand for operand in tiled.column_operands if operand.nest.group > 1)
+    assert Facts().simplify(codes.nest.word_indices[-1].hi) is const(8)
 
 
 def test_a_zero_point_stays_out_of_the_codes():

@@ -49,7 +49,7 @@ def _integer_dot(a: Expr, b: Expr, nest: Nest, operands: Operands, machine: Mach
     if choice is None or operands.roles.column not in b.free:
         return None
     instruction = choice.instruction
-    packed = operands.packed(nest, instruction.bits)
+    packed = operands.packed(nest.filled(facts), instruction.bits)
     field = integer(instruction.bits, (instruction.a if choice.row_first else instruction.b)[0] < 0)
     rows = operands.of_rows(facts.simplify(a + choice.row_offset), packed, field)
     columns = operands.of_columns(facts.simplify(b + choice.column_offset), packed)

@@ -84,8 +84,7 @@ class Operands:
             self._rows[value, nest] = RowOperand(stored, flat, nest), forms
             if nest.group > 1:
                 # Zeros fill a last word, so that what the columns hold there does not count.
-                last = nest.indices[-1]
-                self.extend_rows(forms, nest, -last.hi % nest.group, cast(type_, const(0, I32)))
+                self.extend_rows(forms, nest, nest.spare_fields, cast(type_, const(0, I32)))
         return self._rows[value, nest][1]
 
     def extend_rows(self, rows: Forms, nest: Nest, count: Expr, value: Expr) -> None:

@@ -12,10 +12,13 @@ from enum import Enum
 from functools import cached_property
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index
+from qcc.ir.facts import Facts
 from qcc.ir.machine import DotInstruction
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import tensors_read, walk
 from qcc.ir.types import I32
+
+_LONGEST_FILLED = 128
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Nest:
     indices: tuple[Expr, ...] = ()
     capacities: tuple[Expr, ...] = ()
     bits: int = 32
+    is_filled: bool = False  # the words of a short block go on to its capacity
 
     @property
     def group(self) -> int:
@@ -55,7 +59,14 @@ class Nest:
         if self.group == 1:
             return self.indices
         last = self.indices[-1]
-        return (*self.indices[:-1], index(f"{last.name}_word", 0, cdiv(last.hi, self.group)))
+        length = self.capacities[-1] if self.is_filled else last.hi
+        return (*self.indices[:-1], index(f"{last.name}_word", 0, cdiv(length, self.group)))
+
+    @property
+    def spare_fields(self) -> Expr:
+        """Those that its words have after the last value of the innermost index."""
+        length = self.indices[-1].hi
+        return self.word_indices[-1].hi * self.group - length if self.is_filled else -length % self.group
 
     @property
     def word_capacities(self) -> tuple[Expr, ...]:
@@ -89,6 +100,12 @@ class Nest:
 
     def inside(self, over: Expr, capacity: Expr) -> Nest:
         return Nest((*self.indices, over), (*self.capacities, capacity))
+
+    def filled(self, facts: Facts) -> Nest:
+        """With zeros in the rows making up a short block, the loop over a block has a fixed length."""
+        length, room = self.indices[-1].hi, self.capacities[-1]
+        may_be_short = bool(length.free) and room.kind is Kind.CONST and room.value <= _LONGEST_FILLED
+        return replace(self, is_filled=may_be_short and facts.proves(length > 0))
 
     def packed(self, bits: int) -> Nest:
         return replace(self, bits=bits)
