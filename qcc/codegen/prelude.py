@@ -37,6 +37,7 @@ _EXACTNESS = """\
 _IGNORED_WARNINGS = (
     "unused-variable",
     "unused-but-set-variable",
+    "unused-const-variable",
     "unused-parameter",
     "tautological-compare",
     "type-limits",

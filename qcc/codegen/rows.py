@@ -231,6 +231,8 @@ _OPTIONAL = (
     ),
     # The lanes of all the operands in order, each cut or rounded to a field of the result.
     _join("join_bytes", 8, I32, "x"),
+    _join("join_top_bytes", 8, I32, "x >> 24"),
+    _join("join_as_i8", 8, F32, "x == x ? qcc_round_to_int(qcc_lesser(qcc_greater(x, -128), 127)) : 0"),
     _join("join_halves", 16, I32, "x"),
     _join("join_as_f16", 16, F32, "qcc_float_to_half(x)"),
     _join("join_as_bf16", 16, F32, _AS_BF16),

@@ -40,6 +40,7 @@ PATHS = (
     "row scratch",
     "rows share loads",
     "runs",
+    "scratch overwritten",
     "shared sweep",
     "shuffled read",
     "slabs",

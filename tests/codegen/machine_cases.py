@@ -71,25 +71,27 @@ def _whole(name, arity, meaning):
     return row(name, I32, (WORD,) * arity, meaning)._replace(is_lanewise=False)
 
 
-def _joined(dtype, *vectors):
-    lanes = np.hstack([vector.reshape(-1, 16) for vector in vectors])
-    return lanes.astype(dtype).ravel().view(np.int32)
+def _joined(narrow, *vectors):
+    return narrow(np.hstack([vector.reshape(-1, 16) for vector in vectors])).ravel().view(np.int32)
 
 
-def _join(name, domain, dtype):
-    operands = (domain,) * (4 // np.dtype(dtype).itemsize)
-    return row(name, I32, operands, partial(_joined, dtype))._replace(is_lanewise=False)
+def _join(name, domain, count, narrow):
+    return row(name, I32, (domain,) * count, partial(_joined, narrow))._replace(is_lanewise=False)
 
 
+# After the edges, whole vectors are moderate, so that the quick path is taken too.
+_MOSTLY_BYTES = Domain(F32, lambda x: np.where(np.arange(len(x)) < 1800, x, np.nan_to_num(x) % 600 - 300))
 # The payload of a NaN is left to chance.
 _ONE_NAN = Domain(F32, lambda x: np.where(np.isnan(x), np.nan, x))
 _NUMBER = Domain(F32, lambda x: np.where(np.isnan(x), 1, x))
 
 _OPTIONAL = (
-    _join("join_bytes", WORD, np.uint8),
-    _join("join_halves", WORD, np.uint16),
-    _join("join_as_f16", _ONE_NAN, np.float16),
-    _join("join_as_bf16", _ONE_NAN, bfloat16),
+    _join("join_bytes", WORD, 4, np.uint8),
+    _join("join_top_bytes", WORD, 4, lambda words: np.uint8(words >> 24)),
+    _join("join_halves", WORD, 2, np.uint16),
+    _join("join_as_i8", _MOSTLY_BYTES, 4, lambda x: np.int8(np.rint(np.nan_to_num(x)).clip(-128, 127))),
+    _join("join_as_f16", _ONE_NAN, 2, np.float16),
+    _join("join_as_bf16", _ONE_NAN, 2, lambda x: x.astype(bfloat16)),
     row("lesser_magnitude", F32, (_NUMBER, _NUMBER), lambda a, b: np.minimum(abs(a), abs(b))),
     row("zero_if_nan", F32, (FLOAT,), lambda a: np.where(np.isnan(a), 0, a)),
     row("scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))),

@@ -25,7 +25,8 @@ op swap_pairs(x: f32[T, K], n: i64) -> (y: f32[T, K]) {
     y[t, k] = where(k < n, x[t, k + 1 - k % 2 * 2], 0.0)
 }
 
-op narrow(x: f32[K]) -> (bytes: i8[K], halves: i16[K], floors: i8[K]) {
+op narrow(x: f32[K]) -> (bytes: i8[K], halves: i16[K], floors: i8[K], firsts: e5m2[K]) {
+    firsts[k] = e5m2(x[0])
     bytes[k] = i8(x[k])
     halves[k] = i16(where(isnan(x[k]), 0.0, x[k]))
     floors[k] = i8(x[k], round = floor)
@@ -48,7 +49,7 @@ op add_and_quantize(x: bf16[T, K], other: bf16[T, K]) -> (y: i8[T, K], total: bf
     exact[t, k] = x[t, k] + other[t, k]
     total[t, k] = bf16(exact[t, k])
     squares[t] = sum[k](exact[t, k] * exact[t, k])
-    normal[t, k] = exact[t, k] / squares[t]
+    normal[t, k] = tanh(exact[t, k] / sqrt(squares[t]))
     half[t, k] = f16(normal[t, k])
     scale[t] = max[k](abs(normal[t, k])) / 127
     y[t, k] = i8(normal[t, k] / scale[t])
@@ -62,4 +63,11 @@ op row_peaks(x: bf16[T, K]) -> (peak: f32[T]) {
 op reversed_squares(x: f32[T, K]) -> (squares: f32[T, K], y: f32[T, K]) {
     squares[t, k] = x[t, k] * x[t, k]
     y[t, k] = squares[t, k] - squares[t, K - 1 - k]
+}
+
+# The last stage reads both rows of scratch.
+op centred_twice(x: f32[T, K]) -> (y: f32[T, K]) {
+    e[t, k] = exp(x[t, k])
+    f[t, k] = exp(e[t, k] - max[j](e[t, j]))
+    y[t, k] = f[t, k] / sum[j](f[t, j]) + e[t, k]
 }

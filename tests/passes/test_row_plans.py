@@ -2,6 +2,8 @@
 
 import pytest
 
+from qcc.codegen.source import print_source
+from qcc.codegen.targets import TARGETS
 from qcc.ir.expr import Kind
 from qcc.ir.traverse import walk
 from qcc.passes.fuse import RowGroup
@@ -68,6 +70,21 @@ def test_narrow_results_are_stored_a_register_at_a_time():
 def test_stages_share_a_loop_only_if_they_keep_pace():
     assert "shared sweep" in compiled(job("softmax_rows"), "avx2").schedule.features()
     assert "shared sweep" not in compiled(job("reversed_squares"), "avx2").schedule.features()
+
+
+def test_a_row_of_scratch_is_overwritten_only_once_it_is_spent():
+    assert "scratch overwritten" in compiled(job("add_and_quantize"), "avx2").schedule.features()
+    assert "scratch overwritten" not in compiled(job("centred_twice"), "avx2").schedule.features()
+
+
+def test_each_loop_of_a_row_fetches_a_part_of_a_coming_one():
+    source = print_source({"op": compiled(job("add_and_quantize"), "avx2").kernel}, TARGETS["avx2"])
+    assert [source.count(f"prefetch(QCC_AT({name},") for name in ("x", "other")] == [3, 3]
+
+
+def test_signs_are_put_in_after_the_join():
+    kernel = compiled(job("powers_of_two"), "avx512bf16").kernel
+    assert "vec_join_top_bytes(" in print_source({"op": kernel}, TARGETS["avx512bf16"])
 
 
 def test_a_power_of_two_is_not_divided_by():

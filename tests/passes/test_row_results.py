@@ -50,7 +50,7 @@ def cases():
     for length in LENGTHS:
         dims, x = {"T": 2, "K": length}, floats(2, length, is_wild=True)
         sums, scales = ((2, -(-length // size)) for size in (96, 32))
-        narrowed = dict.fromkeys(("bytes", "halves", "floors"), (length,))
+        narrowed = dict.fromkeys(("bytes", "halves", "floors", "firsts"), (length,))
         halves, outputs = x.astype(bfloat16), dict.fromkeys(("y", "total", "half"), x.shape)
         # Each row has its peak in another place.
         peaks = (floats(length, length) - 9 * np.eye(length))[::7].astype(bfloat16)

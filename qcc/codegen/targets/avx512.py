@@ -6,7 +6,8 @@ from qcc.codegen.memory import GATHER_SCALES, gather_name
 from qcc.codegen.target import Table, Target
 from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.common import as_words, constant
+from qcc.codegen.targets.avx512_joins import BF16_AND_VBMI_JOINS, JOINS
+from qcc.codegen.targets.common import constant
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import F32, I32
 
@@ -99,39 +100,8 @@ _ZIPS: Table = {
     for half in ("low", "high")
     for bits, fields in ((8, "bw"), (16, "wd"))
 }
-_EVEN_HALVES = constant(0x00020000 + 0x00040004 * lane for lane in range(LANES))
-_JOINS: Table = {
-    "join_halves": asm("vpermt2w $b, $picks, $a", updates="a", picks=_EVEN_HALVES),
-    "join_bytes": asm(
-        "vpackuswb $high, $low, $r; vpermq $r, $order, $r",
-        low="vec_join_halves(a, b) & 0x00ff00ff",
-        high="vec_join_halves(c, d) & 0x00ff00ff",
-        order=constant(word for block in (0, 2, 4, 6, 1, 3, 5, 7) for word in (block, 0)),
-    ),
-    "join_as_f16": asm("vcvtps2ph $0, $a, $t:r; vcvtps2ph $0, $b, $t:t; vinserti64x4 $1, $t:t, $r, $r"),
-}
-# The instruction flushes subnormals, so these are rounded by hand.
-_JOIN_AS_BF16 = f"""\
-_Bool has_subnormal;
-vec_bool in_a, in_b;
-__asm__("vfpclassps $32, %3, %1\\n\\tvfpclassps $32, %4, %2\\n\\tkortestw %1, %2"
-        : "=@ccnz"(has_subnormal), "=k"(in_a), "=k"(in_b) : "v"(a), "v"(b));
-if (__builtin_expect(has_subnormal, 0)) {{
-    vec_i32 low = (vec_i32)a, high = (vec_i32)b;
-    low = vec_where_i32(vec_eq_f32(a, a), low + 0x7fff + (low >> 16 & 1), low | 0x400000);
-    high = vec_where_i32(vec_eq_f32(b, b), high + 0x7fff + (high >> 16 & 1), high | 0x400000);
-    return vec_join_halves(low >> 16, high >> 16);
-}}
-{asm("vcvtne2ps2bf16 $a, $b, $r")}"""
 _BF16_AND_VBMI: Table = {
-    "join_as_bf16": _JOIN_AS_BF16,
-    "join_bytes": asm(
-        "vpermt2b $high, $picks, $low",
-        updates="low",
-        low="vec_join_halves(a, b)",
-        high="vec_join_halves(c, d)",
-        picks=as_words(list(range(0, 8 * LANES, 2))),
-    ),
+    **BF16_AND_VBMI_JOINS,
     "vdpbf16ps": asm("vdpbf16ps $b, $a, $acc", updates="acc"),
     "permute_bytes_of_two": asm("vpermi2b $?high, $low, $a", updates="a"),
 }
@@ -144,7 +114,7 @@ _VBMI_SPELLINGS: Table = {
 
 def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...], rows: Table) -> Target:
     features = (*x86.AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
-    rows, has_vbmi = {**_ZIPS, **_JOINS, **rows}, "avx512vbmi" in features
+    rows, has_vbmi = {**_ZIPS, **JOINS, **rows}, "avx512vbmi" in features
     spellings = {**_SPELLINGS, **(_VBMI_SPELLINGS if has_vbmi else {}), **x86.dot_spellings(asm, dots)}
     return Target(
         name,

@@ -72,6 +72,14 @@ def stored_bits(e: Expr, facts: Facts) -> Expr:
     return float_to_low_bits(e.type, value, e.attr.rounding, facts.range(value))
 
 
+def plainly_rounded(e: Expr) -> Expr | None:
+    """An `f32` whose cast in the default mode is `e`."""
+    if e.kind is not Kind.CAST or e.args[0].type != F32 or e is not cast(e.type, e.args[0]):
+        return None
+    number = _behind_nan_test(e.args[0]) if isinstance(e.type, IntType) else None
+    return e.args[0] if number is None else number
+
+
 def expand_nan_test(e: Expr, machine: Machine) -> Expr:
     number = _behind_nan_test(e) if _ZERO_IF_NAN in machine.intrinsics else None
     return e if number is None else intrinsic(_ZERO_IF_NAN, F32, number)

@@ -38,10 +38,13 @@ from qcc.passes.expand.primitives import (
     least_above,
     lesser,
     lesser_magnitude,
+    lookup,
     select_bits,
     shift_right_unsigned,
     unless_nan,
 )
+
+_BINADES = 16  # in a table that one register holds
 
 
 def encode_float(
@@ -97,7 +100,7 @@ def _signed(
     if may_overflow:
         clamped = lesser(size, type_.max) if is_positive else lesser_magnitude(value, type_.max, machine)
     if mode.rounding in ("even", "away") and _fits_adder(type_):
-        magnitude = _round_by_adding(type_, clamped, mode.rounding)
+        magnitude = _round_by_adding(type_, clamped, mode.rounding, machine)
     else:
         magnitude = _round_by_shifting(type_, clamped, mode.rounding, negative)
     if may_overflow and not mode.saturate and type_.special != "none":
@@ -116,6 +119,21 @@ def _with_sign(type_: FloatType, magnitude: Expr, value: Expr, is_positive: bool
         return magnitude & fields
     word = select_bits(fields, magnitude, shift_right_unsigned(as_bits(value), 32 - type_.bits))
     return where(equal(word, fields + 1), 0, word) if type_.special == "fnuz" else word
+
+
+def split_sign(word: Expr) -> tuple[Expr, Expr] | None:
+    """If `_with_sign` has made this byte, its magnitude and the word whose top bit is its sign."""
+    if (
+        word.kind is not Kind.XOR
+        or word.args[0].kind is not Kind.INTRINSIC
+        or word.args[1].kind is not Kind.AND
+    ):
+        return None
+    signed, mixed = word.args[0].args[0], word.args[1].args[0]
+    if signed.type != I32 or mixed.kind is not Kind.XOR:
+        return None
+    is_byte = word is select_bits(0x7F, mixed.args[1], shift_right_unsigned(signed, 24))
+    return (mixed.args[1], signed) if is_byte else None
 
 
 def _overflow_limit(type_: FloatType, rounding: Rounding, negative: Expr) -> Operand:
@@ -144,19 +162,31 @@ def _fits_adder(type_: FloatType) -> bool:
     return in_range and type_.man > 0 and type_.bits < dropped
 
 
-def _round_by_adding(type_: FloatType, size: Expr, rounding: Rounding) -> Expr:
+def _round_by_adding(type_: FloatType, size: Expr, rounding: Rounding, machine: Machine) -> Expr:
     """Add a power of two so large that the sum's last place is the format's, and let the CPU round.
 
     The sum's low bits are then the significand, and its exponent is added to them. The constant that turns
     this into the code rides in the low bits of the power of two.
     """
     dropped, lowest = MANTISSA_BITS - type_.man, _lowest_exponent(type_)
+    # Setting the lowest bit breaks every tie upwards. It makes zero subnormal, which would slow an FMA.
+    nudged = size if rounding == "even" else as_float(as_bits(size) | 1)
+    if type_.max_code >> type_.man <= _BINADES <= machine.lanes:
+        return as_bits(_power_from_table(type_, size) + nudged)
     binade = as_float(maximum(as_bits(size) & EXPONENT, lowest << MANTISSA_BITS))
     correction = -(lowest + dropped << type_.man) % (1 << type_.bits - 1)
     factor = F32.decode(BIAS + dropped << MANTISSA_BITS | correction)
-    # Setting the lowest bit breaks every tie upwards. It makes zero subnormal, which would slow an FMA.
-    total = fma(binade, factor, size) if rounding == "even" else binade * factor + as_float(as_bits(size) | 1)
+    total = fma(binade, factor, size) if rounding == "even" else binade * factor + nudged
     return as_bits(total) + (as_bits(total) >> dropped)
+
+
+def _power_from_table(type_: FloatType, size: Expr) -> Expr:
+    """The power of two for `_round_by_adding`, with all of the code but the significand in its low bits."""
+    dropped, lowest = MANTISSA_BITS - type_.man, _lowest_exponent(type_)
+    binades = sorted(range(lowest, lowest + _BINADES), key=lambda binade: binade % _BINADES)
+    powers = [binade + dropped << MANTISSA_BITS | binade - lowest << type_.man for binade in binades]
+    binade = maximum(as_bits(size) >> MANTISSA_BITS, lowest)
+    return as_float(lookup(f"{type_.name}_powers", I32, powers, binade & _BINADES - 1))
 
 
 def _round_by_shifting(type_: FloatType, size: Expr, rounding: Rounding, negative: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Memory would idle while a row's later stages work in the cache, so they fetch the next rows."""
+"""Memory would idle while a row's later stages work in the cache, so all its loops fetch a coming row."""
 
 from __future__ import annotations
 
@@ -14,22 +14,20 @@ from qcc.passes.lower.lanes import rebind
 _ROWS_AHEAD = 2
 
 
-def next_rows(emitter: Emitter, stages: Sequence[Stage], depth: int) -> dict[Stage, tuple[Expr, ...]]:
-    """For some stages, loads of what an earlier one will read in a coming row. They share these out."""
-    hosts = [at for at, stage in enumerate(stages) if at and len(stage.axes) > depth > 0]
-    asked: dict[Stage, list[Expr]] = {stages[at]: [] for at in reversed(hosts)}
-    seen: set[Expr] = set()
-    for at, stage in enumerate(stages):
-        for node in loads(stage.value):
-            offers = [
-                (host, found)
-                for host in asked
-                if stages.index(host) > at and (found := _next_row(emitter, node, host, depth)) is not None
-            ]
-            if offers and offers[0][1] not in seen:
-                seen.add(offers[0][1])
-                host, found = min(offers, key=lambda offer: len(asked[offer[0]]))
-                asked[host].append(found)
+def next_rows(emitter: Emitter, runs: Sequence[Sequence[Stage]], depth: int) -> dict[Stage, tuple[Expr, ...]]:
+    """For the first stage of some runs, loads in a coming row. Each takes an equal part of the row."""
+    hosts = [run[0] for run in runs if len(run[0].axes) > depth > 0]
+    asked: dict[Stage, list[Expr]] = {host: [] for host in hosts}
+    seen: set[tuple[Expr, ...]] = set()
+    for run in runs:
+        for node in loads(*(stage.value for stage in run)):
+            offers = {h: found for h in hosts if (found := _next_row(emitter, node, h, depth)) is not None}
+            if offers.keys() <= {run[0]} or tuple(offers.values()) in seen:
+                continue
+            seen.add(tuple(offers.values()))
+            for part, (host, found) in enumerate(offers.items()):
+                column = host.axes[-1]
+                asked[host].append(rebind(found, {column: (column.hi * part + column) // len(offers)}))
     return {host: tuple(nodes) for host, nodes in asked.items()}
 
 

@@ -207,6 +207,8 @@ class _Read:
         emitter.features.add("table in registers")
         type_, codes = F32 if self.element == F32 else I32, table_of(tensor)
         position = low_bits(emitter.facts.simplify((self.shared + self.varying).to_expr()), emitter.facts)
+        if len(codes) <= lanes and position.kind is Kind.AND and position.args[1] is const(lanes - 1, I32):
+            position = position.args[0]  # a permutation ignores the other bits
         parts = []
         for start in range(0, len(codes), lanes):
             entries = Expr(Kind.VECTOR, type_, (), (codes[start : start + lanes] + (0,) * lanes)[:lanes])

@@ -27,6 +27,7 @@ PARTIAL_SUMS = 32
 _CHAINS, _LONGEST_CHAIN = 2, 4
 # Shorter reductions do not repay the fold across lanes.
 _SHORTEST_VECTOR = 8
+_FOLDED_AT_ONCE = 4  # vectors, in registers
 
 Strategy = Callable[["Emitter", Sequence[Expr]], list[Value]]
 
@@ -247,13 +248,21 @@ def _across_each(emitter: Emitter, node: Expr, held: Transfer, count: int) -> Ex
     """Lane `i` is vector `i` of `count`, folded as by `across`. Two vectors share each step."""
     lanes = emitter.machine.lanes
     while count > 1:
-        count //= 2
+        width = min(count, _FOLDED_AT_ONCE)
+        count //= width
         with emitter.counting("part", ZERO, const(count)) as part:
-            a, b = (
-                emitter.let(name, loops.read(held, (part.expr + start) * lanes), True).expr
-                for name, start in (("a", 0), ("b", count))
-            )
-            staying = [at + lanes * bool(at & count) for at in range(lanes)]
-            halves = loops.shuffle(a, b, staying), loops.shuffle(a, b, [at ^ count for at in staying])
-            emitter.emit(loops.Write(held, part.expr * lanes, combine(node, *halves)))
+            reads = (loops.read(held, (part.expr + count * at) * lanes) for at in range(width))
+            vectors = [emitter.let("held", read, True).expr for read in reads]
+            while half := len(vectors) // 2:
+                pairs = zip(vectors[:half], vectors[half:], strict=True)
+                vectors = [_fold_two(emitter, node, a, b, count * half) for a, b in pairs]
+            emitter.emit(loops.Write(held, part.expr * lanes, vectors[0]))
     return loops.read(held, ZERO)
+
+
+def _fold_two(emitter: Emitter, node: Expr, a: Expr, b: Expr, distance: int) -> Expr:
+    """Lanes that are `distance` apart are combined: those of `a` in the lower, and of `b` in the upper."""
+    lanes = emitter.machine.lanes
+    staying = [at + lanes * bool(at & distance) for at in range(lanes)]
+    halves = loops.shuffle(a, b, staying), loops.shuffle(a, b, [at ^ distance for at in staying])
+    return emitter.let("folded", combine(node, *halves), True).expr

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
-from qcc.ir.tensor import Origin, Stage
+from qcc.ir.tensor import Origin, Stage, Tensor
 from qcc.passes.fuse import RowGroup
 from qcc.passes.lower.bundles import Bundle, each_bundle, each_size, find_bundle
 from qcc.passes.lower.emitter import Emitter
@@ -18,6 +18,7 @@ from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.large_results import large_results
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.next_rows import next_rows
+from qcc.passes.lower.overwriting import overwritten_by
 from qcc.passes.lower.placement import Placement, element_of
 from qcc.passes.lower.sweeps import find_sweeps, lower_sweep
 from qcc.passes.lower.threads import (
@@ -73,10 +74,14 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
         }
         longest = next((own[-1] for t, own in lengths.items() if t.shape and t.shape[-1].free), None)
         division = _divide(emitter, group, bundle, longest)
-        scratch = {
-            t: Scratch.claim(emitter, t.name, element_of(t.type), own, division.workers)
-            for t, own in lengths.items()
-        }
+        scratch: dict[Tensor, Scratch] = {}
+        for t, own in lengths.items():
+            spent = None if bundle else overwritten_by(t, stages, group.private)
+            if spent and not scratch[spent].is_local:
+                emitter.features.add("scratch overwritten")
+                scratch[t] = scratch[spent]
+            else:
+                scratch[t] = Scratch.claim(emitter, t.name, element_of(t.type), own, division.workers)
 
     name, count = stages[-1].target.name, division.shares * division.pieces
     with (
@@ -100,8 +105,9 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
                 _lower_bundles(emitter, group, stages, bundle, rows, spans)
                 return
             with emitter.loop(shared[-1], rows) if shared else nullcontext():
-                soon = {} if "prefetch" in emitter.disabled else next_rows(emitter, stages, group.depth)
-                for run in find_sweeps(emitter, stages, group.depth):
+                runs = find_sweeps(emitter, stages, group.depth)
+                soon = {} if "prefetch" in emitter.disabled else next_rows(emitter, runs, group.depth)
+                for run in runs:
                     if len(run) > 1:
                         _lower_run(emitter, group, run, soon)
                     else:

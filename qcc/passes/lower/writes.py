@@ -73,9 +73,9 @@ def _cuts_to_size(emitter: Emitter, store: Store) -> bool:
 
 def prefetch(emitter: Emitter, store: Store) -> None:
     for node in store.wanted_soon:
-        place = emitter.placement(node.tensor)
-        first, _ = split_offset(place.offset(node.args))
-        emitter.emit(loops.Prefetch(place.buffer, emitter.offset(first).expr))
+        place, lane = emitter.placement(node.tensor), lane_of(node)
+        first = [emitter.facts.simplify(rebind(at, {} if lane is None else {lane: ZERO})) for at in node.args]
+        emitter.emit(loops.Prefetch(place.buffer, emitter.offset(place.offset(first)).expr))
 
 
 def _write_scalar(emitter: Emitter, store: Store) -> None:
