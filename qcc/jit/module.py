@@ -87,11 +87,6 @@ def make_module(program: Program, target: str | None = None, threads: int | None
     return Module(kernels, target, threads)
 
 
-def _foresee_target(target: str | None) -> None:
-    if target is None and target_in_environment() is None:
-        native.detect_in_background()
-
-
 def _target_name(target: str | None) -> str | None:
     if target is None:
         target = target_in_environment()
@@ -126,7 +121,7 @@ def load(path: str | os.PathLike[str], *, target: str | None = None, threads: in
 
         folder = Folder(Path(os.fsdecode(path)))
         return Module(FolderKernels(folder, _target_name(target), _thread_count(threads)), target, threads)
-    _foresee_target(target)
+    native.build_in_background()
     with compiler_lock():
         from qcc.frontend import parse_file
 
@@ -138,7 +133,7 @@ def compile(text: str, *, target: str | None = None, threads: int | None = None)
     """The ops of a program's text. `target` and `threads` are as for `load`."""
     if not isinstance(text, str):
         raise ArgumentError(f"compile takes a program's text, not {type(text).__name__}; load takes a path")
-    _foresee_target(target)
+    native.build_in_background()
     with compiler_lock():
         from qcc.frontend import parse
 

@@ -55,7 +55,6 @@ class _Part:
         self._names = names
         self._lock = Lock()
         self._loaded: _Loaded | None = None
-        self._is_wanted = False
 
     def loaded(self) -> _Loaded:
         if self._loaded is None:
@@ -64,18 +63,8 @@ class _Part:
                 self._loaded = self._loaded or self._load()
         return self._loaded
 
-    def build_in_background(self) -> None:
-        """Once. A failure is left for its first use to report."""
-
-        def build() -> None:
-            with contextlib.suppress(ToolchainError):
-                self.loaded()
-
-        was_wanted, self._is_wanted = self._is_wanted, True
-        if not (was_wanted or self._loaded or True in _offered or cache.read(self._key())):
-            foreign()
-            with contextlib.suppress(RuntimeError):
-                threading.Thread(target=build, name="qcc runtime", daemon=True).start()
+    def is_built(self) -> bool:
+        return bool(self._loaded or True in _offered or cache.read(self._key()))
 
     def _key(self) -> str:
         return cache.key("runtime", amalgamate(self._names), FLAGS)
@@ -120,14 +109,19 @@ def offer(image: bytes, is_current: bool) -> None:
     _offered[is_current] = image
 
 
-def detect_in_background() -> None:
-    """Builds what `cpu_has` needs while the first program is parsed."""
-    _detection.build_in_background()
-
-
+@functools.cache
 def build_in_background() -> None:
-    """Builds the runtime beside the first kernel."""
-    _runtime.build_in_background()
+    """Builds the runtime beside the first program. A failure is left for its first use to report."""
+
+    def build(part: _Part) -> None:
+        with contextlib.suppress(ToolchainError):
+            part.loaded()
+
+    if not _runtime.is_built():
+        foreign()
+        for part in (_detection, _runtime):
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=build, args=[part], name="qcc runtime", daemon=True).start()
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import importlib.util
 import os
+import select
 import shlex
 import shutil
 import signal
@@ -26,6 +27,7 @@ from qcc.jit.locks import no_fork
 TIMEOUT_SECONDS = 300.0
 _LIBRARY = "qcc.out"
 _SHOWN_LINES = 20
+_SECONDS_A_SLEEP = 0.1  # a Ctrl-C that reaches another thread does not end it
 _ADVICE = "install gcc or clang, or run `pip install ziglang`, or set CC to a C compiler"
 
 # The builds under way. A daemon thread does not live to clean up after its own.
@@ -199,10 +201,22 @@ def _ctrl_c_put_off() -> Iterator[None]:
 
 
 def _finishes_by(process: subprocess.Popen[bytes], deadline: float) -> bool:
-    # `wait` with a timeout polls ever more slowly, and would be up to 50 ms late.
-    while process.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.002)
+    """`wait` with a timeout polls ever more slowly, and would be up to 50 ms late."""
+    while process.poll() is None and (left := deadline - time.monotonic()) > 0:
+        try:
+            _sleep_while_running(process, left)
+        except (AttributeError, OSError):  # only Linux can
+            time.sleep(0.002)
     return process.returncode is not None
+
+
+def _sleep_while_running(process: subprocess.Popen[bytes], seconds: float) -> None:
+    handle, ending = os.pidfd_open(process.pid), select.poll()
+    try:
+        ending.register(handle, select.POLLIN)
+        ending.poll(min(seconds, _SECONDS_A_SLEEP) * 1000)
+    finally:
+        os.close(handle)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
