@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import os
 import sys
 import threading
@@ -12,8 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from qcc.ir.recursion import deep_recursion
-
-_OBJECTS_A_COLLECTION = 1_000_000  # more than one kernel takes
+from qcc.jit.collector import rare_collections
 
 
 class Lock:
@@ -87,19 +85,7 @@ def default_float_mode() -> Iterator[None]:
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
-    """The compiler makes many objects, and each full collection would walk all of the host's too."""
-    usual = gc.get_threshold()
-    try:
-        if 0 < usual[0] < _OBJECTS_A_COLLECTION:
-            gc.set_threshold(_OBJECTS_A_COLLECTION, 1, 1)
-        yield
-    finally:
-        gc.set_threshold(*usual)
-
-
-@contextmanager
 def compiler_lock() -> Iterator[None]:
     """Held for all work on the IR, whose nodes are shared by the whole process."""
-    with _compiler.lock, deep_recursion(), default_float_mode(), _rare_collections():
+    with _compiler.lock, deep_recursion(), default_float_mode(), rare_collections():
         yield

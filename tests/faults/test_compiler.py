@@ -82,7 +82,7 @@ def test_ctrl_c_during_a_build_leaves_nothing_behind(empty_cache, tmp_path):
             print("interrupted")
     """
     builder = start(script, CC=hangs, TMPDIR=str(scratch))
-    while len(pids.read_text().split()) < 2 and builder.poll() is None:  # the kernel and the runtime
+    while len(pids.read_text().split()) < 3 and builder.poll() is None:  # detection, runtime and kernel
         time.sleep(0.01)
     builder.send_signal(signal.SIGINT)
     assert output(builder) == "interrupted\n"
@@ -97,7 +97,7 @@ def test_exit_during_another_threads_build_is_silent(empty_cache, tmp_path):
         import atexit, threading, time
         builder = threading.Thread(target=f, args=[x], daemon=True)
         builder.start()
-        while not os.path.exists({str(started)!r}) or os.path.getsize({str(started)!r}) < 2:
+        while not os.path.exists({str(started)!r}) or os.path.getsize({str(started)!r}) < 3:
             time.sleep(0.01)
         atexit._run_exitfuncs()
         builder.join()

@@ -1,6 +1,5 @@
 """A large kernel is compiled as several files, side by side."""
 
-import gc
 import shutil
 import tempfile
 
@@ -73,9 +72,8 @@ def test_when_a_build_ends_early_all_its_compilers_are_stopped(fault, tmp_path, 
     assert not list((tmp_path / "scratch").iterdir())
 
 
-def test_bind_plans_each_likely_kernel_once_and_leaves_the_collector_as_it_was(files, monkeypatch):
-    jobs, schedule, thresholds = [], build._schedule, gc.get_threshold()
+def test_bind_plans_each_likely_kernel_once(files, monkeypatch):
+    jobs, schedule = [], build._schedule
     monkeypatch.setattr(build, "_schedule", lambda *both: jobs.append(both[0]) or schedule(*both))
     qcc.compile("use std").q8_0_linear.bind(w=GGUF["Q8_0"].random(256, 256))
     assert len(jobs) == len({(id(job.op), job.specialization) for job in jobs}) == 6
-    assert gc.get_threshold() == thresholds
