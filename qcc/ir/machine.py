@@ -40,7 +40,7 @@ class Machine:
     # `name(acc, a, b)` is two chained FMAs on pairs of `bf16`s, upper halves first. It may flush subnormals.
     bf16_dot: str | None = None
     divides_slowly: bool = False  # a vector's division takes as long as some twenty multiplications
-    vectors_ahead: int = 0  # how far the start of a long chain of operations should run ahead of its end
+    steps_ahead: int = 0  # of a loop, by which the start of a long chain of operations should lead its end
     writes_past_caches: bool = False
 
 

@@ -75,7 +75,7 @@ def _target(
     features = (*x86.AVX2_FEATURES, *features)
     return Target(
         name,
-        Machine(name, LANES, registers=16, dots=dots, intrinsics=frozenset({"max_halves"}), vectors_ahead=1),
+        Machine(name, LANES, registers=16, dots=dots, intrinsics=frozenset({"max_halves"}), steps_ahead=2),
         {**_SPELLINGS, **x86.dot_spellings(asm, dots, prefix)},
         architecture="x86_64",
         features=features,

@@ -126,7 +126,7 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
             frozenset({"scale", "lesser_magnitude", "zero_if_nan", "max_halves", *rows}),
             bf16_dot="vdpbf16ps" if "avx512_bf16" in features else None,
             divides_slowly=not has_vbmi,
-            vectors_ahead=3 if has_vbmi else 0,
+            steps_ahead=3 if has_vbmi else 0,
             writes_past_caches=True,
         ),
         {**spellings, **{f"vec_{row}": body for row, body in rows.items()}},

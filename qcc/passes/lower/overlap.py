@@ -25,7 +25,7 @@ def overlapped_steps(
 ) -> Iterator[Step]:
     """Like `vector_loops`, but in a whole step the first half of the store's value may be known already."""
     cut = _find_cut(emitter, store, axis)
-    distance = 0 if cut is None else 1 + -(-emitter.machine.vectors_ahead // unroll)
+    distance = 0 if cut is None else emitter.machine.steps_ahead
     for step in vector_loops(emitter, axis, unroll, span, overrun=distance):
         if cut is None or step.is_tail:
             yield step
@@ -34,7 +34,7 @@ def overlapped_steps(
 
 
 def _find_cut(emitter: Emitter, store: Store, axis: Expr) -> Expr | None:
-    if not emitter.machine.vectors_ahead or "overlap" in emitter.disabled or not is_long(emitter, axis):
+    if not emitter.machine.steps_ahead or "overlap" in emitter.disabled or not is_long(emitter, axis):
         return None
     if store.is_scatter or store.condition is not TRUE:
         return None
