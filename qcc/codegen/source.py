@@ -46,11 +46,20 @@ def names_beside(symbols: Iterable[str]) -> FileNames:
 
 def print_kernels(kernels: Mapping[str, Kernel], target: Target, names: FileNames) -> str:
     """The kernels' own functions and tables, which need the preamble and their `definitions_for`."""
+    return "\n\n".join(definition.text for definition in print_definitions(kernels, target, names))
+
+
+def print_definitions(
+    kernels: Mapping[str, Kernel], target: Target, names: FileNames, linkage: str = "QCC_ROUTINE"
+) -> list[Definition]:
+    for symbol in kernels:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", symbol):
+            raise ValueError(f"{symbol!r} is not a C name")
     definitions: list[Definition] = []
-    for symbol, kernel in kernels.items():
-        printer = KernelPrinter(symbol, target, names)
-        definitions += printer.prepare(kernel) + printer.run(kernel)
-    return "\n\n".join(definition.text for definition in definitions)
+    with deep_recursion():
+        for symbol, kernel in kernels.items():
+            definitions += _KernelPrinter(kernel, target, names, linkage).print(symbol)
+    return definitions
 
 
 def _in_float_mode(call: list[str]) -> list[str]:
@@ -67,33 +76,22 @@ def _setting_line(thing: Named, name: str) -> str:
     return f"    int64_t {name} = context->{thing.field};"
 
 
-class KernelPrinter:
-    """Prints one kernel, whose `run` may still be missing when its `prepare` is printed."""
-
-    def __init__(self, symbol: str, target: Target, names: FileNames, linkage: str = "QCC_ROUTINE") -> None:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", symbol):
-            raise ValueError(f"{symbol!r} is not a C name")
-        self._symbol = symbol
+class _KernelPrinter:
+    def __init__(self, kernel: Kernel, target: Target, names: FileNames, linkage: str) -> None:
+        self._kernel = kernel
         self._target = target
         self._names = names
         self._linkage = linkage
         self._tables: dict[Buffer, str] = {}
         self._outlined: dict[Routine | Parallel, Outlined] = {}
-
-    def prepare(self, kernel: Kernel) -> list[Definition]:
-        return [] if kernel.prepare is None else self._print(kernel, "prepare", kernel.prepare)
-
-    def run(self, kernel: Kernel) -> list[Definition]:
-        return self._print(kernel, "run", kernel.run)
-
-    def _print(self, kernel: Kernel, entry: str, body: Block) -> list[Definition]:
-        self._op = kernel.op
         self._definitions: list[Definition] = []
-        for buffer, values in kernel.tables:
-            if buffer not in self._tables:
-                self._table(buffer, values)
-        with deep_recursion():
-            self._entry(f"{self._symbol}_{entry}", body)
+
+    def print(self, symbol: str) -> list[Definition]:
+        for buffer, values in self._kernel.tables:
+            self._table(buffer, values)
+        if self._kernel.prepare is not None:
+            self._entry(f"{symbol}_prepare", self._kernel.prepare)
+        self._entry(f"{symbol}_run", self._kernel.run)
         return self._definitions
 
     def _add(self, name: str, *lines: str, prototype: str | None = None) -> None:
@@ -113,7 +111,7 @@ class KernelPrinter:
         self._add(name, *wrapped(f"static const {element} {name}[] QCC_ALIGNED = {{", items or ["0"], "};"))
 
     def _entry(self, symbol: str, body: Block) -> None:
-        function = Function(self._op, self._names, self._tables)
+        function = Function(self._kernel.op, self._names, self._tables)
         statements = StatementPrinter(function, self._target, self._outline, is_entry=True)
         statements.block(body)
         settings = [item for item in function.captured.items() if not isinstance(item[0], EntryParameter)]
@@ -138,7 +136,7 @@ class KernelPrinter:
         """The body as a function that takes what it uses by value, so no store can make it reload them."""
         if instruction in self._outlined:
             return self._outlined[instruction]
-        function = Function(self._op, self._names, self._tables)
+        function = Function(self._kernel.op, self._names, self._tables)
         own = (instruction.task, instruction.worker) if isinstance(instruction, Parallel) else ()
         parameters = [declaration(variable, function.declare(variable)) for variable in own]
         StatementPrinter(function, self._target, self._outline, is_entry=False).block(instruction.body)

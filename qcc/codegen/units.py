@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from qcc.codegen.names import words_in
-from qcc.codegen.source import Definition, KernelPrinter, as_file, names_beside
+from qcc.codegen.source import Definition, as_file, names_beside, print_definitions
 from qcc.codegen.target import Target
 from qcc.ir.loops import Kernel
 
@@ -13,62 +13,38 @@ from qcc.ir.loops import Kernel
 LEAST_LINES = 300
 
 
-class Units:
-    """Holds printed functions until they are taken, as files."""
-
-    def __init__(self, symbols: Iterable[str], target: Target) -> None:
-        self._target = target
-        self._names = names_beside(symbols)
-        self._definitions: dict[str, Definition] = {}
-        self._waiting: list[Definition] = []
-
-    def printer(self, symbol: str) -> KernelPrinter:
-        return KernelPrinter(symbol, self._target, self._names, linkage="QCC_LINKED")
-
-    def add(self, definitions: Sequence[Definition]) -> None:
-        self._definitions.update((definition.name, definition) for definition in definitions)
-        self._waiting += [definition for definition in definitions if definition.prototype]
-
-    @property
-    def worth(self) -> int:
-        """How many files the waiting functions would fill."""
-        return sum(map(_lines, self._waiting)) // LEAST_LINES
-
-    def take(self, most: int) -> list[str]:
-        """Up to `most` files of about one length. Neighbours stay together, since they share helpers."""
-        count, total, before = max(min(most, self.worth), 1), sum(map(_lines, self._waiting)), 0
-        shares: dict[int, list[Definition]] = {}
-        for function in self._waiting:
-            middle = before + _lines(function) // 2
-            shares.setdefault(middle * count // total, []).append(function)
-            before += _lines(function)
-        self._waiting = []
-        return [self._file(functions) for functions in shares.values()]
-
-    def _file(self, functions: Sequence[Definition]) -> str:
-        texts: list[str] = []
-        seen: set[str] = set()
-
-        def include(name: str, text: str) -> None:
-            seen.add(name)
-            for word in words_in(text):
-                if word in self._definitions and word not in seen:
-                    needed = self._definitions[word]
-                    include(word, needed.prototype or needed.text)
-            texts.append(text)
-
-        for function in functions:
-            include(function.name, function.text)
-        return as_file("\n\n".join(texts), self._target)
-
-
 def print_units(kernels: Mapping[str, Kernel], target: Target, most: int) -> list[str]:
-    units = Units(kernels, target)
-    for symbol, kernel in kernels.items():
-        printer = units.printer(symbol)
-        units.add(printer.prepare(kernel) + printer.run(kernel))
-    return units.take(most)
+    """Up to `most` files, which together export what `print_source` does."""
+    definitions = print_definitions(kernels, target, names_beside(kernels), linkage="QCC_LINKED")
+    by_name = {definition.name: definition for definition in definitions}
+    functions = [definition for definition in definitions if definition.prototype]
+    return [as_file(_declared(share, by_name), target) for share in _shares(functions, most)]
 
 
-def _lines(definition: Definition) -> int:
-    return definition.text.count("\n") + 1
+def _shares(functions: Sequence[Definition], most: int) -> list[list[Definition]]:
+    """Of about one length. Neighbours stay together, since they use the same helpers."""
+    lengths = [function.text.count("\n") + 1 for function in functions]
+    total, before = sum(lengths), 0
+    count = max(min(most, total // LEAST_LINES), 1)
+    shares: dict[int, list[Definition]] = {}
+    for function, length in zip(functions, lengths, strict=True):
+        shares.setdefault((before + length // 2) * count // total, []).append(function)
+        before += length
+    return list(shares.values())
+
+
+def _declared(functions: Sequence[Definition], by_name: Mapping[str, Definition]) -> str:
+    """Their code, with what they name of the other files."""
+    texts: list[str] = []
+    seen: set[str] = set()
+
+    def include(name: str, text: str) -> None:
+        seen.add(name)
+        for word in words_in(text):
+            if word in by_name and word not in seen:
+                include(word, by_name[word].prototype or by_name[word].text)
+        texts.append(text)
+
+    for function in functions:
+        include(function.name, function.text)
+    return "\n\n".join(texts)

@@ -90,7 +90,7 @@ def _build_and_run(subjects: Sequence[Subject], build: Build, seconds: float) ->
             # At qcc's own level, the C is also divided as qcc divides it.
             sources = [print_source(kernels, target)] if build.level else print_units(kernels, target, most=3)
         with compiler.workshop(build.flags) as workshop:
-            workshop.start_last(sources)
+            workshop.start(sources)
             image = workshop.library()
     except Exception as error:
         if isinstance(error, ToolchainError):

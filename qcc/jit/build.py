@@ -16,9 +16,10 @@ from qcc.jit.toolchain import find_compiler
 
 if TYPE_CHECKING:
     from qcc.ir.loops import Kernel
-    from qcc.passes.schedule import Schedule
 
 _MOST_COMPILERS = 8
+# Work that is due anyway. It is done while the C compiler runs, if that has to.
+Meanwhile = Callable[[], object] | None
 
 
 class Job(NamedTuple):
@@ -44,12 +45,13 @@ def lower(job: Job, target: Target) -> Kernel:
         return compile_op(job.op, target.machine, job.specialization, job.disabled).kernel
 
 
-def lower_for_bind(job: Job, target: Target) -> Kernel:
-    """With an empty `run`."""
+def lower_prepare(job: Job, target: Target) -> Kernel:
+    """A kernel whose `run` is empty."""
     with compiler_lock():
-        from qcc.passes.lower import lower_prepare
+        from qcc.passes import lower, pipeline
 
-        return lower_prepare(_schedule(job, target)).kernel
+        plan = pipeline.plan_op(job.op, target.machine, job.specialization, job.disabled)
+        return lower.lower_prepare(plan.schedule)
 
 
 def describe(symbol: str, kernel: Kernel) -> EntryFacts:
@@ -60,39 +62,19 @@ def describe(symbol: str, kernel: Kernel) -> EntryFacts:
     return EntryFacts(symbol, kernel.failures, kernel.kept_slots, digest)
 
 
-def build(
-    jobs: Sequence[Job], target: Target, meanwhile: Callable[[], object] | None = None, has_run: bool = True
-) -> Built:
-    """C is handed to spare cores as soon as it is printed. `meanwhile` is called while they compile."""
-    cores = _cores()
+def build(kernels: Sequence[Kernel], target: Target, meanwhile: Meanwhile = None) -> Built:
+    """One library, compiled on as many cores as its size is worth."""
+    by_symbol = {f"qcc_{kernel.op.name}_{number}": kernel for number, kernel in enumerate(kernels)}
+    with compiler_lock():
+        from qcc.codegen.units import print_units
+
+        sources = print_units(by_symbol, target, _cores())
     with find_compiler().workshop(target.flags) as workshop:
-        with compiler_lock():
-            from qcc.codegen.units import Units
-            from qcc.passes.lower import lower_prepare, lower_run
-
-            symbols = [f"qcc_{job.op.name}_{number}" for number, job in enumerate(jobs)]
-            units, kernels = Units(symbols, target), []
-            for symbol, job in zip(symbols, jobs, strict=True):
-                schedule, printer = _schedule(job, target), units.printer(symbol)
-                kernel = lower_prepare(schedule).kernel
-                units.add(printer.prepare(kernel))
-                if has_run:
-                    if units.worth and workshop.busy < cores - 1:
-                        workshop.start(*units.take(1))
-                    kernel = lower_run(schedule, kernel).kernel
-                units.add(printer.run(kernel))
-                kernels.append(kernel)
-            workshop.start_last(units.take(cores))
-            facts = list(map(describe, symbols, kernels))
-            if meanwhile:
-                meanwhile()
+        workshop.start(sources)
+        facts = [describe(symbol, kernel) for symbol, kernel in by_symbol.items()]
+        if meanwhile:
+            meanwhile()
         return Built(workshop.library(), facts)
-
-
-def _schedule(job: Job, target: Target) -> Schedule:
-    from qcc.passes.pipeline import plan_op
-
-    return plan_op(job.op, target.machine, job.specialization, job.disabled).schedule
 
 
 def _cores() -> int:

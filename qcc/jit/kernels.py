@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from qcc.codegen.targets import Target
@@ -13,18 +13,18 @@ from qcc.ir.errors import ToolchainError
 from qcc.ir.machine import Specialization
 from qcc.ir.tensor import Op
 from qcc.jit import build, cache, native
+from qcc.jit.build import Meanwhile
 from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.locks import Lock, compiler_lock
 from qcc.jit.signature import Static, Statics, freeze
 from qcc.jit.targets import choose_target
-from qcc.jit.toolchain import available_compiler
+from qcc.jit.toolchain import available_compiler, find_compiler
 
 if TYPE_CHECKING:
     from qcc.frontend import Program
+    from qcc.ir.loops import Kernel
 
 _SLOW_CHECK_SECONDS = 0.05
-# Work that is due anyway. It is done while the C compiler runs, if that has to.
-Meanwhile = Callable[[], object] | None
 
 
 class Instance(NamedTuple):
@@ -106,9 +106,9 @@ class Kernels:
 
     def precompile(self, requests: Sequence[Request], meanwhile: Meanwhile = None) -> None:
         """Builds the missing kernels as one library, and caches them as one entry."""
-        if missing := [request for request in dict.fromkeys(requests) if request not in self.entries]:
-            key = self._key("kernels", missing)
-            self.entries.update(zip(missing, _read(key) or self._build(key, missing, meanwhile), strict=True))
+        missing = [request for request in dict.fromkeys(requests) if request not in self.entries]
+        if missing:
+            self.entries.update(zip(missing, self._read_or_build(missing, meanwhile), strict=True))
 
     def preparer(self, request: Request, meanwhile: Meanwhile = None) -> Entry:
         """An entry with the kernel's `prepare`, and perhaps no `run`, which takes far longer to build."""
@@ -117,7 +117,7 @@ class Kernels:
                 key = self._key("prepare", [request])
                 found = _read(key)
                 if not found and available_compiler():
-                    found = self._build(key, [request], meanwhile, has_run=False)
+                    found = self._build(key, [self._lower_prepare(request)], meanwhile)
                 self._preparers[request] = found[0] if found else self.entry(request)
             return self.entries.get(request) or self._preparers[request]
 
@@ -129,19 +129,26 @@ class Kernels:
             key = self._key("digest", [request])
             found = cache.read(key)
             if found is None:
-                kernel = build.lower_for_bind(self._job(request), self.target)
-                found = cache.Entry(build.describe("", kernel).prepare_digest)
+                found = cache.Entry(build.describe("", self._lower_prepare(request)).prepare_digest)
                 cache.write(key, found)
             self._digests[request] = str(found.facts)
         return self._digests[request]
 
+    def _read_or_build(self, requests: Sequence[Request], meanwhile: Meanwhile) -> list[Entry]:
+        key = self._key("kernels", requests)
+        if found := _read(key):
+            return found
+        find_compiler()  # if there is none, the passes are in vain
+        return self._build(key, [build.lower(self._job(each), self.target) for each in requests], meanwhile)
+
     def _job(self, request: Request) -> build.Job:
         return build.Job(self.op(request.instance), request.specialization)
 
-    def _build(
-        self, key: str, requests: Sequence[Request], meanwhile: Meanwhile, has_run: bool = True
-    ) -> list[Entry]:
-        built = build.build([self._job(request) for request in requests], self.target, meanwhile, has_run)
+    def _lower_prepare(self, request: Request) -> Kernel:
+        return build.lower_prepare(self._job(request), self.target)
+
+    def _build(self, key: str, kernels: Sequence[Kernel], meanwhile: Meanwhile) -> list[Entry]:
+        built = build.build(kernels, self.target, meanwhile)
         entries = built.load()  # first, so that what cannot be loaded is not kept
         cache.write(key, cache.Entry([dataclasses.asdict(facts) for facts in built.facts], built.image))
         return entries

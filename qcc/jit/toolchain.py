@@ -56,13 +56,13 @@ class Compiler:
     def build_library(self, source: str, flags: Sequence[str] = ()) -> bytes:
         """The bytes of a shared library."""
         with self.workshop(flags) as workshop:
-            workshop.start_last([source])
+            workshop.start([source])
             return workshop.library()
 
     def accepts(self, flags: Sequence[str]) -> bool:
         try:
             with self.workshop(flags) as workshop:
-                workshop.start("int qcc_probe;\n")
+                workshop.start_object("int qcc_probe;\n")
                 workshop.wait()
         except _Hung:
             raise
@@ -97,23 +97,20 @@ class Workshop:
         self._flags = flags
         self._cleanup = cleanup
         self._runs: list[_Run] = []
-        self._folder = Path()  # made with the first file
+        with self._reporting():
+            self._folder = cleanup.enter_context(scratch_folder())
 
-    @property
-    def busy(self) -> int:
-        return sum(run.process.poll() is None for run in self._runs)
-
-    def start(self, source: str) -> None:
-        name = self._write(source)
-        self._start([name, "-c"], f"{name.removesuffix('.c')}.o")
-
-    def start_last(self, sources: Sequence[str]) -> None:
-        """If one file is all there is, the same command links it."""
-        if len(sources) == 1 and not self._runs:
+    def start(self, sources: Sequence[str]) -> None:
+        """If there is only one, the same command links it."""
+        if len(sources) == 1:
             self._start_library([self._write(sources[0])])
         else:
             for source in sources:
-                self.start(source)
+                self.start_object(source)
+
+    def start_object(self, source: str) -> None:
+        name = self._write(source)
+        self._start([name, "-c"], f"{name.removesuffix('.c')}.o")
 
     def library(self) -> bytes:
         self.wait()
@@ -140,8 +137,6 @@ class Workshop:
     def _write(self, source: str) -> str:
         name = f"qcc{len(self._runs) or ''}.c"
         with self._reporting():
-            if not self._runs:
-                self._folder = self._cleanup.enter_context(scratch_folder())
             (self._folder / name).write_bytes(source.encode(errors="replace"))
         return name
 

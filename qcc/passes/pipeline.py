@@ -20,7 +20,7 @@ from qcc.passes.fuse import fuse
 from qcc.passes.guards import guard_unproven
 from qcc.passes.hoist import hoist_factors, hoist_reductions, hoist_scales
 from qcc.passes.inline import inline_stages
-from qcc.passes.lower import lower_prepare, lower_run
+from qcc.passes.lower import lower
 from qcc.passes.schedule import Schedule
 from qcc.passes.simplify import simplify
 from qcc.passes.slabs import find_slab_dim
@@ -57,8 +57,7 @@ def compile_op(
 ) -> Compilation:
     plan = plan_op(op, machine, specialization, disabled)
     with deep_recursion():
-        prepared, in_prepare = lower_prepare(plan.schedule)
-        kernel, in_run = lower_run(plan.schedule, prepared)
+        kernel, in_prepare, in_run = lower(plan.schedule)
     schedule = replace(plan.schedule, prepare_paths=in_prepare, run_paths=in_run)
     return Compilation(plan.rewrites, schedule, kernel)
 

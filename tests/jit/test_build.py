@@ -10,6 +10,7 @@ import qcc
 from benchmarks.weights import GGUF
 from qcc.codegen import units
 from qcc.jit import build, native, toolchain
+from qcc.passes import pipeline
 from tests.faults.processes import shell_script
 
 # A table, tasks and routines in both entries.
@@ -43,11 +44,7 @@ def test_each_core_gets_a_file_and_the_result_is_the_same(compiler, cores, files
     op = qcc.compile(PROGRAM, threads=2).f
     assert op.bind(w=W)(X).tobytes() == op.interpret(X, W).tobytes()
     kernel = [source for source in files if source.startswith("/* Generated")]
-    if cores == 1:
-        assert len(kernel) == 1
-    else:
-        assert "_prepare(" in kernel[0] and "_run(" not in kernel[0]
-        assert 2 < len(kernel) <= cores + 1
+    assert min(cores, 4) <= len(kernel) <= cores
 
 
 def test_a_small_kernel_is_one_file(files, monkeypatch):
@@ -63,7 +60,7 @@ def test_when_a_build_ends_early_all_its_compilers_are_stopped(fault, tmp_path, 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
     monkeypatch.setenv("CC", shell_script(tmp_path / "cc", '[ "$1" != qcc.c ] && exec sleep 100'))
     with pytest.raises(fault), toolchain.find_compiler().workshop() as workshop:
-        workshop.start_last(["", "", ""])
+        workshop.start(["", "", ""])
         processes = list(toolchain._running)
         if fault is KeyboardInterrupt:
             raise KeyboardInterrupt
@@ -73,7 +70,7 @@ def test_when_a_build_ends_early_all_its_compilers_are_stopped(fault, tmp_path, 
 
 
 def test_bind_plans_each_likely_kernel_once(files, monkeypatch):
-    jobs, schedule = [], build._schedule
-    monkeypatch.setattr(build, "_schedule", lambda *both: jobs.append(both[0]) or schedule(*both))
+    jobs, plan_op = [], pipeline.plan_op
+    monkeypatch.setattr(pipeline, "plan_op", lambda *job: jobs.append(job) or plan_op(*job))
     qcc.compile("use std").q8_0_linear.bind(w=GGUF["Q8_0"].random(256, 256))
-    assert len(jobs) == len({(id(job.op), job.specialization) for job in jobs}) == 6
+    assert len(jobs) == len({(id(op), specialization) for op, _, specialization, _ in jobs}) == 6

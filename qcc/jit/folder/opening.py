@@ -12,10 +12,11 @@ from qcc.codegen.targets import TARGETS
 from qcc.ir.errors import CompileError, ToolchainError
 from qcc.ir.machine import Specialization
 from qcc.jit import native
+from qcc.jit.build import Meanwhile
 from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.folder import files
 from qcc.jit.folder.exports import spell
-from qcc.jit.kernels import Kernels, Meanwhile, Request
+from qcc.jit.kernels import Kernels, Request
 from qcc.jit.library import Library
 from qcc.jit.locks import compiler_lock
 from qcc.jit.targets import missing_features

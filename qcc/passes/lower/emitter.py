@@ -30,7 +30,7 @@ _LARGEST_SYMBOL = 1 << 56
 class Emitter(Builder):
     """Builds one function. `features` notes the paths that were taken, for `qcc explain` and the fuzzer."""
 
-    def __init__(self, machine: Machine, disabled: frozenset[str]) -> None:
+    def __init__(self, machine: Machine, disabled: frozenset[str], tables: dict[Tensor, Buffer]) -> None:
         super().__init__()
         self.machine = machine
         self.disabled = disabled
@@ -42,7 +42,7 @@ class Emitter(Builder):
         self.is_terse = False  # short code matters more than speed
         self.by_reciprocal: set[Expr] = set()
         self.upcoming: dict[Expr, Expr] = {}  # for prefetching: values that some indices will have soon
-        self._tables: dict[Tensor, Buffer] = {}
+        self._tables = tables
         self._indices: dict[object, Value] = {}
         self._resolved: dict[Expr, Expr] = {}
         self._patterns: dict[Expr, tuple[int, ...] | None] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import ZERO, Expr, cdiv, const, index, load, maximum, minimum
@@ -31,24 +30,20 @@ _SHAPES_SLOT = 0
 _SLAB_ROWS_WITHOUT_GRAIN = 40
 
 
-class Lowered(NamedTuple):
-    kernel: Kernel
-    paths: frozenset[str]  # the names of those that were taken to the new function
+def lower(schedule: Schedule) -> tuple[Kernel, frozenset[str], frozenset[str]]:
+    """The kernel, and the names of the paths that were taken to its `prepare` and to its `run`."""
+    tables: dict[Tensor, Buffer] = {}
+    failures: list[Failure] = []
+    first, second = (_Entry(schedule, tables, failures) for _ in range(2))
+    prepare = first.prepare() if schedule.specialization.bound else None
+    kernel = second.kernel(prepare, second.run())
+    return kernel, frozenset(first.emitter.features), frozenset(second.emitter.features)
 
 
-def lower_prepare(schedule: Schedule) -> Lowered:
+def lower_prepare(schedule: Schedule) -> Kernel:
     """A kernel whose `run` is empty, which is all that `bind` needs."""
-    entry = _Entry(schedule, failures=[])
-    if not schedule.specialization.bound:
-        return entry.added_to(Kernel(schedule.op, (), None, 0, (), ()))
-    slots = 1 + len(entry.slots)
-    return entry.added_to(Kernel(schedule.op, (), entry.prepare(), slots, (), ()))
-
-
-def lower_run(schedule: Schedule, prepared: Kernel) -> Lowered:
-    """Completes the kernel that `lower_prepare` gave."""
-    entry = _Entry(schedule, list(prepared.failures))
-    return entry.added_to(replace(prepared, run=entry.run()))
+    entry = _Entry(schedule, {}, [])
+    return entry.kernel(entry.prepare(), run=())
 
 
 def _memory_of(param: Tensor) -> Tensor:
@@ -58,9 +53,9 @@ def _memory_of(param: Tensor) -> Tensor:
 
 
 class _Entry:
-    def __init__(self, schedule: Schedule, failures: list[Failure]) -> None:
+    def __init__(self, schedule: Schedule, tables: dict[Tensor, Buffer], failures: list[Failure]) -> None:
         self.schedule, self.op, self.failures = schedule, schedule.op, failures
-        self.emitter = Emitter(schedule.machine, schedule.disabled)
+        self.emitter = Emitter(schedule.machine, schedule.disabled, tables)
         given = [t for t in self.op.arguments if t.name not in schedule.specialization.omitted]
         self.bound = [tensor for tensor in given if tensor.name in schedule.specialization.bound]
         self.unbound = [tensor for tensor in given if tensor not in self.bound]
@@ -70,11 +65,9 @@ class _Entry:
         self.slots = {tensor: slot for slot, tensor in enumerate([*schedule.kept, *planes], _SHAPES_SLOT + 1)}
         self._shapes = Transfer(Buffer("bound_shapes", I64), I64, is_vector=False)
 
-    def added_to(self, kernel: Kernel) -> Lowered:
-        """`kernel` with the failures and tables that this function needs."""
-        tables = (*kernel.tables, *self.emitter.tables())
-        whole = replace(kernel, failures=tuple(self.failures), tables=tables)
-        return Lowered(whole, frozenset(self.emitter.features))
+    def kernel(self, prepare: Block | None, run: Block) -> Kernel:
+        slots = 0 if prepare is None else 1 + max(self.slots.values(), default=_SHAPES_SLOT)
+        return Kernel(self.op, run, prepare, slots, tuple(self.failures), self.emitter.tables())
 
     def prepare(self) -> Block:
         emitter, schedule = self.emitter, self.schedule
