@@ -97,11 +97,11 @@ def busy_threads(own, *samples):
 
 
 def test_many_rows_keep_64_threads_busy_and_a_few_wake_none():
-    assert busy_threads(NORM, norm(131, 4096), norm(4, 256)) == [64, 1]
+    assert busy_threads(NORM, norm(131, 16384), norm(4, 4096)) == [64, 1]
 
 
 def test_one_long_row_is_divided_too():
-    assert busy_threads(job("gate"), gate(1, 500_001), gate(1, 4096)) == [64, 1]
+    assert busy_threads(job("gate"), gate(1, 2_000_001), gate(1, 4096)) == [64, 1]
 
 
 def test_attention_of_one_token_gets_threads_by_its_true_length():

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.ir.tensor import Origin, Stage, Tensor
+from qcc.ir.traverse import walk
+from qcc.passes.access import is_dot
 from qcc.passes.fuse import RowGroup
 from qcc.passes.lower.bundles import Bundle, each_bundle, each_size, find_bundle
 from qcc.passes.lower.emitter import Emitter
@@ -37,6 +39,8 @@ from qcc.passes.lower.writes import Store
 _PIECE_ALIGNMENT = 64
 # Rows of different lengths are dealt out in smaller tasks.
 _FINER_IF_RAGGED = 4
+# Where no dot makes a chain of them, a core runs about so many of the counted operations at once.
+_SIDE_BY_SIDE = 4
 
 
 def quote(emitter: Emitter, origin: Origin) -> None:
@@ -120,7 +124,7 @@ def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None, longest: E
     rows = emitter.symbol("rows", count_points(emitter, group.stages[0].axes[: group.depth]))
     alignment = _PIECE_ALIGNMENT if group.depth == len(group.stages[0].axes) - 1 else 1
     most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), alignment), 1)
-    work = sum((stage_work(emitter, stage, longest) for stage in group.stages), ZERO)
+    work = sum((_work_of(emitter, stage, longest) for stage in group.stages), ZERO)
     work = work // bundle.heights[0] if bundle else work
     workers = count_workers(emitter, work, simplify(rows * most_pieces))
     wanted = wanted_tasks(workers)
@@ -134,6 +138,11 @@ def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None, longest: E
     return _Division(
         workers, rows, grain, shares, pieces, emitter.symbol("piece", cdiv(most_pieces, pieces) * alignment)
     )
+
+
+def _work_of(emitter: Emitter, stage: Stage, longest: Expr | None) -> Expr:
+    work = stage_work(emitter, stage, longest)
+    return work if any(map(is_dot, walk(stage.value))) else work // _SIDE_BY_SIDE
 
 
 def _share(emitter: Emitter, division: _Division, number: Expr) -> Span:
