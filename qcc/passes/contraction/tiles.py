@@ -55,7 +55,7 @@ def _live_sums(kernel: Expr, facts: Facts, has_bound_columns: bool) -> int:
     """Registers for each element of the tile. The outermost of nested sums can stay in memory."""
     inner = outer_reductions(*kernel.args[1:])
     if not inner:
-        return 2 if kernel.kind is Kind.FOLD and kernel.attr.widen else 1
+        return 2 if kernel.kind is Kind.FOLD and kernel.attr.widen and kernel.attr.chain > 1 else 1
     is_deep = any(outer_reductions(*node.args[1:]) for node in inner if node.kind in BINDERS)
     # After a short sum, the outer ones are needed so soon that they stay in registers.
     is_short = all(is_integer_fold(node) and facts.range(node.args[0].hi).hi <= SHORT_SUM for node in inner)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum, where
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, where
 from qcc.ir.loops import Buffer
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.polynomial import Polynomial
@@ -50,9 +50,16 @@ class Stream(NamedTuple):
     across: int = 1
     gap: Expr = ZERO
 
+    @property
+    def is_in_order(self) -> bool:
+        return self.across == 1 and self.stride is const(CACHE_LINE_BITS // self.buffer.element.bits)
+
 
 class Pace(NamedTuple):
-    """A stream as one tile fetches it: `burst` lines in each step, from line `start + step * rate` on."""
+    """A stream as one tile fetches it: `burst` lines in each step, from `start + step * rate` on.
+
+    That counts fractions of lines or, if the stream is in order, elements, which take no arithmetic.
+    """
 
     stream: Stream
     burst: int
@@ -63,7 +70,9 @@ class Pace(NamedTuple):
         stream = self.stream
         line = ((self.start + step * self.rate) >> (_FRACTION * self.burst).bit_length() - 1) * self.burst
         first = stream.base + (line >> stream.across.bit_length() - 1) * stream.stride
-        if stream.across > self.burst:
+        if stream.is_in_order:
+            first = self.start + step * self.rate
+        elif stream.across > self.burst:
             first = first + (line & stream.across - 1) * stream.gap
         for more in range(self.burst):
             further = more // stream.across * stream.stride + more % stream.across * stream.gap
@@ -79,8 +88,13 @@ def pace(emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows
     per_row = emitter.symbol(
         "lines_a_row", where(count > height, stream.lines * _FRACTION // maximum(count, 1), 0)
     )
-    rate = emitter.symbol("rate", per_row * height // maximum(steps.hi - steps.lo, 1))
-    start = emitter.signed_symbol("start", (tiled.row - rows.lo) * per_row - steps.lo * rate)
+    first, share, length = (tiled.row - rows.lo) * per_row, per_row * height, maximum(steps.hi - steps.lo, 1)
+    if stream.is_in_order:
+        first = stream.base + first * stream.stride // _FRACTION
+        rate = emitter.symbol("rate", cdiv(share * stream.stride, length * _FRACTION))
+    else:
+        rate = emitter.symbol("rate", share // length)
+    start = emitter.signed_symbol("start", first - steps.lo * rate)
     return Pace(stream._replace(base=emitter.signed_symbol("next_chunk", stream.base)), burst, start, rate)
 
 
