@@ -167,7 +167,7 @@ class StatementPrinter:
         start = self._expressions.address(source, offset, may_lie_outside=True)
         block = [start, self._bytes(source, stride), rows.text]
         arguments = [target, *block, self._bytes(source, count)]
-        self._function.list_line(f"vec_columns_of_{source.element.bits}_bits(", arguments, ");")
+        self._function.list_line(f"vec_columns_of_{move.target.element.bits}_bits(", arguments, ");")
 
     def _clear(self, clear: loops.Clear) -> None:
         offset, count = self._expressions.print(clear.offset, clear.count)

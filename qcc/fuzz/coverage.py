@@ -44,6 +44,7 @@ PATHS = (
     "shared sweep",
     "shuffled read",
     "slabs",
+    "sparse rest",
     "table in registers",
     "transposed read",
     "unrolled fold",

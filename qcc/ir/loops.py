@@ -148,7 +148,7 @@ class Transpose:
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Fills `target` with the columns of a block of `source`, each as `lanes` neighbouring elements.
+    """Fills `target` with the columns of a block of `source`, each as `lanes` of its own elements.
 
     The block has up to `lanes` rows, each of up to `4 * lanes` bytes. What it lacks becomes zero.
     """

@@ -68,6 +68,9 @@ def _contraction(tiled: Contraction, detailed: bool) -> Iterator[str]:
         ways = [variant.packing[operand].value for variant in tiled.variants]
         way = " for few rows, else ".join(dict.fromkeys(ways))
         yield f"  {_quoted(operand.value)}: {way}{_storage(operand)}"
+    if tiled.split:
+        (dense,) = tiled.split.dense.products
+        yield f"  with {dense.instructions[0]} instead, if bind finds few pairs of weights that could clip"
     if any(map(_multiplies_codes_as_floats, tiled.products)):
         yield (
             "  hint: each product is rounded in f32, which forbids integer instructions; to allow them, "

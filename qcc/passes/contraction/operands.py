@@ -45,6 +45,10 @@ class Operands:
     _rows: dict[tuple[Expr, Nest], tuple[RowOperand, Forms]] = field(default_factory=dict)
     _columns: dict[tuple[Expr, Nest], ColumnOperand] = field(default_factory=dict)
 
+    @property
+    def row_operands(self) -> tuple[RowOperand, ...]:
+        return tuple(operand for operand, _ in self._rows.values())
+
     def inside(self, outer: Nest, over: Expr) -> Nest:
         """`outer` with one more index, as long as `over` but from 0."""
         extent = self.facts.simplify(maximum(over.hi - over.lo, 0))
@@ -79,7 +83,7 @@ class Operands:
             stored = Tensor(name, type_, (*(axis.hi for axis in axes), words * nest.group))
             word_type = type_ if nest.group == 1 else I32
             flat = Tensor(name, word_type, (*(axis.hi for axis in batch), self.row.hi, words))
-            self._store(stored, (*axes, *nest.indices), (*axes, nest.field), convert(type_, value))
+            self.store(stored, (*axes, *nest.indices), (*axes, nest.field), convert(type_, value))
             forms = Forms(load(stored, *axes, nest.field), load(flat, *batch, self.row, nest.word()))
             self._rows[value, nest] = RowOperand(stored, flat, nest), forms
             if nest.group > 1:
@@ -93,9 +97,9 @@ class Operands:
         spare = index("spare", 0, self.facts.simplify(count))
         if not self.facts.proves(spare.hi <= 0):
             position, value = (substitute(part, {last: last.hi + spare}) for part in (position, value))
-            self._store(rows.plain.tensor, (*axes, *outer, spare), (*axes, position), value, is_scatter=True)
+            self.store(rows.plain.tensor, (*axes, *outer, spare), (*axes, position), value, is_scatter=True)
 
-    def _store(
+    def store(
         self,
         target: Tensor,
         axes: tuple[Expr, ...],
@@ -122,7 +126,7 @@ class Operands:
         product = Product(
             forms.kernel,
             Tensor(name, forms.kernel.type, (self.panel.hi, self.row.hi, self.panel_column.hi)),
-            tuple(operand for operand, _ in self._rows.values() if operand.words in tensors),
+            tuple(operand for operand in self.row_operands if operand.words in tensors),
             tuple(operand for operand in self._columns.values() if operand.read in nodes),
         )
         self.products.setdefault(forms.plain, product)

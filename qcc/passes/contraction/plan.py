@@ -179,6 +179,17 @@ class Tile:
 
 
 @dataclass(frozen=True, eq=False)
+class Rest:
+    """What `prepare` took off some weights, so that no pair of their products can clip."""
+
+    instruction: str  # for two halves
+    largest_row: int  # of the rows' fields, which count from zero
+    starts: Tensor  # [panel]: its first entry
+    entries: Tensor  # [entry, 2]: a word's place in its panel, and what each of its pairs lost, as halves
+    column_sums: Tensor  # [column]: of the weights as they were
+
+
+@dataclass(frozen=True, eq=False)
 class Product:
     """One outermost reduction, as the kernel computes it, and the scratch that receives it."""
 
@@ -186,6 +197,7 @@ class Product:
     sums: Tensor  # [panel, row, column]
     row_operands: tuple[RowOperand, ...]
     column_operands: tuple[ColumnOperand, ...]
+    rest: Rest | None = None  # its sums start from the product with this
 
     @property
     def instructions(self) -> list[str]:
@@ -229,6 +241,15 @@ class Variant:
 
 
 @dataclass(frozen=True, eq=False)
+class Split:
+    """A faster contraction for the same stage, and its rows, for when `prepare` found the rest sparse."""
+
+    is_sparse: Expr
+    row_stages: tuple[Stage, ...]
+    dense: Contraction
+
+
+@dataclass(frozen=True, eq=False)
 class Contraction:
     stage: Stage  # as the interpreter sees it
     roles: Roles
@@ -240,6 +261,7 @@ class Contraction:
     panel: Expr
     panel_column: Expr
     variants: tuple[Variant, ...] = field(default=())
+    split: Split | None = None
 
     @property
     def column_operands(self) -> list[ColumnOperand]:
@@ -265,6 +287,16 @@ class Contraction:
             *self.roles.keys.values(),
         )
         return tensors_read(self.epilogue, *kernels, *columns, *where)
+
+    @property
+    def kept(self) -> list[Tensor]:
+        """What `prepare` stores for it."""
+        rests = [product.rest for product in self.products if product.rest]
+        return [
+            *(plane.tensor for leaf in self.leaves for plane in leaf.planes),
+            *(tensor for rest in rests for tensor in (rest.starts, rest.column_sums, rest.entries)),
+            *(self.split.dense.kept if self.split else ()),
+        ]
 
     @property
     def leaves(self) -> list[Leaf]:

@@ -76,7 +76,7 @@ def choose_variants(contraction: Contraction, machine: Machine, unit_axes: UnitA
             many[operand] = choose_packing(operand.value, operand.nest, column, unit_axes)
         else:
             many[operand] = Packing.IN_PLACE if operand.stored.is_direct else Packing.DECODED
-    general = Variant(many, _heights(tallest))
+    general = Variant(many, heights_up_to(tallest))
 
     kernels = [product.kernel for product in contraction.products]
     is_flat = all(map(is_integer_fold, kernels))
@@ -85,14 +85,14 @@ def choose_variants(contraction: Contraction, machine: Machine, unit_axes: UnitA
     in_registers = {Packing.DECODED: Packing.IN_PLACE, Packing.COPIED: Packing.UNPACKED}
     few = {operand: in_registers.get(packing, packing) for operand, packing in many.items()}
     if few == many or (not contraction.roles.rows and Packing.UNPACKED not in few.values()):
-        return (Variant(few, _heights(tallest)),)
-    short = _heights(min(tallest, FEW_ROWS))
+        return (Variant(few, heights_up_to(tallest)),)
+    short = heights_up_to(min(tallest, FEW_ROWS))
     if all(operand.stored for operand in operands) and any(map(is_integer_fold, walk(*kernels))):
         return Variant(few, short, const(_FEW_ROWS_OF_CODES)), Variant(many, (tallest,))
     return Variant(few, short, const(FEW_ROWS)), general
 
 
-def _heights(tallest: int) -> tuple[int, ...]:
+def heights_up_to(tallest: int) -> tuple[int, ...]:
     return tallest, *(count for count in (4, 2, 1) if count < tallest)
 
 
@@ -104,7 +104,7 @@ def _along(operands: Sequence[ColumnOperand], machine: Machine, tallest: int) ->
         repaid = maximum(length // (nest.group * machine.lanes * _STEPS_A_ROW_ALONG), FEW_ROWS)
         most = where(equal(length % nest.group, 0), minimum(most, repaid), 0)
     room = (machine.registers - COLUMNS_ALONG - _SPARE_ALONG) // COLUMNS_ALONG
-    return Variant(dict.fromkeys(operands, Packing.ALONG), _heights(min(tallest, room, FEW_ROWS)), most)
+    return Variant(dict.fromkeys(operands, Packing.ALONG), heights_up_to(min(tallest, room, FEW_ROWS)), most)
 
 
 def choose_packing(value: Expr, nest: Nest, column: Expr, unit_axes: UnitAxes) -> Packing:

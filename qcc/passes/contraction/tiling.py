@@ -17,6 +17,7 @@ from qcc.passes.contraction.operands import Operands
 from qcc.passes.contraction.plan import Contraction, Tile
 from qcc.passes.contraction.recognise import NotTiled, Recognised, recognise
 from qcc.passes.contraction.separate import Separator
+from qcc.passes.contraction.sparse_rest import find_split
 from qcc.passes.contraction.tiles import choose_tile, choose_variants
 from qcc.passes.hoist import hoist_from
 from qcc.passes.inline import inlinable_stages, inline_loads
@@ -105,7 +106,8 @@ def _plan(stage: Stage, found: Recognised, facts: Facts, options: Options) -> tu
     if options.use_layouts:
         contraction = _with_storage(contraction, facts, options)
     variants = choose_variants(contraction, options.machine, options.unit_axes)
-    return [*operands.row_stages, *hoisted], replace(contraction, variants=variants)
+    split = find_split(contraction, operands, options.machine)
+    return [*operands.row_stages, *hoisted], replace(contraction, variants=variants, split=split)
 
 
 def _separate(

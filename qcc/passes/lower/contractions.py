@@ -15,6 +15,7 @@ from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.row_groups import quote
 from qcc.passes.lower.runs import each_run
+from qcc.passes.lower.sparse_rest import SparseRest
 from qcc.passes.lower.threads import (
     Scratch,
     Task,
@@ -40,18 +41,21 @@ def lower_contraction(emitter: Emitter, tiled: Contraction) -> None:
         row_stride = stored.strides[-2] if tiled.roles.rows else ZERO
         strides = (*stored.strides[:batch], row_stride, const(operand.nest.group))
         emitter.placements[operand.words] = Placement(stored.buffer, operand.words.type, strides)
+    rest = next((SparseRest(emitter, tiled, each.rest) for each in tiled.products if each.rest), None)
+    if rest:
+        rest.transpose_rows()
     lengths = [capacity for operand in tiled.column_operands for capacity in operand.nest.capacities]
     with planning(emitter, (*tiled.stage.axes, *lengths, *(product.over for product in tiled.products))):
-        driver = _Driver(emitter, tiled)
+        driver = _Driver(emitter, tiled, rest)
     quote(emitter, tiled.stage.origin)
     with tasks(emitter, tiled.stage.target.name, driver.task_count, driver.workers) as task:
         driver.run(task)
 
 
 class _Driver:
-    def __init__(self, emitter: Emitter, tiled: Contraction) -> None:
+    def __init__(self, emitter: Emitter, tiled: Contraction, rest: SparseRest | None) -> None:
         """Sizes the blocks, and claims the memory for them."""
-        self.emitter, self.tiled, symbol = emitter, tiled, emitter.symbol
+        self.emitter, self.tiled, self.rest, symbol = emitter, tiled, rest, emitter.symbol
         batches = symbol("batches", count_points(emitter, tiled.roles.batch))
         self.rows, self.panels = symbol("rows", tiled.row.hi), symbol("panels", tiled.panel.hi)
         words = sum((operand.nest.words() for operand in tiled.column_operands), ONE)
@@ -67,7 +71,9 @@ class _Driver:
         self.across = symbol("tasks_across", cdiv(self.panels, blocks.task_panels), lowest=0)
         self.task_count = batches * self.down * self.across
 
-        shape = [blocks.rows, blocks.panels * tiled.tile.columns]
+        self.margin = emitter.machine.lanes if rest else 0
+        self.room = blocks.rows + 2 * self.margin
+        shape = [self.room, blocks.panels * tiled.tile.columns]
         self.sums = {
             p: Scratch.claim(emitter, p.sums.name, p.sums.type, shape, self.workers) for p in tiled.products
         }
@@ -109,6 +115,8 @@ class _Driver:
             panels = part_of(emitter, "panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
             for product in self.sums:
                 self._place_sums(product, starts[product], run, panels)
+            if self.rest:
+                self.rest.start_sums(run, panels)
             for variant, own_rows, own_panels in self._each_variant(run, panels):
                 for chunks in self.chunks[variant]:
                     chunks.lower(own_rows, own_panels)
@@ -116,8 +124,8 @@ class _Driver:
     def _place_sums(self, product: Product, start: Expr, rows: Span, panels: Span) -> None:
         """A tile's sums are neighbours, so that one pointer reaches them all."""
         emitter, columns, buffer = self.emitter, self.tiled.tile.columns, self.sums[product].buffer
-        base = start - (panels.lo * self.blocks.rows + rows.lo) * columns
-        strides = (self.blocks.rows * columns, const(columns), ONE)
+        base = start - (panels.lo * self.room + rows.lo - self.margin) * columns
+        strides = (self.room * columns, const(columns), ONE)
         base = emitter.signed_symbol("sums_base", base)
         emitter.placements[product.sums] = Placement(buffer, product.sums.type, strides, base)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from qcc.ir import loops
-from qcc.ir.expr import ZERO, Expr, cdiv, const, index, load, maximum, minimum
+from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum, unary
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Block, Buffer, Failure, Kernel, Transfer
 from qcc.ir.tensor import Check, Role, Stage, Tensor
@@ -23,6 +23,7 @@ from qcc.passes.lower.placement import Placement, bytes_of, element_of
 from qcc.passes.lower.row_groups import lower_row_group, quote
 from qcc.passes.lower.threads import planning
 from qcc.passes.lower.tidy import tidy
+from qcc.passes.lower.weight_split import WeightSplitter
 from qcc.passes.schedule import Schedule
 from qcc.passes.slabs import SLAB_ROWS
 
@@ -59,10 +60,8 @@ class _Entry:
         given = [t for t in self.op.arguments if t.name not in schedule.specialization.omitted]
         self.bound = [tensor for tensor in given if tensor.name in schedule.specialization.bound]
         self.unbound = [tensor for tensor in given if tensor not in self.bound]
-        planes = [
-            plane.tensor for tiled in schedule.contractions for leaf in tiled.leaves for plane in leaf.planes
-        ]
-        self.slots = {tensor: slot for slot, tensor in enumerate([*schedule.kept, *planes], _SHAPES_SLOT + 1)}
+        kept = [*schedule.kept, *(tensor for tiled in schedule.contractions for tensor in tiled.kept)]
+        self.slots = {tensor: slot for slot, tensor in enumerate(kept, _SHAPES_SLOT + 1)}
         self._shapes = Transfer(Buffer("bound_shapes", I64), I64, is_vector=False)
 
     def kernel(self, prepare: Block | None, run: Block) -> Kernel:
@@ -91,6 +90,8 @@ class _Entry:
                 for plane in (plane for leaf in tiled.leaves for plane in leaf.planes):
                     self._allocate(plane.tensor)
                 store_leaves(emitter, tiled)
+                if tiled.split:
+                    WeightSplitter(emitter, tiled, tiled.split).lower(self._allocate)
         return self._finish()
 
     def run(self) -> Block:
@@ -173,10 +174,19 @@ class _Entry:
                         emitter, phase.condition, Failure("bounds", phase.message), self.failures
                     )
             elif isinstance(phase, Contraction):
-                self._allocate(phase.stage.target)
-                lower_contraction(emitter, phase)
+                self._contraction(phase)
             else:
                 self._row_group(phase)
+
+    def _contraction(self, tiled: Contraction) -> None:
+        emitter, split = self.emitter, tiled.split
+        self._allocate(tiled.stage.target)
+        if split:
+            rows = [stage.target for stage in split.row_stages]
+            with emitter.when(split.is_sparse):
+                self._phases([*fuse(split.row_stages, {}, rows, {}), split.dense])
+        with emitter.when(unary(Kind.NOT, split.is_sparse) if split else TRUE):
+            lower_contraction(emitter, tiled)
 
     def _row_group(self, group: RowGroup) -> None:
         for stage in group.stages:

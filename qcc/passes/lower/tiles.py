@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from qcc.ir import loops, traverse
-from qcc.ir.expr import ZERO, Expr, Kind, cdiv, const, index, minimum
+from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cdiv, const, index, minimum
 from qcc.ir.loops import Transfer
+from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.passes.access import outer_reductions
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.contraction.tiles import COLUMNS_ALONG, FEW_ROWS
@@ -71,10 +72,11 @@ class TileBuilder:
 
     @contextmanager
     def _reading_ahead(self, height: int) -> Iterator[None]:
-        """A short tile with nothing to decode gets through its lines so fast that it needs no help."""
+        """A short tile that takes a line in one load, with nothing to decode, needs no help."""
         sources = [operand.value for operand, packing in self.packing.items() if packing is Packing.UNPACKED]
         stored = [operand.stored for operand, packing in self.packing.items() if packing is Packing.IN_PLACE]
-        planes = [each.decoded for each in stored if each and (height >= FEW_ROWS or not each.is_direct)]
+        is_brief = height < FEW_ROWS and self.emitter.machine.lanes * 32 >= CACHE_LINE_BITS
+        planes = [each.decoded for each in stored if each and not (is_brief and each.is_direct)]
         with (
             reading_ahead(self.emitter, sources, SIDE_BY_SIDE),
             reading_ahead(self.emitter, planes, IN_ORDER),
@@ -126,7 +128,7 @@ class TileBuilder:
             fold_into(emitter, copies, sums, steps, prefetch)
             return
         totals = [in_register(emitter, zero, True) for _ in sums]
-        with emitter.when(steps.lo > 0):
+        with emitter.when(TRUE if self.product.rest else steps.lo > 0):
             for stored, total in zip(sums, totals, strict=True):
                 emitter.emit(total.update(stored.value))
         fold_into(emitter, copies, totals, steps, prefetch)
