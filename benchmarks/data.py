@@ -11,6 +11,7 @@ import numpy.typing as npt
 Array = npt.NDArray[Any]
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTH = 4096
 ROW_COUNTS = (1, 16, 512)
 SWEPT_ROW_COUNTS = (1, 2, 4, 7, 16, 64, 512)

@@ -15,18 +15,17 @@ from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
 from benchmarks import timing
-from benchmarks.data import EXAMPLES, Array
+from benchmarks.data import EXAMPLES, REAL_MODEL, Array
 from benchmarks.model import WORDS
 from benchmarks.peers import ggml_build, llama_cpp
 from benchmarks.workloads.llama import FILE_TYPES, TASKS
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTH = 512
 
 
 def make_file(model: Path, file_type: str) -> Path:
     """With llama.cpp's converter and its quantizer, unless it is there already."""
-    path = ggml_build.package_folder() / f"{MODEL.rpartition('/')[2]}-{file_type}.gguf"
+    path = ggml_build.package_folder() / f"{REAL_MODEL.rpartition('/')[2]}-{file_type}.gguf"
     if not path.exists():
         converter = ggml_build.source_folder() / "convert_hf_to_gguf.py"
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -100,7 +99,7 @@ def main() -> None:
     add("-s", "--seconds", type=float, default=15, help="of rounds for each ratio (default: 15)")
     options = parser.parse_args()
 
-    model = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors", "merges.txt"]))
+    model = Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors", "merges.txt"]))
     paths = {name: make_file(model, name) for name in options.file or FILE_TYPES}
     text = (EXAMPLES / "alice.txt").read_text("utf-8")
     tokens = np.int32(Tokenizer.from_file(str(model / "tokenizer.json")).encode(text).ids[:LENGTH])

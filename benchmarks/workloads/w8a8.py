@@ -13,6 +13,7 @@ from benchmarks.contest import Contest, Contestant, Target, timed_row
 from benchmarks.data import (
     EXAMPLES,
     LAYER_SHAPES,
+    REAL_MODEL,
     ROW_COUNTS,
     SWEPT_ROW_COUNTS,
     WIDTH,
@@ -39,14 +40,23 @@ def formula(x: Any, w: Any, scale: Any, bias: Any) -> Any:
     return scale_and_add(torch._int_mm(x, w), scale, bias)
 
 
+def _real_weights(layer: str) -> Array:
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    tensors = load_file(hf_hub_download(REAL_MODEL, "model.safetensors"))
+    return tensors[f"model.layers.15.mlp.{layer}.weight"].float().numpy()
+
+
 @lru_cache(1)
-def _weights(width: int, outputs: int, is_normal: bool) -> tuple[Array, Array, Array]:
+def _weights(width: int, outputs: int, source: str) -> tuple[Array, Array, Array]:
+    """`source` is "uniform", "normal", or a layer of the real model."""
     random = Random()
-    if is_normal:
-        values = random.normal(outputs, width)
-        w = aligned(np.rint(values * (127 / abs(values).max(1, keepdims=True))), np.int8)
-    else:
+    if source == "uniform":
         w = random.int8(outputs, width)
+    else:
+        values = random.normal(outputs, width) if source == "normal" else _real_weights(source)
+        w = aligned(np.rint(values * (127 / abs(values).max(1, keepdims=True))), np.int8)
     # Powers of two and whole numbers, so that the epilogue is exact in any order.
     w_scale = aligned(2.0 ** random.integers(-9, -5, outputs), np.float32)
     return w, w_scale, aligned(random.integers(-8, 9, outputs), np.float32)
@@ -54,31 +64,31 @@ def _weights(width: int, outputs: int, is_normal: bool) -> tuple[Array, Array, A
 
 # These two take seconds to pack, whatever the number of rows, so the rows of one shape share the work.
 @lru_cache(1)
-def _in_fbgemm(width: int, outputs: int, is_normal: bool) -> Any:
+def _in_fbgemm(width: int, outputs: int, source: str) -> Any:
     from benchmarks.peers.pytorch import fbgemm_int8_weights
 
-    return fbgemm_int8_weights(*_weights(width, outputs, is_normal))
+    return fbgemm_int8_weights(*_weights(width, outputs, source))
 
 
 @lru_cache(2)
-def _in_onnxruntime(width: int, outputs: int, is_normal: bool, threads: int, exact: bool) -> Any:
+def _in_onnxruntime(width: int, outputs: int, source: str, threads: int, exact: bool) -> Any:
     from benchmarks.peers.onnx_runtime import node, session
 
-    w, w_scale, bias = _weights(width, outputs, is_normal)
+    w, w_scale, bias = _weights(width, outputs, source)
     constants = {"w": w.T, "x_scale": np.float32(X_SCALE), "w_scale": w_scale, "x_zero": np.uint8(128)}
     nodes = [node("MatMulIntegerToFloat", ["x", *constants, "", "bias"], ["y"], domain="com.microsoft")]
     x, y = np.empty((0, width), np.uint8), np.empty((0, outputs), np.float32)
     return session(nodes, {**constants, "bias": bias}, x, y, threads, exact)
 
 
-def _operands(rows: int, width: int, outputs: int, is_normal: bool) -> tuple[Array, Array, Array, Array]:
-    return Random(seed=1).int8(rows, width), *_weights(width, outputs, is_normal)
+def _operands(rows: int, width: int, outputs: int, source: str) -> tuple[Array, Array, Array, Array]:
+    return Random(seed=1).int8(rows, width), *_weights(width, outputs, source)
 
 
 def contest(
-    rows: int, width: int = WIDTH, outputs: int | None = None, factor: float = 0.9, is_normal: bool = False
+    rows: int, width: int = WIDTH, outputs: int | None = None, factor: float = 0.9, source: str = "uniform"
 ) -> Contest:
-    weights = width, outputs or width, is_normal
+    weights = width, outputs or width, source
     x, w, w_scale, bias = _operands(rows, *weights)
     unsigned = aligned(x.view(np.uint8) ^ 0x80)
 
@@ -129,12 +139,12 @@ def contest_at_peak(rows: int, width: int, outputs: int, factor: float) -> Conte
     return replace(contest(rows, width, outputs, factor), review=review if rows >= 512 else None)
 
 
-def contest_beside_clipping(rows: int, width: int = WIDTH) -> Contest:
+def contest_beside_clipping(rows: int, width: int, outputs: int, source: str) -> Contest:
     """A peer counts even though it clips. So none of them shows that qcc is exact, and NumPy does."""
-    whole = contest(rows, width, is_normal=True)
+    whole = contest(rows, width, outputs, source=source)
 
     def expected() -> Array:
-        x, w, w_scale, bias = _operands(rows, width, width, True)
+        x, w, w_scale, bias = _operands(rows, width, outputs, source)
         total = x.astype(np.float64) @ w.T.astype(np.float64)
         return np.asarray(total * w_scale * X_SCALE + bias, np.float32)
 
@@ -159,10 +169,20 @@ SWEEP = [
 ]
 MEANS = [Mean("w8a8_shapes", 1.15, len(SWEEP))]
 CLIPPING_DESCRIPTION = (
-    "`w8a8` on normally distributed weights, quantized for each channel. "
+    "`w8a8` on weights that are quantized for each channel: normally distributed ones of 4096 x 4096, and "
+    "those of SmolLM2-135M's middle layer, 576 x 1536 and 1536 x 576. "
     "Peers that clip count too; qcc must still be exact."
 )
+_SOURCES = {"normal": (WIDTH, WIDTH), "up_proj": (576, 1536), "down_proj": (1536, 576)}
 BESIDE_CLIPPING = [
-    timed_row(f"w8a8_clipping/M={rows}", CLIPPING_DESCRIPTION, contest_beside_clipping, rows)
+    timed_row(
+        f"w8a8_clipping/{source}/M={rows}",
+        CLIPPING_DESCRIPTION,
+        contest_beside_clipping,
+        rows,
+        *shape,
+        source,
+    )
+    for source, shape in _SOURCES.items()
     for rows in ROW_COUNTS
 ]

@@ -24,7 +24,7 @@ from benchmarks.workloads import (
 CONTESTS = {
     "rms_norm": partial(rms_norm.contest, 1, 128),
     "w8a8": partial(w8a8.contest, 3, 128),
-    "w8a8_clipping": partial(w8a8.contest_beside_clipping, 3, 128),
+    "w8a8_clipping": partial(w8a8.contest_beside_clipping, 3, 128, 128, "normal"),
     "fp8_weights": partial(fp8_weights.contest, "MXFP8", 512, 128),
     "attention": partial(attention.contest, "int8", 32),
     "f32_matmul": partial(f32_matmul.contest, 3, 128),
