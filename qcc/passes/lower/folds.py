@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
-from qcc.ir.expr import Expr, Kind, const, fma, index, intrinsic, maximum, minimum
+from qcc.ir.expr import ONE, Expr, Kind, const, fma, index, intrinsic, maximum, minimum
 from qcc.ir.loops import Assign, Instruction
 from qcc.ir.traverse import BINDERS, walk
 from qcc.ir.types import F32, I16, I32, IntType
@@ -103,7 +104,8 @@ def fold_into(
                 if grid:
                     multiply_matrices(emitter, grid, whole, steps, positions, beside)
                 else:
-                    with emitter.loop(whole, steps):
+                    # The reads of a single step would all move ahead of it, and spill.
+                    with emitter.loop(whole, steps), emitter.in_order() if whole.hi is ONE else nullcontext():
                         _advance(emitter, nodes, totals, positions, beside)
             span = span and Span(span.hi // unroll * unroll, span.hi)
         rest = index(over.name, first, over.hi)
