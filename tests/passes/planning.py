@@ -7,6 +7,7 @@ from qcc.ir.machine import Specialization
 from qcc.passes.pipeline import compile_op, plan_op
 
 CONTRACTIONS = Path(__file__).with_name("contractions.q")
+FORMATS = Path(__file__).with_name("formats.q")
 MATMULS = Path(__file__).parents[2] / "examples" / "matmuls.q"
 _parsed = functools.cache(parse)
 

@@ -5,7 +5,7 @@ import pytest
 from qcc.codegen.targets import TARGETS
 from tests.codegen.assembly import inner_loops
 from tests.codegen.running import Toolchain
-from tests.passes.planning import CONTRACTIONS, MATMULS, compiled
+from tests.passes.planning import CONTRACTIONS, FORMATS, MATMULS, compiled
 
 
 @pytest.mark.parametrize(
@@ -26,3 +26,20 @@ def test_the_tallest_tile_is_short_and_stays_in_registers(file, name, target, op
     inner = max(loops, key=lambda loop: loop.count(opcode))
     assert (inner.count(opcode), inner.spills) == (products, [])
     assert len(inner.instructions) <= most
+
+
+def avx2_loop(file, name, tile):
+    target = TARGETS["avx2"]
+    assembly = Toolchain.of(target).assembly({"tile": compiled(file, name, "avx2", ["w"]).kernel}, target)
+    loops = (loop for loop in inner_loops(assembly) if tile in loop.function)
+    return max(loops, key=lambda loop: loop.count("vpmaddubsw"))
+
+
+def test_a_block_is_decoded_a_step_at_a_time():
+    inner = avx2_loop(MATMULS, "q4_0_linear", "tile_2x")
+    assert (inner.count("vpmaddubsw"), inner.spills) == (32, [])
+
+
+def test_a_second_plane_takes_one_shift_a_word():
+    inner = avx2_loop(FORMATS, "in_blocks", "tile_1x")
+    assert inner.count("vpmaddubsw") == 16 and inner.count("vps[lr]ld") <= 8 + 16

@@ -1,6 +1,5 @@
 """`bind` stores a word at a time what only moves bits, whatever the strides, and reads nothing else."""
 
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -8,9 +7,8 @@ import pytest
 
 import qcc
 from qcc.fuzz.arena import Arena, Placed
-from tests.passes.planning import compiled
+from tests.passes.planning import FORMATS, compiled
 
-FORMATS = Path(__file__).with_name("formats.q")
 N = 83  # whole panels, a whole vector, and a few columns
 
 

@@ -18,6 +18,7 @@ from qcc.ir.expr import (
     index,
     intrinsic,
     load,
+    maximum,
     unequal,
 )
 from qcc.ir.facts import Facts
@@ -68,6 +69,13 @@ def _plane_widths(bits: int) -> list[int]:
     if rest <= 0:
         return [first]
     return [first, rest] if rest & (rest - 1) == 0 and first < 8 else [2 * first]
+
+
+def _moved(word: Expr, start: Expr, to: int) -> Expr:
+    """With bit `start` at bit `to`. Once a loop is unrolled, one of the two shifts is by zero."""
+    if not to:
+        return intrinsic("shift_right_unsigned", I32, word, start)
+    return _moved(word, maximum(start - to, 0), 0) << maximum(to - start, 0)
 
 
 @dataclass
@@ -213,8 +221,8 @@ class _Cutter:
             if is_element:
                 part = cast(I32, part)
             elif per_word > 1:
-                lowered = intrinsic("shift_right_unsigned", I32, part, cast(I32, position % per_word * width))
-                part = (lowered & repeated((1 << width) - 1, nest.bits)) << shift
+                moved = _moved(part, cast(I32, position % per_word * width), shift)
+                part = moved & repeated((1 << width) - 1 << shift, nest.bits)
             word = part if word is None else word | part
             planes.append(Plane(tensor, shift, width, per_word))
             shift += width
