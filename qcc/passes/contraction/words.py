@@ -7,7 +7,7 @@ from typing import NamedTuple
 from qcc.ir.expr import Expr, Kind, const, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.traverse import substitute
-from qcc.ir.types import I32, IntType
+from qcc.ir.types import BOOL, I32, IntType
 from qcc.passes.access import Stride, UnitAxes, stride_along
 from qcc.passes.contraction.plan import Nest
 
@@ -72,6 +72,8 @@ def find_fields(value: Expr, nest: Nest, along: Expr, unit_axes: UnitAxes) -> Wh
     value, flip = _without_flip(value, nest.bits)
     source = value.args[0] if value.kind in (Kind.CAST, Kind.CODE) else value
     if source.kind is not Kind.LOAD or source.attr.guarded or source.tensor.data:
+        return None
+    if source.type == BOOL:  # any byte but zero is true
         return None
     is_field = source.type.bits == nest.bits and (value.kind is Kind.CODE or isinstance(source.type, IntType))
     is_in_order = stride_along(source.tensor, source.args, along, unit_axes) is Stride.UNIT
