@@ -59,7 +59,7 @@ class Prover:
         self._known = known
         self.wrapping = Wrapping(range_of)
         polynomials = (*known, *values.values())
-        self.independence = Independence([*values, *[atom for p in polynomials for atom in p.atoms]])
+        self._independence = Independence([*values, *[atom for p in polynomials for atom in p.atoms]])
         self._exact: dict[Expr, Polynomial] = dict(values)
         self._facts: dict[Expr, list[Polynomial]] = {}
         self._heights: dict[Expr, int] = {}
@@ -123,14 +123,14 @@ class Prover:
         return bool(interval.lo >= 0 or (interval.hi >= 0 and self.lowest(p, given) >= 0))
 
     def bounds(self, p: Polynomial) -> tuple[int, int]:
-        if self.independence.holds_for(p):
+        if self._independence.holds_for(p):
             return self.wrapping.interval(p)[:2]
         return self.lowest(p), -self.lowest(-p)
 
     def quick_range(self, p: Polynomial) -> Range:
         """From a short search, since it is asked of every subscript and of each part of it."""
         interval = self.wrapping.interval(p)
-        if self.independence.holds_for(p):
+        if self._independence.holds_for(p):
             return interval
         return Range(self.lowest(p, (), _QUICK_STEPS), -self.lowest(-p, (), _QUICK_STEPS), interval.step)
 
@@ -162,7 +162,7 @@ class Prover:
 
     def _eliminate(self, p: Polynomial, known: Known, depth: int) -> list[int]:
         """Lower bounds from the innermost atom in which `p` is monotone."""
-        if (not known or known == self._known) and self.independence.holds_for(p):
+        if (not known or known == self._known) and self._independence.holds_for(p):
             return []
         atoms = p.atoms
         if not known and not any([self._atom_facts(atom) or atom.kind is Kind.WHERE for atom in atoms]):

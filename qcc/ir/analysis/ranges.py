@@ -42,8 +42,8 @@ class Ranges:
         elif result is None:
             # A question that comes back to this node gets the best answer so far.
             result = self.cache[e] = self.narrowed.get(e) or type_range(e.type)
-            if is_arithmetic(e) and (interval := self._independent_sum(e)):
-                result = self.cache[e] = integer_ranges.aligned(result.meet(interval))
+            if is_arithmetic(e) and (linear := self._linear(e)):
+                result = self.cache[e] = integer_ranges.aligned(result.meet(linear))
                 return result
             derived = self._derive(e)
             if derived is not None:
@@ -57,12 +57,10 @@ class Ranges:
         least, most = self.prover.bounds(self.prover.exact(over.hi) - self.prover.exact(over.lo))
         return max(least, 0), max(most, 0)
 
-    def _independent_sum(self, e: Expr) -> Range | None:
-        """Most subscripts' ranges follow from their atoms', and need none for their partial sums."""
+    def _linear(self, e: Expr) -> Range | None:
+        """A sum's range follows from its atoms, and its partial sums need none."""
         exact = self.prover.exact(e)
-        if (e,) in exact.terms or not self.prover.independence.holds_for(exact):
-            return None
-        return self.prover.wrapping.interval(exact)
+        return None if (e,) in exact.terms or exact.degree > 1 else self.prover.quick_range(exact)
 
     def _tighten(self, e: Expr, coarse: Range) -> Range:
         is_related = is_arithmetic(e) or (e.kind is Kind.MOD and e.type == I64) or e in self.narrowed
