@@ -176,3 +176,10 @@ def reading_ahead(emitter: Emitter, values: Sequence[Expr], lead: Lead = SIDE_BY
         emitter.placements[tensor] = replace(place, ahead=distance, ahead_level=lead.level)
     yield
     emitter.placements.update(ordinary)
+
+
+def read_beside(emitter: Emitter, node: Expr, column: Expr, count: Expr) -> None:
+    """Each vector that is read of the load's tensor asks for the same of the column `count` further on."""
+    place = emitter.placement(node.tensor)
+    stride = next((stride for at, stride in zip(node.args, place.strides, strict=True) if at is column), ZERO)
+    emitter.placements[node.tensor] = replace(place, ahead=stride * count)

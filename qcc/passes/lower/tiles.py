@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from qcc.ir import loops, traverse
 from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cdiv, const, index, minimum
@@ -19,7 +18,7 @@ from qcc.passes.lower.folds import Total, fold_into, granule, in_register
 from qcc.passes.lower.lanes import Span, lane_index, rebind
 from qcc.passes.lower.reads import split_offset
 from qcc.passes.lower.reductions import along_lanes
-from qcc.passes.lower.streams import IN_ORDER, SIDE_BY_SIDE, Pace, reading_ahead
+from qcc.passes.lower.streams import IN_ORDER, SIDE_BY_SIDE, Pace, read_beside, reading_ahead
 from qcc.passes.lower.whole_words import read_whole_words, zipped_words
 
 
@@ -162,10 +161,5 @@ class TileBuilder:
             word = read_whole_words(emitter, operand.value, operand.nest, operand.nest.word_indices[0])
             words[operand.read] = word
             if columns_ahead is not None:
-                node = traverse.loads(word)[-1]
-                place = emitter.placement(node.tensor)
-                stride = next(
-                    (s for at, s in zip(node.args, place.strides, strict=True) if at is column), ZERO
-                )
-                emitter.placements[node.tensor] = replace(place, ahead=stride * columns_ahead)
+                read_beside(emitter, traverse.loads(word)[-1], column, columns_ahead)
         return self._kernel(words)
