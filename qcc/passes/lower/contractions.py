@@ -32,6 +32,8 @@ from qcc.passes.lower.tiles import TileBuilder
 
 # Fetching a word of the columns takes about as long as this many rows take to use it.
 _ROWS_A_FETCH = 12
+# A tile gets through this many products in the time of one ordinary operation.
+_AT_ONCE = 2
 
 
 def lower_contraction(emitter: Emitter, tiled: Contraction) -> None:
@@ -59,7 +61,7 @@ class _Driver:
         batches = symbol("batches", count_points(emitter, tiled.roles.batch))
         self.rows, self.panels = symbol("rows", tiled.row.hi), symbol("panels", tiled.panel.hi)
         words = sum((operand.nest.words() for operand in tiled.column_operands), ONE)
-        work = batches * (self.rows + _ROWS_A_FETCH) * self.panels * tiled.tile.columns * words
+        work = batches * (self.rows + _ROWS_A_FETCH) * self.panels * tiled.tile.columns * words // _AT_ONCE
         most = batches * self.panels * cdiv(self.rows, tiled.tile.rows) if _can_share(tiled) else ONE
         self.workers = count_workers(emitter, work, most)
 

@@ -34,7 +34,7 @@ class Lead(NamedTuple):
 
 
 # For more rows than the hardware follows.
-SIDE_BY_SIDE = Lead(512, 1)
+SIDE_BY_SIDE = Lead(256, 1)
 # For one stream with so much work to a line that too few of its reads would be under way at once.
 IN_ORDER = Lead(8192, 1)
 

@@ -21,7 +21,7 @@ from qcc.passes.lower.lanes import Span
 # Vector operations that are worth waking a thread for: about ten microseconds of them.
 _GRAIN = 24_000
 _FEWEST_TASKS, _MOST_TASKS = 4, 32  # for each worker
-_GRAINS_A_TASK = 8
+_GRAINS_A_TASK = 4
 _OPERATIONS = {Kind.LOAD: 2, Kind.DIV: 8, Kind.SQRT: 8, Kind.ELEMENTARY: 16, Kind.CAST: 2}
 _FREE = (Kind.CONST, Kind.DIM, Kind.INDEX)
 _LONGEST_KNOWN, _TYPICAL_LENGTH = 4096, 256
