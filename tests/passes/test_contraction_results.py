@@ -59,7 +59,7 @@ def test_slabs_cover_rows_that_they_do_not_divide():
         np.testing.assert_array_equal(bits(op(rows, w, s)), bits(op.interpret(rows, w, s)))
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 4096, 4096), (500, 4096, 64)])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 4096, 4096), (500, 8192, 64)])
 def test_a_single_row_or_a_single_panel_gives_64_threads_work(m, k, n):
     ops, random = qcc.load(CONTRACTIONS, threads=64), np.random.default_rng(0)
     x, w, s = int8s(random, m, k), int8s(random, k, n), factors(random, np.float32, n)
@@ -68,3 +68,11 @@ def test_a_single_row_or_a_single_panel_gives_64_threads_work(m, k, n):
     with tasks_taken(ops) as phases:
         np.testing.assert_array_equal(bits(ops.bytes(x, w, s)), expected)
     assert min(phases[-1]) == 64
+
+
+def test_a_run_that_is_longer_than_a_block_is_cut():
+    op, random = qcc.load(CONTRACTIONS).experts, np.random.default_rng(0)
+    x, w = int8s(random, 300, 70), int8s(random, 16, 70, 130)
+    expert = np.repeat(np.int32([3, 0, 15, 2]), [1, 200, 5, 94])
+    expected = np.einsum("mk,mkn->mn", x.astype(np.int32), w[expert].astype(np.int32))
+    np.testing.assert_array_equal(op(x, w, expert), expected)

@@ -35,6 +35,12 @@ _STREAMS_A_ROW, _MOST_STREAMS = 8, 16
 _CHUNK_SIXTEENTHS = {1: 10, 2: 6}
 
 
+class TaskCounts(NamedTuple):
+    least: Expr  # one for each thread
+    wanted: Expr  # even if the rows must be cut, so that the columns are fetched again
+    welcome: Expr  # if there are enough columns
+
+
 class Blocks(NamedTuple):
     rows: Expr
     panels: Expr
@@ -46,14 +52,12 @@ def _cache(level: int) -> Expr:
     return minimum(maximum(setting(Setting("l1_bytes" if level == 1 else "l2_bytes")), 1 << 10), 1 << 30)
 
 
-def choose_blocks(
-    tiled: Contraction, rows: Expr, panels: Expr, least: Expr, wanted: Expr, name: Namer
-) -> Blocks:
-    """Sums that take a quarter of the second-level cache, in about `wanted` tasks, but `least` or more."""
+def choose_blocks(tiled: Contraction, rows: Expr, panels: Expr, tasks: TaskCounts, name: Namer) -> Blocks:
+    """Sums that take a quarter of the second-level cache."""
     tile, rows, panels = tiled.tile, maximum(rows, 1), maximum(panels, 1)
     words = _cache(2) // 16
     most_rows = maximum(words // _COLUMNS_A_ROW // tile.rows, 1) * tile.rows
-    down = name("down", maximum(cdiv(rows, most_rows), cdiv(wanted, panels)), 1)
+    down = name("down", maximum(cdiv(rows, most_rows), cdiv(tasks.wanted, panels)), 1)
     block_rows = task_rows = name("task_rows", minimum(_in_tiles(cdiv(rows, down), tiled), rows), 1)
     if tiled.roles.keys:
         runs = maximum(math.prod((key.hi - key.lo for key in tiled.roles.keys), start=ONE), 1)
@@ -70,9 +74,9 @@ def choose_blocks(
 
     # Tasks get whole blocks, unless threads would then be idle.
     row_blocks = name("row_blocks", cdiv(rows, task_rows), 1)
-    across = cdiv(wanted, row_blocks)
+    across = cdiv(tasks.welcome, row_blocks)
     if is_read_in_runs:  # which more tasks would shorten
-        each = cdiv(least, row_blocks)
+        each = cdiv(tasks.least, row_blocks)
         across = minimum(across, cdiv(panels, widest * each) * each)
     share = name("share", cdiv(panels, name("across", across, 1)), 1)
     block_panels = name("block_panels", cdiv(share, name("blocks", cdiv(share, widest), 1)), 1)

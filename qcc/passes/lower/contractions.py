@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
-from qcc.passes.contraction.blocks import choose_blocks, choose_steps
+from qcc.passes.contraction.blocks import TaskCounts, choose_blocks, choose_steps
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.lower.chunks import Chunks
 from qcc.passes.lower.emitter import Emitter
@@ -65,14 +65,18 @@ class _Driver:
         most = batches * self.panels * cdiv(self.rows, tiled.tile.rows) if _can_share(tiled) else ONE
         self.workers = count_workers(emitter, work, most)
 
-        in_all = wanted_tasks(self.workers, count_grains(emitter, work))
-        wanted = symbol("wanted", cdiv(in_all, maximum(batches, 1)), lowest=1)
-        least = symbol("least", cdiv(self.workers, maximum(batches, 1)), lowest=1)
-        self.blocks = blocks = choose_blocks(tiled, self.rows, self.panels, least, wanted, symbol)
+        in_all = (
+            self.workers,
+            wanted_tasks(self.workers),
+            wanted_tasks(self.workers, count_grains(emitter, work)),
+        )
+        counts = TaskCounts(*(symbol("tasks", cdiv(each, maximum(batches, 1)), lowest=1) for each in in_all))
+        self.blocks = blocks = choose_blocks(tiled, self.rows, self.panels, counts, symbol)
         self.down = symbol("tasks_down", cdiv(self.rows, blocks.task_rows), lowest=0)
         self.across = symbol("tasks_across", cdiv(self.panels, blocks.task_panels), lowest=0)
         self.task_count = batches * self.down * self.across
 
+        # The sparse rest starts whole vectors of rows.
         self.margin = emitter.machine.lanes if rest else 0
         self.room = blocks.rows + 2 * self.margin
         shape = [self.room, blocks.panels * tiled.tile.columns]
