@@ -45,6 +45,7 @@ PATHS = (
     "shuffled read",
     "slabs",
     "sparse rest",
+    "staggered rows",
     "table in registers",
     "transposed read",
     "unrolled fold",

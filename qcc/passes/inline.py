@@ -114,6 +114,7 @@ def _cost(
     nodes = list(walk(stage.value, enter=lambda node: node.kind is not Kind.INDEX))
     parts = [inlined[node.tensor] for node in nodes if node.kind is Kind.LOAD and node.tensor in inlined]
     own = sum(node.kind not in (Kind.LOAD, Kind.CONST, Kind.INDEX, Kind.DIM) for node in nodes)
+    own += sum(node.kind is Kind.ELEMENTARY for node in nodes)  # even alone, such a function is not cheap
     later_writes = [at for tensor in stage.reads for at in writes.get(tensor, ()) if at > position]
     return _Cost(
         own + sum(part.operations for part in parts),

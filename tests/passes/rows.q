@@ -71,3 +71,9 @@ op centred_twice(x: f32[T, K]) -> (y: f32[T, K]) {
     f[t, k] = exp(e[t, k] - max[j](e[t, j]))
     y[t, k] = f[t, k] / sum[j](f[t, j]) + e[t, k]
 }
+
+op shares<BACK = 0>(x: f32[T, K]) -> (y: f32[T, K]) {
+    e[t, k] = tanh(x[t, k])
+    total[t] = sum[k](e[t, k])
+    y[t, k] = e[t, max(k - BACK, 0)] / total[t]
+}

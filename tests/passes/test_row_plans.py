@@ -72,6 +72,11 @@ def test_stages_share_a_loop_only_if_they_keep_pace():
     assert "shared sweep" not in compiled(job("reversed_squares"), "avx2").schedule.features()
 
 
+def test_the_next_row_starts_early_only_if_this_one_is_done_with_the_scratch():
+    assert "staggered rows" in compiled(job("shares"), "avx2").schedule.features()
+    assert "staggered rows" not in compiled(job("shares", BACK=1), "avx2").schedule.features()
+
+
 def test_a_row_of_scratch_is_overwritten_only_once_it_is_spent():
     assert "scratch overwritten" in compiled(job("add_and_quantize"), "avx2").schedule.features()
     assert "scratch overwritten" not in compiled(job("centred_twice"), "avx2").schedule.features()
@@ -79,7 +84,7 @@ def test_a_row_of_scratch_is_overwritten_only_once_it_is_spent():
 
 def test_each_loop_of_a_row_fetches_a_part_of_a_coming_one():
     source = print_source({"op": compiled(job("add_and_quantize"), "avx2").kernel}, TARGETS["avx2"])
-    assert [source.count(f"prefetch(QCC_AT({name},") for name in ("x", "other")] == [3, 3]
+    assert [source.count(f"prefetch(QCC_AT({name},") for name in ("x", "other")] == [2, 2]
 
 
 def test_signs_are_put_in_after_the_join():

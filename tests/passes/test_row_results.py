@@ -70,6 +70,11 @@ def cases():
     jobs["blocks"] = job("block_quant", X="f16")
     x = floats(2, 2200, dtype=np.float16, is_wild=True)
     samples["blocks"] = [sample(jobs["blocks"], {"T": 2, "K": 2200}, {"y": x.shape, "scale": (2, 18)}, x=x)]
+    jobs["shares"] = job("shares")
+    samples["shares"] = [
+        sample(jobs["shares"], {"T": rows, "K": 81}, {"y": (rows, 81)}, x=floats(rows, 81))
+        for rows in (0, 1, 3)
+    ]
     jobs["grouped"] = job("grouped_scores")
     samples["grouped"] = [grouped_scores(group, pages) for group, pages in ((3, [1, 0]), (0, [7, -1]))]
     jobs["norm"], samples["norm"] = NORM, [norm(2, length) for length in LENGTHS]

@@ -17,7 +17,7 @@ def row_operator(draft: Draft) -> Array:
     file, axes = draft.file, [draft.axis("m"), draft.axis("k")]
     last = statements.source(draft, axes, named(file.weighted(_INPUTS)))
     for _ in range(file.pick((1, 2, 2, 3))):
-        last = draft.define("t", axes, file.pick((_gated, _added, _scaled, _in_blocks))(draft, last))
+        last = draft.define("t", axes, file.pick(_STEPS)(draft, last))
         if file.chance(0.3):
             draft.define("copy", axes, _narrowed(draft, last.element), Role.RESULT)
     return draft.define("q", axes, _narrowed(draft, last.element))
@@ -39,6 +39,12 @@ def _scaled(draft: Draft, last: Array) -> Value:
     return infix(x, "/", draft.define("size", last.axes[:1], size).element)
 
 
+def _out_of_step(draft: Draft, last: Array) -> Value:
+    """Reads the row at another place, where a loop that it shared would find other values."""
+    place = draft.file.pick(("max(k - 1, 0)", "min(k + 1, K - 1)", "K - 1 - k"))
+    return infix(last.at("m", place), "-", _scaled(draft, last))
+
+
 def _in_blocks(draft: Draft, last: Array) -> Value:
     x, size = last.element, draft.file.pick((16, 32, 32, 128))
     peak = reduction("max", f"k in block(b, {size})", call("abs", x))
@@ -52,3 +58,6 @@ def _narrowed(draft: Draft, value: Value) -> Value:
     if draft.file.chance(0.3):
         value = Value(f"where(isnan({value.text}), 0.0, {value.text})", F32)
     return palette.cast(draft.file, named(draft.file.pick(_NARROW)), value)
+
+
+_STEPS = (_gated, _added, _scaled, _scaled, _in_blocks, _out_of_step)

@@ -13,7 +13,7 @@ from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
-from qcc.passes.lower.row_groups import quote
+from qcc.passes.lower.row_loops import quote
 from qcc.passes.lower.runs import each_run
 from qcc.passes.lower.sparse_rest import SparseRest
 from qcc.passes.lower.threads import (

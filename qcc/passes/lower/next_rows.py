@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Role, Stage
@@ -13,26 +13,36 @@ from qcc.passes.lower.lanes import rebind
 
 _ROWS_AHEAD = 2
 
+Prefetches = Mapping[Stage, tuple[Expr, ...]]
 
-def next_rows(emitter: Emitter, runs: Sequence[Sequence[Stage]], depth: int) -> dict[Stage, tuple[Expr, ...]]:
-    """For the first stage of some runs, loads in a coming row. Each takes an equal part of the row."""
-    hosts = [run[0] for run in runs if len(run[0].axes) > depth > 0]
+
+def next_rows(
+    emitter: Emitter, runs: Sequence[Sequence[Stage]], depth: int, is_staggered: bool = False
+) -> Prefetches:
+    """For the first stage of some runs, loads in a coming row. Each takes an equal part of the row.
+
+    If `is_staggered`, the first run has no loop of its own, and is a row ahead already.
+    """
+    if "prefetch" in emitter.disabled:
+        return {}
+    hosts = [run[0] for run in runs[is_staggered:] if len(run[0].axes) > depth > 0]
     asked: dict[Stage, list[Expr]] = {host: [] for host in hosts}
     seen: set[tuple[Expr, ...]] = set()
     for run in runs:
         for node in loads(*(stage.value for stage in run)):
-            offers = {h: found for h in hosts if (found := _next_row(emitter, node, h, depth)) is not None}
+            offers = {h: found for h in hosts if (found := _as_read_by(emitter, node, h, depth)) is not None}
             if offers.keys() <= {run[0]} or tuple(offers.values()) in seen:
                 continue
             seen.add(tuple(offers.values()))
             for part, (host, found) in enumerate(offers.items()):
-                column = host.axes[-1]
-                asked[host].append(rebind(found, {column: (column.hi * part + column) // len(offers)}))
+                row, column = host.axes[depth - 1], host.axes[-1]
+                in_part = (column.hi * part + column) // len(offers)
+                asked[host].append(rebind(found, {row: row + _ROWS_AHEAD + is_staggered, column: in_part}))
     return {host: tuple(nodes) for host, nodes in asked.items()}
 
 
-def _next_row(emitter: Emitter, node: Expr, host: Stage, depth: int) -> Expr | None:
-    """The load `node` in a coming row, and in the indices of `host`."""
+def _as_read_by(emitter: Emitter, node: Expr, host: Stage, depth: int) -> Expr | None:
+    """The load `node` in the indices of `host`, if it then goes along an input's row."""
     shared, column = host.axes[:depth], host.axes[-1]
     own = node.free.difference(shared)
     if len(own) == 1 and all(over.hi is column.hi for over in own):
@@ -45,7 +55,7 @@ def _next_row(emitter: Emitter, node: Expr, host: Stage, depth: int) -> Expr | N
             and found.free.issubset(host.axes)
             and _is_streamed(emitter, found, column)
         ):
-            return rebind(found, {shared[-1]: shared[-1] + _ROWS_AHEAD})
+            return found
     return None
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
-from qcc.ir.tensor import Origin, Stage, Tensor
+from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import walk
 from qcc.passes.access import is_dot
 from qcc.passes.fuse import RowGroup
@@ -19,10 +18,9 @@ from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.large_results import large_results
 from qcc.passes.lower.nests import lower_nest
-from qcc.passes.lower.next_rows import next_rows
 from qcc.passes.lower.overwriting import overwritten_by
 from qcc.passes.lower.placement import Placement, element_of
-from qcc.passes.lower.sweeps import find_sweeps, lower_sweep
+from qcc.passes.lower.row_loops import PIECE_ALIGNMENT, in_pieces, lower_rows, lower_stage, quote
 from qcc.passes.lower.threads import (
     Scratch,
     bind_flat,
@@ -33,19 +31,11 @@ from qcc.passes.lower.threads import (
     tasks,
     wanted_tasks,
 )
-from qcc.passes.lower.writes import Store
 
-# A piece of a vector axis is whole unrolled steps, and whole bytes of a packed type.
-_PIECE_ALIGNMENT = 64
 # Rows of different lengths are dealt out in smaller tasks.
 _FINER_IF_RAGGED = 4
 # Where no dot makes a chain of them, a core runs about so many of the counted operations at once.
 _SIDE_BY_SIDE = 4
-
-
-def quote(emitter: Emitter, origin: Origin) -> None:
-    if origin.text:
-        emitter.emit(loops.Comment(origin.text.strip()))
 
 
 class _Division(NamedTuple):
@@ -107,22 +97,15 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
         with _each_line(emitter, shared, _share(emitter, division, task.number // division.pieces)) as rows:
             if bundle:
                 _lower_bundles(emitter, group, stages, bundle, rows, spans)
-                return
-            with emitter.loop(shared[-1], rows) if shared else nullcontext():
-                runs = find_sweeps(emitter, stages, group.depth)
-                soon = {} if "prefetch" in emitter.disabled else next_rows(emitter, runs, group.depth)
-                for run in runs:
-                    if len(run) > 1:
-                        _lower_run(emitter, group, run, soon)
-                    else:
-                        _lower_stage(emitter, group, run[0], spans, soon.get(run[0], ()))
+            else:
+                lower_rows(emitter, group, stages, rows, spans)
 
 
 def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None, longest: Expr | None) -> _Division:
     """`longest` is the length of the longest of the ragged rows, if that is at hand."""
     cut, simplify = group.cut_axis, emitter.facts.simplify
     rows = emitter.symbol("rows", count_points(emitter, group.stages[0].axes[: group.depth]))
-    alignment = _PIECE_ALIGNMENT if group.depth == len(group.stages[0].axes) - 1 else 1
+    alignment = PIECE_ALIGNMENT if group.depth == len(group.stages[0].axes) - 1 else 1
     most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), alignment), 1)
     work = sum((_work_of(emitter, stage, longest) for stage in group.stages), ZERO)
     work = work // bundle.heights[0] if bundle else work
@@ -185,34 +168,8 @@ def _lower_bundles(
         for stage in stages:
             if stage not in bundle.keys:
                 with emitter.loop(bundle.row, rows):
-                    _lower_stage(emitter, group, stage, spans)
+                    lower_stage(emitter, group, stage, spans)
                 continue
             quote(emitter, stage.origin)
             for store in each_size(emitter, bundle, stage, rows):
-                lower_nest(emitter, _in_pieces(emitter, store), stage.axes[group.depth :], spans)
-
-
-def _lower_stage(
-    emitter: Emitter, group: RowGroup, stage: Stage, spans: Mapping[object, Span], soon: tuple[Expr, ...] = ()
-) -> None:
-    with emitter.in_order():
-        quote(emitter, stage.origin)
-        store = Store.of(stage)._replace(is_streamed=True, wanted_soon=soon)
-        lower_nest(emitter, _in_pieces(emitter, store), stage.axes[group.depth :], spans)
-
-
-def _lower_run(
-    emitter: Emitter, group: RowGroup, run: Sequence[Stage], soon: Mapping[Stage, tuple[Expr, ...]]
-) -> None:
-    filling = [stage for stage in run if len(stage.axes) > group.depth]
-    reducing = None if run[-1] in filling else run[-1]
-    with emitter.in_order():
-        for stage in filling:
-            quote(emitter, stage.origin)
-        lower_sweep(emitter, [Store.of(s)._replace(wanted_soon=soon.get(s, ())) for s in filling], reducing)
-        if reducing:
-            _lower_stage(emitter, group, reducing, {})
-
-
-def _in_pieces(emitter: Emitter, store: Store) -> Store:
-    return store._replace(aligned_vectors=_PIECE_ALIGNMENT // emitter.machine.lanes)
+                lower_nest(emitter, in_pieces(emitter, store), stage.axes[group.depth :], spans)
