@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qcc.ir.expr import (
-    ZERO,
     Expr,
     bitcast,
     cast,
@@ -22,7 +21,6 @@ from qcc.ir.expr import (
     reduce,
     where,
 )
-from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.types import F32, I32, I64
 from qcc.passes.contraction.plan import Contraction, Leaf
@@ -31,7 +29,7 @@ from qcc.passes.lower.bit_sources import Chunk, Source
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, lane_index
 from qcc.passes.lower.placement import Placement
-from qcc.passes.lower.streams import Stream, spread
+from qcc.passes.lower.streams import spread
 from qcc.passes.lower.threads import Scratch, Task
 from qcc.passes.lower.writes import Store, write_all
 
@@ -42,7 +40,7 @@ _LEAST_SHARE = 1 / 4  # of a source's words, for which it pays to fetch them all
 
 @dataclass
 class Mover:
-    """Fills the planes that come from one source. The first is the largest."""
+    """Fills the planes that come from one source. The first is the largest, and prefetches the next chunk."""
 
     emitter: Emitter
     tiled: Contraction
@@ -103,15 +101,16 @@ class Mover:
         count, periods = len(moved.recipes), chunk.size // moved.source_words
         panel = (*(axis - axis.lo for axis in moved.leaf.batch), self.tiled.panel)
         first = emitter.symbol("first_word", number * (count * periods))
-        streams = self._streams(moved, chunk, (*panel, first + count * periods, ZERO), count * periods)
-        paces = [spread(emitter, stream, count * periods) for stream in streams]
+        pace = None
+        if moved is self.planes[0] and "prefetch" not in emitter.disabled:
+            pace = spread(emitter, self.source.after(emitter, chunk), count * periods)
         lane = lane_index(const(emitter.machine.lanes))
         columns = [lane + start for start in range(0, chunk.width, emitter.machine.lanes)]
         with emitter.steps("word", 0, count) as word:
             left = cdiv(maximum(moved.length - first - word, 0), count)
             period = index("period", 0, emitter.symbol("periods", minimum(left, periods)))
             with emitter.each(period):
-                for pace in paces:
+                if pace:
                     pace.prefetch(emitter, word * periods + period)
                 values = _made_words(moved, word, words, period * moved.source_words, columns)
                 stores = [
@@ -123,23 +122,6 @@ class Mover:
                     for column, value in zip(columns, values, strict=True)
                 ]
                 write_all(emitter, stores, [lane] * len(stores))
-
-    def _streams(
-        self, moved: MovedPlane, chunk: Chunk, following: tuple[Expr, ...], count: int
-    ) -> list[Stream]:
-        """The largest plane asks for the next chunk of the source, and for its own next `count` words."""
-        if moved is not self.planes[0] or "prefetch" in self.emitter.disabled:
-            return []
-        place = self.emitter.placement(moved.plane.tensor)
-        line = CACHE_LINE_BITS // place.element.bits
-        own = Stream(
-            place.buffer,
-            place.offset(following).to_expr(),
-            const(count * chunk.width // line),
-            0,
-            const(line),
-        )
-        return [self.source.after(self.emitter, chunk), own]
 
 
 def _made_words(moved: MovedPlane, word: Expr, words: Tensor, start: Expr, columns: list[Expr]) -> list[Expr]:

@@ -103,6 +103,8 @@ def spread(emitter: Emitter, stream: Stream, steps: int) -> Pace:
     lines = stream.lines.value
     burst = min(1 << max(math.ceil(lines / steps) - 1, 0).bit_length(), _LONGEST_BURST)
     named = stream._replace(base=emitter.signed_symbol("next_chunk", stream.base))
+    if stream.is_in_order:
+        return Pace(named, burst, named.base, const(lines * stream.stride.value // steps))
     return Pace(named, burst, ZERO, const(lines * _FRACTION // steps))
 
 
