@@ -11,6 +11,7 @@ from qcc.ir.loops import Kernel
 
 # Starting a compiler costs as much as half of this.
 LEAST_LINES = 300
+_LINES_A_LOOP = 3
 
 
 def print_units(kernels: Mapping[str, Kernel], target: Target, most: int) -> list[str]:
@@ -22,15 +23,21 @@ def print_units(kernels: Mapping[str, Kernel], target: Target, most: int) -> lis
 
 
 def _shares(functions: Sequence[Definition], most: int) -> list[list[Definition]]:
-    """Of about one length. Neighbours stay together, since they use the same helpers."""
-    lengths = [function.text.count("\n") + 1 for function in functions]
-    total, before = sum(lengths), 0
+    """Of about one cost. Each is filled before the next, since neighbours use the same helpers."""
+    total = sum(map(_cost, functions))
     count = max(min(most, total // LEAST_LINES), 1)
-    shares: dict[int, list[Definition]] = {}
-    for function, length in zip(functions, lengths, strict=True):
-        shares.setdefault((before + length // 2) * count // total, []).append(function)
-        before += length
-    return list(shares.values())
+    shares: list[list[Definition]] = [[] for _ in range(count)]
+    room = [total / count] * count
+    for function in functions:
+        cost = _cost(function)
+        chosen = next((at for at in range(count) if room[at] >= cost), room.index(max(room)))
+        shares[chosen].append(function)
+        room[chosen] -= cost
+    return [share for share in shares if share]
+
+
+def _cost(function: Definition) -> int:
+    return 1 + function.text.count("\n") + _LINES_A_LOOP * function.text.count(" for (")
 
 
 def _declared(functions: Sequence[Definition], by_name: Mapping[str, Definition]) -> str:

@@ -27,5 +27,5 @@ def test_scenario(program, scenario):
 
 
 def test_the_runtime_compiles_without_warnings():
-    source = native.amalgamate([*native.HOST_FILES, "python/dispatch.c"])
+    source = native.source()
     assert find_compiler().build_library(source, ["-std=c11", "-Wall", "-Wextra", "-Werror"])
