@@ -5,7 +5,7 @@ import qcc
 from qcc.frontend import parse
 from qcc.fuzz.inputs import draw_samples
 from qcc.fuzz.inputs.values import draw_codes
-from qcc.ir.types import F32
+from qcc.ir.types import F32, I8
 
 
 def samples_of(text, count=60):
@@ -90,3 +90,8 @@ def test_values_include_the_hard_ones():
     assert {F32.max, F32.min} <= set(drawn("extreme").tolist())
     plain = drawn("plain")
     assert np.isnan(plain).any() and np.isfinite(plain).mean() > 0.95 and (plain == 0).sum() >= 32
+
+
+def test_some_bytes_are_like_real_weights_with_a_few_pairs_that_could_clip():
+    codes = draw_codes(np.random.default_rng(1), I8, (2, 10_000), "bell").view(np.int8).astype(int)
+    assert 0 < np.mean(abs(codes.sum(0)) > 128) < 1 / 50

@@ -14,7 +14,11 @@ from qcc.ir.types import BOOL, F32, FloatType, IntType, Type
 Shape = tuple[int, ...]
 # Mostly finite, since one NaN hides every other mistake in its sum.
 _STYLES = (
-    ("plain",) * 6 + ("ties",) * 4 + ("whole",) * 3 + ("extreme", "extreme", "tiny", "wide", "bits", "bits")
+    *("plain",) * 5,
+    "bell",
+    *("ties",) * 4,
+    *("whole",) * 3,
+    *("extreme", "extreme", "tiny", "wide", "bits", "bits"),
 )
 _POOL_SIZE = 1 << 11
 
@@ -76,6 +80,10 @@ def _integers(random: Generator, type_: IntType, style: str) -> Array:
         lower = np.maximum(width - random.choice([1, 4, 8, 11, 24, 64], _POOL_SIZE), 0)
         values = (1 << width) + (1 << lower) * (lower > 0) + random.integers(-1, 2, _POOL_SIZE)
         return np.asarray(values * random.choice([-1 if type_.signed else 1, 1], _POOL_SIZE))
+    if style == "bell":
+        # As real weights are: a few large ones among many, which some kernels treat apart.
+        spread = random.normal((lowest + highest + 1) / 2, (highest - lowest) / 8, _POOL_SIZE)
+        return np.asarray(np.rint(spread).clip(-(2.0**62), 2.0**62), np.int64)
     reach = {"plain": 1 << 15 if type_.bits > 16 else highest + 1, "whole": 9, "tiny": 1}[style]
     return random.integers(max(lowest, -reach), min(highest, reach), _POOL_SIZE, endpoint=True)
 
@@ -113,6 +121,7 @@ def _tiny(random: Generator, type_: Type) -> Array:
 
 _FLOATS: dict[str, Callable[[Generator, Type], Array]] = {
     "plain": lambda random, _: random.normal(0, 2, _POOL_SIZE),
+    "bell": lambda random, _: random.normal(0, 0.02, _POOL_SIZE),
     "whole": lambda random, _: random.integers(0, 9, _POOL_SIZE) * _signs(random),
     "wide": lambda random, _: np.exp2(random.uniform(-70, 70, _POOL_SIZE)) * _signs(random),
     "ties": _ties,
