@@ -36,9 +36,10 @@ def extensions_for(features: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def dot_spellings(asm: Assembler, dots: tuple[DotInstruction, ...], prefix: str = "") -> Table:
+    """One that needs no temporary adds to its sum by itself."""
     table = {}
     for dot in dots:
-        if dot in VNNI_DOTS:
+        if not dot.temporaries:
             table[f"vec_{dot.name}"] = asm(f"{prefix}{dot.name} $b, $a, $acc", updates="acc")
             continue
         multiply, add, sums = f"{dot.name} $b, $a, $t", "vpaddd", "vec_i32"
