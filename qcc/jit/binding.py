@@ -22,11 +22,12 @@ from qcc.jit.call import Arguments, Call, Known, read_arrays
 from qcc.jit.entry import Descriptor, Entry, Kept
 from qcc.jit.kernels import Kernels, Request
 from qcc.jit.locks import Lock
-from qcc.jit.signature import Matched, Signature, Static
+from qcc.jit.signature import Matched, Signature, Static, freeze
 from qcc.jit.sizes import Sizes, inputs_of
 
 _LIKELY_TYPES = ("f32", "f16", "bf16")
 _TINY_BYTES = 64 << 10
+_MOST_REMEMBERED = 256
 # A packed row's bytes do not tell its length. Arguments this small are kept, in case it is not the longest.
 _SMALL_BYTES = 1 << 20
 
@@ -51,22 +52,38 @@ class Binding:
         shapes = {name: given.array.shape for name, given in arrays.items()}
         self.known = Known(shapes, private_copies(signature, {name: values[name] for name in numbers}), dims)
 
-        likely = _likely_arguments(kernels, signature, Matched(values, matched.statics), dims)
+        # A model binds many layers of one shape.
+        types = tuple((name, given.dtype_name, given.family, shapes[name]) for name, given in arrays.items())
+        key = signature.name, freeze(matched.statics), freeze(dims), tuple(matched.values), types
+        chosen = None if numbers else kernels.bound_before.get(key)
+        if chosen := chosen or self._choose(signature, matched, arrays):
+            if not numbers and len(kernels.bound_before) < _MOST_REMEMBERED:
+                kernels.bound_before[key] = chosen
+            self._prepare(chosen[0], arrays, chosen[1])
+        else:
+            self._copies = {
+                name: given._replace(value=None, array=given.array.copy()) for name, given in arrays.items()
+            }
+
+    def _choose(
+        self, signature: Signature, matched: Matched, arrays: Mapping[str, Given]
+    ) -> tuple[Sizes, Entry] | None:
+        """The one `prepare` that serves all likely calls, if there is one and it is worth finding."""
+        kernels = self._kernels
+        values = {name: value for name, value in matched.values.items() if value is not None}
+        likely = _likely_arguments(kernels, signature, Matched(values, matched.statics), self.known.dims)
         requests = [request for arguments in likely for request in self._requests(arguments, matched)]
         size = sum(given.array.nbytes for given in arrays.values())
-        if requests and size > (_SMALL_BYTES if _guesses_a_length(likely[0].sizes) else _TINY_BYTES):
-            first = next((request for request in requests if request in kernels.entries), requests[0])
-            # Once the types are known, the first call most likely needs just this kernel.
-            build = kernels.entry if len(likely) == 1 else kernels.preparer
-            others = [request for request in requests if request != first]
-            entry = build(first, meanwhile=lambda: list(map(kernels.prepare_digest, others)))
-            if all(kernels.prepare_digest(other) == entry.facts.prepare_digest for other in others):
-                sizes = next(arguments.sizes for arguments in likely if arguments.instance == first.instance)
-                self._prepare(sizes, arrays, entry)
-                return
-        self._copies = {
-            name: given._replace(value=None, array=given.array.copy()) for name, given in arrays.items()
-        }
+        if not requests or size <= (_SMALL_BYTES if _guesses_a_length(likely[0].sizes) else _TINY_BYTES):
+            return None
+        first = next((request for request in requests if request in kernels.entries), requests[0])
+        # Once the types are known, the first call most likely needs just this kernel.
+        build = kernels.entry if len(likely) == 1 else kernels.preparer
+        others = [request for request in requests if request != first]
+        entry = build(first, meanwhile=lambda: list(map(kernels.prepare_digest, others)))
+        if any(kernels.prepare_digest(other) != entry.facts.prepare_digest for other in others):
+            return None
+        return next(arguments.sizes for arguments in likely if arguments.instance == first.instance), entry
 
     @property
     def nbytes(self) -> int:

@@ -23,6 +23,7 @@ from qcc.jit.toolchain import available_compiler, find_compiler
 if TYPE_CHECKING:
     from qcc.frontend import Program
     from qcc.ir.loops import Kernel
+    from qcc.jit.sizes import Sizes
 
 _SLOW_CHECK_SECONDS = 0.05
 
@@ -55,6 +56,7 @@ class Kernels:
         self.target_name = target_name
         self.threads = threads
         self.entries: dict[Request, Entry] = {}
+        self.bound_before: dict[object, tuple[Sizes, Entry]] = {}
         self._ops: dict[Instance, Op] = {}
         self._preparers: dict[Request, Entry] = {}
         self._digests: dict[Request, str] = {}

@@ -18,7 +18,8 @@ X = RANDOM.normal(0, 40, (3, 256)).astype(np.float32)
 
 
 @pytest.fixture(autouse=True, params=["packed at once", "packed when called"])
-def when_packed(request, monkeypatch):
+def when_packed(request, monkeypatch, ops):
+    ops.nibble_dot._kernels.bound_before.clear()
     monkeypatch.setattr(binding, "_TINY_BYTES", 0 if request.param == "packed at once" else 1 << 20)
 
 
@@ -129,3 +130,14 @@ def test_a_bound_op_is_neither_interpreted_nor_pickled(ops):
         layer.interpret(X)
     with pytest.raises(pickle.PicklingError, match="pickle the op and its arguments"):
         pickle.dumps(layer)
+
+
+def test_a_second_layer_of_the_same_shape_is_not_worked_out_again(monkeypatch):
+    monkeypatch.setattr(binding, "_TINY_BYTES", 0)
+    op = qcc.compile("op f(x: f32[K], w: i8[N, K]) -> (y: f32[N]) {\ny[n] = dot[k](x[k], w[n, k])\n}").f
+    op.bind(w=W)
+    with pytest.raises(qcc.ArgumentError, match="int16"):
+        op.bind(w=W.astype(np.int16))
+    assert same_bits(op.bind(w=W[:5])(X[0]), op.interpret(X[0], W[:5]))
+    monkeypatch.delattr(binding, "_likely_arguments")
+    assert same_bits(op.bind(w=W[::-1])(X[0]), op.interpret(X[0], W[::-1]))
