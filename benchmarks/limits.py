@@ -30,7 +30,8 @@ def integer_peak(share: float, operations: int, setting: Setting) -> Comparison:
     """Of the fastest instruction whose sums are exact for any int8 values."""
     limits = _limits(setting.threads)
     rates = limits.dot_rates()
-    rate, name = max((rates[dot.name], dot.name) for dot in limits.target.machine.dots if not dot.widen)
+    exact = (dot for dot in limits.target.machine.dots if not dot.widen and dot.b[1] - dot.b[0] >= 255)
+    rate, name = max((rates[dot.name], dot.name) for dot in exact)
     return limit(share, f"{name}, {rate / 1e9:.0f} Gop/s", operations / rate)
 
 

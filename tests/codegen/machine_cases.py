@@ -20,11 +20,16 @@ def _dot_meaning(dot, acc, a, b):
     return np.int16(_fields(acc, 16, True) + products.reshape(len(a), 2, -1).sum(2)).view(np.int32).ravel()
 
 
+def _at_least(lowest, words):
+    return np.maximum(np.ascontiguousarray(words).view(np.int8), lowest).view(np.int32)
+
+
 def _dots(machine):
     for dot in machine.dots:
         # Sums of 16 bits must not overflow.
         first = Domain(I32, lambda x: x & 0x1FDF_DF1F) if dot.widen else WORD
-        yield row(dot.name, I32, (WORD, first, WORD), partial(_dot_meaning, dot))
+        second = Domain(I32, partial(_at_least, dot.b[0])) if dot.b[0] == -127 else WORD
+        yield row(dot.name, I32, (WORD, first, second), partial(_dot_meaning, dot))
         if dot.widen:
             yield row(dot.widen, I32, (WORD, WORD), lambda acc, a: acc + _fields(a, 16, True).sum(1))
 

@@ -58,6 +58,16 @@ def test_pairs_are_added_in_16_bits_only_where_they_cannot_clip():
     assert instructions(schedule_of(CONTRACTIONS, "bytes", "avx2", ["w"])) == ["vpmaddwd"]
 
 
+@pytest.mark.parametrize(("lowest", "instruction"), [(-127, "vpsignb"), (-128, "vpmaddwd")])
+def test_signs_are_moved_only_onto_codes_that_can_be_negated(lowest, instruction, tmp_path):
+    file = tmp_path / "layer.q"
+    file.write_text(
+        "op layer(x: i8[M, K], w: i8[N, K]) -> (y: i32[M, N]) {\n"
+        f"y[m, n] = dot[k](x[m, k], max(w[n, k], {lowest}))\n}}"
+    )
+    assert instructions(schedule_of(file, "layer", "avx2")) == [instruction]
+
+
 def test_bind_keeps_codes_and_scales_as_narrow_as_they_came():
     schedule = schedule_of(MATMULS, "q4_0_linear", "avx512vnni", ["w"])
     assert (stored_bits(schedule), schedule.kept) == ([4, 16], ())

@@ -17,7 +17,11 @@ parsed = functools.cache(parse)
 TYPE_NAMES = {"float32": "f32", "float16": "f16", "float8_e4m3fn": "e4m3", "uint8": "u8"}
 K, N = 2048, 1152  # bind keeps a copy of weights that are much smaller
 FLOAT_CODES = ("NF4", "MXFP8", "FP8")
-BYTE_DOTS = {"avx512vnni": {"vpdpbusd"}, "avx2": {"vpmaddubsw", "vpmaddwd"}, "neon": {"sdot", "udot"}}
+BYTE_DOTS = {
+    "avx512vnni": {"vpdpbusd"},
+    "avx2": {"vpmaddubsw", "vpmaddwd", "vpsignb"},
+    "neon": {"sdot", "udot"},
+}
 
 
 def instance(layer):

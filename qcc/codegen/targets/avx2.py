@@ -69,20 +69,34 @@ _SPELLINGS: Table = {
 }
 
 
+# `b` takes the signs of `a`, whose magnitudes are too small for a pair to clip. AVX-512 has no `vpsignb`.
+_SIGNED_BYTES = DotInstruction("vpsignb", 8, x86.S8, (-127, 127), cost=4, temporaries=2)
+# The magnitudes are a statement of their own, so that a tile's vectors share them.
+_SIGNED_BYTES_SPELLING = 'vec_i32 magnitudes;\n__asm__("vpabsb %1, %0" : "=x"(magnitudes) : "x"(a));\n' + asm(
+    "vpsignb $a, $b, $t; vpmaddubsw $t, $magnitudes, $t; vpmaddwd $?ones, $t, $t; vpaddd $t, $acc, $acc",
+    updates="acc",
+    ones="vec_splat_i32(0x10001)",
+)
+
+
 def _target(
-    name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...] = (), prefix: str = ""
+    name: str, dots: tuple[DotInstruction, ...], spellings: Table, features: tuple[str, ...] = ()
 ) -> Target:
     features = (*x86.AVX2_FEATURES, *features)
     return Target(
         name,
         Machine(name, LANES, registers=16, dots=dots, intrinsics=frozenset({"max_halves"}), steps_ahead=2),
-        {**_SPELLINGS, **x86.dot_spellings(asm, dots, prefix)},
+        {**_SPELLINGS, **spellings},
         architecture="x86_64",
         features=features,
         extensions=x86.extensions_for(features),
     )
 
 
-AVX2 = _target("avx2", x86.MULTIPLY_ADD_DOTS)
+AVX2 = _target(
+    "avx2",
+    (*x86.MULTIPLY_ADD_DOTS, _SIGNED_BYTES),
+    {**x86.dot_spellings(asm, x86.MULTIPLY_ADD_DOTS), "vec_vpsignb": _SIGNED_BYTES_SPELLING},
+)
 # Without the prefix the assembler picks the AVX-512 encoding, which these CPUs lack.
-AVX_VNNI = _target("avxvnni", x86.VNNI_DOTS, ("avx_vnni",), prefix="{vex} ")
+AVX_VNNI = _target("avxvnni", x86.VNNI_DOTS, x86.dot_spellings(asm, x86.VNNI_DOTS, "{vex} "), ("avx_vnni",))

@@ -131,7 +131,8 @@ def table(file: File, sort: Sort, size: int) -> tuple[str, Type]:
     else:
         type_ = named(file.pick(("i8", "i8", "u8", "i32")))
         lowest = file.pick((0, 0 if type_.name == "u8" else -128))
-        values = [str(lowest + file.random.randrange(file.pick((16, 128)))) for _ in range(size)]
+        widest = 128 if type_.name == "i8" and not lowest else file.pick((128, 256))
+        values = [str(lowest + file.random.randrange(file.pick((16, widest)))) for _ in range(size)]
     name = file.name("lookup")
     file.declarations.append(f"const {name}: {type_.name}[{size}] = [{', '.join(values)}]")
     return name, type_
