@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 from qcc.ir.analysis.reductions import as_dot
 from qcc.ir.expr import Expr, Kind
+from qcc.ir.facts import Facts
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, rewrite, substitute, tensors_read, walk
 from qcc.passes.access import is_one_to_one, mutable_tensors, outer_nodes, outer_reductions
+from qcc.passes.guards import guard_parts
 
 # Work that is no dearer to repeat than to store and load again.
 _CHEAP_OPERATIONS = 1
@@ -57,9 +59,9 @@ def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool 
         if is_cheap or is_moved:
             costs[stage.target] = cost
 
-    chosen = {tensor: producers[tensor] for tensor in costs}
+    chosen, facts = {tensor: producers[tensor] for tensor in costs}, Facts(op)
     return op.with_body([
-        statement if statement in pinned else statement.map(lambda value: inline_loads(value, chosen))
+        statement if statement in pinned else statement.map(lambda value: inline_loads(value, chosen, facts))
         for statement in op.body
         if not (isinstance(statement, Stage) and statement.target in chosen)
     ])  # fmt: skip
@@ -81,7 +83,7 @@ def inlinable_stages(op: Op) -> dict[Tensor, Stage]:
     }
 
 
-def inline_loads(value: Expr, producers: Mapping[Tensor, Stage]) -> Expr:
+def inline_loads(value: Expr, producers: Mapping[Tensor, Stage], facts: Facts) -> Expr:
     """`value` with each load of a producer replaced by what it computes."""
     inlined: dict[Expr, Expr] = {}
 
@@ -90,9 +92,8 @@ def inline_loads(value: Expr, producers: Mapping[Tensor, Stage]) -> Expr:
             return node
         if node not in inlined:
             stage = producers[node.tensor]
-            inlined[node] = rewrite(
-                substitute(stage.value, dict(zip(stage.axes, node.args, strict=True))), rule
-            )
+            computed = rewrite(substitute(stage.value, dict(zip(stage.axes, node.args, strict=True))), rule)
+            inlined[node] = guard_parts(computed, node, facts)
         return inlined[node]
 
     return rewrite(value, rule)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from qcc.frontend import parse
 from qcc.ir.errors import BoundsError
 from qcc.ir.expr import Kind, cast, cdiv, dim, equal, index, load, maximum, minimum, reduce, where
 from qcc.ir.facts import Facts
@@ -11,6 +12,7 @@ from qcc.ir.traverse import loads, walk
 from qcc.ir.types import F32, I32, I64, U8
 from qcc.ir.verify import verify
 from qcc.passes.check_bounds import check_bounds
+from qcc.passes.inline import inline_stages
 from tests.ir.building import define, op_of, run, scatter, tensor
 from tests.ir.loop_nest import LoopNest, outcome
 from tests.ir.programs import for_random_programs
@@ -128,3 +130,16 @@ def test_a_loop_that_is_not_chosen_is_made_empty():
     trips = op_of(define("trips", [], loop.args[0].hi))
     assert run(trips, length=1 << 60, K=2)["trips"] == 0
     assert run(op, x=[1, 2], length=2, K=2)["y"] == 3
+
+
+def test_an_inlined_stage_stays_safe_when_an_empty_loop_passes_the_check():
+    op = parse(
+        "op f(x: i8[M, K], w: i8[N, K], at: i32[H]) -> (y: i32[H, N]) {\n"
+        "p[m, n] = dot[k](x[m, k], w[n, k])\ny[h, n] = p[at[h], n]\n}"
+    ).instantiate("f", {})
+    (stage,) = inline_stages(check_bounds(op)).stages
+    assert {node.tensor.name: node.attr.guarded for node in loads(stage.value)} == {
+        "at": False,
+        "x": True,
+        "w": False,
+    }

@@ -74,7 +74,7 @@ def _recognise(stage: Stage, op: Op, facts: Facts, options: Options) -> tuple[St
         and (readers[tensor] == 1 or options.is_bound(producer.value))
     }
     columns = [node for node in traverse.loads(*found.roots) if found.roles.column in node.free]
-    decoded = {node: inline_loads(node, decoders) for node in columns if node.tensor in decoders}
+    decoded = {node: inline_loads(node, decoders, facts) for node in columns if node.tensor in decoders}
     if not decoded:
         return stage, found
     opened = replace(stage, value=facts.simplify(traverse.replace(stage.value, decoded)))
