@@ -1,5 +1,7 @@
 """What the passes make of operators that work row by row."""
 
+import re
+
 import pytest
 
 from qcc.codegen.source import print_source
@@ -85,6 +87,11 @@ def test_a_row_of_scratch_is_overwritten_only_once_it_is_spent():
 def test_each_loop_of_a_row_fetches_a_part_of_a_coming_one():
     source = print_source({"op": compiled(job("add_and_quantize"), "avx2").kernel}, TARGETS["avx2"])
     assert [source.count(f"prefetch(QCC_AT({name},") for name in ("x", "other")] == [2, 2]
+
+
+def test_the_scratch_of_two_workers_lies_pages_apart():
+    source = print_source({"op": compiled(job("shares"), "avx2").kernel}, TARGETS["avx2"])
+    assert re.search(r"e_length \+ .*2048", source)
 
 
 def test_signs_are_put_in_after_the_join():

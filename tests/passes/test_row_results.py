@@ -105,6 +105,10 @@ def test_many_rows_keep_64_threads_busy_and_a_few_wake_none():
     assert busy_threads(NORM, norm(131, 16384), norm(4, 4096)) == [64, 1]
 
 
+def test_many_short_rows_are_worth_threads():
+    assert busy_threads(job("gate"), gate(2048, 8), gate(256, 8)) == [3, 1]
+
+
 def test_one_long_row_is_divided_too():
     assert busy_threads(job("gate"), gate(1, 2_000_001), gate(1, 4096)) == [64, 1]
 

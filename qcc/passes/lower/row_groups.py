@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
-from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, minimum, where
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import walk
+from qcc.ir.types import Type
 from qcc.passes.access import is_dot
 from qcc.passes.fuse import RowGroup
 from qcc.passes.lower.bundles import Bundle, each_bundle, each_size, find_bundle
@@ -36,6 +38,8 @@ from qcc.passes.lower.threads import (
 _FINER_IF_RAGGED = 4
 # Where no dot makes a chain of them, a core runs about so many of the counted operations at once.
 _SIDE_BY_SIDE = 4
+_ROW_START = 32  # vector operations that take as long as setting up a row's loops
+_GAP_BYTES = 8192
 
 
 class _Division(NamedTuple):
@@ -75,7 +79,9 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
                 emitter.features.add("scratch overwritten")
                 scratch[t] = scratch[spent]
             else:
-                scratch[t] = Scratch.claim(emitter, t.name, element_of(t.type), own, division.workers)
+                element = element_of(t.type)
+                spaced = _with_gap(emitter, own, element, division.workers)
+                scratch[t] = Scratch.claim(emitter, t.name, element, spaced, division.workers)
 
     name, count = stages[-1].target.name, division.shares * division.pieces
     with (
@@ -101,6 +107,15 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
                 lower_rows(emitter, group, stages, rows, spans)
 
 
+def _with_gap(emitter: Emitter, sizes: Sequence[Expr], element: Type, workers: Expr) -> Sequence[Expr]:
+    """A core prefetches past the end of its scratch, and would take the next worker's lines from under it."""
+    if all(size.kind is Kind.CONST for size in sizes):
+        return sizes
+    first, *rest = sizes
+    gap = cdiv(const(_GAP_BYTES * 8 // element.bits), maximum(prod(rest, start=ONE), 1))
+    return [first + where(workers > 1, emitter.facts.simplify(gap), 0), *rest]
+
+
 def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None, longest: Expr | None) -> _Division:
     """`longest` is the length of the longest of the ragged rows, if that is at hand."""
     cut, simplify = group.cut_axis, emitter.facts.simplify
@@ -109,6 +124,7 @@ def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None, longest: E
     most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), alignment), 1)
     work = sum((_work_of(emitter, stage, longest) for stage in group.stages), ZERO)
     work = work // bundle.heights[0] if bundle else work
+    work = work + rows * (_ROW_START * emitter.machine.lanes)
     workers = count_workers(emitter, work, simplify(rows * most_pieces))
     wanted = wanted_tasks(workers)
     if any(stage.target.rows for stage in group.stages):
