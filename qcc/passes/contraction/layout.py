@@ -87,6 +87,7 @@ class _Cutter:
     machine: Machine
     leaves: list[Leaf] = field(default_factory=list)
     _best: dict[Expr, tuple[float, tuple[Expr, ...]]] = field(default_factory=dict)
+    _splits: dict[tuple[Expr, int], tuple[Expr, Expr]] = field(default_factory=dict)
 
     def cut_words(self) -> Expr | None:
         """A factor of a dot instruction is unpacked a word at a time: by masks, or by a byte shuffle."""
@@ -159,11 +160,16 @@ class _Cutter:
             if part.kind is Kind.FLOORDIV and part.args[1].kind is Kind.CONST and part.args[1].value > 1
         }
         for step in sorted(divisors, reverse=True) if nest.indices else ():
-            last = nest.indices[-1]
-            block, within = index("block", 0, cdiv(last.hi, step)), index("within", 0, step)
-            if within not in self.facts.simplify(substitute(node, {last: block * step + within})).free:
+            if self._is_steady(node, nest.indices[-1], step):
                 return nest, step
         return nest, 1
+
+    def _is_steady(self, node: Expr, over: Expr, step: int) -> bool:
+        # With the same indices each time, the parts of `node` have been simplified already.
+        if (over, step) not in self._splits:
+            self._splits[over, step] = index("block", 0, cdiv(over.hi, step)), index("within", 0, step)
+        block, within = self._splits[over, step]
+        return within not in self.facts.simplify(substitute(node, {over: block * step + within})).free
 
     def _store_value(self, node: Expr) -> Expr:
         nest, step = self._coarsest(node)

@@ -64,8 +64,7 @@ def expand_shift(e: Expr, facts: Facts) -> Expr:
 def expand_division(e: Expr, facts: Facts) -> Expr:
     """FLOORDIV or MOD, which round down and give 0 for a zero divisor."""
     left, right = e.args
-    dividend, divisor = facts.range(left), facts.range(right)
-    is_mod = e.kind is Kind.MOD
+    divisor, is_mod = facts.range(right), e.kind is Kind.MOD
     if divisor.lo == divisor.hi == 0:
         return const(0, e.type)
     fixed = int(divisor.lo) if divisor.lo == divisor.hi and divisor.lo > 0 else None
@@ -75,7 +74,7 @@ def expand_division(e: Expr, facts: Facts) -> Expr:
         quotient = _divide_by_any(left, right)
     elif divisor.lo == 0:
         return where(equal(right, 0), 0, e.with_args((left, maximum(right, 1))))
-    elif dividend.lo < 0:
+    elif (dividend := facts.range(left)).lo < 0:
         quotient = _divide_by_positive(left, right)
     else:
         product = _divide_by_multiplying(left, int(dividend.hi), fixed) if fixed else None
