@@ -9,11 +9,10 @@ from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.passes.contraction.blocks import TaskCounts, choose_blocks, choose_steps
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.lower.chunks import Chunks
-from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.emitter import Emitter, quote
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
-from qcc.passes.lower.row_loops import quote
 from qcc.passes.lower.runs import each_run
 from qcc.passes.lower.sparse_rest import SparseRest
 from qcc.passes.lower.threads import (

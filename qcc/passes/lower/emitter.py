@@ -13,7 +13,7 @@ from qcc.ir.loops import Buffer
 from qcc.ir.machine import Machine
 from qcc.ir.narrow import narrow
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.tensor import Role, Tensor
+from qcc.ir.tensor import Origin, Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
 from qcc.ir.types import BOOL, F16, F32, I32, I64, register_type
 from qcc.passes.access import UnitAxes
@@ -268,3 +268,8 @@ class Emitter(Builder):
             else:
                 self._is_fixed[node] = all(map(self._depends_on_lane_alone, node.args))
         return self._is_fixed[node]
+
+
+def quote(emitter: Emitter, origin: Origin) -> None:
+    if origin.text:
+        emitter.emit(loops.Comment(origin.text.strip()))

@@ -17,11 +17,10 @@ from qcc.passes.contraction.plan import Contraction
 from qcc.passes.fuse import Phase, RowGroup, fuse
 from qcc.passes.lower import arguments
 from qcc.passes.lower.contractions import lower_contraction
-from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.emitter import Emitter, quote
 from qcc.passes.lower.leaves import store_leaves
 from qcc.passes.lower.placement import Placement, bytes_of, element_of
 from qcc.passes.lower.row_groups import lower_row_group
-from qcc.passes.lower.row_loops import quote
 from qcc.passes.lower.threads import planning
 from qcc.passes.lower.tidy import tidy
 from qcc.passes.lower.weight_split import WeightSplitter

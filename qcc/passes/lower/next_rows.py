@@ -17,21 +17,21 @@ Prefetches = Mapping[Stage, tuple[Expr, ...]]
 
 
 def next_rows(
-    emitter: Emitter, runs: Sequence[Sequence[Stage]], depth: int, is_staggered: bool = False
+    emitter: Emitter, teams: Sequence[Sequence[Stage]], depth: int, is_staggered: bool = False
 ) -> Prefetches:
-    """For the first stage of some runs, loads in a coming row. Each takes an equal part of the row.
+    """For the first stage of some teams, loads in a coming row. Each takes an equal part of the row.
 
-    If `is_staggered`, the first run has no loop of its own, and is a row ahead already.
+    If `is_staggered`, the first team has no loop of its own, and is a row ahead already.
     """
     if "prefetch" in emitter.disabled:
         return {}
-    hosts = [run[0] for run in runs[is_staggered:] if len(run[0].axes) > depth > 0]
+    hosts = [team[0] for team in teams[is_staggered:] if len(team[0].axes) > depth > 0]
     asked: dict[Stage, list[Expr]] = {host: [] for host in hosts}
     seen: set[tuple[Expr, ...]] = set()
-    for run in runs:
-        for node in loads(*(stage.value for stage in run)):
+    for team in teams:
+        for node in loads(*(stage.value for stage in team)):
             offers = {h: found for h in hosts if (found := _as_read_by(emitter, node, h, depth)) is not None}
-            if offers.keys() <= {run[0]} or tuple(offers.values()) in seen:
+            if offers.keys() <= {team[0]} or tuple(offers.values()) in seen:
                 continue
             seen.add(tuple(offers.values()))
             for part, (host, found) in enumerate(offers.items()):

@@ -6,23 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from math import prod
 from typing import NamedTuple
 
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, minimum, where
+from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import walk
-from qcc.ir.types import Type
 from qcc.passes.access import is_dot
 from qcc.passes.fuse import RowGroup
 from qcc.passes.lower.bundles import Bundle, each_bundle, each_size, find_bundle
-from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.emitter import Emitter, quote
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.large_results import large_results
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.overwriting import overwritten_by
 from qcc.passes.lower.placement import Placement, element_of
-from qcc.passes.lower.row_loops import PIECE_ALIGNMENT, in_pieces, lower_rows, lower_stage, quote
+from qcc.passes.lower.row_loops import PIECE_ALIGNMENT, in_pieces, lower_rows, lower_stage
 from qcc.passes.lower.threads import (
     Scratch,
     bind_flat,
@@ -39,7 +37,6 @@ _FINER_IF_RAGGED = 4
 # Where no dot makes a chain of them, a core runs about so many of the counted operations at once.
 _SIDE_BY_SIDE = 4
 _ROW_START = 32  # vector operations that take as long as setting up a row's loops
-_GAP_BYTES = 8192
 
 
 class _Division(NamedTuple):
@@ -79,9 +76,7 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
                 emitter.features.add("scratch overwritten")
                 scratch[t] = scratch[spent]
             else:
-                element = element_of(t.type)
-                spaced = _with_gap(emitter, own, element, division.workers)
-                scratch[t] = Scratch.claim(emitter, t.name, element, spaced, division.workers)
+                scratch[t] = Scratch.claim(emitter, t.name, element_of(t.type), own, division.workers)
 
     name, count = stages[-1].target.name, division.shares * division.pieces
     with (
@@ -105,15 +100,6 @@ def lower_row_group(emitter: Emitter, group: RowGroup) -> None:
                 _lower_bundles(emitter, group, stages, bundle, rows, spans)
             else:
                 lower_rows(emitter, group, stages, rows, spans)
-
-
-def _with_gap(emitter: Emitter, sizes: Sequence[Expr], element: Type, workers: Expr) -> Sequence[Expr]:
-    """A core prefetches past the end of its scratch, and would take the next worker's lines from under it."""
-    if all(size.kind is Kind.CONST for size in sizes):
-        return sizes
-    first, *rest = sizes
-    gap = cdiv(const(_GAP_BYTES * 8 // element.bits), maximum(prod(rest, start=ONE), 1))
-    return [first + where(workers > 1, emitter.facts.simplify(gap), 0), *rest]
 
 
 def _divide(emitter: Emitter, group: RowGroup, bundle: Bundle | None, longest: Expr | None) -> _Division:

@@ -11,15 +11,14 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from qcc.ir import loops
 from qcc.ir.expr import Expr, index
-from qcc.ir.tensor import Origin, Stage
+from qcc.ir.tensor import Stage
 from qcc.passes.fuse import RowGroup
-from qcc.passes.lower.emitter import Emitter
+from qcc.passes.lower.emitter import Emitter, quote
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.next_rows import Prefetches, next_rows
-from qcc.passes.lower.sweeps import Run, Sweep, can_start_early, find_runs, sweep_steps
+from qcc.passes.lower.sweeps import Sweep, Team, can_start_early, find_teams, sweep_steps
 from qcc.passes.lower.writes import Store
 
 # A piece of a vector axis is whole unrolled steps, and whole bytes of a packed type.
@@ -28,44 +27,39 @@ PIECE_ALIGNMENT = 64
 Spans = Mapping[object, Span]
 
 
-def quote(emitter: Emitter, origin: Origin) -> None:
-    if origin.text:
-        emitter.emit(loops.Comment(origin.text.strip()))
-
-
 def lower_rows(emitter: Emitter, group: RowGroup, stages: Sequence[Stage], rows: Span, spans: Spans) -> None:
     """`stages` are those of the group, with the same indices for the axes that they share."""
-    runs = find_runs(emitter, stages, group.depth)
-    if can_start_early(emitter, runs, group):
-        _lower_staggered(emitter, group, runs, rows)
+    teams = find_teams(emitter, stages, group.depth)
+    if can_start_early(emitter, teams, group):
+        _lower_staggered(emitter, group, teams, rows)
         return
     with emitter.loop(stages[0].axes[group.depth - 1], rows) if group.depth else nullcontext():
-        soon = next_rows(emitter, runs, group.depth)
-        for run in runs:
-            _lower_run(emitter, group, run, spans, soon)
+        soon = next_rows(emitter, teams, group.depth)
+        for team in teams:
+            _lower_team(emitter, group, team, spans, soon)
 
 
-def _lower_staggered(emitter: Emitter, group: RowGroup, runs: Sequence[Run], rows: Span) -> None:
+def _lower_staggered(emitter: Emitter, group: RowGroup, teams: Sequence[Team], rows: Span) -> None:
     emitter.features.add("staggered rows")
-    first, *middle, last = runs
+    first, *middle, last = teams
     row = first[0].axes[group.depth - 1]
 
-    def first_run_of(number: Expr) -> Run:
+    def first_team_of(number: Expr) -> Team:
         own = index(row.name, row.lo, row.hi)
         emitter.bind(own, number)
         return [stage.map(partial(rebind, values={row: own})) for stage in first]
 
     with emitter.when(rows.lo < rows.hi):
-        _lower_run(emitter, group, first_run_of(rows.lo), {}, {})
+        _lower_team(emitter, group, first_team_of(rows.lo), {}, {})
     with emitter.loop(row, rows):
-        soon = next_rows(emitter, runs, group.depth, is_staggered=True)
-        for run in middle:
-            _lower_run(emitter, group, run, {}, soon)
+        soon = next_rows(emitter, teams, group.depth, is_staggered=True)
+        for team in middle:
+            _lower_team(emitter, group, team, {}, soon)
         with emitter.in_order():
             for stage in last:
                 quote(emitter, stage.origin)
             ending = Sweep(emitter, last, group.depth, soon)
-            starting = Sweep(emitter, first_run_of(row + 1), group.depth, {}, ending.axis)
+            starting = Sweep(emitter, first_team_of(row + 1), group.depth, {}, ending.axis)
             has_next = row + 1 < rows.hi
             for step in sweep_steps(emitter, ending, starting):
                 ending.advance(step)
@@ -86,14 +80,14 @@ def _scratch_renamed(emitter: Emitter, group: RowGroup) -> Iterator[None]:
     emitter.placements.update(places)
 
 
-def _lower_run(emitter: Emitter, group: RowGroup, run: Run, spans: Spans, soon: Prefetches) -> None:
-    if len(run) == 1:
-        lower_stage(emitter, group, run[0], spans, soon.get(run[0], ()))
+def _lower_team(emitter: Emitter, group: RowGroup, team: Team, spans: Spans, soon: Prefetches) -> None:
+    if len(team) == 1:
+        lower_stage(emitter, group, team[0], spans, soon.get(team[0], ()))
         return
     emitter.features.add("shared sweep")
     with emitter.in_order():
-        sweep = Sweep(emitter, run, group.depth, soon)
-        for stage in run[: len(sweep.stores)]:
+        sweep = Sweep(emitter, team, group.depth, soon)
+        for stage in team[: len(sweep.stores)]:
             quote(emitter, stage.origin)
         for step in sweep_steps(emitter, sweep):
             sweep.advance(step)

@@ -23,25 +23,25 @@ from qcc.passes.lower.writes import Store
 # In vectors. A float sum takes one for each few partial sums, and the other stages are repeated as often.
 _LONGEST_STEP = 4
 
-Run = Sequence[Stage]
+Team = Sequence[Stage]
 
 
-def find_runs(emitter: Emitter, stages: Sequence[Stage], depth: int) -> Sequence[Run]:
-    """A run of several stages is pointwise ones, and then perhaps one that reduces the row."""
-    runs: list[list[Stage]] = []
+def find_teams(emitter: Emitter, stages: Sequence[Stage], depth: int) -> Sequence[Team]:
+    """A team of several stages is pointwise ones, and then perhaps one that reduces the row."""
+    teams: list[list[Stage]] = []
     for stage in stages:
-        if runs and _can_follow(emitter, stage, runs[-1], depth):
-            runs[-1].append(stage)
+        if teams and _can_follow(emitter, stage, teams[-1], depth):
+            teams[-1].append(stage)
         else:
-            runs.append([stage])
-    return runs
+            teams.append([stage])
+    return teams
 
 
-def can_start_early(emitter: Emitter, runs: Sequence[Run], group: RowGroup) -> bool:
-    """Whether the last run's loop can take in the first run of the next row, which overwrites scratch."""
-    if len(runs) < 2 or not emitter.disabled.isdisjoint({"stagger", "sweeps", "vectorise"}):
+def can_start_early(emitter: Emitter, teams: Sequence[Team], group: RowGroup) -> bool:
+    """Whether the last team's loop can take in the first team of the next row, which overwrites scratch."""
+    if len(teams) < 2 or not emitter.disabled.isdisjoint({"stagger", "sweeps", "vectorise"}):
         return False
-    first, last = runs[0], runs[-1]
+    first, last = teams[0], teams[-1]
     if not all(_fills_row(emitter, stage, group.depth) for stage in last) or last[0].axes[-1].hi.free:
         return False
     column, rows = last[0].axes[-1], {tensor for tensor in group.private if tensor.rank > group.depth}
@@ -52,11 +52,13 @@ def can_start_early(emitter: Emitter, runs: Sequence[Run], group: RowGroup) -> b
     )
 
 
-def _can_follow(emitter: Emitter, stage: Stage, run: Run, depth: int) -> bool:
-    if not emitter.disabled.isdisjoint({"sweeps", "vectorise"}) or not _fills_row(emitter, run[-1], depth):
+def _can_follow(emitter: Emitter, stage: Stage, team: Team, depth: int) -> bool:
+    if not emitter.disabled.isdisjoint({"sweeps", "vectorise"}) or not _fills_row(emitter, team[-1], depth):
         return False
-    written = {other.target for other in run}
-    return not written.isdisjoint(stage.reads) and _fits_loop(emitter, stage, run[0].axes[-1], written, depth)
+    written = {other.target for other in team}
+    return not written.isdisjoint(stage.reads) and _fits_loop(
+        emitter, stage, team[0].axes[-1], written, depth
+    )
 
 
 def _fits_loop(
@@ -87,20 +89,20 @@ def _fills_row(emitter: Emitter, stage: Stage, depth: int) -> bool:
 
 
 class Sweep:
-    """The work of a run in a loop over `axis`, which is by default that of its first stage."""
+    """The work of a team in a loop over `axis`, which is by default that of its first stage."""
 
     def __init__(
-        self, emitter: Emitter, run: Run, depth: int, soon: Prefetches, axis: Expr | None = None
+        self, emitter: Emitter, team: Team, depth: int, soon: Prefetches, axis: Expr | None = None
     ) -> None:
-        self._emitter, self.axis = emitter, run[0].axes[-1] if axis is None else axis
+        self._emitter, self.axis = emitter, team[0].axes[-1] if axis is None else axis
         self.stores = [
             Store.of(stage)
             ._replace(wanted_soon=soon.get(stage, ()))
             .map(partial(rebind, values={stage.axes[-1]: self.axis}))
-            for stage in run
+            for stage in team
             if len(stage.axes) > depth
         ]
-        self._reducing = None if len(self.stores) == len(run) else run[-1]
+        self._reducing = None if len(self.stores) == len(team) else team[-1]
         self._totals = self._reducing and LaneTotals(
             emitter, emitter.pending_reductions([self._reducing.value])
         )

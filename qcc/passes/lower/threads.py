@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import prod
 from typing import NamedTuple
 
 from qcc.ir import loops
@@ -26,6 +27,7 @@ _OPERATIONS = {Kind.LOAD: 2, Kind.DIV: 8, Kind.SQRT: 8, Kind.ELEMENTARY: 16, Kin
 _FREE = (Kind.CONST, Kind.DIM, Kind.INDEX)
 _LONGEST_KNOWN, _TYPICAL_LENGTH = 4096, 256
 _LARGEST_LOCAL = 1024  # bytes
+_GAP_BYTES = 8192
 
 
 def stage_work(emitter: Emitter, stage: Stage, longest: Expr | None = None) -> Expr:
@@ -117,10 +119,8 @@ class Scratch(NamedTuple):
     @staticmethod
     def claim(emitter: Emitter, name: str, element: Type, sizes: Sequence[Expr], workers: Expr) -> Scratch:
         buffer, line = Buffer(name, element), CACHE_LINE_BITS // element.bits
-        size = ONE
-        for factor in sizes:
-            size = size * factor
-        size = emitter.facts.simplify(size)
+        sizes = _with_gap(emitter, sizes, element, workers)
+        size = emitter.facts.simplify(prod(sizes, start=ONE))
         if size.kind is Kind.CONST and 0 <= size.value * element.bits <= _LARGEST_LOCAL * 8:
             return Scratch(buffer, size, is_local=True)
         # The sizes are given one by one, so that an overflow is seen.
@@ -137,6 +137,15 @@ class Scratch(NamedTuple):
 
     def clear(self, emitter: Emitter, start: Expr) -> None:
         emitter.emit(loops.Clear(self.buffer, emitter.expr(start), emitter.expr(self.size)))
+
+
+def _with_gap(emitter: Emitter, sizes: Sequence[Expr], element: Type, workers: Expr) -> Sequence[Expr]:
+    """A core prefetches past the end of its scratch, and would take the next worker's lines from under it."""
+    if all(size.kind is Kind.CONST for size in sizes):
+        return sizes
+    first, *rest = sizes
+    gap = cdiv(const(_GAP_BYTES * 8 // element.bits), maximum(prod(rest, start=ONE), 1))
+    return [first + where(workers > 1, emitter.facts.simplify(gap), 0), *rest]
 
 
 def bind_flat(emitter: Emitter, axes: Sequence[Expr], position: Expr) -> None:
