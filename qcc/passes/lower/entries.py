@@ -16,14 +16,14 @@ from qcc.passes.bind import Bound
 from qcc.passes.contraction.plan import Contraction
 from qcc.passes.fuse import Phase, RowGroup, fuse
 from qcc.passes.lower import arguments
-from qcc.passes.lower.contractions import lower_contraction
+from qcc.passes.lower.contraction.tasks import lower_contraction
 from qcc.passes.lower.emitter import Emitter, quote
-from qcc.passes.lower.leaves import store_leaves
 from qcc.passes.lower.placement import Placement, bytes_of, element_of
-from qcc.passes.lower.row_groups import lower_row_group
+from qcc.passes.lower.rows.tasks import lower_row_group
 from qcc.passes.lower.threads import planning
 from qcc.passes.lower.tidy import tidy
-from qcc.passes.lower.weight_split import WeightSplitter
+from qcc.passes.lower.weights.leaves import store_leaves
+from qcc.passes.lower.weights.splitter import WeightSplitter
 from qcc.passes.schedule import Schedule
 from qcc.passes.slabs import SLAB_ROWS
 

@@ -10,13 +10,13 @@ from qcc.ir import loops
 from qcc.ir.expr import ONE, Expr, cdiv, const, equal, maximum, minimum, where
 from qcc.passes.contraction.plan import Contraction, Packing, Product, Variant
 from qcc.passes.contraction.tiles import FEW_ROWS
+from qcc.passes.lower.contraction.panels import Packer
+from qcc.passes.lower.contraction.streams import Pace, find_streams, pace, prefetch_results
+from qcc.passes.lower.contraction.tiles import TileBuilder
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.nests import lower_nest
-from qcc.passes.lower.panels import Packer
-from qcc.passes.lower.streams import Pace, find_streams, pace, prefetch_results
 from qcc.passes.lower.threads import bind_flat, part_of
-from qcc.passes.lower.tiles import TileBuilder
 from qcc.passes.lower.writes import Store
 
 

@@ -12,12 +12,12 @@ from qcc.ir.tensor import Tensor
 from qcc.ir.types import I32, Type, integer
 from qcc.passes.contraction.plan import Contraction, Nest, Packing
 from qcc.passes.contraction.words import assembled_word, find_whole_words
+from qcc.passes.lower.contraction.whole_words import read_whole_words, zipped_words
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, lane_index, rebind
 from qcc.passes.lower.nests import lower_nest
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.threads import Scratch, Task
-from qcc.passes.lower.whole_words import read_whole_words, zipped_words
 from qcc.passes.lower.writes import Store, write_all
 
 

@@ -24,13 +24,13 @@ from qcc.ir.expr import (
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.types import F32, I32, I64
 from qcc.passes.contraction.plan import Contraction, Leaf
-from qcc.passes.lower.bit_moves import Move, MovedPlane, find_moves
-from qcc.passes.lower.bit_sources import Chunk, Source
+from qcc.passes.lower.contraction.streams import spread
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, lane_index
 from qcc.passes.lower.placement import Placement
-from qcc.passes.lower.streams import spread
 from qcc.passes.lower.threads import Scratch, Task
+from qcc.passes.lower.weights.bit_moves import Move, MovedPlane, find_moves
+from qcc.passes.lower.weights.bit_sources import Chunk, Source
 from qcc.passes.lower.writes import Store, write_all
 
 _CHUNK_BYTES = 24 << 10  # stays in the first-level cache

@@ -32,11 +32,11 @@ from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import BINDERS, replace, walk
 from qcc.ir.types import I32, U32, Type
 from qcc.passes.contraction.plan import Nest
-from qcc.passes.lower.bit_origins import Array, Numbers, Tracer
+from qcc.passes.lower.contraction.streams import Stream
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, rebind, uses
 from qcc.passes.lower.nests import lower_nest
-from qcc.passes.lower.streams import Stream
+from qcc.passes.lower.weights.bit_origins import Array, Numbers, Tracer
 from qcc.passes.lower.writes import Store
 
 _WORDS_A_LINE = CACHE_LINE_BITS // 32

@@ -8,13 +8,14 @@ from itertools import chain
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.passes.contraction.blocks import TaskCounts, choose_blocks, choose_steps
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
-from qcc.passes.lower.chunks import Chunks
+from qcc.passes.lower.contraction.chunks import Chunks
+from qcc.passes.lower.contraction.panels import Packer, Source
+from qcc.passes.lower.contraction.sparse_rest import SparseRest
+from qcc.passes.lower.contraction.tiles import TileBuilder
 from qcc.passes.lower.emitter import Emitter, quote
 from qcc.passes.lower.lanes import Span
-from qcc.passes.lower.panels import Packer, Source
 from qcc.passes.lower.placement import Placement
 from qcc.passes.lower.runs import each_run
-from qcc.passes.lower.sparse_rest import SparseRest
 from qcc.passes.lower.threads import (
     Scratch,
     Task,
@@ -27,7 +28,6 @@ from qcc.passes.lower.threads import (
     tasks,
     wanted_tasks,
 )
-from qcc.passes.lower.tiles import TileBuilder
 
 # Fetching a word of the columns takes about as long as this many rows take to use it.
 _ROWS_A_FETCH = 12

@@ -13,14 +13,14 @@ from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import walk
 from qcc.passes.access import is_dot
 from qcc.passes.fuse import RowGroup
-from qcc.passes.lower.bundles import Bundle, each_bundle, each_size, find_bundle
 from qcc.passes.lower.emitter import Emitter, quote
 from qcc.passes.lower.lanes import Span, rebind
-from qcc.passes.lower.large_results import large_results
 from qcc.passes.lower.nests import lower_nest
-from qcc.passes.lower.overwriting import overwritten_by
 from qcc.passes.lower.placement import Placement, element_of
-from qcc.passes.lower.row_loops import PIECE_ALIGNMENT, in_pieces, lower_rows, lower_stage
+from qcc.passes.lower.rows.bundles import Bundle, each_bundle, each_size, find_bundle
+from qcc.passes.lower.rows.large_results import large_results
+from qcc.passes.lower.rows.overwriting import overwritten_by
+from qcc.passes.lower.rows.row_loops import PIECE_ALIGNMENT, in_pieces, lower_rows, lower_stage
 from qcc.passes.lower.threads import (
     Scratch,
     bind_flat,

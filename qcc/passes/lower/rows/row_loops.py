@@ -17,8 +17,8 @@ from qcc.passes.fuse import RowGroup
 from qcc.passes.lower.emitter import Emitter, quote
 from qcc.passes.lower.lanes import Span, rebind
 from qcc.passes.lower.nests import lower_nest
-from qcc.passes.lower.next_rows import Prefetches, next_rows
-from qcc.passes.lower.sweeps import Sweep, Team, can_start_early, find_teams, sweep_steps
+from qcc.passes.lower.rows.next_rows import Prefetches, next_rows
+from qcc.passes.lower.rows.sweeps import Sweep, Team, can_start_early, find_teams, sweep_steps
 from qcc.passes.lower.writes import Store
 
 # A piece of a vector axis is whole unrolled steps, and whole bytes of a packed type.

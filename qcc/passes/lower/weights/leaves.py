@@ -14,13 +14,13 @@ from qcc.passes.contraction.plan import Contraction, Leaf, Nest, Packing, Plane
 from qcc.passes.contraction.tiles import choose_packing
 from qcc.passes.contraction.words import repeated
 from qcc.passes.guards import guard_unproven
+from qcc.passes.lower.contraction.panels import Packer, Source
+from qcc.passes.lower.contraction.streams import reading_ahead
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
-from qcc.passes.lower.moved_leaves import find_movers
 from qcc.passes.lower.nests import lower_nest
-from qcc.passes.lower.panels import Packer, Source
-from qcc.passes.lower.streams import reading_ahead
 from qcc.passes.lower.threads import bind_flat, count_points, count_workers, planning, tasks
+from qcc.passes.lower.weights.moved_leaves import find_movers
 from qcc.passes.lower.writes import Store
 
 _OPERATIONS_A_FIELD = 8

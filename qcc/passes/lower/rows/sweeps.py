@@ -15,9 +15,9 @@ from qcc.passes.fuse import RowGroup
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.joins import joined_vectors, write_step
 from qcc.passes.lower.lanes import Step, is_long, rebind
-from qcc.passes.lower.next_rows import Prefetches
 from qcc.passes.lower.overlap import overlapped_steps
 from qcc.passes.lower.reductions import PARTIAL_SUMS, LaneTotals, goes_along_lanes
+from qcc.passes.lower.rows.next_rows import Prefetches
 from qcc.passes.lower.writes import Store
 
 # In vectors. A float sum takes one for each few partial sums, and the other stages are repeated as often.

@@ -13,10 +13,18 @@ from qcc.ir.traverse import walk
 from qcc.ir.types import I32, I64
 from qcc.passes.contraction.plan import Leaf, Nest, Plane
 from qcc.passes.guards import guard_unproven
-from qcc.passes.lower.bit_origins import FIRST_SOURCE, POSITIONS, UNKNOWN, Array, Numbers, Tracer, Untraceable
-from qcc.passes.lower.bit_sources import Source, find_source
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import uses
+from qcc.passes.lower.weights.bit_origins import (
+    FIRST_SOURCE,
+    POSITIONS,
+    UNKNOWN,
+    Array,
+    Numbers,
+    Tracer,
+    Untraceable,
+)
+from qcc.passes.lower.weights.bit_sources import Source, find_source
 
 _MOST_FIELDS, _MOST_SOURCE_WORDS = 2048, 512  # in a period
 

@@ -13,13 +13,13 @@ from qcc.passes.access import outer_reductions
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.contraction.tiles import COLUMNS_ALONG, FEW_ROWS
 from qcc.passes.contraction.words import assembled_word
+from qcc.passes.lower.contraction.streams import IN_ORDER, SIDE_BY_SIDE, Pace, read_beside, reading_ahead
+from qcc.passes.lower.contraction.whole_words import read_whole_words, zipped_words
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.folds import Total, fold_into, granule, in_register
 from qcc.passes.lower.lanes import Span, lane_index, rebind
 from qcc.passes.lower.reads import split_offset
 from qcc.passes.lower.reductions import along_lanes
-from qcc.passes.lower.streams import IN_ORDER, SIDE_BY_SIDE, Pace, read_beside, reading_ahead
-from qcc.passes.lower.whole_words import read_whole_words, zipped_words
 
 
 class TileBuilder:

@@ -1,0 +1,1 @@
+"""How `prepare` stores a contraction's bound columns."""
