@@ -41,7 +41,12 @@ FAULTS = (
     _in_passes(
         "unsaturated-i32", "expand/integers.py", "value < 2.0**31, _round", "value <= 2.0**32, _round"
     ),
-    _in_passes("division-truncates", "expand/arithmetic.py", "elif dividend.lo < 0:", "elif False:"),
+    _in_passes(
+        "division-truncates",
+        "expand/arithmetic.py",
+        "facts.range(left)).lo < 0:",
+        "facts.range(left)) is None:",
+    ),
     _in_passes(
         "last-argmax",
         "expand/reductions.py",
