@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks import agreement, timing
 from benchmarks.data import Array, to_torch
+from benchmarks.limits import Limit
 from benchmarks.machine import OtherLoad
 from benchmarks.results import Comparison, Entry, Outcome, describe_error
 from benchmarks.rows import NotApplicable, Row, Setting
@@ -14,6 +15,7 @@ from benchmarks.timing import Call
 
 # Does what a user would do only once, such as packing weights, and gives the call to time.
 Contestant = Callable[[Setting], Call]
+_LIMIT = "the limit"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Contest:
     repeats: int = 1  # each call does the row's work so often
     observe: Callable[[Any], Any] = lambda result: result  # turns a call's result into arrays, untimed
     expected: Callable[[], Array] | None = None  # the bits that qcc must give, where no peer does
-    review: Callable[[Outcome, Setting], None] | None = None  # sets the targets that depend on measurements
+    limit: Callable[[Setting], Limit] | None = None  # gives the last comparison
+    review: Callable[[Outcome], None] | None = None  # sets the targets that depend on measurements
 
 
 def timed_row(name: str, description: str, build: Callable[..., Contest], *case: Any, **sizes: Any) -> Row:
@@ -83,15 +86,21 @@ def run(contest: Contest, setting: Setting) -> Outcome:
         if comparison.peers:
             outcome.comparisons.append(comparison)
 
+    limit = contest.limit(setting) if contest.limit and setting.with_peers and not ours.error else None
+    gauges = {_LIMIT: limit.gauge} if limit else {}
     load, pace = OtherLoad(), timing.BRIEF if setting.is_brief else timing.THOROUGH
-    rounds = timing.interleave(calls, setting.seconds, _rivals(outcome), setting.threads > 1, pace)
+    rounds = timing.interleave(calls, setting.seconds, _rivals(outcome), setting.threads > 1, pace, gauges)
     outcome.other_load = load.cores()
     for entry in outcome.entries:
         if entry.name in rounds:
             seconds, entry.spread, entry.is_disturbed = timing.summarise(rounds[entry.name])
             entry.value = seconds / contest.repeats
+    if limit:
+        seconds, spread, is_disturbed = timing.summarise(rounds[_LIMIT])
+        entry = Entry(limit.name(seconds), seconds, spread, "exempt", is_disturbed=is_disturbed)
+        outcome.comparisons.append(Comparison(limit.share, [entry]))
     if contest.review and setting.with_peers and not ours.error:
-        contest.review(outcome, setting)
+        contest.review(outcome)
     return outcome
 
 

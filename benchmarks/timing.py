@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from time import perf_counter, process_time
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from benchmarks import threads
 
 Call = Callable[[], object]
 Clock = Callable[[], float]
+Gauge = Callable[[], float]  # times itself, and gives the seconds
 
 _HOPELESS_FACTOR = 2.0
 _DISTURBED_SHARE = 0.1
@@ -41,18 +43,21 @@ def interleave(
     rivals: Sequence[Sequence[str]] = (),
     is_threaded: bool = False,
     pace: Pace = THOROUGH,
+    gauges: Mapping[str, Gauge] = {},
 ) -> dict[str, list[Round]]:
     """Each call's seconds in each round. A call that is far behind the best of its `rivals` stops early."""
-    rounds: dict[str, list[Round]] = {name: [] for name in calls}
+    rounds: dict[str, list[Round]] = {name: [] for name in (*calls, *gauges)}
     # For one thread, CPU time is the time on an idle machine, even on a busy one.
     clock = perf_counter if is_threaded else process_time
-    order = list(calls)
+    order = list(rounds)
     finished, least_rounds, start = 0, pace.least_rounds, perf_counter()
     while order and (finished < least_rounds or perf_counter() < start + seconds):
         for name in order:
             # For each turn, since a library may set its own affinities.
             with threads.caller_apart() if is_threaded else nullcontext():
-                rounds[name].append(_take_turn(calls[name], clock, pace))
+                rounds[name].append(
+                    _take_turn(gauges.get(name) or partial(_warm_median, calls[name], clock, pace))
+                )
         finished += 1
         if perf_counter() - start > pace.enough_seconds:
             least_rounds = 2
@@ -69,10 +74,10 @@ def _far_behind(group: Sequence[str], rounds: Mapping[str, list[Round]]) -> list
     return [name for name in group if min(rounds[name]).seconds > bar and not summarise(rounds[name])[2]]
 
 
-def _take_turn(call: Call, clock: Clock, pace: Pace) -> Round:
+def _take_turn(gauge: Gauge) -> Round:
     threads.wait_until_parked()
     start, waited = perf_counter(), threads.seconds_kept_waiting()
-    seconds = _warm_median(call, clock, pace)
+    seconds = gauge()
     waited = threads.seconds_kept_waiting() - waited
     return Round(seconds, waited > _DISTURBED_SHARE * (perf_counter() - start))
 

@@ -7,8 +7,6 @@ from benchmarks import limits, machine
 from benchmarks.contest import Contest, timed_row
 from benchmarks.data import WIDTH, Random
 from benchmarks.layers import copies_for
-from benchmarks.results import Outcome
-from benchmarks.rows import Setting
 from benchmarks.weights import LAYERS
 
 SHARE = 0.8
@@ -20,12 +18,8 @@ FORMATS = (
 
 def contest(name: str, width: int = WIDTH) -> Contest:
     layer = LAYERS[name](width, width)
-    copies = copies_for(1, layer.nbytes)
-
-    def review(outcome: Outcome, setting: Setting) -> None:
-        outcome.comparisons.append(limits.memory_read(SHARE, layer.nbytes, setting))
-
-    return Contest(partial(layer.products, Random().normal(1, width), copies), [], copies, review=review)
+    copies, limit = copies_for(1, layer.nbytes), partial(limits.memory_read, SHARE, layer.nbytes)
+    return Contest(partial(layer.products, Random().normal(1, width), copies), [], copies, limit=limit)
 
 
 DESCRIPTION = (

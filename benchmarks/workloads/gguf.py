@@ -30,15 +30,17 @@ def contest(name: str, rows: int, k: int = WIDTH, n: int = WIDTH, factor: float 
 
     peers = {"ggml, repacked": partial(theirs, is_repacked=True), "ggml": partial(theirs, is_repacked=False)}
     whole = Contest(partial(layer.products, x, copies), [Target(factor, peers, TOLERANCE)], repeats=copies)
-    return replace(whole, review=partial(_allow_tie, layer.nbytes)) if rows == 1 and factor > TIE else whole
+    if rows > 1 or factor <= TIE:
+        return whole
+    return replace(whole, limit=partial(limits.memory_read, None, layer.nbytes), review=_allow_tie)
 
 
-def _allow_tie(nbytes: int, outcome: Outcome, setting: Setting) -> None:
+def _allow_tie(outcome: Outcome) -> None:
     """Where both wait for memory, neither can win."""
-    comparison = outcome.comparisons[0]
-    if comparison.best and outcome.ours.value:
-        floor = limits.memory_read(None, nbytes, setting).peers[0].value or 0.0
-        if floor >= MEMORY_SPEED * max(outcome.ours.value, comparison.best.value or 0.0):
+    floor = outcome.comparisons.pop().peers[0].value or 0.0
+    for comparison in outcome.comparisons:
+        times = outcome.ours.value, comparison.best and comparison.best.value
+        if all(time and floor >= MEMORY_SPEED * time for time in times):
             comparison.factor = TIE
 
 

@@ -93,12 +93,14 @@ def contest(name: str, rows: int | None = None, width: int = WIDTH) -> Contest:
         parts = [part[-_DISTINCT_ROWS:] for part in result]
         return [part.view(np.uint8) if "e8m0" in part.dtype.name else part for part in parts]
 
-    def either_target(outcome: Outcome, setting: Setting) -> None:
-        outcome.comparisons.append(limits.memory_traffic(SHARE, count * row_bytes, setting))
-        further = min(outcome.comparisons, key=lambda each: (outcome.ratio(each) or 0) / (each.factor or 1))
-        further.factor = None
+    target = Target(FACTOR, {"torch.compile": inductor}, 1e-2, last_rows)
+    limit = partial(limits.memory_traffic, SHARE, count * row_bytes)
+    return Contest(ours, [target], limit=limit, review=_keep_either_target)
 
-    return Contest(ours, [Target(FACTOR, {"torch.compile": inductor}, 1e-2, last_rows)], review=either_target)
+
+def _keep_either_target(outcome: Outcome) -> None:
+    further = min(outcome.comparisons, key=lambda each: (outcome.ratio(each) or 0) / (each.factor or 1))
+    further.factor = None
 
 
 DESCRIPTION = (

@@ -7,7 +7,6 @@ from functools import partial
 from benchmarks import limits
 from benchmarks.contest import Contest, Target, timed_row
 from benchmarks.results import Outcome
-from benchmarks.rows import Setting
 from benchmarks.workloads import f32_matmul, gguf, rms_norm, w8a8
 
 SHARE = 0.95
@@ -21,14 +20,12 @@ def contest(build: Callable[[], Contest], factor: float | None = TIE) -> Contest
 
 
 def scaling_contest(build: Callable[[], Contest]) -> Contest:
-    def review(outcome: Outcome, setting: Setting) -> None:
-        gain, alone = limits.peak_gain(setting), outcome.comparisons[0].best
-        if alone and alone.value:
-            outcome.comparisons.append(
-                limits.limit(SHARE, f"the peak's gain, {gain:.2f}", alone.value / gain)
-            )
+    return replace(contest(build, None), limit=partial(limits.peak_gain, SHARE), review=_scale_limit)
 
-    return replace(contest(build, None), review=review)
+
+def _scale_limit(outcome: Outcome) -> None:
+    _, alone, limit = outcome.entries
+    limit.value = alone.value and limit.value and alone.value * limit.value
 
 
 SCALING_DESCRIPTION = (

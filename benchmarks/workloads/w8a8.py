@@ -22,7 +22,6 @@ from benchmarks.data import (
     aligned,
     to_torch,
 )
-from benchmarks.results import Outcome
 from benchmarks.rows import Mean, Setting
 from benchmarks.timing import Call
 
@@ -132,11 +131,8 @@ def contest(
 
 def contest_at_peak(rows: int, width: int, outputs: int, factor: float) -> Contest:
     """With enough rows to be bound by arithmetic, it must also come near the peak."""
-
-    def review(outcome: Outcome, setting: Setting) -> None:
-        outcome.comparisons.append(limits.integer_peak(SHARE_OF_PEAK, 2 * rows * width * outputs, setting))
-
-    return replace(contest(rows, width, outputs, factor), review=review if rows >= 512 else None)
+    peak = partial(limits.integer_peak, SHARE_OF_PEAK, 2 * rows * width * outputs)
+    return replace(contest(rows, width, outputs, factor), limit=peak if rows >= 512 else None)
 
 
 def contest_beside_clipping(rows: int, width: int, outputs: int, source: str) -> Contest:

@@ -48,6 +48,12 @@ class Limits:
         self.target = choose_target(target)
         self.threads = threads or native.usable_cpus()
         self._known: dict[object, float] = {}
+        self._memory = np.empty(0, np.uint8)
+
+    def afresh(self) -> Limits:
+        """Forgets the rates, so that they are measured again."""
+        self._known.clear()
+        return self
 
     @property
     def beyond_caches(self) -> int:
@@ -64,13 +70,13 @@ class Limits:
 
     def float_rate(self) -> float:
         """`f32` operations a second."""
-        return max(self._peak(name) for name in _FLOAT_STEPS)
+        return max(self.dot_rate(name) for name in _FLOAT_STEPS)
 
     def dot_rates(self) -> dict[str, float]:
         """Operations a second, for each of the target's dot instructions."""
-        return {name: self._peak(name) for name in _steps(self.target) if name not in _FLOAT_STEPS}
+        return {name: self.dot_rate(name) for name in _steps(self.target) if name not in _FLOAT_STEPS}
 
-    def _peak(self, name: str) -> float:
+    def dot_rate(self, name: str) -> float:
         if name not in self._known:
             lanes = self.target.machine.lanes * _chains(self.target) * self.threads
             operations = 2 * _steps(self.target)[name].products * lanes
@@ -83,9 +89,10 @@ class Limits:
         part = max(window // self.threads // _PART_STEP, 1) * _PART_STEP
         key = probe, windows, part
         if key not in self._known:
-            memory = np.frombuffer(native.result_buffer(windows * self.threads * part), np.uint8)
-            memory.fill(1)
-            addresses = [row.ctypes.data for row in memory.reshape(windows, -1)]
+            if len(self._memory) != windows * self.threads * part:
+                self._memory = np.frombuffer(native.result_buffer(windows * self.threads * part), np.uint8)
+                self._memory.fill(1)
+            addresses = [row.ctypes.data for row in self._memory.reshape(windows, -1)]
             self._known[key] = self.threads * part * self._repeats_a_second(probe, addresses, part)
         return self._known[key]
 

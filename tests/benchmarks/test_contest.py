@@ -3,6 +3,7 @@ import pytest
 
 from benchmarks import agreement, contest, timing
 from benchmarks.contest import Contest, Target
+from benchmarks.limits import Limit
 from benchmarks.rows import NotApplicable, Setting
 from benchmarks.timing import Round
 
@@ -28,6 +29,14 @@ def run(monkeypatch):
         return contest.run(Contest(ours, targets, **dict(options)), Setting(with_peers=with_peers))
 
     return run
+
+
+def test_a_limit_is_the_lower_quartile_of_its_rounds_and_is_for_one_repeat():
+    readings = iter([5, 1, 4, 2, 3])
+    limit = Limit(0.8, readings.__next__, "at {:g}".format)
+    outcome = contest.run(Contest(giving(RIGHT), [], repeats=7, limit=lambda _: limit), Setting(seconds=0))
+    (comparison,) = outcome.comparisons
+    assert (comparison.factor, comparison.best.name, comparison.best.value) == (0.8, "at 2", 2)
 
 
 @pytest.mark.parametrize(("tolerance", "winner"), [(0, "exact"), (1e-3, "close")])

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import chart, limits, page, table
 from benchmarks.results import Comparison, Entry, Outcome, Results
-from benchmarks.rows import Mean, Row, Setting
+from benchmarks.rows import Mean, Row
 from benchmarks.workloads import gguf, row_operators
 
 ROWS = [Row(f"sweep/shape/M={rows}", "", None, is_in_grid=True) for rows in (1, 2)]
@@ -68,14 +68,14 @@ def test_a_page_without_markers_is_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize(("theirs", "floor", "factor"), [(0.97, 0.9, 0.95), (0.97, 0.5, 1), (2, 0.9, 1)])
-def test_a_tie_with_ggml_is_enough_only_where_both_wait_for_memory(theirs, floor, factor, monkeypatch):
-    monkeypatch.setattr(limits, "memory_read", lambda share, *_: limits.limit(share, "memory", floor))
-    gguf.contest("Q4_0", 1, 32, 8).review(outcome := beside(theirs), Setting())
-    assert outcome.comparisons[0].factor == factor
+def test_a_tie_with_ggml_is_enough_only_where_both_wait_for_memory(theirs, floor, factor):
+    (outcome := beside(theirs)).comparisons.append(limits.limit(None, "memory", floor))
+    gguf.contest("Q4_0", 1, 32, 8).review(outcome)
+    assert [each.factor for each in outcome.comparisons] == [factor]
 
 
 @pytest.mark.parametrize(("theirs", "floor", "factors"), [(4, 0.5, [3, None]), (2, 0.9, [None, 0.85])])
-def test_a_row_operator_may_meet_either_target(theirs, floor, factors, monkeypatch):
-    monkeypatch.setattr(limits, "memory_traffic", lambda share, *_: limits.limit(share, "memory", floor))
-    row_operators.contest("swiglu", 1, 32).review(outcome := beside(theirs, factor=3), Setting())
+def test_a_row_operator_may_meet_either_target(theirs, floor, factors):
+    (outcome := beside(theirs, factor=3)).comparisons.append(limits.limit(0.85, "memory", floor))
+    row_operators.contest("swiglu", 1, 32).review(outcome)
     assert [each.factor for each in outcome.comparisons] == factors

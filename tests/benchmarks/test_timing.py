@@ -40,6 +40,13 @@ def test_contestants_alternate_in_a_rotating_order(clock):
     assert "".join(clock.turns) == "abcbcacababcbca"
 
 
+def test_a_gauge_is_read_once_in_each_round(clock):
+    readings = iter(range(1, 99))
+    rounds = timing.interleave({"a": clock.call("a", 0.001)}, 0, gauges={"limit": readings.__next__})
+    assert [seconds for seconds, _ in rounds["limit"]] == [1, 2, 3, 4, 5]
+    assert clock.turns == ["a", None, None, "a"] * 2 + ["a", None]
+
+
 @pytest.mark.parametrize("seconds", [3e-6, 2e-3, 0.03, 0.4])
 def test_a_round_gives_the_time_of_one_call(clock, seconds):
     assert times(clock.call("a", seconds)) == pytest.approx([seconds] * timing.THOROUGH.least_rounds)

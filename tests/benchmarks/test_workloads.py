@@ -49,7 +49,7 @@ def test_the_peers_agree_with_qcc(family, monkeypatch):
         )
         for t in whole.targets
     ]
-    outcome = contest.run(replace(whole, targets=targets, review=None), Setting())
+    outcome = contest.run(replace(whole, targets=targets, limit=None, review=None), Setting())
     assert [entry for entry in outcome.entries if entry.error] == []
     for comparison in outcome.comparisons:
         assert comparison.best
