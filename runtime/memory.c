@@ -13,6 +13,10 @@
 
 enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, SHELF_BLOCKS = 32 };
 
+/* Where a block starts in its mapping. Others' large arrays start near the top of a page, and a load waits for
+   an earlier store whose address has the same low bits, which can halve the speed of a loop along a row. */
+enum { HALF_A_PAGE = 2048 };
+
 typedef enum purpose { LASTING, SCRATCH, RESULT, PURPOSES } purpose;
 
 /* The most bytes that wait on a shelf. */
@@ -43,12 +47,12 @@ static block *map_on_huge_pages(size_t bytes) {
 #ifdef MADV_HUGEPAGE
     madvise(wide + before, bytes, MADV_HUGEPAGE);
 #endif
-    return (void *)(wide + before);
+    return (void *)(wide + before + HALF_A_PAGE);
 }
 
 static block *new_block(size_t capacity, purpose purpose) {
     size_t bytes = sizeof(block) + round_up(capacity, ALIGNMENT);
-    size_t mapped_bytes = bytes < HUGE_PAGE ? 0 : round_up(bytes, (size_t)sysconf(_SC_PAGESIZE));
+    size_t mapped_bytes = bytes < HUGE_PAGE ? 0 : round_up(HALF_A_PAGE + bytes, (size_t)sysconf(_SC_PAGESIZE));
     block *made = mapped_bytes ? map_on_huge_pages(mapped_bytes) : aligned_alloc(ALIGNMENT, bytes);
     if (made) *made = (block){capacity, mapped_bytes, purpose};
     return made;
@@ -56,7 +60,7 @@ static block *new_block(size_t capacity, purpose purpose) {
 
 static void free_block(block *unused) {
     if (unused->mapped_bytes)
-        munmap(unused, unused->mapped_bytes);
+        munmap((char *)unused - HALF_A_PAGE, unused->mapped_bytes);
     else
         free(unused);
 }

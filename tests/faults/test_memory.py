@@ -101,6 +101,11 @@ def test_a_large_result_takes_no_page_faults_and_is_never_shared(kind):
     assert (view == 3).all()
 
 
+def test_a_large_result_starts_half_a_page_from_where_large_inputs_do():
+    result = qcc.compile(PROGRAM, target="generic", threads=1).f(np.ones((1000, 1000), np.float32), 3)
+    assert result.ctypes.data % 4096 == 2048 + 64
+
+
 def test_kept_weights_ask_for_huge_pages():
     bound = fresh().bind(x=np.ones((1000, 1000), np.float32))
     (table,) = bound._binding._tables.values()
