@@ -13,7 +13,8 @@ from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, where
 from qcc.ir.loops import Buffer
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.traverse import loads, tensors_read
+from qcc.ir.tensor import Tensor
+from qcc.ir.traverse import loads
 from qcc.passes.access import outer_nodes
 from qcc.passes.contraction.plan import ColumnOperand, Contraction
 from qcc.passes.lower.emitter import Emitter
@@ -36,7 +37,9 @@ class Lead(NamedTuple):
 # For more rows than the hardware follows.
 SIDE_BY_SIDE = Lead(256, 1)
 # For one stream with so much work to a line that too few of its reads would be under way at once.
-IN_ORDER = Lead(8192, 1)
+IN_ORDER = Lead(4096, 1)
+# For the scales beside such a stream, whose lines are wanted too seldom for the hardware to keep ahead.
+ONCE_A_BLOCK = Lead(512, 1)
 
 
 class Stream(NamedTuple):
@@ -170,9 +173,9 @@ def prefetch_results(emitter: Emitter, tiled: Contraction, height: int) -> None:
 
 
 @contextmanager
-def reading_ahead(emitter: Emitter, values: Sequence[Expr], lead: Lead = SIDE_BY_SIDE) -> Iterator[None]:
-    """In here each vector of `values` that is read asks for a later one."""
-    ordinary = {tensor: emitter.placement(tensor) for tensor in tensors_read(*values) if not tensor.data}
+def reading_ahead(emitter: Emitter, tensors: Sequence[Tensor], lead: Lead = SIDE_BY_SIDE) -> Iterator[None]:
+    """In here each vector of `tensors` that is read asks for a later one."""
+    ordinary = {tensor: emitter.placement(tensor) for tensor in tensors if not tensor.data}
     for tensor, place in ordinary.items() if "prefetch" not in emitter.disabled else ():
         distance = const(lead.bytes * 8 // place.element.bits)
         emitter.placements[tensor] = replace(place, ahead=distance, ahead_level=lead.level)

@@ -13,7 +13,14 @@ from qcc.passes.access import outer_reductions
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.contraction.tiles import COLUMNS_ALONG, FEW_ROWS
 from qcc.passes.contraction.words import assembled_word
-from qcc.passes.lower.contraction.streams import IN_ORDER, SIDE_BY_SIDE, Pace, read_beside, reading_ahead
+from qcc.passes.lower.contraction.streams import (
+    IN_ORDER,
+    ONCE_A_BLOCK,
+    SIDE_BY_SIDE,
+    Pace,
+    read_beside,
+    reading_ahead,
+)
 from qcc.passes.lower.contraction.whole_words import read_whole_words, zipped_words
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.folds import Total, fold_into, granule, in_register
@@ -71,14 +78,18 @@ class TileBuilder:
 
     @contextmanager
     def _reading_ahead(self, height: int) -> Iterator[None]:
-        """A short tile that takes a line in one load, with nothing to decode, needs no help."""
+        """A short tile needs no help with codes that it takes a line at a time, with nothing to decode."""
         sources = [operand.value for operand, packing in self.packing.items() if packing is Packing.UNPACKED]
-        stored = [operand.stored for operand, packing in self.packing.items() if packing is Packing.IN_PLACE]
+        stored = [o.stored for o, packing in self.packing.items() if packing is Packing.IN_PLACE and o.stored]
         is_brief = height < FEW_ROWS and self.emitter.machine.lanes * 32 >= CACHE_LINE_BITS
-        planes = [each.decoded for each in stored if each and not (is_brief and each.is_direct)]
+        planes = [each.decoded for each in stored if not (is_brief and each.is_direct)]
+        finest = max((operand.nest.indices for operand in self.packing), key=len)
+        coarse = [leaf for each in stored for leaf in each.leaves if leaf.nest.indices != finest]
+        scales = [plane.tensor for leaf in coarse for plane in leaf.planes]
         with (
-            reading_ahead(self.emitter, sources, SIDE_BY_SIDE),
-            reading_ahead(self.emitter, planes, IN_ORDER),
+            reading_ahead(self.emitter, traverse.tensors_read(*sources), SIDE_BY_SIDE),
+            reading_ahead(self.emitter, traverse.tensors_read(*planes), IN_ORDER),
+            reading_ahead(self.emitter, scales, ONCE_A_BLOCK),
         ):
             yield
 

@@ -9,6 +9,7 @@ import math
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, minimum
 from qcc.ir.tensor import Tensor
+from qcc.ir.traverse import tensors_read
 from qcc.ir.types import I32
 from qcc.passes.contraction.plan import Contraction, Leaf, Nest, Packing, Plane
 from qcc.passes.contraction.tiles import choose_packing
@@ -79,12 +80,13 @@ def _chunk(nest: Nest) -> Expr:
 def _store_panel(emitter: Emitter, tiled: Contraction, leaf: Leaf, packer: Packer, panel: Expr) -> None:
     nest, size = leaf.nest, _chunk(leaf.nest)
     total = emitter.symbol("steps", nest.word_capacities[0]) if nest.indices else ONE
+    sources = tensors_read(packer.source.value) if packer.source.packing is Packing.TRANSPOSED else []
     with emitter.steps("chunk", 0, cdiv(total, size)) as chunk:
         steps = Span(
             emitter.symbol("first_step", chunk * size),
             emitter.symbol("end_step", minimum(chunk * size + size, total)),
         )
-        with reading_ahead(emitter, [packer.source.value] * (packer.source.packing is Packing.TRANSPOSED)):
+        with reading_ahead(emitter, sources):
             packer.pack(Span(panel, panel + 1), steps)
         emitter.bind(tiled.panel, panel)
         for plane in leaf.planes:
