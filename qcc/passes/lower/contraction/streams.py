@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, where
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, as_expr, cdiv, const, maximum, where
 from qcc.ir.loops import Buffer
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.polynomial import Polynomial
@@ -30,7 +30,7 @@ _LONGEST_BURST = 32
 class Lead(NamedTuple):
     """How far a prefetch runs ahead of its read, and the cache that it fills."""
 
-    bytes: int
+    bytes: int | Expr
     level: Literal[1, 2]
 
 
@@ -173,14 +173,28 @@ def prefetch_results(emitter: Emitter, tiled: Contraction, height: int) -> None:
 
 
 @contextmanager
-def reading_ahead(emitter: Emitter, tensors: Sequence[Tensor], lead: Lead = SIDE_BY_SIDE) -> Iterator[None]:
-    """In here each vector of `tensors` that is read asks for a later one."""
-    ordinary = {tensor: emitter.placement(tensor) for tensor in tensors if not tensor.data}
+def reading_ahead(emitter: Emitter, leads: Mapping[Tensor, Lead]) -> Iterator[None]:
+    """In here each vector that is read of these tensors asks for a later one."""
+    ordinary = {tensor: emitter.placement(tensor) for tensor in leads if not tensor.data}
     for tensor, place in ordinary.items() if "prefetch" not in emitter.disabled else ():
-        distance = const(lead.bytes * 8 // place.element.bits)
-        emitter.placements[tensor] = replace(place, ahead=distance, ahead_level=lead.level)
+        distance = emitter.facts.simplify(as_expr(leads[tensor].bytes) * 8 // place.element.bits)
+        emitter.placements[tensor] = replace(place, ahead=distance, ahead_level=leads[tensor].level)
     yield
     emitter.placements.update(ordinary)
+
+
+def leads_along(emitter: Emitter, value: Expr, over: Expr, count: Expr) -> dict[Tensor, Lead]:
+    """To what `value` reads `count` further along `over`. The hardware is slow to start on each new row."""
+    leads = {}
+    for node in outer_nodes(value):
+        if node.kind is Kind.LOAD and uses(node, over) and not loads(*node.args):
+            place, start = emitter.placement(node.tensor), dict.fromkeys(node.free, ZERO)
+            here, there = (
+                place.offset([rebind(at, start | {over: position}) for at in node.args])
+                for position in (ZERO, count)
+            )
+            leads[node.tensor] = Lead((there - here).to_expr() * place.element.bits // 8, 2)
+    return leads
 
 
 def read_beside(emitter: Emitter, node: Expr, column: Expr, count: Expr) -> None:

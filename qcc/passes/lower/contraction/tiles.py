@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from qcc.ir import loops, traverse
-from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cdiv, const, index, minimum
+from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cdiv, const, index, minimum, where
 from qcc.ir.loops import Transfer
 from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.tensor import Tensor
 from qcc.passes.access import outer_reductions
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.contraction.tiles import COLUMNS_ALONG, FEW_ROWS
@@ -16,8 +16,9 @@ from qcc.passes.contraction.words import assembled_word
 from qcc.passes.lower.contraction.streams import (
     IN_ORDER,
     ONCE_A_BLOCK,
-    SIDE_BY_SIDE,
+    Lead,
     Pace,
+    leads_along,
     read_beside,
     reading_ahead,
 )
@@ -66,7 +67,7 @@ class TileBuilder:
 
     def lower(self, height: int, rows: Span, steps: Span, paces: Sequence[Pace]) -> None:
         emitter, tile = self.emitter, self.tiled.tile
-        with self._reading_ahead(height):
+        with reading_ahead(emitter, self._leads(height, steps)):
             if Packing.ALONG in self.packing.values():
                 self._along(height, rows)
             elif tile.turns == 1 or height < FEW_ROWS or Packing.UNPACKED in self.packing.values():
@@ -76,22 +77,22 @@ class TileBuilder:
                 with emitter.steps("turn", 0, tile.turns) as turn:
                     self._across(height, turn * vectors, vectors, steps, paces)
 
-    @contextmanager
-    def _reading_ahead(self, height: int) -> Iterator[None]:
+    def _leads(self, height: int, steps: Span) -> dict[Tensor, Lead]:
         """A short tile needs no help with codes that it takes a line at a time, with nothing to decode."""
-        sources = [operand.value for operand, packing in self.packing.items() if packing is Packing.UNPACKED]
-        stored = [o.stored for o, packing in self.packing.items() if packing is Packing.IN_PLACE and o.stored]
         is_brief = height < FEW_ROWS and self.emitter.machine.lanes * 32 >= CACHE_LINE_BITS
-        planes = [each.decoded for each in stored if not (is_brief and each.is_direct)]
         finest = max((operand.nest.indices for operand in self.packing), key=len)
-        coarse = [leaf for each in stored for leaf in each.leaves if leaf.nest.indices != finest]
-        scales = [plane.tensor for leaf in coarse for plane in leaf.planes]
-        with (
-            reading_ahead(self.emitter, traverse.tensors_read(*sources), SIDE_BY_SIDE),
-            reading_ahead(self.emitter, traverse.tensors_read(*planes), IN_ORDER),
-            reading_ahead(self.emitter, scales, ONCE_A_BLOCK),
-        ):
-            yield
+        leads: dict[Tensor, Lead] = {}
+        for operand, packing in self.packing.items():
+            nest, stored = operand.nest, operand.stored
+            if packing is Packing.UNPACKED:
+                chunk = (steps.hi - steps.lo) * (nest.group if len(nest.indices) == 1 else 1)
+                leads |= leads_along(self.emitter, operand.value, nest.indices[0], chunk)
+            elif packing is Packing.IN_PLACE and stored:
+                if not (is_brief and stored.is_direct):
+                    leads |= dict.fromkeys(traverse.tensors_read(stored.decoded), IN_ORDER)
+                coarse = [leaf for leaf in stored.leaves if leaf.nest.indices != finest]
+                leads |= {plane.tensor: ONCE_A_BLOCK for leaf in coarse for plane in leaf.planes}
+        return leads
 
     def _sum(self, row: Expr, column: Expr, is_vector: bool) -> Total:
         place = self.emitter.placement(self.product.sums)
@@ -150,11 +151,7 @@ class TileBuilder:
         emitter, tiled, column = self.emitter, self.tiled, self.tiled.roles.column
         first = tiled.panel * tiled.tile.columns
         count = cdiv(minimum(column.hi - first, tiled.tile.columns), COLUMNS_ALONG)
-        # Each tile of rows fetches its share of the next panel.
-        turn = emitter.symbol("turn", (tiled.row - rows.lo) // FEW_ROWS % COLUMNS_ALONG)
-        fetches = height == FEW_ROWS and "prefetch" not in emitter.disabled
-        ahead = turn + tiled.tile.columns if fetches else None
-        kernels = [self._kernel_along(ahead), *[self._kernel_along(None)] * (COLUMNS_ALONG - 1)]
+        kernels = [self._kernel_along(ahead) for ahead in self._columns_ahead(height, rows)]
         with emitter.steps("columns", 0, count) as group:
             copies, sums = [], []
             for number, kernel in enumerate(kernels):
@@ -166,11 +163,24 @@ class TileBuilder:
             for total, value in zip(sums, along_lanes(emitter, copies), strict=True):
                 emitter.emit(total.update(value.expr))
 
-    def _kernel_along(self, columns_ahead: Expr | None) -> Expr:
+    def _columns_ahead(self, height: int, rows: Span) -> list[Expr]:
+        """How far each column of a group prefetches: to the next group or, if there are enough tiles of rows
+        to ask for one column of the group each, to the next panel."""
+        emitter, tiled = self.emitter, self.tiled
+        if height < FEW_ROWS:
+            return [const(COLUMNS_ALONG)] * COLUMNS_ALONG
+        is_shared = rows.hi - rows.lo >= FEW_ROWS * COLUMNS_ALONG
+        own = tiled.tile.columns + (tiled.row - rows.lo) // FEW_ROWS % COLUMNS_ALONG
+        return [
+            emitter.symbol("columns_ahead", where(is_shared, own - number, COLUMNS_ALONG))
+            for number in range(COLUMNS_ALONG)
+        ]
+
+    def _kernel_along(self, columns_ahead: Expr) -> Expr:
         emitter, column, words = self.emitter, self.tiled.roles.column, {}
         for operand in self.packing:
             word = read_whole_words(emitter, operand.value, operand.nest, operand.nest.word_indices[0])
             words[operand.read] = word
-            if columns_ahead is not None:
+            if "prefetch" not in emitter.disabled:
                 read_beside(emitter, traverse.loads(word)[-1], column, columns_ahead)
         return self._kernel(words)

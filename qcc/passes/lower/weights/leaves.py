@@ -16,7 +16,7 @@ from qcc.passes.contraction.tiles import choose_packing
 from qcc.passes.contraction.words import repeated
 from qcc.passes.guards import guard_unproven
 from qcc.passes.lower.contraction.panels import Packer, Source
-from qcc.passes.lower.contraction.streams import reading_ahead
+from qcc.passes.lower.contraction.streams import SIDE_BY_SIDE, reading_ahead
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
 from qcc.passes.lower.nests import lower_nest
@@ -86,7 +86,7 @@ def _store_panel(emitter: Emitter, tiled: Contraction, leaf: Leaf, packer: Packe
             emitter.symbol("first_step", chunk * size),
             emitter.symbol("end_step", minimum(chunk * size + size, total)),
         )
-        with reading_ahead(emitter, sources):
+        with reading_ahead(emitter, dict.fromkeys(sources, SIDE_BY_SIDE)):
             packer.pack(Span(panel, panel + 1), steps)
         emitter.bind(tiled.panel, panel)
         for plane in leaf.planes:
