@@ -42,6 +42,7 @@ PATHS = (
     "runs",
     "scratch overwritten",
     "shared sweep",
+    "shuffled if dense",
     "shuffled read",
     "slabs",
     "sparse rest",

@@ -43,3 +43,8 @@ def test_a_block_is_decoded_a_step_at_a_time():
 def test_a_second_plane_takes_one_shift_a_word():
     inner = avx2_loop(FORMATS, "in_blocks", "tile_1x")
     assert inner.count("vpmaddubsw") == 16 and inner.count("vps[lr]ld") <= 8 + 16
+
+
+def test_one_row_prefetches_each_line_of_codes_and_of_scales():
+    inner = avx2_loop(MATMULS, "q4_0_linear", "tile_1x")
+    assert inner.count("prefetcht0") == 4 + 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from qcc.ir import loops
@@ -14,9 +15,11 @@ from qcc.ir.expr import (
     cast,
     const,
     convert,
+    equal,
     load,
     maximum,
     minimum,
+    unequal,
     where,
 )
 from qcc.ir.loops import Transfer
@@ -24,7 +27,7 @@ from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.narrow import low_bits
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role
-from qcc.ir.types import BOOL, F32, I8, I16, I32, I64, IntType, Type, integer
+from qcc.ir.types import BOOL, F16, F32, I8, I16, I32, I64, IntType, Type, integer
 from qcc.passes.expand.primitives import permutes, sign_extend
 from qcc.passes.guards import in_range
 from qcc.passes.lower.builder import Value
@@ -105,6 +108,9 @@ class _Read:
             pattern = emitter.pattern(self.varying.to_expr())
             if pattern is not None and (found := self._shuffled(pattern, lane)) is not None:
                 return found
+        if not node.attr.guarded and (found := self._shuffled_if_dense(lane)) is not None:
+            return found
+        emitter.features.add("gather")
         return self._gather(lane)
 
     @property
@@ -189,6 +195,27 @@ class _Read:
             result = part
         return result
 
+    def _shuffled_if_dense(self, lane: Expr) -> Value | None:
+        """Along the axis before a short last one, whose stride is not known but is usually that length."""
+        emitter, place, tensor = self.emitter, self.place, self.node.tensor
+        if tensor.rank < 2 or place.strides[-1] is not ONE or place.strides[-2].kind is not Kind.SETTING:
+            return None
+        (*outer, stride, _), length = place.strides, tensor.shape[-1]
+        if length.kind is not Kind.CONST or not 0 < length.value <= _WIDEST_WINDOW or self.element == I64:
+            return None
+        dense = _Read(emitter, self.node, replace(place, strides=(*outer, length, ONE)), self.element)
+        if not is_contiguous(dense.varying, length.value):
+            return None
+        emitter.features.add("shuffled if dense")
+        zero = const(0, F32 if self.element in (F16, F32) else I32)
+        with emitter.back_in(emitter.home([emitter.offset(self.shared), emitter.value(lane.hi)], True)):
+            result = emitter.let(tensor.name, zero, is_vector=True, mutable=True)
+            with emitter.when(equal(stride, length)):
+                emitter.assign(result, dense.value().expr)
+            with emitter.when(unequal(stride, length)):
+                emitter.assign(result, self._gather(lane).expr)
+        return result
+
     def _window(self, start: int, count: Expr) -> Value:
         """`count` neighbours from `start` on. Those of a guarded load are zero where they leave the row."""
         node = self.node
@@ -221,7 +248,6 @@ class _Read:
 
     def _gather(self, lane: Expr) -> Value:
         emitter = self.emitter
-        emitter.features.add("gather")
         varying, mask = self.varying.to_expr(), emitter.active_lanes(lane)
         if emitter.facts.range(varying).fits(I32):
             varying = low_bits(varying, emitter.facts)
