@@ -90,9 +90,10 @@ class Chunks:
         following = part_of(emitter, "next_step", where(is_last, 0, steps.hi), self.chunk_steps, total)
         panel = emitter.symbol("next_panel", tiled.panel + where(is_last, self.block_panels, 0))
         # The short tiles at the end ask for nothing.
-        asking = Span(rows.lo, rows.hi - (rows.hi - rows.lo) % self.variant.heights[0] % FEW_ROWS)
+        count = rows.hi - rows.lo
+        asking = count - count % self.variant.heights[0] % FEW_ROWS
         return [
-            pace(emitter, stream, tiled, height, asking, steps)
+            pace(emitter, stream, tiled, height, rows, asking, steps)
             for operand in product.column_operands
             for stream in find_streams(emitter, tiled, operand, panel, following)
         ]

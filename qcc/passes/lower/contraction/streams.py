@@ -83,13 +83,16 @@ class Pace(NamedTuple):
             emitter.emit(loops.Prefetch(stream.buffer, offset))
 
 
-def pace(emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows: Span, steps: Span) -> Pace:
+def pace(
+    emitter: Emitter, stream: Stream, tiled: Contraction, height: int, rows: Span, asking: Expr, steps: Span
+) -> Pace:
+    """The tiles of the first `asking` rows share the stream."""
     wanted = stream.lines_a_step * min(height / _HIDING_ROWS, 1)
     burst = min(1 << max(math.ceil(math.log2(wanted)), 0), _LONGEST_BURST)
     # One tile reads the columns once and in order, and so has only to read ahead.
-    count = rows.hi - rows.lo
+    is_alone = rows.hi - rows.lo <= height
     per_row = emitter.symbol(
-        "lines_a_row", where(count > height, stream.lines * _FRACTION // maximum(count, 1), 0)
+        "lines_a_row", where(is_alone, 0, stream.lines * _FRACTION // maximum(asking, 1))
     )
     first, share, length = (tiled.row - rows.lo) * per_row, per_row * height, maximum(steps.hi - steps.lo, 1)
     if stream.is_in_order:
