@@ -20,6 +20,7 @@ PATHS = (
     "bounds check",
     "byte shuffle",
     "byte tables",
+    "chains abreast",
     "contraction",
     "fold in blocks",
     "fused rows",

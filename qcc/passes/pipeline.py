@@ -33,7 +33,7 @@ OPTIONAL = (
     *("inline", "simplify", "hoist", "split"),
     *("tile", "instructions", "layouts", "fuse", "slabs"),
     *("threads", "grain", "vectorise", "peel", "stretches", "bundles"),
-    *("reciprocal", "prefetch", "overlap", "joins", "sweeps", "stagger"),
+    *("reciprocal", "prefetch", "overlap", "joins", "sweeps", "stagger", "abreast"),
 )
 _PLAIN_CALL = Specialization()
 

@@ -1,6 +1,7 @@
 """What the passes make of operators that work row by row."""
 
 import re
+from itertools import groupby
 
 import pytest
 
@@ -126,3 +127,10 @@ def test_attention_divides_heads_shares_their_loads_and_holds_no_scores(name):
     assert group.depth == 2 and {"score", "e"} <= {tensor.name for tensor in group.private}
     assert {"rows share loads", "transposed read", "fold in blocks"} <= schedule.features()
     assert "gather" not in schedule.features()
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512bf16", "neon"])
+def test_four_vectors_take_each_term_of_a_polynomial_before_any_takes_the_next(target):
+    source = print_source({"op": compiled(job("gate"), target).kernel}, TARGETS[target])
+    terms = re.findall(r"= vec_fma\w*\(.*, (\S+)\);", source)
+    assert max(len(list(run)) for _, run in groupby(terms)) == 4

@@ -15,6 +15,7 @@ from qcc.passes.expand import stored_bits
 from qcc.passes.expand.casts import plainly_rounded
 from qcc.passes.expand.encoding import split_sign
 from qcc.passes.expand.primitives import select_bits
+from qcc.passes.lower.abreast import lower_abreast
 from qcc.passes.lower.division import spare_divisions
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Step, is_long
@@ -44,6 +45,7 @@ def write_step(emitter: Emitter, store: Store, axis: Expr, step: Step) -> None:
         for number, position in enumerate(step.positions)
     ]
     spare_divisions(emitter, [part.value for part in parts], step)
+    lower_abreast(emitter, [part.value for part in parts])
     count = joined_vectors(emitter, store, axis)
     if count == 1 or step.is_tail:
         write_all(emitter, parts, [step.lane] * len(parts))

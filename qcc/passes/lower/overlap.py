@@ -12,20 +12,23 @@ from qcc.ir.expr import TRUE, Expr, Kind, const, index
 from qcc.ir.types import F32
 from qcc.passes.access import outer_nodes
 from qcc.passes.expand.arithmetic import expand_sum
+from qcc.passes.lower.abreast import lower_abreast, vectors_abreast
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, Step, is_long, lane_of, rebind, uses, vector_loops
 from qcc.passes.lower.writes import Store
 
 _SLOW = {Kind.DIV: 12, Kind.SQRT: 16, Kind.ELEMENTARY: 36}  # in cycles
 _ROUNDING, _QUICK = 14, 3
+_HELD_EIGHTHS = 3  # of the registers
 
 
 def overlapped_steps(
     emitter: Emitter, store: Store, axis: Expr, unroll: int, span: Span | None = None
 ) -> Iterator[Step]:
     """Like `vector_loops`, but in a whole step the first half of the store's value may be known already."""
-    cut = _find_cut(emitter, store, axis)
-    distance = 0 if cut is None else emitter.machine.steps_ahead
+    cut, unroll = _find_cut(emitter, store, axis), max(unroll, vectors_abreast(emitter, store.value, axis))
+    room = max(emitter.machine.registers * _HELD_EIGHTHS // 8 // unroll, 1)
+    distance = 0 if cut is None else min(emitter.machine.steps_ahead, room)
     for step in vector_loops(emitter, axis, unroll, span, overrun=distance):
         if cut is None or step.is_tail:
             yield step
@@ -82,5 +85,7 @@ def _earlier_step(emitter: Emitter, cut: Expr, axis: Expr, step: Step, distance:
     for older, newer in zip(held, held[width:], strict=False):
         emitter.assign(older, newer.expr)
     with emitter.nested(lambda body: loops.If(now < end, body)):
-        for newest, starting in zip(held[-width:], own_step(counter)[1], strict=True):
+        _, cuts = own_step(counter)
+        lower_abreast(emitter, cuts)
+        for newest, starting in zip(held[-width:], cuts, strict=True):
             emitter.assign(newest, emitter.expr(starting))
