@@ -27,6 +27,7 @@ static int64_t read_clock(clockid_t clock) {
 enum {
     SEARCH_NANOSECONDS = 50000000, /* between looks for a runtime, which may be loaded at any time */
     SETTLE_NANOSECONDS = 30000000, /* outlasts the spinning that meeting a team causes */
+    RETRY_NANOSECONDS = 200000000, /* for a team that had too few CPUs, since affinity may change */
     TRUST_NANOSECONDS = 200000,    /* a worker that was seen spinning goes on for at least this long */
 };
 
@@ -107,8 +108,9 @@ static int is_spinning(struct team *team) {
 static int64_t spinning_guests(void) {
     if (!has_openmp()) return 0;
     struct team *team = &own_team;
-    if (team->size != openmp.team_size()) meet_team(team, openmp.team_size());
     int64_t now = read_clock(CLOCK_MONOTONIC);
+    int is_due = team->size > 1 && !team->has_clock && now >= team->settled + RETRY_NANOSECONDS;
+    if (team->size != openmp.team_size() || is_due) meet_team(team, openmp.team_size());
     if (now >= team->spins_until && team->has_clock && now >= team->settled && is_spinning(team))
         team->spins_until = now + TRUST_NANOSECONDS;
     return now < team->spins_until ? team->size - 1 : 0;

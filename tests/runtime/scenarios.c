@@ -267,6 +267,7 @@ static void meet_and_note(void *closure, int64_t task, int64_t worker) {
 static int has_guests(int workers) {
     atomic_int absent = workers;
     guest_tasks = 0;
+    pool.last_job.run = NULL; /* as in `meeting` */
     qcc_parallel_for(NULL, meet_and_note, &absent, workers, workers);
     return guest_tasks;
 }
@@ -281,6 +282,18 @@ static void spinning_openmp_workers_take_tasks(void) {
     /* Asleep, they are left alone. */
     do usleep(100000);
     while (has_guests(2));
+}
+
+static void openmp_workers_take_tasks_once_the_caller_is_no_longer_pinned(void) {
+    cpu_set_t allowed, one;
+    load_openmp();
+    openmp_loop();
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    CHECK(!sched_getaffinity(0, sizeof allowed, &allowed) && !sched_setaffinity(0, sizeof one, &one));
+    CHECK(!has_guests(2) && !sched_setaffinity(0, sizeof allowed, &allowed));
+    do usleep(2000), openmp_loop();
+    while (!has_guests(2) && qcc_usable_cpus() > 1);
 }
 
 static void check_in_child(void (*scenario)(void)) {
@@ -330,6 +343,7 @@ int main(int count, char **arguments) {
     SCENARIO(lasting_memory_is_reused_at_its_own_size);
     SCENARIO(waiting_results_make_room);
     SCENARIO(spinning_openmp_workers_take_tasks);
+    SCENARIO(openmp_workers_take_tasks_once_the_caller_is_no_longer_pinned);
     SCENARIO(a_child_never_waits_for_its_parents_openmp_workers);
     SCENARIO(meeting_openmp_does_not_hang_its_loops_in_a_child);
     return 2;
