@@ -171,9 +171,7 @@ class BoundOperator(_Callable):
             return self._check(args, kwargs).interpret()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise pickle.PicklingError(
-            f"{self!r} is packed for this CPU; pickle the op and its arguments instead"
-        )
+        raise pickle.PicklingError(f"{self!r} cannot be pickled; pickle the op and its arguments instead")
 
     def __repr__(self) -> str:
         return f"<qcc bound op {self.__name__}{self.__signature__}>"
