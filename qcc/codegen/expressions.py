@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from qcc.codegen.function import Function
-from qcc.codegen.fusion import HIGH_HALF, fused
+from qcc.codegen.fusion import HIGH_HALF, SPREAD, fused
 from qcc.codegen.helpers import c_type
 from qcc.codegen.memory import ELEMENTS, gather_name
 from qcc.codegen.operators import Code, Level, broadcast, call, choice, full_width, infix, literal, prefix
@@ -227,8 +227,8 @@ class ExpressionPrinter:
 
     def _read(self, node: Expr, offset: Code, *span: Code) -> Code:
         transfer: Transfer = node.attr
-        if transfer.element == HIGH_HALF:
-            return call(f"vec_read_{HIGH_HALF}", I32, True, self.address(transfer.buffer, offset))
+        if transfer.element in (HIGH_HALF, SPREAD):
+            return call(f"vec_read_{transfer.element}", I32, True, self.address(transfer.buffer, offset))
         element = moved_as(transfer.element)
         held = ELEMENTS[element]
         if transfer.is_vector:

@@ -7,6 +7,7 @@ from qcc.ir.loops import SHUFFLE, read, shuffle
 from qcc.ir.types import BOOL, F32, I32, IntType
 
 HIGH_HALF = IntType("high_u16", 16, 0, 0xFFFF)  # an element that is read into the upper half of its lane
+SPREAD = IntType("spread_u16", 16, 0, 0xFFFF)  # one whose two bytes are read into a half each
 _FUSING = {Kind.FMA, Kind.EQ, Kind.NE, Kind.SHL, Kind.SHR, Kind.INTRINSIC, Kind.PERMUTE, Kind.WHERE}
 
 
@@ -29,6 +30,8 @@ def _fuse(node: Expr) -> Expr:
             )
         case Kind.SHL if _reads_halves(node.args[0]) and node.args[1] is const(16, I32):
             return read(node.args[0].attr._replace(element=HIGH_HALF), *node.args[0].args)
+        case Kind.INTRINSIC if node.attr == "spread_bytes" and _reads_halves(node.args[0]):
+            return read(node.args[0].attr._replace(element=SPREAD), *node.args[0].args)
         case Kind.SHL | Kind.SHR | Kind.INTRINSIC if _shifts_by_constants(node):
             # Lanes past the end of a loop may have any count, and C leaves a large one undefined.
             counts = node.args[1]

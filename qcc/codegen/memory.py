@@ -94,6 +94,7 @@ def memory_helpers(target: Target) -> Iterator[Helper]:
         yield from _vector_helpers(target, element, held)
         yield from _gathers(target, element, held)
     yield Helper("vec_i32", "vec_read_high_u16", "const void *p", "vec_read_u16(p) << 16")
+    yield Helper("vec_i32", "vec_read_spread_u16", "const void *p", "vec_spread_bytes(vec_read_u16(p))")
     yield Helper("void", "qcc_drain", "void", ";")
     for bits in PACKED_BITS:
         yield from _packed_helpers(bits)

@@ -136,6 +136,7 @@ def _intrinsic_rows() -> Iterator[Row]:
     yield _row("round_to_int", I32, "qcc_truncate_to_int(qcc_round_f32(a))", a=F32)
     yield _row("half_to_float", F32, _HALF_TO_FLOAT, a=I32)
     yield _row("float_to_half", I32, _FLOAT_TO_HALF, a=F32)
+    yield _row("spread_bytes", I32, "(a & 0xff) | (a & 0xff00) << 8", a=I32)
     table = ("t0", "t1", "t2", "t3")
     yield Row("lookup_bytes", I32, tuple((name, I32) for name in ("a", *table)), _LOOKUP_BYTES, table)
 
@@ -157,6 +158,12 @@ for (int shift = 0; shift <= 16; shift += 16) {
 return QCC_FLUSHED(sum);"""
 
 _MAX_HALVES = "(qcc_max_i32(a, b) & -0x10000) | (uint16_t)qcc_max_i32((int16_t)a, (int16_t)b)"
+
+_MIN_BYTES = """\
+uint32_t r = 0;
+for (int shift = 0; shift < 32; shift += 8)
+    r |= (uint32_t)qcc_min_i32(a >> shift & 255, b >> shift & 255) << shift;
+return (int32_t)r;"""
 
 _PERMUTE_BYTES = """\
 uint8_t picks[sizeof a], entries[2 * sizeof a];
@@ -221,6 +228,8 @@ _OPTIONAL = (
     _row("zero_if_nan", F32, "a == a ? a : 0", a=F32),
     # The greater of each two signed halves.
     _row("max_halves", I32, _MAX_HALVES, a=I32, b=I32),
+    # The lesser of each two unsigned bytes.
+    _row("min_bytes", I32, _MIN_BYTES, a=I32, b=I32),
     # Each byte of `a` picks a byte of the two tables, which repeat.
     _whole("permute_bytes_of_two", _PERMUTE_BYTES, "a", "low", "high"),
     # In each group of 16 bytes, the fields of one half of `a` and of `b`, in turns.

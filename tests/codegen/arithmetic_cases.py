@@ -197,6 +197,7 @@ def _intrinsics():
     yield row("float_to_half", I32, (short_nans,), lambda a: np.float16(a).view(np.uint16))
     count = Domain(I32, lambda x: x & 31)
     yield row("shift_right_unsigned", I32, (WORD, count), lambda a, b: np.uint32(a) >> np.uint32(b))
+    yield row("spread_bytes", I32, (WORD,), lambda a: np.uint16(np.uint16(a).view(np.uint8)).view(np.int32))
     table = random_bits(np.int32, 4)
     yield Primitive(
         "lookup_bytes",

@@ -102,6 +102,12 @@ _OPTIONAL = (
     row("scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))),
     row("vdpbf16ps", F32, (FLOAT, _PAIRS, _PAIRS), _bf16_pairs),
     row("max_halves", I32, (WORD, WORD), _greater_halves),
+    row(
+        "min_bytes",
+        I32,
+        (WORD, WORD),
+        lambda a, b: np.minimum(a.view(np.uint8), b.view(np.uint8)).view(np.int32),
+    ),
     _whole("permute_bytes_of_two", 3, _permuted_bytes),
     *(
         _whole(f"zip_{name}_{bits}", 2, partial(_zipped, half, bits))

@@ -36,13 +36,13 @@ def _reads(element, lanes):
     return Case(kernel(buffers, *body), [raw, np.zeros_like(expected)], expected, element != F16)
 
 
-def _high_halves(lanes):
+def _widened_halves(lanes, widened, meaning):
     values = random_bits(np.int16, 4 * lanes)
-    expected = np.int32(values) << 16
+    expected = meaning(values)
     source, out = buffers = buffers_for(values, expected)
 
     def widen(i):
-        return [put(out, i * lanes, get(source, i * lanes, vector=True) << 16, vector=True)]
+        return [put(out, i * lanes, widened(get(source, i * lanes, vector=True)), vector=True)]
 
     return Case(kernel(buffers, loop(length(0) // lanes, widen)), [values, np.ones_like(expected)], expected)
 
@@ -266,7 +266,12 @@ def memory_cases(lanes):
         for stored_as in (U8, U16, I64):
             cases[f"gather_f32_from_{stored_as}"] = _gathers(F32, stored_as, I32, lanes)
     cases |= {f"columns_of_{element}": _columns(element, lanes) for element in (U8, U16, I32)}
-    cases["high_halves"] = _high_halves(lanes)
+    cases["high_halves"] = _widened_halves(lanes, lambda a: a << 16, lambda a: np.int32(a) << 16)
+    cases["spread_bytes"] = _widened_halves(
+        lanes,
+        lambda a: intrinsic("spread_bytes", I32, a),
+        lambda a: np.uint16(a.view(np.uint8)).view(np.int32),
+    )
     for bits in (1, 2, 4):
         cases[f"writes_u{bits}"] = _partial_writes(integer(bits, False), lanes)
     for type_ in (I32, I64, F32):

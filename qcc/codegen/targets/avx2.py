@@ -85,7 +85,7 @@ def _target(
     features = (*x86.AVX2_FEATURES, *features)
     return Target(
         name,
-        Machine(name, LANES, registers=16, dots=dots, intrinsics=frozenset({"max_halves"}), steps_ahead=2),
+        Machine(name, LANES, registers=16, dots=dots, intrinsics=x86.AVX2_ROWS, steps_ahead=2),
         {**_SPELLINGS, **spellings},
         architecture="x86_64",
         features=features,

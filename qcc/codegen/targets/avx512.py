@@ -123,7 +123,7 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
             LANES,
             32,
             dots,
-            frozenset({"scale", "lesser_magnitude", "zero_if_nan", "max_halves", *rows}),
+            x86.AVX2_ROWS | {"scale", "lesser_magnitude", "zero_if_nan", *rows},
             bf16_dot="vdpbf16ps" if "avx512_bf16" in features else None,
             divides_slowly=not has_vbmi,
             steps_ahead=3 if has_vbmi else 0,

@@ -11,6 +11,7 @@ from qcc.codegen.targets.common import as_words, by_field, byte_table, constant,
 from qcc.ir.machine import DotInstruction
 
 AVX2_FEATURES = ("avx2", "bmi2", "f16c", "fma")
+AVX2_ROWS = frozenset({"max_halves", "min_bytes"})
 U8, S8, S16 = (0, 255), (-128, 127), (-32768, 32767)
 
 MULTIPLY_ADD_DOTS = (
@@ -103,6 +104,8 @@ def avx_spellings(asm: Assembler, lanes: int) -> Table:
         "vec_min_i32": asm("vpminsd $?b, $a, $r"),
         "vec_max_i32": asm("vpmaxsd $?b, $a, $r"),
         "vec_max_halves": asm("vpmaxsw $?b, $a, $r"),
+        "vec_min_bytes": asm("vpminub $?b, $a, $r"),
+        "vec_read_spread_u16": asm("vpmovzxbw $p, $r", size=2 * lanes),
         "vec_lesser": asm("vminps $?b, $a, $r"),
         "vec_greater": asm("vmaxps $?b, $a, $r"),
         "vec_sqrt_f32": asm("vsqrtps $?a, $r"),

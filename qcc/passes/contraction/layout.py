@@ -28,8 +28,8 @@ from qcc.ir.traverse import replace, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
 from qcc.passes.contraction.instructions import interval
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Leaf, Nest, Plane, Stored
-from qcc.passes.contraction.words import repeated
-from qcc.passes.expand.byte_floats import can_look_up
+from qcc.passes.expand.byte_floats import decodes_words
+from qcc.passes.expand.primitives import lookup_bytes, repeated
 
 # Stands in for a run-time length when two layouts are compared.
 _TYPICAL_LENGTH = 128
@@ -100,10 +100,7 @@ class _Cutter:
             for node in walk(value):
                 if (table := self._table(value, node)) is not None:
                     codes = self._store(self._code(node), nest, self._bits(node), nest.word())
-                    words = (
-                        const(int.from_bytes(table[at : at + 4], "little"), I32) for at in range(0, 16, 4)
-                    )
-                    found = intrinsic("lookup_bytes", I32, codes, *words)
+                    found = lookup_bytes(table, codes)
                     # The upper byte of a wider field looks up entry 0.
                     return found if nest.bits == 8 or not table[0] else found & repeated(0xFF, nest.bits)
         return self._store(value, nest, bits, nest.word())
@@ -122,7 +119,7 @@ class _Cutter:
         ]
         if any(entry.kind is not Kind.CONST for entry in entries):
             return None
-        return bytes(entry.value & 0xFF for entry in entries).ljust(16, b"\0")
+        return bytes(entry.value & 0xFF for entry in entries)
 
     def cut_values(self) -> Expr | None:
         size, nodes = self._cheapest(self.operand.value)
@@ -181,7 +178,7 @@ class _Cutter:
             value, position = substitute(value, {last: block * step}), nest.word((*outer, last // step))
         if nest.indices != self.operand.nest.indices or len(nest.indices) < self._depth:
             bits = max(bits, 8)  # too few to be worth unpacking
-        elif bits > _LOOKUP_BITS and can_look_up(node.type, self.machine):
+        elif bits > _LOOKUP_BITS and decodes_words(node.type, self.machine):
             return self._from_code(node, self._store(value, nest, bits, position, is_word=bits == 8))
         return self._from_code(node, self._store(value, nest, bits, position))
 

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from qcc.ir.expr import Expr, Kind, const, minimum
+from qcc.ir.expr import Expr, Kind, convert, intrinsic, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.traverse import substitute
-from qcc.ir.types import BOOL, I32, IntType
+from qcc.ir.types import BOOL, I8, I32, U8, U16, IntType, Type
 from qcc.passes.access import Stride, UnitAxes, stride_along
 from qcc.passes.contraction.plan import Nest
-
-
-def repeated(value: int, field_bits: int) -> Expr:
-    """A word with `value` in each field."""
-    return const(sum(value << shift for shift in range(0, 32, field_bits)), I32)
+from qcc.passes.expand.primitives import repeated
 
 
 def _without_flip(value: Expr, bits: int) -> tuple[Expr, int]:
@@ -52,13 +48,20 @@ def assembled_word(value: Expr, nest: Nest, facts: Facts) -> Expr:
 
 
 class WholeWords(NamedTuple):
-    """A factor whose fields already lie in memory as its words hold them."""
+    """A factor whose fields lie in memory as its words hold them, or as bytes where those hold halves."""
 
     load: Expr
     flip: int
+    field_bits: int
+
+    @property
+    def element(self) -> Type:
+        """The memory that one word is made of."""
+        return I32 if self.load.type.bits == self.field_bits else U16
 
     def word(self, read: Expr) -> Expr:
-        return _flipped(read, self.flip, self.load.type.bits)
+        word = read if self.element == I32 else intrinsic("spread_bytes", I32, convert(I32, read))
+        return _flipped(word, self.flip, self.field_bits)
 
 
 def find_whole_words(value: Expr, nest: Nest, unit_axes: UnitAxes) -> WholeWords | None:
@@ -69,7 +72,8 @@ def find_fields(value: Expr, nest: Nest, along: Expr, unit_axes: UnitAxes) -> Wh
     """If the factor is a load of whole fields, which are neighbours as `along` rises."""
     if nest.group == 1:
         return None
-    value, flip = _without_flip(value, nest.bits)
+    counted = _bytes_from_zero(value) if nest.bits == 16 else None
+    value, flip = counted or _without_flip(value, nest.bits)
     source = value.args[0] if value.kind in (Kind.CAST, Kind.CODE) else value
     if source.kind is not Kind.LOAD or source.attr.guarded or source.tensor.data:
         return None
@@ -77,4 +81,13 @@ def find_fields(value: Expr, nest: Nest, along: Expr, unit_axes: UnitAxes) -> Wh
         return None
     is_field = source.type.bits == nest.bits and (value.kind is Kind.CODE or isinstance(source.type, IntType))
     is_in_order = stride_along(source.tensor, source.args, along, unit_axes) is Stride.UNIT
-    return WholeWords(source, flip) if is_field and is_in_order else None
+    return WholeWords(source, flip, nest.bits) if (is_field or counted) and is_in_order else None
+
+
+def _bytes_from_zero(value: Expr) -> tuple[Expr, int] | None:
+    """The bytes and their flip, if `value` counts them from zero, so that zeros can widen them."""
+    byte, added = value, 0
+    if value.kind is Kind.ADD and value.args[1].kind is Kind.CONST:
+        byte, added = value.args[0], value.args[1].value
+    is_counted = byte.kind is Kind.CAST and (byte.args[0].type, added) in ((U8, 0), (I8, -I8.min))
+    return (byte, added) if is_counted else None

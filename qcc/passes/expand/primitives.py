@@ -75,6 +75,17 @@ def shift_right_unsigned(word: Expr, count: Operand) -> Expr:
     return intrinsic("shift_right_unsigned", I32, word, as_expr(count, I32))
 
 
+def lookup_bytes(table: bytes, word: Expr) -> Expr:
+    """Each byte of `word`, which is below 16, picks a byte of the table."""
+    parts = (const(int.from_bytes(table[at : at + 4], "little"), I32) for at in range(0, 16, 4))
+    return intrinsic("lookup_bytes", I32, word, *parts)
+
+
+def repeated(value: int, field_bits: int) -> Expr:
+    """A word with `value` in each field."""
+    return const(sum(value << shift for shift in range(0, 32, field_bits)), I32)
+
+
 def shift_left(word: Expr, count: int) -> Expr:
     return word << count if count else word
 

@@ -15,7 +15,7 @@ from qcc.ir.narrow import narrow
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Origin, Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
-from qcc.ir.types import BOOL, F16, F32, I32, I64, register_type
+from qcc.ir.types import BOOL, F16, F32, I32, I64, Type, register_type
 from qcc.passes.access import UnitAxes
 from qcc.passes.expand import byte_floats, expand
 from qcc.passes.lower import byte_tables, division, reads, reductions
@@ -126,10 +126,10 @@ class Emitter(Builder):
             self.placements[tensor] = Placement(buffer, buffer.element, self.dense_strides(tensor.shape))
         return self.placements[tensor]
 
-    def as_words(self, tensor: Tensor) -> Tensor:
-        """The same memory and subscripts, with a load giving the 32 bits that start at its element."""
-        words = replace(tensor, type=I32)
-        self.placements[words] = replace(self.placement(tensor), element=I32, is_foreign=False)
+    def as_words(self, tensor: Tensor, type_: Type = I32) -> Tensor:
+        """The same memory and subscripts, with a load giving the `type_` that starts at its element."""
+        words = replace(tensor, type=type_)
+        self.placements[words] = replace(self.placement(tensor), element=type_, is_foreign=False)
         return words
 
     def dense_strides(self, sizes: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -245,6 +245,7 @@ class Emitter(Builder):
         if node.kind is Kind.REDUCE and (shorter := once_per_block(node, self.facts)) is not None:
             return shorter
         if (field := byte_floats.decode_field(node, self.machine)) is not None and lane_of(node) is not None:
+            self.features.add("bytes decoded together")
             return field
         if node.kind is Kind.REDUCE and (peak := peak_of_codes(self, node)) is not None:
             return peak

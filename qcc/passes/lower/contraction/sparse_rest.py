@@ -8,7 +8,7 @@ from qcc.ir.loops import Buffer, Transfer
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.types import I32, I64
 from qcc.passes.contraction.plan import Contraction, Rest
-from qcc.passes.contraction.words import repeated
+from qcc.passes.expand.primitives import repeated
 from qcc.passes.lower.contraction.streams import IN_ORDER
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span

@@ -13,7 +13,9 @@ _BYTES_A_WORD = 4
 
 
 def _as_words(emitter: Emitter, found: WholeWords, values: dict[Expr, Expr]) -> Expr:
-    words = emitter.as_words(found.load.tensor)
+    if found.element != I32:
+        emitter.features.add("spread bytes")
+    words = emitter.as_words(found.load.tensor, found.element)
     return found.word(load(words, *(emitter.facts.simplify(rebind(at, values)) for at in found.load.args)))
 
 
