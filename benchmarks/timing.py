@@ -15,6 +15,7 @@ Clock = Callable[[], float]
 Gauge = Callable[[], float]  # times itself, and gives the seconds
 
 _HOPELESS_FACTOR = 2.0
+_OUTRUN_FACTOR, _OUTRUN_SECONDS = 10, 1.0
 _DISTURBED_SHARE = 0.1
 _WAKING_SECONDS = 0.005
 _SETTLING_CALLS = 12  # a last-level cache takes about ten passes to let the new weights displace the old
@@ -45,7 +46,10 @@ def interleave(
     pace: Pace = THOROUGH,
     gauges: Mapping[str, Gauge] = {},
 ) -> dict[str, list[Round]]:
-    """Each call's seconds in each round. A call that is far behind the best of its `rivals` stops early."""
+    """Each call's seconds in each round. A call that is far behind the best of its `rivals` stops early.
+
+    So does a long one that is too far behind the quickest call for noise to matter.
+    """
     rounds: dict[str, list[Round]] = {name: [] for name in (*calls, *gauges)}
     # For one thread, CPU time is the time on an idle machine, even on a busy one.
     clock = perf_counter if is_threaded else process_time
@@ -62,6 +66,9 @@ def interleave(
         if perf_counter() - start > pace.enough_seconds:
             least_rounds = 2
         order.append(order.pop(0))
+        if finished == 1 and calls:
+            bar = max(_OUTRUN_FACTOR * min(rounds[name][0].seconds for name in calls), _OUTRUN_SECONDS)
+            order = [name for name in order if name in gauges or rounds[name][0].seconds <= bar]
         if finished == pace.trial_rounds:
             hopeless = {name for group in rivals for name in _far_behind(group, rounds)}
             order = [name for name in order if name not in hopeless]

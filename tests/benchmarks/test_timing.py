@@ -75,6 +75,12 @@ def test_only_a_peer_far_behind_its_own_rivals_stops_early(clock):
     assert [name for name in rounds if len(rounds[name]) < timing.THOROUGH.least_rounds] == ["far"]
 
 
+def test_a_long_call_that_is_ten_times_behind_is_timed_once(clock):
+    seconds = {"ours": 1 / 64, "short": 0.5, "long": 2}
+    rounds = timing.interleave({name: clock.call(name, value) for name, value in seconds.items()}, 0)
+    assert {name: len(own) for name, own in rounds.items()} == {"ours": 5, "short": 5, "long": 1}
+
+
 def test_a_brief_pace_drops_a_slow_peer_after_one_round(clock):
     calls = {name: clock.call(name, seconds) for name, seconds in (("best", 0.125), ("far", 0.375))}
     rounds = timing.interleave(calls, 0, [list(calls)], pace=timing.BRIEF)
