@@ -76,12 +76,8 @@ def _whole(name, arity, meaning):
     return row(name, I32, (WORD,) * arity, meaning)._replace(is_lanewise=False)
 
 
-def _joined(narrow, *vectors):
-    return narrow(np.hstack([vector.reshape(-1, 16) for vector in vectors])).ravel().view(np.int32)
-
-
-def _join(name, domain, count, narrow):
-    return row(name, I32, (domain,) * count, partial(_joined, narrow))._replace(is_lanewise=False)
+def _joined(narrow, lanes, *vectors):
+    return narrow(np.hstack([vector.reshape(-1, lanes) for vector in vectors])).ravel().view(np.int32)
 
 
 # After the edges, whole vectors are moderate, so that the quick path is taken too.
@@ -90,13 +86,28 @@ _MOSTLY_BYTES = Domain(F32, lambda x: np.where(np.arange(len(x)) < 1800, x, np.n
 _ONE_NAN = Domain(F32, lambda x: np.where(np.isnan(x), np.nan, x))
 _NUMBER = Domain(F32, lambda x: np.where(np.isnan(x), 1, x))
 
+
+def _near_ties(x):
+    """After the edges no lane is NaN, and the lower half of each is an extreme or close to a tie."""
+    bits = np.nan_to_num(x).view(np.uint32)
+    lower = np.uint32([0, 1, 0x7FFF, 0x8000, 0x8000, 0x8001, 0xFFFE, 0xFFFF])[bits % 8]
+    ties = (bits & 0xFFFF0000 | lower).view(np.float32)
+    return np.where(np.arange(len(x)) < 1800, np.where(np.isnan(x), np.nan, x), ties)
+
+
+def _joins(lanes):
+    def join(name, domain, count, narrow):
+        return row(name, I32, (domain,) * count, partial(_joined, narrow, lanes))._replace(is_lanewise=False)
+
+    yield join("join_bytes", WORD, 4, np.uint8)
+    yield join("join_top_bytes", WORD, 4, lambda words: np.uint8(words >> 24))
+    yield join("join_halves", WORD, 2, np.uint16)
+    yield join("join_as_i8", _MOSTLY_BYTES, 4, lambda x: np.int8(np.rint(np.nan_to_num(x)).clip(-128, 127)))
+    yield join("join_as_f16", _ONE_NAN, 2, np.float16)
+    yield join("join_as_bf16", Domain(F32, _near_ties), 2, lambda x: x.astype(bfloat16))
+
+
 _OPTIONAL = (
-    _join("join_bytes", WORD, 4, np.uint8),
-    _join("join_top_bytes", WORD, 4, lambda words: np.uint8(words >> 24)),
-    _join("join_halves", WORD, 2, np.uint16),
-    _join("join_as_i8", _MOSTLY_BYTES, 4, lambda x: np.int8(np.rint(np.nan_to_num(x)).clip(-128, 127))),
-    _join("join_as_f16", _ONE_NAN, 2, np.float16),
-    _join("join_as_bf16", _ONE_NAN, 2, lambda x: x.astype(bfloat16)),
     row("lesser_magnitude", F32, (_NUMBER, _NUMBER), lambda a, b: np.minimum(abs(a), abs(b))),
     row("zero_if_nan", F32, (FLOAT,), lambda a: np.where(np.isnan(a), 0, a)),
     row("scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))),
@@ -121,7 +132,7 @@ _OPTIONAL = (
 
 
 def machine_cases(machine):
-    optional = {primitive.name: primitive for primitive in _OPTIONAL}
+    optional = {primitive.name: primitive for primitive in (*_joins(machine.lanes), *_OPTIONAL)}
     return cases_of(
         [*_dots(machine), *(optional[name] for name in sorted(machine.intrinsics))], machine.lanes
     )

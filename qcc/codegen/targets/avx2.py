@@ -7,6 +7,7 @@ from qcc.codegen.target import Table, Target
 from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import blend_spellings, constant, word_mask_spellings
+from qcc.codegen.targets.x86_joins import AVX2_JOINS
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import F32, I32
 
@@ -51,6 +52,7 @@ _SPELLINGS: Table = {
     **blend_spellings(asm("vblendvps $mask, $?a, $b, $r")),
     **_word_spellings("i32"),
     **_word_spellings("f32"),
+    **{f"vec_{row}": body for row, body in AVX2_JOINS.items()},
     **{
         gather_name(t, I32, scale): _GATHER.format(scale=scale) for t in (I32, F32) for scale in GATHER_SCALES
     },
@@ -85,7 +87,9 @@ def _target(
     features = (*x86.AVX2_FEATURES, *features)
     return Target(
         name,
-        Machine(name, LANES, registers=16, dots=dots, intrinsics=x86.AVX2_ROWS, steps_ahead=2),
+        Machine(
+            name, LANES, registers=16, dots=dots, intrinsics=x86.AVX2_ROWS.union(AVX2_JOINS), steps_ahead=2
+        ),
         {**_SPELLINGS, **spellings},
         architecture="x86_64",
         features=features,

@@ -6,8 +6,8 @@ from qcc.codegen.memory import GATHER_SCALES, gather_name
 from qcc.codegen.target import Table, Target
 from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.avx512_joins import BF16_AND_VBMI_JOINS, JOINS
 from qcc.codegen.targets.common import constant
+from qcc.codegen.targets.x86_joins import AVX512_JOINS, BF16_AND_VBMI_JOINS
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import F32, I32
 
@@ -114,7 +114,7 @@ _VBMI_SPELLINGS: Table = {
 
 def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...], rows: Table) -> Target:
     features = (*x86.AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
-    rows, has_vbmi = {**_ZIPS, **JOINS, **rows}, "avx512vbmi" in features
+    rows, has_vbmi = {**_ZIPS, **AVX512_JOINS, **rows}, "avx512vbmi" in features
     spellings = {**_SPELLINGS, **(_VBMI_SPELLINGS if has_vbmi else {}), **x86.dot_spellings(asm, dots)}
     return Target(
         name,
