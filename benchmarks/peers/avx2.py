@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks import machine
 from benchmarks.rows import Row
 from qcc.jit.toolchain import find_compiler
 
@@ -25,6 +26,10 @@ def held(rows: Sequence[Row]) -> list[Row]:
     return [replace(row, name=f"avx2/{row.name}", environment=tuple(ENVIRONMENT.items())) for row in rows]
 
 
+def cpu_has_more() -> bool:
+    return bool(machine.features() & {"avx512f", "avx_vnni"})
+
+
 def is_held() -> bool:
     return ENVIRONMENT.items() <= os.environ.items()
 
@@ -32,6 +37,9 @@ def is_held() -> bool:
 @contextlib.contextmanager
 def nothing_wider_in_cpuid() -> Iterator[None]:
     """For a library that has no switch, while it chooses its kernels. It affects only the calling thread."""
+    if not cpu_has_more():
+        yield
+        return
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(__file__).with_name("cpuid.c"), Path(folder) / "cpuid.so"
         subprocess.run([*find_compiler().command, "-O1", "-shared", "-fPIC", source, "-o", built], check=True)

@@ -56,7 +56,7 @@ ROWS = [
     *memory.ROWS,
 ]
 MEANS = [*gguf.MEANS, *w8a8.MEANS]
-if machine.features() & {"avx512f", "avx_vnni"}:
+if avx2.cpu_has_more():
     ROWS += avx2.held([*gguf.ROWS, *gguf.SWEEP, *w8a8.ROWS, *w8a8.SWEEP])
     MEANS += [replace(mean, family=f"avx2/{mean.family}") for mean in MEANS]
 if "avx2" in machine.features():
