@@ -14,7 +14,6 @@ from qcc.codegen.prelude import preamble
 from qcc.codegen.statements import Outlined, StatementPrinter
 from qcc.codegen.target import Target
 from qcc.ir.loops import Block, Buffer, Kernel, Parallel, Routine, Setting
-from qcc.ir.recursion import deep_recursion
 from qcc.ir.types import F32, I64
 
 _ENTRY_SIGNATURE = ", ".join(declaration(parameter, parameter.name) for parameter in ENTRY_PARAMETERS)
@@ -56,9 +55,8 @@ def print_definitions(
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", symbol):
             raise ValueError(f"{symbol!r} is not a C name")
     definitions: list[Definition] = []
-    with deep_recursion():
-        for symbol, kernel in kernels.items():
-            definitions += _KernelPrinter(kernel, target, names, linkage).print(symbol)
+    for symbol, kernel in kernels.items():
+        definitions += _KernelPrinter(kernel, target, names, linkage).print(symbol)
     return definitions
 
 

@@ -12,6 +12,7 @@ from qcc.codegen.operators import Code, Level, broadcast, infix, literal, prefix
 from qcc.codegen.target import Target
 from qcc.ir import loops
 from qcc.ir.expr import Expr, Kind, convert
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, I32, I64
 
@@ -39,6 +40,7 @@ class StatementPrinter:
         self.allocations: list[str] = []  # to declare at the top, and release at the label `done`
         self.status: str | None = None  # the variable that is returned there, if anything jumps to it
 
+    @recursive
     def block(self, block: loops.Block) -> None:
         for instruction in block:
             self._instruction(instruction)

@@ -14,6 +14,7 @@ from qcc.frontend.source import Span, called_from
 from qcc.ir import traverse
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import ZERO, Expr, Kind, index, load
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Check, Origin, Role, Stage, Statement, Tensor
 from qcc.ir.types import I64, Type
 
@@ -117,6 +118,7 @@ class Builder:
                     error = called_from(error, call)
                 raise error
 
+    @recursive
     def spelled_out(self, size: Expr) -> Expr:
         """`size` with the formula of each stored length, where that would still give the same."""
 

@@ -12,6 +12,7 @@ from qcc.frontend.functions import check_reduction
 from qcc.frontend.limits import Budget
 from qcc.frontend.modules import Declared, Module
 from qcc.ir.errors import CompileError
+from qcc.ir.recursion import recursive
 
 if TYPE_CHECKING:
     from qcc.frontend.program import Program
@@ -76,6 +77,7 @@ def _likely_statics(op: OpDeclaration, fixed: Mapping[str, Static]) -> Iterator[
         yield {**fixed, **{static.name: type_name if static.is_type else number for static in guessed}}
 
 
+@recursive
 def _check_fn(fn: Declared[syntax.Fn], budget: Budget, checked: set[syntax.Fn]) -> None:
     """A fn has no types until it is called, but its names must mean something, and it must not recurse."""
     if not budget.inlining:

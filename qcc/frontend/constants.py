@@ -18,6 +18,7 @@ from qcc.frontend.scope import Scope
 from qcc.frontend.source import Span, count, suggestion
 from qcc.ir.casts import decode, encode
 from qcc.ir.expr import Expr, const
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.types import F32, I32, IntType, Special, Type, code_book, floating, widened
 
@@ -26,6 +27,7 @@ _MAX_CODES = 256
 _FLOAT_EXAMPLE = "write float(exp = 3, man = 4, bias = 3, special = ieee)"
 
 
+@recursive
 def value_of(declared: Declared[syntax.Declaration], budget: Budget, use: Span) -> Type | Tensor | Expr:
     node, values = declared.node, declared.module.values
     if declared.name not in values:

@@ -12,7 +12,6 @@ from qcc.frontend.scope import Scope
 from qcc.frontend.signatures import bind_statics, declare_arguments, dimension_names
 from qcc.frontend.statements import run_body
 from qcc.frontend.values import Value
-from qcc.ir.recursion import deep_recursion
 from qcc.ir.tensor import Op
 
 
@@ -23,10 +22,9 @@ def elaborate(op: Declared[syntax.Op], statics: Mapping[str, Value]) -> Op:
     builder = Builder(Budget(), [*own_names, *dimension_names(op), *syntax.assigned_names(node)])
     builder.budget.enter(node, node.span)
     scope = Scope(op.module, builder)
-    with deep_recursion():
-        bind_statics(op, statics, scope)
-        tensors = declare_arguments(op, scope)
-        run_body(node, scope)
-        builder.settle()
+    bind_statics(op, statics, scope)
+    tensors = declare_arguments(op, scope)
+    run_body(node, scope)
+    builder.settle()
     params, results = (tuple(tensors[p.name.text] for p in group) for group in (node.params, node.results))
     return Op(op.name, params, results, tuple(builder.requires.values()), tuple(builder.body))

@@ -16,6 +16,7 @@ from qcc.frontend.values import Builtin, Value, Variable, describe, is_op
 from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import Expr, Kind, const, load, reduce
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import F32, I32, I64, FloatType, IntType, TableType, Type, widened
 
@@ -35,6 +36,7 @@ class Evaluator:
         self._budget.spend(node.span)
         return self.scope.value(node)
 
+    @recursive
     def expr(self, node: syntax.Node) -> Expr:
         if isinstance(node, syntax.Chain):
             return self._chain(node)
@@ -125,6 +127,7 @@ class Evaluator:
             )
         return self.access(variable.tensor, [self.integer(item, "a subscript") for item in node.items], node)
 
+    @recursive
     def _reduction(self, node: syntax.Reduction, remaining: Sequence[syntax.Name | syntax.Ranged]) -> Expr:
         name, names = syntax.name_of(remaining[0]), self.scope.names
         if any(syntax.name_of(other).text == name.text for other in remaining[1:]):

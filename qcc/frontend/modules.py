@@ -17,6 +17,7 @@ from qcc.frontend.parser import parse_source
 from qcc.frontend.source import Source, Span, read_text, suggestion
 from qcc.frontend.well_formed import declarations_by_name
 from qcc.ir.expr import Expr
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import Type
 
@@ -87,6 +88,7 @@ class Module:
                 self._found[name] = owners[0].find(name, span, budget) if owners else None
         return self._found[name]
 
+    @recursive
     def _own(self, node: syntax.Declaration, budget: Budget) -> Declared[syntax.Declaration]:
         """An alias becomes its op under the new name, less the compile-time parameters that it fixes."""
         if not isinstance(node, syntax.Alias):

@@ -21,7 +21,6 @@ from qcc.frontend.source import Span, read_text
 from qcc.frontend.values import Value, is_callable, is_op
 from qcc.ir.errors import ArgumentError, CompileError
 from qcc.ir.expr import Expr, const
-from qcc.ir.recursion import deep_recursion
 from qcc.ir.tensor import Op
 from qcc.ir.types import I64, IntType, Type
 
@@ -68,8 +67,7 @@ class Program:
         nodes = root.declarations.values()
         self.sources = {module.source.path: module.source.text for module in root.reachable()}
         self.own_ops = [node.name.text for node in nodes if isinstance(node, syntax.Op | syntax.Alias)]
-        with deep_recursion():
-            exports = [declare_export(node, root) for node in nodes if isinstance(node, syntax.Export)]
+        exports = [declare_export(node, root) for node in nodes if isinstance(node, syntax.Export)]
         self.exports: dict[str, Export] = {export.name: export for export in exports}
 
     def instantiate(self, name: str, statics: Mapping[str, Static] | None = None) -> Op:
@@ -91,8 +89,7 @@ class Program:
 
     def check(self) -> None:
         """Raises the main file's first error, of those that no choice of compile-time parameters avoids."""
-        with deep_recursion():
-            check_module(self._root, self)
+        check_module(self._root, self)
 
     def _static(self, static: StaticDeclaration, given: Static) -> Value:
         value = self._named(static, given) if isinstance(given, str) else None
@@ -108,8 +105,7 @@ class Program:
 
     def _named(self, static: StaticDeclaration, name: str) -> Value | None:
         scope = file_scope(self._root)
-        with deep_recursion():
-            value = scope.find(syntax.Name(Span(self._root.source, 0, 1), name))
+        value = scope.find(syntax.Name(Span(self._root.source, 0, 1), name))
         if value is None and not static.is_integer:
             hint = f"; {hint}" if (hint := scope.suggest(name)) else ""
             noun = "type" if static.is_type else "type, fn or op"

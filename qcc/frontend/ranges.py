@@ -11,6 +11,7 @@ from qcc.frontend.builder import Builder
 from qcc.frontend.source import Span
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import ZERO, Expr, Kind, index
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import substitute, walk
 from qcc.ir.types import I64
 
@@ -108,6 +109,7 @@ class Indices:
                 done[node] = node.with_args(tuple([done[arg] for arg in node.args]))
         return done[root]
 
+    @recursive
     def _bounds(self, over: Expr) -> tuple[Expr, Expr]:
         kind = self._binders[over].kind
         if kind == "inferred":

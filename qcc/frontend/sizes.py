@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from qcc.ir.expr import FALSE, ZERO, Expr, Kind, const, convert, dim
 from qcc.ir.polynomial import Polynomial, is_arithmetic, sort_key
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import walk
 from qcc.ir.types import I32, I64
 
@@ -50,6 +51,7 @@ class Equations:
             self._normal[e] = self._rewrite(e)
         return self._normal[e]
 
+    @recursive
     def _rewrite(self, e: Expr) -> Expr:
         if e.kind is Kind.CAST and e.type == I64 and (inside := _widened_inside(e.args[0])) is not None:
             return self._normalize(inside)

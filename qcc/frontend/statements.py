@@ -22,6 +22,7 @@ from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind
 from qcc.ir.misspellings import closest
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Check, Role, Stage, Tensor
 from qcc.ir.traverse import replace, tensors_read, walk
 
@@ -29,6 +30,7 @@ from qcc.ir.traverse import replace, tensors_read, walk
 _LONGEST_KNOWN = 64
 
 
+@recursive
 def run_body(op: syntax.Op, scope: Scope) -> None:
     for statement in op.body:
         scope.builder.budget.spend(statement.span)

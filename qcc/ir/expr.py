@@ -10,12 +10,11 @@ import itertools
 import math
 import struct
 from collections.abc import Hashable
-from enum import auto
+from enum import Enum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from qcc.ir.interning import InternTable
-from qcc.ir.quick_enum import Enum
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, register_type
 
 if TYPE_CHECKING:

@@ -16,7 +16,6 @@ from qcc.ir.analysis.requires import learn
 from qcc.ir.analysis.simplifier import Simplifier
 from qcc.ir.expr import FALSE, TRUE, Expr
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.recursion import deep_recursion
 from qcc.ir.tensor import Op
 
 __all__ = ["Facts", "Range"]
@@ -30,14 +29,12 @@ class Facts:
         self._simplifier = Simplifier(self._ranges)
         self._proofs: dict[tuple[Expr, ...], bool] = {}
         if op and op.requires:
-            with deep_recursion():
-                learn(self._ranges, [check.condition for check in op.requires])
+            learn(self._ranges, [check.condition for check in op.requires])
 
     def range(self, e: Expr) -> Range:
         if e in self._ranges.cache:
             return self._ranges.cache[e]
-        with deep_recursion():
-            return self._ranges.of(e)
+        return self._ranges.of(e)
 
     def simplify(self, e: Expr) -> Expr:
         """An expression with the same bits. An index stays that index, with simpler bounds.
@@ -46,21 +43,18 @@ class Facts:
         """
         if e in self._simplifier.cache:
             return self._simplifier.cache[e]
-        with deep_recursion():
-            return self._simplifier.simplify(e)
+        return self._simplifier.simplify(e)
 
     def proves(self, condition: Expr, given: Sequence[Expr] = ()) -> bool:
         """Whether `condition` is certainly true wherever all of `given` are."""
         key = (condition, *given)
         if key not in self._proofs:
-            with deep_recursion():
-                self._proofs[key] = self._prove(condition, given)
+            self._proofs[key] = self._prove(condition, given)
         return self._proofs[key]
 
     def is_exact(self, p: Polynomial) -> bool:
         """Whether computing `p` in `i64` gives its true value, with no wrapping."""
-        with deep_recursion():
-            return self._ranges.prover.wrapping.is_exact(p)
+        return self._ranges.prover.wrapping.is_exact(p)
 
     def _prove(self, condition: Expr, given: Sequence[Expr]) -> bool:
         goal = self.simplify(condition)

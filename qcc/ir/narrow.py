@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from qcc.ir.analysis.range import Range
 from qcc.ir.expr import COMPARISONS, Expr, Kind, binary, cast, code, const, convert, from_code, unequal, where
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.recursion import deep_recursion
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, F32, I32, I64, U32, IntType
 
@@ -25,21 +25,19 @@ def narrow(e: Expr, facts: Facts) -> Expr | None:
     """A cast from `i64`, or a comparison of them, computed in `i32`; None if there is nothing to gain."""
     if not e.args or e.args[0].type != I64:
         return None
-    with deep_recursion():
-        narrower = _Narrower(facts.range)
-        result = None
-        if e.kind is Kind.CAST and e.type != I64:
-            result = narrower.cast(e)
-        elif e.kind in COMPARISONS:
-            result = narrower.comparison(e)
-            result = _compare_with_bound(e, facts, narrower) if result is None else result
+    narrower = _Narrower(facts.range)
+    result = None
+    if e.kind is Kind.CAST and e.type != I64:
+        result = narrower.cast(e)
+    elif e.kind in COMPARISONS:
+        result = narrower.comparison(e)
+        result = _compare_with_bound(e, facts, narrower) if result is None else result
     return None if result is None or any(node is e for node in walk(result)) else result
 
 
 def low_bits(e: Expr, facts: Facts) -> Expr:
     """The `i32` form of an `i64` whose range fits; of any other, its low 32 bits."""
-    with deep_recursion():
-        return truncate(e, facts.range)
+    return truncate(e, facts.range)
 
 
 def truncate(e: Expr, range_of: RangeOf) -> Expr:
@@ -97,6 +95,7 @@ class _Narrower:
             e = e.args[0]
         return self._moved(e) is not None
 
+    @recursive
     def _moved(self, e: Expr) -> Expr | None:
         kind, args = e.kind, e.args
         if kind is Kind.CONST:

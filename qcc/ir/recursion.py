@@ -1,29 +1,41 @@
-"""Room for passes that recurse over deep expressions."""
+"""Recursion of any depth, with Python's recursion limit left as the host has set it."""
 
 from __future__ import annotations
 
 import sys
-import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
-_LIMIT = 1_000_000
-_lock = threading.Lock()
-_limits: list[int] = []
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Python's usual limit is 1,000, and it also counts calls of C functions.
+_FRAMES_PER_THREAD = 300
 
 
-class deep_recursion:
-    """Lift Python's recursion limit until the last thread that asked has left.
+def recursive(function: Callable[P, R]) -> Callable[P, R]:
+    """Run `function` on a new thread when this thread's stack is deep, and wait for its result.
 
-    Calls between Python functions take no C stack. Calls through `map` or a generator do, so deep
-    recursion should go through loops and list comprehensions.
+    Each thread has a recursion depth of its own, so this is a segmented stack. Every call cycle whose depth
+    follows the program's needs one such function. It must take no lock that its callers hold.
     """
 
-    def __enter__(self) -> None:
-        with _lock:
-            _limits.append(sys.getrecursionlimit())
-            if _limits[-1] < _LIMIT:
-                sys.setrecursionlimit(_LIMIT)
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not _is_deep():
+            return function(*args, **kwargs)
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(copy_context().run, lambda: function(*args, **kwargs)).result()
 
-    def __exit__(self, *_: object) -> None:
-        with _lock:
-            if (limit := _limits.pop()) < _LIMIT:
-                sys.setrecursionlimit(limit)
+    return call
+
+
+def _is_deep() -> bool:
+    try:
+        sys._getframe(_FRAMES_PER_THREAD)
+    except ValueError:
+        return False
+    return True

@@ -6,6 +6,7 @@ import hashlib
 
 from qcc.ir import loops
 from qcc.ir.expr import Expr
+from qcc.ir.recursion import recursive
 
 _Shared = Expr | loops.Variable | loops.Buffer
 
@@ -38,6 +39,7 @@ class _Speller:
         parts = [self.spell(part) for name, part in vars(item).items() if name != "name"]
         return f"{type(item).__name__}({','.join(parts)})"
 
+    @recursive
     def _define(self, item: _Shared) -> str:
         if isinstance(item, Expr):
             operands = ",".join([self.spell(arg) for arg in item.args])

@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from qcc.ir.recursion import deep_recursion
 from qcc.jit.collector import rare_collections
 
 
@@ -87,5 +86,5 @@ def default_float_mode() -> Iterator[None]:
 @contextmanager
 def compiler_lock() -> Iterator[None]:
     """Held for all work on the IR, whose nodes are shared by the whole process."""
-    with _compiler.lock, deep_recursion(), default_float_mode(), rare_collections():
+    with _compiler.lock, default_float_mode(), rare_collections():
         yield

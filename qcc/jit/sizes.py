@@ -75,6 +75,10 @@ def _evaluate(expr: Expr, values: tuple[Any, ...]) -> Any:
         return evaluate(convert(widened(expr.type), expr), dims, scalars)
 
 
+def _is_exact(size: Expr) -> bool:
+    return size.type == I64 and (size.kind in _RING or size.kind in _NARROWING)
+
+
 def _spell(size: Expr) -> str:
     with compiler_lock():
         return repr(size)
@@ -116,11 +120,15 @@ class Sizes:
 
     def length(self, size: Expr) -> int:
         """The value of a size. It does not wrap, so one that overflows fits no array."""
-        if size.kind is Kind.CONST:
-            return int(size.value)
-        if size.type != I64 or not (size.kind in _RING or size.kind in _NARROWING):
-            return int(self.value(size))
-        left, right = self.length(size.args[0]), self.length(size.args[1])
+        lengths: dict[Expr, int] = {}
+        for node in walk(size, enter=_is_exact):
+            if _is_exact(node):
+                lengths[node] = self._combine(node, *[lengths[arg] for arg in node.args])
+            else:
+                lengths[node] = int(node.value if node.kind is Kind.CONST else self.value(node))
+        return lengths[size]
+
+    def _combine(self, size: Expr, left: int, right: int) -> int:
         if size.kind in _RING:
             return _RING[size.kind](left, right)
         if max(left, right) > I64.max or min(left, right) < I64.min:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from qcc.ir.expr import Expr, Kind, const, convert, from_code, unequal, where
 from qcc.ir.facts import Facts
-from qcc.ir.recursion import deep_recursion
+from qcc.ir.recursion import recursive
 from qcc.ir.storage import encode
 from qcc.ir.tensor import Op, Stage, Tensor
 from qcc.ir.traverse import rewrite, walk
@@ -35,14 +35,11 @@ def canonical_nans(op: Op) -> Op:
         )
 
     facts, plain = Facts(op), Facts()
-    with deep_recursion():
-        requires = tuple(check.map(lambda e: settle_bitcasts(e, plain)) for check in op.requires)
-        body = [
-            replace(s, value=_settled(s.value, facts, {}))
-            if isinstance(s, Stage) and s.target in exposed
-            else s
-            for s in op.map(lambda e: settle_bitcasts(e, facts)).body
-        ]
+    requires = tuple(check.map(lambda e: settle_bitcasts(e, plain)) for check in op.requires)
+    body = [
+        replace(s, value=_settled(s.value, facts, {})) if isinstance(s, Stage) and s.target in exposed else s
+        for s in op.map(lambda e: settle_bitcasts(e, facts)).body
+    ]
     return replace(op, requires=requires, body=tuple(body))
 
 
@@ -67,6 +64,7 @@ def _tensors_copied_to(values: list[Expr], op: Op) -> set[Tensor]:
     return tensors
 
 
+@recursive
 def _settled(e: Expr, facts: Facts, done: dict[Expr, Expr]) -> Expr:
     if e.kind in _EXACT_BITS or not _has_many_nans(e) or not facts.range(e).nan:
         return e

@@ -14,7 +14,7 @@ from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind, index, load, where
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import sort_key
 from qcc.ir.printer import format_expr
-from qcc.ir.recursion import deep_recursion
+from qcc.ir.recursion import recursive
 from qcc.ir.scopes import Scope, Use, find_scopes, operand_uses, statement_uses
 from qcc.ir.tensor import Check, Op, Statement
 from qcc.ir.traverse import rewrite, substitute, walk
@@ -28,12 +28,11 @@ def check_bounds(op: Op) -> Op:
     """Put a `Check` before each subscript that is not proven, and guard the loads that may be moved."""
     facts = Facts(op)
     body: list[Statement] = []
-    with deep_recursion():
-        for statement in op.body:
-            statement = _skip_unchosen_loops(statement)
-            scopes = find_scopes(statement)
-            body += _checks(statement, scopes, facts)
-            body.append(_guard_exposed(statement, scopes, facts))
+    for statement in op.body:
+        statement = _skip_unchosen_loops(statement)
+        scopes = find_scopes(statement)
+        body += _checks(statement, scopes, facts)
+        body.append(_guard_exposed(statement, scopes, facts))
     return order_checks(op.with_body(body))
 
 
@@ -42,6 +41,7 @@ def _skip_unchosen_loops(statement: Statement) -> Statement:
     scopes = find_scopes(statement)
     done: dict[Expr, Expr] = {}
 
+    @recursive
     def visit(node: Expr) -> Expr:
         if node not in done:
             result = node.with_args(tuple([visit(arg) for arg in node.args]))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from qcc.ir import traverse
 from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.types import F32, FloatType
 from qcc.passes.access import divisors_of, is_float_dot, materialize, outer_nodes, outer_reductions
@@ -21,6 +22,7 @@ def hoist_reductions(op: Op) -> Op:
     return op.with_body(body)
 
 
+@recursive
 def hoist_from(stage: Stage, staying: tuple[Expr, ...] = ()) -> list[Stage]:
     """The stages that replace `stage`, itself last. The reductions in `staying` are left whole."""
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from qcc.ir.analysis.reductions import as_dot
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.facts import Facts
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, rewrite, substitute, tensors_read, walk
 from qcc.passes.access import is_one_to_one, mutable_tensors, outer_nodes, outer_reductions
@@ -87,13 +88,16 @@ def inline_loads(value: Expr, producers: Mapping[Tensor, Stage], facts: Facts) -
     """`value` with each load of a producer replaced by what it computes."""
     inlined: dict[Expr, Expr] = {}
 
+    @recursive
+    def computed(node: Expr) -> Expr:
+        stage = producers[node.tensor]
+        return rewrite(substitute(stage.value, dict(zip(stage.axes, node.args, strict=True))), rule)
+
     def rule(node: Expr) -> Expr:
         if node.kind is not Kind.LOAD or node.tensor not in producers:
             return node
         if node not in inlined:
-            stage = producers[node.tensor]
-            computed = rewrite(substitute(stage.value, dict(zip(stage.axes, node.args, strict=True))), rule)
-            inlined[node] = guard_parts(computed, node, facts)
+            inlined[node] = guard_parts(computed(node), node, facts)
         return inlined[node]
 
     return rewrite(value, rule)
@@ -116,6 +120,7 @@ def _cost(
     parts = [inlined[node.tensor] for node in nodes if node.kind is Kind.LOAD and node.tensor in inlined]
     own = sum(node.kind not in (Kind.LOAD, Kind.CONST, Kind.INDEX, Kind.DIM) for node in nodes)
     own += sum(node.kind is Kind.ELEMENTARY for node in nodes)  # even alone, such a function is not cheap
+    own += sum(at.kind is Kind.LOAD for node in nodes if node.kind is Kind.LOAD for at in node.args)
     later_writes = [at for tensor in stage.reads for at in writes.get(tensor, ()) if at > position]
     return _Cost(
         own + sum(part.operations for part in parts),

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Kernel
 from qcc.ir.machine import Machine, Specialization
-from qcc.ir.recursion import deep_recursion
 from qcc.ir.tensor import Op
 from qcc.passes.access import UnitAxes
 from qcc.passes.bind import Bound, cut
@@ -56,8 +55,7 @@ def compile_op(
     disabled: frozenset[str] = frozenset(),
 ) -> Compilation:
     plan = plan_op(op, machine, specialization, disabled)
-    with deep_recursion():
-        kernel, in_prepare, in_run = lower(plan.schedule)
+    kernel, in_prepare, in_run = lower(plan.schedule)
     schedule = replace(plan.schedule, prepare_paths=in_prepare, run_paths=in_run)
     return Compilation(plan.rewrites, schedule, kernel)
 
@@ -78,31 +76,28 @@ def plan_op(
             op = rewrite(op)
             rewrites.append((name, op))
 
-    with deep_recursion():
-        apply("check bounds", check_bounds)  # first, since a tensor that is left out still has its shape
-        apply("defaults", lambda op: apply_defaults(op, specialization.omitted))
-        apply("canonical NaNs", canonical_nans)
-        apply("bound sizes", lambda op: prefer_bound_dims(op, bound))
-        apply("inline", inline_stages)
-        apply("simplify", simplify)
-        apply("buffer scatters", buffer_scatters)
-        apply("hoist", hoist_reductions)
+    apply("check bounds", check_bounds)  # first, since a tensor that is left out still has its shape
+    apply("defaults", lambda op: apply_defaults(op, specialization.omitted))
+    apply("canonical NaNs", canonical_nans)
+    apply("bound sizes", lambda op: prefer_bound_dims(op, bound))
+    apply("inline", inline_stages)
+    apply("simplify", simplify)
+    apply("buffer scatters", buffer_scatters)
+    apply("hoist", hoist_reductions)
 
-        unit_axes = _unit_axes(op, specialization)
-        tiling = Tiling(op, {}, {})
-        if "tile" not in disabled:
-            wanted = ("instructions" not in disabled, "layouts" not in disabled)
-            tiling = tile_contractions(
-                op, Options(machine, _in_run(unit_axes, bound), Bound(op, bound), *wanted)
-            )
-        apply("tile", lambda _: tiling.op)
-        apply("inline", lambda op: inline_stages(op, tiling.contractions, is_buffered=True))
-        apply("simplify", lambda op: simplify(op, tiling.contractions))
-        apply("hoist", lambda op: hoist_factors(op, tiling.contractions))
-        apply("hoist", lambda op: hoist_scales(op, tiling.contractions))
-        apply("split", lambda op: split_axes(op, tiling.contractions))
+    unit_axes = _unit_axes(op, specialization)
+    tiling = Tiling(op, {}, {})
+    if "tile" not in disabled:
+        wanted = ("instructions" not in disabled, "layouts" not in disabled)
+        tiling = tile_contractions(op, Options(machine, _in_run(unit_axes, bound), Bound(op, bound), *wanted))
+    apply("tile", lambda _: tiling.op)
+    apply("inline", lambda op: inline_stages(op, tiling.contractions, is_buffered=True))
+    apply("simplify", lambda op: simplify(op, tiling.contractions))
+    apply("hoist", lambda op: hoist_factors(op, tiling.contractions))
+    apply("hoist", lambda op: hoist_scales(op, tiling.contractions))
+    apply("split", lambda op: split_axes(op, tiling.contractions))
 
-        return Plan(rewrites, _schedule(replace(tiling, op=op), machine, specialization, unit_axes, disabled))
+    return Plan(rewrites, _schedule(replace(tiling, op=op), machine, specialization, unit_axes, disabled))
 
 
 def _unit_axes(op: Op, specialization: Specialization) -> UnitAxes:

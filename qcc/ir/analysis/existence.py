@@ -6,6 +6,7 @@ from qcc.ir.analysis.conditions import conjunction, conjuncts, disjunction, disj
 from qcc.ir.expr import FALSE, Expr, Kind, cast, reduce
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import substitute
 from qcc.ir.types import I32, I64
 
@@ -38,6 +39,7 @@ class _Eliminator:
             self._done[condition] = self._eliminate(condition) if self._over in condition.free else condition
         return self._done[condition]
 
+    @recursive
     def _eliminate(self, condition: Expr) -> Expr | None:
         for split, join in ((disjuncts, disjunction), (conjuncts, conjunction)):
             parts = split(condition)
@@ -68,6 +70,7 @@ class _Eliminator:
             return [last] if slope.lo >= 0 else [first] if slope.hi <= 0 else [first, last]
         return [first, last]
 
+    @recursive
     def _is_monotone(self, atom: Expr) -> bool:
         if atom.kind not in (Kind.FLOORDIV, Kind.MIN, Kind.MAX):
             return atom is self._over

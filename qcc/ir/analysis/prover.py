@@ -17,6 +17,7 @@ from qcc.ir.analysis.range import Range
 from qcc.ir.analysis.wrapping import Wrapping
 from qcc.ir.expr import COMPARISONS, Expr, Kind
 from qcc.ir.polynomial import MAX_DEGREE, MAX_TERMS, Polynomial, is_arithmetic, sort_key
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import walk
 from qcc.ir.types import I32, IntType
 
@@ -82,6 +83,7 @@ class Prover:
                 p = p.substitute(atom, value)
         return p
 
+    @recursive
     def _expand(self, e: Expr) -> Polynomial | None:
         if e.kind is Kind.CONST:
             return Polynomial.of(e.value)
@@ -160,6 +162,7 @@ class Prover:
                     del self._bounds[key]
         return scale * bound + p.constant
 
+    @recursive
     def _eliminate(self, p: Polynomial, known: Known, depth: int) -> list[int]:
         """Lower bounds from the innermost atom in which `p` is monotone."""
         if (not known or known == self._known) and self._independence.holds_for(p):

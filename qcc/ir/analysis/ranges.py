@@ -10,6 +10,7 @@ from qcc.ir.analysis.prover import Known, Prover, is_integer_comparison
 from qcc.ir.analysis.range import Range, range_of_values, step_of, type_range
 from qcc.ir.expr import COMPARISONS, Expr, Kind
 from qcc.ir.polynomial import Polynomial, is_arithmetic
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Op, Role, Stage, Tensor
 from qcc.ir.types import F32, I64, FloatType, IntType, TableType
 
@@ -57,6 +58,7 @@ class Ranges:
         least, most = self.prover.bounds(self.prover.exact(over.hi) - self.prover.exact(over.lo))
         return max(least, 0), max(most, 0)
 
+    @recursive
     def _linear(self, e: Expr) -> Range | None:
         """A sum's range follows from its atoms, and its partial sums need none."""
         exact = self.prover.exact(e)
@@ -68,6 +70,7 @@ class Ranges:
             return coarse
         return coarse.meet(self.prover.quick_range(self.prover.exact(e)))
 
+    @recursive
     def _derive(self, e: Expr) -> Range | None:
         match e.kind:
             case Kind.CONST:

@@ -7,6 +7,7 @@ from qcc.ir.analysis.range import type_range
 from qcc.ir.analysis.ranges import Ranges
 from qcc.ir.expr import Expr, Kind, cast, const, reduce
 from qcc.ir.narrow import truncate
+from qcc.ir.recursion import recursive
 from qcc.ir.types import F32, I32, I64
 
 _SMALLEST_STEP = 2.0**-60
@@ -37,6 +38,7 @@ def simplify_reduction(e: Expr, ranges: Ranges) -> Expr | None:
     return _as_dots(e)
 
 
+@recursive
 def _as_dots(e: Expr) -> Expr | None:
     """An integer sum of `a * b + c * d` is two dots."""
     if e.attr != "sum" or e.args[1].kind not in (Kind.ADD, Kind.SUB):

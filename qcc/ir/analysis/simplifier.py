@@ -9,6 +9,7 @@ from qcc.ir.analysis.ranges import Ranges
 from qcc.ir.analysis.reductions import as_dot, simplify_reduction
 from qcc.ir.expr import Expr, Kind, const, convert, load
 from qcc.ir.polynomial import Polynomial, is_arithmetic, sort_key
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Role
 from qcc.ir.types import BOOL, F32, I32, I64, TableType
 
@@ -46,6 +47,7 @@ class Simplifier:
         result = recombined(p).to_expr()
         return result if result.free else self._constant(result)
 
+    @recursive
     def _node(self, e: Expr) -> Expr:
         # Before its product is multiplied out.
         if e.kind is Kind.REDUCE and (dot := as_dot(e)) is not None:

@@ -14,6 +14,7 @@ from qcc.ir.analysis import integer_ranges
 from qcc.ir.analysis.range import LARGEST_STEP, Range, step_of
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.polynomial import Polynomial
+from qcc.ir.recursion import recursive
 from qcc.ir.types import I64
 
 _MODEST_FACTOR = 1 << 33
@@ -59,6 +60,7 @@ class Wrapping:
         weight = self._weigh(p)
         return weight.factor <= _MODEST_FACTOR and weight.degree <= _MODEST_DEGREE
 
+    @recursive
     def _weigh(self, p: Polynomial) -> _Weight:
         total = highest = 0
         for monomial, coefficient in p.terms.items():

@@ -15,7 +15,6 @@ from qcc.ir.interpreter.arithmetic import constant_elements, settled
 from qcc.ir.interpreter.memory import Memory, merged
 from qcc.ir.interpreter.program import Program
 from qcc.ir.interpreter.stages import StageRunner
-from qcc.ir.recursion import deep_recursion
 from qcc.ir.storage import Array, code_dtype
 from qcc.ir.tensor import Check, Op, Origin, Role, Tensor
 from qcc.ir.traverse import tensors_read
@@ -23,7 +22,7 @@ from qcc.ir.traverse import tensors_read
 
 def interpret(op: Op, arrays: Mapping[str, Array], dims: Mapping[str, int]) -> dict[str, Array]:
     """Every result and `inout` of `op`, as new arrays. All arrays hold codes, with `*T` flattened."""
-    with np.errstate(all="ignore"), deep_recursion():
+    with np.errstate(all="ignore"):
         runner = _runners.get(op)
         if runner is None:
             runner = _runners[op] = _OpRunner(op)
@@ -33,7 +32,7 @@ def interpret(op: Op, arrays: Mapping[str, Array], dims: Mapping[str, int]) -> d
 def evaluate(expr: Expr, dims: Mapping[str, int], scalars: Mapping[str, ArrayLike] | None = None) -> Any:
     """The Python number that a shape or a condition comes to. `scalars` holds codes; defaults fill in."""
     memory = Memory(dims)
-    with np.errstate(all="ignore"), deep_recursion():
+    with np.errstate(all="ignore"):
         for tensor in tensors_read(expr):
             if tensor.role is Role.CONSTANT:
                 memory.arrays[tensor.name] = _constant_tensor(tensor)

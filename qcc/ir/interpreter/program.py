@@ -14,6 +14,7 @@ from qcc.ir.expr import Expr, Kind, load
 from qcc.ir.interpreter import reductions
 from qcc.ir.interpreter.arithmetic import Function, Value, constant, constant_elements, pointwise, reader
 from qcc.ir.interpreter.memory import Fault, Memory, Outcome, merged, only_where, row_lengths
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import tensors_read
 from qcc.ir.types import F32
@@ -79,6 +80,7 @@ class Program:
         self._initial.append(value)
         return slot
 
+    @recursive
     def run(
         self, memory: Memory, inputs: Sequence[Value] = (), input_faults: Sequence[Fault] = ()
     ) -> tuple[list[Value], list[Fault]]:
@@ -153,6 +155,7 @@ def _where(node: Expr) -> _Recipe:
     return _Recipe(node.args, effect=effect)
 
 
+@recursive
 def _reduction(node: Expr) -> _Recipe:
     over, *operands = node.args
     body = Program(operands, [over], over)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from qcc.ir.expr import Expr, Kind, const
 from qcc.ir.facts import Facts
 from qcc.ir.machine import DotInstruction, Machine
+from qcc.ir.recursion import recursive
 from qcc.ir.types import I16, I32
 from qcc.passes.contraction.plan import DotChoice
 
@@ -55,6 +56,7 @@ def _offset(values: Interval, room: Interval) -> int | None:
     return max(room[0] - values[0], 0) + min(room[1] - values[1], 0)
 
 
+@recursive
 def peel(factor: Expr, over: Expr) -> tuple[Expr, Expr | None, Expr | None]:
     """`(core, scale, shift)` with `factor = core * scale + shift`, of which only the core depends on `over`.
 

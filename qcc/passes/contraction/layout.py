@@ -23,6 +23,7 @@ from qcc.ir.expr import (
 )
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import replace, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
@@ -127,6 +128,7 @@ class _Cutter:
             return None
         return replace(self.operand.value, {node: self._store_value(node) for node in nodes})
 
+    @recursive
     def _cheapest(self, node: Expr) -> tuple[float, tuple[Expr, ...]]:
         """The bits a column that it takes to recover `node`, and the values to store."""
         if self.contraction.roles.column not in node.free:

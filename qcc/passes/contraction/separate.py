@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from qcc.ir.expr import Expr, Kind, cast, code, from_code, load, unequal
 from qcc.ir.machine import Machine
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import substitute, walk
 from qcc.ir.types import BOOL, I32, I64, Type
 from qcc.passes.contraction.dots import Dot, find_dot
@@ -25,6 +26,7 @@ class Separator:
         """What replaces `root` in the stage: a product, and any terms that its instruction needs."""
         return self._reduction(root, Nest()).plain
 
+    @recursive
     def _visit(self, node: Expr, nest: Nest) -> Forms:
         if (node, nest) not in self._visited:
             visit = self._joint if is_joint(node, self.roles) else self._one_sided
@@ -135,6 +137,7 @@ class Separator:
         return Forms(*(Expr(kind, I32, pair) for pair in zip(forms, other, strict=True)))
 
 
+@recursive
 def _terms(node: Expr, roles: Roles) -> list[Expr]:
     if node.kind not in (Kind.ADD, Kind.SUB) or not is_joint(node, roles):
         return [node]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from qcc.ir.expr import Expr, Kind
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import BINDERS
 from qcc.passes.access import outer_nodes
 from qcc.passes.lower.emitter import Emitter
@@ -43,6 +44,7 @@ def _multiply_adds(emitter: Emitter, value: Expr) -> list[Expr]:
     found: list[Expr] = []
     seen: set[Expr] = set()
 
+    @recursive
     def visit(node: Expr) -> None:
         if node in seen or lane_of(node) is None or emitter.recall(node) is not None:
             return

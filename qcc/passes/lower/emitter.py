@@ -13,6 +13,7 @@ from qcc.ir.loops import Buffer
 from qcc.ir.machine import Machine
 from qcc.ir.narrow import narrow
 from qcc.ir.polynomial import Polynomial
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Origin, Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
 from qcc.ir.types import BOOL, F16, F32, I32, I64, Type, register_type
@@ -204,6 +205,7 @@ class Emitter(Builder):
     def tables(self) -> tuple[tuple[Buffer, tuple[int, ...]], ...]:
         return tuple((buffer, table_of(tensor)) for tensor, buffer in self._tables.items())
 
+    @recursive
     def _lower(self, node: Expr) -> Value:
         if (pattern := self.pattern(node)) is not None:
             if node.type != I64:
@@ -263,12 +265,19 @@ class Emitter(Builder):
         return list(dict.fromkeys(found))
 
     def _depends_on_lane_alone(self, node: Expr) -> bool:
-        if node not in self._is_fixed:
-            if node.kind is Kind.INDEX or not node.args or node.kind in (Kind.LOAD, *BINDERS):
-                self._is_fixed[node] = node.kind is Kind.CONST or node.attr is LANE
+        known = self._is_fixed
+
+        def is_operation(part: Expr) -> bool:
+            return (
+                part not in known and bool(part.args) and part.kind not in (Kind.INDEX, Kind.LOAD, *BINDERS)
+            )
+
+        for part in walk(node, enter=is_operation):
+            if is_operation(part):
+                known[part] = all([known[arg] for arg in part.args])
             else:
-                self._is_fixed[node] = all(map(self._depends_on_lane_alone, node.args))
-        return self._is_fixed[node]
+                known.setdefault(part, part.kind is Kind.CONST or part.attr is LANE)
+        return known[node]
 
 
 def quote(emitter: Emitter, origin: Origin) -> None:

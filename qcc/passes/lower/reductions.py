@@ -11,6 +11,7 @@ from qcc.ir.expr import ZERO, Expr, Kind, const, index, maximum, where
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer, Transfer
 from qcc.ir.polynomial import sort_key
+from qcc.ir.recursion import recursive
 from qcc.ir.traverse import loads, walk
 from qcc.ir.types import F32, I32, I64
 from qcc.passes.access import is_dot, is_float_dot, outer_nodes, outer_reductions
@@ -41,6 +42,7 @@ def from_zero(node: Expr, facts: Facts) -> Expr:
     return where(over.lo < over.hi, over.lo + shifted, -1) if node.attr in ("argmax", "argmin") else shifted
 
 
+@recursive
 def lower_together(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
     """Reductions of one length that belong in the same scope share a loop."""
     teams: dict[tuple[Strategy, Expr, Scope, Expr | None], list[Expr]] = defaultdict(list)

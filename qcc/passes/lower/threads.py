@@ -11,6 +11,7 @@ from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, minimum, where
 from qcc.ir.loops import Buffer, Setting, Variable, setting
 from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Role, Stage
 from qcc.ir.traverse import BINDERS, tensors_read
 from qcc.ir.types import I64, Type
@@ -39,6 +40,7 @@ def stage_work(emitter: Emitter, stage: Stage, longest: Expr | None = None) -> E
     return work
 
 
+@recursive
 def _work(emitter: Emitter, roots: Sequence[Expr], ragged: Expr) -> Expr:
     nodes = list(outer_nodes(*roots))
     total = const(sum(_OPERATIONS.get(n.kind, 1) for n in nodes if n.kind not in _FREE and n.type != I64))

@@ -9,6 +9,7 @@ from typing import Any
 from qcc.ir import loops
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.loops import Block, Instruction, Variable
+from qcc.ir.recursion import recursive
 
 _READS = (Kind.READ, Kind.GATHER)
 _WithBody = loops.For | loops.While | loops.If | loops.Parallel | loops.Routine
@@ -52,6 +53,7 @@ class _Tidier:
         self._mutable: set[Variable] = set()
         self._used_by: dict[Instruction, list[Variable]] = {}
 
+    @recursive
     def pruned(self, block: Block) -> Block:
         kept: list[Instruction] = []
         for instruction in reversed(block):
@@ -74,6 +76,7 @@ class _Tidier:
         for variable in self._used_by[instruction]:
             self._uses[variable] = self._uses.get(variable, 0) + 1
 
+    @recursive
     def inlined(self, block: Block) -> Block:
         result: dict[object, Instruction] = {}
         pending: dict[Variable, Expr] = {}

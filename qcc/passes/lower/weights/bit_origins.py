@@ -13,6 +13,7 @@ import numpy as np
 
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.facts import Facts
+from qcc.ir.recursion import recursive
 from qcc.ir.types import BOOL, I32, I64, IntType, Type
 
 Array = np.ndarray[Any, Any]
@@ -88,6 +89,7 @@ class Tracer:
             self._numbers[node] = found if is_small else None
         return self._numbers[node]
 
+    @recursive
     def _evaluate(self, node: Expr) -> Numbers | None:
         if node.kind is Kind.CONST:
             return Numbers(np.full(self._count, max(node.value, -I64.max)))
@@ -100,6 +102,7 @@ class Tracer:
             return None
         return _combine(node, *operands)
 
+    @recursive
     def _trace(self, node: Expr) -> Array:
         if node in self._sources:
             return self._sources[node](self)
