@@ -5,9 +5,10 @@
 
 use std
 
-# How fast each pair of a head's elements turns with the position. Long-context models slow some by a factor.
-op frequencies(base: f32, pairs: i64, factor: f32[pairs] = 1) -> (frequency: f32[pairs]) {
-    frequency[i] = exp2(-i / pairs * log2(base)) / factor[i]
+# How fast each pair of a head's elements turns with the position. Long-context models slow all of them by
+# `scale`, or each by a factor of its own.
+op frequencies(base: f32, pairs: i64, scale: f32, factor: f32[pairs] = 1) -> (frequency: f32[pairs]) {
+    frequency[i] = exp2(-i / pairs * log2(base)) / factor[i] / scale
 }
 
 # Causal attention for the tokens at `start` and after. The A query heads share H heads of the cache.

@@ -1,5 +1,7 @@
 """Tiny Llamas with random weights, as a GGUF file and as a folder for transformers."""
 
+import functools
+
 import gguf
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -20,30 +22,43 @@ LAYER = {
     "ffn_up": (HIDDEN, WIDTH, "Q4_K"),
     "ffn_down": (WIDTH, HIDDEN, "Q4_0"),
 }
+SETTINGS = {
+    "llama.context_length": 2048,
+    "llama.block_count": DEPTH,
+    "llama.embedding_length": WIDTH,
+    "llama.feed_forward_length": HIDDEN,
+    "llama.attention.head_count": HEADS,
+    "llama.attention.head_count_kv": SHARED_HEADS,
+    "llama.attention.key_length": HEAD_WIDTH,
+    "llama.attention.value_length": HEAD_WIDTH,
+    "llama.attention.layer_norm_rms_epsilon": EPS,
+    "llama.rope.freq_base": BASE,
+    "tokenizer.ggml.model": "gpt2",
+    "tokenizer.ggml.pre": "smollm",
+    "tokenizer.ggml.tokens": WORDS,
+    "tokenizer.ggml.token_type": [
+        gguf.TokenType.CONTROL if w == END else gguf.TokenType.NORMAL for w in WORDS
+    ],
+    "tokenizer.ggml.merges": [" ".join(pair) for pair in MERGES],
+    "tokenizer.ggml.eos_token_id": WORDS.index(END),
+}
 
 
-def write_gguf(path, architecture="llama", **changes):
-    """`changes` replaces tensors, or with `None` leaves them out."""
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_context_length(2048)
-    writer.add_block_count(DEPTH)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(HIDDEN)
-    writer.add_head_count(HEADS)
-    writer.add_head_count_kv(SHARED_HEADS)
-    writer.add_key_length(HEAD_WIDTH)
-    writer.add_value_length(HEAD_WIDTH)
-    writer.add_rope_freq_base(BASE)
-    writer.add_layer_norm_rms_eps(EPS)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(WORDS)
-    writer.add_token_types([gguf.TokenType.CONTROL if w == END else gguf.TokenType.NORMAL for w in WORDS])
-    writer.add_token_merges([" ".join(pair) for pair in MERGES])
-    writer.add_eos_token_id(WORDS.index(END))
+def write_gguf(path, architecture="llama", settings=None, options=None, **changes):
+    """`settings` and `changes` replace settings and tensors, or with `None` leave them out.
+
+    `options` are those of `GGUFWriter`.
+    """
+    writer = gguf.GGUFWriter(path, architecture, **options or {})
+    for key, value in (SETTINGS | (settings or {})).items():
+        if type(value) is int:
+            writer.add_uint32(key, value)
+        elif value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, entry in (_tensors() | changes).items():
         if entry:
-            writer.add_tensor(f"{name}.weight", entry[0], raw_dtype=gguf.GGMLQuantizationType[entry[1]])
+            whole = name if name.endswith((".bias", ".scale")) else f"{name}.weight"
+            writer.add_tensor(whole, entry[0], raw_dtype=gguf.GGMLQuantizationType[entry[1]])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -51,6 +66,11 @@ def write_gguf(path, architecture="llama", **changes):
     return path
 
 
+def q8_0(weights):
+    return gguf.quantize(np.float32(weights), gguf.GGMLQuantizationType.Q8_0), "Q8_0"
+
+
+@functools.cache
 def _tensors():
     random = np.random.default_rng(0)
 
