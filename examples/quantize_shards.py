@@ -6,11 +6,13 @@ The encoder travels as a pickle, and each worker compiles it for its own CPU. Al
 import argparse
 import functools
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from distributed import Client
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
@@ -19,22 +21,30 @@ import qcc
 
 FORMATS = ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "mxfp4")
 BLOCK = 32
+FLOATS = ("float32", "float16", "bfloat16")
+# A checkpoint does not say which of its matrices are embeddings, but for their names.
+EMBEDDING = re.compile(r"embed|\b(wte|wpe|shared|relative_attention_bias)\.weight")
 
 
-def quantize_shard(shard: Path, folder: Path, format: str, encode: Any) -> dict[str, int]:
+def quantize_shard(shard: Path, folder: Path, format: str, encode: Any, decode: Any) -> dict[str, int]:
     """Writes the shard into `folder`, and gives the bytes of each of its tensors."""
     import ml_dtypes  # noqa: F401  (it gives the worker's NumPy the bfloat16 that safetensors asks for)
 
     try:
         given = load_file(shard)
-    except SafetensorError as error:
+    except (SafetensorError, AttributeError) as error:  # the second is for a type that NumPy lacks
         raise ValueError(f"{shard.name}: {error}") from None
     tensors = {}
     for name, tensor in given.items():
-        is_matrix = name.endswith(".weight") and tensor.ndim == 2 and "embed" not in name
+        is_matrix = name.endswith(".weight") and tensor.ndim == 2 and not EMBEDDING.search(name)
         if is_matrix and tensor.shape[1] % BLOCK == 0:
+            if tensor.dtype.name not in FLOATS:  # such as codes, whose scales are in another tensor
+                raise ValueError(f"{name} is {tensor.dtype}, not one of {', '.join(FLOATS)}")
+            encoded = encode(tensor)
+            if not (np.isfinite(tensor).all() and np.isfinite(decode(encoded)).all()):
+                raise ValueError(f"{name} has a weight that {format} cannot hold")
             # The name that a layer of qcc.torch.quantize_ gives its bytes.
-            tensors[f"{name.removesuffix('weight')}{format}_w"] = encode(tensor)
+            tensors[f"{name.removesuffix('weight')}{format}_w"] = encoded
         else:
             tensors[name] = tensor
     save_file(tensors, folder / shard.name, {"format": "pt"})
@@ -48,13 +58,18 @@ def quantize(source: Path, target: Path, format: str, client: Client | None) -> 
         raise ValueError("it has no .safetensors files")
     if target.exists():
         raise ValueError(f"{target} exists already")
-    encode = qcc.compile("use std")[f"{format}_encode"]
+    library = qcc.compile("use std")
+    ops = {role: library[f"{format}_{role}"] for role in ("encode", "decode")}
     with tempfile.TemporaryDirectory(dir=target.resolve().parent) as scratch:
         folder = Path(scratch, "shards")
         folder.mkdir()
-        task = functools.partial(quantize_shard, folder=folder, format=format, encode=encode)
+        task = functools.partial(quantize_shard, folder=folder, format=format, **ops)
         sizes = client.gather(client.map(task, shards, pure=False)) if client else list(map(task, shards))
-        places = {name: shard.name for shard, found in zip(shards, sizes, strict=True) for name in found}
+        places: dict[str, str] = {}
+        for shard, found in zip(shards, sizes, strict=True):
+            for name in found:
+                if places.setdefault(name, shard.name) != shard.name:
+                    raise ValueError(f"{places[name]} and {shard.name} both have {name}")
         total = sum(sum(found.values()) for found in sizes)
         index = {"metadata": {"total_size": total}, "weight_map": places}
         (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=1, sort_keys=True))

@@ -53,9 +53,16 @@ def find_formats(wanted: str) -> Iterator[tuple[str, Any]]:
 
 
 def bits_per_weight(model: Any) -> float:
-    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear | QuantizedLinear)]
-    size = sum(x.encoded_nbytes if isinstance(x, QuantizedLinear) else x.weight.nbytes for x in layers)
-    return 8 * size / sum(layer.in_features * layer.out_features for layer in layers)
+    """Counts every matrix but the embeddings, so that those which stay in floats show, such as experts."""
+    size = count = 0
+    for layer in model.modules():
+        if isinstance(layer, QuantizedLinear):
+            size, count = size + layer.encoded_nbytes, count + layer.in_features * layer.out_features
+        elif not isinstance(layer, torch.nn.Embedding):
+            for weights in layer.parameters(recurse=False):
+                if weights.ndim > 1:
+                    size, count = size + weights.nbytes, count + weights.numel()
+    return 8 * size / count
 
 
 def predict(model: Any, windows: list[Any]) -> Any:

@@ -25,6 +25,8 @@ PACKED = ("int2", "uint2", "int4", "uint4", "float4_e2m1fn")
 
 def run(node, inputs):
     """`inputs` has None for an optional one that is left out."""
+    if node.domain not in ("", "ai.onnx"):
+        raise NotImplementedError(f"there is no {node.op_type} of the domain {node.domain}")
     if node.op_type not in OPERATORS:
         raise NotImplementedError(f"there is no {node.op_type}, only {', '.join(OPERATORS)}")
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}

@@ -100,3 +100,8 @@ def test_a_product_with_a_zero_point_for_each_row_and_column():
 def test_a_linear_write_past_the_cache_is_refused():
     with pytest.raises(qcc.BoundsError):
         call("TensorScatter", np.zeros((1, 4, 5), np.float32), np.ones((1, 2, 5), np.float32), np.int64([3]))
+
+
+def test_an_operator_of_another_domain_is_refused():
+    with pytest.raises(NotImplementedError, match="no Cast of the domain custom"):
+        call("Cast", np.float32([1]), to=TensorProto.FLOAT, domain="custom")

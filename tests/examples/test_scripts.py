@@ -66,3 +66,20 @@ def test_a_model_that_lacks_a_weight_is_named(tiny_model):
     (tiny_model / "2.safetensors").unlink()
     message = run(sys.executable, "examples/real_layer.py", tiny_model, status=1)
     assert message == f"cannot read the model {tiny_model}: it has no model.embed_tokens.weight\n"
+
+
+@pytest.mark.parametrize(
+    "setting", [{"model_type": "gemma"}, {"quantization_config": {"quant_method": "fp8"}}]
+)
+def test_a_model_with_other_arithmetic_is_named(tiny_model, setting):
+    (tiny_model / "config.json").write_text(json.dumps({"rms_norm_eps": 1e-5} | setting))
+    assert next(iter(setting)) in run(sys.executable, "examples/real_layer.py", tiny_model, status=1)
+
+
+def test_a_real_layer_has_its_biases(tiny_model):
+    """Beside biases so large, the error of int8 vanishes."""
+    sizes = {"q": 72, "k": 24, "v": 24}
+    biases = {f"model.layers.0.self_attn.{part}_proj.bias": np.full(n, 1e5, "f") for part, n in sizes.items()}
+    save_file(biases, tiny_model / "3.safetensors")
+    report = run(sys.executable, "examples/real_layer.py", tiny_model)
+    assert "the same bits" in report and re.search(r"error +0\.00%", report)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from qcc.torch import quantize_
@@ -48,3 +48,28 @@ def test_a_failure_leaves_nothing_and_replaces_nothing(run, model_folder, tmp_pa
         with pytest.raises(SystemExit, match=message):
             run("quantize_shards.py", *arguments, "--workers", 0)
     assert list(tmp_path.iterdir()) == [source] and contents(source) == before
+
+
+@pytest.mark.parametrize(
+    ("shards", "message"),
+    [
+        ([torch.ones(2, 32, dtype=torch.int8)], "a.weight is int8, not one of float32"),
+        ([torch.ones(2, 32).to(torch.float8_e4m3fn)], "float8_e4m3"),
+        ([torch.full((2, 32), 6e5)], "a.weight has a weight that q4_0 cannot hold"),
+        ([torch.eye(32).log() * 0], "a.weight has a weight that q4_0 cannot hold"),
+        ([torch.ones(2, 32), torch.zeros(2, 32)], "0.safetensors and 1.safetensors both have a.q4_0_w"),
+    ],
+)
+def test_weights_that_would_come_out_wrong_are_named(run, tmp_path, shards, message):
+    for number, weights in enumerate(shards):
+        save_file({"a.weight": weights}, tmp_path / f"{number}.safetensors")
+    with pytest.raises(SystemExit, match=message):
+        run("quantize_shards.py", ".", "target", "--workers", 0)
+    assert not (tmp_path / "target").exists()
+
+
+def test_embeddings_of_other_names_stay(run, tmp_path):
+    kept = ["transformer.wte.weight", "transformer.wpe.weight", "shared.weight"]
+    save_file({name: torch.ones(2, 32) for name in [*kept, "shared.up.weight"]}, tmp_path / "a.safetensors")
+    run("quantize_shards.py", ".", "target", "--workers", 0)
+    assert set(load_file(tmp_path / "target" / "a.safetensors")) == {*kept, "shared.up.q4_0_w"}

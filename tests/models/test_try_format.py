@@ -1,8 +1,10 @@
 """The example that measures formats in a model."""
 
+import runpy
+
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config
 
 from qcc.torch import quantize_
 from tests.models.conftest import EXAMPLES
@@ -49,3 +51,11 @@ def test_bad_input_is_named(run, model_folder, tmp_path, arguments, message):
     with pytest.raises(SystemExit, match=message):
         run("try_format.py", *arguments, "--model", model_folder)
     assert not (tmp_path / "formats.png").exists()
+
+
+def test_matrices_that_stay_in_floats_count_in_the_size():
+    """GPT-2's layers are no `nn.Linear`: only its head of 64 x 32 is quantized, and 12 x 32 x 32 are not."""
+    model = AutoModelForCausalLM.from_config(GPT2Config(vocab_size=64, n_embd=32, n_layer=1, n_head=1))
+    quantize_(model, "q4_0", progress=False)
+    bits = runpy.run_path(str(EXAMPLES / "try_format.py"))["bits_per_weight"](model)
+    assert bits == pytest.approx((2 * 4.5 + 12 * 32) / 14)
