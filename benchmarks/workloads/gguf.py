@@ -54,7 +54,8 @@ ROWS = [
     for rows in ROW_COUNTS
 ]
 SWEEP_DESCRIPTION = (
-    "`gguf` on the layers of real models, K x N, where the format's blocks divide K. The target is 0.95."
+    "`gguf` on the shapes of real models' layers, K x N, where the format's blocks divide K. "
+    "The target is 0.95."
 )
 SWEEP = [
     replace(

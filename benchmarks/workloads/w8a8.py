@@ -152,7 +152,7 @@ DESCRIPTION = (
 )
 ROWS = [timed_row(f"w8a8/M={m}", DESCRIPTION, contest_at_peak, m, WIDTH, WIDTH, 0.9) for m in ROW_COUNTS]
 SWEEP_DESCRIPTION = (
-    "`w8a8` on the layers of real models, K x N. The target is 0.95, "
+    "`w8a8` on the shapes of real models' layers, K x N. The target is 0.95, "
     f"and at M = 512 also {SHARE_OF_PEAK} of the limit that the dot instruction's peak sets."
 )
 SWEEP = [
