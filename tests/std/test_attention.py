@@ -85,6 +85,23 @@ def test_a_token_alone_gives_the_bits_that_it_has_in_a_batch():
     assert_same(STD.paged_attention(q[-1:], *cache, sequence[-1:], position[-1:]), y[-1:])
 
 
+@pytest.mark.parametrize("name", ["paged_attention", "paged_attention_int8"])
+def test_a_padding_token_gives_zeros(name):
+    (q, *cache, sequence, position), _ = filled(np.int8)
+    expected = STD[name].interpret(q, *cache, sequence, position)
+    q[1], sequence[1], position[[1, 4]], expected[[1, 4]] = np.nan, -1, [-1, -(2**31)], 0
+    for run in (STD[name].interpret, STD[name]):
+        assert run(q, *cache, sequence, position).tobytes() == expected.tobytes()
+
+
+def test_the_largest_position_does_not_wrap_to_padding():
+    (q, *cache, sequence, position), _ = filled(np.int8)
+    position[0] = 2**31 - 1
+    for run in (STD.paged_attention.interpret, STD.paged_attention):
+        with pytest.raises(qcc.BoundsError):
+            run(q, *cache, sequence, position)
+
+
 def test_scores_beyond_the_range_of_exp():
     arguments, history = filled(np.int8)
     y = STD.paged_attention.interpret(*arguments, np.full(arguments[0].shape[:2], 8, np.float32))
