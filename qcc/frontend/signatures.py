@@ -17,7 +17,7 @@ from qcc.frontend.source import suggestion
 from qcc.frontend.values import Value, Variable, is_callable
 from qcc.ir.expr import Expr, Kind, dim
 from qcc.ir.tensor import Role, Tensor
-from qcc.ir.traverse import walk
+from qcc.ir.traverse import tensors_read, walk
 from qcc.ir.types import I64
 
 
@@ -37,12 +37,14 @@ def dimension_names(op: Declared[syntax.Op]) -> list[str]:
     )
 
 
-def static_value(node: syntax.Node, scope: Scope) -> Value:
-    """A type, a function, an op or an `i64` constant."""
+def static_value(node: syntax.Node, scope: Scope, allow_dimensions: bool = False) -> Value:
+    """A type, a function, an op or an `i64` constant. Or, if allowed, an `i64` made of dimensions."""
     evaluator = Evaluator(scope)
     if isinstance(node, syntax.Name) and is_callable(value := evaluator.value(node)):
         return value
     number = need_integer(evaluator.expr(node), node.span, "a compile-time number is an integer")
+    if allow_dimensions and not is_constant(number) and is_known_at_call(number) and not tensors_read(number):
+        return plainest(widen_to(I64, number))
     return widen_to(I64, folded(number, node.span))
 
 
@@ -56,7 +58,10 @@ def call_statics(
     """A type is the one named; else a tensor's, a scalar's or a target's; else the default, or a number's."""
     statics = {static.name.text: static for static in op.statics}
     named = match_arguments(op.name.text, list(statics), call.statics, "compile-time parameter")
-    given = {name: static_value(node, caller) for name, node in named.items()}
+    given = {
+        name: static_value(node, caller, allow_dimensions=isinstance(statics[name].default, syntax.Number))
+        for name, node in named.items()
+    }
     offers = [(0, p, v.tensor.type) for p, v in arguments.items() if isinstance(v, Variable)]
     offers += [
         (3 if v.kind is Kind.CONST else 1, p, v.type) for p, v in arguments.items() if isinstance(v, Expr)

@@ -70,7 +70,12 @@ class Equations:
 
 
 def plainest(size: Expr) -> Expr:
-    """The number or the dimension that `size` comes to, as `K // 1` does; else `size` itself."""
+    """The number or the dimension that `size` comes to, as `K // 1` does; else `size` itself.
+
+    Of a `where` whose condition is constant, only the chosen side is kept.
+    """
+    if size.kind is Kind.WHERE and size.args[0].kind is Kind.CONST:
+        return plainest(size.args[2 if size.args[0] is FALSE else 1])
     if not size.args or any(node.kind is Kind.LOAD for node in walk(size)):
         return size
     simple = Equations().polynomial(size).to_expr()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qcc.ir.errors import ArgumentError
-from qcc.ir.expr import Expr, Kind, convert
+from qcc.ir.expr import FALSE, Expr, Kind, convert
 from qcc.ir.storage import Array, encode
 from qcc.ir.tensor import Op, Role, Tensor
 from qcc.ir.traverse import walk
@@ -142,6 +142,9 @@ class Sizes:
 
     def check(self, partly: bool = False) -> None:
         """Checks shapes and `require`s; `partly` passes over those that need other arguments."""
+        for check in self.op.requires:  # a bad compile-time parameter would show as a wrong shape
+            if check.condition is FALSE:
+                raise ArgumentError(check.message)
         for tensor in self.given:
             for axis, size in enumerate(tensor.shape):
                 if not partly or self.knows(size):

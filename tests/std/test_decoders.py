@@ -25,8 +25,12 @@ def test_gguf_on_random_bytes(name):
 def test_checkpoints(layout):
     arguments, dense = layout.make(np.random.default_rng(0), 136, layout.k)
     decode = STD[f"{layout.name}_decode"]
+    # In activation order, g_idx gives the groups.
+    statics = {
+        name: value for name, value in layout.statics.items() if name != "G" or "g_idx" not in arguments
+    }
     for run in (decode.interpret, decode) if layout in LAYOUTS else (decode.interpret,):
-        assert_same(run(**arguments, **layout.statics)[:, : layout.k], dense)
+        assert_same(run(**arguments, **statics)[:, : layout.k], dense)
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
@@ -51,9 +55,19 @@ def test_nbits_against_onnxruntime(group, bits, symmetric):
     np.testing.assert_array_equal(decoded[:, :k], transposed.T)
 
 
-def test_a_gptq_zero_point_of_zero_is_stored_as_fifteen():
-    qweight, qzeros, scales = np.int32([[3]]), np.int32([[15]]), np.float16([[0.5]])
-    assert STD.gptq_decode.interpret(qweight, qzeros, scales)[0, 0] == 1.5
+def test_a_gptq_zero_point_of_zero_borrows_from_the_next():
+    qzeros = np.uint32([[0xF776_FF3F]]).view(np.int32)  # 0x08881050 - 0x11111111
+    y = STD.gptq_decode(np.zeros((1, 8), np.int32), qzeros, np.ones((1, 8), np.float16))
+    assert (-y[:, 0]).tolist() == [0, 5, 0, 1, 8, 8, 8, 0]
+
+
+@pytest.mark.parametrize("kind", ["decode", "linear", "linear_int8"])
+@pytest.mark.parametrize("name", ["gptq", "awq", "compressed_int4", "nbits", "nf4", "fp8_block"])
+def test_a_bad_group_size_is_named(name, kind):
+    layout, rng = next(layout for layout in LAYOUTS if layout.name == name), np.random.default_rng(0)
+    arguments = layout.make(rng, 8, layout.k)[0] | ({} if kind == "decode" else {"x": normal(rng, layout.k)})
+    with pytest.raises(qcc.Error, match=r"must be positive|whole bytes"):
+        STD[f"{name}_{kind}"].interpret(**arguments, G=0)
 
 
 @pytest.mark.parametrize("group", [-1, 1, 2])

@@ -123,3 +123,13 @@ def test_the_manuals_own_format():
     w = np.uint8([[[*np.float16([0.5]).view(np.uint8), *[0b11_10_01_00] * 8]]])
     x = np.float32([[127, 1, 5, 3] * 8])
     assert qcc.compile(source).two_bit_linear_int8.interpret(x, w) == 8 * 0.5 * (-2 * 127 - 1 + 3)
+
+
+def test_a_block_size_from_the_callers_dimensions():
+    ops = qcc.compile("""
+        use std
+        op halves(x: f32[M, K]) -> (s: f32[M, cdiv(K, K // 2)]) {
+            q, s = quantize_groups<G = K // 2>(x)
+        }
+    """)
+    assert ops.halves(np.float32([[127, 1, 2, 0, -254, 3]])).tolist() == [[1, 2]]

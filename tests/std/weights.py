@@ -88,26 +88,26 @@ def nbits(rng, n, k, group=32, bits=4, symmetric=False):
     return {"w": w, "scale": scale.astype(np.float32), **zeros}, dense
 
 
-def gptq(rng, n, k, version=1, act_order=False):
-    code, zero, scale, dense = with_zero_points(rng, n, k, 128)
+def gptq(rng, n, k, version=1, act_order=False, group=128):
+    code, zero, scale, dense = with_zero_points(rng, n, k, group)
     place = rng.permutation(k) if act_order else np.arange(k)
     arguments = {
         "qweight": pack(code[:, place].T, 4, np.int32, axis=0),
-        "qzeros": pack((zero.T - (version == 1)) % 16, 4, np.int32),
+        "qzeros": pack(zero.T, 4, np.int32) - np.int32(0x11111111 if version == 1 else 0),
         "scales": scale.T.copy(),
     }
-    return arguments | ({"g_idx": np.int32(place // 128)} if act_order else {}), dense[:, place]
+    return arguments | ({"g_idx": np.int32(place // group)} if act_order else {}), dense[:, place]
 
 
-def awq(rng, n, k):
-    code, zero, scale, dense = with_zero_points(rng, n, k, 128)
+def awq(rng, n, k, group=128):
+    code, zero, scale, dense = with_zero_points(rng, n, k, group)
     order = np.arange(n).reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].ravel()
     qweight, qzeros = (pack(part[order].T, 4, np.int32) for part in (code, zero))
     return {"qweight": qweight, "qzeros": qzeros, "scales": scale.T.copy()}, dense
 
 
-def compressed_int4(rng, n, k, symmetric=False):
-    code, zero, scale, dense = with_zero_points(rng, n, k, 128, symmetric=symmetric)
+def compressed_int4(rng, n, k, symmetric=False, group=128):
+    code, zero, scale, dense = with_zero_points(rng, n, k, group, symmetric=symmetric)
     zeros = {} if symmetric else {"zero": pack(zero, 4, np.int32, axis=0)}
     return {"packed": pack(code, 4, np.int32), "scale": scale, **zeros}, dense
 
@@ -156,6 +156,7 @@ LAYOUTS = (
     Layout("nbits", with_(nbits, group=128, symmetric=True), 128, 300, {"G": 128}, label="symmetric"),
     Layout("gptq", gptq, 128, 296),
     Layout("gptq_act_order", with_(gptq, act_order=True), 128, 296),
+    Layout("gptq", with_(gptq, group=296), 296, 296, {"G": -1}),
     Layout("awq", awq, 128, 300),
     Layout("compressed_int4", compressed_int4, 128, 300),
     Layout("nvfp4", nvfp4, 16, 80),
@@ -172,6 +173,9 @@ VARIANTS = (
     Layout("nbits", with_(nbits, bits=8, symmetric=True), 32, 75, {"BITS": 8}, label="symmetric"),
     Layout("gptq", with_(gptq, version=2), 128, 296, {"VERSION": 2}),
     Layout("gptq_act_order", with_(gptq, version=2, act_order=True), 128, 296, {"VERSION": 2}),
+    Layout("gptq_act_order", with_(gptq, act_order=True, group=296), 296, 296, {"G": -1}),
+    Layout("awq", with_(awq, group=300), 300, 300, {"G": -1}),
+    Layout("compressed_int4", with_(compressed_int4, group=300), 300, 300, {"G": -1}),
     Layout("compressed_int4", with_(compressed_int4, symmetric=True), 128, 300, label="symmetric"),
     Layout("mx", with_(mxfp8, dtype=E5M2), 32, 141, {"Q": "e5m2"}, is_integer=False),
 )

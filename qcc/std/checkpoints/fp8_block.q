@@ -5,6 +5,7 @@ use "../linear.q"
 
 # Block FP8 weights.
 op fp8_block_decode<Q, G = 128>(code: Q[N, K], scale: f32[cdiv(N, G), cdiv(K, G)]) -> (y: f32[N, K]) {
+    require G > 0, "G must be positive"
     y[n, k] = code[n, k] * scale[n // G, k // G]
 }
 

@@ -15,6 +15,7 @@ op nbits_decode<S, G = 32, BITS = 4>(
     w: u8[N, B, G * BITS // 8], scale: S[N, B], zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS)
 ) -> (y: f32[N, G * B]) {
     require BITS == 2 or BITS == 4 or BITS == 8
+    require G > 0 and G * BITS % 8 == 0, "a block of G codes must be one or more whole bytes"
     y[n, k] = _code(w, zero, n, k, G, BITS) * scale[n, k // G]
 }
 
@@ -35,6 +36,7 @@ op nbits_linear_int8<X, S, Y = f32, G = 32, BITS = 4>(
     zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require BITS == 2 or BITS == 4 or BITS == 8
+    require G > 0 and G * BITS % 8 == 0, "a block of G codes must be one or more whole bytes"
     require cdiv(K, G) == B
     padded[m, k in 0..G * B] = where(k < K, x[m, k], 0)
     code[n in 0..N, k in 0..G * B] = _code(w, zero, n, k, G, BITS)

@@ -12,13 +12,14 @@ fn _code(w, n, k) = bitcast(nf4, u4(w[n, k // 2] >> 4 - k % 2 * 4 & 15))
 
 # NF4 weights.
 op nf4_decode<G = 64>(w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)]) -> (y: f32[N, 2 * W]) {
+    require G > 0, "G must be positive"
     y[n, k] = _code(w, n, k) * absmax[(n * 2 * W + k) // G]
 }
 
 # A matrix of floats as NF4.
 op nf4_encode<X, G = 64>(x: X[N, K]) -> (w: u8[N, K // 2], absmax: f32[cdiv(N * K, G)]) {
     require K % 2 == 0, "the rows must be whole bytes"
-    flat[i in 0..N * K] = x[i // K, i % K]
+    flat[i in 0..N * K] = f32(x[i // K, i % K])
     absmax[b] = max[i in block(b, G)](abs(flat[i]))
     code[n, k] = bitcast(u4, nf4(x[n, k] * (1 / absmax[(n * K + k) // G])))
     w[n, i] = u8(code[n, 2 * i] << 4 | code[n, 2 * i + 1])
@@ -26,10 +27,12 @@ op nf4_encode<X, G = 64>(x: X[N, K]) -> (w: u8[N, K // 2], absmax: f32[cdiv(N * 
 
 # The `absmax` of a checkpoint that quantizes it too, in blocks of G codes of the code book `book`.
 op nf4_nested_absmax<G = 256>(code: u8[B], book: f32[256], scale: f32[cdiv(B, G)], offset: f32) -> (absmax: f32[B]) {
+    require G > 0, "G must be positive"
     absmax[b] = book[code[b]] * scale[b // G] + offset
 }
 
 op _nf4_groups<G, R>(w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)]) -> (code: nf4[N, 2 * W], d: f32[N, cdiv(2 * W, R)]) {
+    require G > 0, "G must be positive"
     require R > 0 and G % R == 0 and 2 * W % R == 0, "R must divide both G and the length of a row"
     code[n, k] = _code(w, n, k)
     d[n, b] = absmax[(n * 2 * W + b * R) // G]
