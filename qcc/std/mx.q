@@ -15,6 +15,6 @@ fn mx_scale_ceil(Q, peak) = e8m0(peak / Q.max, round = ceil, saturate = false)
 # Quantizes with a scale for each B elements of a row.
 op mx_quantize<X, Q = e4m3, B = 32, SCALE = mx_scale_floor, ROUND = round_even>(x: X[*T, K])
     -> (y: Q[*T, K], scale: e8m0[*T, cdiv(K, B)]) {
-    scale[t, j] = SCALE(Q, max[k in block(j, B)](abs(x[t, k])))
+    scale[t, j] = SCALE(Q, max[k in block(j, B)](abs(f32(x[t, k]))))
     y[t, k] = ROUND(Q, x[t, k] / scale[t, k // B])
 }

@@ -27,7 +27,7 @@ op scaled_matmul_add<X, W>(inout y: f32[M, N], x: X[M, K], w: W[K, N], w_scale: 
 # (x @ w + bias) * fp19(scale) and the offset, each rounded to 9 bits, then added.
 op requantized_matmul<X, W>(x: X[*M, K], w: W[K, N], scale: f32[N], offset: f32[N] = 0, bias: i32[N] = 0)
     -> (y: i8[*M, N]) {
-    y[m, n] = i8(int9((dot[k](x[m, k], w[k, n]) + bias[n]) * fp19_trunc(scale[n])) + int9(offset[n]))
+    y[m, n] = i8(int9((dot[k](x[m, k], w[k, n]) + i64(bias[n])) * fp19_trunc(scale[n])) + int9(offset[n]))
 }
 
 # `requantized_matmul`, with each scale and offset in a packed scale.

@@ -28,7 +28,7 @@ op mx_decode<Q>(code: Q[*N, K], scale: e8m0[*N, cdiv(K, 32)]) -> (y: f32[*N, K])
 
 # Rows of floats as MX elements and scales.
 op mx_encode<X, Q = e4m3, SCALE = mx_floor>(x: X[*N, K]) -> (code: Q[*N, K], scale: e8m0[*N, cdiv(K, 32)]) {
-    scale[n, b] = SCALE(Q, max[k in block(b, 32)](abs(x[n, k])))
+    scale[n, b] = SCALE(Q, max[k in block(b, 32)](abs(f32(x[n, k]))))
     code[n, k] = Q(x[n, k] / scale[n, k // 32])
 }
 

@@ -10,14 +10,14 @@ op nvfp4_decode(code: e2m1[*N, 16 * B], scale: e4m3[*N, B], tensor_scale: f32 = 
 
 # The `tensor_scale` that takes the largest block's scale to 448; 1 if x is all zeros.
 op nvfp4_tensor_scale<X>(x: X[*N, K]) -> (tensor_scale: f32) {
-    t = max[n, k](abs(x[n, k])) / (e4m3.max * e2m1.max)
+    t = max[n, k](abs(f32(x[n, k]))) / (e4m3.max * e2m1.max)
     tensor_scale = where(t <= 0, 1.0, t)
 }
 
 # Rows of floats as NVFP4. No block's scale is below e4m3's least normal value.
 op nvfp4_encode<X>(x: X[*N, K], tensor_scale: f32 = 1) -> (code: e2m1[*N, K], scale: e4m3[*N, K // 16]) {
     require K % 16 == 0, "the rows must be whole blocks"
-    scale[n, b] = e4m3(max(max[k in block(b, 16)](abs(x[n, k])) / e2m1.max / tensor_scale, 1 / 64))
+    scale[n, b] = e4m3(max(max[k in block(b, 16)](abs(f32(x[n, k]))) / e2m1.max / tensor_scale, 1 / 64))
     code[n, k] = e2m1(x[n, k] * (1 / tensor_scale / scale[n, k // 16]))
 }
 
