@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-import codecs
+import json
 import os
 import re
 import stat
@@ -20,13 +20,6 @@ UNDECODABLE = "\ufffd"
 _SHOWN_COLUMNS = 160
 _LONGEST_MESSAGE = 500
 _MOST_NOTES = 3
-# UTF-32's marks come first: one of them starts like one of UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Source:
@@ -108,16 +101,7 @@ def read_text(path: str) -> str:
     with open(path, "rb") as file:
         # Enough to pass the limit in any encoding.
         data = file.read(4 * MAX_TEXT + 8)
-    return data.decode(_encoding(data), errors="replace")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if re.match(rb"([^\0]\0){2}", data):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[^\0]){2}", data) else "utf-8"
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def called_from(error: CompileError, call: Span) -> CompileError:

@@ -221,6 +221,7 @@ SAVED = {
     "a comment at the end": f"{TEXT}# end".encode(),
     "a no-break space in a comment": TEXT.replace("2 ° x", "2\u00a0x").encode(),
     **{name: TEXT.encode(name) for name in ("latin-1", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    **{f"{name} with a mark": f"\ufeff{TEXT}".encode(name) for name in ("utf-16-be", "utf-32-be")},
 }
 
 
