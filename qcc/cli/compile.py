@@ -61,15 +61,17 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _library_name(given: str | None, file: str) -> str:
-    from qcc.codegen.standalone.interface import is_library_name
+    from qcc.codegen.standalone.interface import LONGEST_LIBRARY_NAME, is_library_name
 
-    name = re.sub(r"[^A-Za-z0-9_]", "_", Path(file).stem) if given is None else given
-    if not is_library_name(name):
+    if given is None:
+        name = re.sub(r"[^A-Za-z0-9_]", "_", Path(file).stem)
+        return name if is_library_name(name) else f"ops_{name}"[:LONGEST_LIBRARY_NAME]
+    if not is_library_name(given):
         raise UsageError(
-            f"{name!r} cannot name a C library; give --name a letter, then letters, digits and _, "
+            f"{given!r} cannot name a C library; give --name a letter, then letters, digits and _, "
             "that does not start with the word qcc or vec"
         )
-    return name
+    return given
 
 
 def _targets(names: list[str]) -> list[Target]:

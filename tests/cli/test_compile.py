@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import qcc
+from qcc.cli.compile import _library_name
+from qcc.codegen.standalone.interface import is_library_name
 
 NEGATE = "op f(x: i32[N]) -> (y: i32[N]) { y[n] = -x[n] }"
 DOUBLE = "op f(x: i32[N]) -> (y: i32[N]) { y[n] = 2 * x[n] }"
@@ -137,6 +139,22 @@ def test_edits_and_newer_formats_are_kept(build, earlier):
 def test_the_output_must_be_a_folder(build):
     assert build(NEGATE, "-o", "ops.q") == (1, "", "qcc: error: ops.q is not a folder\n")
     assert Path("ops.q").read_text() == NEGATE
+
+
+@pytest.mark.parametrize(
+    ("stem", "name"),
+    [("4bit", "ops_4bit"), ("qcc", "ops_qcc"), ("é", "ops__"), ("a" * 200, "ops_" + "a" * 96)],
+    ids=["digit", "reserved", "accent", "long"],
+)
+def test_any_file_name_gives_a_c_name(stem, name):
+    assert _library_name(None, f"{stem}.q") == name
+    assert is_library_name(name)
+
+
+def test_a_file_may_start_with_a_digit(command):
+    Path("4bit.q").write_text(NEGATE)
+    assert command("compile", "4bit.q", "--target=generic").out.startswith("built    ops_4bit_f = f")
+    assert qcc.load("build/ops_4bit").f(np.int32([3])) == -3
 
 
 def test_awkward_paths_stay_text(command):

@@ -23,7 +23,8 @@ _CPP_KEYWORDS = """
     delete dynamic_cast explicit export friend mutable namespace new noexcept operator private protected
     public reinterpret_cast requires static_cast template this throw try typeid typename using virtual
 """
-_LIBRARY_NAME = re.compile(r"(?!(?i:qcc|vec)(?:_|$))[A-Za-z][A-Za-z0-9_]{0,99}")
+_LIBRARY_NAME = re.compile(r"(?!(?i:qcc|vec)(?:_|$))[A-Za-z][A-Za-z0-9_]*")
+LONGEST_LIBRARY_NAME = 100
 
 
 def element_type(type_: Type) -> str:
@@ -136,7 +137,7 @@ def _own_names(library: str) -> list[str]:
 
 
 def is_library_name(name: str) -> bool:
-    return bool(_LIBRARY_NAME.fullmatch(name))
+    return len(name) <= LONGEST_LIBRARY_NAME and bool(_LIBRARY_NAME.fullmatch(name))
 
 
 def public_names(library: str, functions: Sequence[Function], internal: Iterable[str]) -> list[str]:
