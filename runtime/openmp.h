@@ -2,10 +2,11 @@
 
    Its workers spin for milliseconds after each of its loops, on the cores that ours would need. So while they
    spin they are given the tasks, and once they sleep they are left alone. A worker's CPU clock tells which.
-   Only the thread that holds the pool calls this. */
+   QCC_BORROW_OPENMP=0 turns this off. Only the thread that holds the pool calls it. */
 #ifndef QCC_OPENMP_H
 #define QCC_OPENMP_H
 
+#include "affinity.h"
 #include "qcc_runtime.h"
 
 #include <time.h>
@@ -19,9 +20,9 @@ static int64_t read_clock(clockid_t clock) {
 }
 
 #ifdef __linux__
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -34,7 +35,7 @@ enum {
 static struct {
     void (*parallel)(void (*run)(void *), void *closure, unsigned threads, unsigned flags);
     int (*team_size)(void), (*member_number)(void), (*dismiss)(int kind);
-    int is_found, is_unsafe;
+    int is_found, is_off_limits;
     int64_t next_search;
 } openmp;
 
@@ -65,12 +66,11 @@ static void dismiss_team(void) {
     own_team = (struct team){0};
 }
 
-static void forget_openmp(void) { openmp.is_unsafe = 1; }
+static void forget_openmp(void) { openmp.is_off_limits = 1; }
 
-static int look_up(void *function, const char *name) {
-    void *address = dlsym(RTLD_DEFAULT, name);
-    memcpy(function, &address, sizeof address);
-    return address != NULL;
+static int is_switched_off(void) {
+    const char *setting = getenv("QCC_BORROW_OPENMP");
+    return setting && !strcmp(setting, "0");
 }
 
 static int has_openmp(void) {
@@ -81,9 +81,10 @@ static int has_openmp(void) {
                           look_up(&openmp.member_number, "omp_get_thread_num") &&
                           look_up(&openmp.dismiss, "omp_pause_resource_all");
         if (openmp.is_found)
-            openmp.is_unsafe = may_be_forked() || pthread_atfork(dismiss_team, NULL, forget_openmp);
+            openmp.is_off_limits =
+                is_switched_off() || may_be_forked() || pthread_atfork(dismiss_team, NULL, forget_openmp);
     }
-    return openmp.is_found && !openmp.is_unsafe;
+    return openmp.is_found && !openmp.is_off_limits;
 }
 
 static void tell_clock(void *closure) {
@@ -93,7 +94,8 @@ static void tell_clock(void *closure) {
 
 static void meet_team(struct team *team, int size) {
     *team = (struct team){.size = size};
-    if (size > 1 && size <= qcc_usable_cpus()) openmp.parallel(tell_clock, team, (unsigned)size, 0);
+    if (size > 1 && size <= qcc_usable_cpus() && !openmp_would_bind_caller())
+        openmp.parallel(tell_clock, team, (unsigned)size, 0);
     team->settled = read_clock(CLOCK_MONOTONIC) + SETTLE_NANOSECONDS;
 }
 

@@ -8,6 +8,7 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
+#include "affinity.h"
 #include "openmp.h"
 #include "qcc_runtime.h"
 
@@ -72,7 +73,14 @@ static void leave_cpu(int cpu) {
     if (CPU_COUNT(&others) >= atomic_load(&pool.started) && !sched_setaffinity(0, sizeof others, &others))
         sched_setaffinity(0, sizeof allowed, &allowed);
 }
+
+/* A new thread has its creator's affinity, which OpenMP may have narrowed. */
+static void spread(pthread_t thread) {
+    cpu_set_t usable;
+    if (find_usable_cpus(&usable)) pthread_setaffinity_np(thread, sizeof usable, &usable);
+}
 #else
+static void spread(pthread_t thread) { (void)thread; }
 static int current_cpu(void) { return -1; }
 static void leave_cpu(int cpu) { (void)cpu; }
 #endif
@@ -176,8 +184,10 @@ static void start_workers(int64_t wanted) {
     sigdelset(&all, SIGILL);
     sigdelset(&all, SIGFPE);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    while (atomic_load(&pool.started) < wanted && !pthread_create(&thread, &attributes, work, NULL))
+    while (atomic_load(&pool.started) < wanted && !pthread_create(&thread, &attributes, work, NULL)) {
+        spread(thread);
         atomic_fetch_add(&pool.started, 1);
+    }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
 }

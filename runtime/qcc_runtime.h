@@ -18,7 +18,8 @@ int64_t qcc_cache_bytes(int level);
 
 /* `visible`, lowered to the CPU quota of the process's control groups. `root` is put before each path. */
 int64_t qcc_cpus_within_quota(const char *root, int64_t visible);
-/* The CPUs that affinity and quotas leave to this process. */
+/* The CPUs that affinity and quotas leave to this process, counting those that OpenMP has taken from the
+   calling thread. */
 int64_t qcc_usable_cpus(void);
 
 /* pool.c */

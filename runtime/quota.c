@@ -2,6 +2,7 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
+#include "affinity.h"
 #include "qcc_runtime.h"
 
 #include <sched.h>
@@ -74,7 +75,7 @@ int64_t qcc_usable_cpus(void) {
     int64_t visible = sysconf(_SC_NPROCESSORS_ONLN);
 #ifdef __linux__
     cpu_set_t allowed;
-    if (!sched_getaffinity(0, sizeof allowed, &allowed)) visible = CPU_COUNT(&allowed);
+    if (find_usable_cpus(&allowed)) visible = CPU_COUNT(&allowed);
 #endif
     return qcc_cpus_within_quota("", visible > 1 ? visible : 1);
 }

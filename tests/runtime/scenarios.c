@@ -296,6 +296,54 @@ static void openmp_workers_take_tasks_once_the_caller_is_no_longer_pinned(void) 
     while (!has_guests(2) && qcc_usable_cpus() > 1);
 }
 
+static void openmp_workers_are_left_alone_on_request(void) {
+    setenv("QCC_BORROW_OPENMP", "0", 1);
+    load_openmp();
+    for (int round = 0; round < 50; round++) {
+        usleep(2000), openmp_loop();
+        CHECK(!has_guests(2));
+    }
+}
+
+static cpu_set_t workers_cpus;
+
+static void meet_and_note_cpus(void *closure, int64_t task, int64_t worker) {
+    atomic_int *absent = closure;
+    if (worker) CHECK(!sched_getaffinity(0, sizeof workers_cpus, &workers_cpus));
+    for (atomic_fetch_sub(absent, 1); atomic_load(absent);) sched_yield();
+}
+
+static void keep_to_last_cpu(cpu_set_t cpus) {
+    for (int cpu = 0; CPU_COUNT(&cpus) > 1; cpu++) CPU_CLR(cpu, &cpus);
+    CHECK(!sched_setaffinity(0, sizeof cpus, &cpus));
+}
+
+static void openmp_binding_the_caller_takes_no_cpu_from_the_pool(void) {
+    cpu_set_t all, bound, after;
+    atomic_int absent = 2;
+    int64_t usable = qcc_usable_cpus();
+    CHECK(!sched_getaffinity(0, sizeof all, &all));
+    setenv("OMP_PROC_BIND", "true", 1);
+    load_openmp();
+    CHECK(!sched_getaffinity(0, sizeof bound, &bound) && CPU_COUNT(&bound) == 1);
+    CHECK(qcc_usable_cpus() == usable);
+    /* A worker narrows its affinity for a moment when it wakes, but never while it runs a task. */
+    qcc_parallel_for(NULL, meet_and_note_cpus, &absent, 2, 2);
+    CHECK(CPU_EQUAL(&workers_cpus, &all));
+    CHECK(!sched_getaffinity(0, sizeof after, &after) && CPU_EQUAL(&after, &bound));
+    keep_to_last_cpu(all);
+    CHECK(qcc_usable_cpus() == 1);
+}
+
+static void affinity_from_before_openmp_is_respected(void) {
+    cpu_set_t all;
+    CHECK(!sched_getaffinity(0, sizeof all, &all));
+    keep_to_last_cpu(all);
+    setenv("OMP_PROC_BIND", "true", 1);
+    load_openmp();
+    CHECK(qcc_usable_cpus() == 1);
+}
+
 static void check_in_child(void (*scenario)(void)) {
     int status;
     if (!fork()) {
@@ -344,6 +392,9 @@ int main(int count, char **arguments) {
     SCENARIO(waiting_results_make_room);
     SCENARIO(spinning_openmp_workers_take_tasks);
     SCENARIO(openmp_workers_take_tasks_once_the_caller_is_no_longer_pinned);
+    SCENARIO(openmp_workers_are_left_alone_on_request);
+    SCENARIO(openmp_binding_the_caller_takes_no_cpu_from_the_pool);
+    SCENARIO(affinity_from_before_openmp_is_respected);
     SCENARIO(a_child_never_waits_for_its_parents_openmp_workers);
     SCENARIO(meeting_openmp_does_not_hang_its_loops_in_a_child);
     return 2;
