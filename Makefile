@@ -14,7 +14,7 @@ run: $(VENV)/.has-core
 	$(BIN)/python examples/run.py build/ops
 
 test: lint
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 -rfEs $(ARGS)
 
 # The oldest releases that pyproject.toml allows, and ziglang with no other compiler in reach.
 oldest:

@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 import sysconfig
-import tarfile
 import venv
 import zipfile
 from pathlib import Path
@@ -40,8 +39,7 @@ def build(kind, source, folder):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    with tarfile.open(build("sdist", ROOT, folder)) as sdist:
-        sdist.extractall(folder, filter="data")
+    run("tar", "-xf", build("sdist", ROOT, folder), cwd=folder)
     return build("wheel", folder / f"qcc-{qcc.__version__}", folder)
 
 

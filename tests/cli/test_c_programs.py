@@ -10,6 +10,7 @@ import pytest
 
 import qcc
 from qcc.cli import main
+from tests.tools import need, need_sanitizers
 
 PROGRAM = Path(__file__).with_name("program.c")
 STRICT = ("-Wall", "-Wextra", "-Werror")
@@ -17,6 +18,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator
 
 
 def run(*words):
+    need(str(words[0]))
     done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     return done.stdout
@@ -76,6 +78,8 @@ def best():
     "words", ["gcc -O2 -std=c11", "clang -O2", "gcc -O0 -fsanitize=address,undefined -fno-sanitize-recover"]
 )
 def test_two_sources_build_without_warnings_and_link_into_one_program(link, expected, words):
+    if "-fsanitize" in words:
+        need_sanitizers()
     assert run(link(*words.split())) == f"{best()} {expected}"
 
 

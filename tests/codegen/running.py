@@ -3,7 +3,6 @@
 import functools
 import io
 import platform
-import shutil
 import struct
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ import pytest
 from qcc.codegen.source import print_source
 from qcc.ir.resources import runtime_folder
 from qcc.jit.targets import missing_features
+from tests.tools import need, need_sanitizers
 
 HOST = platform.machine()
 STRICT = ("-Wall", "-Wextra", "-Werror")
@@ -24,7 +24,6 @@ _MAX_RANK = 8
 
 
 def run_program(*command, given=b""):
-    assert shutil.which(command[0]), f"{command[0]} is not installed"
     return subprocess.run(command, input=given, capture_output=True, timeout=300, check=False)
 
 
@@ -43,6 +42,10 @@ class Toolchain(NamedTuple):
         if self.architecture != HOST:
             system = f"{self.architecture}-linux-gnu"
             command = [f"{system}-gcc"] if self.compiler == "gcc" else [self.compiler, f"--target={system}"]
+            need(f"{system}-gcc")  # clang borrows its headers and libraries
+        need(command[0])
+        if self.flags == SANITIZERS:
+            need_sanitizers()
         done = run_program(*command, "-pipe", "-xc", "-", *STRICT, *flags, *self.flags, given=source.encode())
         assert done.returncode == 0 and not done.stderr, done.stderr.decode()[:4000]
         return done.stdout.decode()
@@ -54,6 +57,7 @@ class Toolchain(NamedTuple):
     def emulator(self):
         if self.architecture == HOST:
             return ()
+        need(f"qemu-{self.architecture}")
         return f"qemu-{self.architecture}", "-cpu", "max", "-L", f"/usr/{self.architecture}-linux-gnu"
 
 

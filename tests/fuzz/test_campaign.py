@@ -12,6 +12,7 @@ from qcc.fuzz.campaign import Campaign, investigate, run_batch, workers
 from qcc.fuzz.cases import Case
 from qcc.fuzz.generator import FAMILIES
 from qcc.jit.toolchain import find_compiler
+from tests.tools import need, need_arm, need_sanitizers
 
 
 def fuzz(*arguments):
@@ -22,6 +23,7 @@ def fuzz(*arguments):
 @pytest.mark.parametrize(("number", "target"), list(enumerate(TARGETS)), ids=list(TARGETS))
 def test_each_target_gives_the_interpreters_bits(number, target):
     build = Build(target, ("gcc", "clang")[number % 2], "-O0")
+    need(build.compiler_name)
     heavy = list(FAMILIES)[1 + number % 3]
     for count, family in ((3, "statements"), (1, heavy)):
         tally = run_batch(range(10 * number, 10 * number + count), build, [family])
@@ -30,8 +32,9 @@ def test_each_target_gives_the_interpreters_bits(number, target):
 
 
 def test_arm_kernels_are_real_ones():
+    need_arm()
     build = Build("neon")
-    assert not build.target.is_emulated, "this needs qemu-user and gcc-aarch64-linux-gnu"
+    assert not build.target.is_emulated
     machine = build.compiler.build_library("int qcc_probe;\n", build.flags)[18]
     assert machine == 183  # the ELF number of AArch64
 
@@ -79,6 +82,7 @@ def test_bad_usage_is_named(arguments, status, message, capsys):
 
 
 def test_sanitizers_pass_good_kernels_and_stop_bad_ones(tmp_path):
+    need_sanitizers()
     text = "op fuzzed(x: f32[K]) -> (y: i8[K]) {\n    y[k] = i8(x[k] / sum[j](x[j]))\n}\n"
     # A compiler whose libraries write past an array on the stack.
     header = tmp_path / "stray.h"

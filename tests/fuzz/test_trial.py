@@ -13,6 +13,7 @@ from qcc.fuzz.trial import Callee, trial
 from qcc.ir.machine import Specialization
 from qcc.ir.resources import runtime_folder
 from qcc.jit.toolchain import find_compiler
+from tests.tools import need_arm
 
 COPY = "op f(x: i32[M, K]) -> (y: i32[M, K]) { y[m, k] = x[m, k] }"
 PRELUDE = """
@@ -59,6 +60,7 @@ def findings(request):
     if request.param == "native":
         host = cache(partial(NativeHost, find_compiler().build_library(source)))
     else:
+        need_arm()
         guest.driver()
         host = cache(
             partial(guest.GuestHost, guest.cross_compiler(find_compiler()).build_library(source), 0.05)
