@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import sys
 import weakref
 from typing import Any
 
 from qcc.ir.errors import ToolchainError
-from qcc.jit.locks import compiler_lock, no_fork
+from qcc.jit.locks import compiler_lock, default_float_mode, no_fork
 from qcc.jit.toolchain import scratch_folder
 
 _DECLARATIONS = """
@@ -85,11 +86,18 @@ def _close(handle: Any) -> None:
 
 def _open(path: str) -> Any:
     ffi, loader = foreign()
-    with no_fork():
+    with no_fork(), default_float_mode():  # which undoes what the library's constructors do to the mode
         handle = loader.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
+        is_flushing = sys.float_info.min / 2 == 0
     if not handle:
         reason = loader.dlerror()
         raise OSError(os.fsdecode(ffi.string(reason)) if reason else path)
+    if is_flushing:
+        _close(handle)
+        raise ToolchainError(
+            "a compiled library turns subnormal numbers off, and qcc's kernels need IEEE 754 arithmetic: "
+            "build it without -ffast-math, -Ofast and -funsafe-math-optimizations"
+        )
     return handle
 
 

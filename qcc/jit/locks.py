@@ -8,9 +8,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-from qcc.jit.collector import rare_collections
+from contextlib import AbstractContextManager, contextmanager
 
 
 class Lock:
@@ -20,10 +18,9 @@ class Lock:
         self._lock = threading.RLock()
         _locks.add(self)
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            yield
+    def held(self) -> AbstractContextManager[object]:
+        """Gives the lock itself: an interrupt inside a Python wrapper could leave it held."""
+        return self._lock
 
 
 def _free_locks() -> None:
@@ -55,11 +52,9 @@ _system = _ForkBarrier()
 _compiler = _ForkBarrier()
 
 
-@contextmanager
-def no_fork() -> Iterator[None]:
+def no_fork() -> AbstractContextManager[object]:
     """Held around `Popen`, whose pipe a forked child would hold open, and around the system's loader."""
-    with _system.lock:
-        yield
+    return _system.lock
 
 
 _libm = ctypes.PyDLL(None)
@@ -86,5 +81,5 @@ def default_float_mode() -> Iterator[None]:
 @contextmanager
 def compiler_lock() -> Iterator[None]:
     """Held for all work on the IR, whose nodes are shared by the whole process."""
-    with _compiler.lock, default_float_mode(), rare_collections():
+    with _compiler.lock, default_float_mode():
         yield

@@ -2,38 +2,36 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import importlib.util
 import os
+import re
 import select
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
-import tempfile
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 from typing import NamedTuple
 
 from qcc.ir.errors import ToolchainError
-from qcc.jit.locks import no_fork
+from qcc.ir.resources import runtime_folder
+from qcc.jit.dialect import BASELINE_CHECK, GCC_BASELINES, ZIG, Dialect
+from qcc.jit.scratch import Scratch, end_if_abandoned
 
 TIMEOUT_SECONDS = 300.0
 _LIBRARY = "qcc.out"
 _SHOWN_LINES = 20
 _SECONDS_A_SLEEP = 0.1  # a Ctrl-C that reaches another thread does not end it
 _ADVICE = "install gcc or clang, or run `pip install ziglang`, or set CC to a C compiler"
+_CHECKS = "checks.h"
+_FIXED_FLAGS = ("-fPIC", "-pipe", "-ffp-contract=off")
+_PROBE = "int qcc_probe;\n"
 
-# The builds under way. A daemon thread does not live to clean up after its own.
-_running: dict[subprocess.Popen[bytes], Path] = {}
-_exiting = threading.Event()
-os.register_at_fork(after_in_child=_running.clear)
+_dialects: dict[str, Dialect] = {}  # by the compiler's identity
 
 
 class _Hung(ToolchainError):
@@ -62,7 +60,7 @@ class Compiler:
     def accepts(self, flags: Sequence[str]) -> bool:
         try:
             with self.workshop(flags) as workshop:
-                workshop.start_object("int qcc_probe;\n")
+                workshop.start_object(_PROBE)
                 workshop.wait()
         except _Hung:
             raise
@@ -73,8 +71,33 @@ class Compiler:
     @contextlib.contextmanager
     def workshop(self, flags: Sequence[str] = ()) -> Iterator[Workshop]:
         """However it is left, no process and no file remains."""
-        with contextlib.ExitStack() as cleanup:
-            yield Workshop(self, flags, cleanup)
+        spelled = self._dialect().spell(flags)
+        with contextlib.closing(Workshop(self, (*_FIXED_FLAGS, "-include", _CHECKS, *spelled))) as workshop:
+            workshop.add_file(_CHECKS, (runtime_folder() / "ieee754.h").read_text("utf-8") + BASELINE_CHECK)
+            yield workshop
+
+    def _dialect(self) -> Dialect:
+        """Asks the compiler, since its name may be that of any script. A failure is left to the build."""
+        if self.identity not in _dialects:
+            with contextlib.closing(Workshop(self, ["-O1"])) as workshop:
+                macros = workshop.ask("-E", "-dM")
+                if macros is None:
+                    return Dialect()
+                defined = macros.split()
+                baseline = next((flags for name, flags in GCC_BASELINES.items() if name in defined), ())
+                is_zig = "__clang__" in defined and workshop.ask("-E", *baseline) is None
+                if not is_zig:  # which has no such files
+                    self._refuse_start_files(workshop.ask("-###", "-shared") or "")
+            _dialects[self.identity] = ZIG if is_zig else Dialect(baseline)
+        return _dialects[self.identity]
+
+    def _refuse_start_files(self, commands: str) -> None:
+        if found := re.search(r"\bcrt(fastmath|prec\d+)\.o\b", commands):
+            raise ToolchainError(
+                f"{self} links {found[0]}, which changes the floating-point mode of a whole process, and "
+                "qcc's kernels need IEEE 754 arithmetic: remove -ffast-math, -Ofast, "
+                "-funsafe-math-optimizations, -mdaz-ftz and -mpc32, -mpc64 or -mpc80"
+            )
 
     def __str__(self) -> str:
         return f"the C compiler `{shlex.join(self.command)}`"
@@ -92,13 +115,28 @@ class Workshop:
     The compiler sees only fixed names in a folder of its own, so no path of the user's can upset it.
     """
 
-    def __init__(self, compiler: Compiler, flags: Sequence[str], cleanup: contextlib.ExitStack) -> None:
+    def __init__(self, compiler: Compiler, flags: Sequence[str]) -> None:
         self._compiler = compiler
         self._flags = flags
-        self._cleanup = cleanup
         self._runs: list[_Run] = []
         with self._reporting():
-            self._folder = cleanup.enter_context(scratch_folder())
+            self._scratch = Scratch()
+
+    def close(self) -> None:
+        self._scratch.close()
+
+    def add_file(self, name: str, text: str) -> None:
+        with self._reporting():
+            (self._scratch.folder / name).write_bytes(text.encode(errors="replace"))
+
+    def ask(self, *options: str) -> str | None:
+        """Gives all that the compiler prints when it runs with `options`, or None if it fails."""
+        self.add_file("qcc.c", _PROBE)
+        log = self._scratch.folder / "answer"
+        with self._reporting():
+            process = self._scratch.start((*self._compiler.command, "qcc.c", *self._flags, *options), log)
+            self._await(process, time.monotonic() + TIMEOUT_SECONDS)
+            return None if process.returncode else log.read_text("utf-8", errors="replace")
 
     def start(self, sources: Sequence[str]) -> None:
         """If there is only one, the same command links it."""
@@ -123,9 +161,7 @@ class Workshop:
     def wait(self) -> None:
         deadline = time.monotonic() + TIMEOUT_SECONDS
         for process, output, log in self._runs:
-            if not _finishes_by(process, deadline):
-                raise _Hung(f"{self._compiler} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
-            _end_if_abandoned()
+            self._await(process, deadline)
             if process.returncode:
                 with self._reporting(), open(log, "rb") as file:
                     lines = file.read(1 << 16).decode(errors="replace").splitlines()[:_SHOWN_LINES]
@@ -134,65 +170,39 @@ class Workshop:
             if not output.is_file():
                 raise ToolchainError(f"{self._compiler} reported success but wrote nothing; {_ADVICE}")
 
+    def _await(self, process: subprocess.Popen[bytes], deadline: float) -> None:
+        if not _finishes_by(process, deadline):
+            raise _Hung(f"{self._compiler} did not finish in {TIMEOUT_SECONDS:g} s, and was stopped")
+        end_if_abandoned()
+
     def _write(self, source: str) -> str:
         name = f"qcc{len(self._runs) or ''}.c"
-        with self._reporting():
-            (self._folder / name).write_bytes(source.encode(errors="replace"))
+        self.add_file(name, source)
         return name
 
     def _start_library(self, inputs: Sequence[str]) -> None:
         self._start([*inputs, "-shared"], _LIBRARY, "-lm")
 
     def _start(self, inputs: Sequence[str], output: str, *libraries: str) -> None:
-        log = self._folder / f"{output}.log"
-        with self._reporting(), open(log, "wb") as file, no_fork(), _ctrl_c_put_off():
-            _end_if_abandoned()
-            process = subprocess.Popen(
-                (*self._compiler.command, *inputs, "-o", output, "-fPIC", "-pipe", *self._flags, *libraries),
-                cwd=self._folder,
-                env={**os.environ, "TMPDIR": "."},
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                process_group=0,  # a session of its own would escape the caller's niceness
-            )
-            _running[process] = self._folder
-            self._cleanup.callback(_stop, process)
-        self._runs.append(_Run(process, self._folder / output, log))
+        command = (*self._compiler.command, *inputs, "-o", output, *self._flags, *libraries)
+        log = self._scratch.folder / f"{output}.log"
+        with self._reporting():
+            self._runs.append(_Run(self._scratch.start(command, log), self._scratch.folder / output, log))
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            end_if_abandoned()
             raise ToolchainError(f"cannot build with {self._compiler}: {error}") from None
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Unlike a `TemporaryDirectory`, it is not removed by the exit of a child that was forked meanwhile."""
-    folder = tempfile.mkdtemp(prefix="qcc-")
-    try:
-        yield Path(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _ctrl_c_put_off() -> Iterator[None]:
-    """An interrupt inside `Popen` would lose a process that has already started."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    frames: list[FrameType | None] = []
-    signal.signal(signal.SIGINT, lambda _, frame: frames.append(frame))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if frames:
-            handler(signal.SIGINT, frames[0])
+    with contextlib.closing(Scratch()) as scratch:
+        yield scratch.folder
 
 
 def _finishes_by(process: subprocess.Popen[bytes], deadline: float) -> bool:
@@ -212,29 +222,6 @@ def _sleep_while_running(process: subprocess.Popen[bytes], seconds: float) -> No
         ending.poll(min(seconds, _SECONDS_A_SLEEP) * 1000)
     finally:
         os.close(handle)
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """After a timeout or Ctrl-C, neither it nor its children are left running."""
-    if process.returncode is None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-    _running.pop(process, None)
-
-
-@atexit.register
-def _abandon_builds() -> None:
-    with no_fork():
-        _exiting.set()
-        for process, folder in list(_running.items()):
-            _stop(process)
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def _end_if_abandoned() -> None:
-    if _exiting.is_set() and threading.current_thread() is not threading.main_thread():
-        raise SystemExit  # which ends a thread without a traceback
 
 
 def named_compiler(command: str) -> Compiler:

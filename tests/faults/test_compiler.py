@@ -10,7 +10,7 @@ import pytest
 
 import qcc
 from qcc.jit import native, targets, toolchain
-from tests.faults.processes import CALL, X, fresh, is_running, output, shell_script, start
+from tests.faults.processes import CALL, X, fresh, is_running, output, shell_script, start, wait_until
 
 
 def test_with_no_compiler_a_cold_start_names_the_fix_and_a_warm_one_runs_no_pass(empty_cache):
@@ -88,6 +88,28 @@ def test_ctrl_c_during_a_build_leaves_nothing_behind(empty_cache, tmp_path):
     assert output(builder) == "interrupted\n"
     assert not any(map(is_running, pids.read_text().split()))
     assert os.listdir(scratch) == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
+def test_a_host_that_is_killed_during_a_build_leaves_nothing_behind(empty_cache, tmp_path, stop):
+    pids, scratch = tmp_path / "pids", tmp_path / "scratch"
+    pids.touch(), scratch.mkdir()
+    deaf = f"trap '' TERM; sleep 300 & echo $$ $! >> {shlex.quote(str(pids))}; wait"
+    script = f"""
+        import threading, time, warnings
+        warnings.simplefilter("ignore")
+        threading.Thread(target=f, args=[x]).start()
+        while len(open({str(pids)!r}).readlines()) < 3:
+            time.sleep(0.01)
+        if not os.fork():  # a child that outlives the host, and that has no part in the builds
+            os.closerange(1, 3)
+            while os.listdir({str(scratch)!r}):
+                time.sleep(0.01)
+            os._exit(0)
+        os.kill(os.getpid(), {int(stop)})
+    """
+    output(start(script, CC=shell_script(tmp_path / "cc", deaf), TMPDIR=str(scratch)), status=-stop)
+    wait_until(lambda: not os.listdir(scratch) and not any(map(is_running, pids.read_text().split())))
 
 
 def test_exit_during_another_threads_build_is_silent(empty_cache, tmp_path):

@@ -1,7 +1,9 @@
 """A host that calls from many threads, forks, exits, or has changed the floating-point mode."""
 
 import ctypes
+import gc
 import platform
+import signal
 import sys
 import threading
 import time
@@ -11,7 +13,8 @@ import numpy as np
 import torch
 
 import qcc
-from tests.faults.processes import PROGRAM, fresh, output, start
+from qcc.jit import native
+from tests.faults.processes import PROGRAM, X, fresh, output, start
 
 
 def test_threads_call_and_compile_at_once(builds, empty_cache):
@@ -45,6 +48,26 @@ def test_a_host_that_changed_the_floating_point_mode():
         libm.fesetround(0)
         torch.set_flush_denormal(False)
     assert [result == right for result, right in zip(results, expected * 2, strict=True)] == [True] * 12
+
+
+def test_a_build_sets_no_signal_handler_and_leaves_the_collector_alone(builds, monkeypatch):
+    changes = []
+    for module, names in {gc: ("set_threshold", "freeze", "disable"), signal: ("signal",)}.items():
+        for name in names:
+            monkeypatch.setattr(module, name, lambda *_, name=name: changes.append(name))
+    assert fresh()(X).tolist() == [[2, 4]]
+    assert (len(builds), changes) == (1, [])
+
+
+def test_torch_binding_its_threads_takes_no_cpu_from_qcc():
+    script = """
+        import torch
+        bound = os.sched_getaffinity(0)
+        ops = qcc.compile(PROGRAM)
+        print(int(ops.f(x).sum()), ops.__kernels__.context().threads, end=' ')
+        print(len(bound), bound == os.sched_getaffinity(0))
+    """
+    assert output(start(script, OMP_PROC_BIND="true")) == f"2000000 {native.usable_cpus()} 1 True\n"
 
 
 def test_kernels_release_the_gil():
@@ -85,9 +108,9 @@ def test_fork_at_any_moment_and_exit_with_workers_alive():
             threading.Thread(target=work, daemon=True).start()
         for pause in range(8):
             time.sleep(pause / 100)
-            if not os.fork():
+            if not (child := os.fork()):
                 signal.alarm(100)
                 sys.exit(int(f(x).sum() + qcc.compile(PROGRAM).f(x).sum() != 4e6))
-            print(os.wait()[1], int(f(x).sum()))
+            print(os.waitpid(child, 0)[1], int(f(x).sum()))
     """
     assert output(start(script)) == "0 2000000\n" * 8

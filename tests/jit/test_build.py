@@ -1,6 +1,5 @@
 """A large kernel is compiled as several files, side by side."""
 
-import shutil
 import tempfile
 
 import numpy as np
@@ -12,6 +11,7 @@ from qcc.codegen import units
 from qcc.jit import build, native, toolchain
 from qcc.passes import pipeline
 from tests.faults.processes import shell_script
+from tests.tools import need
 
 # A table, tasks and routines in both entries.
 PROGRAM = """
@@ -36,8 +36,7 @@ def files(request, monkeypatch):
 
 @pytest.mark.parametrize(("compiler", "cores"), [("gcc", 1), ("gcc", 8), ("clang", 2)])
 def test_each_core_gets_a_file_and_the_result_is_the_same(compiler, cores, files, monkeypatch):
-    if not shutil.which(compiler):
-        pytest.skip(f"needs {compiler}")
+    need(compiler)
     monkeypatch.setenv("CC", f"{compiler} -Wall -Werror")
     monkeypatch.setattr(build, "_cores", lambda: cores)
     monkeypatch.setattr(units, "LEAST_LINES", 20)
@@ -61,7 +60,7 @@ def test_when_a_build_ends_early_all_its_compilers_are_stopped(fault, tmp_path, 
     monkeypatch.setenv("CC", shell_script(tmp_path / "cc", '[ "$1" != qcc.c ] && exec sleep 100'))
     with pytest.raises(fault), toolchain.find_compiler().workshop() as workshop:
         workshop.start(["", "", ""])
-        processes = list(toolchain._running)
+        processes = [run.process for run in workshop._runs]
         if fault is KeyboardInterrupt:
             raise KeyboardInterrupt
         workshop.library()

@@ -13,7 +13,7 @@ import pytest
 import qcc
 from qcc.jit import native, targets, toolchain
 from qcc.jit.library import Library
-from tests.faults.processes import is_running
+from tests.faults.processes import is_running, wait_until
 
 ANSWER = "int answer(void) { return ANSWER; }"
 
@@ -34,13 +34,6 @@ def use_script(tmp_path, monkeypatch):
         return toolchain.find_compiler()
 
     return use
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @pytest.mark.parametrize("from_memory", [True, False])
@@ -123,13 +116,14 @@ def test_ctrl_c_just_as_the_compiler_starts_stops_it_too(use_script, monkeypatch
 
     def interrupted(*arguments, **options):
         started.append(popen(*arguments, **options))
-        signal.raise_signal(signal.SIGINT)
-        return started[0]
+        if started[-1].args[0] == compiler.command[0]:
+            signal.raise_signal(signal.SIGINT)
+        return started[-1]
 
     monkeypatch.setattr(toolchain.subprocess, "Popen", interrupted)
     with pytest.raises(KeyboardInterrupt):
         compiler.build_library("")
-    assert started[0].returncode == -signal.SIGKILL
+    assert started[-1].wait(60) in (-signal.SIGTERM, -signal.SIGKILL)
 
 
 def test_a_target_needs_the_cpu(monkeypatch):

@@ -17,6 +17,7 @@ from qcc.codegen.standalone.text import string_literal
 from qcc.codegen.standalone.wrappers import print_wrappers
 from qcc.codegen.target import BASE_FLAGS, Target
 from qcc.ir.loops import Kernel
+from qcc.ir.resources import runtime_folder
 
 FLAGS = (*BASE_FLAGS, "-pthread")
 _OWN_NAME = re.compile(r"\b(?:qcc|vec|QCC)_\w+")
@@ -63,6 +64,7 @@ def print_bundle(
     parts = [
         _banner(library),
         header[header.index("#ifndef") :],
+        (runtime_folder() / "ieee754.h").read_text("utf-8"),
         preamble(),
         f"typedef {library}_options qcc_call_options;\n\n{_private(runtime.declarations)}",
         *(_section(section, names, is_alone=len(sections) == 1) for section in sections),

@@ -1,0 +1,37 @@
+"""How a C compiler is told to build for any CPU of its architecture, plus a target's extensions.
+
+Left alone, zig builds for the CPU that it runs on, and so does a compiler that was given `-march=native`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# By the macro that names the architecture. Without SSE3 there is no later vector extension either.
+GCC_BASELINES = {"__x86_64__": ("-march=x86-64", "-mno-sse3"), "__aarch64__": ("-march=armv8-a",)}
+
+# A wrapper may add flags after qcc's. No target asks for these features, and any newer CPU has them.
+BASELINE_CHECK = """\
+#if defined(__linux__) && (defined(__LAHF_SAHF__) || defined(__ARM_FEATURE_FP16_SCALAR_ARITHMETIC))
+#error "qcc's libraries must run on every CPU of their target: remove -march or -mcpu"
+#endif
+"""
+
+
+class Dialect(NamedTuple):
+    baseline: tuple[str, ...] = ()
+    is_zig: bool = False
+
+    def spell(self, flags: Sequence[str]) -> list[str]:
+        """Gives the baseline, and then `flags`, which are in gcc's spelling."""
+        return [*self.baseline, *(map(_for_zig, flags) if self.is_zig else flags)]
+
+
+ZIG = Dialect(("-mcpu=baseline",), is_zig=True)
+
+
+def _for_zig(flag: str) -> str:
+    """Zig takes a version of the Arm architecture as a feature of a CPU."""
+    return re.sub(r"^-march=armv(\d)\.(\d)-a", r"-mcpu=generic+v\1_\2a", flag)

@@ -1,0 +1,105 @@
+"""A temporary folder and the processes that work in it, neither of which outlives this process."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import secrets
+import subprocess
+import tempfile
+import threading
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+from qcc.jit.locks import no_fork
+
+# The janitor leads the process group, and waits on a pipe, which closes however this process ends.
+# A dying compiler may write one more file, so the removal gets a second try.
+_JANITOR = """
+trap '' HUP INT TERM
+read -r _
+kill -TERM 0
+rm -rf "$1" || rm -rf "$1"
+kill -KILL 0
+"""
+_SECONDS_TO_DIE = 1.0
+
+_in_use: weakref.WeakSet[Scratch] = weakref.WeakSet()
+_exiting = threading.Event()
+
+
+class Scratch:
+    """`close` stops the processes and removes the folder. So does the loss of this object, or SIGKILL."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.gettempdir(), f"qcc-{secrets.token_hex(8)}").absolute()
+        self._processes: list[subprocess.Popen[bytes]] = []
+        with no_fork():
+            end_if_abandoned()
+            reader, writer = os.pipe()
+            self._pipe = open(writer, "wb", buffering=0)  # noqa: SIM115
+            with open(reader, "rb") as orders:
+                self._janitor = subprocess.Popen(
+                    ("/bin/sh", "-c", _JANITOR, "qcc", self.folder),
+                    env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},
+                    stdin=orders,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    process_group=0,  # a session of its own would escape the caller's niceness
+                )
+            _in_use.add(self)
+            self.folder.mkdir(mode=0o700)
+
+    def start(self, command: Sequence[str], log: Path) -> subprocess.Popen[bytes]:
+        """Starts a process in the folder, where it also keeps its own temporary files."""
+        with no_fork():
+            end_if_abandoned()
+            with open(log, "wb") as file:
+                process = subprocess.Popen(
+                    command,
+                    cwd=self.folder,
+                    env={**os.environ, "TMPDIR": "."},
+                    stdin=subprocess.DEVNULL,
+                    stdout=file,
+                    stderr=file,
+                    process_group=self._janitor.pid,
+                )
+            self._processes.append(process)
+        return process
+
+    def close(self) -> None:
+        # Closing alone would not do while a child that C code forked has the pipe too.
+        with contextlib.suppress(OSError, ValueError), self._pipe:
+            self._pipe.write(b"\n")
+        self._janitor.wait()
+        for process in self._processes:
+            process.kill()
+            # An interrupt inside `poll` can leave its lock held, and then a plain `wait` never ends.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_DIE)
+
+
+def end_if_abandoned() -> None:
+    """Ends a daemon thread, with no traceback, once the exit of the process has stopped its build."""
+    if _exiting.is_set() and threading.current_thread() is not threading.main_thread():
+        raise SystemExit
+
+
+@atexit.register
+def _abandon_all() -> None:
+    """The janitors would do this too, but only after the process has ended."""
+    with no_fork():
+        _exiting.set()
+        for scratch in list(_in_use):
+            scratch.close()
+
+
+def _leave_to_parent() -> None:
+    for scratch in _in_use:
+        scratch._pipe.close()
+    _in_use.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
