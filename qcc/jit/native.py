@@ -20,7 +20,7 @@ from qcc.jit.toolchain import find_compiler
 
 # All that qcc_runtime.h declares.
 HOST_FILES = ("quota.c", "cpu.c", "pool.c", "memory.c", "context.c")
-_ALL_FILES = ("python/quick_build.h", *HOST_FILES, "python/dispatch.c")
+_ALL_FILES = (*HOST_FILES, "python/dispatch.c")
 # Python's functions are found when it is loaded, which macOS's linker has to be told.
 FLAGS = ("-std=c11", "-O1", "-pthread", *(("-Wl,-undefined,dynamic_lookup",) * (sys.platform == "darwin")))
 _CONTEXT_WORDS = 16
