@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "codegen": {"ir"},
     "jit": COMPILER | {"qcc"},
     "std": {"qcc"},
-    "npu": {"qcc", "std"},
+    "npu": {"qcc", "std", "jit"},
     "fuzz": COMPILER | {"qcc", "jit"},
     "bench": COMPILER | {"qcc", "jit", "fuzz"},
     "torch": {"qcc", "ir", "frontend", "jit"},

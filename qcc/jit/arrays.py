@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qcc.ir.errors import ArgumentError
 from qcc.ir.storage import Array, dtype_name
-from qcc.ir.types import Type
+from qcc.ir.types import IntType, Type
 from qcc.jit import dlpack, native
 from qcc.jit.dtypes import item_bytes, name_of_dtype, named_dtype, type_of_dtype
 
@@ -49,12 +49,27 @@ def _torch_allocators(torch: Any, name: str) -> Allocators:
     return Allocators(torch.empty(0, dtype=dtype, device="cpu").new_empty, large, 1 << 20)
 
 
+def lost_meaning(array: object) -> str | None:
+    """Describes a NumPy array whose values are more than its bytes, and says what to pass."""
+    if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        return "a masked array, whose mask would be dropped; call .filled(value)"
+    if isinstance(array, np.ndarray) and type(array).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        return f"a {type(array).__name__}, which has its own arithmetic; np.asarray gives its bare numbers"
+    return None
+
+
 class Family:
     """One library's arrays. This class is NumPy's."""
 
     def view(self, value: Any) -> tuple[Array, str]:
         """The memory of `value`, and the library's name for its dtype."""
+        if problem := lost_meaning(value):
+            raise BufferError(f"it is {problem}")
         return np.asarray(value), name_of_dtype(value.dtype)
+
+    def lends_a_copy(self, value: Any, view: Array) -> bool:
+        """Tells whether a write to `view`, which was taken of `value`, would miss `value`."""
+        return False
 
     def dtype_name(self, type_: Type) -> str:
         return dtype_name(type_)
@@ -75,16 +90,23 @@ class Family:
 class Torch(Family):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
-        self._same_width = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
     def view(self, value: Any) -> tuple[Array, str]:
+        torch = self._torch
         if value.device.type != "cpu":
             raise BufferError(f"it is on the device {value.device}; move it with .cpu()")
-        if value.layout is not self._torch.strided or value.is_quantized or value.is_complex():
-            raise BufferError("it is sparse, quantized or complex, and not a plain tensor")
+        if value.layout is not torch.strided or value.is_nested or value.is_quantized or value.is_complex():
+            raise BufferError("it is sparse, nested, quantized or complex, and not a plain tensor")
         if value.is_neg():
             raise BufferError("it is negated lazily; call .resolve_neg()")
-        bits = value.detach().view(self._same_width[value.element_size()]).numpy()
+        if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise BufferError(f"a {type(value).__name__} is more than its memory; pass a plain tensor")
+        if torch._C._functorch.is_functorch_wrapped_tensor(value) or torch._is_functional_tensor(value):
+            raise BufferError("a torch.func transform has wrapped it; wrap the op in qcc.torch.custom_op")
+        if value.numel() and (value._is_zerotensor() or not value.untyped_storage().nbytes()):
+            raise BufferError("it has no memory")
+        # After `value.numpy()`, torch would never let the caller resize the tensor.
+        bits = dlpack.view_of(value, value.data_ptr(), value.itemsize, value.shape, value.stride(), False)
         return bits, str(value.dtype).removeprefix("torch.")
 
     def dtype_name(self, type_: Type) -> str:
@@ -111,6 +133,10 @@ class Producer(Family):
     def view(self, value: Any) -> tuple[Array, str]:
         return super().view(dlpack.borrow(value))
 
+    def lends_a_copy(self, value: Any, view: Array) -> bool:
+        # Not every producer sets DLPack's flag for a copy. But two copies cannot have one address.
+        return bool(view.size) and dlpack.borrow(value).ctypes.data != view.ctypes.data
+
     def dtype_name(self, type_: Type) -> str:
         name = super().dtype_name(type_)
         return name if name in dlpack.CODES else "uint8"
@@ -133,6 +159,16 @@ def family_of(value: object) -> Family | None:
     if isinstance(value, getattr(torch, "Tensor", ())):
         return _torch_family(torch)
     return Producer(value) if hasattr(value, "__dlpack__") else None
+
+
+def has_torch_tensor(values: Iterable[object]) -> bool:
+    """Looks among the values, and in the lists and tuples among them."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    return any(
+        isinstance(each, tensor)
+        for value in values
+        for each in (value if isinstance(value, list | tuple) else (value,))
+    )
 
 
 class Given(NamedTuple):
@@ -182,10 +218,19 @@ def check_dtype(name: str, given: Given, type_: Type, is_output: bool = False, r
     elif is_output:
         advice = f"pass an array of {wanted}"
     else:
-        advice = f"use {given.family.cast_advice(name, type_)}"
-        if given.dtype_name == f"uint{type_.storage_bits}":
-            advice += f", or {given.family.cast_advice(name, type_, 'view')} if it holds codes"
+        advice = _conversion_advice(name, given, type_)
     raise ArgumentError(f"{name} must be {type_}{reason}, but its dtype is {given.dtype_name}; {advice}")
+
+
+def _conversion_advice(name: str, given: Given, type_: Type) -> str:
+    """Checkpoints keep floats as integer codes, so a cast of integers to floats is never suggested."""
+    if "int" not in given.dtype_name or isinstance(type_, IntType):
+        return f"use {given.family.cast_advice(name, type_)}"
+    if given.array.itemsize == item_bytes(type_) < 4:
+        return f"if it holds the codes of {type_}, use {given.family.cast_advice(name, type_, 'view')}"
+    return (
+        f"pass the values that it stands for as {given.family.dtype_name(type_)}, decoded if it holds codes"
+    )
 
 
 def allocate(name: str, family: Family, type_: Type, shape: Shape, recycled: bool = False) -> Given:

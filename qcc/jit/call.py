@@ -201,6 +201,8 @@ class Call(Arguments):
                 raise ArgumentError(
                     f"{name} is written in place, so it must be an array; use np.array({name})"
                 )
+            if self.arrays[name].family.lends_a_copy(self.values[name], array):
+                raise ArgumentError(f"{name} is written in place, but its library lends only a copy of it")
             if self._result_shapes.get(name, array.shape) != array.shape:
                 wanted = self._result_shapes[name]
                 raise ArgumentError(f"out has the shape {array.shape}, but the result {name} has {wanted}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from qcc.ir.storage import Array
 from qcc.jit.dtypes import named_dtype
 
 _CPU = 1
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 
 # DLPack's code and width for each dtype.
 CODES = {
@@ -81,11 +82,30 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
 
 
 class _Borrowed:
-    """Keeps a capsule unconsumed, so that its producer frees the memory when the last view has gone."""
-
-    def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
-        self.capsule = capsule
+    def __init__(self, owner: object, interface: dict[str, Any]) -> None:
+        self.owner = owner
         self.__array_interface__ = interface
+
+
+def view_of(
+    owner: object,
+    address: int,
+    item_bytes: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    read_only: bool,
+) -> Array:
+    """Views memory as unsigned integers, and keeps its owner alive. `strides` count items."""
+    if 0 in shape:
+        return np.empty(shape, f"u{item_bytes}")
+    interface = {
+        "version": 3,
+        "data": (address, read_only),
+        "typestr": f"=u{item_bytes}",
+        "shape": tuple(shape),
+        "strides": tuple(stride * item_bytes for stride in strides) or None,
+    }
+    return np.asarray(_Borrowed(owner, interface))
 
 
 def borrow(producer: Any) -> Array:
@@ -100,17 +120,10 @@ def borrow(producer: Any) -> Array:
     if tensor.lanes != 1 or (tensor.code, tensor.bits) not in _NAMES:
         raise BufferError(f"qcc has no type for DLPack's code {tensor.code} with {tensor.bits} bits")
     dtype, shape = named_dtype(_NAMES[tensor.code, tensor.bits]), tuple(tensor.shape[: tensor.rank])
-    if 0 in shape:
-        return np.empty(shape, dtype)
     strides = tensor.strides[: tensor.rank] if tensor.strides else []
-    interface = {
-        "version": 3,
-        "data": (tensor.data + tensor.byte_offset, bool(flags & _READ_ONLY)),
-        "typestr": f"=u{dtype.itemsize}",
-        "shape": shape,
-        "strides": tuple(stride * dtype.itemsize for stride in strides) or None,
-    }
-    return np.asarray(_Borrowed(capsule, interface)).view(dtype)
+    # The capsule stays unconsumed, so that its producer frees the memory when the last view has gone.
+    address, read_only = tensor.data + tensor.byte_offset, bool(flags & (_READ_ONLY | _IS_COPIED))
+    return view_of(capsule, address, dtype.itemsize, shape, strides, read_only).view(dtype)
 
 
 class Lent:

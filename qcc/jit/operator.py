@@ -8,11 +8,12 @@ import inspect
 import numbers
 import operator
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Never, Self
 
 from qcc.ir.errors import ArgumentError, ToolchainError
 from qcc.ir.machine import Specialization
+from qcc.jit.arrays import has_torch_tensor
 from qcc.jit.binding import Binding, private_copies
 from qcc.jit.call import NOTHING_KNOWN, Call, read_arrays, resolve_statics
 from qcc.jit.dispatch import Dispatch, Plan, dispatcher
@@ -85,10 +86,37 @@ class _Callable:
 
     def _call_generally(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self._named_errors():
-            call = self._check(args, kwargs)
-            placed, entry = self._choose_kernel(call)
-            kept = self._binding.table(call, entry) if self._binding else None
-            results = call.run(self._kernels, placed, entry, kept)
+            if has_torch_tensor((*args, *kwargs.values())):
+                return self._tell_torch(self._run_again, args, kwargs)
+            return self._run(args, kwargs)
+
+    def _tell_torch(self, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from qcc.jit import torch_calls
+
+        signature = self._signature
+        values = signature.match(args, kwargs).values
+        inouts = [param.name for param in signature.declaration.params if param.inout]
+        outputs = [values.get(name) for name in (*inouts, *signature.results)]
+        return torch_calls.call(self.__name__, run, args, kwargs, outputs)
+
+    def _run_again(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A plan that declined because of autograd or a transform serves once they are out of the way."""
+        results = self._dispatch(self._plans, args, kwargs)
+        return self._run(args, kwargs) if results is NotImplemented else results
+
+    def _interpret(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return self._check(args, kwargs).interpret()
+
+        if has_torch_tensor((*args, *kwargs.values())):
+            return self._tell_torch(run, args, kwargs)
+        return run(args, kwargs)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = self._check(args, kwargs)
+        placed, entry = self._choose_kernel(call)
+        kept = self._binding.table(call, entry) if self._binding else None
+        results = call.run(self._kernels, placed, entry, kept)
         if dispatch := dispatcher():
             spelling = Spelling(self._signature.parameters, args, kwargs, self._held)
             if plan := write_plan(call, placed, spelling, entry, self._kernels.context(), kept):
@@ -143,7 +171,7 @@ class Operator(_Callable):
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call, worked out by the NumPy interpreter. It needs no C compiler."""
         with self._named_errors():
-            return self._check(args, kwargs).interpret()
+            return self._interpret(args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self._module, self.__name__)
@@ -168,7 +196,7 @@ class BoundOperator(_Callable):
                 raise ArgumentError(
                     "a bound op keeps only packed arguments; interpret the op that it came from"
                 )
-            return self._check(args, kwargs).interpret()
+            return self._interpret(args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise pickle.PicklingError(f"{self!r} cannot be pickled; pickle the op and its arguments instead")

@@ -12,7 +12,7 @@ from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.types import F32, I64, IntType, Type
 from qcc.jit import dlpack
-from qcc.jit.arrays import Given, allocate
+from qcc.jit.arrays import Given, Torch, allocate
 from qcc.jit.call import Call, is_array
 from qcc.jit.dispatch import MAX_REGISTERS, MAX_SLOTS, MAX_VALUES, NO_AXIS, Plan, Step, Steps
 from qcc.jit.dtypes import item_bytes
@@ -74,6 +74,7 @@ class _Writer:
     def write(self, spelling: Spelling) -> None:
         call = self._call
         self._locate_values(spelling)
+        self._consult_torch()
         for tensor in call.op.params:
             if not is_array(tensor) and tensor.name not in call.known.names:
                 self._read_scalar(tensor)
@@ -113,6 +114,26 @@ class _Writer:
                 self._positions[results[0] if is_out else name] = position
         if len(values) > MAX_VALUES:
             raise _Unusual
+
+    def _consult_torch(self) -> None:
+        """DLPack describes a tensor's memory, and leaves out what else torch knows of it."""
+        arrays = self._call.arrays
+        tensors = [
+            name for name in self._positions if name in arrays and isinstance(arrays[name].family, Torch)
+        ]
+        if not tensors:
+            return
+        from qcc.jit import torch_calls
+
+        self._hand_over(tensors, Step.ASK, torch_calls.are_plain)
+        if written := [t.name for t in self._call.tensors if t.is_output and t.name in tensors]:
+            self._hand_over(written, Step.TELL, torch_calls.count_writes)
+
+    def _hand_over(self, names: Sequence[str], step: Step, function: object) -> None:
+        steps = self._steps
+        for name in names:
+            steps.add(Step.GATHER, self._positions[name], steps.address(type(self._call.values[name])))
+        steps.add(step, 0, steps.address(function))
 
     def _read_scalar(self, tensor: Tensor) -> None:
         steps, slot, type_ = self._steps, self._slots[tensor.name], tensor.type

@@ -8,7 +8,7 @@ import functools
 import inspect
 import numbers
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec
@@ -16,6 +16,7 @@ from typing import Any, ParamSpec
 import numpy as np
 
 import qcc
+from qcc.jit.arrays import lost_meaning
 from qcc.npu._errors import invalid
 from qcc.npu._operand import Given, is_tensor
 from qcc.npu._plan import Plan
@@ -58,6 +59,16 @@ class Definition:
             raise RuntimeError(f"{self.name}(): {error}") from None
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs the operator, and tells autograd and torch's transforms what it did."""
+        tensors = _tensors_among((*args, *kwargs.values()))
+        if not tensors or _torch_calls().are_plain(tensors):
+            return self.run(args, kwargs)
+        given = self.bind(args, kwargs)
+        if _torch_calls().is_recorded() or _needs_torch(given):
+            return _call_through_torch(self.name, args, kwargs)
+        return _torch_calls().call(self.name, self.run, args, kwargs, given.get(str(self.updates)))
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = (*args, *kwargs.values())
         key = (*kwargs, *[(v.dtype, v.shape) if type(v) in _plain_classes else _kind(v) for v in values])
         plan = self._plans.get(key)
@@ -81,10 +92,32 @@ class Definition:
             raise
         if self.updates is None:
             return results
+        # Some plans write through NumPy's views, of which torch knows nothing.
+        if not isinstance(given[self.updates], np.ndarray):
+            _torch_calls().count_writes((given[self.updates],))
         return given[self.returned] if self.returned else None
 
 
 DEFINITIONS: dict[str, Definition] = {}
+
+
+@functools.cache
+def _torch_calls() -> Any:
+    from qcc.jit import torch_calls
+
+    return torch_calls
+
+
+def _tensors_among(values: Iterable[Any]) -> list[Tensor]:
+    """Finds torch's tensors, also in lists."""
+    tensors: list[Tensor] = []
+    if torch := sys.modules.get("torch"):
+        for value in values:
+            if type(value) in (list, tuple):
+                tensors += _tensors_among(value)
+            elif torch.Tensor in type(value).__mro__:  # isinstance is slow to say no
+                tensors.append(value)
+    return tensors
 
 
 def _kind(value: Any) -> object:
@@ -100,6 +133,8 @@ def _kind(value: Any) -> object:
         return type(value), value if is_keyed else repr(value)
     if not isinstance(value, np.ndarray) and _has_own_dispatch(value):
         return object()
+    if problem := lost_meaning(value):
+        raise invalid("each array", "a plain one", problem)
     _plain_classes.add(type(value))
     return value.dtype, value.shape
 

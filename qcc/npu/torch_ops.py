@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.library import Library
 
+from qcc.jit.torch_calls import refuse_gradients
 from qcc.npu._errors import invalid
 from qcc.npu._operator import DEFINITIONS, Definition, torch_tensors
 from qcc.npu._plan import Result
@@ -58,8 +59,7 @@ def _empty(result: Result, like: torch.Tensor) -> Any:
 
 def _define(library: Library, definition: Definition) -> None:
     def run(*args: Any, **kwargs: Any) -> Any:
-        with torch.no_grad():
-            results = definition.call(args, kwargs)
+        results = definition.run(args, kwargs)
         return None if definition.updates else results
 
     def predict(*args: Any, **kwargs: Any) -> Any:
@@ -78,7 +78,8 @@ def _define(library: Library, definition: Definition) -> None:
     for name, arguments in _schemas(definition):
         library.define(f"{name}({arguments}) -> {definition.returns}", tags=(torch.Tag.pt2_compliant_tag,))
         library.impl(name, run, "CPU")
-        library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # there are no gradients
+        packet = getattr(getattr(torch.ops, library.ns), definition.name)
+        refuse_gradients(library, getattr(packet, name.partition(".")[2] or "default"), definition.name)
         torch.library.register_fake(f"{library.ns}::{name}", predict, lib=library)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import keyword
@@ -14,7 +15,7 @@ import torch
 from qcc.ir.errors import ArgumentError
 from qcc.ir.types import BUILTIN_TYPES, IntType
 from qcc.jit.signature import Signature, suggestion
-from qcc.torch._gradients import refuse_gradients
+from qcc.jit.torch_calls import refuse_gradients
 from qcc.torch._shapes import AnyOperator, empty_results, known_of
 
 if TYPE_CHECKING:
@@ -68,10 +69,15 @@ def _register(op: AnyOperator, name: str, schema: str) -> Any:
     updated = [_spelling(param.name) for param in _params(signature) if param.inout]
     definition = torch.library.custom_op(name, run, mutates_args=updated, schema=schema)
     definition.register_fake(predict)
-    if signature.results and not updated:
-        refuse_gradients(definition, op.__name__)
     namespace, _, local = name.partition("::")
-    return getattr(getattr(torch.ops, namespace), local).default
+    overload = getattr(getattr(torch.ops, namespace), local).default
+    refuse_gradients(_library(namespace), overload, op.__name__)
+    return overload
+
+
+@functools.cache  # a library's kernels last as long as it does
+def _library(namespace: str) -> torch.library.Library:
+    return torch.library.Library(namespace, "FRAGMENT")
 
 
 def _params(signature: Signature) -> list[ParameterDeclaration]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,24 +53,35 @@ class Format:
         clones = [result.clone() for result in (results if isinstance(results, tuple) else (results,))]
         return dict(zip(self.parts, clones, strict=True))
 
-    def activation_dtype(self, wanted: torch.dtype) -> torch.dtype:
-        return _dtype(self.linear, _first(self.linear), wanted)
+    def pack(self, parts: Sequence[torch.Tensor], dtype: torch.dtype) -> BoundOperator:
+        """Binds the weights, for activations of `dtype` and of float32, which holds those of any other."""
+        types = _activation_types(self.linear, dtype) if dtype is torch.float32 else {}
+        return self.linear.bind(**dict(zip(self.parts, parts, strict=True)), **types)
 
-    def bind(
-        self, parts: Mapping[str, torch.Tensor], bias: torch.Tensor | None, rows: int, dtype: torch.dtype
+    def complete(
+        self, packed: BoundOperator, bias: torch.Tensor | None, rows: int, dtype: torch.dtype
     ) -> BoundOperator:
-        """The layer for activations like `dtype`. It adds `bias` only if it `takes_bias`."""
-        signature, dtype = self.linear._signature, self.activation_dtype(dtype)
-        declared = {param.name: param for param in signature.declaration.params}
-        open_types = {_first(self.linear).type_name, signature.declaration.results[0].type_name}
-        arguments: dict[str, object] = dict.fromkeys(open_types.intersection(signature.statics), dtype)
-        if self.takes_bias:
-            if bias is None and not declared["bias"].has_default:
-                bias = torch.full((rows,), -0.0)
-            arguments["bias"] = (
-                bias if bias is None else bias.to(_dtype(self.linear, declared["bias"], dtype))
-            )
-        return self.linear.bind(**parts, **arguments)
+        """Gives the layer for activations of `dtype`. It adds `bias` only if it `takes_bias`."""
+        op = packed.bind(**_activation_types(packed, dtype))
+        if not self.takes_bias:
+            return op
+        declared = next(param for param in op._signature.declaration.params if param.name == "bias")
+        if bias is None and not declared.has_default:
+            bias = torch.full((rows,), -0.0, device="cpu")
+        if bias is not None:
+            bias = bias.detach().to(_dtype(op, declared, dtype), copy=True)
+        return op.bind(bias=bias)
+
+
+def activation_dtype(linear: AnyOperator, wanted: torch.dtype) -> torch.dtype:
+    return _dtype(linear, _first(linear), wanted)
+
+
+def _activation_types(linear: AnyOperator, dtype: torch.dtype) -> dict[str, torch.dtype]:
+    """Chooses `dtype` for the types of the activations and of the result, where they are open."""
+    signature = linear._signature
+    names = {_first(linear).type_name, signature.declaration.results[0].type_name}
+    return dict.fromkeys(names.intersection(signature.statics), dtype)
 
 
 def find_format(wanted: object) -> Format:

@@ -7,10 +7,24 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 import torch
+from torch._C import _is_any_autocast_enabled
+from torch.compiler import is_dynamo_compiling
 
 from qcc.ir.errors import ArgumentError
-from qcc.torch._bound import BoundLayer, bound_linear
-from qcc.torch._formats import Format
+from qcc.jit.operator import BoundOperator
+from qcc.jit.torch_calls import are_plain
+from qcc.torch._bound import BoundLayer, bound_linear, misfit
+from qcc.torch._formats import Format, activation_dtype
+from qcc.torch._hooks import current_weights
+from qcc.torch._watch import MarkWatch, is_private, make_private
+
+_NO_WEIGHT = "a quantized layer has no float weight; call it, or leave it out with only="
+_NO_KEYWORDS: dict[str, Any] = {}
+_PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+
+
+class UnencodableError(ArgumentError):
+    """The format fits the layer's shape, but cannot hold its values."""
 
 
 class _NoWeight:
@@ -20,61 +34,123 @@ class _NoWeight:
         self.shape, self.dtype = torch.Size(shape), dtype
         self.device, self.requires_grad = torch.device("cpu"), False
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "data":
+            raise ArgumentError(_NO_WEIGHT)
+        super().__setattr__(name, value)
+
     @classmethod
     def __torch_function__(
         cls, function: object, types: object, args: object = (), kwargs: object = None
     ) -> NoReturn:
-        raise ArgumentError("a quantized layer has no float weight; call it, or leave it out with only=")
+        raise ArgumentError(_NO_WEIGHT)
 
 
 class QuantizedLinear(torch.nn.Module):
     """A linear layer whose weights are encoded, and packed for a kernel. `quantize_` makes these.
 
-    Its buffers are the encoder's results, and the bias. It takes activations of any float dtype, and gives
-    results of the same.
+    Its buffers are the encoder's results, and the bias, and it computes from what they hold at each call. It
+    takes activations of any float dtype, and gives results of the same.
     """
 
     _version = 1
     bias: torch.Tensor | None
+    # The op of the last call, and the buffers that it was made from, each with its key and its watch.
+    _last: tuple[BoundOperator, list[tuple[str, Any, Any]]] | None = None
 
     def __init__(self, source: torch.nn.Linear, format: Format, keep_encoded: bool = True) -> None:
         super().__init__()
+        weight, bias = current_weights(source)
         self.training = source.training
-        self.out_features, self.in_features = source.weight.shape
-        self.weight = _NoWeight((self.out_features, self.in_features), source.weight.dtype)
+        self.out_features, self.in_features = weight.shape
+        self.weight = _NoWeight((self.out_features, self.in_features), weight.dtype)
         self._format = format
-        self._dtype = format.activation_dtype(source.weight.dtype)
+        self._dtype = activation_dtype(format.linear, weight.dtype)
         self._keeps_encoded = keep_encoded
 
-        parts = format.encode(source.weight.detach())
+        parts = format.encode(weight)
         # The format is in each key, so that another format's bytes of the same shape do not load.
         self._keys = {part: f"{format.name}_{part}" for part in parts}
         self._layouts = {self._keys[part]: (tensor.shape, tensor.dtype) for part, tensor in parts.items()}
         self.encoded_nbytes = sum(tensor.nbytes for tensor in parts.values())
         for part, tensor in parts.items():
             self.register_buffer(self._keys[part], tensor)
-        self.register_buffer("bias", None if source.bias is None else source.bias.detach().clone())
-        self._adds_bias = source.bias is not None and not format.takes_bias
+        self.register_buffer("bias", None if bias is None else bias.clone())
         self._bind()
-        self._try_once()
+        self._try_once(weight)
 
     @property
     def packed_nbytes(self) -> int:
         """The memory that holds the kernel's own copy of the weights."""
-        return self._bound.op.nbytes
+        return self._bound.packing.weights.nbytes
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if is_dynamo_compiling() or _is_any_autocast_enabled() or not (last := self._last):
+            return self._forward_generally(input)
+        # A small kernel takes microseconds, so the op's plan does all the checking of the input. It runs
+        # first, since it declines under any tracer or transform, which must not see the watches at work.
+        op, sources = last
+        y: torch.Tensor = op._dispatch(op._plans, (input,), _NO_KEYWORDS)
+        if y is NotImplemented:
+            return self._forward_generally(input)
+        buffers: dict[str, Any] = self._buffers
+        for key, tensor, watch in sources:
+            if buffers.get(key, self) is not tensor or (
+                watch and (tensor.requires_grad or not watch.is_unchanged(tensor))
+            ):
+                break
+        else:
+            return y
+        del last, op, sources, tensor, watch  # `make_private` counts references
+        return self._forward_generally(input)
+
+    def _forward_generally(self, x: torch.Tensor) -> torch.Tensor:
+        if x.is_nested:
+            return _map_rows(self._forward_generally, x)
         dtype = x.dtype
-        if dtype is not self._dtype and dtype.is_floating_point:
-            x = x.to(self._dtype)
+        if dtype.is_floating_point:
+            if dtype is not self._dtype:
+                x = x.to(self._float32_or_fixed)
+            if dtype is not torch.float64 and torch.is_autocast_enabled("cpu"):
+                dtype = torch.get_autocast_dtype("cpu")
+        is_eager = not is_dynamo_compiling() and type(x) is torch.Tensor and x.is_cpu and are_plain((x,))
+        if is_eager:
+            self._last = None
+            for key in self._buffers.keys() & {*self._layouts, "bias"}:
+                make_private(self._buffers, key)
+        parts, bias = self._parts(), self.bias
+        own_bias = bias if self._takes_bias else None
+        tensors = parts if bias is None else [*parts, bias]
         y: torch.Tensor
-        if torch.compiler.is_compiling() or type(x) is not torch.Tensor or x.requires_grad or _is_tracing():
-            y = bound_linear(x, self._bound.handle, self.out_features)
-        else:  # the dispatcher would take longer than a small kernel
-            y = self._bound.op(x)
-        if self._adds_bias and self.bias is not None:
-            y = y + self.bias
+        if is_eager and all(type(each) in _PLAIN_CLASSES for each in tensors) and are_plain(tensors):
+            y = self._call_kernel(x, parts, own_bias)
+        else:
+            y = bound_linear(x, self._bound.handle, parts, own_bias, self.out_features)
+        if bias is not None and own_bias is None:
+            y = y + bias
         return y if y.dtype is dtype else y.to(dtype)
+
+    def _call_kernel(
+        self, x: torch.Tensor, parts: list[torch.Tensor], bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        packing = self._bound.update(parts, bias)
+        op = self._bound.op(packing, bias, self.out_features, x.dtype)
+        y: torch.Tensor = op(x)
+        watches = dict(zip(self._layouts, packing.part_watches, strict=False), bias=packing.bias_watch)
+        if y.dtype is x.dtype and all(isinstance(each, MarkWatch | None) for each in watches.values()):
+            given = dict(zip(self._layouts, parts, strict=False), bias=bias)
+            self._last = op, [(key, given.get(key), watches.get(key)) for key in (*self._layouts, "bias")]
+        return y
+
+    def _parts(self) -> list[torch.Tensor]:
+        """Gives the encoder's results, or none if they are not kept."""
+        parts = [getattr(self, key) for key in self._layouts]
+        for key, part in zip(self._layouts, parts, strict=True):
+            if self._keeps_encoded and part is None:
+                raise ArgumentError(f"this quantized layer's {key} has been set to None")
+            if not self._keeps_encoded and part is not None:
+                raise ArgumentError(f"with keep_encoded=False, only load_state_dict can set {key}")
+        return parts if self._keeps_encoded else []
 
     def extra_repr(self) -> str:
         return (
@@ -82,26 +158,46 @@ class QuantizedLinear(torch.nn.Module):
             f"bias={self.bias is not None}, format={self._format.name}"
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight" and not isinstance(value, _NoWeight):
+            raise ArgumentError(_NO_WEIGHT)
+        super().__setattr__(name, value)
+
     def _bind(self) -> None:
-        parts = {part: self.get_buffer(key) for part, key in self._keys.items()}
-        self._bound = BoundLayer(self._format.bind(parts, self.bias, self.out_features, self._dtype))
+        parts = [getattr(self, key) for key in self._layouts]
+        self._last = None
+        self._bound = BoundLayer(self._format, self._layouts, self._dtype, parts, self._keeps_encoded)
+        self._takes_bias = self._format.takes_bias
+        self._float32_or_fixed = activation_dtype(self._bound.packing.weights, torch.float32)
         self._drop_encoded()
 
     def _drop_encoded(self) -> None:
         if not self._keeps_encoded:
             self._buffers.update(dict.fromkeys(self._layouts))
 
-    def _try_once(self) -> None:
-        """So that a pair of ops that do not fit fails now, and not in the middle of a model."""
-        shape = self._bound.op(torch.zeros(1, 1, self.in_features, dtype=self._dtype, device="cpu")).shape
-        if shape != (1, 1, self.out_features):
+    def _try_once(self, weight: torch.Tensor) -> None:
+        """Makes ops that do not fit, and scales that overflowed, fail now and not inside a model."""
+        bias = None if self.bias is None else torch.zeros_like(self.bias)
+        op = self._format.complete(self._bound.packing.weights, bias, self.out_features, self._dtype)
+        y = op(torch.zeros(1, 1, self.in_features, dtype=self._dtype, device="cpu"))
+        if y.shape != (1, 1, self.out_features):
             raise ArgumentError(
-                f"{self._format.linear.__name__} gives the shape {tuple(shape)} for one row, "
+                f"{self._format.linear.__name__} gives the shape {tuple(y.shape)} for one row, "
                 f"but the layer has {self.out_features} outputs"
             )
+        peak = torch.stack(weight.aminmax()).abs().max() if weight.numel() else weight.new_zeros(())
+        if not (peak.float().isfinite() and y.float().isfinite().all()):
+            raise UnencodableError(f"{self._format.name} cannot hold its weights, which reach {peak:.3g}")
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        # `model.half()` and its kin must not round the scales that the kernel was packed from.
+        # `model.half()` and its kin must not round the encoding.
+        buffers = self._buffers
+        self._buffers = {key: buffers[key] for key in buffers if key not in (*self._layouts, "bias")}
+        try:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            buffers.update(self._buffers)
+            self._buffers = buffers
         return self
 
     def _require_encoded(self) -> None:
@@ -126,11 +222,17 @@ class QuantizedLinear(torch.nn.Module):
             error_msgs += problems
             return
         if not self._keeps_encoded:
-            self._buffers.update({key: torch.empty(s, dtype=d) for key, (s, d) in self._layouts.items()})
+            for key, (shape, dtype) in self._layouts.items():
+                self._buffers[key] = torch.empty(shape, dtype=dtype, device="cpu")
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
-        if any(prefix + key in state_dict for key in self._buffers):
+        for key, tensor in self._buffers.items():
+            # With `assign`, it may be a mapped file's memory, which each call would have to compare.
+            is_assigned = tensor is state_dict.get(prefix + key)
+            if is_assigned and tensor is not None and not is_private(tensor):
+                self._buffers[key] = tensor.clone()
+        if not self._keeps_encoded and all(prefix + key in state_dict for key in self._layouts):
             self._bind()
         self._drop_encoded()
 
@@ -140,26 +242,23 @@ class QuantizedLinear(torch.nn.Module):
             return [f"{prefix[:-1]} was saved by a newer qcc, in version {version} of the layer"]
         is_loaded = any(prefix + key in state for key in self._buffers)
         problems = []
-        for key, (shape, dtype) in self._layouts.items():
+        for key in self._layouts:
             given = state.get(prefix + key)
-            if isinstance(given, torch.Tensor) and (given.shape, given.dtype) != (shape, dtype):
-                problems.append(
-                    f"{prefix}{key} must be {dtype} of the shape {tuple(shape)}, "
-                    f"not {given.dtype} of {tuple(given.shape)}"
-                )
+            if isinstance(given, torch.Tensor) and (problem := misfit(self._layouts, key, given)):
+                problems.append(prefix + problem)
             elif given is None and is_loaded and not self._keeps_encoded:
                 problems.append(f"{prefix}{key} is missing, and the layer has not kept its own")
         return problems
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         memo[id(self)] = twin = type(self).__new__(type(self))
-        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        twin.__dict__.update(copy.deepcopy(self.__dict__ | {"_last": None}, memo))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
         self._require_encoded()
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        return state
+        return state | {"_last": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -167,6 +266,17 @@ class QuantizedLinear(torch.nn.Module):
             self._bind()
 
 
-def _is_tracing() -> bool:
-    """Whether `torch.jit.trace` or a dispatch mode, such as `make_fx`'s, has to see the call."""
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+def _map_rows(function: Callable[[torch.Tensor], torch.Tensor], nested: Any) -> torch.Tensor:
+    """Applies a function of the last axis to a nested tensor."""
+    if nested.layout is not torch.jagged:
+        return torch.nested.as_nested_tensor([function(each) for each in nested.unbind()])
+    if nested._ragged_idx == nested.dim() - 1:
+        raise ArgumentError("a linear layer cannot take a nested tensor whose last axis is ragged")
+    return torch.nested.nested_tensor_from_jagged(
+        function(nested.values()),
+        nested.offsets(),
+        nested.lengths(),
+        nested._ragged_idx,
+        nested._maybe_min_seqlen,
+        nested._maybe_max_seqlen,
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable
 
@@ -10,8 +11,18 @@ from tqdm import tqdm  # type: ignore[import-untyped]
 
 from qcc.ir.errors import ArgumentError
 from qcc.torch._formats import find_format
-from qcc.torch._linear import QuantizedLinear
+from qcc.torch._hooks import take_over
+from qcc.torch._linear import QuantizedLinear, UnencodableError
 from qcc.torch._shapes import AnyOperator
+
+
+class _Progress(tqdm):  # type: ignore[misc]
+    """tqdm's own class starts a thread, and makes a lock that fixes multiprocessing's start method."""
+
+    monitor_interval = 0
+
+
+_Progress.set_lock(threading.RLock())
 
 
 def quantize_(
@@ -34,10 +45,14 @@ def quantize_(
     made: dict[torch.nn.Linear, QuantizedLinear] = {}
     refusals: list[str] = []
     total = sum(layer.weight.numel() for layer in places)
-    with tqdm(desc=chosen.name, total=total, unit=" weights", unit_scale=True, disable=not progress) as bar:
+    with _Progress(
+        desc=chosen.name, total=total, unit=" weights", unit_scale=True, disable=not progress
+    ) as bar:
         for layer, names in places.items():
             try:
                 made[layer] = QuantizedLinear(layer, chosen, keep_encoded)
+            except UnencodableError as error:
+                raise ArgumentError(f"the layer {names[0]}: {error}; leave it out with only=") from None
             except ArgumentError as error:
                 refusals.append(f"{names[0]}: {error}")
             bar.update(layer.weight.numel())
@@ -48,6 +63,7 @@ def quantize_(
             f"{len(refusals)} of {len(places)} layers are left as floats; for {refusals[0]}", stacklevel=2
         )
     for layer, replacement in made.items():
+        take_over(replacement, layer)
         for name in places[layer]:
             model.set_submodule(name, replacement)
 
@@ -66,5 +82,8 @@ def _places(
         if type(layer) is torch.nn.Linear and (only is None or only(name, layer)):
             places.setdefault(layer, []).append(name)
     if not places:
-        raise ArgumentError(f"the model has no torch.nn.Linear{' that only= accepts' if only else ''}")
+        raise ArgumentError(
+            f"the model has no torch.nn.Linear{' that only= accepts' if only else ''}; "
+            "subclasses, such as parametrized layers, do not count"
+        )
     return places

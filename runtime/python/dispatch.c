@@ -7,6 +7,17 @@
 
 #include <string.h>
 
+static object *new_reference(object *value) {
+    Py_IncRef(value);
+    return value;
+}
+
+static object *tuple_of(object *const *values, int count) {
+    object *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) PyTuple_SetItem(tuple, i, new_reference(values[i]));
+    return tuple;
+}
+
 static int is_same(object *value, object *expected) {
     return value == expected ||
            (value->type == expected->type && PyObject_RichCompareBool(value, expected, PY_EQUAL) == 1);
@@ -16,6 +27,22 @@ static int unpack(frame *call, object *tuple, int64_t length) {
     if (tuple->type != &PyTuple_Type || PyTuple_Size(tuple) != length) return 0;
     for (int64_t i = 0; i < length; i++) call->values[call->values_used++] = PyTuple_GetItem(tuple, i);
     return 1;
+}
+
+static int gather(frame *call, object *value, object *type) {
+    call->gathered[call->gathered_used++] = value;
+    return value->type == type;
+}
+
+/* Calls `function` with a tuple of the gathered values, and says whether it returned `expected`. */
+static int hand_over(frame *call, object *function, object *expected) {
+    object *values = tuple_of(call->gathered, call->gathered_used);
+    object *answer = values ? PyObject_CallFunctionObjArgs(function, values, NULL) : NULL;
+    int is_expected = answer == expected;
+    call->gathered_used = 0;
+    Py_DecRef(values);
+    Py_DecRef(answer);
+    return is_expected;
 }
 
 static int share_leading_axes(leading_axes *shared, int is_first, const view *seen, int count) {
@@ -179,6 +206,9 @@ static int take_step(frame *call, const step *next) {
     case HOLD: call->values[call->values_used++] = next->match.expected; return 1;
     case UNPACK: return unpack(call, call->values[next->unpack.value], next->unpack.length);
     case SAME: return is_same(call->values[next->match.value], next->match.expected);
+    case GATHER: return gather(call, call->values[next->match.value], next->match.expected);
+    case ASK: return hand_over(call, next->match.expected, &_Py_TrueStruct);
+    case TELL: call->to_tell = next->match.expected; return 1;
     case TENSOR: return describe_tensor(call, next);
     case FLOAT: return describe_float(call, next);
     case INTEGER: return describe_integer(call, next);
@@ -199,7 +229,8 @@ static int take_step(frame *call, const step *next) {
 
 static int follow(const plan *way, frame *call) {
     call->values_used = (int)(way->positional + way->named);
-    call->registers_used = call->results_used = call->spans_used = call->outputs_used = 0;
+    call->registers_used = call->results_used = call->spans_used = call->outputs_used = call->gathered_used = 0;
+    call->to_tell = NULL;
     for (const step *next = way->steps; next < way->steps + way->length; next++)
         if (!take_step(call, next)) return 0;
     return 1;
@@ -212,17 +243,10 @@ static int run_kernel(const plan *way, const frame *call) {
     return status;
 }
 
-static object *new_reference(object *value) {
-    Py_IncRef(value);
-    return value;
-}
-
-static object *gather_results(const frame *call) {
+static object *finish(frame *call) {
+    if (call->to_tell && !hand_over(call, call->to_tell, &_Py_NoneStruct)) return NULL;
     if (call->results_used < 2) return new_reference(call->results_used ? call->results[0] : &_Py_NoneStruct);
-    object *tuple = PyTuple_New(call->results_used);
-    for (int i = 0; tuple && i < call->results_used; i++)
-        PyTuple_SetItem(tuple, i, new_reference(call->results[i]));
-    return tuple;
+    return tuple_of(call->results, call->results_used);
 }
 
 /* An `inout` may have been updated by now, so the general way must not run the kernel again. */
@@ -248,7 +272,7 @@ static object *dispatch(object *self, object *const *arguments, ptrdiff_t count)
         if (way->positional != positional || way->named != named) continue;
         int fits = follow(way, &call), status = fits ? run_kernel(way, &call) : QCC_OK;
         int has_run = fits && status == QCC_OK;
-        object *results = has_run ? gather_results(&call) : NULL;
+        object *results = has_run ? finish(&call) : NULL;
         while (call.results_used) Py_DecRef(call.results[--call.results_used]);
         if (has_run) return results;
         if (status == QCC_OUT_OF_MEMORY) return report_no_memory();

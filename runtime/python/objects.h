@@ -20,7 +20,7 @@ typedef struct method {
 
 enum { PY_EQUAL = 2, PY_FASTCALL = 0x80 };
 
-extern object _Py_FalseStruct, _Py_NoneStruct, _Py_NotImplementedStruct, PyTuple_Type, *PyExc_Exception, *PyExc_MemoryError;
+extern object _Py_TrueStruct, _Py_NoneStruct, _Py_NotImplementedStruct, PyTuple_Type, *PyExc_Exception, *PyExc_MemoryError;
 void Py_IncRef(object *);
 void Py_DecRef(object *);
 char *PyBytes_AsString(object *);
@@ -38,7 +38,6 @@ long long PyLong_AsLongLong(object *);
 object *PyLong_FromLongLong(long long);
 object *PyObject_Call(object *, object *args, object *kwargs);
 object *PyObject_CallFunctionObjArgs(object *, ...);
-object *PyObject_CallMethod(object *, const char *name, const char *format, ...);
 int PyObject_RichCompareBool(object *, object *, int);
 object *PyTuple_GetItem(object *, ptrdiff_t);
 object *PyTuple_New(ptrdiff_t);

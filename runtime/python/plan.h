@@ -9,6 +9,8 @@ enum { MAX_VALUES = 96, MAX_SLOTS = 64, MAX_REGISTERS = 512 };
 enum opcode {
     /* values: the arguments by position, those by name, then what these steps add */
     KEYWORD, HOLD, UNPACK, SAME,
+    /* GATHER collects values for a Python function. ASK calls one now, and TELL after the kernel has run. */
+    GATHER, ASK, TELL,
     /* descriptors */
     TENSOR, FLOAT, INTEGER, ELEMENT, CELL, RESIZE,
     /* registers: each of these steps but EXPECT sets the next one */
@@ -52,8 +54,8 @@ typedef struct leading_axes {
 } leading_axes;
 
 typedef struct frame {
-    int values_used, registers_used, results_used, spans_used, outputs_used;
-    object *values[MAX_VALUES], *keywords[MAX_VALUES], *results[MAX_SLOTS];
+    int values_used, registers_used, results_used, spans_used, outputs_used, gathered_used;
+    object *values[MAX_VALUES], *keywords[MAX_VALUES], *results[MAX_SLOTS], *gathered[MAX_SLOTS], *to_tell;
     int64_t registers[MAX_REGISTERS], cells[MAX_SLOTS];
     span spans[MAX_SLOTS];
     int outputs[MAX_SLOTS]; /* positions in `spans` */

@@ -50,23 +50,13 @@ static int read_numpy(const numpy_array *array, const array_kind *kind, view *se
     return fill_view(seen, array->rank, array->shape, array->byte_strides, kind->log_item_bytes);
 }
 
-/* Unknown to DLPack, torch negates lazily the imaginary parts of conjugates. Those are never neighbours. */
-static int may_be_negated(object *value, const view *seen) {
-    for (int axis = 0; axis < seen->rank; axis++)
-        if (seen->stride[axis] == 1 && seen->shape[axis] > 1) return 0;
-    object *answer = PyObject_CallMethod(value, "is_neg", NULL);
-    Py_DecRef(answer);
-    return answer != &_Py_FalseStruct;
-}
-
 static int read_dlpack(object *value, const array_kind *kind, view *seen) {
     dlpack_tensor tensor;
     if (kind->reader(value, &tensor) || tensor.device != DLPACK_CPU || tensor.dtype != kind->dtype.dlpack)
         return 0;
     seen->data = tensor.data ? tensor.data + tensor.byte_offset : NULL;
     seen->is_writable = 1;
-    return fill_view(seen, tensor.rank, tensor.shape, tensor.strides, 0) && (seen->data || seen->is_empty) &&
-           !may_be_negated(value, seen);
+    return fill_view(seen, tensor.rank, tensor.shape, tensor.strides, 0) && (seen->data || seen->is_empty);
 }
 
 /* Whether `value` is an aligned array of this kind. */

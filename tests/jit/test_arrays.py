@@ -6,8 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from torch.testing._internal.two_tensor import TwoTensor
 
 import qcc
+from qcc import npu
 from qcc.jit import arrays, dlpack
 
 SMALL_FLOATS = ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
@@ -102,3 +104,78 @@ def test_a_producers_read_only_flag_is_kept():
     assert dlpack.borrow(array).flags.writeable
     array.flags.writeable = False
     assert not dlpack.borrow(array).flags.writeable
+
+
+class Metres(np.ndarray):
+    def __array_ufunc__(self, *args, **kwargs):
+        return NotImplemented
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.ma.array(np.float32([[3, 9, 4]]), mask=[[0, 1, 0]]), "mask would be dropped"),
+        (np.ones((1, 3), np.float32).view(Metres), "a Metres, which has its own arithmetic"),
+        (torch.ones(1, 3)._neg_view(), "resolve_neg"),
+        (torch._to_functional_tensor(torch.ones(9, 3))[4:], "has wrapped it"),
+        (torch._efficientzerotensor((9, 3)), "has no memory"),
+        (TwoTensor(torch.ones(1, 3), torch.ones(1, 3)), "a TwoTensor is more than its memory"),
+        (torch.nested.nested_tensor([torch.ones(3)] * 2, layout=torch.jagged), "nested"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_array_that_is_more_than_its_bytes_is_refused(ops, call, array, message):
+    call("row_max", np.ones((1, 3), np.float32)), call("row_max", torch.ones(1, 3))
+    for use in (lambda: call("row_max", array), lambda: ops.row_max.bind(x=array)):
+        with pytest.raises(qcc.ArgumentError, match=message):
+            use()
+
+
+def test_a_mask_is_refused_on_a_scalar_an_output_and_an_npu_operand(call):
+    x = np.ones((2, 4), np.float32)
+    with pytest.raises(qcc.ArgumentError, match="masked"):
+        call("affine", x, np.ma.masked)
+    with pytest.raises(qcc.ArgumentError, match="masked"):
+        call("affine", x, 1, out=np.ma.array(x.copy()))
+    with pytest.raises(RuntimeError, match="masked"):
+        npu.npu_dynamic_quant(np.ma.array(x, np.float16, mask=x))
+
+
+def test_a_subclass_that_is_only_its_bytes_is_taken(call, tmp_path):
+    mapped = np.memmap(tmp_path / "x", np.float32, "w+", shape=(1, 2))
+    mapped[0] = 3, 4
+    assert call("row_max", mapped).tolist() == [4]
+
+
+class Copying(Foreign):
+    def __dlpack__(self):
+        return self.tensor.clone().__dlpack__()
+
+
+def test_an_output_that_is_lent_as_a_copy_is_refused(call):
+    cache, slot, new = torch.zeros(2, 3), np.int32([1]), np.ones((1, 3), np.float32)
+    with pytest.raises(qcc.ArgumentError, match="lends only a copy"):
+        call("put", Copying(cache), slot, new)
+    with pytest.raises(qcc.ArgumentError, match="lends only a copy"):
+        call("row_max", new, out=Copying(torch.zeros(1)))
+    call("put", Foreign(cache), slot, Copying(torch.ones(1, 3)))
+    assert cache.sum(1).tolist() == [0, 3]
+
+
+def test_a_call_leaves_its_tensors_resizable(ops, call):
+    x, out, w = torch.ones(2, 3), torch.ones(2), torch.ones(2)
+    call("row_max", x, out=out)
+    ops.through.bind(w=w)
+    assert [tensor.resize_(100).numel() for tensor in (x, out, w)] == [100] * 3
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
+def test_no_hint_casts_codes_to_floats(wrap):
+    std, codes = qcc.compile("use std"), wrap(np.ones((1, 32), np.uint8))
+    for use, hint in [
+        (lambda: std.mx_decode(codes[:, :16], codes[:, :1], Q="e2m1"), r"use scale\.view\(\S+e8m0fnu\)$"),
+        (lambda: std.nf4_decode(codes, codes[0, :1]), "as float32, decoded if it holds codes$"),
+    ]:
+        with pytest.raises(qcc.ArgumentError, match=hint) as caught:
+            use()
+        assert ".to(" not in str(caught.value) and "astype" not in str(caught.value)

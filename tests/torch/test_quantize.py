@@ -123,7 +123,7 @@ def test_an_error_leaves_the_model_as_it_was(ops, monkeypatch):
         with pytest.raises(qcc.ArgumentError, match=message):
             quantize_(*arguments, progress=False)
 
-    def interrupt_the_last(layer):
+    def interrupt_the_last(layer, weight):
         if layer.out_features == 5:
             raise KeyboardInterrupt
 
@@ -158,6 +158,10 @@ def test_graphs_call_the_kernels():
     exported = torch.export.export(model, (x,)).module()
     assert torch.equal(exported(-x), model(-x))
     model.load_state_dict(models[0].state_dict())
+    assert torch.equal(exported(x), models[0](x))
+    del model, models
+    torch.compiler.reset()
+    gc.collect()
     with pytest.raises(qcc.ArgumentError, match="trace it again"):
         exported(x)
 

@@ -1,0 +1,99 @@
+"""Noticing that a tensor has changed.
+
+A tensor's version misses writes through `.data` or NumPy, and an inference tensor has none. So a watch marks
+the storage as copy-on-write, with no other owner. Torch clears that mark, and copies nothing, whenever it
+gives out the address for writing. Memory that can be written without asking torch is compared with a copy.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+
+import torch
+from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
+
+from qcc.jit.locks import Lock
+
+
+class _Mark:
+    """One marking of a storage. Layers may share a storage, and each must notice a write."""
+
+    is_latest = True
+
+
+_marks: weakref.WeakValueDictionary[int, _Mark] = weakref.WeakValueDictionary()
+_lock = Lock()
+
+
+def _mark(tensor: torch.Tensor) -> _Mark:
+    key = tensor.untyped_storage()._cdata
+    with _lock.held():
+        mark = _marks.get(key)
+        if mark is None or not _is_cow_tensor(tensor):
+            if mark:
+                mark.is_latest = False
+            torch._lazy_clone(tensor)
+            mark = _marks[key] = _Mark()
+        return mark
+
+
+def is_private(tensor: torch.Tensor) -> bool:
+    """Tells whether only torch writes the memory. It pins what it lends to NumPy, and what it borrows."""
+    storage = tensor.untyped_storage()
+    return storage.resizable() and not storage.is_shared()
+
+
+def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
+    """Replaces a tensor that is not private with a copy, if nothing else in the process refers to it."""
+    if sys.getrefcount(tensors[key]) > 2:  # the dictionary and the argument
+        return
+    tensor = tensors[key]
+    if tensor is None or type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu:
+        return
+    storage = tensor.untyped_storage()
+    owners = 2 + (tensor._base is not None)  # with `storage` itself
+    if (
+        not (storage.resizable() or storage.is_shared())
+        and torch._C._storage_Use_Count(storage._cdata) <= owners
+    ):
+        with torch.inference_mode(tensor.is_inference()):
+            tensors[key] = tensor.clone()
+
+
+class MarkWatch:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._alias, self._dtype, self._mark = tensor.detach(), tensor.dtype, _mark(tensor)
+
+    def is_unchanged(self, tensor: torch.Tensor) -> bool:
+        return (
+            tensor.is_set_to(self._alias)
+            and _is_cow_tensor(tensor)
+            and self._mark.is_latest
+            and tensor.dtype is self._dtype
+        )
+
+
+class CopyWatch:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._kind, self._words = (tensor.shape, tensor.dtype), _words(tensor).clone()
+
+    def is_unchanged(self, tensor: torch.Tensor) -> bool:
+        if is_private(tensor) or (tensor.shape, tensor.dtype) != self._kind:
+            return False
+        return torch.equal(_words(tensor), self._words)
+
+
+def _words(tensor: torch.Tensor) -> torch.Tensor:
+    """Gives the bits, since NaN differs from itself. Torch compares wide words sooner than bytes."""
+    flat = tensor.detach().resolve_neg().contiguous().view(-1)
+    if flat.numel() < 2 or flat.storage_offset() * flat.itemsize % 8:
+        flat = flat.clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8 if flat.nbytes % 8 else torch.int64)
+
+
+Watch = MarkWatch | CopyWatch
+
+
+def watch(tensor: torch.Tensor) -> Watch:
+    return MarkWatch(tensor) if is_private(tensor) else CopyWatch(tensor)
