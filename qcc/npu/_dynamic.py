@@ -55,7 +55,10 @@ def npu_dynamic_quant(
     quant_mode: str = "pertoken",
     dst_type_max: float = 0.0,
 ) -> Plan:
-    """Quantizes `input * smooth_scales` with a scale for each row, each column or the whole tensor."""
+    """Quantizes `input * smooth_scales` with a scale for each row, each column or the whole tensor.
+
+    `smooth_scales` runs along the last axis, or with `quant_mode="perchannel"` along the one before it.
+    """
     x = Operand("input", input, HALVES).of_rank(2)
     target = dynamic_target("dst_type", dst_type)
     op = _DYNAMIC_OPS[choose("quant_mode", quant_mode, tuple(_DYNAMIC_OPS))]
@@ -65,7 +68,8 @@ def npu_dynamic_quant(
     smooth = optional("smooth_scales", smooth_scales, FLOATS)
     listed = optional("group_index", group_index, (INT32, INT64))
     if not listed:
-        call = Call(op, x=x, smooth=smooth and smooth.of_shape(x.shape[-1:]), limit=limit, Q=target.q)
+        length = x.shape[-2 if quant_mode == "perchannel" else -1]
+        call = Call(op, x=x, smooth=smooth and smooth.of_shape((length,)), limit=limit, Q=target.q)
         plan = Plan(results, call.run)
     elif not smooth:
         raise invalid("smooth_scales", "given with group_index", None)

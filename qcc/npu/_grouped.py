@@ -11,12 +11,14 @@ import numpy as np
 from qcc.npu import _library
 from qcc.npu._dtypes import (
     E8M0,
+    FLOAT16,
     FLOAT32,
     FLOATS,
     HALVES,
     INT4,
     INT8,
     INT32,
+    INT64,
     DType,
     TypeCode,
     dtype_argument,
@@ -48,6 +50,8 @@ def _group_product(factors: Factors, output: DType, given: dict[str, Operand]) -
     x, w, bias = factors.x, factors.w, given.pop("bias", None)
     if x.type in QUANTIZED and "scale" in given:
         scale, x_scale = given.pop("scale"), given.pop("per_token_scale", None)
+        if w.type is INT4 and scale.type is INT64 and x.type in (INT8, INT4) and "offset" not in given:
+            return _packed_int4(Request(factors, output, scale, x_scale, bias=bias))
         request = Request(factors, output, scale, x_scale, given.pop("offset", None), bias)
         if x_scale and x_scale.rank > 1 and (scale.type is E8M0 or x.type not in (INT8, INT4)):
             request.group_sizes = (1, 1, 32) if scale.type is E8M0 else (1, 128, 128)
@@ -68,6 +72,30 @@ def _group_product(factors: Factors, output: DType, given: dict[str, Operand]) -
     if scale.rank == 2 and size * scale.shape[0] != factors.k:
         raise scale.bad_shape(f"(G, N) with a G that divides K = {factors.k}")
     return weight_only_product(factors, output, scale, offset and offset.of_type(x.type), bias, size)
+
+
+def _packed_int4(request: Request) -> Product:
+    """Multiplies by int4 with a packed scale for each column, or for each of its equal groups along K."""
+    factors, scale, x_scale = request.factors, request.scale, request.x_scale
+    m, n, k = factors.m, factors.n, factors.k
+    if factors.x.type is INT4 and scale.rank == 1 and not x_scale and request.output is FLOAT16:
+        return product_for(request)
+    request.allow(*HALVES)
+    groups = scale.not_empty().shape[0] if scale.rank == 2 else 1
+    if not k or k % groups:
+        raise scale.bad_shape(f"(N,), or (G, N) with a G that divides K = {k}")
+    arguments = {
+        "w_scale": scale.of_shape((n,), (groups, n)).reshaped(groups, n),
+        "x_scale": x_scale and x_scale.of_type(FLOAT32).of_shape((m,), (m, 1)).vector(m),
+        "GROUP": k // groups,
+        "DECODE": "packed_scale",
+        "Y": request.output.q,
+    }
+    if factors.x.type is INT8:
+        arguments |= {"bias": request.need("bias", request.bias, FLOAT32).of_shape((n,)), "X_ZERO": 8}
+    else:
+        request.refuse(request.bias)
+    return Product("group_scaled_matmul", request.output, arguments, {"x_scale": 1})
 
 
 @operator("Tensor[]")

@@ -59,14 +59,16 @@ def npu_quant_matmul(
     """`x1 @ x2` with scales and a bias. The operands' types and the scales' shapes choose the mode."""
     x = reinterpreted("x1", x1, QUANTIZED, "x1_dtype", x1_dtype).of_rank(2, 6)
     w = reinterpreted("x2", x2, QUANTIZED, "x2_dtype", x2_dtype).of_rank(2, 6)
+    output = dtype_argument("output_dtype", output_dtype, OUTPUTS, INT8)
     request = Request(
         Factors(x, w),
-        dtype_argument("output_dtype", output_dtype, OUTPUTS, INT8),
+        output,
         reinterpreted("scale", scale, SCALES, "scale_dtype", scale_dtype),
         offset=optional("offset", offset, (FLOAT32, FLOAT16)),
         bias=optional("bias", bias, (INT32, *FLOATS)),
         y_scale=optional("y_scale", y_scale, (INT64,)),
         group_sizes=group_sizes_argument(group_sizes),
+        cuts_scales=output is not BFLOAT16 or x.type not in (INT8, INT4) or x1_dtype is not None,
     )
     if pertoken_scale is not None:
         names = "pertoken_scale", "pertoken_scale_dtype"
@@ -154,7 +156,7 @@ def npu_weight_quant_batchmatmul(
     if step.type is INT64:
         last = Call("quantize_by_packed", packed=steps)
     else:
-        last = Call("quantize", scale=steps, zero_point=shifts, SCALE="multiply_by")
+        last = Call("quantize_as_packed", scale=steps, offset=shifts)
     return Plan(
         Result((*factors.batch, factors.m, factors.n), INT8),
         lambda given: _library.find(last.op)(exact.run(given), **last.arguments(given)),

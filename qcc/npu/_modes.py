@@ -74,8 +74,9 @@ def _integer(request: Request) -> Product:
 
 def _integer_to_float(request: Request, w_scale: Operand) -> Product:
     is_packed = request.scale.type is INT64
-    is_cut = not request.x_scale and request.output is FLOAT16
-    bias = request.bias_rows(*((INT32,) if is_packed or is_cut else (INT32, request.output, FLOAT32)))
+    is_cut = request.cuts_scales and not request.x_scale and request.scale.type is FLOAT32
+    takes_floats = not (is_packed or (is_cut and request.output is FLOAT16))
+    bias = request.bias_rows(*((INT32, request.output, FLOAT32) if takes_floats else (INT32,)))
     rule = "scale_by_packed" if is_packed else "scale_by_fp19" if is_cut else None
     m = request.factors.m
     x_scale = request.x_scale and request.x_scale.of_type(FLOAT32).of_shape((m,))
@@ -105,11 +106,10 @@ def _fp8(request: Request) -> Product:
     )
     bias = request.bias_rows(FLOAT32)
     if not x_scale:
-        return _scaled(
-            request, w_scale, None, bias, "scale_by_packed" if scale.type is INT64 else "scale_by_fp19", True
-        )
+        rule = "scale_by_packed" if scale.type is INT64 else "scale_by_fp19" if request.cuts_scales else None
+        return _scaled(request, w_scale, None, bias, rule, True)
     rows = x_scale.of_type(FLOAT32).of_shape((m,), (1,)).vector(m)
-    is_cut = x_scale.shape == (1,) and scale.shape[-1] == 1 and bias is None
+    is_cut = request.cuts_scales and x_scale.shape == (1,) and scale.shape[-1] == 1 and bias is None
     return _scaled(request, w_scale, rows, bias, "scale_by_fp19" if is_cut else None, False)
 
 
@@ -194,4 +194,4 @@ def _int8_by_int4(request: Request) -> Product:
 def _fp8_by_fp4(request: Request) -> Product:
     request.refuse(request.x_scale, request.offset)
     arguments = _group_scales(request, 32, *HALVES) | {"y_scale": _y_scale(request)}
-    return Product("group_scaled_matmul", request.output, arguments)
+    return Product("restored_matmul", request.output, arguments)

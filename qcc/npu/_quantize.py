@@ -120,7 +120,7 @@ def npu_anti_quant(
 @operator()
 def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Plan:
     """Packs each 8 values of a row, all in -8..7, into one int32. As upstream, `inner_k_tiles` is unused."""
-    w = Operand("weight", weight, (INT32,)).of_rank(2, 2)
+    w = Operand("weight", weight, (INT32,)).of_rank(2, 3)
     integer("inner_k_tiles", inner_k_tiles)
     call = Call("elementwise", x=w, Y=INT4.q)
 

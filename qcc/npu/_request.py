@@ -24,6 +24,7 @@ class Request:
     bias: Operand | None = None
     y_scale: Operand | None = None
     group_sizes: GroupSizes = _INFERRED
+    cuts_scales: bool = False  # whether a float32 scale with none for each row is cut to fp19
 
     @property
     def context(self) -> str:

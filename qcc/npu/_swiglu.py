@@ -83,12 +83,20 @@ def npu_dequant_swiglu_quant(
         refuse_given(
             "unless x is int32", weight_scale=weight_scale, activation_scale=activation_scale, bias=bias
         )
-    factors = by_group("quant_scale", quant_scale, FLOATS, width // 2)
+
+    def of_quantizer(name: str, value: Tensor | None) -> Operand | None:
+        """Beside a group_index, upstream reads a vector as a value for each group, even if it fits a row."""
+        parameter = optional(name, value, FLOATS)
+        if parameter and groups and parameter.shape == (groups.count,):
+            parameter = parameter.reshaped(groups.count, 1)
+        return parameter and _by_group(parameter, groups.count if groups else 1, width // 2)
+
+    factors = of_quantizer("quant_scale", quant_scale)
     if choose("quant_mode", quant_mode, (0, 1)):
         refuse_given("with quant_mode=1", quant_offset=quant_offset)
         call = Call("swiglu_dynamic_quantize", **arguments, smooth=factors)
     else:
-        offsets = by_group("quant_offset", quant_offset, FLOATS, width // 2)
+        offsets = of_quantizer("quant_offset", quant_offset)
         call = Call("swiglu_quantize", **arguments, scale=factors, zero_point=offsets)
     flat = Result((rows, results[0].shape[-1]), results[0].type), Result((rows,), FLOAT32)
     plan = Plan(results, _on_grouped_rows(call, groups, flat))

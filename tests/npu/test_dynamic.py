@@ -11,9 +11,10 @@ KINDS = ["int8", "int4", "e4m3", "e5m2", "hif8"]
 
 def check_dynamic(rng, mode, axis, kind, dtype, has_smooth):
     for x in (awkward(rng, (2, 5, 40), dtype), normal(rng, (2, 5, 40), dtype), np.zeros((3, 8), dtype)):
-        smooth = positive(rng, x.shape[-1], dtype) if has_smooth else None
+        smooth = positive(rng, x.shape[axis or -1], dtype) if has_smooth else None
+        factor = 1 if smooth is None else smooth[:, None] if axis == -2 else smooth
         actual = npu.npu_dynamic_quant(x, smooth_scales=smooth, dst_type=CODES[kind], quant_mode=mode)
-        assert_same(actual, ref.dynamic_quant(f32(x) * f32(smooth if has_smooth else 1), kind, axis))
+        assert_same(actual, ref.dynamic_quant(f32(x) * f32(factor), kind, axis))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -27,6 +28,13 @@ class TestDynamic:
 
     def test_per_tensor(self, rng, kind, dtype, has_smooth):
         check_dynamic(rng, "pertensor", None, kind, dtype, has_smooth)
+
+
+def test_per_channel_smooths_the_rows_of_a_square():
+    y, scale = npu.npu_dynamic_quant(
+        F16([[1, 1], [1, 2]]), smooth_scales=F16([1, 127]), quant_mode="perchannel"
+    )
+    assert (y.tolist(), scale.tolist()) == ([[1, 0], [127, 127]], [1, 2])
 
 
 @pytest.mark.parametrize(("kind", "limit"), [("int8", 0), ("hif8", 56.0)])

@@ -63,6 +63,39 @@ def test_int8_experts_with_packed_scales_or_none(rng, output):
     assert_same(npu.npu_grouped_matmul([x], [w], scale=given, output_dtype=output, **JOINED), [expected])
 
 
+@pytest.mark.usefixtures("interpreted")
+@pytest.mark.parametrize("is_fp8", [False, True])
+def test_a_float32_scale_is_not_cut(rng, is_fp8):
+    shapes, scale = ((M, K), (E, K, N)), normal(rng, (E, N), size=1e-3)
+    (x1, x), (x2, w) = (fp8(rng, shape, "e4m3") if is_fp8 else [integers(rng, shape)] * 2 for shape in shapes)
+    actual = npu.npu_grouped_matmul([x1], [x2], scale=[scale], output_dtype=F16, **JOINED)
+    assert_same(actual, [(f32(by_row(x, w)) * scale[EXPERT]).astype(F16)])
+
+
+@pytest.mark.parametrize(
+    ("is_int8", "shape", "row_shape"),
+    [(True, (E, 2, N), (M, 1)), (False, (E, N), (M,)), (False, (E, 2, N), None)],
+)
+def test_int4_experts_with_packed_scales(rng, is_int8, shape, row_shape):
+    x, w = integers(rng, (M, K), bound=128 if is_int8 else 8), integers(rng, (E, K, N), bound=8)
+    scale, bias = normal(rng, shape), normal(rng, (E, N))
+    rows = row_shape and normal(rng, row_shape)
+    steps = ref.fp19(scale).reshape(E, -1, N)[EXPERT]
+    centered = np.int32(x[:, None]) - (8 if is_int8 else 0)
+    v = ref.block_matmul(centered, w[EXPERT], K // steps.shape[1], lambda g: steps[:, None, g])[:, 0]
+    v = (v + bias[EXPERT] if is_int8 else v) * (rows.reshape(M, 1) if row_shape else 1)
+    actual = npu.npu_grouped_matmul(
+        [x if is_int8 else ref.pack(x, np.int32)],
+        [ref.pack(w, np.int32)],
+        scale=[ref.packed(scale)],
+        bias=[bias] if is_int8 else None,
+        per_token_scale=row_shape and [rows],
+        output_dtype=BF16,
+        **JOINED,
+    )
+    assert_same(actual, [v.astype(BF16)])
+
+
 @pytest.mark.parametrize("output", [BF16, np.int32])
 def test_no_rows_at_all(rng, output):
     options = JOINED | {"group_list": 0 * ENDS, "scale": [positive(rng, (E, N))], "output_dtype": output}

@@ -93,6 +93,19 @@ def test_float_output(rng, output, scale_type, has_rows, bias_type):
         assert_same(y, v.astype(output))
 
 
+@pytest.mark.usefixtures("interpreted")
+def test_naming_the_type_of_x1_cuts_a_scale_for_bfloat16(rng):
+    (x, w), scale = int8_operands(rng), normal(rng, N)
+    y = npu.npu_quant_matmul(x, w, scale, output_dtype=BF16, x1_dtype=np.int8)
+    assert_same(y, (f32(ref.matmul(x, w)) * ref.fp19(scale)).astype(BF16))
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_a_bias_does_not_wrap():
+    one = np.ones((1, 1), np.int8)
+    assert npu.npu_quant_matmul(one, one, f32([2.0**-25]), bias=np.int32([2**31 - 1])).tolist() == [[64]]
+
+
 @pytest.mark.parametrize(
     ("x_batch", "w_batch", "bias_shape"),
     [
@@ -237,7 +250,7 @@ def test_fp8_by_fp4(rng, along, is_mx):
         v, options = ref.mx_matmul(x, w, x_scale, scale), options | MX | {"pertoken_scale": x_scale}
     else:
         scale = normal(rng, (3, N), BF16)
-        v = ref.block_matmul(x, w, 32, lambda g: scale[g])
+        v = ref.matmul(x, (w * f32(scale).repeat(32, 0)[:K]).astype(BF16).astype(x1.dtype))
     assert_same(npu.npu_quant_matmul(x1, x2, scale, **options), (v * ref.fp19(y_scale)).astype(BF16))
 
 
@@ -290,6 +303,5 @@ def test_weight_only_to_int8(rng, is_packed):
     x, w, scale = normal(rng, (M, K), F16), integers(rng, (K, N)), normal(rng, N, F16, 0.1)
     step, offset = positive(rng, N), normal(rng, N, size=9)
     given = (ref.packed(step, offset), None) if is_packed else (step, offset)
-    step, offset = (ref.fp19(step), f32(ref.int9(offset))) if is_packed else (step, offset)
     y = npu.npu_weight_quant_batchmatmul(x, w, scale, None, *given)
-    assert_same(y, ref.cast(ref.weight_only(x, w, scale) * step + offset, "int8"))
+    assert_same(y, ref.cast(ref.weight_only(x, w, scale) * ref.fp19(step) + f32(ref.int9(offset)), "int8"))

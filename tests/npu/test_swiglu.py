@@ -54,6 +54,21 @@ def test_static(rng, mode, left, shape):
     )
 
 
+@pytest.mark.usefixtures("interpreted")
+def test_a_static_scale_for_each_of_as_many_groups_as_columns(rng):
+    x, scale, offset = normal(rng, (H, 2 * H), F16), positive(rng, H, size=0.1), normal(rng, H, size=9)
+    y, _ = npu.npu_dequant_swiglu_quant(
+        x, quant_scale=scale, quant_offset=offset, group_index=np.ones(H, np.int64)
+    )
+    assert_same(y, ref.cast(swiglu(f32(x)) / scale[:, None] + offset[:, None], "int8"))
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_an_integer_bias_does_not_wrap():
+    x, scale = np.int32([[2**30, 2**30]]), f32([2.0**-28] * 2)
+    assert npu.npu_dequant_swiglu_quant(x, weight_scale=scale, bias=x[0])[0].tolist() == [[64]]
+
+
 @pytest.mark.parametrize(
     ("kind", "mode"),
     [("e4m3", 0), ("e5m2", 0), ("hif8", 1), ("e1m2", 0), *[("e2m1", mode) for mode in range(5)]],

@@ -56,17 +56,25 @@ op paired_mx_matmul_add<X, W>(
     y[m, n] = y[m, n] + product[m, n]
 }
 
-# ((x - X_ZERO) @ (w * DECODE(w_scale)) + bias) * x_scale * y_scale, where GROUP rows of w share their scales.
-# `y_scale` is a packed scale, 1 by default.
+# x @ (w * w_scale) times the packed `y_scale`, which is 1 by default. GROUP rows of w share their scales.
+# Each restored weight rounds to S and then to X, where it does not saturate.
+op restored_matmul<X, W, S, Y = f32, GROUP = 32, PACK = 1, UNPACK = unpack_whole>(
+    x: X[*M, K], w: W[K // PACK, N], w_scale: S[cdiv(K, GROUP), N], y_scale: i64[N] = 0x3F800000
+) -> (y: Y[*M, N]) {
+    require K % PACK == 0
+    total[m, n] = dot[k](x[m, k], X(S(UNPACK(w[k // PACK, n], k % PACK) * w_scale[k // GROUP, n]), saturate = false))
+    y[m, n] = Y(total[m, n] * packed_scale(y_scale[n]))
+}
+
+# ((x - X_ZERO) @ (w * DECODE(w_scale)) + bias) * x_scale, where GROUP rows of w share their scales.
 op group_scaled_matmul<X, W, S, Y = f32, GROUP = 128, X_ZERO = 0, DECODE = identity, PACK = 1, UNPACK = unpack_whole>(
-    x: X[*M, K], w: W[K // PACK, N], w_scale: S[cdiv(K, GROUP), N], x_scale: f32[*M] = 1,
-    bias: f32[N] = -0.0, y_scale: i64[N] = 0x3F800000
+    x: X[*M, K], w: W[K // PACK, N], w_scale: S[cdiv(K, GROUP), N], x_scale: f32[*M] = 1, bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require K % PACK == 0
     total[m, n] = dot[g](
         DECODE(w_scale[g, n]),
         dot[k in block(g, GROUP)](x[m, k] - i32(X_ZERO), UNPACK(w[k // PACK, n], k % PACK)))
-    y[m, n] = Y((total[m, n] + bias[n]) * x_scale[m] * packed_scale(y_scale[n]))
+    y[m, n] = Y((total[m, n] + bias[n]) * x_scale[m])
 }
 
 # (x @ ((w - w_zero) * w_scale)) * x_scale, where GROUP rows of w share their scales and zero points.

@@ -24,6 +24,12 @@ op quantize_by_packed<X>(x: X[*T, C], packed: i64[C]) -> (y: i8[*T, C]) {
     y = quantize<SCALE = multiply_by>(x, scale, offset)
 }
 
+# `quantize_by_packed`, with scales and offsets that are packed first.
+op quantize_as_packed<X>(x: X[*T, C], scale: f32[C], offset: f32[C] = 0) -> (y: i8[*T, C]) {
+    packed = pack_scales(scale, offset)
+    y = quantize_by_packed(x, packed)
+}
+
 # `dynamic_quantize`, with smoothing factors for each group of rows.
 op grouped_dynamic_quantize<X, S = f32, Q = i8, ROUND = round_even>(
     x: X[*T, K], ends: i64[G], smooth: S[G, K] = 1, limit: f32 = Q.max
@@ -33,11 +39,11 @@ op grouped_dynamic_quantize<X, S = f32, Q = i8, ROUND = round_even>(
     y[t, k] = ROUND(Q, x[t, k] * smooth[group[t], k] / scale[t])
 }
 
-# `dynamic_quantize`, with a scale for each column of each matrix.
-op dynamic_quantize_columns<X, S = f32, Q = i8>(x: X[*T, M, K], smooth: S[K] = 1, limit: f32 = Q.max)
+# `dynamic_quantize`, with a scale for each column of each matrix, and a smoothing factor for each row.
+op dynamic_quantize_columns<X, S = f32, Q = i8>(x: X[*T, M, K], smooth: S[M] = 1, limit: f32 = Q.max)
     -> (y: Q[*T, M, K], scale: f32[*T, K]) {
-    scale[t, k] = max(max[m](abs(x[t, m, k] * smooth[k])), 0.0) / limit
-    y[t, m, k] = round_even(Q, x[t, m, k] * smooth[k] / scale[t, k])
+    scale[t, k] = max(max[m](abs(x[t, m, k] * smooth[m])), 0.0) / limit
+    y[t, m, k] = round_even(Q, x[t, m, k] * smooth[m] / scale[t, k])
 }
 
 # `dynamic_quantize`, with one scale for the whole tensor.
