@@ -50,6 +50,8 @@ def tensors_in(values: object) -> list[torch.Tensor]:
 
 def call(name: str, run: Run, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: object) -> Any:
     """Calls `run` as torch would call one of its own operators. `outputs` are the arguments it writes."""
+    if torch.compiler.is_dynamo_compiling():
+        return _call_outside_graph(name, run, args, kwargs, outputs)
     if is_recorded():
         raise ArgumentError("torch is tracing, and cannot see this call; wrap the op in qcc.torch.custom_op")
     written = tensors_in(outputs)
@@ -61,6 +63,10 @@ def call(name: str, run: Run, args: tuple[Any, ...], kwargs: dict[str, Any], out
     count_writes(written)
     _record(name, sources, results, written)
     return results
+
+
+# `torch.compile` must not trace a call's work on raw memory. This wrapper imports it only when first called.
+_call_outside_graph: Callable[..., Any] = torch._disable_dynamo(call)
 
 
 def _call_below_transform(

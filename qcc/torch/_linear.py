@@ -9,6 +9,12 @@ from typing import Any, NoReturn, Self
 import torch
 from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
+from torch.nn.modules.module import (
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+    _global_forward_hooks,
+    _global_forward_pre_hooks,
+)
 
 from qcc.ir.errors import ArgumentError
 from qcc.jit.operator import BoundOperator
@@ -16,7 +22,7 @@ from qcc.jit.torch_calls import are_plain
 from qcc.torch._bound import BoundLayer, bound_linear, misfit
 from qcc.torch._formats import Format, activation_dtype
 from qcc.torch._hooks import current_weights
-from qcc.torch._watch import MarkWatch, is_private, make_private
+from qcc.torch._watch import Snapshot, is_current, is_private, make_private, take_snapshot
 
 _NO_WEIGHT = "a quantized layer has no float weight; call it, or leave it out with only="
 _NO_KEYWORDS: dict[str, Any] = {}
@@ -55,8 +61,7 @@ class QuantizedLinear(torch.nn.Module):
 
     _version = 1
     bias: torch.Tensor | None
-    # The op of the last call, and the buffers that it was made from, each with its key and its watch.
-    _last: tuple[BoundOperator, list[tuple[str, Any, Any]]] | None = None
+    _last: tuple[BoundOperator, Snapshot] | None = None  # the last call's op, and what that was made from
 
     def __init__(self, source: torch.nn.Linear, format: Format, keep_encoded: bool = True) -> None:
         super().__init__()
@@ -84,24 +89,35 @@ class QuantizedLinear(torch.nn.Module):
         """The memory that holds the kernel's own copy of the weights."""
         return self._bound.packing.weights.nbytes
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Without hooks, torch's own method only reaches `forward`, and takes as long as the watches do.
+        if is_dynamo_compiling() or kwargs or len(args) != 1 or type(args[0]) is not torch.Tensor:
+            return super().__call__(*args, **kwargs)
+        own = self.__dict__
+        if (
+            own["_forward_hooks"]
+            or own["_forward_pre_hooks"]
+            or own["_backward_hooks"]
+            or own["_backward_pre_hooks"]
+            or _global_forward_hooks
+            or _global_forward_pre_hooks
+            or _global_backward_hooks
+            or _global_backward_pre_hooks
+            or "_compiled_call_impl" in own
+        ):
+            return super().__call__(*args)
+        return self.forward(args[0])
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if is_dynamo_compiling() or _is_any_autocast_enabled() or not (last := self._last):
             return self._forward_generally(input)
         # A small kernel takes microseconds, so the op's plan does all the checking of the input. It runs
         # first, since it declines under any tracer or transform, which must not see the watches at work.
-        op, sources = last
+        op, snapshot = last
         y: torch.Tensor = op._dispatch(op._plans, (input,), _NO_KEYWORDS)
-        if y is NotImplemented:
-            return self._forward_generally(input)
-        buffers: dict[str, Any] = self._buffers
-        for key, tensor, watch in sources:
-            if buffers.get(key, self) is not tensor or (
-                watch and (tensor.requires_grad or not watch.is_unchanged(tensor))
-            ):
-                break
-        else:
+        if y is not NotImplemented and is_current(snapshot, self._buffers):
             return y
-        del last, op, sources, tensor, watch  # `make_private` counts references
+        del last, snapshot  # `make_private` counts references
         return self._forward_generally(input)
 
     def _forward_generally(self, x: torch.Tensor) -> torch.Tensor:
@@ -137,9 +153,9 @@ class QuantizedLinear(torch.nn.Module):
         op = self._bound.op(packing, bias, self.out_features, x.dtype)
         y: torch.Tensor = op(x)
         watches = dict(zip(self._layouts, packing.part_watches, strict=False), bias=packing.bias_watch)
-        if y.dtype is x.dtype and all(isinstance(each, MarkWatch | None) for each in watches.values()):
-            given = dict(zip(self._layouts, parts, strict=False), bias=bias)
-            self._last = op, [(key, given.get(key), watches.get(key)) for key in (*self._layouts, "bias")]
+        given = dict.fromkeys(self._layouts) | dict(zip(self._layouts, parts, strict=False), bias=bias)
+        if y.dtype is x.dtype and (snapshot := take_snapshot(given, watches)):
+            self._last = op, snapshot
         return y
 
     def _parts(self) -> list[torch.Tensor]:

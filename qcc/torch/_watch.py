@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
@@ -63,15 +65,11 @@ def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
 
 class MarkWatch:
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._alias, self._dtype, self._mark = tensor.detach(), tensor.dtype, _mark(tensor)
+        self.alias, self.mark = tensor.detach(), _mark(tensor)
 
     def is_unchanged(self, tensor: torch.Tensor) -> bool:
-        return (
-            tensor.is_set_to(self._alias)
-            and _is_cow_tensor(tensor)
-            and self._mark.is_latest
-            and tensor.dtype is self._dtype
-        )
+        is_same = tensor.is_set_to(self.alias) and tensor.dtype is self.alias.dtype
+        return is_same and _is_cow_tensor(tensor) and self.mark.is_latest
 
 
 class CopyWatch:
@@ -97,3 +95,36 @@ Watch = MarkWatch | CopyWatch
 
 def watch(tensor: torch.Tensor) -> Watch:
     return MarkWatch(tensor) if is_private(tensor) else CopyWatch(tensor)
+
+
+# For each key: its tensor or None, an alias of that, its mark, and its dtype if it holds floats.
+Snapshot = list[tuple[str, Any, Any, Any, torch.dtype | None]]
+
+
+def take_snapshot(
+    tensors: Mapping[str, torch.Tensor | None], watches: Mapping[str, Watch | None]
+) -> Snapshot:
+    """Prepares `is_current`. The snapshot is empty if a tensor has to be compared with its copy."""
+    snapshot: Snapshot = []
+    for key, tensor in tensors.items():
+        if tensor is None:
+            snapshot.append((key, None, None, None, None))
+        elif isinstance(own := watches[key], MarkWatch):
+            snapshot.append(
+                (key, tensor, own.alias, own.mark, tensor.dtype if tensor.is_floating_point() else None)
+            )
+        else:
+            return []
+    return snapshot
+
+
+def is_current(snapshot: Snapshot, tensors: Mapping[str, Any]) -> bool:
+    """Tells whether these are the same tensors, unchanged and without gradients. Each warm call runs this."""
+    for key, tensor, alias, mark, dtype in snapshot:
+        if key not in tensors or tensors[key] is not tensor:
+            return False
+        if mark and not (mark.is_latest and _is_cow_tensor(tensor) and tensor.is_set_to(alias)):
+            return False
+        if dtype and (tensor.requires_grad or tensor.dtype is not dtype):
+            return False
+    return True

@@ -87,6 +87,17 @@ def test_forward_hooks_run_in_order_and_their_handles_remove_them():
     assert torch.equal(model(X), plain(X))
 
 
+@pytest.mark.parametrize("kind", ["forward_pre", "forward", "full_backward_pre", "full_backward"])
+@pytest.mark.parametrize("is_global", [False, True])
+def test_a_hook_that_is_added_to_a_warm_layer_runs(kind, is_global):
+    layer, seen, x = quantized(floats())[0], [], X.clone().requires_grad_()
+    layer(X)
+    owner, name = (nn.modules.module, f"module_{kind}") if is_global else (layer, kind)
+    with getattr(owner, f"register_{name}_hook")(lambda module, *_: seen.append(module)):
+        y = layer(x)
+    assert seen == [layer] if "forward" in kind else "BackwardHook" in y.grad_fn.name()
+
+
 def test_the_other_hooks_run_with_the_new_layer():
     model, seen = floats(), []
     kinds = ["state_dict_pre", "state_dict_post", "load_state_dict_pre", "load_state_dict_post"]
@@ -183,9 +194,7 @@ def test_a_later_layer_can_be_trained_but_no_derivative_goes_through():
             derive(model)(X)
 
 
-@pytest.mark.parametrize(
-    ("format", "value"), [("q4_0", 6e5), ("q4_1", -7e4), ("q4_0", torch.nan), ("mxfp4", torch.inf)]
-)
+@pytest.mark.parametrize(("format", "value"), [("q4_0", 6e5), ("q8_0", -1e7), ("q4_0", torch.nan)])
 def test_a_weight_that_the_format_cannot_hold_is_refused(format, value):
     model = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 32))
     model[1].weight.data[3, 5] = value

@@ -151,6 +151,16 @@ def test_other_transforms_and_tracers_are_sent_to_custom_op(transform):
         transform(lambda x: OPS.double(x))(ones())
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_torch_compile_calls_a_bare_op_between_graphs():
+    torch.compiler.reset()
+    triple = OPS.scale.bind(by=3)
+    step = torch.compile(lambda x: triple(x + 1) + 1, backend="aot_eager")
+    assert [step(ones() * n).max() for n in (1, 2)] == [7, 10]
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        step(ones(True)).sum().backward()
+
+
 def test_a_tracer_sees_a_warm_npu_operator():
     x = ones().half()
     npu.npu_dynamic_quant(x)
