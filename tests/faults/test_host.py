@@ -5,6 +5,7 @@ import gc
 import platform
 import signal
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,8 @@ import numpy as np
 import torch
 
 import qcc
-from qcc.jit import native
-from tests.faults.processes import PROGRAM, X, fresh, output, start
+from qcc.jit import locks, native, scratch
+from tests.faults.processes import PROGRAM, X, fresh, output, start, wait_until
 
 
 def test_threads_call_and_compile_at_once(builds, empty_cache):
@@ -57,6 +58,38 @@ def test_a_build_sets_no_signal_handler_and_leaves_the_collector_alone(builds, m
             monkeypatch.setattr(module, name, lambda *_, name=name: changes.append(name))
     assert fresh()(X).tolist() == [[2, 4]]
     assert (len(builds), changes) == (1, [])
+
+
+def test_an_interrupt_at_any_step_of_locking_or_cleaning_up_leaves_qcc_usable(builds, tmp_path, monkeypatch):
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
+    op, places = fresh(), set()
+
+    def interrupt_at_a_new_place(frame, event, _):
+        place = frame.f_code.co_filename, frame.f_lineno, event
+        is_watched = place[0] in (locks.__file__, scratch.__file__) and event in ("call", "c_return")
+        if is_watched and place not in places:
+            places.add(place)
+            raise KeyboardInterrupt
+
+    def is_interrupted():
+        sys.setprofile(interrupt_at_a_new_place)
+        try:
+            op(X)
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    while is_interrupted():
+        pass
+    assert len(places) > 10 and op(X).tolist() == [[2, 4]]
+    results = []
+    other = threading.Thread(target=lambda: results.append(fresh(PROGRAM + "\n")(X).tolist()), daemon=True)
+    other.start(), other.join(100)
+    assert results == [[[2, 4]]]
+    wait_until(lambda: not any((tmp_path / "scratch").iterdir()))
 
 
 def test_torch_binding_its_threads_takes_no_cpu_from_qcc():
