@@ -28,12 +28,12 @@ from qcc.npu._quantize import (
     npu_anti_quant,
     npu_convert_weight_to_int4pack,
     npu_dtype_cast,
-    npu_format_cast,
     npu_quantize,
     npu_trans_quant_param,
 )
 from qcc.npu._scatter import npu_quant_scatter, npu_quant_scatter_, scatter_update, scatter_update_
 from qcc.npu._swiglu import npu_dequant_swiglu_quant
+from qcc.npu._tiles import npu_format_cast
 
 __all__ = [
     "_npu_quant_rms_norm",

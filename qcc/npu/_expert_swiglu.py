@@ -32,6 +32,7 @@ from qcc.npu._operand import Given, Operand, operand_list, optional, reinterpret
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, blocks, quantized
 from qcc.npu._product import Factors
+from qcc.npu._tiles import untiled
 from qcc.npu._views import Tensor
 
 _BY_COLUMN, _BY_GROUP, _MX = 0, 1, 2
@@ -164,7 +165,7 @@ def _entry(stacked: Operand, experts: int) -> Operand:
 def _all_experts(
     x: Operand, w: Operand, w_scale: Operand, rows: Operand, groups: Groups, target: DType
 ) -> Plan:
-    w = _untiled(w) if w.rank == 5 else w
+    w = untiled(w) if w.rank == 5 else w
     (m, k), (experts, _, n) = x.shape, w.shape
     if w.shape[1] != k or n % 2:
         raise w.bad_shape(f"(E, {k}, N) with an even N")
@@ -179,7 +180,7 @@ def _all_experts(
 
 
 def _factors(x: Operand, w: Operand) -> Factors:
-    factors = Factors(x, (_untiled(w) if w.rank == 4 else w).of_rank(2, 2).not_empty())
+    factors = Factors(x, (untiled(w) if w.rank == 4 else w).of_rank(2, 2).not_empty())
     if factors.n % 2:
         raise w.bad_shape("(K, N) with an even N")
     return factors
@@ -232,19 +233,3 @@ def _expert_by_expert(steps: list[_Step], groups: Groups, lists: list[str], is_s
         return y, scale
 
     return Plan(steps[0].results, run)
-
-
-def _untiled(w: Operand) -> Operand:
-    """(..., K, N) from the device's NZ layout, which scripts spell out as more axes. Each call copies it."""
-    if w.type not in (INT8, INT4):
-        raise unimplemented(f"a {w.type} weight in NZ tiles; give it as (E, K, N)")
-    *experts, columns, rows, height, width = w.shape
-    tile = 64 if w.type is INT4 else 32
-    if (height, width * w.per_element) != (16, tile):
-        lead = "E, " if experts else ""
-        raise w.bad_shape(f"({lead}K, N) or ({lead}N/{tile}, K/16, 16, {tile // w.per_element})")
-    return (
-        w.reshaped(*experts, columns, rows * height, width)
-        .swapped(-3, -2)
-        .reshaped(*experts, rows * height, columns * width)
-    )

@@ -144,14 +144,6 @@ def npu_dtype_cast(self: Tensor, dtype: TypeCode, input_dtype: TypeCode = None) 
     return Plan(Result(x.shape, target), call.run).fitted()
 
 
-def npu_format_cast(
-    input: Tensor, acl_format: int, customize_dtype: object = None, input_dtype: object = None
-) -> Tensor:
-    """`input` itself: the other arguments say how the device lays it out, which changes no shape or value."""
-    integer("acl_format", acl_format)
-    return input
-
-
 @operator()
 def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0) -> Plan:
     """Packs each scale, as fp19, and its offset, as 9 bits, into an int64."""

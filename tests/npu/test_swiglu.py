@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from qcc import npu
 from tests.npu import reference as ref
@@ -107,3 +108,14 @@ def test_experts_in_tiles(rng):
         npu.npu_grouped_matmul_swiglu_quant_v2(x, [tiles], [scale], rows, ends),
         npu.npu_grouped_matmul_swiglu_quant_v2(x, [w], [scale], rows, ends),
     )
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_tiles_as_a_view_of_a_format_cast(rng):
+    x, w, ends = integers(rng, (T, 48)), integers(rng, (2, 48, 64)), np.int64([4, 9])
+    scale, rows = normal(rng, (2, 64), size=0.01), normal(rng, T, size=0.01)
+    expected = npu.npu_grouped_matmul_swiglu_quant_v2(x, [w], [scale], rows, ends)
+    by_hand = torch.tensor(w).reshape(2, 3, 16, 2, 32).permute(0, 3, 1, 2, 4).contiguous()
+    viewed = npu.npu_format_cast(torch.tensor(w), 29).view(by_hand.shape)
+    for tiles in (viewed, npu.npu_format_cast(by_hand, 29)):
+        assert_same(npu.npu_grouped_matmul_swiglu_quant_v2(x, [tiles], [scale], rows, ends), expected)
