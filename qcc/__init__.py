@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 if os.name != "posix":
     raise ImportError("qcc needs a POSIX system, such as Linux; on Windows, use WSL")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ArgumentError",
     "BoundsError",

@@ -66,7 +66,7 @@ def promote(*operands: Expr) -> list[Expr]:
 
 def combine(kind: Kind, left: Expr, right: Expr) -> Expr:
     """An operation on two operands of one type."""
-    if left.kind is Kind.CONST and right.kind is Kind.CONST and left.type != F32:
+    if left.kind is right.kind is Kind.CONST and (left.type != F32 or kind in ir.COMPARISONS):
         return const(_FOLDS[kind](left.value, right.value), BOOL if kind in ir.COMPARISONS else left.type)
     return ir.binary(kind, left, right)
 

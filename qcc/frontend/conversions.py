@@ -66,7 +66,8 @@ def folded(e: Expr, span: Span) -> Expr:
     try:
         return typed_constant(e.type, evaluate(widen(e), {}))
     except BoundsError as error:
-        raise span.error(str(error), "subscripts start at 0, and negative ones do not wrap") from None
+        message, _, hint = str(error).partition("; ")
+        raise span.error(message, hint or "subscripts start at 0, and negative ones do not wrap") from None
 
 
 @lru_cache(maxsize=256)

@@ -105,6 +105,8 @@ class Indices:
                 done[node] = node.with_args(self._bounds(node))
             elif node.kind is Kind.DIM and node.args:
                 done[node] = _count(done[node.args[0]])
+            elif node.kind is Kind.WHERE and node.args[0].kind is Kind.CONST:
+                done[node] = done[node.args[1 if node.args[0].value else 2]]
             else:
                 done[node] = node.with_args(tuple([done[arg] for arg in node.args]))
         return done[root]

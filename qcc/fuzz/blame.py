@@ -35,10 +35,15 @@ def blame(subject: Subject, build: Build) -> str:
 
 
 def _first_wrong_rewrite(subject: Subject) -> str | None:
-    for name, op in subject.compilation.rewrites if subject.compilation else ():
+    if subject.compilation is None:
+        return None
+    # The rewritten ops leave overflows to the schedule's checks.
+    may_overflow = bool(subject.compilation.schedule.prechecks)
+    samples = [sample for sample in subject.samples if sample.outputs is not None or not may_overflow]
+    for name, op in subject.compilation.rewrites:
         probe = Subject(subject.seed)
         with probe.watched():
-            if any(difference(op, sample, outputs_of(op, sample)) for sample in subject.samples):
+            if any(difference(op, sample, outputs_of(op, sample)) for sample in samples):
                 return name
         if probe.finding:
             return name

@@ -30,6 +30,7 @@ PATHS = (
     "joined write",
     "moved bits",
     "nested contraction",
+    "overflow check",
     "overlapped steps",
     "packed field write",
     "packed vector write",

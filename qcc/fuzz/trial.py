@@ -28,8 +28,8 @@ def difference(op: Op, sample: Sample, outputs: Outputs) -> Finding | None:
         if outputs is sample.outputs:
             return None
         if outputs is None:
-            return Finding("bounds", "it raised BoundsError, but every subscript is in range")
-        return Finding("bounds", "a subscript is out of range, but it raised no BoundsError")
+            return Finding("bounds", "it raised BoundsError, but every subscript and sum is in range")
+        return Finding("bounds", "a subscript or a sum is out of range, but it raised no BoundsError")
     for tensor in op.arguments:
         if tensor.is_output:
             got, wanted = outputs[tensor.name], sample.outputs[tensor.name]

@@ -14,8 +14,13 @@ class ArgumentError(Error, ValueError):
 
 
 class BoundsError(Error, IndexError):
-    """A subscript was out of range. No output has changed."""
+    """A subscript or an integer sum was out of range. No output has changed."""
 
 
 class ToolchainError(Error):
     """The C compiler is missing or failed, or a kernel cannot be loaded."""
+
+
+def overflow_message(reduction: str, index: str, type_: str) -> str:
+    hint = "write i64(...) around a factor to widen it" if type_ == "i32" else "f32(...) would round it"
+    return f"the {reduction} over {index} overflows {type_}; {hint}"

@@ -354,6 +354,14 @@ def reduce(reduction: Reduction, over: Expr, *operands: Expr) -> Expr:
     return Expr(Kind.REDUCE, type_, (over, *operands), reduction)
 
 
+def summed_factors(node: Expr) -> tuple[Expr, ...]:
+    """Return the factors of each term of an integer sum or dot, and nothing for any other node."""
+    if node.kind is not Kind.REDUCE or node.type == F32 or node.attr not in ("sum", "dot"):
+        return ()
+    is_product = node.attr == "sum" and node.args[1].kind is Kind.MUL
+    return node.args[1].args if is_product else node.args[1:]
+
+
 def code(operand: Expr) -> Expr:
     """The value as a register holds it."""
     held = register_type(operand.type)

@@ -65,6 +65,8 @@ class _Narrower:
             if e.type == U32 and self._fit(U32, operand):
                 return None if low is cast(I32, operand) else from_code(U32, low)
             return low if e.type == I32 else cast(e.type, low, *e.attr)
+        if operand.kind is Kind.ADD and self._fit(I32, *operand.args):
+            return _cast_of_sum(e, *map(self.low, operand.args))
         if not self._fit(U32, operand) or not self._can_move(operand):
             return None
         low = self.low(operand)
@@ -72,11 +74,7 @@ class _Narrower:
             return from_code(U32, low) if e.type == U32 else unequal(low, 0)
         if isinstance(e.type, IntType):
             return convert(e.type, where(low < 0, I32.max, low))
-        # Both halves are exact, so only their sum rounds.
-        value = cast(F32, low >> 16 & 0xFFFF) * 65536.0 + cast(F32, low & 0xFFFF)
-        if e.type == F32:
-            return value if e.attr.rounding == "even" else None
-        return cast(e.type, value, *e.attr)
+        return _cast_of_halves(e, low >> 16 & 0xFFFF, low & 0xFFFF)
 
     def comparison(self, e: Expr) -> Expr | None:
         left, right = e.args
@@ -142,6 +140,23 @@ class _Narrower:
         is_known = count.kind is Kind.CONST
         mask = const(U32.max >> count.value, I32) if is_known else (const(2, I32) << 31 - count) - 1
         return self.low(value) >> count & mask
+
+
+def _cast_of_sum(e: Expr, a: Expr, b: Expr) -> Expr | None:
+    """Return the cast `e` of the true sum of two `i32`s, such as a dot and its bias."""
+    if not isinstance(e.type, IntType):
+        return _cast_of_halves(e, (a >> 16) + (b >> 16), (a & 0xFFFF) + (b & 0xFFFF))
+    wrapped = a + b
+    saturated = where(((a ^ wrapped) & (b ^ wrapped)) < 0, a >> 31 ^ I32.max, wrapped)
+    return None if e.type == U32 else convert(e.type, saturated)
+
+
+def _cast_of_halves(e: Expr, high: Expr, low: Expr) -> Expr | None:
+    """Return the cast `e` of `65536 * high + low` to a float. Only the sum of the parts rounds."""
+    value = cast(F32, high) * 65536.0 + cast(F32, low)
+    if e.type == F32:
+        return value if e.attr.rounding == "even" else None
+    return cast(e.type, value, *e.attr)
 
 
 def _exponent(e: Expr) -> int | None:

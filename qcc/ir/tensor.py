@@ -135,7 +135,8 @@ Statement = Stage | Check
 class Op:
     """One instance of an operator: compile-time parameters are fixed, and calls are inlined.
 
-    A false `requires` is an `ArgumentError`; a false check in `body` is a `BoundsError`.
+    A false `requires` is an `ArgumentError`; a false check in `body` is a `BoundsError`. So is an integer
+    sum that overflows, until the passes have checked for that and set `sums_wrap`.
     """
 
     name: str
@@ -143,6 +144,7 @@ class Op:
     results: tuple[Tensor, ...]
     requires: tuple[Check, ...]
     body: tuple[Statement, ...]
+    sums_wrap: bool = False
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:

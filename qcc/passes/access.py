@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 
+from qcc.ir import traverse
 from qcc.ir.expr import TRUE, Expr, Kind, index, load
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.tensor import Op, Stage, Tensor
+from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import BINDERS, loads, rewrite, substitute, walk
 from qcc.ir.types import F32
 
@@ -111,6 +113,38 @@ def redirect(value: Expr, tensors: Mapping[Tensor, Tensor]) -> Expr:
         return node
 
     return rewrite(value, rule)
+
+
+def with_new_intermediates(op: Op, sizes: Mapping[Expr, Expr] = {}) -> Op:
+    """Return `op` with a new tensor for each intermediate, and with `sizes` replaced throughout its body."""
+    renewed: dict[Tensor, Tensor] = {}
+
+    def update(value: Expr) -> Expr:
+        return redirect(traverse.replace(value, sizes), renewed)
+
+    body = []
+    for statement in op.body:
+        if isinstance(statement, Stage):
+            old = statement.target
+            if old.role is Role.INTERMEDIATE and old not in renewed:
+                shape, rows = tuple(map(update, old.shape)), tuple(map(update, old.rows))
+                renewed[old] = replace(old, shape=shape, rows=rows)
+            statement = replace(statement, target=renewed.get(old, old))
+        body.append(statement.map(update))
+    return op.with_body(body)
+
+
+def reads_data(*sizes: Expr) -> list[Tensor]:
+    """Return the tensors that `sizes` read, apart from scalar inputs, which are known on entry."""
+    return [
+        tensor for tensor in traverse.tensors_read(*sizes) if tensor.role is not Role.INPUT or tensor.rank
+    ]
+
+
+def bounds_read(statement: Statement) -> list[Tensor]:
+    """Return the tensors whose elements decide how long the statement's loops are."""
+    shape = statement.target.shape if isinstance(statement, Stage) else ()
+    return reads_data(*shape, *(node for node in walk(*statement.expressions) if node.kind is Kind.INDEX))
 
 
 def materialize(name: str, value: Expr, axes: Sequence[Expr], within: Stage) -> tuple[Stage, Expr]:

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from qcc.ir.analysis.conditions import conjunction, disjunction, negation
-from qcc.ir.analysis.existence import for_some
-from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind, index, load, where
+from qcc.ir.analysis.existence import ever, guarded
+from qcc.ir.expr import TRUE, ZERO, Expr, Kind, index, where
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import sort_key
 from qcc.ir.printer import format_expr
 from qcc.ir.recursion import recursive
-from qcc.ir.scopes import Scope, Use, find_scopes, operand_uses, statement_uses
+from qcc.ir.scopes import Scope, find_scopes
 from qcc.ir.tensor import Check, Op, Statement
 from qcc.ir.traverse import rewrite, substitute, walk
 from qcc.ir.types import I64, IntType
@@ -78,34 +78,9 @@ def _checks(statement: Statement, scopes: dict[Expr, Scope], facts: Facts) -> It
         for axis in range(len(node.args)):
             misses = [negation(limit) for limit in _limits(node, axis) if not facts.proves(limit, given)]
             if misses:
-                happens = _ever(statement, scopes, node, disjunction(misses), facts)
-                passes = facts.simplify(negation(rewrite(happens, _guarded)))
+                passes = facts.simplify(negation(ever(statement, scopes, node, disjunction(misses), facts)))
                 if passes is not TRUE:
                     yield Check(passes, _message(node, axis), statement.origin)
-
-
-def _ever(statement: Statement, scopes: dict[Expr, Scope], site: Expr, miss: Expr, facts: Facts) -> Expr:
-    """A closed condition: whether the statement ever evaluates `site` where `miss` holds."""
-    below = {site: miss}
-
-    def through(uses: list[Use]) -> Expr:
-        ways = []
-        for node, loops, condition in uses:
-            if node in below:
-                way = conjunction([condition, below[node]])
-                for over in reversed(loops):
-                    way = for_some(over, way, facts)
-                ways.append(way)
-        return disjunction(ways)
-
-    for node in scopes:
-        if node is not site and (found := through(operand_uses(node))) is not FALSE:
-            below[node] = found
-    return through(statement_uses(statement))
-
-
-def _guarded(node: Expr) -> Expr:
-    return load(node.tensor, *node.args, guarded=True) if node.kind is Kind.LOAD else node
 
 
 def _message(access: Expr, axis: int) -> str:
@@ -126,7 +101,7 @@ def _guard_exposed(statement: Statement, scopes: dict[Expr, Scope], facts: Facts
         if node.kind is Kind.LOAD and node.args:
             is_exposed = isinstance(statement, Check) or _is_exposed(node, scopes[node], facts)
             # The new node is the one to prove: a guard inside it may give a zero that the old could not.
-            result = _guarded(result) if is_exposed and not _is_safe(result, facts) else result
+            result = guarded(result) if is_exposed and not _is_safe(result, facts) else result
         done[node] = result
     return statement.map(done.__getitem__)
 

@@ -45,17 +45,23 @@ def fuse(
     lasting: Collection[Tensor],
     unit_axes: UnitAxes,
     is_enabled: bool = True,
+    barrier: int = 0,
 ) -> list[Phase]:
-    """The phases of one function. `lasting` tensors are read after it has returned."""
+    """The phases of one function. `lasting` tensors are read after it has returned.
+
+    The first `barrier` statements share no phase with the others.
+    """
     phases: list[Phase] = []
-    for statement in body:
+    for position, statement in enumerate(body):
         if isinstance(statement, Check) or statement in contractions:
             phases.append(statement if isinstance(statement, Check) else contractions[statement])
             continue
         stage, last = _in_loop_order(statement, unit_axes), phases[-1] if phases else None
         alone = RowGroup((stage,), _own_depth(stage, unit_axes))
-        if not isinstance(last, RowGroup) or not last.depth or not is_enabled:
+        if not isinstance(last, RowGroup) or not is_enabled or position == barrier:
             phases.append(alone)
+        elif not last.depth:
+            phases[-1:] = [RowGroup((*last.stages, stage), 0)] if _are_scalar(last, stage) else [last, alone]
         elif depth := _shared_depth(last, alone):
             phases[-1] = RowGroup((*last.stages, stage), depth)
         elif any(_conflicts(stage, other) for other in last.stages) or alone.depth:
@@ -64,6 +70,11 @@ def fuse(
             phases.insert(-1, alone)  # so that it does not come between two stages that could share
     users = _users(phases)
     return [_finished(phase, users, lasting) if isinstance(phase, RowGroup) else phase for phase in phases]
+
+
+def _are_scalar(group: RowGroup, stage: Stage) -> bool:
+    """Return whether `stage` and the group's stages each write one element, and so can share a function."""
+    return len(group.stages) < _MOST_STAGES and not stage.axes and not group.stages[0].axes
 
 
 def _in_loop_order(stage: Stage, unit_axes: UnitAxes) -> Stage:

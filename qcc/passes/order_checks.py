@@ -1,18 +1,49 @@
-"""Run every check before the first write to an output."""
+"""Do all that can fail before the first write to an output: checks, and the sizes of allocations."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import dropwhile, takewhile
 
-from qcc.ir.expr import Expr, index, load
+from qcc.ir.expr import Expr, Kind, index, load
 from qcc.ir.tensor import Check, Op, Origin, Role, Stage, Statement, Tensor
-from qcc.passes.access import redirect
+from qcc.ir.traverse import rewrite
+from qcc.passes.access import bounds_read, redirect
 
 
 def order_checks(op: Op) -> Op:
     """Checks, and the stages that they need, go first. If those write an output, they write a draft of it."""
-    early, late = _partition(op.body)
+    return _reordered(op, {})
+
+
+def order_allocations(op: Op) -> Op:
+    """Compute the sizes that come from data before any output is written, so that memory is claimed first."""
+    sizing = _late_sizes(op.body)
+    needed = {tensor for tensors in sizing.values() for tensor in tensors}
+    late = dropwhile(lambda statement: not _writes_output(statement), op.stages)
+    return _reordered(op, sizing) if any(stage.target in needed for stage in late) else op
+
+
+def count_sizing(body: Sequence[Statement]) -> int:
+    """Return how many leading statements compute the sizes that are needed once outputs are being written."""
+    needed = {tensor for tensors in _late_sizes(body).values() for tensor in tensors}
+    heads = enumerate(takewhile(lambda statement: not _writes_output(statement), body), 1)
+    return max((count for count, s in heads if isinstance(s, Stage) and s.target in needed), default=0)
+
+
+def _writes_output(statement: Statement) -> bool:
+    return isinstance(statement, Stage) and statement.target.is_output
+
+
+def _late_sizes(body: Sequence[Statement]) -> dict[Statement, list[Tensor]]:
+    """Return the tensors that give the loop bounds of each statement after the first write to an output."""
+    late = list(dropwhile(lambda statement: not _writes_output(statement), body))[1:]
+    return {statement: tensors for statement in late if (tensors := bounds_read(statement))}
+
+
+def _reordered(op: Op, sizing: Mapping[Statement, Sequence[Tensor]]) -> Op:
+    early, late = _partition(op.body, sizing)
     writers = {s.target: s for s in early if isinstance(s, Stage) and s.target.is_output}
     names = {tensor.name for tensor in op.arguments} | {stage.target.name for stage in op.stages}
     names |= {tensor.name for statement in op.body for tensor in statement.reads}
@@ -20,11 +51,18 @@ def order_checks(op: Op) -> Op:
     before = [_copy(o, draft, writers[o].origin) for o, draft in drafts.items() if o.role is Role.INOUT]
     after = [_copy(draft, output, writers[output].origin) for output, draft in drafts.items()]
     early = [_redirected(statement, drafts) for statement in early] if drafts else early
+
+    def bounded_by_drafts(node: Expr) -> Expr:
+        return redirect(node, drafts) if node.kind is Kind.INDEX else node
+
+    late = [s.map(lambda e: rewrite(e, bounded_by_drafts)) if s in sizing else s for s in late]
     return op.with_body([*_hoist_checks([*before, *early]), *after, *late])
 
 
-def _partition(body: Sequence[Statement]) -> tuple[list[Statement], list[Statement]]:
-    """The checks with all that must come before them, and the rest."""
+def _partition(
+    body: Sequence[Statement], sizing: Mapping[Statement, Sequence[Tensor]]
+) -> tuple[list[Statement], list[Statement]]:
+    """Split off the checks and the writers of what `sizing` lists, with all that must come before them."""
     early: list[Statement] = []
     late: list[Statement] = []
     read: set[Tensor] = set()
@@ -33,6 +71,7 @@ def _partition(body: Sequence[Statement]) -> tuple[list[Statement], list[Stateme
         if isinstance(statement, Stage):
             if statement.target not in read | written and written.isdisjoint(statement.reads):
                 late.append(statement)
+                read.update(sizing.get(statement, ()))
                 continue
             written.add(statement.target)
         read.update(statement.reads)

@@ -4,23 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce as fold
 
+from qcc.ir.analysis.conditions import conjunction, disjunction
+from qcc.ir.expr import FALSE, TRUE, load
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Kernel
 from qcc.ir.machine import Machine, Specialization
-from qcc.ir.tensor import Op
+from qcc.ir.tensor import Op, Stage, Tensor
+from qcc.ir.traverse import tensors_read
+from qcc.ir.types import BOOL
 from qcc.passes.access import UnitAxes
 from qcc.passes.bind import Bound, cut
 from qcc.passes.buffer_scatters import buffer_scatters
 from qcc.passes.canonical_nans import canonical_nans
 from qcc.passes.check_bounds import check_bounds
+from qcc.passes.check_sums import OverflowCheck, find_overflow_checks
 from qcc.passes.contraction.tiling import Options, Tiling, tile_contractions
 from qcc.passes.fuse import fuse
 from qcc.passes.guards import guard_unproven
 from qcc.passes.hoist import hoist_factors, hoist_reductions, hoist_scales
 from qcc.passes.inline import inline_stages
 from qcc.passes.lower import lower
-from qcc.passes.schedule import Schedule
+from qcc.passes.order_checks import count_sizing, order_allocations
+from qcc.passes.schedule import Precheck, Schedule
 from qcc.passes.simplify import simplify
 from qcc.passes.slabs import find_slab_dim
 from qcc.passes.specialize import apply_defaults, prefer_bound_dims
@@ -76,14 +83,17 @@ def plan_op(
             op = rewrite(op)
             rewrites.append((name, op))
 
+    op = replace(op, sums_wrap=True)
     apply("check bounds", check_bounds)  # first, since a tensor that is left out still has its shape
     apply("defaults", lambda op: apply_defaults(op, specialization.omitted))
     apply("canonical NaNs", canonical_nans)
     apply("bound sizes", lambda op: prefer_bound_dims(op, bound))
+    overflow_checks = find_overflow_checks(op)
     apply("inline", inline_stages)
     apply("simplify", simplify)
     apply("buffer scatters", buffer_scatters)
     apply("hoist", hoist_reductions)
+    apply("order allocations", order_allocations)
 
     unit_axes = _unit_axes(op, specialization)
     tiling = Tiling(op, {}, {})
@@ -97,7 +107,8 @@ def plan_op(
     apply("hoist", lambda op: hoist_scales(op, tiling.contractions))
     apply("split", lambda op: split_axes(op, tiling.contractions))
 
-    return Plan(rewrites, _schedule(replace(tiling, op=op), machine, specialization, unit_axes, disabled))
+    schedule = _schedule(replace(tiling, op=op), machine, specialization, unit_axes, disabled)
+    return Plan(rewrites, fold(_with_overflow_check, overflow_checks, schedule))
 
 
 def _unit_axes(op: Op, specialization: Specialization) -> UnitAxes:
@@ -135,8 +146,30 @@ def _schedule(
         unit_axes,
         requires,
         tuple(fuse(prepare, {}, {*kept, *packed}, unit_axes, fuses)),
-        tuple(fuse(run, tiling.contractions, (), _in_run(unit_axes, bound), fuses)),
+        tuple(fuse(run, tiling.contractions, (), _in_run(unit_axes, bound), fuses, count_sizing(run))),
         kept,
         tiling.refusals,
         None if "slabs" in disabled else find_slab_dim(op, run, rows, bound),
     )
+
+
+def _with_overflow_check(schedule: Schedule, check: OverflowCheck) -> Schedule:
+    """Add `check`. If `bind` can tell that it never runs, `bind` keeps nothing for it."""
+    op = hoist_reductions(buffer_scatters(simplify(inline_stages(check.op))))
+    bound = schedule.specialization.bound - schedule.specialization.omitted
+    is_bound, prepare, kept = Bound(op, bound), schedule.prepare, schedule.kept
+    conditions = [condition for condition in check.conditions if not is_bound(condition)]
+    needed = TRUE
+    if known := [condition for condition in check.conditions if is_bound(condition)]:
+        flag = Tensor("may_overflow", BOOL, ())
+        prepare += tuple(fuse([Stage(flag, (), (), conjunction(known))], {}, [flag], {}))
+        kept, needed = (*kept, flag), load(flag)
+        conditions.insert(0, needed)
+    read = [*tensors_read(*conditions), *(tensor for statement in op.body for tensor in statement.reads)]
+    copies = dict(schedule.kept_if)
+    for tensor in op.params:
+        if tensor in read and tensor.name in bound and tensor not in kept:
+            copies[tensor] = disjunction([copies.get(tensor, FALSE), needed])
+    phases = fuse(op.body, {}, (), _in_run(schedule.unit_axes, bound))
+    prechecks = (*schedule.prechecks, Precheck(tuple(conditions), op, tuple(phases)))
+    return replace(schedule, prepare=prepare, kept=kept, kept_if=copies, prechecks=prechecks)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from qcc.ir.expr import Expr
 from qcc.ir.machine import Machine, Specialization
@@ -14,6 +14,15 @@ from qcc.passes.contraction.plan import Contraction
 from qcc.passes.describe import describe_phase, features_of
 from qcc.passes.fuse import Phase, RowGroup
 from qcc.passes.slabs import SLAB_ROWS
+
+
+@dataclass(frozen=True, eq=False)
+class Precheck:
+    """Phases that look for an overflow before `run` starts, if each of `conditions` holds in turn."""
+
+    conditions: tuple[Expr, ...]
+    op: Op
+    phases: tuple[Phase, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +40,8 @@ class Schedule:
     kept: tuple[Tensor, ...]
     refusals: Mapping[str, str]  # why a contraction is not tiled, by the name of its target
     slab_dim: Expr | None  # `run` is repeated for each slab along it
+    prechecks: tuple[Precheck, ...] = ()
+    kept_if: Mapping[Tensor, Expr] = field(default_factory=dict)  # bound arguments that only prechecks read
     # The paths that the lowering took.
     prepare_paths: frozenset[str] = frozenset()
     run_paths: frozenset[str] = frozenset()
@@ -54,6 +65,7 @@ class Schedule:
         """The names of the fast paths and the fallbacks that the kernel has."""
         found = {feature for phase in (*self.prepare, *self.run) for feature in features_of(phase)}
         found |= {f"not tiled: {reason}" for reason in self.refusals.values()}
+        found |= {"overflow check"} if self.prechecks else set()
         found |= {"slabs"} if self.slab_dim is not None else set()
         return found | self.prepare_paths | self.run_paths | ({"prepared stage"} if self.prepare else set())
 
@@ -69,6 +81,8 @@ class Schedule:
                 yield f"{title}:"
             for phase in phases:
                 yield from (f"  {line}" for line in describe_phase(phase, detailed))
+        if self.prechecks and detailed:
+            yield "integer sums are checked first, if their lengths and terms are large enough to overflow"
         if self.kept:
             yield f"kept by bind: {', '.join(tensor.name for tensor in self.kept)}"
         part = (
@@ -85,6 +99,8 @@ class Schedule:
                     f"slow: {tiled.stage.target.name} packs bound values in each call, since a size that it "
                     "needs is not an axis of a bound argument"
                 )
+        if any(not check.conditions for check in self.prechecks):
+            yield "slow: a sum is computed again in 64 bits, since nothing bounds its terms"
         if "gather" in self.run_paths:
             yield "slow: some vectors are gathered, since their elements are not neighbours in memory"
         if "write by lanes" in self.run_paths:

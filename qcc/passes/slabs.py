@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from qcc.ir.expr import ZERO, Expr, Kind
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import walk
+from qcc.passes.access import bounds_read
 
-# Enough rows to repay packing or decoding a contraction's columns once more.
+# Enough rows to repay packing or decoding a contraction's columns once more. Half as many fit a Zen 1's
+# caches, but decode or pack the weights twice as often.
 SLAB_ROWS = 512
 
 
@@ -22,6 +24,8 @@ def find_slab_dim(
     stages = [statement for statement in run if isinstance(statement, Stage)]
     if len(stages) < len(run) or any(stage.is_scatter and stage.target.is_output for stage in stages):
         return None
+    if any(map(bounds_read, stages)):
+        return None  # a later slab could run out of memory
     tensors = [*op.arguments, *(stage.target for stage in stages)]
     required = set(walk(*(check.condition for check in op.requires)))
     for size in (axis.hi for axis in row_axes):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from qcc.ir import traverse
 from qcc.ir.expr import Expr, Kind, const, from_code, where
-from qcc.ir.tensor import Op, Role, Stage, Tensor
+from qcc.ir.tensor import Op
 from qcc.ir.types import register_type
-from qcc.passes.access import redirect
+from qcc.passes.access import with_new_intermediates
 from qcc.passes.guards import in_range
 
 
@@ -44,19 +42,4 @@ def prefer_bound_dims(op: Op, bound: frozenset[str]) -> Op:
                 equals[size] = value
     if not bound or not equals:
         return op
-
-    resized: dict[Tensor, Tensor] = {}
-
-    def update(value: Expr) -> Expr:
-        return redirect(traverse.replace(value, equals), resized)
-
-    body = []
-    for statement in op.body:
-        if isinstance(statement, Stage):
-            old = statement.target
-            if old.role is Role.INTERMEDIATE and old not in resized:
-                shape, rows = tuple(map(update, old.shape)), tuple(map(update, old.rows))
-                resized[old] = replace(old, shape=shape, rows=rows)
-            statement = replace(statement, target=resized.get(old, old))
-        body.append(statement.map(update))
-    return op.with_body(body)
+    return with_new_intermediates(op, equals)

@@ -1,6 +1,7 @@
 # Mixtures of experts: the rows of x come in groups, and each group has its own weights.
 
 use "activation.q"
+use "wide.q"
 
 # The group that row m is in. `ends` holds the row after each group's last, in rising order.
 fn group_of(ends, m) = sum[g](ends[g] <= m)
@@ -13,6 +14,9 @@ op expert_matmul<X, W, I, S, Y = f32, A = i32, B = f32, SCALE = _in_turn, F = id
     inner_bias: A[E, N] = 0, bias: B[E, N] = -0.0
 ) -> (y: Y[M, N]) {
     expert[m in 0..M] = group_of(ends, m)
-    total[m, n] = dot[k](x[m, k], w[expert[m], k, n]) + inner_bias[expert[m], n]
+    total[m, n] = where(
+        is_byte(X) and is_byte(W),
+        dot[k](x[m, k], w[expert[m], k, n]),
+        dot[k](widen(x[m, k]), w[expert[m], k, n])) + inner_bias[expert[m], n]
     y[m, n] = Y(F(SCALE(total[m, n], w_scale[expert[m], n], x_scale[m]) + bias[expert[m], n]))
 }

@@ -1,8 +1,11 @@
 # Linear layers, x @ w.T + bias, on weights that are already unpacked. Each format's layers end in these.
 
+use "wide.q"
+
 # Float activations as they are.
 op linear<X, W, Y = f32>(x: X[*M, K], w: W[N, K], bias: f32[N] = -0.0) -> (y: Y[*M, N]) {
-    y[m, n] = Y(dot[k](x[m, k], w[n, k]) + bias[n])
+    y[m, n] = Y(
+        where(is_byte(X) and is_byte(W), dot[k](x[m, k], w[n, k]), dot[k](widen(x[m, k]), w[n, k])) + bias[n])
 }
 
 # Activations as int8, with a scale for each G of them.
@@ -16,5 +19,8 @@ op linear_int8<X, C, D = f32, Y = f32, G = 32>(
     x: X[*M, K], code: C[N, K], d: D[N, cdiv(K, G)] = 1, bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
     q, s = quantize_groups<G = G>(x)
-    y[m, n] = Y(dot[b](s[m, b] * d[n, b], dot[k in block(b, G)](q[m, k], code[n, k])) + bias[n])
+    y[m, n] = Y(dot[b](s[m, b] * d[n, b], where(
+        is_byte(C),
+        dot[k in block(b, G)](q[m, k], code[n, k]),
+        dot[k in block(b, G)](widen(q[m, k]), code[n, k]))) + bias[n])
 }

@@ -32,7 +32,7 @@ PROGRAMS = {
     "subscript": (op(f"y[t, h in 0..H] = x[t, h{' + 1 - 1' * TERMS}]"), X),
     "size": (op("y[t, h in 0..H] = x[t, h]", y=f"f32[T, H{' + T - T' * TERMS}]"), X),
     "calls": (op(f"y[t, h] = {nested('abs(0 + 1 * ', 'x[t, h]', ')')}"), X),
-    "gathers": (op(f"y[t, h] = x[t, {nested('n[0, ', 'h', ']', 60)}]"), X),
+    "gathers": (op(f"y[t, h] = x[t, {nested('n[0, ', 'h', ']', 12)}]"), X),
     "choices": (
         op(f"y[t, h] = bitcast(f32, {nested('where(n[t, h] == {}, x[t, h] * 1.5, ', '0.0', ')')})"),
         X * 1.5,

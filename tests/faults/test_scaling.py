@@ -26,6 +26,17 @@ def statements(count):
     return "op f(x: f32[T, H]) -> (y: f32[T, H]) {\n" + "\n".join(lines) + "\n}\n"
 
 
+def updates(count):
+    lines = [f"y[{n % 3}, {n % 40}] = y[{n % 2}, {n % 37}] + {n}" for n in range(count)]
+    return "op f(x: f32[T, H]) -> (y: f32[T, H]) {\ny[t, h] = x[t, h]\n" + "\n".join(lines) + "\n}\n"
+
+
+def gathers(count):
+    lines = [f"a{n + 1}[h] = a{n}[a{n}[h]]" for n in range(count)]
+    lines = ["a0[h] = i64(x[0, h] * 99) % H", *lines, f"y[t, h] = x[t, a{count}[h]]"]
+    return "op f(x: f32[T, H]) -> (y: f32[T, H]) {\n" + "\n".join(lines) + "\n}\n"
+
+
 def ops(count):
     return "".join(statements(5).replace("op f", f"op f{'_' * bool(n)}{n or ''}") for n in range(count))
 
@@ -45,7 +56,7 @@ def first_call(text):
     return seconds
 
 
-@pytest.mark.parametrize("program", [statements, ops])
+@pytest.mark.parametrize("program", [statements, updates, gathers, ops])
 def test_ten_times_the_text_takes_about_ten_times_as_long_at_most(builds, program):
     first_call(statements(5))  # imports the passes
     few, many = first_call(program(20)), first_call(program(200))

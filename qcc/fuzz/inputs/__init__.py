@@ -16,6 +16,7 @@ from qcc.ir.errors import BoundsError
 from qcc.ir.interpreter import evaluate, interpret
 from qcc.ir.storage import Array, code_dtype, pack, unpack
 from qcc.ir.tensor import Op, Role, Tensor
+from qcc.ir.types import IntType
 
 __all__ = ["Sample", "draw_samples", "outputs_of"]
 
@@ -42,7 +43,7 @@ class Sample:
 
 
 def outputs_of(op: Op, sample: Sample) -> dict[str, Array] | None:
-    """What the interpreter makes of `sample`'s arguments, or `None` if a subscript is out of range."""
+    """Interpret `op` on `sample`'s arguments. Return `None` if a subscript or a sum is out of range."""
     codes = {}
     for tensor in op.params:
         if tensor.name in sample.arguments:
@@ -96,7 +97,7 @@ class _Drawer:
                 yield from sizings
 
     def attempts(self, sizing: Sizing) -> Iterator[Sample]:
-        """Calls with ever smaller indices, up to the first that is in range."""
+        """Yield calls with ever smaller indices and wide integers, up to the first that is in range."""
         random, shared_style = self._random, any_style(self._random)
         free = [tensor for tensor in self._params if tensor.name not in sizing.scalars]
         steering = [tensor for tensor in free if tensor.name in self._uses]
@@ -105,7 +106,10 @@ class _Drawer:
             if tensor not in steering:
                 style = shared_style if random.random() < 0.6 else any_style(random)
                 codes[tensor.name] = self._data(tensor, sizing, style)
-        for caution in range(_CAUTIONS if steering else 1):
+        wide = [t for t in free if t not in steering and isinstance(t.type, IntType) and t.type.bits > 8]
+        for caution in range(_CAUTIONS if steering or wide else 1):
+            for tensor in wide if caution else ():
+                codes[tensor.name] = self._data(tensor, sizing, "plain" if caution == 1 else "whole")
             for tensor in steering:
                 codes[tensor.name] = draw_indices(random, tensor, self._uses[tensor.name], sizing, caution)
             arguments = {tensor.name: self._packed(tensor, codes[tensor.name]) for tensor in self._params}

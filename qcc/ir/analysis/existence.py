@@ -3,12 +3,38 @@
 from __future__ import annotations
 
 from qcc.ir.analysis.conditions import conjunction, conjuncts, disjunction, disjuncts
-from qcc.ir.expr import FALSE, Expr, Kind, cast, reduce
+from qcc.ir.expr import FALSE, Expr, Kind, cast, load, reduce
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import recursive
-from qcc.ir.traverse import substitute
+from qcc.ir.scopes import Scope, Use, operand_uses, statement_uses
+from qcc.ir.tensor import Statement
+from qcc.ir.traverse import rewrite, substitute
 from qcc.ir.types import I32, I64
+
+
+def ever(statement: Statement, scopes: dict[Expr, Scope], site: Expr, miss: Expr, facts: Facts) -> Expr:
+    """Return whether the statement ever evaluates `site` where `miss` holds. Its loads are all guarded."""
+    below = {site: miss}
+
+    def through(uses: list[Use]) -> Expr:
+        ways = []
+        for node, loops, condition in uses:
+            if node in below:
+                way = conjunction([condition, below[node]])
+                for over in reversed(loops):
+                    way = for_some(over, way, facts)
+                ways.append(way)
+        return disjunction(ways)
+
+    for node in scopes:
+        if node is not site and (found := through(operand_uses(node))) is not FALSE:
+            below[node] = found
+    return rewrite(through(statement_uses(statement)), guarded)
+
+
+def guarded(node: Expr) -> Expr:
+    return load(node.tensor, *node.args, guarded=True) if node.kind is Kind.LOAD else node
 
 
 def for_some(over: Expr, condition: Expr, facts: Facts) -> Expr:

@@ -1,8 +1,8 @@
 """The tensors of one run, and the subscripts that miss them.
 
 Both sides of a `where` are evaluated everywhere, so a bad subscript cannot raise at once. It gives zero and a
-*fault*: an array beside the value that says, for each point, which axis was missed. Faults flow along with
-values, are dropped where a value is not wanted, and raise when they reach a statement.
+*fault*: an array beside the value that says, for each point, which axis was missed or which sum overflowed.
+Faults flow along with values, are dropped where a value is not wanted, and raise when they reach a statement.
 """
 
 from __future__ import annotations
@@ -46,7 +46,14 @@ def row_lengths(tensor: Tensor, subscripts: Sequence[Expr]) -> tuple[Expr, ...]:
 class Memory:
     dims: Mapping[str, int]
     arrays: dict[str, Array] = field(default_factory=dict)
-    _missed: dict[tuple[Tensor, int], int] = field(default_factory=dict)
+    sums_wrap: bool = False
+    _messages: dict[str, int] = field(default_factory=dict)
+
+    def fault(self, where: Value, message: str) -> Fault:
+        """Return a fault that raises `message`, at the points `where` it holds."""
+        if not np.count_nonzero(where):
+            return None
+        return np.asarray(where * np.int32(self._messages.setdefault(message, len(self._messages) + 1)))
 
     def misses(self, tensor: Tensor, place: Sequence[Value]) -> Fault:
         """Where subscripts are out of range. `place` holds them, and then the values of `row_lengths`."""
@@ -57,8 +64,8 @@ class Memory:
             if tensor.shape[axis].free:
                 outside = outside | (place[axis] >= next(lengths))
             if np.count_nonzero(outside):
-                number = self._missed.setdefault((tensor, axis), len(self._missed) + 1)
-                fault = merged((fault, outside * np.int32(number)))
+                message = f"a subscript of {tensor.name} is out of range on axis {axis}"
+                fault = merged((fault, self.fault(outside, message)))
         return fault
 
     def load(self, tensor: Tensor, place: Sequence[Value]) -> Outcome:
@@ -75,8 +82,7 @@ class Memory:
     def raise_on(self, fault: Fault, origin: Origin) -> None:
         if fault is None or not np.count_nonzero(fault):
             return
-        tensor, axis = list(self._missed)[int(fault.max()) - 1]
-        message = f"a subscript of {tensor.name} is out of range on axis {axis}"
+        message = list(self._messages)[int(fault.max()) - 1]
         if origin.line:
             message = f"{origin.file}:{origin.line}: {message}\n    {origin.text.strip()}"
         raise BoundsError(message)

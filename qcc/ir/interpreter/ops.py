@@ -26,7 +26,7 @@ def interpret(op: Op, arrays: Mapping[str, Array], dims: Mapping[str, int]) -> d
         runner = _runners.get(op)
         if runner is None:
             runner = _runners[op] = _OpRunner(op)
-        return runner.run(arrays, Memory(dims))
+        return runner.run(arrays, Memory(dims, sums_wrap=op.sums_wrap))
 
 
 def evaluate(expr: Expr, dims: Mapping[str, int], scalars: Mapping[str, ArrayLike] | None = None) -> Any:

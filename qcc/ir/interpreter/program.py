@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from qcc.ir import elementary
-from qcc.ir.expr import Expr, Kind, load
+from qcc.ir.errors import overflow_message
+from qcc.ir.expr import Expr, Kind, load, summed_factors
 from qcc.ir.interpreter import reductions
 from qcc.ir.interpreter.arithmetic import Function, Value, constant, constant_elements, pointwise, reader
 from qcc.ir.interpreter.memory import Fault, Memory, Outcome, merged, only_where, row_lengths
@@ -158,12 +159,14 @@ def _where(node: Expr) -> _Recipe:
 @recursive
 def _reduction(node: Expr) -> _Recipe:
     over, *operands = node.args
-    body = Program(operands, [over], over)
+    body = Program(summed_factors(node) or operands, [over], over)
+    message = overflow_message(node.attr, over.name, node.type.name)
     reducer = reductions.Reducer(node.attr, operands[0].type, node.type, body.budget)
 
     def effect(memory: Memory, values: list[Value], faults: list[Fault]) -> Outcome:
         lo, hi, *outer = values
-        value, fault = reducer.reduce(lambda *inputs: body.run(memory, *inputs), lo, hi, outer, faults[2:])
+        on_overflow = None if memory.sums_wrap else partial(memory.fault, message=message)
+        value, fault = reducer.reduce(partial(body.run, memory), lo, hi, outer, faults[2:], on_overflow)
         return value, merged((*faults[:2], fault))
 
     return _Recipe((over.lo, over.hi, *body.inputs[1:]), effect=effect, size=body.size)

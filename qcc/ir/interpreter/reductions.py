@@ -11,7 +11,7 @@ import numpy as np
 from qcc.ir.expr import Reduction
 from qcc.ir.interpreter.arithmetic import Value, add_product, exact_product, value_dtype
 from qcc.ir.interpreter.memory import Fault, Outcome, merged, only_where
-from qcc.ir.types import F32, IntType, Type
+from qcc.ir.types import F32, I64, IntType, Type
 
 PARTIAL_SUMS = 32
 _MAX_AXES = 24  # NumPy allows 32
@@ -21,6 +21,8 @@ _CHEAP = 1 << 16
 Shape = tuple[int, ...]
 # From the index and the values that do not depend on it, to the operands.
 Body = Callable[[Sequence[Value], Sequence[Fault]], tuple[list[Value], list[Fault]]]
+# From the points where a sum overflows, to their fault. Without one, sums wrap.
+OnOverflow = Callable[[Value], Fault] | None
 
 
 @dataclass
@@ -45,11 +47,17 @@ class Reducer:
     budget: int
 
     def reduce(
-        self, body: Body, lo: Value, hi: Value, outer: Sequence[Value], faults: Sequence[Fault]
+        self,
+        body: Body,
+        lo: Value,
+        hi: Value,
+        outer: Sequence[Value],
+        faults: Sequence[Fault],
+        on_overflow: OnOverflow,
     ) -> Outcome:
         shape = _common_shape((lo, hi, *outer))
         lengths = _lengths(lo, hi)
-        sweep = _Sweep(self, body, shape, lo, lengths, outer, faults)
+        sweep = _Sweep(self, body, shape, lo, lengths, outer, faults, on_overflow)
         if len(shape) >= _MAX_AXES or _is_lopsided(lengths, shape):
             return sweep.result_by_length()
         return sweep.result()
@@ -85,6 +93,7 @@ class _Sweep:
     lengths: Value
     outer: Sequence[Value]
     outer_faults: Sequence[Fault]
+    on_overflow: OnOverflow
     fault: Fault = None
 
     def result(self) -> Outcome:
@@ -97,7 +106,9 @@ class _Sweep:
             start = np.full(self.shape, lowest if reduction == "max" else highest, value_dtype(type_))
             value = _extreme(self._runs(), start, reduction == "max")
         elif type_ != F32:
-            value = _integer_sum(self._runs(), np.zeros(self.shape, value_dtype(type_)))
+            assert isinstance(type_, IntType)
+            value, overflows = _integer_sum(self._runs(), self.shape, type_)
+            self.fault = merged((self.fault, self.on_overflow(overflows) if self.on_overflow else None))
         else:
             value = (_float_dot if reduction == "dot" else _float_sum)(self._runs(), self.shape)
         return value, self.fault
@@ -119,7 +130,7 @@ class _Sweep:
 
         lo, lengths = pick(self.lo), pick(self.lengths)
         outer, faults = list(map(pick, self.outer)), list(map(pick, self.outer_faults))
-        return _Sweep(self.reducer, self.body, lo.shape, lo, lengths, outer, faults)
+        return _Sweep(self.reducer, self.body, lo.shape, lo, lengths, outer, faults, self.on_overflow)
 
     def _runs(self) -> Iterator[Run]:
         lengths = self.lengths
@@ -143,15 +154,33 @@ class _Sweep:
 
 
 def _terms(operands: Sequence[Value]) -> Value:
+    """Return the exact products. Integers that may not fit 64 bits are Python's."""
     if len(operands) == 1:
         return operands[0]
-    return exact_product(*operands) if operands[0].dtype == np.float32 else np.multiply(*operands)
+    if operands[0].dtype == np.float32:
+        return exact_product(*operands)
+    dtype = np.int64 if math.prod(map(_magnitude, operands)) <= I64.max else object
+    return np.asarray(np.asarray(operands[0]).astype(dtype) * np.asarray(operands[1]).astype(dtype), dtype)
 
 
-def _integer_sum(runs: Iterator[Run], total: Value) -> Value:
+def _magnitude(values: Value) -> int:
+    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+
+
+def _integer_sum(runs: Iterator[Run], shape: Shape, type_: IntType) -> tuple[Value, Value]:
+    """Return the sums, wrapped, and where they overflow `type_` or a product overflows an `i64`."""
+    total: Value = np.zeros((1, *shape), np.int64)
+    overflows, bound = np.zeros(shape, np.bool_), 0
     for run in runs:
-        total = total + np.add.reduce(run.padded(total.dtype.type(0)), axis=0, dtype=total.dtype)
-    return total
+        terms = run.padded(0)
+        bound += len(terms) * _magnitude(terms)
+        if bound > I64.max:
+            terms = terms.astype(object)
+            overflows |= ((terms < I64.min) | (terms > I64.max)).any(axis=0)
+        total = total + terms.sum(axis=0, keepdims=True, dtype=object if bound > I64.max else np.int64)
+    overflows |= ((total < type_.min) | (total > type_.max))[0]
+    wrapped = (total - I64.min) % (1 << 64) + I64.min if bound > I64.max else total
+    return wrapped.astype(np.int64).astype(value_dtype(type_))[0], overflows
 
 
 def _float_dot(runs: Iterator[Run], shape: Shape) -> Value:

@@ -97,6 +97,8 @@ class FolderKernels(Kernels):
         self._fault = f"{folder.path} was built for {', '.join(built)}, and not for {wanted}"
 
     def _adopt(self, library: Library, records: Sequence[manifest.KernelRecord], release: str) -> None:
+        if release != qcc.__version__ and available_compiler():
+            return  # another release's kernels may have faults that this one has corrected
         for record in records:
             if release != qcc.__version__ and not self._still_fits(record):
                 continue

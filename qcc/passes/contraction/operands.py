@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
-from qcc.ir.expr import Expr, cast, cdiv, const, convert, index, load, maximum
+from qcc.ir.expr import Expr, cast, cdiv, const, convert, index, load, maximum, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.tensor import Stage, Tensor
@@ -18,7 +19,8 @@ from qcc.passes.contraction.recognise import NotTiled
 
 _LINE_WORDS = CACHE_LINE_BITS // 32
 _SPARE_WORDS = 2  # a matrix instruction reads a whole vector for two words
-_LARGEST_BLOCK = 1 << 16
+# A longer block takes only as much room as the data that fills it.
+_LARGEST_FIXED_BLOCK = 256
 
 
 class Forms(NamedTuple):
@@ -65,11 +67,11 @@ class Operands:
         if not extent.free:
             return extent
         longest = interval(extent, self.facts)[1]
-        if longest <= _LARGEST_BLOCK:
+        if longest <= _LARGEST_FIXED_BLOCK:
             return const(max(longest, 1))
-        for bound in walk(extent):
-            if bound.type == I64 and not bound.free and self.facts.proves(extent <= maximum(bound, 0)):
-                return maximum(bound, 0)
+        sizes = [maximum(part, 0) for part in walk(extent) if part.type == I64 and not part.free]
+        if bounds := [size for size in sizes if self.facts.proves(extent <= size)]:
+            return self.facts.simplify(reduce(minimum, bounds))
         raise NotTiled("its blocks have no common size")
 
     def of_rows(self, value: Expr, nest: Nest, type_: Type) -> Forms:

@@ -72,8 +72,14 @@ class Builder:
         self._known[node] = value
         return value
 
-    def forget(self, changed: Expr) -> None:
-        self._known = {node: value for node, value in self._known.items() if changed not in walk(node)}
+    def forget(self, is_stale: Callable[[Expr], bool]) -> None:
+        """Forget the values that have a stale part, and those that are out of scope."""
+        live = {node: value for node, value in self._known.items() if value.scope in self._chain}
+        stale: set[Expr] = set()
+        for node in walk(*live):
+            if is_stale(node) or not stale.isdisjoint(node.args):
+                stale.add(node)
+        self._known = {node: value for node, value in live.items() if node not in stale}
 
     def home(self, operands: Sequence[Value], can_fault: bool = False) -> Scope:
         floor = self.scope.read_floor if can_fault else self.scope.floor

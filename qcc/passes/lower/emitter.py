@@ -20,7 +20,7 @@ from qcc.ir.types import BOOL, F16, F32, I32, I64, Type, register_type
 from qcc.passes.access import UnitAxes
 from qcc.passes.expand import byte_floats, expand
 from qcc.passes.lower import byte_tables, division, reads, reductions
-from qcc.passes.lower.builder import Builder, Fence, Value
+from qcc.passes.lower.builder import Builder, Fence, Scope, Value
 from qcc.passes.lower.lanes import LANE, Span, lane_of, rebind
 from qcc.passes.lower.peaks import once_per_block, peak_of_codes
 from qcc.passes.lower.placement import Placement, element_of, table_of
@@ -43,6 +43,8 @@ class Emitter(Builder):
         self.is_terse = False  # short code matters more than speed
         self.by_reciprocal: set[Expr] = set()
         self.upcoming: dict[Expr, Expr] = {}  # for prefetching: values that some indices will have soon
+        self.entry = self.root  # where memory is claimed, if its size is known on entry
+        self.before_outputs: Scope | None = None
         self._tables = tables
         self._indices: dict[object, Value] = {}
         self._resolved: dict[Expr, Expr] = {}
@@ -268,9 +270,8 @@ class Emitter(Builder):
         known = self._is_fixed
 
         def is_operation(part: Expr) -> bool:
-            return (
-                part not in known and bool(part.args) and part.kind not in (Kind.INDEX, Kind.LOAD, *BINDERS)
-            )
+            is_leaf = not part.args or part.kind in (Kind.INDEX, Kind.LOAD, *BINDERS)
+            return part not in known and not is_leaf
 
         for part in walk(node, enter=is_operation):
             if is_operation(part):

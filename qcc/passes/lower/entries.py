@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import takewhile
 
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum, unary
@@ -53,6 +54,10 @@ def _memory_of(param: Tensor) -> Tensor:
     return bytes_of(actual) if param.type.is_packed else replace(actual, type=element_of(param.type))
 
 
+def _stages_of(phase: Phase) -> Sequence[Stage]:
+    return phase.stages if isinstance(phase, RowGroup) else () if isinstance(phase, Check) else [phase.stage]
+
+
 class _Entry:
     def __init__(self, schedule: Schedule, tables: dict[Tensor, Buffer], failures: list[Failure]) -> None:
         self.schedule, self.op, self.failures = schedule, schedule.op, failures
@@ -60,7 +65,11 @@ class _Entry:
         given = [t for t in self.op.arguments if t.name not in schedule.specialization.omitted]
         self.bound = [tensor for tensor in given if tensor.name in schedule.specialization.bound]
         self.unbound = [tensor for tensor in given if tensor not in self.bound]
-        kept = [*schedule.kept, *(tensor for tiled in schedule.contractions for tensor in tiled.kept)]
+        kept = [
+            *schedule.kept,
+            *schedule.kept_if,
+            *(tensor for tiled in schedule.contractions for tensor in tiled.kept),
+        ]
         self.slots = {tensor: slot for slot, tensor in enumerate(kept, _SHAPES_SLOT + 1)}
         self._shapes = Transfer(Buffer("bound_shapes", I64), I64, is_vector=False)
 
@@ -86,6 +95,9 @@ class _Entry:
         copies = [self._copy(tensor) for tensor in schedule.kept if tensor in self.bound]
         with emitter.in_order():
             self._phases([*schedule.prepare, *fuse(copies, {}, (), {}, is_enabled=False)])
+            for tensor, is_needed in schedule.kept_if.items():
+                with emitter.in_order(), self._rarely(is_needed):
+                    self._phases(fuse([self._copy(tensor)], {}, (), {}))
             for tiled in schedule.contractions:
                 for plane in (plane for leaf in tiled.leaves for plane in leaf.planes):
                     self._allocate(plane.tensor)
@@ -121,10 +133,30 @@ class _Entry:
         for tensor, slot in self.slots.items():
             if tensor not in self.bound:
                 emitter.emit(loops.Argument(self._place_dense(tensor)[0], slot, kept=True))
-        size = self.schedule.slab_dim
+        for check in self.schedule.prechecks:
+            facts, emitter.facts = emitter.facts, Facts(check.op)
+            with emitter.in_order(), self._rarely(*check.conditions):
+                self._phases(check.phases)
+            emitter.facts = facts
+        size, phases = self.schedule.slab_dim, self.schedule.run
+        head = list(takewhile(lambda phase: not any(s.target.is_output for s in _stages_of(phase)), phases))
         with emitter.in_order() if size is None else self._each_slab(size):
-            self._phases(self.schedule.run)
+            self._phases(head)
+            emitter.before_outputs = emitter.scope
+            with emitter.in_order():
+                self._phases(phases[len(head) :])
         return self._finish()
+
+    @contextmanager
+    def _rarely(self, *conditions: Expr) -> Iterator[None]:
+        """Emit short code that runs, and claims its memory, only if all `conditions` hold."""
+        emitter = self.emitter
+        with emitter.tersely(), ExitStack() as opened:
+            for condition in conditions:
+                opened.enter_context(emitter.when(condition))
+            emitter.entry = emitter.scope
+            yield
+            emitter.entry = emitter.root
 
     @contextmanager
     def _each_slab(self, size: Expr) -> Iterator[None]:
@@ -134,7 +166,7 @@ class _Entry:
         count = emitter.symbol("slabs", maximum(cdiv(total, longest), 1), lowest=1)
         length = emitter.symbol("slab_rows", cdiv(total, count))
         emitter.dims[size.attr] = emitter.value(length)
-        emitter.forget(size)
+        emitter.forget(lambda node: node is size)
         with emitter.steps("slab", 0, count) as slab:
             start = emitter.symbol("first_row", minimum(slab * length, total - length))
             for tensor in (tensor for tensor in self.unbound if size in tensor.shape):
@@ -167,6 +199,8 @@ class _Entry:
     def _phases(self, phases: Sequence[Phase]) -> None:
         emitter = self.emitter
         for phase in phases:
+            updated = [stage.target for stage in _stages_of(phase) if stage.is_scatter]
+            self._forget_reads(updated)
             if isinstance(phase, Check):
                 with emitter.in_order(), emitter.tersely():
                     quote(emitter, phase.origin)
@@ -177,6 +211,20 @@ class _Entry:
                 self._contraction(phase)
             else:
                 self._row_group(phase)
+            self._forget_reads(updated)
+
+    def _forget_reads(self, updated: Sequence[Tensor]) -> None:
+        """Read the `updated` tensors again, even what a `require` or a size has read."""
+        places = self.emitter.placements
+        buffers = {places[tensor].buffer for tensor in updated if tensor in places}
+
+        def is_stale(node: Expr) -> bool:
+            if node.kind is Kind.LOAD:
+                return node.tensor in places and places[node.tensor].buffer in buffers
+            return node.kind in (Kind.READ, Kind.GATHER) and node.attr.buffer in buffers
+
+        if buffers:
+            self.emitter.forget(is_stale)
 
     def _contraction(self, tiled: Contraction) -> None:
         emitter, split = self.emitter, tiled.split

@@ -12,10 +12,10 @@ from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, maximum, minimum, wh
 from qcc.ir.loops import Buffer, Setting, Variable, setting
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.recursion import recursive
-from qcc.ir.tensor import Role, Stage
-from qcc.ir.traverse import BINDERS, tensors_read
+from qcc.ir.tensor import Stage
+from qcc.ir.traverse import BINDERS
 from qcc.ir.types import I64, Type
-from qcc.passes.access import outer_nodes
+from qcc.passes.access import outer_nodes, reads_data
 from qcc.passes.lower.builder import Fence, Value
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
@@ -53,20 +53,16 @@ def _work(emitter: Emitter, roots: Sequence[Expr], ragged: Expr) -> Expr:
 
 def _length(emitter: Emitter, over: Expr, ragged: Expr) -> Expr:
     extent = emitter.facts.simplify(maximum(over.hi - over.lo, 0))
-    if not extent.free and is_known_on_entry([extent]):
+    if not extent.free and not reads_data(extent):
         return extent
     longest = emitter.facts.range(extent).hi
     return const(longest) if longest <= _LONGEST_KNOWN else ragged
 
 
-def is_known_on_entry(sizes: Sequence[Expr]) -> bool:
-    return all(tensor.role is Role.INPUT and not tensor.rank for tensor in tensors_read(*sizes))
-
-
 @contextmanager
 def planning(emitter: Emitter, sizes: Sequence[Expr]) -> Iterator[None]:
-    """Memory is claimed before any output is written, unless its size is computed by the op itself."""
-    with emitter.back_in(emitter.root if is_known_on_entry(sizes) else emitter.scope):
+    """Claim memory before any output is written."""
+    with emitter.back_in((emitter.before_outputs or emitter.scope) if reads_data(*sizes) else emitter.entry):
         yield
 
 
