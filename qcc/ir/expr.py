@@ -72,6 +72,8 @@ class Kind(Enum):
     ACROSS = auto()  # see loops.across
     SETTING = auto()  # see loops.setting
 
+    __hash__ = object.__hash__  # every node's key has a kind, and Enum's own hash is written in Python
+
 
 Reduction = Literal["sum", "dot", "max", "min", "argmax", "argmin"]
 Rounding = Literal["even", "away", "floor", "ceil", "trunc"]

@@ -39,7 +39,7 @@ extern "C" {
 typedef enum ${lib}_status {
     ${LIB}_OK = 0,
     ${LIB}_BAD_ARGUMENT = 1, /* a size or a pointer is wrong, or a `require` is false */
-    ${LIB}_OUT_OF_BOUNDS = 2, /* a subscript is out of range */
+    ${LIB}_OUT_OF_BOUNDS = 2, /* a subscript or an integer sum is out of range */
     ${LIB}_OUT_OF_MEMORY = 3,
     ${LIB}_UNSUPPORTED_CPU = 4 /* it runs none of the library's targets */
 } ${lib}_status;

@@ -32,6 +32,10 @@ def simplify_reduction(e: Expr, ranges: Ranges) -> Expr | None:
     if e.attr not in ("sum", "dot"):
         return None
     if e.type == F32:
+        # A reduction computes its own NaNs, so a product with one is not needed for that.
+        plain = [a.args[0] if a.kind is Kind.MUL and a.args[1] is const(1, F32) else a for a in e.args]
+        if tuple(plain) != e.args:
+            return e.with_args(tuple(plain))
         return _in_integers(e, most, ranges)
     if e.type == I64 and all([ranges.of(part).fits(I32) for part in (e, *e.args[1:])]):
         return cast(I64, reduce(e.attr, e.args[0], *[truncate(part, ranges.of) for part in e.args[1:]]))
