@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import _is_functional_tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._C._autograd import CreationMeta, _get_creation_meta
+from torch._compile import _disable_dynamo
 from torch._functorch.pyfunctorch import FunctionalizeInterpreter, retrieve_current_functorch_interpreter
 from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 from torch.autograd import forward_ad
@@ -66,7 +68,7 @@ def call(name: str, run: Run, args: tuple[Any, ...], kwargs: dict[str, Any], out
 
 
 # `torch.compile` must not trace a call's work on raw memory. This wrapper imports it only when first called.
-_call_outside_graph: Callable[..., Any] = torch._disable_dynamo(call)
+_call_outside_graph: Callable[..., Any] = _disable_dynamo(call)
 
 
 def _call_below_transform(
@@ -116,25 +118,28 @@ def _sources_of_gradients(
     )
     if has_tangent or (sources and _are_functorch_transforms_active()):
         raise _no_gradient(name)
-    for leaf in filter(_is_trained, written):
-        if any(source is not leaf for source in sources):
+    for tensor in written:
+        if any(source is not tensor for source in sources) and not _can_take_history(tensor):
             raise RuntimeError(
-                f"{name} would write a leaf that requires a gradient, from a tensor that requires one too; "
-                "call it under torch.no_grad()"
+                f"{name} would write a leaf that requires a gradient, or a view that autograd cannot update, "
+                "from a tensor that requires a gradient; call it under torch.no_grad()"
             )
     return sources
 
 
-def _is_trained(tensor: torch.Tensor) -> bool:
-    """Tells whether the tensor is a leaf that requires a gradient, or a view of one. It takes no history."""
-    return any(each is not None and each.is_leaf and each.requires_grad for each in (tensor, tensor._base))
+def _can_take_history(tensor: torch.Tensor) -> bool:
+    """Follows torch's rules for its own operators that work in place."""
+    base = tensor._base
+    if base is not None and tensor.is_floating_point() and _get_creation_meta(tensor) != CreationMeta.DEFAULT:
+        return False
+    return not any(each is not None and each.requires_grad and each.is_leaf for each in (tensor, base))
 
 
 def _record(name: str, sources: list[torch.Tensor], results: object, written: list[torch.Tensor]) -> None:
     """Makes each float that the call wrote depend on `sources`, through a node that refuses to run."""
     if sources:
         for tensor in {id(tensor): tensor for tensor in (*tensors_in(results), *written)}.values():
-            if tensor.is_floating_point() and not (tensor.is_inference() or _is_trained(tensor)):
+            if tensor.is_floating_point() and not tensor.is_inference() and _can_take_history(tensor):
                 _Kernel.apply(tensor, name, *(source for source in sources if source is not tensor))  # type: ignore[no-untyped-call]
 
 

@@ -77,6 +77,12 @@ def activation_dtype(linear: AnyOperator, wanted: torch.dtype) -> torch.dtype:
     return _dtype(linear, _first(linear), wanted)
 
 
+def result_dtype(linear: AnyOperator) -> torch.dtype | None:
+    """Gives the dtype of a layer's result, if its type is fixed as a float that torch computes with."""
+    name = linear._signature.declaration.results[0].type_name
+    return _FLOATS.get(str(linear._signature.fixed.get(name, name)))
+
+
 def _activation_types(linear: AnyOperator, dtype: torch.dtype) -> dict[str, torch.dtype]:
     """Chooses `dtype` for the types of the activations and of the result, where they are open."""
     signature = linear._signature

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 import torch
@@ -20,7 +22,7 @@ from qcc.ir.errors import ArgumentError
 from qcc.jit.operator import BoundOperator
 from qcc.jit.torch_calls import are_plain
 from qcc.torch._bound import BoundLayer, bound_linear, misfit
-from qcc.torch._formats import Format, activation_dtype
+from qcc.torch._formats import Format, activation_dtype, result_dtype
 from qcc.torch._hooks import current_weights
 from qcc.torch._watch import Snapshot, is_current, is_private, make_private, take_snapshot
 
@@ -31,6 +33,14 @@ _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 
 class UnencodableError(ArgumentError):
     """The format fits the layer's shape, but cannot hold its values."""
+
+
+@dataclass(frozen=True, slots=True)
+class _LastCall:
+    op: BoundOperator
+    snapshot: Snapshot  # of the tensors that the op was made from
+    dtype: torch.dtype  # of its activations
+    is_whole: bool  # whether its result needs neither a bias nor a cast
 
 
 class _NoWeight:
@@ -61,7 +71,7 @@ class QuantizedLinear(torch.nn.Module):
 
     _version = 1
     bias: torch.Tensor | None
-    _last: tuple[BoundOperator, Snapshot] | None = None  # the last call's op, and what that was made from
+    _last: _LastCall | None = None
 
     def __init__(self, source: torch.nn.Linear, format: Format, keep_encoded: bool = True) -> None:
         super().__init__()
@@ -109,15 +119,14 @@ class QuantizedLinear(torch.nn.Module):
         return self.forward(args[0])
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if is_dynamo_compiling() or _is_any_autocast_enabled() or not (last := self._last):
-            return self._forward_generally(input)
-        # A small kernel takes microseconds, so the op's plan does all the checking of the input. It runs
-        # first, since it declines under any tracer or transform, which must not see the watches at work.
-        op, snapshot = last
-        y: torch.Tensor = op._dispatch(op._plans, (input,), _NO_KEYWORDS)
-        if y is not NotImplemented and is_current(snapshot, self._buffers):
-            return y
-        del last, snapshot  # `make_private` counts references
+        if not (is_dynamo_compiling() or _is_any_autocast_enabled()):
+            last = self._last
+            if last and last.is_whole and is_current(last.snapshot, self._buffers):
+                # A small kernel takes microseconds, so the op's plans do all the checking of the input.
+                y: torch.Tensor = last.op._dispatch(last.op._plans, (input,), _NO_KEYWORDS)
+                if y is not NotImplemented:
+                    return y
+            del last  # `make_private` counts references
         return self._forward_generally(input)
 
     def _forward_generally(self, x: torch.Tensor) -> torch.Tensor:
@@ -129,34 +138,38 @@ class QuantizedLinear(torch.nn.Module):
                 x = x.to(self._float32_or_fixed)
             if dtype is not torch.float64 and torch.is_autocast_enabled("cpu"):
                 dtype = torch.get_autocast_dtype("cpu")
-        is_eager = not is_dynamo_compiling() and type(x) is torch.Tensor and x.is_cpu and are_plain((x,))
-        if is_eager:
-            self._last = None
-            for key in self._buffers.keys() & {*self._layouts, "bias"}:
-                make_private(self._buffers, key)
-        parts, bias = self._parts(), self.bias
-        own_bias = bias if self._takes_bias else None
-        tensors = parts if bias is None else [*parts, bias]
         y: torch.Tensor
-        if is_eager and all(type(each) in _PLAIN_CLASSES for each in tensors) and are_plain(tensors):
-            y = self._call_kernel(x, parts, own_bias)
+        if not is_dynamo_compiling() and type(x) is torch.Tensor and x.is_cpu and (op := self._op_for(x)):
+            y = op(x)
         else:
-            y = bound_linear(x, self._bound.handle, parts, own_bias, self.out_features)
-        if bias is not None and own_bias is None:
+            bias = self.bias if self._takes_bias else None
+            y = bound_linear(x, self._bound.handle, self._parts(), bias, self.out_features)
+        if not self._takes_bias and (bias := self.bias) is not None:
             y = y + bias
         return y if y.dtype is dtype else y.to(dtype)
 
-    def _call_kernel(
-        self, x: torch.Tensor, parts: list[torch.Tensor], bias: torch.Tensor | None
-    ) -> torch.Tensor:
+    def _op_for(self, x: torch.Tensor) -> BoundOperator | None:
+        """Gives the op that the layer's tensors now make, unless torch's dispatcher has to see the call."""
+        if not are_plain((x,)):
+            return None
+        last = self._last
+        if last and last.dtype is x.dtype and is_current(last.snapshot, self._buffers):
+            return last.op
+        self._last = last = None
+        for key in self._buffers.keys() & {*self._layouts, "bias"}:
+            make_private(self._buffers, key)
+        parts, bias = self._parts(), self.bias if self._takes_bias else None
+        tensors = parts if bias is None else [*parts, bias]
+        if not (all(type(each) in _PLAIN_CLASSES for each in tensors) and are_plain(tensors)):
+            return None
         packing = self._bound.update(parts, bias)
         op = self._bound.op(packing, bias, self.out_features, x.dtype)
-        y: torch.Tensor = op(x)
         watches = dict(zip(self._layouts, packing.part_watches, strict=False), bias=packing.bias_watch)
-        given = dict.fromkeys(self._layouts) | dict(zip(self._layouts, parts, strict=False), bias=bias)
-        if y.dtype is x.dtype and (snapshot := take_snapshot(given, watches)):
-            self._last = op, snapshot
-        return y
+        given: dict[str, Any] = dict(itertools.zip_longest(self._layouts, parts))
+        adds_bias = not self._takes_bias and self.bias is not None
+        if snapshot := take_snapshot(given if adds_bias else given | {"bias": bias}, watches):
+            self._last = _LastCall(op, snapshot, x.dtype, not adds_bias and result_dtype(op) is x.dtype)
+        return op
 
     def _parts(self) -> list[torch.Tensor]:
         """Gives the encoder's results, or none if they are not kept."""

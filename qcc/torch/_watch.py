@@ -97,34 +97,42 @@ def watch(tensor: torch.Tensor) -> Watch:
     return MarkWatch(tensor) if is_private(tensor) else CopyWatch(tensor)
 
 
-# For each key: its tensor or None, an alias of that, its mark, and its dtype if it holds floats.
-Snapshot = list[tuple[str, Any, Any, Any, torch.dtype | None]]
+# For each key: its tensor or None, and that one's mark, address, size in bytes, and dtype if that is in doubt.
+Snapshot = list[tuple[str, Any, _Mark | None, int, int, torch.dtype | None]]
 
 
-def take_snapshot(
-    tensors: Mapping[str, torch.Tensor | None], watches: Mapping[str, Watch | None]
-) -> Snapshot:
-    """Prepares `is_current`. The snapshot is empty if a tensor has to be compared with its copy."""
+def take_snapshot(tensors: Mapping[str, Any], watches: Mapping[str, Watch | None]) -> Snapshot:
+    """Prepares `is_current`. The snapshot is empty unless each tensor is marked and contiguous."""
     snapshot: Snapshot = []
     for key, tensor in tensors.items():
         if tensor is None:
-            snapshot.append((key, None, None, None, None))
-        elif isinstance(own := watches[key], MarkWatch):
-            snapshot.append(
-                (key, tensor, own.alias, own.mark, tensor.dtype if tensor.is_floating_point() else None)
-            )
+            snapshot.append((key, None, None, 0, 0, None))
+        elif isinstance(own := watches[key], MarkWatch) and tensor.is_contiguous():
+            # Only the two floats of 16 bits can be viewed as each other and still be taken.
+            dtype = tensor.dtype if tensor.itemsize == 2 else None
+            snapshot.append((key, tensor, own.mark, tensor.const_data_ptr(), tensor.nbytes, dtype))
         else:
             return []
     return snapshot
 
 
 def is_current(snapshot: Snapshot, tensors: Mapping[str, Any]) -> bool:
-    """Tells whether these are the same tensors, unchanged and without gradients. Each warm call runs this."""
-    for key, tensor, alias, mark, dtype in snapshot:
+    """Tells whether these are the same tensors, unchanged and without gradients.
+
+    Each warm call runs this, so it asks nothing that goes through torch's dispatcher.
+    """
+    is_recording = torch.is_grad_enabled()
+    for key, tensor, mark, address, nbytes, dtype in snapshot:
         if key not in tensors or tensors[key] is not tensor:
             return False
-        if mark and not (mark.is_latest and _is_cow_tensor(tensor) and tensor.is_set_to(alias)):
-            return False
-        if dtype and (tensor.requires_grad or tensor.dtype is not dtype):
+        if mark and not (
+            tensor.const_data_ptr() == address
+            and tensor.nbytes == nbytes
+            and tensor.is_contiguous()
+            and mark.is_latest
+            and _is_cow_tensor(tensor)
+            and not (is_recording and tensor.requires_grad)
+            and (dtype is None or tensor.dtype is dtype)
+        ):
             return False
     return True

@@ -149,6 +149,25 @@ def test_a_bias_may_be_changed_dropped_parametrized_and_pruned(keep_encoded):
         assert runs(layer, w, bias.relu().tanh())
 
 
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_a_bias_that_torch_adds_is_the_current_one(ops, has_bias):
+    model = nn.Sequential(nn.Linear(64, 32, bias=has_bias))
+    quantize_(model, (ops.rows_encode, ops.rows_linear), progress=False)
+    product = ops.rows_linear.interpret(X, model[0].rows_code.clone(), model[0].rows_scale.clone())
+    model(X)
+    for bias in (torch.ones(32), None, torch.arange(32.0)):
+        model[0].bias = bias
+        assert all(torch.equal(model(X), product if bias is None else product + bias) for _ in range(2))
+
+
+def test_a_view_of_the_same_memory_is_a_change():
+    layer = quantized(0)
+    bias = layer.bias.clone()
+    assert runs(layer, layer.q4_0_w, bias)
+    layer.bias.data = layer.bias.data[:1].expand(32)
+    assert runs(layer, layer.q4_0_w, bias[:1].expand(32))
+
+
 def test_a_bias_that_comes_to_require_a_gradient_is_not_left_out():
     layer = quantized(0)
     assert runs(layer, layer.q4_0_w, layer.bias)

@@ -118,6 +118,8 @@ def test_a_parameter_is_written_only_from_constants():
     OPS.add_to(parameter, ones())
     with pytest.raises(RuntimeError, match="would write a leaf"):
         OPS.add_to(parameter, ones(True))
+    with pytest.raises(RuntimeError, match="a view that autograd cannot update"):
+        OPS.add_to(parameter.detach().unbind()[0], ones(True)[0])
     assert parameter.is_leaf and torch.equal(parameter, ones() * 2)
 
 
