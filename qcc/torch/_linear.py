@@ -101,7 +101,7 @@ class QuantizedLinear(torch.nn.Module):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Without hooks, torch's own method only reaches `forward`, and takes as long as the watches do.
-        if is_dynamo_compiling() or kwargs or len(args) != 1 or type(args[0]) is not torch.Tensor:
+        if kwargs or len(args) != 1 or type(args[0]) is not torch.Tensor:
             return super().__call__(*args, **kwargs)
         own = self.__dict__
         if (

@@ -97,7 +97,7 @@ def watch(tensor: torch.Tensor) -> Watch:
     return MarkWatch(tensor) if is_private(tensor) else CopyWatch(tensor)
 
 
-# For each key: its tensor or None, and that one's mark, address, size in bytes, and dtype if that is in doubt.
+# For each key: its tensor or None, and that one's mark, address, size in bytes, and dtype if in doubt.
 Snapshot = list[tuple[str, Any, _Mark | None, int, int, torch.dtype | None]]
 
 

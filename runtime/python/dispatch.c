@@ -249,7 +249,7 @@ static object *finish(frame *call) {
     return tuple_of(call->results, call->results_used);
 }
 
-/* An `inout` may have been updated by now, so the general way must not run the kernel again. */
+/* The general way must not run the kernel again: one from an older compiled folder may have updated an `inout`. */
 static object *report_no_memory(void) {
     PyErr_SetString(PyExc_MemoryError, "there is not enough memory for the kernel's workspace");
     return NULL;

@@ -114,7 +114,7 @@ def test_a_later_result_may_be_called_out(general_calls):
     assert len(general_calls) == 1
 
 
-def test_a_kernel_that_runs_out_of_memory_is_not_run_again():
+def test_a_kernel_that_runs_out_of_memory_changes_nothing():
     op = qcc.compile("""op f(inout calls: i32[1], n: i64[1]) -> (y: f32) {
         calls[i] = calls[i] + 1
         e[j in 0..n[0] * calls[0]] = exp(j)
@@ -124,4 +124,4 @@ def test_a_kernel_that_runs_out_of_memory_is_not_run_again():
     assert op(calls, np.int64([1])) == 2
     with pytest.raises(MemoryError, match="workspace"):
         op(calls, np.int64([1 << 50]))
-    assert calls[0] == 2
+    assert calls[0] == 1
