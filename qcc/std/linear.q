@@ -10,7 +10,7 @@ op linear<X, W, Y = f32>(x: X[*M, K], w: W[N, K], bias: f32[N] = -0.0) -> (y: Y[
 
 # Activations as int8, with a scale for each G of them.
 op quantize_groups<X, G = 32>(x: X[*M, K]) -> (q: i8[*M, K], s: f32[*M, cdiv(K, G)]) {
-    s[m, b] = max[k in block(b, G)](abs(x[m, k])) / 127
+    s[m, b] = max[k in block(b, G)](abs(f32(x[m, k]))) / 127
     q[m, k] = i8(x[m, k] / s[m, k // G])
 }
 
