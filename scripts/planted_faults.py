@@ -30,26 +30,26 @@ def _in_c(name: str, path: str, right: str, wrong: str) -> Fault:
 
 FAULTS = (
     _in_passes("dropped-tail", "lower/lanes.py", "cdiv(extent, lanes)", "extent // lanes"),
-    _in_passes("dropped-short-block", "split.py", "cdiv(axis.hi, size)", "axis.hi // size"),
+    _in_passes("dropped-short-block", "tensor/split.py", "cdiv(axis.hi, size)", "axis.hi // size"),
     _in_passes(
-        "ties-away", "expand/encoding.py", 'if rounding == "even" else binade', "if False else binade"
+        "ties-away", "legalize/encoding.py", 'if rounding == "even" else binade', "if False else binade"
     ),
     _in_passes(
-        "ties-truncate", "expand/encoding.py", "else kept & 1 if type_.man", "else kept & 0 if type_.man"
+        "ties-truncate", "legalize/encoding.py", "else kept & 1 if type_.man", "else kept & 0 if type_.man"
     ),
-    _in_passes("nan-to-integer", "expand/integers.py", "if known.nan and type_.signed:", "if False:"),
+    _in_passes("nan-to-integer", "legalize/integers.py", "if known.nan and type_.signed:", "if False:"),
     _in_passes(
-        "unsaturated-i32", "expand/integers.py", "value < 2.0**31, _round", "value <= 2.0**32, _round"
+        "unsaturated-i32", "legalize/integers.py", "value < 2.0**31, _round", "value <= 2.0**32, _round"
     ),
     _in_passes(
         "division-truncates",
-        "expand/arithmetic.py",
+        "legalize/arithmetic.py",
         "facts.range(left)).lo < 0:",
         "facts.range(left)) is None:",
     ),
     _in_passes(
         "last-argmax",
-        "expand/reductions.py",
+        "legalize/reductions.py",
         'reduce("min", over, where(equal(key, best), over, over.hi))',
         'reduce("max", over, where(equal(key, best), over, over.lo))',
     ),
@@ -72,17 +72,17 @@ FAULTS = (
     ),
     _in_passes(
         "lost-lower-check",
-        "check_bounds.py",
+        "tensor/check_bounds.py",
         "for limit in _limits(node, axis) if",
         "for limit in _limits(node, axis)[1:] if",
     ),
     _in_passes(
         "check-off-by-one",
-        "check_bounds.py",
+        "tensor/check_bounds.py",
         "subscript < access.tensor.extent",
         "subscript <= access.tensor.extent",
     ),
-    _in_passes("unbuffered-scatter", "buffer_scatters.py", "if sees_new_values(value) or (", "if ("),
+    _in_passes("unbuffered-scatter", "tensor/buffer_scatters.py", "if sees_new_values(value) or (", "if ("),
     _in_passes("spare-bits-read", "lower/reads.py", "if place.is_foreign and", "if False and"),
     _in_passes("spare-bits-cleared", "lower/writes.py", "(fills_bytes or not store.is_scatter)", "True"),
     _in_passes(

@@ -16,7 +16,7 @@ from qcc.codegen.operators import Code, Level, broadcast, call, choice, full_wid
 from qcc.codegen.rows import rows_of
 from qcc.codegen.target import Target
 from qcc.ir.expr import Expr, Kind
-from qcc.ir.loops import SHUFFLE, Buffer, Transfer
+from qcc.ir.loops import SHUFFLE, Buffer, MemoryAccess
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, integer
 
 _LONGEST_OPERANDS = 100  # characters
@@ -94,7 +94,7 @@ class ExpressionPrinter:
             return name
         return f"QCC_AT({name}, {offset.text})" if may_lie_outside else f"{name} + {offset.at(Level.PRODUCT)}"
 
-    def subscripted(self, transfer: Transfer, offset: Code) -> str | None:
+    def subscripted(self, transfer: MemoryAccess, offset: Code) -> str | None:
         """A scalar as `buffer[offset]`, if it has the type that the buffer is declared with."""
         buffer = transfer.buffer
         if transfer.element != buffer.element or buffer in self._function.tables:
@@ -226,7 +226,7 @@ class ExpressionPrinter:
         return prefix(f"({c_type(type_, False)})", operand, type_)
 
     def _read(self, node: Expr, offset: Code, *span: Code) -> Code:
-        transfer: Transfer = node.attr
+        transfer: MemoryAccess = node.attr
         if transfer.element in (HIGH_HALF, SPREAD):
             return call(f"vec_read_{transfer.element}", I32, True, self.address(transfer.buffer, offset))
         element = moved_as(transfer.element)

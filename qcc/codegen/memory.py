@@ -59,7 +59,7 @@ def _vector_helpers(target: Target, element: Type, held: Type) -> Iterator[Helpe
     yield Helper(vector, f"vec_read_{element}", "const void *p", read, is_plain)
     yield Helper("void", f"vec_write_{element}", f"void *p, {vector} a", write, is_plain)
     hinted = f"void *p, {vector} a, _Bool is_wanted"
-    yield Helper("void", f"vec_write_past_caches_{element}", hinted, f"vec_write_{element}(p, a);")
+    yield Helper("void", f"vec_write_nontemporal_{element}", hinted, f"vec_write_{element}(p, a);")
     read, write = (body.format(element=element, size=size) for body in (_READ_PART, _WRITE_PART))
     span, is_small = "int64_t first, int64_t end", not target.is_emulated
     yield Helper(vector, f"vec_read_part_{element}", f"const void *p, {span}", read, is_small)
@@ -95,7 +95,7 @@ def memory_helpers(target: Target) -> Iterator[Helper]:
         yield from _gathers(target, element, held)
     yield Helper("vec_i32", "vec_read_high_u16", "const void *p", "vec_read_u16(p) << 16")
     yield Helper("vec_i32", "vec_read_spread_u16", "const void *p", "vec_spread_bytes(vec_read_u16(p))")
-    yield Helper("void", "qcc_drain", "void", ";")
+    yield Helper("void", "qcc_store_fence", "void", ";")
     for bits in PACKED_BITS:
         yield from _packed_helpers(bits)
     copied = "void *to, const void *from, int64_t first, int64_t end"

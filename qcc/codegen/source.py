@@ -13,7 +13,7 @@ from qcc.codegen.operators import literal
 from qcc.codegen.prelude import preamble
 from qcc.codegen.statements import Outlined, StatementPrinter
 from qcc.codegen.target import Target
-from qcc.ir.loops import Block, Buffer, Kernel, Parallel, Routine, Setting
+from qcc.ir.loops import Block, Buffer, Kernel, Outline, Parallel, Setting
 from qcc.ir.types import F32, I64
 
 _ENTRY_SIGNATURE = ", ".join(declaration(parameter, parameter.name) for parameter in ENTRY_PARAMETERS)
@@ -81,7 +81,7 @@ class _KernelPrinter:
         self._names = names
         self._linkage = linkage
         self._tables: dict[Buffer, str] = {}
-        self._outlined: dict[Routine | Parallel, Outlined] = {}
+        self._outlined: dict[Outline | Parallel, Outlined] = {}
         self._definitions: list[Definition] = []
 
     def print(self, symbol: str) -> list[Definition]:
@@ -130,7 +130,7 @@ class _KernelPrinter:
         head = f"QCC_EXPORT int {symbol}({_ENTRY_SIGNATURE})"
         self._add_function(symbol, [head], [*call, "    return qcc_status;"])
 
-    def _outline(self, instruction: Routine | Parallel) -> Outlined:
+    def _outline(self, instruction: Outline | Parallel) -> Outlined:
         """The body as a function that takes what it uses by value, so no store can make it reload them."""
         if instruction in self._outlined:
             return self._outlined[instruction]

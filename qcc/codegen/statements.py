@@ -27,7 +27,7 @@ class Outlined(NamedTuple):
 
 
 class Outliner(Protocol):
-    def __call__(self, instruction: loops.Routine | loops.Parallel) -> Outlined: ...
+    def __call__(self, instruction: loops.Outline | loops.Parallel) -> Outlined: ...
 
 
 class StatementPrinter:
@@ -63,7 +63,7 @@ class StatementPrinter:
                 self._write(instruction)
             case loops.Transpose():
                 self._transpose(instruction)
-            case loops.Columns():
+            case loops.PartialTranspose():
                 self._columns(instruction)
             case loops.Prefetch():
                 address = self._loose_address(instruction.buffer, instruction.offset)
@@ -78,7 +78,7 @@ class StatementPrinter:
                 self._if(instruction)
             case loops.Parallel():
                 self._parallel(instruction)
-            case loops.Routine():
+            case loops.Outline():
                 routine = self._outline(instruction)
                 self._function.list_line(f"{routine.name}(", self._names(routine.captured), ");")
             case loops.Argument():
@@ -93,8 +93,8 @@ class StatementPrinter:
                 self._function.line(
                     f"qcc_{buffer.element} {self._function.declare(buffer)}[{count}] QCC_ALIGNED;"
                 )
-            case loops.Drain():
-                self._function.line("qcc_drain();")
+            case loops.StoreFence():
+                self._function.line("qcc_store_fence();")
             case loops.Fail():
                 self._leave(str(instruction.status))
             case loops.Comment():
@@ -136,8 +136,8 @@ class StatementPrinter:
         if transfer.is_vector:
             arguments = [address, broadcast(value).text, *(lanes.text for lanes in count)]
             kind = "part_" if count else ""
-            if write.past_caches is not None:
-                kind, arguments = "past_caches_", [*arguments, self._print(write.past_caches).text]
+            if write.nontemporal is not None:
+                kind, arguments = "nontemporal_", [*arguments, self._print(write.nontemporal).text]
             self._function.list_line(f"vec_write_{kind}{element}(", arguments, ");")
             return
         place = self._expressions.subscripted(transfer, offset)
@@ -161,7 +161,7 @@ class StatementPrinter:
             arguments += [self._expressions.address(buffer, offset), self._bytes(buffer, stride)]
         self._function.list_line("vec_transpose(", arguments, ");")
 
-    def _columns(self, move: loops.Columns) -> None:
+    def _columns(self, move: loops.PartialTranspose) -> None:
         source, target = move.source, self._function.name_of(move.target)
         offset, stride, rows, count = self._expressions.print(
             move.offset, move.stride, move.rows, move.columns

@@ -1,7 +1,7 @@
 """The loop IR: loops, buffers and variables, with every decision made. C is only printed from it.
 
 Its expressions have register types (`bool`, `i32`, `i64`, `f32`) and hold only primitives, the nodes that
-`passes/expand` leaves alone, over constants, variables and the nodes made below. An expression is a
+`passes/legalize` leaves alone, over constants, variables and the nodes made below. An expression is a
 vector if an operand is; scalar operands beside it are broadcast. Offsets count elements of the buffer.
 """
 
@@ -39,7 +39,7 @@ class Buffer:
     element: Type
 
 
-class Transfer(NamedTuple):
+class MemoryAccess(NamedTuple):
     """How memory is read or written: as `element`s, whatever the buffer's own are, at any alignment.
 
     Narrow integers extend to, and are truncated from, an `i32`. `f16` converts to and from `f32`, rounding
@@ -56,7 +56,7 @@ def _held_as(element: Type) -> Type:
     return F32 if element == F16 else register_type(element)
 
 
-def read(transfer: Transfer, offset: Expr, *span: Expr) -> Expr:
+def read(transfer: MemoryAccess, offset: Expr, *span: Expr) -> Expr:
     """One element, or a vector of neighbours.
 
     `span` may be a scalar's `bool` guard, or a vector's `first` and `end` lanes (`i64`, each in
@@ -65,7 +65,7 @@ def read(transfer: Transfer, offset: Expr, *span: Expr) -> Expr:
     return Expr(Kind.READ, _held_as(transfer.element), (offset, *span), transfer)
 
 
-def gather(transfer: Transfer, offset: Expr, lane_offsets: Expr, mask: Expr) -> Expr:
+def gather(transfer: MemoryAccess, offset: Expr, lane_offsets: Expr, mask: Expr) -> Expr:
     """The elements at `offset + lane_offsets` (`i32` or `i64`) where `mask` holds, and zero elsewhere."""
     return Expr(Kind.GATHER, _held_as(transfer.element), (offset, lane_offsets, mask), transfer)
 
@@ -119,18 +119,18 @@ class Assign:
 class Write:
     """Stores a value, or a vector's first `count` lanes (`0..=lanes`; all of them if `None`).
 
-    Where `past_caches` holds, a whole vector may go straight to memory. A `Drain` must then follow.
+    Where `nontemporal` holds, a whole vector may go straight to memory. A `StoreFence` must then follow.
     """
 
-    transfer: Transfer
+    transfer: MemoryAccess
     offset: Expr
     value: Expr
     count: Expr | None = None
-    past_caches: Expr | None = None
+    nontemporal: Expr | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Drain:
+class StoreFence:
     """Puts this thread's writes past the caches before its later ones."""
 
 
@@ -147,7 +147,7 @@ class Transpose:
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class PartialTranspose:
     """Fills `target` with the columns of a block of `source`, each as `lanes` of its own elements.
 
     The block has up to `lanes` rows, each of up to `4 * lanes` bytes. What it lacks becomes zero.
@@ -217,7 +217,7 @@ class Parallel:
 
 
 @dataclass(frozen=True, eq=False)
-class Routine:
+class Outline:
     """Runs `body` as a function of its own, so that its loops have all the registers.
 
     It assigns no outer variable. The same object may stand in several places, and is then printed once.
@@ -272,8 +272,8 @@ class Comment:
 
 
 Instruction = (
-    Let | Assign | Write | Transpose | Columns | Prefetch | Clear | For | While | If | Parallel | Routine
-    | Argument | Allocate | Local | Drain | Fail | Comment
+    Let | Assign | Write | Transpose | PartialTranspose | Prefetch | Clear | For | While | If | Parallel
+    | Outline | Argument | Allocate | Local | StoreFence | Fail | Comment
 )  # fmt: skip
 Block = tuple[Instruction, ...]
 

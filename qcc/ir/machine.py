@@ -41,7 +41,7 @@ class Machine:
     bf16_dot: str | None = None
     divides_slowly: bool = False  # a vector's division takes as long as some twenty multiplications
     steps_ahead: int = 0  # of a loop, by which the start of a long chain of operations should lead its end
-    writes_past_caches: bool = False
+    writes_nontemporal: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,23 +15,23 @@ from qcc.ir.tensor import Op, Stage, Tensor
 from qcc.ir.traverse import tensors_read
 from qcc.ir.types import BOOL
 from qcc.passes.access import UnitAxes
-from qcc.passes.bind import Bound, cut
-from qcc.passes.buffer_scatters import buffer_scatters
-from qcc.passes.canonical_nans import canonical_nans
-from qcc.passes.check_bounds import check_bounds
-from qcc.passes.check_sums import OverflowCheck, find_overflow_checks
 from qcc.passes.contraction.tiling import Options, Tiling, tile_contractions
 from qcc.passes.fuse import fuse
 from qcc.passes.guards import guard_unproven
-from qcc.passes.hoist import hoist_factors, hoist_reductions, hoist_scales
-from qcc.passes.inline import inline_stages
 from qcc.passes.lower import lower
-from qcc.passes.order_checks import count_sizing, order_allocations
 from qcc.passes.schedule import Precheck, Schedule
-from qcc.passes.simplify import simplify
 from qcc.passes.slabs import find_slab_dim
-from qcc.passes.specialize import apply_defaults, prefer_bound_dims
-from qcc.passes.split import split_axes
+from qcc.passes.tensor.bind import Bound, cut
+from qcc.passes.tensor.buffer_scatters import buffer_scatters
+from qcc.passes.tensor.canonical_nans import canonical_nans
+from qcc.passes.tensor.check_bounds import check_bounds
+from qcc.passes.tensor.check_sums import OverflowCheck, find_overflow_checks
+from qcc.passes.tensor.hoist import hoist_factors, hoist_reductions, hoist_scales
+from qcc.passes.tensor.inline import inline_stages
+from qcc.passes.tensor.order_checks import count_sizing, order_allocations
+from qcc.passes.tensor.simplify import simplify
+from qcc.passes.tensor.specialize import apply_defaults, prefer_bound_dims
+from qcc.passes.tensor.split import split_axes
 
 # Passes and decisions that can be turned off to find a fault. Without "grain", even tiny phases get threads,
 # and a few rows make a slab.

@@ -49,12 +49,12 @@ def loop(count, body, name="i"):
 
 
 def get(buffer, offset, *span, vector=False, element=None):
-    return loops.read(loops.Transfer(buffer, element or buffer.element, vector), as_expr(offset), *span)
+    return loops.read(loops.MemoryAccess(buffer, element or buffer.element, vector), as_expr(offset), *span)
 
 
 def put(buffer, offset, value, count=None, *, vector=False, element=None):
     return loops.Write(
-        loops.Transfer(buffer, element or buffer.element, vector), as_expr(offset), value, count
+        loops.MemoryAccess(buffer, element or buffer.element, vector), as_expr(offset), value, count
     )
 
 

@@ -56,7 +56,7 @@ def _names():
     for number, name in enumerate(AWKWARD_NAMES):
         variable, view = loops.Variable(name, I64), loops.Buffer(name, I64)
         body += [loops.Let(variable, length(0) + number), loops.Argument(view, 0)]
-        routines.append(loops.Routine(name, (put(view, number, variable.expr),)))
+        routines.append(loops.Outline(name, (put(view, number, variable.expr),)))
     task, worker = loops.Variable("int", I64), loops.Variable("int", I64)
     once = loops.If(task.expr < 1, tuple(routines))
     body.append(loops.Parallel("main", task, worker, const(2), const(2), (once,)))
@@ -95,7 +95,7 @@ def _tables():
         length(0) // 2, lambda i: [put(out, i, cast(F32, get(small, i))), put(out, i + 3, get(real, i))]
     )
     return Case(
-        kernel([out], loops.Routine("copy", (copy,)), tables=tables), [np.ones_like(expected)], expected
+        kernel([out], loops.Outline("copy", (copy,)), tables=tables), [np.ones_like(expected)], expected
     )
 
 

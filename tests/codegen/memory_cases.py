@@ -58,13 +58,13 @@ def _writes(element, lanes):
     def write(at, row, vector):
         return [put(out, at + row * count, get(source, at, vector=vector), vector=vector, element=element)]
 
-    def past_caches(at):
-        return [replace(write(at, 2, True)[0], past_caches=at < count // 2)]
+    def nontemporal(at):
+        return [replace(write(at, 2, True)[0], nontemporal=at < count // 2)]
 
     body = (
-        loop(length(0) // lanes, lambda i: past_caches(i * lanes)),
-        *past_caches(const(1)),  # where it is not aligned
-        loops.Drain(),
+        loop(length(0) // lanes, lambda i: nontemporal(i * lanes)),
+        *nontemporal(const(1)),  # where it is not aligned
+        loops.StoreFence(),
         loop(length(0), lambda i: write(i, 0, False)),
         loop(length(0) // lanes, lambda i: write(i * lanes, 1, True)),
     )
@@ -144,7 +144,7 @@ def _gathers(element, stored_as, offsets, lanes):
 
     def gather(i):
         steps, wanted = (get(buffer, i * lanes, vector=True) for buffer in (places, flags))
-        value = loops.gather(loops.Transfer(source, element, True), const(7), steps, unequal(wanted, 0))
+        value = loops.gather(loops.MemoryAccess(source, element, True), const(7), steps, unequal(wanted, 0))
         return [put(out, i * lanes, value, vector=True)]
 
     body = loop(length(1) // lanes, gather)
@@ -178,7 +178,7 @@ def _columns(element, lanes):
         rows, columns, block = get(sizes, 2 * i), get(sizes, 2 * i + 1), loops.Buffer("block", element)
         start = (lanes + 1 - rows) * (width + 3) - columns
         yield loops.Local(block, width * lanes)
-        yield loops.Columns(block, source, start, const(width + 3), rows, columns)
+        yield loops.PartialTranspose(block, source, start, const(width + 3), rows, columns)
         yield loop(const(width * lanes), lambda at: [put(out, i * width * lanes + at, get(block, at))])
 
     return Case(kernel(buffers, loop(length(1), move)), [values, shapes, np.ones_like(expected)], expected)

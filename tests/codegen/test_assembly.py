@@ -40,7 +40,7 @@ def tile(operation, type_, rows, vectors, lanes):
         loop(length(0), step, "k"),
         *(put(c, places[at], total.expr, vector=True) for at, total in sums.items()),
     )
-    return kernel(buffers, loops.Routine("tile", body))
+    return kernel(buffers, loops.Outline("tile", body))
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])

@@ -83,8 +83,8 @@ _OUTER, _REAL = loops.Variable("outer", I64), const(1, F32)
         (loops.Assign(_OUTER, get(ASKED, 0, vector=True)), "cannot hold"),
         (put(ASKED, 0, _REAL), "cannot write"),
         (put(ASKED, 0, get(ASKED, 0, vector=True)), "cannot write"),
-        (loops.Routine("r", (loops.Assign(_OUTER, const(1)),)), "outer is assigned outside"),
-        (loops.Routine("r", (loops.Fail(1),)), "neither fail nor allocate"),
+        (loops.Outline("r", (loops.Assign(_OUTER, const(1)),)), "outer is assigned outside"),
+        (loops.Outline("r", (loops.Fail(1),)), "neither fail nor allocate"),
     ],
 )
 def test_bad_loop_ir_is_refused(instruction, message):

@@ -110,7 +110,10 @@ def test_a_row_does_not_depend_on_its_batch(ops, rows):
 
 
 def test_a_zero_point_that_is_stored_minus_one(ops, rows):
-    codes, zeros = np.full((3, rows), 0x33333333, np.int32), np.full((1, -(-rows // 8)), -0x11111111, np.int32)
+    codes, zeros = (
+        np.full((3, rows), 0x33333333, np.int32),
+        np.full((1, -(-rows // 8)), -0x11111111, np.int32),
+    )
     assert_rows(ops["gptq_version_1"](codes, zeros, np.full((1, rows), 0.5, np.float16)), [1.5] * 24)
 
 

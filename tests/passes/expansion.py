@@ -15,7 +15,7 @@ from qcc.ir.storage import Array, code_dtype, decode
 from qcc.ir.tensor import Op, Role, Stage, Tensor
 from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, register_type
-from qcc.passes.expand import expand
+from qcc.passes.legalize import expand
 
 WIDE = Machine(
     "wide",

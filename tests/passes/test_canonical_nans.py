@@ -9,7 +9,7 @@ from qcc.ir.expr import Kind, bitcast, cast, index, load, unary, where
 from qcc.ir.storage import decode, encode
 from qcc.ir.tensor import Role
 from qcc.ir.types import BUILTIN_TYPES, F16, F32, I8, I32, U8, U16, IntType
-from qcc.passes.canonical_nans import canonical_nans
+from qcc.passes.tensor.canonical_nans import canonical_nans
 from tests.ir import loop_nest
 from tests.ir.building import define, floats, op_of, run, scatter, tensor
 

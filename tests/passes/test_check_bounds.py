@@ -11,8 +11,8 @@ from qcc.ir.tensor import Check, Role
 from qcc.ir.traverse import loads, walk
 from qcc.ir.types import F32, I32, I64, U8
 from qcc.ir.verify import verify
-from qcc.passes.check_bounds import check_bounds
-from qcc.passes.inline import inline_stages
+from qcc.passes.tensor.check_bounds import check_bounds
+from qcc.passes.tensor.inline import inline_stages
 from tests.ir.building import define, op_of, run, scatter, tensor
 from tests.ir.loop_nest import LoopNest, outcome
 from tests.ir.programs import for_random_programs

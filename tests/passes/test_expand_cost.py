@@ -9,7 +9,7 @@ from qcc.ir.facts import Facts
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import tensors_read, walk
 from qcc.ir.types import BUILTIN_TYPES, F32, I8, I32, I64, U8, Type, code_book
-from qcc.passes.expand import expand
+from qcc.passes.legalize import expand
 from tests.passes.expansion import WIDE, instructions, lower
 
 K = index("k", 0, 64)

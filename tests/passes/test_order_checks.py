@@ -6,7 +6,7 @@ from qcc.ir.errors import BoundsError
 from qcc.ir.expr import dim, index, load
 from qcc.ir.tensor import Check, Role
 from qcc.ir.types import I32
-from qcc.passes.order_checks import order_checks
+from qcc.passes.tensor.order_checks import order_checks
 from tests.ir.building import define, op_of, run, scatter, tensor
 
 N = dim("N")

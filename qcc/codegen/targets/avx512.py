@@ -49,7 +49,7 @@ def _memory_spellings() -> Table:
         part = f"${'x' if size == 1 else 't'}:t"
         text = "vmovntdq $a, $p" if size == 4 else f"{op} $a, {part}; vmovntdq {part}, $p"
         unless = _UNLESS_WANTED_AND_ALIGNED.format(element=element, size=size * LANES)
-        table[f"vec_write_past_caches_{element}"] = unless + asm(text, size=size * LANES)
+        table[f"vec_write_nontemporal_{element}"] = unless + asm(text, size=size * LANES)
     for scale in GATHER_SCALES:
         table |= {gather_name(type_, I32, scale): _GATHER.format(scale=scale) for type_ in (I32, F32)}
     return table
@@ -81,7 +81,7 @@ _SPELLINGS: Table = {
         size=64,
         mask="(uint64_t)(count < 64 ? (UINT64_C(1) << count) - 1 : UINT64_MAX)",
     ),
-    "qcc_drain": '__asm__ volatile("sfence" : : : "memory");',
+    "qcc_store_fence": '__asm__ volatile("sfence" : : : "memory");',
     "vec_any": "mask != 0",
     "vec_span": "(vec_bool)(((1u << end) - 1) & (~0u << first))",
     "vec_half_to_float": asm("vpmovdw $a, $t:r; vcvtph2ps $t:r, $r"),
@@ -127,7 +127,7 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
             bf16_dot="vdpbf16ps" if "avx512_bf16" in features else None,
             divides_slowly=not has_vbmi,
             steps_ahead=3 if has_vbmi else 0,
-            writes_past_caches=True,
+            writes_nontemporal=True,
         ),
         {**spellings, **{f"vec_{row}": body for row, body in rows.items()}},
         architecture="x86_64",

@@ -13,8 +13,8 @@ from qcc.passes.contraction.instructions import choose_instruction, interval, pe
 from qcc.passes.contraction.operands import Forms, Operands
 from qcc.passes.contraction.plan import Nest
 from qcc.passes.contraction.recognise import is_product
-from qcc.passes.expand import byte_floats
-from qcc.passes.expand.primitives import as_bits, as_float
+from qcc.passes.legalize import byte_floats
+from qcc.passes.legalize.primitives import as_bits, as_float
 
 _SMALLEST_NORMAL = 2.0**-126
 

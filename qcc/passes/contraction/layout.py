@@ -29,8 +29,8 @@ from qcc.ir.traverse import replace, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
 from qcc.passes.contraction.instructions import interval
 from qcc.passes.contraction.plan import ColumnOperand, Contraction, Leaf, Nest, Plane, Stored
-from qcc.passes.expand.byte_floats import decodes_words
-from qcc.passes.expand.primitives import lookup_bytes, repeated
+from qcc.passes.legalize.byte_floats import decodes_words
+from qcc.passes.legalize.primitives import lookup_bytes, repeated
 
 # Stands in for a run-time length when two layouts are compared.
 _TYPICAL_LENGTH = 128

@@ -11,7 +11,6 @@ from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.tensor import Op, Stage, Statement
 from qcc.passes.access import UnitAxes, outer_reductions
-from qcc.passes.bind import Bound
 from qcc.passes.contraction.layout import plan_storage
 from qcc.passes.contraction.operands import Operands
 from qcc.passes.contraction.plan import Contraction, Tile
@@ -19,8 +18,9 @@ from qcc.passes.contraction.recognise import NotTiled, Recognised, recognise
 from qcc.passes.contraction.separate import Separator
 from qcc.passes.contraction.sparse_rest import find_split
 from qcc.passes.contraction.tiles import choose_tile, choose_variants
-from qcc.passes.hoist import hoist_from
-from qcc.passes.inline import inlinable_stages, inline_loads
+from qcc.passes.tensor.bind import Bound
+from qcc.passes.tensor.hoist import hoist_from
+from qcc.passes.tensor.inline import inlinable_stages, inline_loads
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from qcc.ir.traverse import substitute
 from qcc.ir.types import BOOL, I8, I32, U8, U16, IntType, Type
 from qcc.passes.access import Stride, UnitAxes, stride_along
 from qcc.passes.contraction.plan import Nest
-from qcc.passes.expand.primitives import repeated
+from qcc.passes.legalize.primitives import repeated
 
 
 def _without_flip(value: Expr, bits: int) -> tuple[Expr, int]:

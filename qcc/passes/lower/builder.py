@@ -143,5 +143,5 @@ class Builder:
 
     @contextmanager
     def routine(self, name: str) -> Iterator[None]:
-        with self.nested(lambda body: loops.Routine(name, body), Fence.EVERYTHING):
+        with self.nested(lambda body: loops.Outline(name, body), Fence.EVERYTHING):
             yield

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from qcc.ir import loops
 from qcc.ir.expr import Expr, Kind, const
 from qcc.ir.types import I32
-from qcc.passes.expand.byte_floats import LOOK_UP, magnitudes
+from qcc.passes.legalize.byte_floats import LOOK_UP, magnitudes
 from qcc.passes.lower.builder import Value
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from qcc.ir.tensor import Origin, Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
 from qcc.ir.types import BOOL, F16, F32, I32, I64, Type, register_type
 from qcc.passes.access import UnitAxes
-from qcc.passes.expand import byte_floats, expand
+from qcc.passes.legalize import byte_floats, expand
 from qcc.passes.lower import byte_tables, division, reads, reductions
 from qcc.passes.lower.builder import Builder, Fence, Scope, Value
 from qcc.passes.lower.lanes import LANE, Span, lane_of, rebind

@@ -10,10 +10,9 @@ from itertools import takewhile
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum, unary
 from qcc.ir.facts import Facts
-from qcc.ir.loops import Block, Buffer, Failure, Kernel, Transfer
+from qcc.ir.loops import Block, Buffer, Failure, Kernel, MemoryAccess
 from qcc.ir.tensor import Check, Role, Stage, Tensor
 from qcc.ir.types import I64
-from qcc.passes.bind import Bound
 from qcc.passes.contraction.plan import Contraction
 from qcc.passes.fuse import Phase, RowGroup, fuse
 from qcc.passes.lower import arguments
@@ -27,6 +26,7 @@ from qcc.passes.lower.weights.leaves import store_leaves
 from qcc.passes.lower.weights.splitter import WeightSplitter
 from qcc.passes.schedule import Schedule
 from qcc.passes.slabs import SLAB_ROWS
+from qcc.passes.tensor.bind import Bound
 
 _SHAPES_SLOT = 0
 _SLAB_ROWS_WITHOUT_GRAIN = 40
@@ -71,7 +71,7 @@ class _Entry:
             *(tensor for tiled in schedule.contractions for tensor in tiled.kept),
         ]
         self.slots = {tensor: slot for slot, tensor in enumerate(kept, _SHAPES_SLOT + 1)}
-        self._shapes = Transfer(Buffer("bound_shapes", I64), I64, is_vector=False)
+        self._shapes = MemoryAccess(Buffer("bound_shapes", I64), I64, is_vector=False)
 
     def kernel(self, prepare: Block | None, run: Block) -> Kernel:
         slots = 0 if prepare is None else 1 + max(self.slots.values(), default=_SHAPES_SLOT)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, Expr, code, intrinsic
-from qcc.ir.loops import Transfer
+from qcc.ir.loops import MemoryAccess
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.tensor import Role
 from qcc.ir.types import BOOL, BUILTIN_TYPES, F16, I8, I32
 from qcc.passes.access import Stride, stride_along
-from qcc.passes.expand import stored_bits
-from qcc.passes.expand.casts import plainly_rounded
-from qcc.passes.expand.encoding import split_sign
-from qcc.passes.expand.primitives import select_bits
+from qcc.passes.legalize import stored_bits
+from qcc.passes.legalize.casts import plainly_rounded
+from qcc.passes.legalize.encoding import split_sign
+from qcc.passes.legalize.primitives import select_bits
 from qcc.passes.lower.abreast import lower_abreast
 from qcc.passes.lower.division import spare_divisions
 from qcc.passes.lower.emitter import Emitter
@@ -68,9 +68,9 @@ def _write_joined(emitter: Emitter, parts: Sequence[Store]) -> None:
     place = emitter.placement(parts[0].target)
     joined = _joined(emitter, [part.value for part in parts])
     start, _ = split_offset(place.offset(parts[0].subscripts))
-    hint = None if place.past_caches is None else emitter.expr(place.past_caches)
-    transfer = Transfer(place.buffer, I32, is_vector=True)
-    emitter.emit(loops.Write(transfer, emitter.offset(start).expr, joined, past_caches=hint))
+    hint = None if place.nontemporal is None else emitter.expr(place.nontemporal)
+    transfer = MemoryAccess(place.buffer, I32, is_vector=True)
+    emitter.emit(loops.Write(transfer, emitter.offset(start).expr, joined, nontemporal=hint))
 
 
 def _joined(emitter: Emitter, values: Sequence[Expr]) -> Expr:

@@ -11,7 +11,7 @@ from qcc.ir import loops
 from qcc.ir.expr import TRUE, Expr, Kind, const, index
 from qcc.ir.types import F32
 from qcc.passes.access import outer_nodes
-from qcc.passes.expand.arithmetic import expand_sum
+from qcc.passes.legalize.arithmetic import expand_sum
 from qcc.passes.lower.abreast import lower_abreast, vectors_abreast
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span, Step, is_long, lane_of, rebind, uses, vector_loops

@@ -24,7 +24,7 @@ from qcc.ir.tensor import Role
 from qcc.ir.traverse import replace
 from qcc.ir.types import F32, I32, FloatType
 from qcc.passes.access import Stride, divisors_of, stride_along
-from qcc.passes.expand.primitives import as_bits, as_float
+from qcc.passes.legalize.primitives import as_bits, as_float
 from qcc.passes.lower.lanes import is_long, rebind, uses
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ class Placement:
     is_foreign: bool = False  # the caller wrote it, so spare bits may be anything
     is_padded: bool = False  # a whole vector may be read wherever a part of one may
     bytes: Tensor | None = None  # for a packed type: the tensor of its bytes, which has the placement
-    past_caches: Expr | None = None  # whether whole vectors are written straight to memory
+    nontemporal: Expr | None = None  # whether whole vectors are written straight to memory
     ahead: Expr | None = None  # how far beyond each vector that is read to prefetch
     ahead_level: Literal[1, 2] = 2  # and into which cache
 

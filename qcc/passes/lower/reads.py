@@ -22,14 +22,14 @@ from qcc.ir.expr import (
     unequal,
     where,
 )
-from qcc.ir.loops import Transfer
+from qcc.ir.loops import MemoryAccess
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.narrow import low_bits
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role
 from qcc.ir.types import BOOL, F16, F32, I8, I16, I32, I64, IntType, Type, integer
-from qcc.passes.expand.primitives import permutes, sign_extend
 from qcc.passes.guards import in_range
+from qcc.passes.legalize.primitives import permutes, sign_extend
 from qcc.passes.lower.builder import Value
 from qcc.passes.lower.lanes import lane_index, lane_of, rebind
 from qcc.passes.lower.placement import Placement, table_of
@@ -133,7 +133,7 @@ class _Read:
         operands = [self.emitter.offset(self.shared)]
         if self.node.attr.guarded:
             operands.append(self.emitter.value(self._guard()))
-        transfer = Transfer(self.place.buffer, self.element, is_vector=False)
+        transfer = MemoryAccess(self.place.buffer, self.element, is_vector=False)
         return self._placed(loops.read(transfer, *[operand.expr for operand in operands]), operands, False)
 
     def _guard(self) -> Expr:
@@ -162,7 +162,9 @@ class _Read:
     def _run(self, start: int, *span: Expr) -> Value:
         emitter, place = self.emitter, self.place
         operands = [emitter.offset(self.shared + start), *map(emitter.value, span)]
-        expr = loops.read(Transfer(place.buffer, self.element, True), *[operand.expr for operand in operands])
+        expr = loops.read(
+            MemoryAccess(place.buffer, self.element, True), *[operand.expr for operand in operands]
+        )
         # Of the vectors that share a cache line, one asks for the next.
         bit = (self.shared.constant + start) * place.buffer.element.bits
         is_first = bit % CACHE_LINE_BITS < self._vector_bits and emitter.recall(expr) is None
@@ -254,5 +256,5 @@ class _Read:
         if self.node.attr.guarded:
             mask = emitter.compute(Kind.AND, BOOL, mask, emitter.value(self._guard()))
         operands = [emitter.offset(self.shared), emitter.value(varying), mask]
-        transfer = Transfer(self.place.buffer, self.element, is_vector=True)
+        transfer = MemoryAccess(self.place.buffer, self.element, is_vector=True)
         return self._placed(loops.gather(transfer, *[operand.expr for operand in operands]), operands, True)

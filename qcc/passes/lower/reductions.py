@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from qcc.ir import loops
 from qcc.ir.expr import ZERO, Expr, Kind, const, index, maximum, where
 from qcc.ir.facts import Facts
-from qcc.ir.loops import Buffer, Transfer
+from qcc.ir.loops import Buffer, MemoryAccess
 from qcc.ir.polynomial import sort_key
 from qcc.ir.recursion import recursive
 from qcc.ir.traverse import loads, walk
@@ -187,12 +187,12 @@ def _partial_sums(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
     longest = int(min(max(emitter.facts.range(over.hi).hi, 1), PARTIAL_SUMS))
     count, is_vector = 1 << (longest - 1).bit_length(), any(lane_of(node) is not None for node in nodes)
     width = emitter.machine.lanes if is_vector else 1
-    transfers = [Transfer(Buffer("partial_sums", F32), F32, is_vector) for _ in nodes]
+    transfers = [MemoryAccess(Buffer("partial_sums", F32), F32, is_vector) for _ in nodes]
     for transfer in transfers:
         emitter.emit(loops.Local(transfer.buffer, count * width))
         emitter.emit(loops.Clear(transfer.buffer, ZERO, const(count * width)))
 
-    def add(transfer: Transfer, at: Expr, term: Expr) -> None:
+    def add(transfer: MemoryAccess, at: Expr, term: Expr) -> None:
         emitter.emit(loops.Write(transfer, at, loops.read(transfer, at) + term))
 
     with emitter.each(over):
@@ -223,7 +223,7 @@ def _lane_by_lane(emitter: Emitter, nodes: Sequence[Expr]) -> list[Value]:
     length = singles[0].args[0].hi if singles[0].kind is Kind.REDUCE else None
     in_vectors = all(_stays_in_lanes(emitter, single, length) for single in singles)
     width = lanes if in_vectors else 1
-    held = [Transfer(Buffer(f"{node.attr}_lanes", node.type), node.type, in_vectors) for node in nodes]
+    held = [MemoryAccess(Buffer(f"{node.attr}_lanes", node.type), node.type, in_vectors) for node in nodes]
     for transfer in held:
         emitter.emit(loops.Local(transfer.buffer, lanes * width))
         if not emitter.is_whole(lane):
@@ -246,7 +246,7 @@ def _stays_in_lanes(emitter: Emitter, node: Expr, length: Expr | None) -> bool:
     return emitter.resolve(node) is node and goes_along_lanes(emitter, node)
 
 
-def _across_each(emitter: Emitter, node: Expr, held: Transfer, count: int) -> Expr:
+def _across_each(emitter: Emitter, node: Expr, held: MemoryAccess, count: int) -> Expr:
     """Lane `i` is vector `i` of `count`, folded as by `across`. Two vectors share each step."""
     lanes = emitter.machine.lanes
     while count > 1:

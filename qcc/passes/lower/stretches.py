@@ -143,7 +143,7 @@ def _each_square(
             offset = emitter.offset(start + Polynomial.of(square * width)).expr
             block = map(emitter.expr, (stride.to_expr(), present, within.hi))
             emitter.emit(loops.Local(buffer, held * lanes))
-            emitter.emit(loops.Columns(buffer, place.buffer, offset, *block))
+            emitter.emit(loops.PartialTranspose(buffer, place.buffer, offset, *block))
             if (ahead := emitter.distance_ahead(node)) is not None:
                 first, step = offset + emitter.expr(ahead), emitter.expr(stride.to_expr())
                 with emitter.counting("row", ZERO, const(lanes)) as row:

@@ -12,7 +12,7 @@ from qcc.ir.loops import Block, Instruction, Variable
 from qcc.ir.recursion import recursive
 
 _READS = (Kind.READ, Kind.GATHER)
-_WithBody = loops.For | loops.While | loops.If | loops.Parallel | loops.Routine
+_WithBody = loops.For | loops.While | loops.If | loops.Parallel | loops.Outline
 
 
 def tidy(block: Block, temporaries: Collection[Variable]) -> Block:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cast, const, convert, equal, index, load, where
-from qcc.ir.loops import Buffer, Transfer
+from qcc.ir.loops import Buffer, MemoryAccess
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Stage, Tensor
 from qcc.ir.types import BOOL, F16, I32, U8, integer, register_type
-from qcc.passes.expand import stored_bits
+from qcc.passes.legalize import stored_bits
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import lane_of, rebind
 from qcc.passes.lower.placement import Placement
@@ -85,7 +85,7 @@ def _write_scalar(emitter: Emitter, store: Store) -> None:
             _write_field(emitter, store, emitter.placement(place.bytes))
         else:
             offset = emitter.offset(place.offset(store.subscripts)).expr
-            transfer = Transfer(place.buffer, place.element, is_vector=False)
+            transfer = MemoryAccess(place.buffer, place.element, is_vector=False)
             emitter.emit(_keeping_spare_bits(store, loops.Write(transfer, offset, emitter.expr(store.value))))
 
 
@@ -111,7 +111,7 @@ def _write_field(emitter: Emitter, store: Store, place: Placement) -> None:
     others = mask << shift ^ -1
     kept = emitter.expr(others if store.is_scatter else where(equal(shift, 0), 0, others))
     offset = emitter.offset(_byte_offset(store, place, position)).expr
-    transfer = Transfer(place.buffer, U8, is_vector=False)
+    transfer = MemoryAccess(place.buffer, U8, is_vector=False)
     field = (emitter.expr(store.value) & mask) << emitter.expr(shift)
     emitter.emit(loops.Write(transfer, offset, loops.read(transfer, offset) & kept | field))
 
@@ -137,9 +137,11 @@ def _write_vector(emitter: Emitter, store: Store, lane: Expr) -> bool:
     with emitter.when(store.condition):
         count = None if emitter.is_whole(lane) else emitter.expr(lane.hi)
         vector = lowered.expr if lowered.is_vector else loops.splat(lowered.expr)
-        write = loops.Write(Transfer(place.buffer, element, True), emitter.offset(shared).expr, vector, count)
-        if place.past_caches is not None and count is None:
-            write = replace(write, past_caches=emitter.expr(place.past_caches))
+        write = loops.Write(
+            MemoryAccess(place.buffer, element, True), emitter.offset(shared).expr, vector, count
+        )
+        if place.nontemporal is not None and count is None:
+            write = replace(write, nontemporal=emitter.expr(place.nontemporal))
         emitter.emit(_keeping_spare_bits(store, write))
     return True
 
@@ -167,7 +169,7 @@ def _write_each_lane(emitter: Emitter, store: Store, lane: Expr) -> None:
         emitter.placements[spilled] = Placement(buffer, held, (const(1),))
         emitter.emit(loops.Local(buffer, lanes))
         vector = computed.expr if computed.is_vector else loops.splat(computed.expr)
-        emitter.emit(loops.Write(Transfer(buffer, held, is_vector=True), ZERO, vector))
+        emitter.emit(loops.Write(MemoryAccess(buffer, held, is_vector=True), ZERO, vector))
         value = load(spilled, one)
     with emitter.loop(one), emitter.in_order():
         scalar = store._replace(value=ZERO).map(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, cast, cdiv, const, intrinsic, load, minimum
-from qcc.ir.loops import Buffer, Transfer
+from qcc.ir.loops import Buffer, MemoryAccess
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.types import I32, I64
 from qcc.passes.contraction.plan import Contraction, Rest
-from qcc.passes.expand.primitives import repeated
+from qcc.passes.legalize.primitives import repeated
 from qcc.passes.lower.contraction.streams import IN_ORDER
 from qcc.passes.lower.emitter import Emitter
 from qcc.passes.lower.lanes import Span
@@ -24,7 +24,7 @@ class SparseRest:
         self.emitter, self.tiled, self.rest, self.lanes = emitter, tiled, rest, emitter.machine.lanes
         (self.product,) = tiled.products
         # [vector of rows, word, lane]: the first field of each pair, as halves.
-        self.rows = Transfer(Buffer(f"{rest.entries.name}_rows", I32), I32, is_vector=True)
+        self.rows = MemoryAccess(Buffer(f"{rest.entries.name}_rows", I32), I32, is_vector=True)
         with planning(emitter, (tiled.row, self.product.over)):
             self.vectors = emitter.symbol("vectors", cdiv(tiled.row.hi, self.lanes))
             self.squares = emitter.symbol("squares", cdiv(self.product.over.hi, self.lanes))
@@ -38,7 +38,10 @@ class SparseRest:
 
     def transpose_rows(self) -> None:
         emitter, lanes, (operand,) = self.emitter, self.lanes, self.product.row_operands
-        place, held = emitter.placement(operand.words), Transfer(Buffer("square", I32), I32, is_vector=True)
+        place, held = (
+            emitter.placement(operand.words),
+            MemoryAccess(Buffer("square", I32), I32, is_vector=True),
+        )
         with tasks(emitter, self.rows.buffer.name, self.vectors, self.workers) as task:
             emitter.emit(loops.Local(held.buffer, lanes**2))
             first = task.number * lanes
@@ -50,7 +53,7 @@ class SparseRest:
                     minimum(self.tiled.row.hi - first, lanes),
                     const(lanes * place.step),
                 )
-                emitter.emit(loops.Columns(held.buffer, place.buffer, *map(emitter.expr, block)))
+                emitter.emit(loops.PartialTranspose(held.buffer, place.buffer, *map(emitter.expr, block)))
                 for word in range(lanes):
                     firsts = loops.read(held, const(word * lanes)) & repeated(0xFF, 16)
                     emitter.emit(
@@ -75,7 +78,7 @@ class SparseRest:
 
     def _start_group(self, first: Expr, size: int) -> None:
         emitter, rest, panel, lanes = self.emitter, self.rest, self.tiled.panel, self.lanes
-        width, held = self.tiled.tile.columns, Transfer(Buffer("by_column", I32), I32, is_vector=True)
+        width, held = self.tiled.tile.columns, MemoryAccess(Buffer("by_column", I32), I32, is_vector=True)
         emitter.emit(loops.Local(held.buffer, size * width * lanes))
         with emitter.steps("part", 0, size * width) as part:
             emitter.emit(loops.Write(held, emitter.expr(part * lanes), loops.splat(const(0, I32))))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from qcc.ir import loops, traverse
 from qcc.ir.expr import TRUE, ZERO, Expr, Kind, cdiv, const, index, minimum, where
-from qcc.ir.loops import Transfer
+from qcc.ir.loops import MemoryAccess
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.tensor import Tensor
 from qcc.passes.access import outer_reductions
@@ -97,7 +97,7 @@ class TileBuilder:
     def _sum(self, row: Expr, column: Expr, is_vector: bool) -> Total:
         place = self.emitter.placement(self.product.sums)
         offset = self.emitter.offset(split_offset(place.offset((self.tiled.panel, row, column)))[0]).expr
-        transfer = Transfer(place.buffer, place.element, is_vector)
+        transfer = MemoryAccess(place.buffer, place.element, is_vector)
         return Total(
             loops.read(transfer, offset), lambda value: loops.Write(transfer, offset, value), is_vector
         )

@@ -24,16 +24,16 @@ def large_results(emitter: Emitter, stages: Sequence[Stage]) -> Iterator[None]:
     ordinary = {
         stage.target: emitter.placement(stage.target)
         for stage in stages
-        if emitter.machine.writes_past_caches and _fills_result(stage) and stage.target not in read
+        if emitter.machine.writes_nontemporal and _fills_result(stage) and stage.target not in read
     }
     hints = {tensor: _is_large(tensor) for tensor in ordinary}
-    emitter.placements.update({t: replace(place, past_caches=hints[t]) for t, place in ordinary.items()})
+    emitter.placements.update({t: replace(place, nontemporal=hints[t]) for t, place in ordinary.items()})
     yield
     emitter.placements.update(ordinary)
     for is_large in dict.fromkeys(hints.values()):
         emitter.features.add("written past the caches")
         with emitter.when(is_large):
-            emitter.emit(loops.Drain())
+            emitter.emit(loops.StoreFence())
 
 
 def _fills_result(stage: Stage) -> bool:

@@ -25,7 +25,7 @@ from qcc.ir.expr import (
     minimum,
     where,
 )
-from qcc.ir.loops import Transfer
+from qcc.ir.loops import MemoryAccess
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Tensor
@@ -119,8 +119,10 @@ class OwnRows:
         ):
             at = emitter.expr(self._offset(emitter, first_column + column, first + element))
             place = emitter.expr(target.offset((element // per_word, column)).to_expr() + element % per_word)
-            value = loops.read(Transfer(source.buffer, self.element, is_vector=False), at)
-            emitter.emit(loops.Write(Transfer(target.buffer, self.element, is_vector=False), place, value))
+            value = loops.read(MemoryAccess(source.buffer, self.element, is_vector=False), at)
+            emitter.emit(
+                loops.Write(MemoryAccess(target.buffer, self.element, is_vector=False), place, value)
+            )
 
     def after(self, emitter: Emitter, chunk: Chunk) -> Stream:
         column, word = chunk.following(cdiv(self._length, self._per_word))

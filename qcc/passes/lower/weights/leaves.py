@@ -13,8 +13,8 @@ from qcc.ir.traverse import tensors_read
 from qcc.ir.types import I32
 from qcc.passes.contraction.plan import Contraction, Leaf, Nest, Packing, Plane
 from qcc.passes.contraction.tiles import choose_packing
-from qcc.passes.expand.primitives import repeated
 from qcc.passes.guards import guard_unproven
+from qcc.passes.legalize.primitives import repeated
 from qcc.passes.lower.contraction.panels import Packer, Source
 from qcc.passes.lower.contraction.streams import SIDE_BY_SIDE, reading_ahead
 from qcc.passes.lower.emitter import Emitter

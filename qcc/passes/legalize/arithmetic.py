@@ -6,7 +6,7 @@ from qcc.ir.elementary import one_plus_exp
 from qcc.ir.expr import Expr, Kind, cast, const, convert, equal, maximum, unary, unequal, where
 from qcc.ir.facts import Facts
 from qcc.ir.types import F32, I32, IntType
-from qcc.passes.expand.primitives import (
+from qcc.passes.legalize.primitives import (
     absolute,
     as_bits,
     as_float,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from qcc.ir.expr import Expr, Kind, const, from_code, intrinsic
 from qcc.ir.machine import Machine
 from qcc.ir.types import F16, F32, I32, FloatType, IntType, TableType, Type
-from qcc.passes.expand.primitives import (
+from qcc.passes.legalize.primitives import (
     BIAS,
     as_float,
     bits_of,

@@ -8,7 +8,7 @@ from qcc.ir.expr import Expr, Kind, Reduction, equal, index, maximum, minimum, r
 from qcc.ir.facts import Facts
 from qcc.ir.traverse import substitute
 from qcc.ir.types import F32
-from qcc.passes.expand.primitives import (
+from qcc.passes.legalize.primitives import (
     EXPONENT,
     MAGNITUDE,
     MANTISSA,

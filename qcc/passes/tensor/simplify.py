@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from qcc.ir.facts import Facts
 from qcc.ir.tensor import Op, Statement
-from qcc.passes.inline import remove_dead_stages
+from qcc.passes.tensor.inline import remove_dead_stages
 
 
 def simplify(op: Op, pinned: Collection[Statement] = ()) -> Op:

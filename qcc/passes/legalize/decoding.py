@@ -11,7 +11,7 @@ from qcc.ir.expr import Expr, code, equal, fma, maximum, where
 from qcc.ir.facts import Range
 from qcc.ir.machine import Machine
 from qcc.ir.types import F16, F32, I32, FloatType, TableType
-from qcc.passes.expand.primitives import (
+from qcc.passes.legalize.primitives import (
     BIAS,
     MANTISSA_BITS,
     SIGN,

@@ -6,18 +6,18 @@ from qcc.ir.expr import CastMode, Expr, Kind, cast, code, const, convert, from_c
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.types import BOOL, F32, I8, I16, I32, I64, FloatType, IntType, TableType, Type
-from qcc.passes.expand.code_books import encode_code_book
-from qcc.passes.expand.decoding import decode
-from qcc.passes.expand.encoding import encode_float
-from qcc.passes.expand.integers import (
+from qcc.passes.legalize.code_books import encode_code_book
+from qcc.passes.legalize.decoding import decode
+from qcc.passes.legalize.encoding import encode_float
+from qcc.passes.legalize.integers import (
     float_to_integer,
     float_to_low_bits,
     integer_to_float,
     integer_to_integer,
     widen_integer,
 )
-from qcc.passes.expand.primitives import as_bits, as_float, has_clear_sign, sign_extend, unless_nan
-from qcc.passes.expand.tapered import encode_tapered
+from qcc.passes.legalize.primitives import as_bits, as_float, has_clear_sign, sign_extend, unless_nan
+from qcc.passes.legalize.tapered import encode_tapered
 
 _ZERO_IF_NAN = "zero_if_nan"
 

@@ -16,8 +16,8 @@ from qcc.ir.expr import CastMode, Expr, const, equal, maximum, minimum, where
 from qcc.ir.facts import Range
 from qcc.ir.machine import Machine
 from qcc.ir.types import F32, I32, TableType
-from qcc.passes.expand.code_books import lowest_codes, nan_code
-from qcc.passes.expand.primitives import (
+from qcc.passes.legalize.code_books import lowest_codes, nan_code
+from qcc.passes.legalize.primitives import (
     EXPONENT,
     MAGNITUDE,
     MANTISSA_BITS,

@@ -18,7 +18,7 @@ from qcc.ir.expr import (
 )
 from qcc.ir.facts import Range
 from qcc.ir.types import BOOL, F32, I32, I64, U32, IntType
-from qcc.passes.expand.primitives import (
+from qcc.passes.legalize.primitives import (
     BIAS,
     MANTISSA_BITS,
     SIGN,

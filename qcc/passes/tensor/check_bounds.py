@@ -19,7 +19,7 @@ from qcc.ir.scopes import Scope, find_scopes
 from qcc.ir.tensor import Check, Op, Statement
 from qcc.ir.traverse import rewrite, substitute, walk
 from qcc.ir.types import I64, IntType
-from qcc.passes.order_checks import order_checks
+from qcc.passes.tensor.order_checks import order_checks
 
 _LONGEST_QUOTE = 80
 

@@ -23,7 +23,7 @@ from qcc.ir.expr import (
 from qcc.ir.facts import Range
 from qcc.ir.machine import Machine
 from qcc.ir.types import F16, F32, I32, FloatType
-from qcc.passes.expand.primitives import (
+from qcc.passes.legalize.primitives import (
     BIAS,
     EXPONENT,
     MANTISSA,

@@ -10,7 +10,7 @@ from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import tensors_read, walk
 from qcc.passes.access import mutable_tensors
 from qcc.passes.contraction.plan import Contraction
-from qcc.passes.specialize import bound_dims
+from qcc.passes.tensor.specialize import bound_dims
 
 
 class Bound:

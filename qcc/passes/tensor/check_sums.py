@@ -37,8 +37,8 @@ from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads
 from qcc.ir.types import F32, I32, I64, IntType
 from qcc.passes.access import with_new_intermediates
-from qcc.passes.inline import remove_dead_stages
-from qcc.passes.order_checks import order_checks
+from qcc.passes.tensor.inline import remove_dead_stages
+from qcc.passes.tensor.order_checks import order_checks
 
 # Bounds are computed in f32, so they must clear a limit by more than its rounding errors.
 _MARGIN = 0.99

@@ -12,7 +12,7 @@ from qcc.ir.expr import Expr, const, where
 from qcc.ir.facts import Range
 from qcc.ir.machine import Machine
 from qcc.ir.types import F32, I32, TableType
-from qcc.passes.expand.primitives import least_above, lookup, shift_right, unless_nan
+from qcc.passes.legalize.primitives import least_above, lookup, shift_right, unless_nan
 
 
 def lowest_codes(type_: TableType) -> dict[float, int]:

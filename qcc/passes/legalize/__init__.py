@@ -18,10 +18,10 @@ from qcc.ir.expr import Expr, Kind, const
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.types import F32
-from qcc.passes.expand.arithmetic import expand_division, expand_extreme, expand_shift, expand_sum
-from qcc.passes.expand.casts import expand_bitcast, expand_cast, expand_nan_test, stored_bits
-from qcc.passes.expand.primitives import scale
-from qcc.passes.expand.reductions import expand_reduction
+from qcc.passes.legalize.arithmetic import expand_division, expand_extreme, expand_shift, expand_sum
+from qcc.passes.legalize.casts import expand_bitcast, expand_cast, expand_nan_test, stored_bits
+from qcc.passes.legalize.primitives import scale
+from qcc.passes.legalize.reductions import expand_reduction
 
 __all__ = ["expand", "stored_bits"]
 

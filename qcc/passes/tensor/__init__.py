@@ -1,0 +1,1 @@
+"""Rewrites from `Op` to `Op`, which hold for any CPU."""
