@@ -9,7 +9,7 @@ from qcc.frontend import syntax
 from qcc.frontend.parser import parse_source
 from qcc.frontend.source import Source
 from qcc.fuzz.generator import OP_NAME
-from qcc.ir.printer import format_expr
+from qcc.ir.notation import format_expr
 from qcc.ir.tensor import Op, Role, Tensor
 
 # The generator writes an op's head on one line, and each declaration and statement on another.

@@ -1,4 +1,4 @@
-"""Expressions: immutable, typed and interned, so equal subexpressions are one node and `is` compares them.
+"""Expressions, the tensors that they load from, and the functions that build them.
 
 Nothing widens by itself here. Operands of arithmetic share one of `i32`, `i64` and `f32`, and subscripts and
 bounds are `i64`; the front end writes the casts that make it so.
@@ -6,82 +6,74 @@ bounds are `i64`; the front end writes the casts that make it so.
 
 from __future__ import annotations
 
-import itertools
 import math
 import struct
-from collections.abc import Hashable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from qcc.ir.interning import InternTable
+from qcc.ir.node import CastMode as CastMode
+from qcc.ir.node import Kind as Kind
+from qcc.ir.node import Node, saturates_by_default
+from qcc.ir.node import Rounding as Rounding
+from qcc.ir.notation import format_expr
+from qcc.ir.traverse import substitute
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, register_type
 
-if TYPE_CHECKING:
-    from qcc.ir.tensor import Tensor
-
-
-class Kind(Enum):
-    CONST = auto()  # bool, i32, i64 or f32; attr is the value, or an f32's bits
-    DIM = auto()  # a size that is known at the call; attr is its name
-    INDEX = auto()  # args are its half-open bounds; attr is (name, serial)
-    LOAD = auto()  # args are subscripts; attr is an Access
-
-    ADD = auto()
-    SUB = auto()
-    MUL = auto()
-    DIV = auto()  # f32 only
-    FLOORDIV = auto()
-    MOD = auto()
-    NEG = auto()
-    ABS = auto()
-    MIN = auto()
-    MAX = auto()
-    SHL = auto()  # the count has the left operand's type, and is taken modulo its width
-    SHR = auto()
-    AND = auto()  # on integers or bools; both sides are evaluated, so `a and b` is a WHERE
-    OR = auto()
-    XOR = auto()
-    NOT = auto()  # bool only; `~v` is an XOR with -1
-    LT = auto()
-    LE = auto()
-    EQ = auto()
-    NE = auto()
-    WHERE = auto()  # both sides have the result's type, which may be any
-    SQRT = auto()
-    FMA = auto()
-    FLOOR = auto()
-    CEIL = auto()
-    ROUND = auto()
-    ELEMENTARY = auto()  # exp and its kin; attr is the name
-    CAST = auto()  # from any type to any; attr is a CastMode
-    BITCAST = auto()
-    REDUCE = auto()  # args are (index, operand) or, for a dot, (index, a, b); attr is a Reduction
-
-    # Only the back end makes the kinds below.
-    CODE = auto()  # a narrow value's bits as an i32, sign-extended if it is a signed integer
-    FROM_CODE = auto()  # the reverse; the operand is such a code already
-    INTRINSIC = auto()  # a lane-wise row of a target's table; attr is its name
-    FOLD = auto()  # args are (index, start, a, b, ...): acc = intrinsic(acc, a, b) by pairs; attr is a Fold
-    VARIABLE = auto()  # attr is a loops.Variable
-    READ = auto()  # see loops.read
-    GATHER = auto()  # see loops.gather
-    VECTOR = auto()  # a constant for each lane; attr is their values, as for CONST
-    SPLAT = auto()  # a scalar in every lane
-    PERMUTE = auto()  # args are (vector, i32 vector of lane numbers)
-    ACROSS = auto()  # see loops.across
-    SETTING = auto()  # see loops.setting
-
-    __hash__ = object.__hash__  # every node's key has a kind, and Enum's own hash is written in Python
-
-
 Reduction = Literal["sum", "dot", "max", "min", "argmax", "argmin"]
-Rounding = Literal["even", "away", "floor", "ceil", "trunc"]
 
 
-class CastMode(NamedTuple):
-    rounding: Rounding
-    saturate: bool
+class Role(Enum):
+    INPUT = auto()
+    INOUT = auto()
+    RESULT = auto()
+    INTERMEDIATE = auto()
+    CONSTANT = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A named array, compared by identity. A scalar has the shape `()`.
+
+    A shape is made of constants, dimensions and scalar inputs. An intermediate's may also load from an
+    `i64` intermediate that holds lengths and is never written again, and may be ragged: a size then uses
+    `rows`, the indices that stand for the subscripts before it.
+    """
+
+    name: str
+    type: Type
+    shape: tuple[Expr, ...]
+    role: Role = Role.INTERMEDIATE
+    rows: tuple[Expr, ...] = ()
+    starred: bool = False  # the first axis is `*T`
+    default: Expr | None = None  # a closed expression of this type, for every element
+    data: tuple[Expr, ...] = ()  # a constant's elements in row-major order: CONSTs of the widened type
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in (Role.INOUT, Role.RESULT)
+
+    def extent(self, axis: int, subscripts: Sequence[Expr]) -> Expr:
+        """The length of `axis` in the row that `subscripts` names."""
+        size = self.shape[axis]
+        return substitute(size, dict(zip(self.rows[:axis], subscripts, strict=False))) if size.free else size
+
+    def capacity(self, axis: int) -> Expr:
+        """The length of the longest row along `axis`."""
+        size = self.shape[axis]
+        for row in reversed(self.rows):
+            if row in size.free:
+                size = reduce("max", row, size)
+        return maximum(size, 0)
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 class Access(NamedTuple):
@@ -99,76 +91,12 @@ class Fold(NamedTuple):
     chain: int
 
 
-_NO_INDICES: frozenset[Expr] = frozenset()
-_SCOPING = frozenset({Kind.INDEX, Kind.REDUCE, Kind.FOLD})
-_interned: InternTable[Expr] = InternTable()
-_serials = itertools.count()
+class Expr(Node[Tensor]):
+    """A node with Python's operators, which build further nodes."""
 
-
-class Expr:
-    """One node. `free` holds the indices that it depends on, those in their bounds included.
-
-    Making nodes is not thread-safe: callers hold the compiler's lock.
-    """
-
-    __slots__ = ("__weakref__", "args", "attr", "expansion", "free", "kind", "order", "type")
-    kind: Kind
-    type: Type
-    args: tuple[Expr, ...]
-    attr: Any
-    free: frozenset[Expr]
-    # What polynomial.py has worked out, which should live exactly as long as the node.
-    expansion: Any
-    order: Any
-
-    def __new__(cls, kind: Kind, type_: Type, args: tuple[Expr, ...] = (), attr: Hashable = None) -> Expr:
-        key = (kind, type_, args, attr)
-        reference = _interned.references.get(key)
-        node = None if reference is None else reference()
-        if node is None:
-            node = object.__new__(cls)
-            node.kind, node.type, node.args, node.attr = key
-            node.expansion = node.order = None
-            free = _NO_INDICES
-            for arg in args:
-                if not arg.free <= free:
-                    free = free | arg.free if free else arg.free
-            if kind in _SCOPING:
-                free = free | {node} if kind is Kind.INDEX else free - {args[0]}
-            node.free = free
-            _interned.add(key, node)
-        return node
-
-    def with_args(self, args: tuple[Expr, ...]) -> Expr:
-        return self if args == self.args else Expr(self.kind, self.type, args, self.attr)
-
-    @property
-    def value(self) -> Any:
-        """A constant's number."""
-        return struct.unpack("<f", struct.pack("<I", self.attr))[0] if self.type == F32 else self.attr
-
-    @property
-    def name(self) -> str:
-        """An index's or a dimension's name."""
-        return str(self.attr[0] if self.kind is Kind.INDEX else self.attr)
-
-    @property
-    def lo(self) -> Expr:
-        return self.args[0]
-
-    @property
-    def hi(self) -> Expr:
-        return self.args[1]
-
-    @property
-    def tensor(self) -> Tensor:
-        """The tensor that a load reads."""
-        access: Access = self.attr
-        return access.tensor
+    __slots__ = ()
 
     def __repr__(self) -> str:
-        from qcc.ir.printer import format_expr
-
         return format_expr(self)
 
     def __bool__(self) -> bool:
@@ -281,7 +209,7 @@ def dim(name: str) -> Expr:
 
 def index(name: str, lo: Operand, hi: Operand) -> Expr:
     """A new index over `lo..hi`, distinct from every other."""
-    return Expr(Kind.INDEX, I64, (as_expr(lo), as_expr(hi)), (name, next(_serials)))
+    return Expr.new_index(name, as_expr(lo), as_expr(hi))
 
 
 def load(tensor: Tensor, *subscripts: Operand, guarded: bool = False) -> Expr:
@@ -337,7 +265,7 @@ def elementary(name: str, operand: Expr) -> Expr:
 
 def cast(type_: Type, operand: Expr, rounding: Rounding = "even", saturate: bool | None = None) -> Expr:
     if saturate is None:
-        saturate = isinstance(type_, IntType) or type_.bits <= 8
+        saturate = saturates_by_default(type_)
     return Expr(Kind.CAST, type_, (operand,), CastMode(rounding, saturate))
 
 

@@ -4,63 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from functools import cached_property
 
-from qcc.ir.expr import TRUE, Expr, maximum, reduce
-from qcc.ir.traverse import substitute, tensors_read
-from qcc.ir.types import Type
-
-
-class Role(Enum):
-    INPUT = auto()
-    INOUT = auto()
-    RESULT = auto()
-    INTERMEDIATE = auto()
-    CONSTANT = auto()
-
-
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    """A named array, compared by identity. A scalar has the shape `()`.
-
-    A shape is made of constants, dimensions and scalar inputs. An intermediate's may also load from an
-    `i64` intermediate that holds lengths and is never written again, and may be ragged: a size then uses
-    `rows`, the indices that stand for the subscripts before it.
-    """
-
-    name: str
-    type: Type
-    shape: tuple[Expr, ...]
-    role: Role = Role.INTERMEDIATE
-    rows: tuple[Expr, ...] = ()
-    starred: bool = False  # the first axis is `*T`
-    default: Expr | None = None  # a closed expression of this type, for every element
-    data: tuple[Expr, ...] = ()  # a constant's elements in row-major order: CONSTs of the widened type
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def is_output(self) -> bool:
-        return self.role in (Role.INOUT, Role.RESULT)
-
-    def extent(self, axis: int, subscripts: Sequence[Expr]) -> Expr:
-        """The length of `axis` in the row that `subscripts` names."""
-        size = self.shape[axis]
-        return substitute(size, dict(zip(self.rows[:axis], subscripts, strict=False))) if size.free else size
-
-    def capacity(self, axis: int) -> Expr:
-        """The length of the longest row along `axis`."""
-        size = self.shape[axis]
-        for row in reversed(self.rows):
-            if row in size.free:
-                size = reduce("max", row, size)
-        return maximum(size, 0)
-
-    def __repr__(self) -> str:
-        return self.name
+from qcc.ir.expr import TRUE, Expr
+from qcc.ir.expr import Role as Role
+from qcc.ir.expr import Tensor as Tensor
+from qcc.ir.traverse import tensors_read
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
-from qcc.ir.expr import Expr, Kind, index
-
-if TYPE_CHECKING:
-    from qcc.ir.tensor import Tensor
+from qcc.ir.node import Kind, Node, NodeT, TensorT
 
 BINDERS = (Kind.REDUCE, Kind.FOLD)
 
 
-def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+def walk(*roots: NodeT, enter: Callable[[NodeT], bool] | None = None) -> Iterator[NodeT]:
     """Every node, operands first. A node that `enter` refuses is given without its operands."""
-    seen: set[Expr] = set()
-    path: list[tuple[Expr, Iterator[Expr]]] = []
+    seen: set[NodeT] = set()
+    path: list[tuple[NodeT, Iterator[NodeT]]] = []
     siblings = iter(roots)
     while True:
         for node in siblings:
@@ -34,15 +30,15 @@ def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[
             yield node
 
 
-def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+def rewrite(root: NodeT, rule: Callable[[NodeT], NodeT]) -> NodeT:
     """Apply `rule` to every node, bottom up. The bounds of indices are rewritten like any operand."""
-    done: dict[Expr, Expr] = {}
+    done: dict[NodeT, NodeT] = {}
     for node in walk(root):
         done[node] = rule(node.with_args(tuple([done[arg] for arg in node.args])))
     return done[root]
 
 
-def replace(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+def replace(root: NodeT, replacements: Mapping[NodeT, NodeT]) -> NodeT:
     """Swap whole subexpressions, the outermost first."""
     done = dict(replacements)
     for node in walk(root, enter=lambda node: node not in replacements):
@@ -51,17 +47,17 @@ def replace(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return done[root]
 
 
-def substitute(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
+def substitute(root: NodeT, values: Mapping[NodeT, NodeT]) -> NodeT:
     """Give free indices values. A reduction's own index is renamed if it would clash."""
     clashing = {free.attr for value in (*values, *values.values()) for free in value.free}
     done = dict(values)
 
-    def is_open(node: Expr) -> bool:
+    def is_open(node: NodeT) -> bool:
         if node in values or node.free.isdisjoint(values):
             done.setdefault(node, node)
         elif node.kind in BINDERS and node.args[0].attr in clashing:
             own = node.args[0]
-            renamed = index(own.name, substitute(own.lo, values), substitute(own.hi, values))
+            renamed = own.new_index(own.name, substitute(own.lo, values), substitute(own.hi, values))
             inner = {**values, own: renamed}
             done[node] = node.with_args(tuple([substitute(arg, inner) for arg in node.args]))
         return node not in done
@@ -72,9 +68,9 @@ def substitute(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
     return done[root]
 
 
-def loads(*roots: Expr) -> list[Expr]:
+def loads(*roots: NodeT) -> list[NodeT]:
     return [node for node in walk(*roots) if node.kind is Kind.LOAD]
 
 
-def tensors_read(*roots: Expr) -> list[Tensor]:
+def tensors_read(*roots: Node[TensorT]) -> list[TensorT]:
     return list(dict.fromkeys(node.tensor for node in loads(*roots)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from qcc.frontend.builder import Builder
 from qcc.frontend.limits import Budget
 from qcc.ir.expr import COMPARISONS, TRUE, Expr, Kind, cast, const
-from qcc.ir.printer import ATOM, INFIX, LOGIC, SIGN, Phrase, bracket, call, cast_options, format_float, infix
+from qcc.ir.notation import ATOM, INFIX, LOGIC, SIGN, Phrase, bracket, call, cast_options, format_float, infix
 from qcc.ir.tensor import Op, Role, Stage, Tensor
 from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, BUILTIN_TYPES, I32, I64, FloatType, IntType, TableType, Type

@@ -10,7 +10,7 @@ from qcc.codegen.function import wrapped
 from qcc.codegen.standalone.interface import Function, Parameter, is_pointer
 from qcc.codegen.standalone.text import block_comment
 from qcc.ir.expr import Expr, Kind, intrinsic
-from qcc.ir.printer import format_expr
+from qcc.ir.notation import format_expr
 from qcc.ir.tensor import Role
 from qcc.ir.traverse import rewrite
 from qcc.ir.types import BOOL, F32, I64, IntType

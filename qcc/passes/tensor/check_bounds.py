@@ -12,8 +12,8 @@ from qcc.ir.analysis.conditions import conjunction, disjunction, negation
 from qcc.ir.analysis.existence import ever, guarded
 from qcc.ir.expr import TRUE, ZERO, Expr, Kind, index, where
 from qcc.ir.facts import Facts
+from qcc.ir.notation import format_expr
 from qcc.ir.polynomial import sort_key
-from qcc.ir.printer import format_expr
 from qcc.ir.recursion import recursive
 from qcc.ir.scopes import Scope, find_scopes
 from qcc.ir.tensor import Check, Op, Statement
