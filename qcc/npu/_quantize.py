@@ -125,7 +125,7 @@ def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Pl
     call = Call("elementwise", x=w, Y=INT4.q)
 
     def run(given: Given) -> Tensor:
-        values = as_array(given["weight"], INT32.storage)
+        values = as_array("weight", given["weight"], INT32.storage)
         for extreme in (values.min(initial=0), values.max(initial=0)):
             if not -8 <= extreme <= 7:
                 raise invalid("the values of weight", "in -8..7", extreme)

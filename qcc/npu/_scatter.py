@@ -129,7 +129,7 @@ def _write(op: str, cache: Operand, where: Operand, new: Operand, axis: int, opt
             write(given)
         except qcc.BoundsError:
             raise _out_of_range(
-                cache, as_array(given["indices"], where.type.storage), new.shape[axis], axis
+                cache, as_array("indices", given["indices"], where.type.storage), new.shape[axis], axis
             ) from None
 
     return Plan(Result(cache.shape, cache.type), run)
@@ -139,8 +139,8 @@ def _slab_by_slab(call: Call, cache_type: DType, new_type: DType, axis: int) -> 
     def write(given: Given) -> None:
         arguments = call.arguments(given)
         cache, new = (
-            as_array(arguments["cache"], cache_type.storage),
-            as_array(arguments["new"], new_type.storage),
+            as_array("cache", arguments["cache"], cache_type.storage),
+            as_array("new", arguments["new"], new_type.storage),
         )
         for arguments["cache"], arguments["new"] in _slabs(cache, new, axis):
             _library.find(call.op)(**arguments)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from qcc.jit.arrays import read_array
+
 Tensor = Any  # a torch tensor or a NumPy array
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
@@ -52,9 +54,6 @@ def packed_bytes(words: Tensor) -> Tensor:
     return (words if words.stride(-1) == 1 else copy_of(words)).view(sys.modules["torch"].uint8)
 
 
-def as_array(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
-    """The memory of a tensor of this dtype."""
-    if not isinstance(tensor, np.ndarray):
-        tensor = tensor.detach().view(getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")).numpy()
-    array: Array = tensor.view(dtype)
-    return array
+def as_array(name: str, tensor: Tensor, dtype: np.dtype[Any]) -> Array:
+    """Return a view of the memory of the argument `name`, which has this dtype."""
+    return read_array(name, tensor).array.view(dtype)

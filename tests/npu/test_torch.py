@@ -101,3 +101,14 @@ def test_the_module_raises_value_errors(name):
         getattr(layer, name).data = getattr(layer, name).double()
     with pytest.raises(ValueError, match=f"{name} must be"):
         layer(torch.ones(8, 16, dtype=torch.int8))
+
+
+def test_tensors_that_numpy_has_viewed_stay_resizable():
+    weight, cache = torch.ones(4, 8, dtype=torch.int32), torch.zeros(2, 3, 5)
+    updates, beyond = torch.ones(2, 3, 1), torch.tensor([0, 5])
+    npu.npu_convert_weight_to_int4pack(weight)
+    npu.scatter_update_(cache, torch.tensor([0, 4]), updates, -1)
+    assert cache[0, :, 0].tolist() == cache[1, :, 4].tolist() == [1, 1, 1]
+    with pytest.raises(RuntimeError, match="indices"):
+        npu.scatter_update_(cache, beyond, updates, -1)
+    assert [tensor.resize_(100).numel() for tensor in (weight, cache, updates, beyond)] == [100] * 4
