@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
+from qcc._version import __version__ as __version__
 from qcc.ir.errors import ArgumentError, BoundsError, CompileError, Error, ToolchainError
 
 if TYPE_CHECKING:
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
 if os.name != "posix":
     raise ImportError("qcc needs a POSIX system, such as Linux; on Windows, use WSL")
 
-__version__ = "0.2.0"
 __all__ = [
     "ArgumentError",
     "BoundsError",

@@ -1,6 +1,7 @@
 """Imports run one way, and the light ones stay light."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -16,14 +17,15 @@ MAY_IMPORT = {
     "frontend": {"ir"},
     "passes": {"ir"},
     "codegen": {"ir"},
-    "jit": COMPILER | {"qcc"},
+    "jit": COMPILER | {"_version"},
     "std": {"qcc"},
     "npu": {"qcc", "std", "jit"},
     "fuzz": COMPILER | {"qcc", "jit"},
     "bench": COMPILER | {"qcc", "jit", "fuzz"},
     "torch": {"qcc", "ir", "frontend", "jit"},
     "cli": COMPILER | {"qcc", "jit", "fuzz", "bench"},
-    "__init__": {"ir", "jit"},
+    "_version": set(),
+    "__init__": {"_version", "ir", "jit"},
     "__main__": {"cli"},
 }
 OPTIONAL = {
@@ -59,6 +61,22 @@ def test_imports_run_one_way():
                 if used != part and used not in MAY_IMPORT[part]:
                     wrong.append(f"{path.relative_to(ROOT)} imports {'.'.join(name)}")
     assert not wrong
+
+
+def test_no_module_imports_itself_through_others():
+    """Imports inside functions and under `TYPE_CHECKING` count too."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for _, path in files_by_part()
+    }
+
+    def module_of(name):
+        return ".".join(name if ".".join(name) in paths else name[:-1])
+
+    graph = {module: {*map(module_of, imports_of(path))} for module, path in paths.items()}
+    graph = {module: used for module, used in graph.items() if not module.startswith("qcc.passes.lower")}
+    assert "qcc.jit.module" in graph["qcc"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises an error that lists a cycle
 
 
 def test_every_part_has_a_place():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from qcc.frontend.limits import Budget
+from qcc.frontend.budget import Budget
 from qcc.frontend.sizes import Equations
 from qcc.frontend.source import Span, called_from
 from qcc.ir import traverse

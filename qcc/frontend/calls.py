@@ -64,7 +64,7 @@ class Inliner:
         self._origin = statement.span.origin
         self._builder = caller.builder
         self._caller = caller
-        self._callee = Scope(op.module, caller.builder)
+        self._callee = caller.enter(op.module)
         _refuse_statics_as_arguments(op, self._call)
         self._nodes = match_arguments(op.name, [p.name.text for p in op.node.params], self._call.arguments)
         self._leading: dict[str, tuple[Expr, ...]] = {}  # the axes that each `*T` stands for

@@ -3,46 +3,50 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping
 
 from qcc.frontend import syntax
-from qcc.frontend.declarations import OpDeclaration, Static, file_scope
+from qcc.frontend.budget import Budget
+from qcc.frontend.declarations import OpDeclaration, Static, declare_export, declare_op, file_scope
 from qcc.frontend.functions import check_reduction
-from qcc.frontend.limits import Budget
 from qcc.frontend.modules import Declared, Module
+from qcc.frontend.values import is_op
 from qcc.ir.errors import CompileError
 from qcc.ir.recursion import recursive
 
-if TYPE_CHECKING:
-    from qcc.frontend.program import Program
+Instantiate = Callable[[str, Mapping[str, Static]], object]
 
 # What is tried for open types and integers, in turn.
 _GUESSES = (("f32", 32), ("i32", 2), ("f16", 1), ("u8", 64), ("i64", 4096))
 
 
-def check_module(module: Module, program: Program) -> None:
+def check_module(module: Module, instantiate: Instantiate) -> None:
     checked: set[syntax.Fn] = set()
     for node in module.declarations.values():
         if isinstance(node, syntax.Fn):
             _check_fn(Declared(node, module), Budget(), checked)
         elif isinstance(node, syntax.Op | syntax.Alias):
-            _check_instances(program, program.ops[node.name.text], {})
+            _check_instances(module, node.name.text, {}, instantiate)
         elif isinstance(node, syntax.Export):
-            export = program.exports[node.name.text]
-            _check_instances(program, program.ops[export.op_name], dict(export.statics))
+            export = declare_export(node, module)
+            _check_instances(module, export.op_name, dict(export.statics), instantiate)
         else:
             file_scope(module).value(node.name)
 
 
-def _check_instances(program: Program, op: OpDeclaration, fixed: Mapping[str, Static]) -> None:
+def _check_instances(
+    module: Module, name: str, fixed: Mapping[str, Static], instantiate: Instantiate
+) -> None:
     """An error that is the same for unlike compile-time parameters does not come from them."""
-    if not _can_guess(program, op, fixed):
+    declared = module.find(name)
+    assert is_op(declared)
+    op = declare_op(declared, module)
+    if not _can_guess(declared.node, op, fixed):
         return
     errors: list[CompileError] = []
     for statics in _likely_statics(op, fixed):
         try:
-            program.instantiate(op.name, statics)
+            instantiate(op.name, statics)
         except CompileError as error:
             errors.append(error)
             if str(error) != str(errors[0]):
@@ -55,11 +59,9 @@ def _check_instances(program: Program, op: OpDeclaration, fixed: Mapping[str, St
         raise errors[0]
 
 
-def _can_guess(program: Program, op: OpDeclaration, fixed: Mapping[str, Static]) -> bool:
+def _can_guess(node: syntax.Op, op: OpDeclaration, fixed: Mapping[str, Static]) -> bool:
     """Whether each open parameter is plainly a type or an integer. There is no guessing a fn or an op."""
-    declared = program.ops.find(op.name)
-    assert declared is not None
-    sizes = [size for p in (*declared.node.params, *declared.node.results) for size in p.annotation.shape]
+    sizes = [size for p in (*node.params, *node.results) for size in p.annotation.shape]
     integers = {name for size in sizes for name in re.findall(r"\w+\b(?! ?[(.])", size.span.text)}
     return all(
         s.is_type or s.default is not None or s.name in fixed or s.name in integers for s in op.statics

@@ -9,10 +9,10 @@ from typing import get_args
 from qcc.frontend import syntax
 from qcc.frontend.arguments import match_arguments, refuse_missing
 from qcc.frontend.arithmetic import widen, widen_to
+from qcc.frontend.budget import Budget
 from qcc.frontend.builder import Builder
 from qcc.frontend.conversions import fit, fit_argument, folded
 from qcc.frontend.expressions import Evaluator
-from qcc.frontend.limits import Budget
 from qcc.frontend.modules import Declared
 from qcc.frontend.scope import Scope
 from qcc.frontend.source import Span, count, suggestion
@@ -33,7 +33,7 @@ def value_of(declared: Declared[syntax.Declaration], budget: Budget, use: Span) 
     if declared.name not in values:
         budget.enter(node, use)
         budget.descend(use)
-        evaluator = Evaluator(Scope(declared.module, Builder(budget)))
+        evaluator = Evaluator(Scope(declared.module, Builder(budget), value_of))
         if isinstance(node, syntax.Const):
             values[declared.name] = _constant(node, evaluator)
         else:

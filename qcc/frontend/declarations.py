@@ -9,9 +9,10 @@ from typing import Literal
 
 from qcc.frontend import syntax
 from qcc.frontend.arguments import match_arguments
+from qcc.frontend.budget import Budget
 from qcc.frontend.builder import Builder
+from qcc.frontend.constants import value_of
 from qcc.frontend.documentation import documentation, spelled
-from qcc.frontend.limits import Budget
 from qcc.frontend.modules import Declared, Module
 from qcc.frontend.scope import Scope, is_scalar_constant
 from qcc.frontend.signatures import static_value
@@ -62,7 +63,7 @@ class Export:
 
 
 def file_scope(module: Module) -> Scope:
-    return Scope(module, Builder(Budget()))
+    return Scope(module, Builder(Budget()), value_of)
 
 
 def declare_op(op: Declared[syntax.Op], root: Module) -> OpDeclaration:

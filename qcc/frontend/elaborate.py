@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from qcc.frontend import syntax
+from qcc.frontend.budget import Budget
 from qcc.frontend.builder import Builder
-from qcc.frontend.limits import Budget
+from qcc.frontend.constants import value_of
 from qcc.frontend.modules import Declared
 from qcc.frontend.scope import Scope
 from qcc.frontend.signatures import bind_statics, declare_arguments, dimension_names
@@ -21,7 +22,7 @@ def elaborate(op: Declared[syntax.Op], statics: Mapping[str, Value]) -> Op:
     own_names = [param.name.text for param in (*node.params, *node.results)]
     builder = Builder(Budget(), [*own_names, *dimension_names(op), *syntax.assigned_names(node)])
     builder.budget.enter(node, node.span)
-    scope = Scope(op.module, builder)
+    scope = Scope(op.module, builder, value_of)
     bind_statics(op, statics, scope)
     tensors = declare_arguments(op, scope)
     run_body(node, scope)

@@ -187,7 +187,7 @@ class Evaluator:
         names = {name: self.value(argument) for name, argument in given.items()}
         self._budget.enter(fn.node, node.span)
         try:
-            result = Evaluator(Scope(fn.module, self.scope.builder, names), self.indices).expr(fn.node.body)
+            result = Evaluator(self.scope.enter(fn.module, names), self.indices).expr(fn.node.body)
         except CompileError as error:
             raise called_from(error, node.span) from None
         self._budget.leave()

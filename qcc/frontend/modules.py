@@ -11,8 +11,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from qcc.frontend import syntax
 from qcc.frontend.arguments import match_arguments
+from qcc.frontend.budget import Budget
 from qcc.frontend.library import library_file, library_paths
-from qcc.frontend.limits import MAX_TEXT, TOO_LONG, Budget
+from qcc.frontend.limits import MAX_TEXT, TOO_LONG
 from qcc.frontend.parser import parse_source
 from qcc.frontend.source import Source, Span, read_text, suggestion
 from qcc.frontend.well_formed import declarations_by_name

@@ -89,7 +89,7 @@ class Program:
 
     def check(self) -> None:
         """Raises the main file's first error, of those that no choice of compile-time parameters avoids."""
-        check_module(self._root, self)
+        check_module(self._root, self.instantiate)
 
     def _static(self, static: StaticDeclaration, given: Static) -> Value:
         value = self._named(static, given) if isinstance(given, str) else None

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 from qcc.frontend import syntax
+from qcc.frontend.budget import Budget
 from qcc.frontend.builder import Builder
 from qcc.frontend.functions import CONSTANTS, FUNCTION_NAMES, REDUCTIONS
 from qcc.frontend.modules import Declared, Module
-from qcc.frontend.source import suggestion
+from qcc.frontend.source import Span, suggestion
 from qcc.frontend.values import Builtin, Value, Variable, describe, is_callable
 from qcc.ir.errors import CompileError
+from qcc.ir.expr import Expr
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import BUILTIN_TYPES, Type
+
+ValueOf = Callable[[Declared[syntax.Declaration], Budget, Span], Type | Tensor | Expr]
 
 _OTHER_SPELLINGS = {
     **{"float": "f32", "float32": "f32", "float16": "f16", "half": "f16", "bfloat16": "bf16"},
@@ -23,10 +28,18 @@ _OTHER_SPELLINGS = {
 
 
 class Scope:
-    def __init__(self, module: Module, builder: Builder, names: dict[str, Value] | None = None) -> None:
+    def __init__(self, module: Module, builder: Builder, value_of: ValueOf) -> None:
+        """`value_of` evaluates a `const` or a `format` when its name is first looked up."""
         self.module = module
         self.builder = builder
-        self.names = names or {}
+        self.names: dict[str, Value] = {}
+        self._value_of = value_of
+
+    def enter(self, module: Module, names: dict[str, Value] | None = None) -> Scope:
+        """Return a new scope in `module` that builds the same op, and sees none of this one's names."""
+        scope = Scope(module, self.builder, self._value_of)
+        scope.names = names or {}
+        return scope
 
     def find(self, name: syntax.Name) -> Value | None:
         if name.text in self.names:
@@ -100,14 +113,11 @@ class Scope:
         return {*self.names, *self.module.visible_names(), *BUILTIN_TYPES, *FUNCTION_NAMES, *CONSTANTS}
 
     def _declared(self, name: syntax.Name) -> Value:
-        # Constants are expressions, which have names in them.
-        from qcc.frontend.constants import value_of
-
         declared = self.module.find(name.text, name.span)
         assert declared is not None
         if isinstance(declared.node, syntax.Op | syntax.Fn):
             return declared
-        value = value_of(declared, self.builder.budget, name.span)
+        value = self._value_of(declared, self.builder.budget, name.span)
         return Variable(self.builder.constant(value)) if isinstance(value, Tensor) else value
 
 

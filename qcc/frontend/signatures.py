@@ -81,7 +81,7 @@ def call_statics(
 def bind_statics(op: Declared[syntax.Op], given: Mapping[str, Value], scope: Scope) -> None:
     """Defaults may use the parameters before them. One with no value must have a default."""
     for name, value, module in op.fixed:
-        scope.names[name] = static_value(value, Scope(module, scope.builder))
+        scope.names[name] = static_value(value, scope.enter(module))
     for static in op.node.statics:
         name = static.name.text
         if name in given:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from qcc.ir.analysis.range import Range
 from qcc.ir.expr import COMPARISONS, Expr, Kind, binary, cast, code, const, convert, from_code, unequal, where
@@ -12,13 +12,18 @@ from qcc.ir.recursion import recursive
 from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, F32, I32, I64, U32, IntType
 
-if TYPE_CHECKING:
-    from qcc.ir.facts import Facts
-
 RangeOf = Callable[[Expr], Range]
 
 _MODULAR = (Kind.ADD, Kind.SUB, Kind.MUL, Kind.NEG, Kind.AND, Kind.OR, Kind.XOR)
 _ORDERED = (Kind.FLOORDIV, Kind.MOD, Kind.MIN, Kind.MAX, Kind.ABS)
+
+
+class Facts(Protocol):
+    """What narrowing asks of `facts.Facts`, whose simplifier itself uses this module."""
+
+    def range(self, e: Expr) -> Range: ...
+
+    def is_exact(self, p: Polynomial) -> bool: ...
 
 
 def narrow(e: Expr, facts: Facts) -> Expr | None:

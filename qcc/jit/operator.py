@@ -9,7 +9,7 @@ import numbers
 import operator
 import pickle
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Never, Self
+from typing import Any, Never, Self
 
 from qcc.ir.errors import ArgumentError, ToolchainError
 from qcc.ir.machine import Specialization
@@ -23,9 +23,6 @@ from qcc.jit.layout import Placed
 from qcc.jit.plan import Spelling, write_plan
 from qcc.jit.signature import Matched, Signature
 from qcc.jit.toolchain import available_compiler
-
-if TYPE_CHECKING:
-    from qcc.jit.module import Module
 
 _MAX_PLANS = 16
 
@@ -164,7 +161,8 @@ class _Callable:
 class Operator(_Callable):
     """An op of a module. Each instance of it is compiled when first called."""
 
-    def __init__(self, module: Module, kernels: Kernels, signature: Signature) -> None:
+    def __init__(self, module: object, kernels: Kernels, signature: Signature) -> None:
+        """The op is pickled as an item of `module`."""
         super().__init__(kernels, signature, None, {})
         self._module = module
 

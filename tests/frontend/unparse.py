@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from qcc.frontend.budget import Budget
 from qcc.frontend.builder import Builder
-from qcc.frontend.limits import Budget
 from qcc.ir.expr import COMPARISONS, TRUE, Expr, Kind, cast, const
 from qcc.ir.notation import ATOM, INFIX, LOGIC, SIGN, Phrase, bracket, call, cast_options, format_float, infix
 from qcc.ir.tensor import Op, Role, Stage, Tensor

@@ -8,7 +8,7 @@ import os
 import numpy as np
 import pytest
 
-from qcc.npu import _library, _operator
+from qcc.npu import _definition, _library
 from qcc.npu._plan import Plan, Result
 
 
@@ -50,7 +50,7 @@ def results_are_as_planned(monkeypatch):
 
         return checking_rules
 
-    for definition in _operator.DEFINITIONS.values():
+    for definition in _definition.DEFINITIONS.values():
         if not definition.updates:
             monkeypatch.setattr(definition, "rules", checked(definition.rules))
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from qcc import npu
-from qcc.npu import _operand, _operator
+from qcc.npu import _definition, _operand
 from tests.npu import reference as ref
 from tests.npu.calls import CALLS
 from tests.npu.data import (
@@ -87,7 +87,7 @@ def test_a_group_list_is_read_at_each_call(rng):
 @pytest.mark.parametrize("name", CALLS)
 def test_no_tensor_is_kept_and_no_rule_runs_again(name, monkeypatch):
     operator, first = getattr(npu, name), in_torch(CALLS[name])
-    monkeypatch.setattr(_operator.DEFINITIONS[name], "_plans", {})
+    monkeypatch.setattr(_definition.DEFINITIONS[name], "_plans", {})
     expected = copy.deepcopy(operator(**first))
     tensors = [weakref.ref(leaf) for leaf in tree_leaves(first) if torch.is_tensor(leaf)]
     del first

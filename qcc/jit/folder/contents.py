@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-import qcc
+from qcc._version import __version__
 from qcc.codegen.standalone import bundle, manifest
 from qcc.codegen.standalone.interface import Function
 from qcc.codegen.targets import Target
@@ -58,7 +58,7 @@ def make_files(
     }
     summary = manifest.Manifest(
         format=manifest.FORMAT,
-        release=qcc.__version__,
+        release=__version__,
         name=library,
         files={name: manifest.checksum(content) for name, content in files.items()},
         library=library_file,

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import qcc
+from qcc._version import __version__
 from qcc.codegen.standalone import manifest
 from qcc.codegen.targets import TARGETS
-from qcc.ir.errors import CompileError, ToolchainError
+from qcc.ir.errors import CompileError, Error, ToolchainError
 from qcc.ir.machine import Specialization
 from qcc.jit import native
 from qcc.jit.build import Meanwhile
@@ -97,10 +97,10 @@ class FolderKernels(Kernels):
         self._fault = f"{folder.path} was built for {', '.join(built)}, and not for {wanted}"
 
     def _adopt(self, library: Library, records: Sequence[manifest.KernelRecord], release: str) -> None:
-        if release != qcc.__version__ and available_compiler():
+        if release != __version__ and available_compiler():
             return  # another release's kernels may have faults that this one has corrected
         for record in records:
-            if release != qcc.__version__ and not self._still_fits(record):
+            if release != __version__ and not self._still_fits(record):
                 continue
             instance = self.instance(record["op"], record["statics"])
             wanted = Specialization((), frozenset(record["omitted"]), frozenset(record["bound"]))
@@ -113,7 +113,7 @@ class FolderKernels(Kernels):
         """The standard library is this release's, in which an op may have gained a parameter."""
         try:
             op = self.op(self.instance(record["op"], record["statics"]))
-        except (KeyError, qcc.Error):
+        except (KeyError, Error):
             return False
         return manifest.spell_arguments(op) == record["arguments"]
 

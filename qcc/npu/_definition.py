@@ -1,0 +1,161 @@
+"""An operator's rules, and the plans that they have made.
+
+Rules see only types, shapes and options, and return a plan. It serves every later call of that kind, and
+tells torch's compiler the results' shapes. A plan holds nothing of a tensor, so no result can be stale.
+"""
+
+import functools
+import inspect
+import numbers
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import qcc
+from qcc.jit.arrays import lost_meaning
+from qcc.npu._errors import invalid
+from qcc.npu._operand import Given, is_tensor
+from qcc.npu._plan import Plan
+from qcc.npu._views import Tensor
+
+_MAX_PLANS = 1024
+_plain_classes: set[type] = {np.ndarray}
+
+
+@dataclass
+class Definition:
+    name: str
+    rules: Callable[..., Plan]
+    returns: str  # as in torch's schemas
+    updates: str | None  # the parameter that is written in place
+    through_torch: Callable[[str, tuple[Any, ...], dict[str, Any]], Any]  # calls the custom op of a name
+    _plans: dict[object, Plan] = field(default_factory=dict)
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.rules).replace(return_annotation=inspect.Signature.empty)
+
+    @functools.cached_property
+    def _parameters(self) -> tuple[str, ...]:
+        return tuple(self.signature.parameters)
+
+    @functools.cached_property
+    def returned(self) -> str | None:
+        """The parameter that a call returns."""
+        return self.updates if self.name.endswith("_") else None
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self.signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise RuntimeError(f"{self.name}(): {error}") from None
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs the operator, and tells autograd and torch's transforms what it did."""
+        tensors = _tensors_among((*args, *kwargs.values()))
+        if not tensors or _torch_calls().are_plain(tensors):
+            return self.run(args, kwargs)
+        given = self.bind(args, kwargs)
+        if _torch_calls().is_recorded() or _needs_torch(given):
+            return self.through_torch(self.name, args, kwargs)
+        return _torch_calls().call(self.name, self.run, args, kwargs, given.get(str(self.updates)))
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        values = (*args, *kwargs.values())
+        key = (*kwargs, *[(v.dtype, v.shape) if type(v) in _plain_classes else _kind(v) for v in values])
+        plan = self._plans.get(key)
+        if plan is None:
+            given = self.bind(args, kwargs)
+            if _needs_torch(given):
+                return self.through_torch(self.name, args, kwargs)
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = self.rules(**given)
+        given = kwargs.copy()
+        given.update(zip(self._parameters, args, strict=False))
+        try:
+            results = plan.run(given)
+        except (qcc.ArgumentError, RuntimeError, TypeError) as error:
+            # A tensor's kind leaves out its device, which takes long to read. Nothing has been written.
+            if _needs_torch(given):
+                return self.through_torch(self.name, args, kwargs)
+            if isinstance(error, qcc.ArgumentError):
+                raise RuntimeError(str(error)) from None
+            raise
+        if self.updates is None:
+            return results
+        # Some plans write through NumPy's views, of which torch knows nothing.
+        if not isinstance(given[self.updates], np.ndarray):
+            _torch_calls().count_writes((given[self.updates],))
+        return given[self.returned] if self.returned else None
+
+
+DEFINITIONS: dict[str, Definition] = {}
+
+
+@functools.cache
+def _torch_calls() -> Any:
+    from qcc.jit import torch_calls
+
+    return torch_calls
+
+
+def _tensors_among(values: Iterable[Any]) -> list[Tensor]:
+    """Finds torch's tensors, also in lists."""
+    tensors: list[Tensor] = []
+    if torch := sys.modules.get("torch"):
+        for value in values:
+            if type(value) in (list, tuple):
+                tensors += _tensors_among(value)
+            elif torch.Tensor in type(value).__mro__:  # isinstance is slow to say no
+                tensors.append(value)
+    return tensors
+
+
+def _kind(value: Any) -> object:
+    """All that rules may read of an argument."""
+    if value is None or isinstance(value, int | str):
+        return type(value), value
+    if isinstance(value, list | tuple):
+        return tuple([(v.dtype, v.shape) if type(v) in _plain_classes else _kind(v) for v in value])
+    if isinstance(value, float):
+        return value.hex()  # -0.0 equals 0.0
+    if not is_tensor(value):
+        is_keyed = isinstance(value, Hashable) and not isinstance(value, numbers.Number)
+        return type(value), value if is_keyed else repr(value)
+    if not isinstance(value, np.ndarray) and _has_own_dispatch(value):
+        return object()
+    if problem := lost_meaning(value):
+        raise invalid("each array", "a plain one", problem)
+    _plain_classes.add(type(value))
+    return value.dtype, value.shape
+
+
+def _has_own_dispatch(tensor: Tensor) -> bool:
+    """As the fake and functional tensors of torch's tracers have."""
+    return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+
+
+def torch_tensors(given: Given) -> Iterator[tuple[str, Tensor]]:
+    for name, value in given.items():
+        for tensor in value if isinstance(value, list | tuple) else (value,):
+            if is_tensor(tensor) and not isinstance(tensor, np.ndarray):
+                yield name, tensor
+
+
+def _needs_torch(given: Given) -> bool:
+    """Whether the tensors are ones without memory. Refuses those that no one can use."""
+    tensors = list(torch_tensors(given))
+    if any(_has_own_dispatch(tensor) for _, tensor in tensors):
+        return True
+    if tensors and all(tensor.is_meta for _, tensor in tensors):
+        return True
+    for name, tensor in tensors:
+        if not tensor.is_cpu or tensor.layout is not sys.modules["torch"].strided:
+            raise invalid(name, "a dense tensor on the CPU", f"a {tensor.layout} tensor on {tensor.device}")
+        if tensor.is_neg():
+            raise invalid(name, "a plain tensor", "one that is negated lazily; call resolve_neg()")
+    return False
