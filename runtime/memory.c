@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, SHELF_BLOCKS = 32 };
+enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, FREE_LIST_BLOCKS = 32 };
 
 /* Where a block starts in its mapping. Others' large arrays start near the top of a page, and a load waits for
    an earlier store whose address has the same low bits, which can halve the speed of a loop along a row. */
@@ -19,8 +19,8 @@ enum { HALF_A_PAGE = 2048 };
 
 typedef enum purpose { LASTING, SCRATCH, RESULT, PURPOSES } purpose;
 
-/* The most bytes that wait on a shelf. */
-static const size_t shelf_limits[] = {[LASTING] = 64 << 20, [SCRATCH] = 96 << 20, [RESULT] = 256 << 20};
+/* The most bytes that wait on a free list. */
+static const size_t free_list_limits[] = {[LASTING] = 64 << 20, [SCRATCH] = 96 << 20, [RESULT] = 256 << 20};
 
 /* Stands just before the memory that it describes. */
 typedef struct block {
@@ -30,11 +30,11 @@ typedef struct block {
 } block;
 
 /* Released blocks, oldest first. */
-typedef struct shelf {
-    block *blocks[SHELF_BLOCKS];
+typedef struct free_list {
+    block *blocks[FREE_LIST_BLOCKS];
     size_t count, bytes;
     atomic_int is_open;
-} shelf;
+} free_list;
 
 static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
@@ -65,7 +65,7 @@ static void free_block(block *unused) {
         free(unused);
 }
 
-static block *take_from_shelf(shelf *own, size_t position) {
+static block *take_from_free_list(free_list *own, size_t position) {
     block *taken = own->blocks[position];
     own->count--;
     own->bytes -= taken->capacity;
@@ -73,43 +73,45 @@ static block *take_from_shelf(shelf *own, size_t position) {
     return taken;
 }
 
-static void empty_shelf(shelf *own) {
-    while (own->count) free_block(take_from_shelf(own, own->count - 1));
+static void empty_free_list(free_list *own) {
+    while (own->count) free_block(take_from_free_list(own, own->count - 1));
 }
 
-static void free_shelf(void *own) {
-    empty_shelf(own);
+static void destroy_free_list(void *own) {
+    empty_free_list(own);
     free(own);
 }
 
-static pthread_key_t shelf_key;
-static int has_shelf_key;
+static pthread_key_t free_list_key;
+static int has_free_list_key;
 
-__attribute__((constructor)) static void make_shelf_key(void) {
-    has_shelf_key = !pthread_key_create(&shelf_key, free_shelf);
+__attribute__((constructor)) static void make_free_list_key(void) {
+    has_free_list_key = !pthread_key_create(&free_list_key, destroy_free_list);
 }
 
 /* NULL if there is no room for one. */
-static shelf *own_shelf(void) {
-    if (!has_shelf_key) return NULL;
-    shelf *own = pthread_getspecific(shelf_key);
-    if (!own && (own = calloc(1, sizeof *own)) && pthread_setspecific(shelf_key, own)) {
+static free_list *own_free_list(void) {
+    if (!has_free_list_key) return NULL;
+    free_list *own = pthread_getspecific(free_list_key);
+    if (!own && (own = calloc(1, sizeof *own)) && pthread_setspecific(free_list_key, own)) {
         free(own);
         return NULL;
     }
     return own;
 }
 
-/* All but scratch may be released by any thread, so the process has one shelf of each. Nobody waits for it: a
-   thread that finds it taken, or a child forked at such a moment, goes to the system instead. */
-static shelf shared_shelves[PURPOSES];
+/* All but scratch may be released by any thread, so the process has one free list of each. Nobody waits for
+   it: a thread that finds it taken, or a child forked at such a moment, goes to the system instead. */
+static free_list shared_free_lists[PURPOSES];
 
-static shelf *open_shelf(purpose purpose) {
-    shelf *found = purpose == SCRATCH ? own_shelf() : &shared_shelves[purpose];
+static free_list *open_free_list(purpose purpose) {
+    free_list *found = purpose == SCRATCH ? own_free_list() : &shared_free_lists[purpose];
     return found && !atomic_exchange_explicit(&found->is_open, 1, memory_order_acquire) ? found : NULL;
 }
 
-static void close_shelf(shelf *opened) { atomic_store_explicit(&opened->is_open, 0, memory_order_release); }
+static void close_free_list(free_list *opened) {
+    atomic_store_explicit(&opened->is_open, 0, memory_order_release);
+}
 
 /* The longer memory may live, the less of it may be wasted. */
 static size_t largest_fit(purpose purpose, size_t bytes) {
@@ -117,24 +119,24 @@ static size_t largest_fit(purpose purpose, size_t bytes) {
 }
 
 static block *take_best_fit(purpose purpose, size_t bytes) {
-    shelf *own = open_shelf(purpose);
+    free_list *own = open_free_list(purpose);
     if (!own) return NULL;
     size_t best = own->count, best_capacity = largest_fit(purpose, bytes);
     for (size_t i = 0; i < own->count; i++) {
         size_t capacity = own->blocks[i]->capacity;
         if (capacity >= bytes && capacity <= best_capacity) best = i, best_capacity = capacity;
     }
-    block *found = best < own->count ? take_from_shelf(own, best) : NULL;
-    close_shelf(own);
+    block *found = best < own->count ? take_from_free_list(own, best) : NULL;
+    close_free_list(own);
     return found;
 }
 
 static void give_back(void) {
     for (purpose each = 0; each < PURPOSES; each++) {
-        shelf *own = open_shelf(each);
+        free_list *own = open_free_list(each);
         if (!own) continue;
-        empty_shelf(own);
-        close_shelf(own);
+        empty_free_list(own);
+        close_free_list(own);
     }
 }
 
@@ -148,7 +150,7 @@ static size_t with_room_to_grow(size_t bytes) {
 static void *allocate(size_t bytes, purpose purpose) {
     if (bytes > PTRDIFF_MAX / 8) return NULL;
     block *found = take_best_fit(purpose, bytes);
-    int may_grow = purpose != LASTING && bytes <= shelf_limits[purpose];
+    int may_grow = purpose != LASTING && bytes <= free_list_limits[purpose];
     if (!found) found = new_block(may_grow ? with_room_to_grow(bytes) : bytes, purpose);
     if (!found) {
         give_back();
@@ -166,17 +168,17 @@ void qcc_release(void *user, void *memory) {
     (void)user;
     if (!memory) return;
     block *unused = (block *)memory - 1;
-    size_t limit = shelf_limits[unused->purpose];
-    shelf *own = unused->capacity <= limit ? open_shelf(unused->purpose) : NULL;
+    size_t limit = free_list_limits[unused->purpose];
+    free_list *own = unused->capacity <= limit ? open_free_list(unused->purpose) : NULL;
     if (!own) {
         free_block(unused);
         return;
     }
-    while (own->count == SHELF_BLOCKS || own->bytes + unused->capacity > limit)
-        free_block(take_from_shelf(own, 0));
+    while (own->count == FREE_LIST_BLOCKS || own->bytes + unused->capacity > limit)
+        free_block(take_from_free_list(own, 0));
     own->blocks[own->count++] = unused;
     own->bytes += unused->capacity;
-    close_shelf(own);
+    close_free_list(own);
 }
 
 void qcc_release_result(void *memory) { qcc_release(NULL, memory); }

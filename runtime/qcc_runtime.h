@@ -11,7 +11,7 @@
 
 /* Whether the CPU has a feature, named as in /proc/cpuinfo, and the system saves its registers. */
 int qcc_cpu_has(const char *feature);
-/* The size of one core's data cache at level 1 or 2. */
+/* The size of one core's L1 or L2 data cache. */
 int64_t qcc_cache_bytes(int level);
 
 /* quota.c */

@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from qcc.codegen.function import Function
-from qcc.codegen.fusion import HIGH_HALF, SPREAD, fused
 from qcc.codegen.helpers import c_type
+from qcc.codegen.intrinsics import intrinsics_of
 from qcc.codegen.memory import ELEMENTS, gather_name
 from qcc.codegen.operators import Code, Level, broadcast, call, choice, full_width, infix, literal, prefix
-from qcc.codegen.rows import rows_of
+from qcc.codegen.peephole import HIGH_HALF, SPREAD, peephole
 from qcc.codegen.target import Target
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.loops import SHUFFLE, Buffer, MemoryAccess
@@ -71,12 +71,12 @@ class ExpressionPrinter:
     def __init__(self, function: Function, target: Target) -> None:
         self._function = function
         self._target = target
-        self._rows = rows_of(target.machine)
+        self._intrinsics = intrinsics_of(target.machine)
         self._calls: dict[tuple[object, ...], _Call] = {}
 
     def print(self, *roots: Expr) -> list[Code]:
         """The C of each root. The temporaries that they need are added to the function."""
-        roots = tuple([fused(root) for root in roots])
+        roots = tuple([peephole(root) for root in roots])
         uses: dict[Expr, int] = {}
         _count_uses(roots, uses)
         printed: dict[Expr, Code] = {}
@@ -143,12 +143,14 @@ class ExpressionPrinter:
                 return self._cast(node.type, operands[0])
             case Kind.BITCAST:
                 return (
-                    operands[0] if operands[0].type == node.type else self._row(f"as_{node.type}", operands)
+                    operands[0]
+                    if operands[0].type == node.type
+                    else self._intrinsic(f"as_{node.type}", operands)
                 )
             case Kind.INTRINSIC if node.attr == "any":
                 return call("vec_any", BOOL, False, *operands) if operands[0].is_vector else operands[0]
             case Kind.INTRINSIC:
-                return self._row(node.attr, operands)
+                return self._intrinsic(node.attr, operands)
             case Kind.NOT:
                 return prefix("~" if operands[0].is_vector else "!", operands[0], BOOL)
             case Kind.NEG if node.type == I64 or (node.type == I32 and operands[0].is_vector):
@@ -161,7 +163,7 @@ class ExpressionPrinter:
         if node.kind in _QUOTIENTS and node.args[1].kind is Kind.CONST and node.args[1].value > 0:
             operator = _QUOTIENTS[node.kind]
         if operator is None:
-            return self._row(f"{node.kind.name.lower()}_{type_}", operands)
+            return self._intrinsic(f"{node.kind.name.lower()}_{type_}", operands)
         left, right = operands
         if is_vector and (type_ == BOOL or (node.kind is Kind.SHL and not left.is_vector)):
             left, right = broadcast(left), broadcast(right)
@@ -169,7 +171,7 @@ class ExpressionPrinter:
             left = full_width(left)
         return infix(operator, left, right, node.type)
 
-    def _row(self, name: str, operands: list[Code]) -> Code:
+    def _intrinsic(self, name: str, operands: list[Code]) -> Code:
         key = (name, *[(operand.type, operand.is_vector) for operand in operands])
         if key not in self._calls:
             self._calls[key] = self._choose_helper(name, operands)
@@ -185,17 +187,23 @@ class ExpressionPrinter:
         return call(helper, result, True, *arguments)
 
     def _choose_helper(self, name: str, operands: list[Code]) -> _Call:
-        row = self._rows.get(name)
-        if row is None or [type_ for _, type_ in row.operands] != [operand.type for operand in operands]:
+        intrinsic = self._intrinsics.get(name)
+        if intrinsic is None or [type_ for _, type_ in intrinsic.operands] != [
+            operand.type for operand in operands
+        ]:
             types = ", ".join(str(operand.type) for operand in operands)
             raise ValueError(f"{name}({types}) is not a primitive of target {self._target.name}")
-        if row.is_lanewise and not any(operand.is_vector for operand in operands):
-            return _Call(f"qcc_{name}", row.result, None)
-        given = {parameter: operand for (parameter, _), operand in zip(row.operands, operands, strict=True)}
+        if intrinsic.is_lanewise and not any(operand.is_vector for operand in operands):
+            return _Call(f"qcc_{name}", intrinsic.result, None)
+        given = {
+            parameter: operand for (parameter, _), operand in zip(intrinsic.operands, operands, strict=True)
+        }
         scalars = (parameter for parameter, operand in given.items() if not operand.is_vector)
-        scalar = next((each for each in scalars if row.vector_helper(each) in self._target.spellings), "")
-        takes_vectors = tuple(parameter not in (*row.uniform, scalar) for parameter in given)
-        return _Call(row.vector_helper(scalar), row.result, takes_vectors)
+        scalar = next(
+            (each for each in scalars if intrinsic.vector_helper(each) in self._target.templates), ""
+        )
+        takes_vectors = tuple(parameter not in (*intrinsic.uniform, scalar) for parameter in given)
+        return _Call(intrinsic.vector_helper(scalar), intrinsic.result, takes_vectors)
 
     def _vector(self, values: tuple[int, ...], type_: Type) -> Code:
         if len(values) != self._target.machine.lanes:
@@ -208,7 +216,7 @@ class ExpressionPrinter:
 
     def _where(self, condition: Code, chosen: Code, otherwise: Code) -> Code:
         if condition.is_vector:
-            return self._row(f"where_{chosen.type}", [condition, chosen, otherwise])
+            return self._intrinsic(f"where_{chosen.type}", [condition, chosen, otherwise])
         if chosen.is_vector or otherwise.is_vector:
             return choice(condition, broadcast(chosen), broadcast(otherwise))
         return choice(
@@ -221,8 +229,8 @@ class ExpressionPrinter:
         if operand.type == BOOL and type_ != I32:
             operand = self._cast(I32, operand)
         name = f"{type_}_from_{operand.type}"
-        if operand.is_vector or name not in self._rows or (operand.type, type_) == (I64, F32):
-            return self._row(name, [operand])
+        if operand.is_vector or name not in self._intrinsics or (operand.type, type_) == (I64, F32):
+            return self._intrinsic(name, [operand])
         return prefix(f"({c_type(type_, False)})", operand, type_)
 
     def _read(self, node: Expr, offset: Code, *span: Code) -> Code:
@@ -249,4 +257,4 @@ class ExpressionPrinter:
         )
 
     def _as_held(self, node: Expr, value: Code) -> Code:
-        return self._row("ne_i32", [value, literal(0, I32)]) if node.type == BOOL else value
+        return self._intrinsic("ne_i32", [value, literal(0, I32)]) if node.type == BOOL else value

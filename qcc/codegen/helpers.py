@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from qcc.codegen.rows import Row, rows_of
+from qcc.codegen.intrinsics import Intrinsic, intrinsics_of
 from qcc.codegen.target import Target
 from qcc.ir.types import BOOL, F32, I32, I64, Type
 
@@ -40,25 +40,33 @@ def by_lanes(target: Target, type_: Type, value: str) -> str:
     return f"RESULT r = {{0}};\n{EACH_LANE} {step};\nreturn r;"
 
 
-def _row_helpers(target: Target, row: Row) -> Iterator[Helper]:
-    if not row.is_lanewise:
-        yield _vector_helper(target, row, row.vector_helper(), ())._replace(body=row.meaning)
+def _intrinsic_helpers(target: Target, intrinsic: Intrinsic) -> Iterator[Helper]:
+    if not intrinsic.is_lanewise:
+        yield _vector_helper(target, intrinsic, intrinsic.vector_helper(), ())._replace(
+            body=intrinsic.meaning
+        )
         return
-    scalars = ", ".join(f"{c_type(type_, False)} {name}" for name, type_ in row.operands)
+    scalars = ", ".join(f"{c_type(type_, False)} {name}" for name, type_ in intrinsic.operands)
     yield Helper(
-        c_type(row.result, False), f"qcc_{row.name}", scalars, row.meaning, row.meaning.count(";") < 4
+        c_type(intrinsic.result, False),
+        f"qcc_{intrinsic.name}",
+        scalars,
+        intrinsic.meaning,
+        intrinsic.meaning.count(";") < 4,
     )
-    yield _vector_helper(target, row, row.vector_helper(), row.uniform)
-    for name, _ in row.operands:
-        if row.vector_helper(name) in target.spellings:
-            yield _vector_helper(target, row, row.vector_helper(name), (*row.uniform, name))
+    yield _vector_helper(target, intrinsic, intrinsic.vector_helper(), intrinsic.uniform)
+    for name, _ in intrinsic.operands:
+        if intrinsic.vector_helper(name) in target.templates:
+            yield _vector_helper(target, intrinsic, intrinsic.vector_helper(name), (*intrinsic.uniform, name))
 
 
-def _vector_helper(target: Target, row: Row, helper: str, scalars: tuple[str, ...]) -> Helper:
-    parameters = ", ".join(f"{c_type(type_, name not in scalars)} {name}" for name, type_ in row.operands)
-    lanes = ", ".join(name if name in scalars else lane(target, name, t) for name, t in row.operands)
-    body = by_lanes(target, row.result, f"qcc_{row.name}({lanes})")
-    return Helper(c_type(row.result, True), helper, parameters, body, is_small=False)
+def _vector_helper(target: Target, intrinsic: Intrinsic, helper: str, scalars: tuple[str, ...]) -> Helper:
+    parameters = ", ".join(
+        f"{c_type(type_, name not in scalars)} {name}" for name, type_ in intrinsic.operands
+    )
+    lanes = ", ".join(name if name in scalars else lane(target, name, t) for name, t in intrinsic.operands)
+    body = by_lanes(target, intrinsic.result, f"qcc_{intrinsic.name}({lanes})")
+    return Helper(c_type(intrinsic.result, True), helper, parameters, body, is_small=False)
 
 
 def _splats(target: Target) -> Iterator[Helper]:
@@ -71,21 +79,23 @@ def _splats(target: Target) -> Iterator[Helper]:
     yield Helper("vec_bool", "vec_splat_bool", "_Bool a", everywhere)
 
 
-def _across(reduction: str, type_: Type) -> Helper:
+def _horizontal_reduction(reduction: str, type_: Type) -> Helper:
     scalar = SCALAR_TYPES[type_]
     combine = "add" if reduction == "sum" else reduction
-    folded = "a[i] + a[i + half]" if type_ == F32 else f"qcc_{combine}_{type_}(a[i], a[i + half])"
+    combined = "a[i] + a[i + half]" if type_ == F32 else f"qcc_{combine}_{type_}(a[i], a[i + half])"
     body = (
         "for (int half = QCC_LANES / 2; half > 0; half /= 2)\n"
-        f"    for (int i = 0; i < half; i++) a[i] = {folded};\n"
+        f"    for (int i = 0; i < half; i++) a[i] = {combined};\n"
         "return a[0];"
     )
     return Helper(scalar, f"vec_{reduction}_across_{type_}", f"vec_{type_} a", body, is_small=False)
 
 
 def _cross_lane_helpers(target: Target) -> Iterator[Helper]:
-    yield _across("sum", F32)
-    yield from (_across(reduction, type_) for type_ in (I32, I64) for reduction in ("sum", "min", "max"))
+    yield _horizontal_reduction("sum", F32)
+    yield from (
+        _horizontal_reduction(reduction, type_) for type_ in (I32, I64) for reduction in ("sum", "min", "max")
+    )
     for type_ in (I32, I64, F32):
         body = by_lanes(target, type_, "a[from[i] % QCC_LANES]")
         yield Helper(f"vec_{type_}", f"vec_permute_{type_}", f"vec_{type_} a, vec_i32 from", body, False)
@@ -96,7 +106,7 @@ def _cross_lane_helpers(target: Target) -> Iterator[Helper]:
 
 
 def arithmetic_helpers(target: Target) -> Iterator[Helper]:
-    for row in rows_of(target.machine).values():
-        yield from _row_helpers(target, row)
+    for intrinsic in intrinsics_of(target.machine).values():
+        yield from _intrinsic_helpers(target, intrinsic)
     yield from _splats(target)
     yield from _cross_lane_helpers(target)

@@ -9,7 +9,7 @@ from qcc.codegen.helpers import Helper, arithmetic_helpers
 from qcc.codegen.memory import memory_helpers
 from qcc.codegen.names import words_in
 from qcc.codegen.prelude import SUPPORT, type_definitions
-from qcc.codegen.target import Spelling, Target
+from qcc.codegen.target import CTemplate, Target
 from qcc.codegen.transposes import transposing_helpers
 
 
@@ -23,15 +23,15 @@ def _function(helper: Helper, body: str, is_small: bool) -> str:
     return f"{head} {{\n{indent(body, '    ', lambda line: not line.startswith('#'))}\n}}"
 
 
-def _definition(helper: Helper, spelling: str | Spelling | None) -> str:
-    if spelling is None:
+def _definition(helper: Helper, template: str | CTemplate | None) -> str:
+    if template is None:
         return _function(helper, helper.body, helper.is_small)
-    if isinstance(spelling, str):
-        spelling = Spelling(spelling)
-    function = _function(helper, spelling.body, spelling.is_small)
-    if not spelling.condition:
+    if isinstance(template, str):
+        template = CTemplate(template)
+    function = _function(helper, template.body, template.is_small)
+    if not template.condition:
         return function
-    return f"#if {spelling.condition}\n{function}\n#else\n{_definition(helper, spelling.otherwise)}\n#endif"
+    return f"#if {template.condition}\n{function}\n#else\n{_definition(helper, template.otherwise)}\n#endif"
 
 
 @cache
@@ -54,7 +54,7 @@ def definitions_for(code: str, target: Target) -> str:
             if name in seen or (name not in helpers and name not in fixed):
                 continue
             seen.add(name)
-            definition = fixed.get(name) or _definition(helpers[name], target.spellings.get(name))
+            definition = fixed.get(name) or _definition(helpers[name], target.templates.get(name))
             define_names_in(definition)
             (basics if name in fixed else functions).append(definition)
 

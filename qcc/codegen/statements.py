@@ -79,8 +79,8 @@ class StatementPrinter:
             case loops.Parallel():
                 self._parallel(instruction)
             case loops.Outline():
-                routine = self._outline(instruction)
-                self._function.list_line(f"{routine.name}(", self._names(routine.captured), ");")
+                outlined = self._outline(instruction)
+                self._function.list_line(f"{outlined.name}(", self._names(outlined.captured), ");")
             case loops.Argument():
                 entry = (
                     f"{self._function.name_of(KEPT if instruction.kept else ARGUMENTS)}[{instruction.slot}]"
@@ -260,7 +260,7 @@ class StatementPrinter:
 
     def _leave(self, status: str) -> None:
         if not self._is_entry:
-            raise ValueError("a task or a routine can neither fail nor allocate")
+            raise ValueError("a task or an outlined function can neither fail nor allocate")
         if not self.allocations:
             self._function.line(f"return {status};")
             return

@@ -1,4 +1,4 @@
-"""What a target is: a machine for the passes, and a table of spellings for the printer."""
+"""What a target is: a machine for the passes, and C templates for the printer."""
 
 from __future__ import annotations
 
@@ -12,23 +12,23 @@ from qcc.ir.machine import Machine
 BASE_FLAGS = ("-O1", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi")
 
 
-class Spelling(NamedTuple):
+class CTemplate(NamedTuple):
     """The body of a helper function, in which `RESULT` stands for its result's type."""
 
     body: str
     condition: str = ""  # for the preprocessor
     is_small: bool = True  # always inlined
-    otherwise: str | Spelling | None = None  # where the condition is false; by default, lane by lane
+    otherwise: str | CTemplate | None = None  # where the condition is false; by default, lane by lane
 
 
-Table = Mapping[str, str | Spelling]
+Templates = Mapping[str, str | CTemplate]
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
     machine: Machine
-    spellings: Table = field(default_factory=dict, compare=False, repr=False)  # by the helper's name
+    templates: Templates = field(default_factory=dict, compare=False, repr=False)  # by the helper's name
     architecture: str | None = None  # as `uname -m` gives it on Linux; None if any will do
     features: tuple[str, ...] = ()  # as /proc/cpuinfo names them
     extensions: tuple[str, ...] = ()  # the same, as clang's `target` attribute names them
@@ -46,5 +46,5 @@ class Target:
         return (f"arch={self.march}",) if self.march else self.extensions
 
     def emulated(self) -> Target:
-        """The same machine with only portable spellings, so that its kernels run anywhere."""
+        """The same machine with only portable templates, so that its kernels run anywhere."""
         return replace(Target(self.name, self.machine), is_emulated=True)

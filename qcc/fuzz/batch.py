@@ -70,7 +70,7 @@ def subject_of(
 
 
 def examine(subjects: Sequence[Subject], build: Build, seconds: float = KERNEL_SECONDS) -> set[str]:
-    """Gives each subject its finding, if it has one. Returns the rows of the target's table in use."""
+    """Gives each subject its finding, if it has one. Returns the target's C templates in use."""
     target = build.target
     for subject in subjects:
         if subject.job and not subject.finding:
@@ -104,7 +104,7 @@ def _build_and_run(subjects: Sequence[Subject], build: Build, seconds: float) ->
         subjects[0].finding = Finding("invalid C", str(error)) if is_c else Finding.of(error)
         return set()
     _run(subjects, kernels, image, build, seconds)
-    return set(re.findall(r"\w+", "".join(sources))) & target.spellings.keys()
+    return set(re.findall(r"\w+", "".join(sources))) & target.templates.keys()
 
 
 def _run(

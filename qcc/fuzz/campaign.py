@@ -77,7 +77,7 @@ def run_batch(seeds: range, build: Build, families: Sequence[str] = ()) -> Tally
     subjects = [subject_of(case, choose=with_choices) for case in cases]
     rows = examine(subjects, build)
     tally = Tally(len(cases), sum(len(subject.samples) for subject in subjects))
-    tally.reached.update(f"instruction: {row}" for row in rows)
+    tally.reached.update(f"instruction: {helper}" for helper in rows)
     tally.reached[f"target: {build.target_label}"] = len(cases)
     tally.reached[f"compiler: {build.compiler_label}"] = len(cases)
     for case, subject in zip(cases, subjects, strict=True):

@@ -117,7 +117,7 @@ def on_offer(target_names: Iterable[str]) -> Iterator[str]:
         if kind.value < _FIRST_BACK_END_KIND and kind not in (Kind.REDUCE, Kind.ELEMENTARY):
             yield f"node: {kind.name.lower()}"
     for name in target_names:
-        yield from (f"instruction: {row}" for row in TARGETS[name].spellings)
+        yield from (f"instruction: {helper}" for helper in TARGETS[name].templates)
         yield from (f"schedule: {dot.name}" for dot in TARGETS[name].machine.dots)
     packings = (f"columns {packing.name.lower().replace('_', ' ')}" for packing in Packing)
     yield from (f"schedule: {path}" for path in (*PATHS, "fma", *packings))

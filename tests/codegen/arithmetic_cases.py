@@ -182,22 +182,26 @@ def _float_primitives():
     )
 
 
-def row(name, type_, operands, meaning, keeps_nans=False):
+def intrinsic_case(name, type_, operands, meaning, keeps_nans=False):
     return Primitive(name, operands, partial(intrinsic, name, type_), meaning, keeps_nans)
 
 
 def _intrinsics():
     fitting = Domain(F32, lambda x: np.where(abs(x) < 2.0**31, x, -(2.0**31)))
-    yield row("lesser", F32, (FLOAT, FLOAT), lambda a, b: np.where(a < b, a, b), keeps_nans=True)
-    yield row("greater", F32, (FLOAT, FLOAT), lambda a, b: np.where(a > b, a, b), keeps_nans=True)
-    yield row("round_to_int", I32, (fitting,), np.rint)
-    yield row("truncate_to_int", I32, (fitting,), np.trunc)
-    yield row("half_to_float", F32, (WORD,), lambda a: np.uint16(a).view(np.float16))
+    yield intrinsic_case("lesser", F32, (FLOAT, FLOAT), lambda a, b: np.where(a < b, a, b), keeps_nans=True)
+    yield intrinsic_case("greater", F32, (FLOAT, FLOAT), lambda a, b: np.where(a > b, a, b), keeps_nans=True)
+    yield intrinsic_case("round_to_int", I32, (fitting,), np.rint)
+    yield intrinsic_case("truncate_to_int", I32, (fitting,), np.trunc)
+    yield intrinsic_case("half_to_float", F32, (WORD,), lambda a: np.uint16(a).view(np.float16))
     short_nans = Domain(F32, lambda x: np.where(x == x, x, np.copysign(np.float32(np.nan), x)))
-    yield row("float_to_half", I32, (short_nans,), lambda a: np.float16(a).view(np.uint16))
+    yield intrinsic_case("float_to_half", I32, (short_nans,), lambda a: np.float16(a).view(np.uint16))
     count = Domain(I32, lambda x: x & 31)
-    yield row("shift_right_unsigned", I32, (WORD, count), lambda a, b: np.uint32(a) >> np.uint32(b))
-    yield row("spread_bytes", I32, (WORD,), lambda a: np.uint16(np.uint16(a).view(np.uint8)).view(np.int32))
+    yield intrinsic_case(
+        "shift_right_unsigned", I32, (WORD, count), lambda a, b: np.uint32(a) >> np.uint32(b)
+    )
+    yield intrinsic_case(
+        "spread_bytes", I32, (WORD,), lambda a: np.uint16(np.uint16(a).view(np.uint8)).view(np.int32)
+    )
     table = random_bits(np.int32, 4)
     yield Primitive(
         "lookup_bytes",

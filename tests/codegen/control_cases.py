@@ -1,4 +1,4 @@
-"""Loops, tasks, routines, buffers, constants and awkward names."""
+"""Loops, tasks, outlined functions, buffers, constants and awkward names."""
 
 import numpy as np
 
@@ -52,13 +52,13 @@ def _names():
     """As variables, buffers and functions, which a task takes from outside."""
     expected = np.arange(len(AWKWARD_NAMES), dtype=np.int64) + len(AWKWARD_NAMES)
     (out,) = buffers_for(expected)
-    body, routines = [*map(loops.Comment, AWKWARD_TEXTS)], []
+    body, outlines = [*map(loops.Comment, AWKWARD_TEXTS)], []
     for number, name in enumerate(AWKWARD_NAMES):
         variable, view = loops.Variable(name, I64), loops.Buffer(name, I64)
         body += [loops.Let(variable, length(0) + number), loops.Argument(view, 0)]
-        routines.append(loops.Outline(name, (put(view, number, variable.expr),)))
+        outlines.append(loops.Outline(name, (put(view, number, variable.expr),)))
     task, worker = loops.Variable("int", I64), loops.Variable("int", I64)
-    once = loops.If(task.expr < 1, tuple(routines))
+    once = loops.If(task.expr < 1, tuple(outlines))
     body.append(loops.Parallel("main", task, worker, const(2), const(2), (once,)))
     return Case(kernel([out], *body), [expected * 0], expected)
 

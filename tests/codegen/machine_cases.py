@@ -1,4 +1,4 @@
-"""The rows that not every target has, beside their meanings in NumPy."""
+"""The intrinsics that not every target has, beside their meanings in NumPy."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from qcc.ir.types import F32, I32
-from tests.codegen.arithmetic_cases import FLOAT, WORD, Domain, cases_of, fused, row
+from tests.codegen.arithmetic_cases import FLOAT, WORD, Domain, cases_of, fused, intrinsic_case
 
 
 def _fields(words, bits, is_signed):
@@ -29,9 +29,11 @@ def _dots(machine):
         # Sums of 16 bits must not overflow.
         first = Domain(I32, lambda x: x & 0x1FDF_DF1F) if dot.widen else WORD
         second = Domain(I32, partial(_at_least, dot.b[0])) if dot.b[0] == -127 else WORD
-        yield row(dot.name, I32, (WORD, first, second), partial(_dot_meaning, dot))
+        yield intrinsic_case(dot.name, I32, (WORD, first, second), partial(_dot_meaning, dot))
         if dot.widen:
-            yield row(dot.widen, I32, (WORD, WORD), lambda acc, a: acc + _fields(a, 16, True).sum(1))
+            yield intrinsic_case(
+                dot.widen, I32, (WORD, WORD), lambda acc, a: acc + _fields(a, 16, True).sum(1)
+            )
 
 
 _EXPONENT = Domain(
@@ -73,7 +75,7 @@ def _zipped(half, bits, a, b):
 
 
 def _whole(name, arity, meaning):
-    return row(name, I32, (WORD,) * arity, meaning)._replace(is_lanewise=False)
+    return intrinsic_case(name, I32, (WORD,) * arity, meaning)._replace(is_lanewise=False)
 
 
 def _joined(narrow, lanes, *vectors):
@@ -97,7 +99,9 @@ def _near_ties(x):
 
 def _joins(lanes):
     def join(name, domain, count, narrow):
-        return row(name, I32, (domain,) * count, partial(_joined, narrow, lanes))._replace(is_lanewise=False)
+        return intrinsic_case(name, I32, (domain,) * count, partial(_joined, narrow, lanes))._replace(
+            is_lanewise=False
+        )
 
     yield join("join_bytes", WORD, 4, np.uint8)
     yield join("join_top_bytes", WORD, 4, lambda words: np.uint8(words >> 24))
@@ -108,12 +112,14 @@ def _joins(lanes):
 
 
 _OPTIONAL = (
-    row("lesser_magnitude", F32, (_NUMBER, _NUMBER), lambda a, b: np.minimum(abs(a), abs(b))),
-    row("zero_if_nan", F32, (FLOAT,), lambda a: np.where(np.isnan(a), 0, a)),
-    row("scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))),
-    row("vdpbf16ps", F32, (FLOAT, _PAIRS, _PAIRS), _bf16_pairs),
-    row("max_halves", I32, (WORD, WORD), _greater_halves),
-    row(
+    intrinsic_case("lesser_magnitude", F32, (_NUMBER, _NUMBER), lambda a, b: np.minimum(abs(a), abs(b))),
+    intrinsic_case("zero_if_nan", F32, (FLOAT,), lambda a: np.where(np.isnan(a), 0, a)),
+    intrinsic_case(
+        "scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))
+    ),
+    intrinsic_case("vdpbf16ps", F32, (FLOAT, _PAIRS, _PAIRS), _bf16_pairs),
+    intrinsic_case("max_halves", I32, (WORD, WORD), _greater_halves),
+    intrinsic_case(
         "min_bytes",
         I32,
         (WORD, WORD),

@@ -1,4 +1,4 @@
-"""Transfers, spans, gathers and the operations across lanes, beside their meaning in NumPy."""
+"""Transfers, spans, gathers and horizontal reductions, beside their meaning in NumPy."""
 
 from dataclasses import replace
 
@@ -189,14 +189,14 @@ def _across(reduction, type_, lanes):
     if type_ == F32:
         values = np.random.default_rng(0).normal(size=values.shape).astype(np.float32)
         values[0] = -0.0
-    folded = values
-    while folded.shape[1] > 1:
-        folded = {"sum": np.add, "min": np.minimum, "max": np.maximum}[reduction](*np.hsplit(folded, 2))
-    source, out = buffers = buffers_for(values, folded)
+    reduced = values
+    while reduced.shape[1] > 1:
+        reduced = {"sum": np.add, "min": np.minimum, "max": np.maximum}[reduction](*np.hsplit(reduced, 2))
+    source, out = buffers = buffers_for(values, reduced)
     body = loop(
         length(0), lambda i: [put(out, i, loops.across(reduction, get(source, i * lanes, vector=True)))]
     )
-    return Case(kernel(buffers, body), [values, np.ones_like(folded)], folded)
+    return Case(kernel(buffers, body), [values, np.ones_like(reduced)], reduced)
 
 
 def _permutes(type_, lanes):

@@ -1,4 +1,4 @@
-"""The manual's recipe: a dot instruction is one row."""
+"""The manual's recipe: a dot instruction is one `DotInstruction`."""
 
 from qcc.codegen.targets import avx2, x86
 from qcc.frontend import parse
@@ -11,7 +11,7 @@ from tests.passes.planning import CONTRACTIONS
 
 def test_a_new_row_is_chosen_and_spelt():
     dots = (*x86.VNNI_DOTS, DotInstruction("vpdpbssd", 8, x86.S8, x86.S8, cost=1))
-    target = avx2._target("newer", dots, x86.dot_spellings(avx2.asm, dots, "{vex} "), ("avx_vnni",))
+    target = avx2._target("newer", dots, x86.dot_templates(avx2.asm, dots, "{vex} "), ("avx_vnni",))
     op = parse(CONTRACTIONS.read_text()).instantiate("bytes", {})
     kernel = compile_op(op, target.machine, Specialization(bound=frozenset("w"))).kernel
     assembly = Toolchain.of(avx2.AVX_VNNI).assembly({"tile": kernel}, target)

@@ -1,4 +1,4 @@
-"""Every primitive and instruction of the loop IR gives NumPy's bits, however it is spelled and built."""
+"""Every primitive and instruction of the loop IR gives NumPy's bits, with every template and compiler."""
 
 from dataclasses import replace
 from functools import cache
@@ -29,13 +29,13 @@ def check(cases, target, toolchain=None):
 
 
 def distinct(names):
-    """Of the targets that differ only in their optional rows, the last, which needs the least of a CPU."""
+    """Keep the least demanding of the targets that differ only in their optional intrinsics."""
 
     def without_dots(target):
         names = [name for dot in target.machine.dots for name in (dot.name, dot.widen)]
         dots = tuple(f"vec_{name}" for name in (*names, *target.machine.intrinsics))
         return target.machine.lanes, frozenset(
-            row for row in target.spellings.items() if not row[0].startswith(dots)
+            item for item in target.templates.items() if not item[0].startswith(dots)
         )
 
     return list({without_dots(named_target(name)): name for name in names}.values())
@@ -56,7 +56,7 @@ def test_primitives(name, compiler):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("name", [*TARGETS, *EMULATED])
-def test_the_rows_of_each_machine(name, compiler):
+def test_the_intrinsics_of_each_machine(name, compiler):
     target = named_target(name)
     check(machine_cases(target.machine), target, Toolchain.of(target, compiler))
 
@@ -64,12 +64,12 @@ def test_the_rows_of_each_machine(name, compiler):
 def test_avx_vnni_in_its_avx512_encoding():
     """Few CPUs have both, so this runs the same text on many more."""
     target, wide = TARGETS["avxvnni"], TARGETS["avx512vnni"]
-    spellings = {
-        name: body.replace("%{vex%} ", "") for name, body in target.spellings.items() if "vpdp" in name
+    templates = {
+        name: body.replace("%{vex%} ", "") for name, body in target.templates.items() if "vpdp" in name
     }
-    assert spellings.items().isdisjoint(target.spellings.items())
+    assert templates.items().isdisjoint(target.templates.items())
     target = replace(
-        wide, machine=target.machine, spellings=target.spellings | spellings, has_mask_registers=False
+        wide, machine=target.machine, templates=target.templates | templates, has_mask_registers=False
     )
     check(machine_cases(target.machine), target)
 

@@ -13,7 +13,7 @@ from qcc.passes import pipeline
 from tests.faults.processes import shell_script
 from tests.tools import need
 
-# A table, tasks and routines in both entries.
+# A table, tasks and outlined functions in both entries.
 PROGRAM = """
 const book: f32[4] = [0.5, -1.25, 3.0, 7.5]
 op f(x: f32[M, K], w: u8[N, K]) -> (y: f32[M, N]) {

@@ -1,4 +1,4 @@
-"""Spelling a helper as inline assembly.
+"""C templates that are inline assembly.
 
 `immintrin.h` takes longer to parse than most kernels take to compile, and the builtins behind it differ
 between compilers and their versions. An instruction's name does not, and no optimiser rewrites it.

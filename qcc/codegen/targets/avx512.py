@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from qcc.codegen.memory import GATHER_SCALES, gather_name
-from qcc.codegen.target import Table, Target
+from qcc.codegen.target import Target, Templates
 from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import constant
-from qcc.codegen.targets.x86_joins import AVX512_JOINS, BF16_AND_VBMI_JOINS
+from qcc.codegen.targets.x86_narrowing import AVX512_NARROWING, BF16_AND_VBMI_NARROWING
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import F32, I32
 
@@ -35,29 +35,29 @@ if ((uintptr_t)p & (({size} - 1) | ((uintptr_t)is_wanted - 1))) {{
 """
 
 
-def _memory_spellings() -> Table:
-    table = {}
+def _memory_templates() -> Templates:
+    templates = {}
     for element, (op, size) in _READS.items():
         text = f"{op} $p, $r{{$mask}}{{z}}"
-        table[f"vec_read_part_{element}"] = asm(text, size=size * LANES, mask="vec_span(first, end)")
+        templates[f"vec_read_part_{element}"] = asm(text, size=size * LANES, mask="vec_span(first, end)")
     for element, (op, size) in _WRITES.items():
         text = f"{op} $a, $p{{$mask}}"
-        table[f"vec_write_part_{element}"] = asm(text, size=size * LANES, mask="vec_span(0, count)")
+        templates[f"vec_write_part_{element}"] = asm(text, size=size * LANES, mask="vec_span(0, count)")
     for element, (op, size) in _NARROWING_WRITES.items():
-        table[f"vec_write_{element}"] = asm(f"{op} $a, $p", size=size * LANES)
+        templates[f"vec_write_{element}"] = asm(f"{op} $a, $p", size=size * LANES)
     for element, (op, size) in _WRITES.items():
         part = f"${'x' if size == 1 else 't'}:t"
         text = "vmovntdq $a, $p" if size == 4 else f"{op} $a, {part}; vmovntdq {part}, $p"
         unless = _UNLESS_WANTED_AND_ALIGNED.format(element=element, size=size * LANES)
-        table[f"vec_write_nontemporal_{element}"] = unless + asm(text, size=size * LANES)
+        templates[f"vec_write_nontemporal_{element}"] = unless + asm(text, size=size * LANES)
     for scale in GATHER_SCALES:
-        table |= {gather_name(type_, I32, scale): _GATHER.format(scale=scale) for type_ in (I32, F32)}
-    return table
+        templates |= {gather_name(type_, I32, scale): _GATHER.format(scale=scale) for type_ in (I32, F32)}
+    return templates
 
 
-_SPELLINGS: Table = {
-    **x86.avx_spellings(asm, LANES),
-    **_memory_spellings(),
+_TEMPLATES: Templates = {
+    **x86.avx_templates(asm, LANES),
+    **_memory_templates(),
     **{f"vec_{name}_f32": asm(f"vcmp{p}ps $?b, $a, $r", result="k") for name, p in _FLOAT_PREDICATES.items()},
     **{
         f"vec_{name}_i32": asm(f"vpcmp{p}d $?b, $a, $r", result="k")
@@ -95,27 +95,29 @@ _SPELLINGS: Table = {
 }
 
 
-_ZIPS: Table = {
+_ZIPS: Templates = {
     f"zip_{half}_{bits}": asm(f"vpunpck{half[0]}{fields} $b, $a, $r")
     for half in ("low", "high")
     for bits, fields in ((8, "bw"), (16, "wd"))
 }
-_BF16_AND_VBMI: Table = {
-    **BF16_AND_VBMI_JOINS,
+_BF16_AND_VBMI: Templates = {
+    **BF16_AND_VBMI_NARROWING,
     "vdpbf16ps": asm("vdpbf16ps $b, $a, $acc", updates="acc"),
     "permute_bytes_of_two": asm("vpermi2b $?high, $low, $a", updates="a"),
 }
 # The load clears the upper half of the register, which gives the zeros.
 _TO_HIGH_HALVES = constant(0x01002020 + 0x02020000 * lane for lane in range(LANES))
-_VBMI_SPELLINGS: Table = {
+_VBMI_TEMPLATES: Templates = {
     "vec_read_high_u16": asm("vmovdqu32 $p, $t:r; vpermb $r, $picks, $r", size=32, picks=_TO_HIGH_HALVES)
 }
 
 
-def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...], rows: Table) -> Target:
+def _target(
+    name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ...], intrinsics: Templates
+) -> Target:
     features = (*x86.AVX2_FEATURES, "avx512f", "avx512bw", "avx512dq", "avx512vl", *features)
-    rows, has_vbmi = {**_ZIPS, **AVX512_JOINS, **rows}, "avx512vbmi" in features
-    spellings = {**_SPELLINGS, **(_VBMI_SPELLINGS if has_vbmi else {}), **x86.dot_spellings(asm, dots)}
+    intrinsics, has_vbmi = {**_ZIPS, **AVX512_NARROWING, **intrinsics}, "avx512vbmi" in features
+    templates = {**_TEMPLATES, **(_VBMI_TEMPLATES if has_vbmi else {}), **x86.dot_templates(asm, dots)}
     return Target(
         name,
         Machine(
@@ -123,13 +125,13 @@ def _target(name: str, dots: tuple[DotInstruction, ...], features: tuple[str, ..
             LANES,
             32,
             dots,
-            x86.AVX2_ROWS | {"scale", "lesser_magnitude", "zero_if_nan", *rows},
+            x86.AVX2_INTRINSICS | {"scale", "lesser_magnitude", "zero_if_nan", *intrinsics},
             bf16_dot="vdpbf16ps" if "avx512_bf16" in features else None,
             divides_slowly=not has_vbmi,
             steps_ahead=3 if has_vbmi else 0,
             writes_nontemporal=True,
         ),
-        {**spellings, **{f"vec_{row}": body for row, body in rows.items()}},
+        {**templates, **{f"vec_{intrinsic}": body for intrinsic, body in intrinsics.items()}},
         architecture="x86_64",
         features=features,
         extensions=x86.extensions_for(features),

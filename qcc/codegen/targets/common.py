@@ -1,10 +1,10 @@
-"""Spellings in the vector extensions of gcc and clang, which any target with real vectors can use."""
+"""C templates in the vector extensions of gcc and clang, which any target with real vectors can use."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from qcc.codegen.target import Spelling, Table
+from qcc.codegen.target import CTemplate, Templates
 
 COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
@@ -48,7 +48,7 @@ def byte_table(lanes: int) -> str:
     return f"(vec_i32){{{', '.join(['t0, t1, t2, t3'] * (lanes // 4))}}}"
 
 
-def _across(lanes: int, combine: str) -> str:
+def _horizontal_reduction(lanes: int, combine: str) -> str:
     halves = [lanes >> step for step in range(1, lanes.bit_length())]
     uppers = [f"QCC_SHUFFLE(a, a, {listed(i ^ half for i in range(lanes))})" for half in halves]
     return "".join(f"a = {combine.format(upper)};\n" for upper in uppers) + "return a[0];"
@@ -91,7 +91,7 @@ def _transpose(lanes: int, finish: str = "") -> str:
     return "\n".join(lines)
 
 
-def vector_spellings(lanes: int) -> Table:
+def vector_templates(lanes: int) -> Templates:
     packs = {
         f"vec_pack_u{bits}": "(uint32_t)vec_sum_across_i32("
         f"(a & {(1 << bits) - 1}) << {constant(range(0, lanes * bits, bits))})"
@@ -102,33 +102,33 @@ def vector_spellings(lanes: int) -> Table:
         **_ARITHMETIC,
         **_WIDE_COMPARISONS,
         **packs,
-        "vec_sum_across_f32": _across(lanes, "a + {}"),
-        "vec_sum_across_i32": _across(lanes, "a + {}"),
-        "vec_min_across_i32": _across(lanes, "vec_min_i32(a, {})"),
-        "vec_max_across_i32": _across(lanes, "vec_max_i32(a, {})"),
+        "vec_sum_across_f32": _horizontal_reduction(lanes, "a + {}"),
+        "vec_sum_across_i32": _horizontal_reduction(lanes, "a + {}"),
+        "vec_min_across_i32": _horizontal_reduction(lanes, "vec_min_i32(a, {})"),
+        "vec_max_across_i32": _horizontal_reduction(lanes, "vec_max_i32(a, {})"),
         "vec_permute_f32": "(vec_f32)vec_permute_i32((vec_i32)a, from)",
-        "vec_transpose": Spelling(_transpose(lanes), is_small=False),
+        "vec_transpose": CTemplate(_transpose(lanes), is_small=False),
         **{
-            f"vec_transpose_{t}": Spelling(_transpose(lanes, f"vec_by_field_{t}"), is_small=False)
+            f"vec_transpose_{t}": CTemplate(_transpose(lanes, f"vec_by_field_{t}"), is_small=False)
             for t in ("u8", "u16")
         },
     }
 
 
-def blend_spellings(blend: str) -> Table:
+def blend_templates(blend: str) -> Templates:
     """`where` as one instruction; but against zero a plain mask is faster."""
-    table = {}
+    templates = {}
     for element in ("i32", "f32"):
-        table[f"vec_where_{element}"] = blend
-        table[f"vec_where_{element}_with_scalar_b"] = (
+        templates[f"vec_where_{element}"] = blend
+        templates[f"vec_where_{element}_with_scalar_b"] = (
             "_Bool is_zero = qcc_read_i32(&b) == 0;\n"
             "if (__builtin_constant_p(is_zero) && is_zero) return (RESULT)((vec_bool)a & mask);\n"
             f"return vec_where_{element}(mask, a, vec_splat_{element}(b));"
         )
-    return table
+    return templates
 
 
-def word_mask_spellings(lanes: int) -> Table:
+def word_mask_templates(lanes: int) -> Templates:
     """For targets whose comparisons give a word for each lane."""
     return {
         **{f"vec_{name}_f32": f"a {sign} b" for name, sign in COMPARISONS.items()},

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from qcc.codegen.target import Spelling, Table, Target
+from qcc.codegen.target import CTemplate, Target, Templates
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.common import byte_table, vector_spellings, word_mask_spellings
+from qcc.codegen.targets.common import byte_table, vector_templates, word_mask_templates
 from qcc.ir.machine import DotInstruction, Machine
 
 LANES = 4
@@ -61,8 +61,8 @@ _HALVES_ON_TOP = """\
 vec_i32 words = (vec_i32)(vec_pairs){(uint64_t)qcc_read_i64(p)};
 vec_i32 top = QCC_SHUFFLE(words, words, 0, 0, 1, 1) << (vec_i32){16, 0, 16, 0};
 """
-_JOIN_BYTES = "qcc_write_i32(p, vec_sum_across_i32((a & 255) << (vec_i32){0, 8, 16, 24}));"
-_JOIN_HALVES = """\
+_NARROW_BYTES = "qcc_write_i32(p, vec_sum_across_i32((a & 255) << (vec_i32){0, 8, 16, 24}));"
+_NARROW_HALVES = """\
 a = (QCC_SHUFFLE(a, a, 0, 2, 0, 2) & 0xffff) | QCC_SHUFFLE(a, a, 1, 3, 1, 3) << 16;
 qcc_write_i64(p, ((vec_pairs)a)[0]);"""
 
@@ -72,7 +72,7 @@ def _in_each_lane(value: str) -> str:
     return "(RESULT){" + ",\n    ".join(value.replace("#", str(lane)) for lane in range(LANES)) + "}"
 
 
-_PORTABLE: Table = {
+_PORTABLE: Templates = {
     "vec_min_i32": "vec_where_i32(vec_lt_i32(a, b), a, b)",
     "vec_max_i32": "vec_where_i32(vec_lt_i32(b, a), a, b)",
     "vec_lesser": "vec_where_f32(a < b, a, b)",
@@ -80,28 +80,28 @@ _PORTABLE: Table = {
     "vec_truncate_to_int": "(vec_i32)__builtin_convertvector(a, vec_signed32)",
     "vec_round_to_int": "vec_truncate_to_int(vec_round_f32(a))",
     "vec_sqrt_f32": _in_each_lane("__builtin_sqrtf(a[#])"),
-    "vec_fma": Spelling(
+    "vec_fma": CTemplate(
         f"vec_f32 r = {_in_each_lane('__builtin_fmaf(a[#], b[#], c[#])')};\nQCC_OPAQUE(r);\nreturn r;",
         "QCC_HAS_FMA",
     ),
     "vec_permute_i32": _in_each_lane("a[from[#] % QCC_LANES]"),
-    "vec_lookup_bytes": Spelling(_LOOKUP_BYTES, "!defined(__clang__)"),
+    "vec_lookup_bytes": CTemplate(_LOOKUP_BYTES, "!defined(__clang__)"),
     "vec_dot_pairs": _PAIRS,
     "vec_any": "(mask[0] | mask[1] | mask[2] | mask[3]) != 0",
     "vec_read_i8": f"(vec_i32)((vec_signed32)({_BYTES_ON_TOP}) >> 24)",
     "vec_read_u8": f"{_BYTES_ON_TOP} >> 24",
     "vec_read_i16": f"{_HALVES_ON_TOP}return (vec_i32)((vec_signed32)top >> 16);",
     "vec_read_u16": f"{_HALVES_ON_TOP}return top >> 16;",
-    **dict.fromkeys(("vec_write_i8", "vec_write_u8"), _JOIN_BYTES),
-    **dict.fromkeys(("vec_write_i16", "vec_write_u16"), _JOIN_HALVES),
+    **dict.fromkeys(("vec_write_i8", "vec_write_u8"), _NARROW_BYTES),
+    **dict.fromkeys(("vec_write_i16", "vec_write_u16"), _NARROW_HALVES),
     "vec_abs_i32": "vec_i32 sign = (vec_i32)((vec_signed32)a >> 31);\nreturn (a ^ sign) - sign;",
     "vec_round_f32": _ROUND,
     "vec_floor_f32": "vec_f32 r = vec_round_f32(a);\nreturn vec_where_f32(r > a, r - 1, r);",
     "vec_ceil_f32": "vec_neg_f32(vec_floor_f32(vec_neg_f32(a)))",
     "vec_fms": "vec_fma(a, b, vec_neg_f32(c))",
     "vec_fnma": "vec_fma(vec_neg_f32(a), b, c)",
-    "vec_half_to_float": Spelling(_HALF_TO_FLOAT, is_small=False),
-    "vec_float_to_half": Spelling(_FLOAT_TO_HALF, is_small=False),
+    "vec_half_to_float": CTemplate(_HALF_TO_FLOAT, is_small=False),
+    "vec_float_to_half": CTemplate(_FLOAT_TO_HALF, is_small=False),
     "vec_read_f16": "vec_half_to_float(vec_read_u16(p))",
     "vec_write_f16": "vec_write_u16(p, vec_float_to_half(a));",
 }
@@ -154,10 +154,10 @@ GENERIC = Target(
     "generic",
     Machine("generic", LANES, registers=16, dots=(_DOT_PAIRS,)),
     {
-        **vector_spellings(LANES),
-        **word_mask_spellings(LANES),
+        **vector_templates(LANES),
+        **word_mask_templates(LANES),
         **_PORTABLE,
-        **{name: Spelling(body, _ONLY_SSE, otherwise=_PORTABLE.get(name)) for name, body in _SSE2.items()},
-        "vec_fma": Spelling(_FMA, _ONLY_SSE, is_small=False, otherwise=_PORTABLE["vec_fma"]),
+        **{name: CTemplate(body, _ONLY_SSE, otherwise=_PORTABLE.get(name)) for name, body in _SSE2.items()},
+        "vec_fma": CTemplate(_FMA, _ONLY_SSE, is_small=False, otherwise=_PORTABLE["vec_fma"]),
     },
 )

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from qcc.codegen.target import Table, Target
+from qcc.codegen.target import Target, Templates
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import (
     as_words,
-    blend_spellings,
+    blend_templates,
     by_field,
     byte_table,
-    vector_spellings,
-    word_mask_spellings,
+    vector_templates,
+    word_mask_templates,
 )
 from qcc.ir.machine import DotInstruction, Machine
 
@@ -38,7 +38,7 @@ _UNARY = {
     "round_to_int": "fcvtns",
     "truncate_to_int": "fcvtzs",
 }
-_ACROSS = {"sum": "addv", "min": "sminv", "max": "smaxv"}
+_HORIZONTAL = {"sum": "addv", "min": "sminv", "max": "smaxv"}
 
 
 def _read(widening: str, size: int) -> str:
@@ -50,16 +50,16 @@ def _write(narrowing: str, size: int) -> str:
     return f"{asm(narrowing)}\n{store}"
 
 
-def _product(row: str, op: str, total: str, vector: str, lane: str) -> Table:
+def _product(intrinsic: str, op: str, total: str, vector: str, lane: str) -> Templates:
     """A scalar factor is taken from the first lane of its register, so it needs no broadcast."""
     return {
-        f"vec_{row}": asm(f"{op} ${total}.4s, $a.{vector}, $b.{vector}", updates=total),
-        f"vec_{row}_with_scalar_a": asm(f"{op} ${total}.4s, $b.{vector}, $a.{lane}[0]", updates=total),
-        f"vec_{row}_with_scalar_b": asm(f"{op} ${total}.4s, $a.{vector}, $b.{lane}[0]", updates=total),
+        f"vec_{intrinsic}": asm(f"{op} ${total}.4s, $a.{vector}, $b.{vector}", updates=total),
+        f"vec_{intrinsic}_with_scalar_a": asm(f"{op} ${total}.4s, $b.{vector}, $a.{lane}[0]", updates=total),
+        f"vec_{intrinsic}_with_scalar_b": asm(f"{op} ${total}.4s, $a.{vector}, $b.{lane}[0]", updates=total),
     }
 
 
-_MEMORY: Table = {
+_MEMORY: Templates = {
     "vec_read_i8": _read("sxtl $r.8h, $narrow.8b; sxtl $r.4s, $r.4h", 1),
     "vec_read_u8": _read("uxtl $r.8h, $narrow.8b; uxtl $r.4s, $r.4h", 1),
     "vec_read_i16": _read("sxtl $r.4s, $narrow.4h", 2),
@@ -71,7 +71,7 @@ _MEMORY: Table = {
     "vec_write_f16": _write("fcvtn $t.4h, $a.4s", 2),
 }
 
-_SCALARS: Table = {
+_SCALARS: Templates = {
     **{f"qcc_{name}": asm(f"{op} $s:r, $s:a") for name, op in _UNARY.items() if name.endswith("f32")},
     **{
         f"qcc_{name}": asm(f"{op} $w:r, $s:a", result="r")
@@ -82,14 +82,14 @@ _SCALARS: Table = {
     "qcc_float_to_half": asm("fcvt $h:r, $s:a"),
 }
 
-_VECTORS: Table = {
+_VECTORS: Templates = {
     **{f"vec_{name}": asm(f"{op} $r.4s, $a.4s") for name, op in _UNARY.items()},
-    **{f"vec_{name}_across_i32": asm(f"{op} $s:r, $a.4s") for name, op in _ACROSS.items()},
+    **{f"vec_{name}_across_i32": asm(f"{op} $s:r, $a.4s") for name, op in _HORIZONTAL.items()},
     **_product("sdot", "sdot", "acc", "16b", "4b"),
     **_product("udot", "udot", "acc", "16b", "4b"),
     **_product("fma", "fmla", "c", "4s", "s"),
     **_product("fnma", "fmls", "c", "4s", "s"),
-    **blend_spellings(asm("bsl $bits.16b, $a.16b, $b.16b", updates="bits", bits="(RESULT)mask")),
+    **blend_templates(asm("bsl $bits.16b, $a.16b, $b.16b", updates="bits", bits="(RESULT)mask")),
     **{
         f"vec_by_field_u{8 * size}": asm(
             "tbl $r.16b, {$a.16b}, $picks.16b", picks=as_words(by_field(LANES, size))
@@ -114,7 +114,7 @@ _VECTORS: Table = {
 NEON = Target(
     "neon",
     Machine("neon", LANES, registers=32, dots=_DOTS),
-    {**vector_spellings(LANES), **word_mask_spellings(LANES), **_MEMORY, **_SCALARS, **_VECTORS},
+    {**vector_templates(LANES), **word_mask_templates(LANES), **_MEMORY, **_SCALARS, **_VECTORS},
     architecture="aarch64",
     features=("asimd", "asimddp"),
     extensions=("dotprod",),
@@ -126,7 +126,7 @@ _I8MM_DOTS = tuple(
     replace(dot, temporaries=4, matrix=_MATRIX_PRODUCTS[dot.name]) if dot.name in _MATRIX_PRODUCTS else dot
     for dot in (*_DOTS, DotInstruction("usdot", 8, (0, 255), (-128, 127), cost=1))
 )
-_I8MM: Table = {
+_I8MM: Templates = {
     **_product("usdot", "usdot", "acc", "16b", "4b"),
     "vec_usdot_with_scalar_a": asm("sudot $acc.4s, $b.16b, $a.4b[0]", updates="acc"),
     **{f"vec_{op}": asm(f"{op} $acc.4s, $a.16b, $b.16b", updates="acc") for op in _MATRIX_PRODUCTS.values()},
@@ -135,7 +135,7 @@ _I8MM: Table = {
 NEON_I8MM = Target(
     "neoni8mm",
     Machine("neoni8mm", LANES, 32, dots=_I8MM_DOTS, intrinsics=frozenset(_MATRIX_PRODUCTS.values())),
-    {**NEON.spellings, **_I8MM},
+    {**NEON.templates, **_I8MM},
     architecture="aarch64",
     features=(*NEON.features, "i8mm"),
     extensions=(*NEON.extensions, "i8mm"),

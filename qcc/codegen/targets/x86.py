@@ -1,17 +1,17 @@
-"""What AVX2 and AVX-512 spell alike.
+"""The C templates that AVX2 and AVX-512 share.
 
 No factor of a product may come from memory, or gcc would read it again for each row of a tile.
 """
 
 from __future__ import annotations
 
-from qcc.codegen.target import Table
+from qcc.codegen.target import Templates
 from qcc.codegen.targets.assembly import Assembler
-from qcc.codegen.targets.common import as_words, by_field, byte_table, constant, vector_spellings
+from qcc.codegen.targets.common import as_words, by_field, byte_table, constant, vector_templates
 from qcc.ir.machine import DotInstruction
 
 AVX2_FEATURES = ("avx2", "bmi2", "f16c", "fma")
-AVX2_ROWS = frozenset({"max_halves", "min_bytes"})
+AVX2_INTRINSICS = frozenset({"max_halves", "min_bytes"})
 U8, S8, S16 = (0, 255), (-128, 127), (-32768, 32767)
 
 MULTIPLY_ADD_DOTS = (
@@ -36,27 +36,27 @@ def extensions_for(features: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(feature.replace("_", "") for feature in features)
 
 
-def dot_spellings(asm: Assembler, dots: tuple[DotInstruction, ...], prefix: str = "") -> Table:
+def dot_templates(asm: Assembler, dots: tuple[DotInstruction, ...], prefix: str = "") -> Templates:
     """One that needs no temporary adds to its sum by itself."""
-    table = {}
+    templates = {}
     for dot in dots:
         if not dot.temporaries:
-            table[f"vec_{dot.name}"] = asm(f"{prefix}{dot.name} $b, $a, $acc", updates="acc")
+            templates[f"vec_{dot.name}"] = asm(f"{prefix}{dot.name} $b, $a, $acc", updates="acc")
             continue
         multiply, add, sums = f"{dot.name} $b, $a, $t", "vpaddd", "vec_i32"
         if dot.widen:
             add, sums = "vpaddw", "vec_halves"
-            table[f"vec_{dot.widen}"] = "vec_vpmaddwd(acc, a, vec_splat_i32(0x10001))"
+            templates[f"vec_{dot.widen}"] = "vec_vpmaddwd(acc, a, vec_splat_i32(0x10001))"
         # A product and its sum are one statement, or the compiler would gather products first and spill them.
-        table[f"vec_{dot.name}"] = asm(f"{multiply}; {add} $t, $acc, $acc", updates="acc")
+        templates[f"vec_{dot.name}"] = asm(f"{multiply}; {add} $t, $acc, $acc", updates="acc")
         # A scalar is a first sum of zero, whose addition the compiler can then drop.
-        table[f"vec_{dot.name}_with_scalar_acc"] = (
+        templates[f"vec_{dot.name}_with_scalar_acc"] = (
             f"{asm(multiply)}\nreturn (vec_i32)(({sums})t + ({sums})vec_splat_i32(acc));"
         )
-    return table
+    return templates
 
 
-def _scalar_spellings() -> Table:
+def _scalar_templates() -> Templates:
     asm = Assembler(register="x", mask="x")
     return {
         **{f"qcc_{name}": asm(f"{op}231ss $?b, $a, $c", updates="c") for name, op in FUSED.items()},
@@ -70,13 +70,15 @@ def _scalar_spellings() -> Table:
     }
 
 
-def _fused_spellings(asm: Assembler) -> Table:
+def _fused_templates(asm: Assembler) -> Templates:
     """A scalar addend is needed again, as in a polynomial, so there a factor is overwritten instead."""
-    table = {}
+    templates = {}
     for name, op in FUSED.items():
-        table[f"vec_{name}"] = asm(f"{op}231ps $b, $a, $c", updates="c")
-        table[f"vec_{name}_with_scalar_c"] = asm(f"{op}213ps $?c, $b, $a", updates="a", c="vec_splat_f32(c)")
-    return table
+        templates[f"vec_{name}"] = asm(f"{op}231ps $b, $a, $c", updates="c")
+        templates[f"vec_{name}_with_scalar_c"] = asm(
+            f"{op}213ps $?c, $b, $a", updates="a", c="vec_splat_f32(c)"
+        )
+    return templates
 
 
 def _by_field(asm: Assembler, lanes: int, size: int) -> str:
@@ -91,12 +93,12 @@ def _by_field(asm: Assembler, lanes: int, size: int) -> str:
     return asm("vpshufb $?picks, $a, $r; vpermd $r, $order, $r", picks=picks, order=constant(words))
 
 
-def avx_spellings(asm: Assembler, lanes: int) -> Table:
+def avx_templates(asm: Assembler, lanes: int) -> Templates:
     reads = WIDENING_READS.items()
     return {
-        **vector_spellings(lanes),
-        **_scalar_spellings(),
-        **_fused_spellings(asm),
+        **vector_templates(lanes),
+        **_scalar_templates(),
+        **_fused_templates(asm),
         **{f"vec_read_{element}": asm(f"{op} $p, $r", size=size * lanes) for element, (op, size) in reads},
         "vec_write_f16": asm("vcvtps2ph $0, $a, $p", size=2 * lanes),
         **{f"vec_by_field_u{8 * size}": _by_field(asm, lanes, size) for size in (1, 2)},

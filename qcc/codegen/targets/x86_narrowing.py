@@ -1,8 +1,8 @@
-"""How AVX2 and AVX-512 make one vector of narrow fields from the lanes of several."""
+"""C templates for narrowing stores on AVX2 and AVX-512: several vectors become one of narrow fields."""
 
 from __future__ import annotations
 
-from qcc.codegen.target import Table
+from qcc.codegen.target import Templates
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import as_words, by_field, constant
 
@@ -61,7 +61,7 @@ def _after_packs(count: int, lanes: int) -> str:
     )
 
 
-def _rounding_joins(asm: Assembler, lanes: int, find_lowest: str) -> Table:
+def _rounding_templates(asm: Assembler, lanes: int, find_lowest: str) -> Templates:
     to_bytes = _AS_I8.format(register=asm.register, find_lowest=find_lowest)
     to_halves = _BF16_BY_HALVES.format(
         register=asm.register,
@@ -78,8 +78,8 @@ def _rounding_joins(asm: Assembler, lanes: int, find_lowest: str) -> Table:
     return {"join_as_i8": to_bytes, "join_as_bf16": to_halves}
 
 
-AVX2_JOINS: Table = {
-    **_rounding_joins(_AVX2, 8, _LOWEST_IN_VECTOR),
+AVX2_NARROWING: Templates = {
+    **_rounding_templates(_AVX2, 8, _LOWEST_IN_VECTOR),
     "join_halves": _AVX2(
         "vpackusdw $high, $low, $r; vpermq $216, $r, $r", low="a & 0xffff", high="b & 0xffff"
     ),
@@ -93,8 +93,8 @@ AVX2_JOINS: Table = {
     ),
     "join_as_f16": _AVX2("vcvtps2ph $0, $a, $x:r; vcvtps2ph $0, $b, $x:t; vinserti128 $1, $x:t, $r, $r"),
 }
-AVX512_JOINS: Table = {
-    **_rounding_joins(_AVX512, 16, _LOWEST_IN_MASK),
+AVX512_NARROWING: Templates = {
+    **_rounding_templates(_AVX512, 16, _LOWEST_IN_MASK),
     "join_halves": _AVX512(
         "vpermt2w $b, $picks, $a",
         updates="a",
@@ -108,7 +108,7 @@ AVX512_JOINS: Table = {
     ),
     "join_as_f16": _AVX512("vcvtps2ph $0, $a, $t:r; vcvtps2ph $0, $b, $t:t; vinserti64x4 $1, $t:t, $r, $r"),
 }
-BF16_AND_VBMI_JOINS: Table = {
+BF16_AND_VBMI_NARROWING: Templates = {
     "join_bytes": _AVX512(
         "vpermt2b $high, $picks, $low",
         updates="low",

@@ -1,7 +1,7 @@
-"""The lane-wise operations, each with its meaning in portable scalar C.
+"""The intrinsics, each with its meaning in portable scalar C.
 
-Row `name` becomes the helpers `qcc_name` for scalars and `vec_name` for vectors. A target's table may spell
-either in a faster way. What a C operator says exactly has no row; see `expressions.py`.
+Intrinsic `name` becomes the helpers `qcc_name` for scalars and `vec_name` for vectors. A target may have a
+faster C template for either. What a C operator says exactly has no intrinsic; see `expressions.py`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from qcc.ir.types import BOOL, F32, I32, I64, Type
 
 
 @dataclass(frozen=True)
-class Row:
+class Intrinsic:
     name: str
     result: Type
     operands: tuple[tuple[str, Type], ...]
@@ -24,49 +24,49 @@ class Row:
     is_lanewise: bool = True  # if not, it has no scalar form, and `meaning` is of whole vectors
 
     def vector_helper(self, scalar: str = "") -> str:
-        """A target may have a better spelling for when the operand `scalar` is one."""
+        """A target may have a better template for when the operand `scalar` is one."""
         return f"vec_{self.name}_with_scalar_{scalar}" if scalar else f"vec_{self.name}"
 
 
-def _row(name: str, result: Type, meaning: str, **operands: Type) -> Row:
-    return Row(name, result, tuple(operands.items()), meaning)
+def _intrinsic(name: str, result: Type, meaning: str, **operands: Type) -> Intrinsic:
+    return Intrinsic(name, result, tuple(operands.items()), meaning)
 
 
-def _integer_rows(t: Type) -> Iterator[Row]:
+def _integer_intrinsics(t: Type) -> Iterator[Intrinsic]:
     signed, unsigned = f"int{t.bits}_t", f"uint{t.bits}_t"
     for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*"), ("shl", "<<")):
-        yield _row(f"{name}_{t}", t, f"({signed})(({unsigned})a {sign} ({unsigned})b)", a=t, b=t)
-    yield _row(f"shr_{t}", t, f"a >> (b & {t.bits - 1})", a=t, b=t)
-    yield _row(f"neg_{t}", t, f"qcc_sub_{t}(0, a)", a=t)
-    yield _row(f"abs_{t}", t, f"a < 0 ? qcc_neg_{t}(a) : a", a=t)
-    yield _row(f"min_{t}", t, "a < b ? a : b", a=t, b=t)
-    yield _row(f"max_{t}", t, "a > b ? a : b", a=t, b=t)
+        yield _intrinsic(f"{name}_{t}", t, f"({signed})(({unsigned})a {sign} ({unsigned})b)", a=t, b=t)
+    yield _intrinsic(f"shr_{t}", t, f"a >> (b & {t.bits - 1})", a=t, b=t)
+    yield _intrinsic(f"neg_{t}", t, f"qcc_sub_{t}(0, a)", a=t)
+    yield _intrinsic(f"abs_{t}", t, f"a < 0 ? qcc_neg_{t}(a) : a", a=t)
+    yield _intrinsic(f"min_{t}", t, "a < b ? a : b", a=t, b=t)
+    yield _intrinsic(f"max_{t}", t, "a > b ? a : b", a=t, b=t)
     # A lane past a row's end, or a loop that never runs, may hold any divisor, and must not trap.
-    yield _row(f"floordiv_{t}", t, "b > 0 ? a / b : 0", a=t, b=t)
-    yield _row(f"mod_{t}", t, "b > 0 ? a % b : 0", a=t, b=t)
+    yield _intrinsic(f"floordiv_{t}", t, "b > 0 ? a / b : 0", a=t, b=t)
+    yield _intrinsic(f"mod_{t}", t, "b > 0 ? a % b : 0", a=t, b=t)
 
 
-def _choice_rows() -> Iterator[Row]:
+def _choice_intrinsics() -> Iterator[Intrinsic]:
     for t in (I32, I64, F32):
         for name, sign in (("lt", "<"), ("le", "<="), ("eq", "=="), ("ne", "!=")):
-            yield _row(f"{name}_{t}", BOOL, f"a {sign} b", a=t, b=t)
+            yield _intrinsic(f"{name}_{t}", BOOL, f"a {sign} b", a=t, b=t)
     for t in (BOOL, I32, I64, F32):
-        yield _row(f"where_{t}", t, "mask ? a : b", mask=BOOL, a=t, b=t)
-    yield _row("not_less", BOOL, "!(a < b)", a=F32, b=F32)
-    yield _row("share_bits", BOOL, "(a & b) != 0", a=I32, b=I32)
-    yield _row("share_no_bits", BOOL, "(a & b) == 0", a=I32, b=I32)
-    yield _row("xor_bool", BOOL, "a != b", a=BOOL, b=BOOL)
+        yield _intrinsic(f"where_{t}", t, "mask ? a : b", mask=BOOL, a=t, b=t)
+    yield _intrinsic("not_less", BOOL, "!(a < b)", a=F32, b=F32)
+    yield _intrinsic("share_bits", BOOL, "(a & b) != 0", a=I32, b=I32)
+    yield _intrinsic("share_no_bits", BOOL, "(a & b) == 0", a=I32, b=I32)
+    yield _intrinsic("xor_bool", BOOL, "a != b", a=BOOL, b=BOOL)
 
 
-def _conversion_rows() -> Iterator[Row]:
-    yield _row("i32_from_bool", I32, "mask", mask=BOOL)
-    yield _row("i64_from_i32", I64, "a", a=I32)
-    yield _row("i32_from_i64", I32, "(int32_t)a", a=I64)
-    yield _row("f32_from_i32", F32, "(float)a", a=I32)
+def _conversion_intrinsics() -> Iterator[Intrinsic]:
+    yield _intrinsic("i32_from_bool", I32, "mask", mask=BOOL)
+    yield _intrinsic("i64_from_i32", I64, "a", a=I32)
+    yield _intrinsic("i32_from_i64", I32, "(int32_t)a", a=I64)
+    yield _intrinsic("f32_from_i32", F32, "(float)a", a=I32)
     # On Arm clang would vectorise this by way of doubles, and so round twice.
-    yield _row("f32_from_i64", F32, "float r = (float)a;\nQCC_OPAQUE(r);\nreturn r;", a=I64)
-    yield _row("as_i32", I32, "int32_t r;\n__builtin_memcpy(&r, &a, 4);\nreturn r;", a=F32)
-    yield _row("as_f32", F32, "float r;\n__builtin_memcpy(&r, &a, 4);\nreturn r;", a=I32)
+    yield _intrinsic("f32_from_i64", F32, "float r = (float)a;\nQCC_OPAQUE(r);\nreturn r;", a=I64)
+    yield _intrinsic("as_i32", I32, "int32_t r;\n__builtin_memcpy(&r, &a, 4);\nreturn r;", a=F32)
+    yield _intrinsic("as_f32", F32, "float r;\n__builtin_memcpy(&r, &a, 4);\nreturn r;", a=I32)
 
 
 # Compilers fold a later negation into the instruction, which loses the sign of a zero.
@@ -113,32 +113,32 @@ for (int shift = 0; shift < 32; shift += 8) {
 return (int32_t)r;"""
 
 
-def _float_rows() -> Iterator[Row]:
-    yield _row("neg_f32", F32, "qcc_as_f32(qcc_as_i32(a) ^ INT32_MIN)", a=F32)
-    yield _row("abs_f32", F32, "qcc_as_f32(qcc_as_i32(a) & INT32_MAX)", a=F32)
-    yield _row("sqrt_f32", F32, "__builtin_sqrtf(a)", a=F32)
-    yield _row("round_f32", F32, _ROUND, a=F32)
-    yield _row("floor_f32", F32, "float r = qcc_round_f32(a);\nreturn r > a ? r - 1 : r;", a=F32)
-    yield _row("ceil_f32", F32, "qcc_neg_f32(qcc_floor_f32(qcc_neg_f32(a)))", a=F32)
+def _float_intrinsics() -> Iterator[Intrinsic]:
+    yield _intrinsic("neg_f32", F32, "qcc_as_f32(qcc_as_i32(a) ^ INT32_MIN)", a=F32)
+    yield _intrinsic("abs_f32", F32, "qcc_as_f32(qcc_as_i32(a) & INT32_MAX)", a=F32)
+    yield _intrinsic("sqrt_f32", F32, "__builtin_sqrtf(a)", a=F32)
+    yield _intrinsic("round_f32", F32, _ROUND, a=F32)
+    yield _intrinsic("floor_f32", F32, "float r = qcc_round_f32(a);\nreturn r > a ? r - 1 : r;", a=F32)
+    yield _intrinsic("ceil_f32", F32, "qcc_neg_f32(qcc_floor_f32(qcc_neg_f32(a)))", a=F32)
     for name, meaning in (
         ("fma", _FMA),
         ("fms", "qcc_fma(a, b, qcc_neg_f32(c))"),
         ("fnma", "qcc_fma(qcc_neg_f32(a), b, c)"),
     ):
-        yield _row(name, F32, meaning, a=F32, b=F32, c=F32)
+        yield _intrinsic(name, F32, meaning, a=F32, b=F32, c=F32)
 
 
-def _intrinsic_rows() -> Iterator[Row]:
-    yield _row("shift_right_unsigned", I32, "(int32_t)((uint32_t)a >> (b & 31))", a=I32, b=I32)
-    yield _row("lesser", F32, "a < b ? a : b", a=F32, b=F32)
-    yield _row("greater", F32, "a > b ? a : b", a=F32, b=F32)
-    yield _row("truncate_to_int", I32, "qcc_abs_f32(a) < 0x1p31f ? (int32_t)a : INT32_MIN", a=F32)
-    yield _row("round_to_int", I32, "qcc_truncate_to_int(qcc_round_f32(a))", a=F32)
-    yield _row("half_to_float", F32, _HALF_TO_FLOAT, a=I32)
-    yield _row("float_to_half", I32, _FLOAT_TO_HALF, a=F32)
-    yield _row("spread_bytes", I32, "(a & 0xff) | (a & 0xff00) << 8", a=I32)
+def _legalization_intrinsics() -> Iterator[Intrinsic]:
+    yield _intrinsic("shift_right_unsigned", I32, "(int32_t)((uint32_t)a >> (b & 31))", a=I32, b=I32)
+    yield _intrinsic("lesser", F32, "a < b ? a : b", a=F32, b=F32)
+    yield _intrinsic("greater", F32, "a > b ? a : b", a=F32, b=F32)
+    yield _intrinsic("truncate_to_int", I32, "qcc_abs_f32(a) < 0x1p31f ? (int32_t)a : INT32_MIN", a=F32)
+    yield _intrinsic("round_to_int", I32, "qcc_truncate_to_int(qcc_round_f32(a))", a=F32)
+    yield _intrinsic("half_to_float", F32, _HALF_TO_FLOAT, a=I32)
+    yield _intrinsic("float_to_half", I32, _FLOAT_TO_HALF, a=F32)
+    yield _intrinsic("spread_bytes", I32, "(a & 0xff) | (a & 0xff00) << 8", a=I32)
     table = ("t0", "t1", "t2", "t3")
-    yield Row("lookup_bytes", I32, tuple((name, I32) for name in ("a", *table)), _LOOKUP_BYTES, table)
+    yield Intrinsic("lookup_bytes", I32, tuple((name, I32) for name in ("a", *table)), _LOOKUP_BYTES, table)
 
 
 _SCALE = """\
@@ -191,7 +191,7 @@ __builtin_memcpy(&a, to, sizeof a);
 return a;"""
 
 
-_JOIN = """\
+_NARROWING = """\
 uint{bits}_t fields[sizeof a * 8 / {bits}];
 const __typeof__(a) parts[] = {{{parts}}};
 for (size_t i = 0; i < sizeof a * 8 / {bits}; i++) {{
@@ -207,29 +207,29 @@ _AS_BF16 = (
 )
 
 
-def _join(name: str, bits: int, type_: Type, field: str) -> Row:
+def _narrowing(name: str, bits: int, type_: Type, field: str) -> Intrinsic:
     parts = "abcd"[: 32 // bits]
-    meaning = _JOIN.format(bits=bits, parts=", ".join(parts), field=field)
-    return Row(name, I32, tuple((part, type_) for part in parts), meaning, is_lanewise=False)
+    meaning = _NARROWING.format(bits=bits, parts=", ".join(parts), field=field)
+    return Intrinsic(name, I32, tuple((part, type_) for part in parts), meaning, is_lanewise=False)
 
 
-def _whole(name: str, meaning: str, *operands: str) -> Row:
-    return Row(name, I32, tuple((operand, I32) for operand in operands), meaning, is_lanewise=False)
+def _whole(name: str, meaning: str, *operands: str) -> Intrinsic:
+    return Intrinsic(name, I32, tuple((operand, I32) for operand in operands), meaning, is_lanewise=False)
 
 
 # Passes use these only where `Machine.intrinsics` names them.
 _OPTIONAL = (
     # `a * 2 ** b`, rounded once, for a whole `b` up to 128; but +0 for any `a` if `b` is below -150.
-    _row("scale", F32, _SCALE, a=F32, b=F32),
+    _intrinsic("scale", F32, _SCALE, a=F32, b=F32),
     # Two FMAs on words of two `bf16`s, the upper pair first. Subnormal operands and results become zero.
-    _row("vdpbf16ps", F32, _BF16_PAIRS, acc=F32, a=I32, b=I32),
+    _intrinsic("vdpbf16ps", F32, _BF16_PAIRS, acc=F32, a=I32, b=I32),
     # The lesser of two magnitudes, of which neither is NaN.
-    _row("lesser_magnitude", F32, "qcc_lesser(qcc_abs_f32(a), qcc_abs_f32(b))", a=F32, b=F32),
-    _row("zero_if_nan", F32, "a == a ? a : 0", a=F32),
+    _intrinsic("lesser_magnitude", F32, "qcc_lesser(qcc_abs_f32(a), qcc_abs_f32(b))", a=F32, b=F32),
+    _intrinsic("zero_if_nan", F32, "a == a ? a : 0", a=F32),
     # The greater of each two signed halves.
-    _row("max_halves", I32, _MAX_HALVES, a=I32, b=I32),
+    _intrinsic("max_halves", I32, _MAX_HALVES, a=I32, b=I32),
     # The lesser of each two unsigned bytes.
-    _row("min_bytes", I32, _MIN_BYTES, a=I32, b=I32),
+    _intrinsic("min_bytes", I32, _MIN_BYTES, a=I32, b=I32),
     # Each byte of `a` picks a byte of the two tables, which repeat.
     _whole("permute_bytes_of_two", _PERMUTE_BYTES, "a", "low", "high"),
     # In each group of 16 bytes, the fields of one half of `a` and of `b`, in turns.
@@ -238,13 +238,13 @@ _OPTIONAL = (
         for half, name in enumerate(("low", "high"))
         for bits in (8, 16)
     ),
-    # The lanes of all the operands in order, each cut or rounded to a field of the result.
-    _join("join_bytes", 8, I32, "x"),
-    _join("join_top_bytes", 8, I32, "x >> 24"),
-    _join("join_as_i8", 8, F32, "x == x ? qcc_round_to_int(qcc_lesser(qcc_greater(x, -128), 127)) : 0"),
-    _join("join_halves", 16, I32, "x"),
-    _join("join_as_f16", 16, F32, "qcc_float_to_half(x)"),
-    _join("join_as_bf16", 16, F32, _AS_BF16),
+    # For narrowing stores: all the operands' lanes in order, each cut or rounded to a field of the result.
+    _narrowing("join_bytes", 8, I32, "x"),
+    _narrowing("join_top_bytes", 8, I32, "x >> 24"),
+    _narrowing("join_as_i8", 8, F32, "x == x ? qcc_round_to_int(qcc_lesser(qcc_greater(x, -128), 127)) : 0"),
+    _narrowing("join_halves", 16, I32, "x"),
+    _narrowing("join_as_f16", 16, F32, "qcc_float_to_half(x)"),
+    _narrowing("join_as_bf16", 16, F32, _AS_BF16),
     # `a` and `b` are two rows of 8 bytes each. Lane `2 * i + j` gains the dot of `a`'s `i` and `b`'s `j`.
     _whole("smmla", _MATRIX_PRODUCT.format("sdot"), "acc", "a", "b"),
     _whole("ummla", _MATRIX_PRODUCT.format("udot"), "acc", "a", "b"),
@@ -252,7 +252,7 @@ _OPTIONAL = (
 )
 
 
-def _dot_rows(dot: DotInstruction) -> Iterator[Row]:
+def _dot_intrinsics(dot: DotInstruction) -> Iterator[Intrinsic]:
     """A dot instruction's meaning follows from what the machine says of it."""
 
     def field(word: str, lowest: int, position: int) -> str:
@@ -261,22 +261,29 @@ def _dot_rows(dot: DotInstruction) -> Iterator[Row]:
     products = [f"(uint32_t){field('a', dot.a[0], i)} * {field('b', dot.b[0], i)}" for i in range(dot.group)]
     if dot.widen is None:
         body = "uint32_t sum = acc;\n" + "".join(f"sum += {product};\n" for product in products)
-        yield _row(dot.name, I32, body + "return (int32_t)sum;", acc=I32, a=I32, b=I32)
+        yield _intrinsic(dot.name, I32, body + "return (int32_t)sum;", acc=I32, a=I32, b=I32)
         return
     body = "uint32_t low = acc, high = acc >> 16;\n"
     for i, product in enumerate(products):
         body += f"{'low' if 2 * i < dot.group else 'high'} += {product};\n"
-    yield _row(dot.name, I32, body + "return (int32_t)(high << 16 | (low & 0xffff));", acc=I32, a=I32, b=I32)
-    yield _row(dot.widen, I32, "qcc_add_i32(acc, (int16_t)a + (a >> 16))", acc=I32, a=I32)
+    yield _intrinsic(
+        dot.name, I32, body + "return (int32_t)(high << 16 | (low & 0xffff));", acc=I32, a=I32, b=I32
+    )
+    yield _intrinsic(dot.widen, I32, "qcc_add_i32(acc, (int16_t)a + (a >> 16))", acc=I32, a=I32)
 
 
 @cache
-def rows_of(machine: Machine) -> dict[str, Row]:
-    rows = [*_integer_rows(I32), *_integer_rows(I64), *_choice_rows(), *_conversion_rows()]
-    rows += [
-        *_float_rows(),
-        *_intrinsic_rows(),
-        *(row for row in _OPTIONAL if row.name in machine.intrinsics),
+def intrinsics_of(machine: Machine) -> dict[str, Intrinsic]:
+    intrinsics = [
+        *_integer_intrinsics(I32),
+        *_integer_intrinsics(I64),
+        *_choice_intrinsics(),
+        *_conversion_intrinsics(),
     ]
-    rows += [row for dot in machine.dots for row in _dot_rows(dot)]
-    return {row.name: row for row in rows}
+    intrinsics += [
+        *_float_intrinsics(),
+        *_legalization_intrinsics(),
+        *(intrinsic for intrinsic in _OPTIONAL if intrinsic.name in machine.intrinsics),
+    ]
+    intrinsics += [intrinsic for dot in machine.dots for intrinsic in _dot_intrinsics(dot)]
+    return {intrinsic.name: intrinsic for intrinsic in intrinsics}

@@ -1,4 +1,7 @@
-"""Neighbouring primitives that are one instruction, which the C compiler cannot see through assembly."""
+"""Peephole rules that make one instruction of neighbouring primitives.
+
+The C compiler cannot, since it does not see through inline assembly.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +11,19 @@ from qcc.ir.types import BOOL, F32, I32, IntType
 
 HIGH_HALF = IntType("high_u16", 16, 0, 0xFFFF)  # an element that is read into the upper half of its lane
 SPREAD = IntType("spread_u16", 16, 0, 0xFFFF)  # one whose two bytes are read into a half each
-_FUSING = {Kind.FMA, Kind.EQ, Kind.NE, Kind.SHL, Kind.SHR, Kind.INTRINSIC, Kind.PERMUTE, Kind.WHERE}
+_MATCHED = {Kind.FMA, Kind.EQ, Kind.NE, Kind.SHL, Kind.SHR, Kind.INTRINSIC, Kind.PERMUTE, Kind.WHERE}
 
 
-def fused(root: Expr, done: dict[Expr, Expr] | None = None) -> Expr:
-    """The intrinsics that it makes are rows, except for `SHUFFLE`."""
+def peephole(root: Expr, done: dict[Expr, Expr] | None = None) -> Expr:
+    """Apply the rules bottom up. `intrinsics.py` defines the intrinsics that they make, but `SHUFFLE`."""
     done = {} if done is None else done
     if root not in done:
-        node = root.with_args(tuple([fused(arg, done) if arg.args else arg for arg in root.args]))
-        done[root] = _fuse(node) if node.kind in _FUSING else node
+        node = root.with_args(tuple([peephole(arg, done) if arg.args else arg for arg in root.args]))
+        done[root] = _rewrite(node) if node.kind in _MATCHED else node
     return done[root]
 
 
-def _fuse(node: Expr) -> Expr:
+def _rewrite(node: Expr) -> Expr:
     match node.kind:
         case Kind.FMA:
             return _multiply_add(*node.args)
