@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="a row, a family or a pattern: w8a8/M=16, w8a8, '*/M=1'")
     add("-x", "--skip", action="append", default=[], metavar="ROW", help="rows to leave out; may be repeated")
-    add("-t", "--threads", type=_count, action="append", help="may be repeated (default: 1 and 2)")
+    add("-t", "--threads", type=count, action="append", help="may be repeated (default: 1 and 2)")
     add("-a", "--alone", action="store_true", help="time only qcc, and show it beside the stored peers")
     add("-s", "--seconds", type=_seconds, help="of rounds for each row (default: 1.5; 0.5 alone, 0.1 brief)")
     add(
@@ -99,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
     return int(text)

@@ -41,7 +41,8 @@ class Contest:
 
 
 def timed_row(name: str, description: str, build: Callable[..., Contest], *case: Any, **sizes: Any) -> Row:
-    return Row(name, description, partial(_build_and_run, partial(build, *case, **sizes)))
+    contest = partial(build, *case, **sizes)
+    return Row(name, description, partial(_build_and_run, contest), build=contest)
 
 
 def npu_tensors(setting: Setting, *arrays: Array) -> list[Any]:

@@ -1,5 +1,6 @@
 """GGUF files of a Llama with the sizes of SmolLM2-135M and random weights, quantized by llama.cpp."""
 
+import fcntl
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,18 +16,24 @@ WORDS, DEPTH, WIDTH, HIDDEN, HEADS, SHARED_HEADS = 49152, 30, 576, 1536, 9, 3
 def quantized_file(file_type: str) -> Path:
     """`file_type` is such as Q4_K_M. The first call makes the file."""
     path = ggml_build.package_folder() / f"random-{DEPTH}x{WIDTH}-{file_type}.gguf"
-    if not path.exists():
-        import gguf
-
-        from benchmarks.peers import llama_cpp
-
-        ggml_build.source_folder()
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            source, result = Path(folder) / "f16.gguf", Path(folder) / path.name
-            write(source)
-            llama_cpp.quantize(source, result, gguf.LlamaFileType[f"MOSTLY_{file_type}"])
-            result.rename(path)
+    with open(__file__, "rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two checkouts may be preparing the same row
+        if not path.exists():
+            _make(path, file_type)
     return path
+
+
+def _make(path: Path, file_type: str) -> None:
+    import gguf
+
+    from benchmarks.peers import llama_cpp
+
+    ggml_build.source_folder()
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        source, result = Path(folder) / "f16.gguf", Path(folder) / path.name
+        write(source)
+        llama_cpp.quantize(source, result, gguf.LlamaFileType[f"MOSTLY_{file_type}"])
+        result.rename(path)
 
 
 def write(path: Path, words: int = WORDS, depth: int = DEPTH) -> None:

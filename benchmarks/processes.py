@@ -1,15 +1,21 @@
 """Fresh processes. Libraries read their thread counts once, and a crash should cost only one row."""
 
+import argparse
 import contextlib
 import multiprocessing
 import os
+import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 from unittest import mock
 
 T = TypeVar("T")
+
+TREE = Path(__file__).resolve().parent.parent
 
 
 @contextlib.contextmanager
@@ -21,6 +27,26 @@ def fresh_process(environment: Mapping[str, str]) -> Iterator[ProcessPoolExecuto
         ProcessPoolExecutor(1, context, initializer=_end_with_parent) as process,
     ):
         yield process
+
+
+@contextlib.contextmanager
+def process_in(checkout: Path, environment: Mapping[str, str]) -> Iterator[ProcessPoolExecutor]:
+    """A fresh process that imports `qcc` from `checkout`, and `benchmarks` from this tree."""
+    with tempfile.TemporaryDirectory() as folder, fresh_process({}) as process:
+        (Path(folder) / "benchmarks").symlink_to(TREE / "benchmarks")
+        with (
+            mock.patch.dict(os.environ, environment),
+            mock.patch.object(sys, "path", [folder, str(checkout), *sys.path]),
+        ):
+            process.submit(int)  # starts it, with this path
+        yield process
+
+
+def checkout_at(text: str) -> Path:
+    """Without this check, a wrong path would compare this tree's qcc with itself."""
+    if not (Path(text) / "qcc" / "__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a checkout of qcc")
+    return Path(text).resolve()
 
 
 def in_fresh_process(function: Callable[[], T], environment: Mapping[str, str]) -> T:

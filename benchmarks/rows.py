@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from benchmarks.results import Outcome
 
@@ -29,6 +30,7 @@ class Row:
     only_threads: int | None = None  # the one thread count that it makes sense with
     is_in_grid: bool = False  # the table gives only its ratio, in a column for the last part of its name
     environment: tuple[tuple[str, str], ...] = ()
+    build: Callable[[], Any] | None = None  # gives its `Contest`, if it is one
 
     @property
     def family(self) -> str:

@@ -23,7 +23,7 @@ def measure_all(rows: Sequence[Row], setting: Setting) -> Iterator[tuple[Row, Ou
     waiting = list(rows)
     while waiting:
         special = waiting[0].environment
-        with fresh_process(_environment(setting.threads) | dict(special)) as process:
+        with fresh_process(environment(setting.threads) | dict(special)) as process:
             while waiting and waiting[0].environment == special:
                 row = waiting.pop(0)
                 try:
@@ -33,7 +33,7 @@ def measure_all(rows: Sequence[Row], setting: Setting) -> Iterator[tuple[Row, Ou
                     break
 
 
-def _environment(threads: int) -> dict[str, str]:
+def environment(threads: int) -> dict[str, str]:
     return {
         **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
         "GLIBC_TUNABLES": _MALLOC,

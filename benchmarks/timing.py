@@ -60,7 +60,7 @@ def interleave(
             # For each turn, since a library may set its own affinities.
             with threads.caller_apart() if is_threaded else nullcontext():
                 rounds[name].append(
-                    _take_turn(gauges.get(name) or partial(_warm_median, calls[name], clock, pace))
+                    _take_turn(gauges.get(name) or partial(warm_median, calls[name], clock, pace))
                 )
         finished += 1
         if perf_counter() - start > pace.enough_seconds:
@@ -89,7 +89,7 @@ def _take_turn(gauge: Gauge) -> Round:
     return Round(seconds, waited > _DISTURBED_SHARE * (perf_counter() - start))
 
 
-def _warm_median(call: Call, clock: Clock, pace: Pace) -> float:
+def warm_median(call: Call, clock: Clock, pace: Pace) -> float:
     """The median time of a call, once it has woken its threads and refilled the caches."""
     warm_up = _sample(call, clock, 1, _WAKING_SECONDS)
     if warm_up[0] > pace.warm_up_seconds:
