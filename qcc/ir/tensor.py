@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -47,7 +47,7 @@ class Stage:
         return tensors_read(*self.expressions, *self.target.shape)
 
     def map(self, function: Callable[[Expr], Expr]) -> Stage:
-        """The stage with `function` applied to each of its expressions. Axes must stay indices."""
+        """Return the stage with `function` applied to each of its expressions. Axes must stay indices."""
         return replace(
             self,
             axes=tuple(map(function, self.axes)),
@@ -108,3 +108,12 @@ class Op:
 
     def map(self, function: Callable[[Expr], Expr]) -> Op:
         return self.with_body([statement.map(function) for statement in self.body])
+
+    def map_stages(self, rule: Callable[[Stage], Sequence[Stage]], pinned: Collection[Statement] = ()) -> Op:
+        """Replace each stage that is not `pinned` by those that `rule` returns for it."""
+        body: list[Statement] = []
+        for statement in self.body:
+            body += (
+                rule(statement) if isinstance(statement, Stage) and statement not in pinned else [statement]
+            )
+        return self.with_body(body)

@@ -1,4 +1,4 @@
-"""Lowering of casts and of the arithmetic that no CPU has, one node at a time, into primitives.
+"""Rewrite casts, and the arithmetic that no CPU has, into primitives, one node at a time.
 
 The primitives, each scalar or lane-wise:
 
@@ -27,7 +27,7 @@ __all__ = ["expand", "stored_bits"]
 
 
 def expand(e: Expr, facts: Facts, machine: Machine) -> Expr:
-    """`e` itself if its root is a primitive, else an equal expression that is closer to primitives."""
+    """Return `e` if its root is a primitive, else an equal expression that is closer to primitives."""
     match e.kind:
         case Kind.CAST:
             return expand_cast(e, facts, machine)

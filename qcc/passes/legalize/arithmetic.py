@@ -1,4 +1,4 @@
-"""Float minimum and maximum, shifts and integer division, with the language's answer for every operand."""
+"""Legalize float minimum and maximum, shifts and integer division, which are defined for every operand."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from qcc.passes.legalize.primitives import (
 
 
 def expand_extreme(e: Expr, facts: Facts) -> Expr:
-    """An `f32` MIN or MAX, which passes NaN on and puts -0 below +0."""
+    """Legalize an `f32` MIN or MAX, which propagates NaN and orders -0 below +0."""
     a, b = e.args
     is_max = e.kind is Kind.MAX
     pick = greater if is_max else lesser
@@ -43,7 +43,7 @@ def expand_extreme(e: Expr, facts: Facts) -> Expr:
 
 
 def expand_sum(e: Expr) -> Expr:
-    """`1 + exp(x)`, as in every logistic function, has a shorter form than `exp` alone."""
+    """Rewrite `1 + exp(x)`, which logistic functions have, into a form that is shorter than `exp` alone."""
     for one, other in (e.args, e.args[::-1]):
         if one is const(1, F32) and other.kind is Kind.ELEMENTARY and other.attr == "exp":
             return one_plus_exp(other.args[0])
@@ -53,8 +53,7 @@ def expand_sum(e: Expr) -> Expr:
 def expand_shift(e: Expr, facts: Facts) -> Expr:
     """Take the count modulo the width, unless it is in range."""
     value, count = e.args
-    known = facts.range(count)
-    if known.lo >= 0 and known.hi < e.type.bits:
+    if facts.range(count).within(0, e.type.bits - 1):
         return e
     if count.kind is Kind.CONST:
         return e.with_args((value, const(count.value % e.type.bits, e.type)))
@@ -62,7 +61,7 @@ def expand_shift(e: Expr, facts: Facts) -> Expr:
 
 
 def expand_division(e: Expr, facts: Facts) -> Expr:
-    """FLOORDIV or MOD, which round down and give 0 for a zero divisor."""
+    """Legalize FLOORDIV or MOD, which round down and give 0 for a zero divisor."""
     left, right = e.args
     divisor, is_mod = facts.range(right), e.kind is Kind.MOD
     if divisor.lo == divisor.hi == 0:
@@ -76,11 +75,10 @@ def expand_division(e: Expr, facts: Facts) -> Expr:
         return where(equal(right, 0), 0, e.with_args((left, maximum(right, 1))))
     elif (dividend := facts.range(left)).lo < 0:
         quotient = _divide_by_positive(left, right)
-    else:
-        product = _divide_by_multiplying(left, int(dividend.hi), fixed) if fixed else None
-        if product is None:
-            return e
+    elif fixed and (product := _divide_by_multiplying(left, int(dividend.hi), fixed)) is not None:
         quotient = product
+    else:
+        return e
     result = left - quotient * right if is_mod else quotient
     return where(equal(right, 0), 0, result) if divisor.lo <= 0 <= divisor.hi else result
 
@@ -91,7 +89,7 @@ def _limits(value: Expr) -> IntType:
 
 
 def _divide_by_multiplying(left: Expr, largest: int, divisor: int) -> Expr | None:
-    """`left * m >> s`, if one is exact for all of `0..=largest` and does not overflow."""
+    """Return `left * m >> s` if some such form is exact for all of `0..=largest` and does not overflow."""
     for shift in range(1, left.type.bits):
         multiplier = -(-(1 << shift) // divisor)
         if multiplier * largest > _limits(left).max:
@@ -102,21 +100,17 @@ def _divide_by_multiplying(left: Expr, largest: int, divisor: int) -> Expr | Non
 
 
 def _divide_by_positive(left: Expr, right: Expr) -> Expr:
-    """For a negative `n`, `n // d` is `~(~n // d)`. The mask changes nothing but what can be proven."""
+    """Divide a negative `n` as `~(~n // d)`. The mask only lets ranges prove the dividend non-negative."""
     sign = left >> left.type.bits - 1
     return ((left ^ sign) & _limits(left).max) // right ^ sign
 
 
 def _divide_by_any(left: Expr, right: Expr) -> Expr:
-    """The quotient for any divisor but zero."""
+    """Return the floored quotient for any divisor but zero."""
     lowest = _limits(left).min
     size = maximum(unary(Kind.ABS, right), 1)
     down = _divide_by_positive(left, size)
-    up = down + _count(unequal(down * size, left), left)
+    up = down + convert(left.type, cast(I32, unequal(down * size, left)))
     # The lowest number has no absolute value.
-    by_lowest = where(left > 0, -1, _count(equal(left, lowest), left))
+    by_lowest = where(left > 0, -1, convert(left.type, cast(I32, equal(left, lowest))))
     return where(right > 0, down, where(equal(right, lowest), by_lowest, -up))
-
-
-def _count(condition: Expr, like: Expr) -> Expr:
-    return convert(like.type, cast(I32, condition))

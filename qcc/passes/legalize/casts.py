@@ -1,4 +1,4 @@
-"""A cast is a widening, which is exact, and then a narrowing. A bitcast only mends the spare bits."""
+"""Legalize a cast as an exact widening and then a narrowing, and a bitcast by fixing the unused bits."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
     mode: CastMode = e.attr
     if isinstance(type_, IntType) and type_ != BOOL and operand.kind is Kind.ROUND:
         return cast(type_, operand.args[0])
-    if (number := _behind_nan_test(operand)) is not None:
+    if (number := _without_nan_test(operand)) is not operand:
         if isinstance(type_, IntType) and type_ != BOOL:
             return e.with_args((number,))
         if isinstance(type_, FloatType) and type_.bits <= 8 and _ZERO_IF_NAN not in machine.intrinsics:
@@ -62,38 +62,36 @@ def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
 
 
 def stored_bits(e: Expr, facts: Facts) -> Expr:
-    """An expression whose lowest `e.type.bits` bits are those of `e`. The others may differ."""
+    """Return an expression whose lowest `e.type.bits` bits are those of `e`. The others may differ."""
     if e.kind is not Kind.CAST or e.args[0].type != F32 or e.type not in (I8, I16):
         return e
     assert isinstance(e.type, IntType)
-    value = e.args[0] if (number := _behind_nan_test(e.args[0])) is None else number
+    value = _without_nan_test(e.args[0])
     if value.kind is Kind.ROUND or e.attr.rounding == "away":
         return e
     return float_to_low_bits(e.type, value, e.attr.rounding, facts.range(value))
 
 
 def plainly_rounded(e: Expr) -> Expr | None:
-    """An `f32` whose cast in the default mode is `e`."""
+    """Return an `f32` whose cast in the default mode is `e`, or None."""
     if e.kind is not Kind.CAST or e.args[0].type != F32 or e is not cast(e.type, e.args[0]):
         return None
-    number = _behind_nan_test(e.args[0]) if isinstance(e.type, IntType) else None
-    return e.args[0] if number is None else number
+    return _without_nan_test(e.args[0]) if isinstance(e.type, IntType) else e.args[0]
 
 
 def expand_nan_test(e: Expr, machine: Machine) -> Expr:
-    number = _behind_nan_test(e) if _ZERO_IF_NAN in machine.intrinsics else None
-    return e if number is None else intrinsic(_ZERO_IF_NAN, F32, number)
+    number = _without_nan_test(e) if _ZERO_IF_NAN in machine.intrinsics else e
+    return e if number is e else intrinsic(_ZERO_IF_NAN, F32, number)
 
 
-def _behind_nan_test(e: Expr) -> Expr | None:
-    """The `v` of `where(isnan(v), 0, v)`."""
-    if e.kind is not Kind.WHERE or e.args[1] is not const(0, F32):
-        return None
-    return e.args[2] if e.args[0] is unequal(e.args[2], e.args[2]) else None
+def _without_nan_test(e: Expr) -> Expr:
+    """Return the `v` of `where(isnan(v), 0, v)`, and any other `e` as it is."""
+    chooses_zero = e.kind is Kind.WHERE and e.args[1] is const(0, F32)
+    return e.args[2] if chooses_zero and e.args[0] is unequal(e.args[2], e.args[2]) else e
 
 
 def _same_or(e: Expr, expansion: Expr) -> Expr:
-    """A primitive cast stays the node that it is, whatever its mode."""
+    """Return `e` if `expansion` differs only in its mode, so that a primitive cast stays the same node."""
     return e if (expansion.kind, expansion.type, expansion.args) == (e.kind, e.type, e.args) else expansion
 
 

@@ -1,4 +1,4 @@
-"""From an `f32` to the nearest entry of a code book."""
+"""Encode an `f32` as the nearest entry of a code book."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from qcc.passes.legalize.primitives import least_above, lookup, shift_right, unl
 
 
 def lowest_codes(type_: TableType) -> dict[float, int]:
-    """The lowest code of each value but NaN."""
+    """Return the lowest code of each value but NaN."""
     return {value: code for code, value in reversed(list(enumerate(type_.values))) if not math.isnan(value)}
 
 
@@ -47,7 +47,7 @@ def encode_code_book(type_: TableType, value: Expr, known: Range, machine: Machi
 
 @lru_cache(maxsize=64)
 def _book(type_: TableType) -> tuple[list[int], list[float]]:
-    """The codes in the order of their values, and the least `f32` that goes to each but the first."""
+    """Return the codes in the order of their values, and the least `f32` that goes to each but the first."""
     entries = sorted(entry for entry in lowest_codes(type_).items() if math.isfinite(entry[0]))
     thresholds = [
         least_above((Fraction(low) + Fraction(high)) / 2, inclusive=high_code < low_code)

@@ -1,4 +1,4 @@
-"""From the code of a narrow float or a code book to its `f32`.
+"""Decode the code of a narrow float or a code book to its `f32`.
 
 No route multiplies an `f32` subnormal unless the value is one: that is slow on some CPUs.
 """
@@ -57,7 +57,7 @@ def decode(operand: Expr, known: Range, machine: Machine) -> Expr:
 
 
 def _tapered(type_: TableType, word: Expr, known: Range) -> Expr:
-    """Magnitudes take 16 bits, so they fit in two tables of pairs. The sign bit alone is NaN."""
+    """Look up the 16-bit magnitude in two tables of pairs, and add the sign. The sign bit alone is NaN."""
     sign = 1 << type_.bits - 1
     bits, length = [bits_of(value) for value in type_.values[:sign]], sign // 4
     assert not any(each & 0xFFFF for each in bits) and math.isnan(type_.values[sign])
@@ -77,14 +77,14 @@ def _sign_bit(type_: FloatType) -> int:
 
 
 def _power_of_two(type_: FloatType, word: Expr) -> Expr:
-    """A bare exponent. The lowest may stand for the first power of two that is subnormal in `f32`."""
+    """Decode a bare exponent. The lowest may stand for the first power of two that is subnormal in `f32`."""
     assert type_.man == 0 and type_.bias <= BIAS
     bits = offset(word, BIAS - type_.bias) << MANTISSA_BITS
     return as_float(maximum(bits, bits_of(type_.min)))
 
 
 def _fits_half(type_: FloatType) -> bool:
-    """Whether the fields, laid into an `f16`, stay finite, and one normal factor mends the bias."""
+    """Return whether the fields stay finite in an `f16`, and one normal factor corrects the bias."""
     return type_.exp < F16.exp and type_.man <= F16.man and abs(F16.bias - type_.bias) < BIAS
 
 
@@ -113,7 +113,7 @@ def _through_float(type_: FloatType, word: Expr) -> Expr:
 
 
 def _with_specials(type_: FloatType, word: Expr, value: Expr, known: Range) -> Expr:
-    """Mend the codes of infinity and NaN, of which `value` has only the sign right."""
+    """Correct `value` for the codes of infinity and NaN, of which it has only the sign right."""
     sign = _sign_bit(type_)
     magnitude = word & sign - 1 if type_.signed else word
     if type_.special == "ieee" and known.magnitude == math.inf:

@@ -1,4 +1,4 @@
-"""From an `f32` to the code of a float format, rounding once."""
+"""Encode an `f32` as the code of a float format, rounding once."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _BINADES = 16  # in a table that one register holds
 def encode_float(
     type_: FloatType, value: Expr, mode: CastMode, known: Range, is_positive: bool, machine: Machine
 ) -> Expr:
-    """`value` as a `type_`. `is_positive` says that its sign bit is clear."""
+    """Return `value` as a `type_`. `is_positive` says that its sign bit is clear."""
     if type_ == F32:
         return _clamp(type_, value, known) if mode.saturate else value
     if has_exponent_of(type_, F16) and type_.man == F16.man and mode.rounding == "even":
@@ -73,14 +73,14 @@ def _clamp(type_: FloatType, value: Expr, known: Range) -> Expr:
 
 
 def _nan_code(type_: FloatType) -> int:
-    """The positive quiet NaN, or +0 if there is none."""
+    """Return the code of the positive quiet NaN, or of +0 if there is none."""
     if type_.special == "none" or (type_.special == "ieee" and not type_.man):
         return 0
     return type_.max_code + 1 + ((1 << type_.man) // 2 if type_.special == "ieee" else 0)
 
 
 def _power_of_two(type_: FloatType, value: Expr, mode: CastMode) -> Expr:
-    """A bare exponent with the bias of `f32`, so that code 0 is subnormal there. Ties go up."""
+    """Encode a bare exponent with the bias of `f32`, so that code 0 is subnormal there. Ties go up."""
     assert type_.man == 0 and type_.bias == BIAS
     half, lowest = 1 << MANTISSA_BITS - 1, bits_of(type_.min)
     bits = minimum(as_bits(value), bits_of(type_.max)) if mode.saturate else as_bits(value)
@@ -122,12 +122,8 @@ def _with_sign(type_: FloatType, magnitude: Expr, value: Expr, is_positive: bool
 
 
 def split_sign(word: Expr) -> tuple[Expr, Expr] | None:
-    """If `_with_sign` has made this byte, its magnitude and the word whose top bit is its sign."""
-    if (
-        word.kind is not Kind.XOR
-        or word.args[0].kind is not Kind.INTRINSIC
-        or word.args[1].kind is not Kind.AND
-    ):
+    """Undo `_with_sign` for a byte: return its magnitude and the word whose top bit is its sign, or None."""
+    if word.kind is not Kind.XOR or [arg.kind for arg in word.args] != [Kind.INTRINSIC, Kind.AND]:
         return None
     signed, mixed = word.args[0].args[0], word.args[1].args[0]
     if signed.type != I32 or mixed.kind is not Kind.XOR:
@@ -137,7 +133,7 @@ def split_sign(word: Expr) -> tuple[Expr, Expr] | None:
 
 
 def _overflow_limit(type_: FloatType, rounding: Rounding, negative: Expr) -> Operand:
-    """The largest magnitude that rounds to a finite value."""
+    """Return the largest magnitude that rounds to a finite value."""
     if rounding in ("floor", "ceil"):
         limits = (type_.max, F32.max) if rounding == "floor" else (F32.max, type_.max)
         return where(negative, const(limits[0], F32), limits[1])
@@ -150,12 +146,12 @@ def _overflow_limit(type_: FloatType, rounding: Rounding, negative: Expr) -> Ope
 
 
 def _lowest_exponent(type_: FloatType) -> int:
-    """The exponent field of the smallest normal value, as an `f32`."""
+    """Return the `f32` exponent field of the smallest normal value."""
     return BIAS + 1 - type_.bias
 
 
 def _fits_adder(type_: FloatType) -> bool:
-    """Whether `_round_by_adding` has room: for the code below the exponent, and for its power of two."""
+    """Return whether `_round_by_adding` has room for the code and for its power of two."""
     dropped = MANTISSA_BITS - type_.man
     largest = max(type_.max, math.ldexp(1, 1 - type_.bias))
     in_range = _lowest_exponent(type_) >= 1 and math.ldexp(largest, dropped) < F32.max
@@ -181,7 +177,7 @@ def _round_by_adding(type_: FloatType, size: Expr, rounding: Rounding, machine: 
 
 
 def _power_from_table(type_: FloatType, size: Expr) -> Expr:
-    """The power of two for `_round_by_adding`, with all of the code but the significand in its low bits."""
+    """Look up the power of two for `_round_by_adding`. Its low bits hold the code but for the significand."""
     dropped, lowest = MANTISSA_BITS - type_.man, _lowest_exponent(type_)
     binades = sorted(range(lowest, lowest + _BINADES), key=lambda binade: binade % _BINADES)
     powers = [binade + dropped << MANTISSA_BITS | binade - lowest << type_.man for binade in binades]

@@ -1,4 +1,4 @@
-"""Casts to and from integer types. All of them saturate, and take NaN to 0."""
+"""Legalize casts to and from integer types. All of them saturate, and take NaN to 0."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from qcc.passes.legalize.primitives import (
 
 
 def widen_integer(operand: Expr, known: Range) -> Expr:
-    """The number as an `i32` if its register holds it as one, else as an `i64`."""
+    """Return the number as an `i32` if its register holds it as one, else as an `i64`."""
     if operand.type == BOOL:
         return cast(I32, operand)
     if operand.type == U32 and known.hi > I32.max:
@@ -60,8 +60,7 @@ def float_to_integer(type_: IntType, value: Expr, rounding: Rounding, known: Ran
         rounding = "trunc"
     lo, hi = max(known.lo, type_.min), min(known.hi, type_.max)
     if lo < I32.min or hi > I32.max:
-        result = _to_i64(value, rounding) if type_ == I64 else _to_u32(value, rounding)
-        return from_code(type_, result)
+        return _to_i64(value, rounding) if type_ == I64 else from_code(type_, _to_u32(value, rounding))
     # `greater` takes NaN to its second operand, which for an unsigned type is the answer.
     clamped = value
     if known.lo < type_.min or (known.nan and not type_.signed):
@@ -78,14 +77,14 @@ def float_to_integer(type_: IntType, value: Expr, rounding: Rounding, known: Ran
 
 
 def float_to_low_bits(type_: IntType, value: Expr, rounding: Rounding, known: Range) -> Expr:
-    """Like `float_to_integer` in its low half: a NaN passes the clamps, and converts to 0 or to `I32.min`."""
+    """Match the low 16 bits of `float_to_integer`. A NaN passes the clamps, and becomes 0 or `I32.min`."""
     if known.lo < type_.min:
         value = greater(type_.min, value)
     return _round(lesser(type_.max, value) if known.hi > type_.max else value, rounding)
 
 
 def _round(value: Expr, rounding: Rounding) -> Expr:
-    """A value in the range of `i32`, as one."""
+    """Round a float in the range of `i32` to an `i32`."""
     match rounding:
         case "even":
             return round_to_int(value)
@@ -117,7 +116,7 @@ def _wrap_to_i64(value: Expr, rounding: Rounding) -> Expr:
 
 
 def integer_to_float(value: Expr, rounding: Rounding, known: Range) -> Expr:
-    """The CPU rounds to nearest even; any other rounding is at most one place from that."""
+    """Convert to the nearest even `f32`, then step by at most one ulp for any other rounding."""
     nearest = cast(F32, value)
     if rounding == "even" or known.magnitude <= 2 << MANTISSA_BITS:
         return nearest

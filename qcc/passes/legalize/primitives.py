@@ -1,4 +1,4 @@
-"""The intrinsics and other words that the expansions are written in."""
+"""Build the intrinsics and bit operations that the rules are written in."""
 
 from __future__ import annotations
 
@@ -34,22 +34,22 @@ MANTISSA = 0x007FFFFF
 
 
 def lesser(a: Operand, b: Operand) -> Expr:
-    """`a if a < b else b`: so `b` on a tie, and if either is NaN."""
+    """Return `a if a < b else b`, which is `b` on a tie or a NaN."""
     return intrinsic("lesser", F32, as_expr(a, F32), as_expr(b, F32))
 
 
 def greater(a: Operand, b: Operand) -> Expr:
-    """`a if a > b else b`: so `b` on a tie, and if either is NaN."""
+    """Return `a if a > b else b`, which is `b` on a tie or a NaN."""
     return intrinsic("greater", F32, as_expr(a, F32), as_expr(b, F32))
 
 
 def scale(value: Expr, power: Expr) -> Expr:
-    """`value * 2^power` for a whole `power`, and +0 if that is below -150. Not every machine has it."""
+    """Return `value * 2^power` for a whole `power`, or +0 if that is below -150. Not every machine has it."""
     return intrinsic("scale", F32, value, power)
 
 
 def lesser_magnitude(value: Expr, limit: float, machine: Machine) -> Expr:
-    """The lesser of a positive `limit` and the magnitude of `value`, or anything if that is NaN."""
+    """Return the lesser of a positive `limit` and the magnitude of `value`, or anything if that is NaN."""
     if "lesser_magnitude" in machine.intrinsics:
         return intrinsic("lesser_magnitude", F32, value, const(limit, F32))
     return lesser(absolute(value), limit)
@@ -76,13 +76,13 @@ def shift_right_unsigned(word: Expr, count: Operand) -> Expr:
 
 
 def lookup_bytes(table: bytes, word: Expr) -> Expr:
-    """Each byte of `word`, which is below 16, picks a byte of the table."""
+    """Replace each byte of `word`, which is below 16, by that byte of the table."""
     parts = (const(int.from_bytes(table[at : at + 4], "little"), I32) for at in range(0, 16, 4))
     return intrinsic("lookup_bytes", I32, word, *parts)
 
 
 def repeated(value: int, field_bits: int) -> Expr:
-    """A word with `value` in each field."""
+    """Return a word with `value` in each field."""
     return const(sum(value << shift for shift in range(0, 32, field_bits)), I32)
 
 
@@ -99,7 +99,7 @@ def offset(word: Expr, amount: int) -> Expr:
 
 
 def select_bits(mask: int, inside: Expr, outside: Expr) -> Expr:
-    """The bits of `inside` under `mask`, and of `outside` elsewhere: one instruction on most CPUs."""
+    """Take the bits of `inside` under `mask`, and of `outside` elsewhere: one instruction on most CPUs."""
     return outside ^ (outside ^ inside) & mask
 
 
@@ -123,12 +123,12 @@ def as_float(word: Expr) -> Expr:
 
 
 def bits_of(number: float) -> int:
-    """The bits of the `f32` nearest to `number`."""
+    """Return the bits of the `f32` nearest to `number`."""
     return int(const(number, F32).attr)
 
 
 def least_above(bound: Fraction, inclusive: bool) -> float:
-    """The least `f32` above `bound`, or equal to it if `inclusive`."""
+    """Return the least `f32` above `bound`, or equal to it if `inclusive`."""
     nearest: float = const(float(bound), F32).value
     if nearest > bound or (inclusive and nearest == bound):
         return nearest
@@ -144,7 +144,7 @@ def unless_nan(value: Expr, result: Expr, otherwise: Operand) -> Expr:
 
 
 def has_clear_sign(value: Expr, facts: Facts) -> bool:
-    """Whether the sign bit of a value is 0. A range alone cannot tell that of a zero or a NaN."""
+    """Return whether the sign bit is 0. A range alone cannot tell that of a zero or a NaN."""
     while value.kind is Kind.CAST and value.type == F32:
         value = value.args[0]
     if value.kind is Kind.ABS and value.type == F32:
@@ -158,18 +158,18 @@ def has_clear_sign(value: Expr, facts: Facts) -> bool:
 
 
 def has_exponent_of(type_: FloatType, other: FloatType) -> bool:
-    """Whether `type_` is `other` with a mantissa that is no longer."""
+    """Return whether `type_` is `other` with a mantissa that is no longer."""
     same = (type_.exp, type_.bias, type_.special) == (other.exp, other.bias, other.special)
     return same and type_.signed and type_.man <= other.man
 
 
 def permutes(entries: int, machine: Machine) -> bool:
-    """Whether a table is small enough to be read from registers; a larger one is gathered."""
+    """Return whether a table is small enough to be read from registers. A larger one is gathered."""
     return entries <= 2 * machine.lanes
 
 
 def lookup(name: str, type_: Type, entries: list[int] | list[float], position: Expr) -> Expr:
-    """`entries[position]`, from a constant tensor that equal tables share."""
+    """Load `entries[position]` from a constant tensor, which equal tables share."""
     data = tuple(const(entry, type_) for entry in entries)
     return data[0] if len(data) == 1 else load(_table(name, data), convert(I64, position))
 

@@ -1,4 +1,4 @@
-"""Float extremes and arg-extremes as integer reductions, which are exact in any order."""
+"""Rewrite float `max`, `min`, `argmax` and `argmin` as integer reductions, which are exact in any order."""
 
 from __future__ import annotations
 
@@ -33,14 +33,16 @@ def _extreme(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> E
     if is_positive and reduction == "max":
         largest = reduce("max", over, _positive_bits(operand))
         return as_float(maximum(largest, bits_of(-math.inf)))
-    turn = _turn(reduction)
+    offset = _nan_offset(reduction)
     if is_positive:
-        return as_float(reduce(reduction, over, _positive_bits(operand) + turn) - turn)
-    return as_float(_flip_negative(reduce(reduction, over, _flip_negative(as_bits(operand)) + turn) - turn))
+        return as_float(reduce(reduction, over, _positive_bits(operand) + offset) - offset)
+    return as_float(
+        _flip_negative(reduce(reduction, over, _flip_negative(as_bits(operand)) + offset) - offset)
+    )
 
 
-def _turn(reduction: Reduction) -> int:
-    """Added to a key, it wraps the NaNs at the losing end round to the winning one.
+def _nan_offset(reduction: Reduction) -> int:
+    """Return the offset to a key that wraps the NaNs at the losing end round to the winning one.
 
     The losing infinity then has the key that the integer reduction starts from.
     """
@@ -48,7 +50,7 @@ def _turn(reduction: Reduction) -> int:
 
 
 def _flip_negative(word: Expr) -> Expr:
-    """Turns a float's bits into a key that is ordered as the float is, and back."""
+    """Turn a float's bits into a key that is ordered as the float is, or back."""
     return word ^ (word >> 31 & MAGNITUDE)
 
 
@@ -65,7 +67,7 @@ def _first_extreme(reduction: Reduction, over: Expr, operand: Expr, facts: Facts
 
 
 def _rank(reduction: Reduction, operand: Expr, facts: Facts) -> Expr:
-    """An integer that is ordered as the operand is, with one winning value for all NaNs."""
+    """Return an integer that is ordered as the operand is, with one winning value for all NaNs."""
     is_positive = has_clear_sign(operand, facts)
     key = _positive_bits(operand) if is_positive else _flip_negative(as_bits(operand))
     if not facts.range(operand).nan:

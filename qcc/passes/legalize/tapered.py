@@ -1,4 +1,4 @@
-"""From an `f32` to a float that is given by a table, since its mantissa's length varies with its exponent.
+"""Encode an `f32` as a tapered float, which a table gives since its mantissa's length varies.
 
 Such a table has a sign bit, one zero, infinities and a NaN. Between two powers of two its values are evenly
 spaced, and have consecutive codes. Its ties go away from zero.
@@ -43,7 +43,7 @@ def encode_tapered(type_: TableType, value: Expr, mode: CastMode, known: Range, 
 
 @lru_cache(maxsize=64)
 def _magnitudes(type_: TableType) -> list[float]:
-    """From zero to the first that overflows, which is where the next value would be."""
+    """Return the magnitudes from zero to the first that overflows, where the next value would be."""
     finite = sorted(value for value in lowest_codes(type_) if 0 <= value < math.inf)
     gap = finite[-1] - finite[-2]
     return [*finite, finite[-1] + (2 * gap if math.frexp(finite[-1])[0] == 0.5 else gap)]
@@ -89,7 +89,7 @@ def _by_binade(type_: TableType, bits: Expr, saturate: bool) -> Expr:
 
 
 class _Cells(NamedTuple):
-    """Runs of `f32` bit patterns, so short that no rounding splits one."""
+    """Intervals of `f32` bit patterns, so short that no rounding splits one."""
 
     shift: int  # from bits to cells
     first: int  # a cell below half of the smallest magnitude
@@ -123,7 +123,7 @@ def _by_cell(type_: TableType, bits: Expr, mode: CastMode) -> Expr:
 
 @lru_cache(maxsize=64)
 def _cell_codes(type_: TableType, mode: CastMode) -> list[int]:
-    """The code for the start of each cell, positive and then negative."""
+    """Return the code for the start of each cell, positive and then negative."""
     (shift, first, last), codes, magnitudes = _cells(type_), lowest_codes(type_), _magnitudes(type_)
     ties = [(low + high) / 2 for low, high in pairwise(magnitudes)]
     results = [*magnitudes[:-1], type_.max if mode.saturate else math.inf]

@@ -1,4 +1,4 @@
-"""What `prepare` can work out once, from the bound arguments alone."""
+"""Find the statements that `prepare` can compute once, from the bound arguments alone."""
 
 from __future__ import annotations
 
@@ -36,12 +36,8 @@ class Bound:
         known = self._known
         for node in walk(root, enter=lambda node: node not in known):
             if node not in known:
-                is_source = (
-                    node.kind is not Kind.LOAD or node.tensor in self.tensors or bool(node.tensor.data)
-                )
-                known[node] = (
-                    node.kind is not Kind.DIM and is_source and all([known[arg] for arg in node.args])
-                )
+                is_late = node.kind is Kind.LOAD and not (node.tensor in self.tensors or node.tensor.data)
+                known[node] = not is_late and node.kind is not Kind.DIM and all(map(known.get, node.args))
         return known[root]
 
     def holds(self, statement: Statement) -> bool:
@@ -49,6 +45,8 @@ class Bound:
 
 
 class Cut(NamedTuple):
+    """The statements of an op, divided between `prepare` and `run`."""
+
     prepare: list[Statement]
     run: list[Statement]
     kept: tuple[Tensor, ...]  # what `run` reads of the bound arguments and of what `prepare` computed
@@ -67,7 +65,7 @@ def cut(op: Op, names: frozenset[str], contractions: dict[Stage, Contraction]) -
 
 
 def _with_lengths(tensors: Iterable[Tensor]) -> Sequence[Tensor]:
-    """The tensors, each after those that its shape reads."""
+    """Return the tensors, each after those that its shape reads."""
     found: dict[Tensor, None] = {}
     for tensor in tensors:
         if tensor not in found:

@@ -5,18 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from qcc.ir.expr import Expr, load
-from qcc.ir.tensor import Op, Stage, Statement
+from qcc.ir.tensor import Op, Stage
 from qcc.ir.traverse import loads, tensors_read, walk
 from qcc.ir.traverse import replace as replace_nodes
 from qcc.passes.access import is_dot, is_one_to_one, materialize, outer_reductions
 
 
 def buffer_scatters(op: Op) -> Op:
-    """After this, a scatter reads of its target only the element that it is about to write."""
-    body: list[Statement] = []
-    for statement in op.body:
-        body += _buffered(statement) if isinstance(statement, Stage) and statement.is_scatter else [statement]
-    return op.with_body(body)
+    """Give a scatter's reads of its target an earlier stage, except of the element that it writes."""
+    return op.map_stages(lambda stage: _buffered(stage) if stage.is_scatter else [stage])
 
 
 def _buffered(stage: Stage) -> list[Stage]:

@@ -14,17 +14,15 @@ from qcc.ir.recursion import recursive
 from qcc.ir.storage import encode
 from qcc.ir.tensor import Op, Stage, Tensor
 from qcc.ir.traverse import rewrite, walk
-from qcc.ir.types import F32, I32, IntType, Type
+from qcc.ir.types import F32, I32, IntType
 
 _EXACT_BITS = (Kind.CONST, Kind.LOAD, Kind.BITCAST, Kind.FROM_CODE)
 
 
 def canonical_nans(op: Op) -> Op:
     """Wrap each computed float that can reach a `bitcast` in `where(v != v, nan, v)`."""
-    roots = [e for statement in (*op.requires, *op.body) for e in statement.expressions]
-    seen = [
-        node.args[0] for node in walk(*roots) if node.kind is Kind.BITCAST and _has_many_nans(node.args[0])
-    ]
+    nodes = walk(*[e for statement in (*op.requires, *op.body) for e in statement.expressions])
+    seen = [node.args[0] for node in nodes if node.kind is Kind.BITCAST and _has_many_nans(node.args[0])]
     if not seen:
         return op
     exposed = _tensors_copied_to(seen, op)
@@ -44,12 +42,12 @@ def canonical_nans(op: Op) -> Op:
 
 
 def _has_many_nans(e: Expr) -> bool:
-    """A cast to 8 bits or fewer gives the one defined NaN already."""
+    """Return whether `e` is a float of over 8 bits. A cast to a narrower one gives the defined NaN."""
     return not isinstance(e.type, IntType) and e.type.bits > 8
 
 
 def _tensors_copied_to(values: list[Expr], op: Op) -> set[Tensor]:
-    """The tensors whose elements can become one of `values` with no arithmetic on the way."""
+    """Return the tensors whose elements can become one of `values` with no arithmetic on the way."""
     tensors: set[Tensor] = set()
     visited: set[Expr] = set()
     pending = list(values)
@@ -79,10 +77,5 @@ def _settled(e: Expr, facts: Facts, done: dict[Expr, Expr]) -> Expr:
 
 def _with_quiet_nan(e: Expr) -> Expr:
     wide = convert(F32, e)
-    return where(unequal(wide, wide), _quiet_nan(e.type), e)
-
-
-def _quiet_nan(type_: Type) -> Expr:
-    return (
-        const(math.nan, F32) if type_ == F32 else from_code(type_, const(encode(type_, math.nan).item(), I32))
-    )
+    nan = const(math.nan, F32) if e.type == F32 else const(encode(e.type, math.nan).item(), I32)
+    return where(unequal(wide, wide), from_code(e.type, nan), e)

@@ -37,7 +37,7 @@ def check_bounds(op: Op) -> Op:
 
 
 def _skip_unchosen_loops(statement: Statement) -> Statement:
-    """Where a reduction is not chosen its loaded bounds may be anything, so make its range empty there."""
+    """Empty a reduction's range where it is not chosen, since its loaded bounds may be anything there."""
     scopes = find_scopes(statement)
     done: dict[Expr, Expr] = {}
 

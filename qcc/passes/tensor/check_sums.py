@@ -46,7 +46,7 @@ _BYTE = 1 << 8
 
 
 class OverflowCheck(NamedTuple):
-    """`op` has checks and the stages that they need. It runs only if each of `conditions` holds in turn."""
+    """An op of checks and the stages that they need. It runs only if each of `conditions` holds in turn."""
 
     conditions: tuple[Expr, ...]
     op: Op
@@ -179,6 +179,5 @@ class _Bounds:
 
 def _largest(tensor: Tensor) -> Expr:
     axes = [index(f"i{axis}", 0, size) for axis, size in enumerate(tensor.shape)]
-    return maximum(
-        fold(lambda inner, over: reduce("max", over, inner), axes[::-1], _size(load(tensor, *axes))), 0
-    )
+    largest = fold(lambda inner, over: reduce("max", over, inner), axes[::-1], _size(load(tensor, *axes)))
+    return maximum(largest, 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import pairwise
 
 from qcc.ir import traverse
 from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index
@@ -16,21 +17,16 @@ _SHORTEST_BLOCK = 8
 
 
 def hoist_reductions(op: Op) -> Op:
-    body: list[Statement] = []
-    for statement in op.body:
-        body += hoist_from(statement) if isinstance(statement, Stage) else [statement]
-    return op.with_body(body)
+    return op.map_stages(hoist_from)
 
 
 @recursive
 def hoist_from(stage: Stage, staying: tuple[Expr, ...] = ()) -> list[Stage]:
-    """The stages that replace `stage`, itself last. The reductions in `staying` are left whole."""
+    """Hoist loop-invariant reductions but those in `staying`. Return their stages, then `stage`."""
 
     def is_invariant(node: Expr) -> bool:
         return node.kind is Kind.REDUCE and node.free < set(stage.axes) and node not in staying
 
-    if not outer_reductions(stage.value):
-        return [stage]
     stages: list[Stage] = []
     stored: dict[Expr, Expr] = {}
     for node in traverse.walk(
@@ -46,38 +42,38 @@ def hoist_from(stage: Stage, staying: tuple[Expr, ...] = ()) -> list[Stage]:
 
 
 def hoist_factors(op: Op, pinned: Collection[Statement] = ()) -> Op:
-    """Such a factor is then computed once, in vectors, and not one by one for each vector of the result."""
-    body: list[Statement] = []
-    for statement in op.body:
-        if isinstance(statement, Stage) and statement not in pinned and statement.axes:
-            stored: dict[Expr, Expr] = {}
-            for dot in filter(is_float_dot, outer_reductions(statement.value)):
-                axes = (*statement.axes[:-1], dot.args[0])
-                for factor in dot.args[1:]:
-                    if (
-                        factor.free == set(axes)
-                        and _is_storable(dot.args[0], axes)
-                        and _is_arithmetic(factor)
-                    ):
-                        name = f"{statement.target.name}_factor{len(stored)}"
-                        hoisted, stored[factor] = materialize(name, factor, axes, statement)
-                        body.append(hoisted)
-            if stored:
-                statement = replace(statement, value=traverse.replace(statement.value, stored))
-        body.append(statement)
-    return op.with_body(body)
+    """Hoist a float dot's computed factor that all columns share, so that it is vectorized and done once."""
+    return op.map_stages(_with_factors_apart, pinned)
+
+
+def _with_factors_apart(stage: Stage) -> list[Stage]:
+    stages: list[Stage] = []
+    stored: dict[Expr, Expr] = {}
+    for dot in filter(is_float_dot, outer_reductions(stage.value)):
+        axes = (*stage.axes[:-1], dot.args[0])
+        for factor in dot.args[1:]:
+            if len(axes) > 1 and factor.free == set(axes) and _is_storable(axes[-1]) and _computes(factor):
+                name = f"{stage.target.name}_factor{len(stored)}"
+                hoisted, stored[factor] = materialize(name, factor, axes, stage)
+                stages.append(hoisted)
+    return [*stages, replace(stage, value=traverse.replace(stage.value, stored))] if stored else [stage]
+
+
+def _is_storable(over: Expr) -> bool:
+    """Return whether the range of `over` can be an axis of an intermediate."""
+    lengths = traverse.tensors_read(over.hi)
+    return over.lo is ZERO and all(t.role is Role.INTERMEDIATE and t.type == over.type for t in lengths)
+
+
+def _computes(factor: Expr) -> bool:
+    free_kinds = (Kind.LOAD, Kind.CAST, Kind.CONST)
+    return any(node.type == F32 and node.kind not in free_kinds for node in outer_nodes(factor))
 
 
 def hoist_scales(op: Op, pinned: Collection[Statement] = ()) -> Op:
-    """What a stage works out from each block's scale, just computed, is worked out in vectors of blocks."""
-    body: list[Statement] = []
-    for statement in op.body:
-        previous = body[-1] if body else None
-        if isinstance(statement, Stage) and isinstance(previous, Stage) and statement not in pinned:
-            body += _with_scales_apart(statement, previous.target)
-        else:
-            body.append(statement)
-    return op.with_body(body)
+    """Hoist arithmetic on a block scale that the previous stage stores, so that it is vectorized by block."""
+    scales = {after: before.target for before, after in pairwise(op.body) if isinstance(before, Stage)}
+    return op.map_stages(lambda s: _with_scales_apart(s, scales[s]) if s in scales else [s], pinned)
 
 
 def _with_scales_apart(stage: Stage, scales: Tensor) -> list[Stage]:
@@ -101,7 +97,7 @@ def _with_scales_apart(stage: Stage, scales: Tensor) -> list[Stage]:
 
 
 def _is_power_of_two(node: Expr) -> bool:
-    """Whether `node` is a bare exponent, whose reciprocal an `f32` holds exactly."""
+    """Return whether `node` is a bare exponent, whose reciprocal an `f32` holds exactly."""
     source = node.args[0].type if node.kind is Kind.CAST else None
     if not isinstance(source, FloatType) or source.signed or source.man:
         return False
@@ -109,26 +105,9 @@ def _is_power_of_two(node: Expr) -> bool:
 
 
 def _times_reciprocal(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """`value` and the scale that it then uses, if `divisor` is used for nothing but dividing."""
+    """Multiply by the reciprocal if `divisor` only divides. Return the value and the scale that it uses."""
     users = [node for node in traverse.walk(value) if divisor in node.args]
     if not all(node.kind is Kind.DIV and node.args[0] is not divisor for node in users):
         return value, divisor
     reciprocal = 1.0 / divisor
     return traverse.rewrite(value, lambda n: n.args[0] * reciprocal if divisor in n.args else n), reciprocal
-
-
-def _is_storable(over: Expr, axes: tuple[Expr, ...]) -> bool:
-    """Whether the rows' lengths can be a shape, and the stage of a factor could share its reader's rows."""
-    lengths = traverse.tensors_read(over.hi)
-    return (
-        len(axes) > 1
-        and over.lo is ZERO
-        and all(t.role is Role.INTERMEDIATE and t.type == over.type for t in lengths)
-    )
-
-
-def _is_arithmetic(factor: Expr) -> bool:
-    return any(
-        node.type == F32 and node.kind not in (Kind.LOAD, Kind.CAST, Kind.CONST)
-        for node in outer_nodes(factor)
-    )

@@ -23,7 +23,7 @@ _LARGEST_INLINED = 400
 
 @dataclass(frozen=True)
 class _Cost:
-    """Of a stage with its own producers inlined."""
+    """What a stage costs once its own producers are inlined."""
 
     operations: int
     reduces: bool
@@ -69,7 +69,7 @@ def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool 
 
 
 def inlinable_stages(op: Op) -> dict[Tensor, Stage]:
-    """The intermediates whose loads mean exactly their stage's value."""
+    """Return the stages of the intermediates whose loads mean exactly the stage's value."""
     excluded = mutable_tensors(op)
     for statement in op.body:
         excluded.update(node.tensor for node in loads(*statement.expressions) if node.attr.guarded)
@@ -85,7 +85,7 @@ def inlinable_stages(op: Op) -> dict[Tensor, Stage]:
 
 
 def inline_loads(value: Expr, producers: Mapping[Tensor, Stage], facts: Facts) -> Expr:
-    """`value` with each load of a producer replaced by what it computes."""
+    """Replace each load of a producer in `value` by what the producer computes."""
     inlined: dict[Expr, Expr] = {}
 
     @recursive
@@ -130,7 +130,7 @@ def _cost(
 
 
 def _reads_once(reader: Statement, node: Expr, producer: Stage, cost: _Cost) -> bool:
-    """Whether the load `node` gets another element at each point of the loops around it."""
+    """Return whether the load `node` gets another element at each point of the loops around it."""
     if not isinstance(reader, Stage) or node not in walk(
         reader.value, enter=lambda n: n.kind is not Kind.INDEX
     ):
@@ -146,7 +146,7 @@ def _reads_once(reader: Statement, node: Expr, producer: Stage, cost: _Cost) -> 
 
 
 def _is_batch(over: Expr, node: Expr, producer: Stage) -> bool:
-    """Whether `over`, in the load `node`, runs along an axis of both factors of the producer's dots."""
+    """Return whether `over`, in the load `node`, is a batch axis of all the producer's dots."""
     axes = {axis for axis, subscript in zip(producer.axes, node.args, strict=True) if over in subscript.free}
     dots = [root if root.attr == "dot" else as_dot(root) for root in outer_reductions(producer.value)]
     return bool(dots) and all(dot is not None and axes <= dot.args[1].free & dot.args[2].free for dot in dots)

@@ -13,7 +13,7 @@ from qcc.passes.access import bounds_read, redirect
 
 
 def order_checks(op: Op) -> Op:
-    """Checks, and the stages that they need, go first. If those write an output, they write a draft of it."""
+    """Move checks first, with the stages that they need. Those write a temporary in place of an output."""
     return _reordered(op, {})
 
 
@@ -80,22 +80,17 @@ def _partition(
 
 
 def _hoist_checks(body: Sequence[Statement]) -> list[Statement]:
-    """Each check goes just after the last write to what it reads, unless the same one is there already."""
-    stages: list[Stage] = []
-    checks: list[dict[Expr, Check]] = [{}]
-    ready: dict[Tensor, int] = {}
-    for statement in body:
+    """Move each check to just after the last write to what it reads, and drop duplicates."""
+    placed: dict[tuple[int, Expr | None], Statement] = {}
+    last_write: dict[Tensor, int] = {}
+    for position, statement in enumerate(body):
         if isinstance(statement, Check):
-            position = max((ready.get(tensor, 0) for tensor in statement.reads), default=0)
-            checks[position].setdefault(statement.condition, statement)
+            after = max((last_write.get(tensor, -1) for tensor in statement.reads), default=-1)
+            placed.setdefault((after, statement.condition), statement)
         else:
-            stages.append(statement)
-            checks.append({})
-            ready[statement.target] = len(stages)
-    result: list[Statement] = [*checks[0].values()]
-    for stage, following in zip(stages, checks[1:], strict=True):
-        result += [stage, *following.values()]
-    return result
+            last_write[statement.target] = position
+            placed[position, None] = statement
+    return [placed[key] for key in sorted(placed, key=lambda key: key[0])]
 
 
 def _draft_of(output: Tensor, names: set[str]) -> Tensor:

@@ -14,13 +14,11 @@ from qcc.passes.access import has_serial_lanes, holds_vectors
 
 def split_axes(op: Op, pinned: Collection[Statement] = ()) -> Op:
     facts = Facts(op)
-    return op.with_body(
-        [_split_all(s, facts) if isinstance(s, Stage) and s not in pinned else s for s in op.body]
-    )
+    return op.map_stages(lambda stage: [_split_all(stage, facts)], pinned)
 
 
 def _split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
-    """The stage with `axis` as a block number and a position in that block; the last may be short."""
+    """Strip-mine `axis` into a block number and a position in that block. The last block may be short."""
     block = index(f"{axis.name}_block", 0, cdiv(axis.hi, size))
     within = index(axis.name, 0, minimum(size, axis.hi - block * size))
     position = stage.axes.index(axis)
@@ -38,7 +36,7 @@ def _split_all(stage: Stage, facts: Facts) -> Stage:
         for node in walk(stage.value):
             if node.kind in (Kind.FLOORDIV, Kind.MOD) and node.args[0] is axis:
                 size = node.args[1]
-                # The vectoriser resolves the simple sizes itself, and steps over blocks to keep a dot busy.
+                # The vectorizer resolves the simple sizes itself, and steps over blocks to keep a dot busy.
                 is_free = position == len(stage.axes) - 1 and (
                     (size.kind is Kind.CONST and _is_simple(size.value))
                     or (has_serial_lanes(stage.value, axis) and holds_vectors(size, facts))
@@ -50,5 +48,5 @@ def _split_all(stage: Stage, facts: Facts) -> Stage:
 
 
 def _is_simple(size: int) -> bool:
-    """Whether, on every target, a vector holds whole blocks or a block whole vectors."""
+    """Return whether, on every target, a vector holds whole blocks or a block whole vectors."""
     return size & (size - 1) == 0 or size % 16 == 0
