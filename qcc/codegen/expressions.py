@@ -48,7 +48,7 @@ class _Call(NamedTuple):
 
 
 def moved_as(element: Type) -> Type:
-    """The element of the helpers that move `element`; any other format moves as its code."""
+    """Return the element of the helpers that move `element`; any other format moves as its code."""
     if element in ELEMENTS:
         return element
     is_signed = isinstance(element, IntType) and element.signed and not element.is_packed
@@ -75,7 +75,7 @@ class ExpressionPrinter:
         self._calls: dict[tuple[object, ...], _Call] = {}
 
     def print(self, *roots: Expr) -> list[Code]:
-        """The C of each root. The temporaries that they need are added to the function."""
+        """Return the C of each root. The temporaries that they need are added to the function."""
         roots = tuple([peephole(root) for root in roots])
         uses: dict[Expr, int] = {}
         _count_uses(roots, uses)
@@ -95,7 +95,7 @@ class ExpressionPrinter:
         return f"QCC_AT({name}, {offset.text})" if may_lie_outside else f"{name} + {offset.at(Level.PRODUCT)}"
 
     def subscripted(self, transfer: MemoryAccess, offset: Code) -> str | None:
-        """A scalar as `buffer[offset]`, if it has the type that the buffer is declared with."""
+        """Return a scalar as `buffer[offset]`, if it has the type that the buffer is declared with."""
         buffer = transfer.buffer
         if transfer.element != buffer.element or buffer in self._function.tables:
             return None

@@ -39,7 +39,7 @@ def declaration(thing: Named, name: str) -> str:
 
 
 def wrapped(start: str, items: list[str], end: str, indentation: int = 0, width: int = 110) -> list[str]:
-    """A list with commas, on as many lines as it needs."""
+    """Print a list with commas, on as many lines as it needs."""
     lines = [start]
     for position, item in enumerate(items):
         item += "," if position < len(items) - 1 else ""
@@ -69,7 +69,7 @@ class Function:
 
     @contextmanager
     def block(self) -> Iterator[None]:
-        """An indented scope; the caller prints its braces."""
+        """Open an indented scope. The caller prints its braces."""
         self._scopes.append({})
         with self.names.block():
             yield

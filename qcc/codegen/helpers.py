@@ -33,7 +33,7 @@ def lane(target: Target, name: str, type_: Type) -> str:
 
 
 def by_lanes(target: Target, type_: Type, value: str) -> str:
-    """A body that returns the vector whose lane `i` is `value`."""
+    """Return a body that returns the vector whose lane `i` is `value`."""
     step = f"r[i] = {value}"
     if type_ == BOOL:
         step = f"r |= ({value}) << i" if target.has_mask_registers else f"r[i] = -({value})"

@@ -24,7 +24,7 @@ class Intrinsic:
     is_lanewise: bool = True  # if not, it has no scalar form, and `meaning` is of whole vectors
 
     def vector_helper(self, scalar: str = "") -> str:
-        """A target may have a better template for when the operand `scalar` is one."""
+        """Name the vector helper, or its variant for when the operand `scalar` is a scalar."""
         return f"vec_{self.name}_with_scalar_{scalar}" if scalar else f"vec_{self.name}"
 
 
@@ -253,7 +253,7 @@ _OPTIONAL = (
 
 
 def _dot_intrinsics(dot: DotInstruction) -> Iterator[Intrinsic]:
-    """A dot instruction's meaning follows from what the machine says of it."""
+    """Derive a dot instruction's meaning from what the machine says of it."""
 
     def field(word: str, lowest: int, position: int) -> str:
         return f"({'' if lowest < 0 else 'u'}int{dot.bits}_t)({word} >> {position * dot.bits})"

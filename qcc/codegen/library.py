@@ -43,7 +43,7 @@ def helpers_of(target: Target) -> dict[str, Helper]:
 
 
 def definitions_for(code: str, target: Target) -> str:
-    """The definitions that `code` needs, each after those that it needs itself."""
+    """Return the definitions that `code` needs, each after those that it needs itself."""
     helpers, fixed = helpers_of(target), {**SUPPORT, **type_definitions(target)}
     seen: set[str] = set()
     basics: list[str] = []

@@ -26,7 +26,7 @@ _BLANKS_BETWEEN_WORDS = bytes(byte if re.match(rb"\w", bytes([byte])) else ord("
 
 
 def words_in(code: str) -> Iterable[str]:
-    """Each name or number, once and in order. A regular expression would take several times as long."""
+    """Return each name or number, once and in order. A regular expression is several times as slow."""
     return dict.fromkeys(code.encode(errors="replace").translate(_BLANKS_BETWEEN_WORDS).decode().split())
 
 
@@ -39,7 +39,7 @@ def safe_name(hint: str) -> str:
 
 
 def comment_lines(text: str) -> list[str]:
-    """One closed comment for each line, so that no backslash or trigraph can join it to the next."""
+    """Close a comment on each line, so that no backslash or trigraph can join it to the next."""
     lines = []
     for line in text.splitlines():
         line = "".join(char if char.isprintable() else " " for char in line).rstrip()
@@ -60,7 +60,7 @@ class FileNames:
         self.locals: set[str] = set()
 
     def new(self, hint: str, role: str) -> str:
-        """The `role` at its end keeps the name apart from those of the C library."""
+        """Return an unused name. The `role` at its end keeps it apart from those of the C library."""
         base, number = f"{safe_name(hint).rstrip('_')}_{role}", 1
         name = base = "v" + base if _RESERVED_START.match(base) else base
         while name in self.taken or name in self.locals:
@@ -80,7 +80,7 @@ class LocalNames:
         self._declared: list[tuple[str, str, int]] = []
 
     def new(self, hint: str, *, lasting: bool = False) -> str:
-        """A name for the current block or, if `lasting`, for the whole function."""
+        """Return a name for the current block or, if `lasting`, for the whole function."""
         base = safe_name(hint)
         before = self._last_number.get(base, 0)
         number = before + 1

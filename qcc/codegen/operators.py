@@ -35,7 +35,7 @@ class Code(NamedTuple):
     operator: str = ""  # the outermost one, if it stands between two operands
 
     def at(self, level: Level) -> str:
-        """The text, for a place that needs `level`."""
+        """Return the text, for a place that needs `level`."""
         return self.text if self.level >= level else f"({self.text})"
 
 
@@ -95,12 +95,12 @@ def _float_text(bits: int) -> str:
 
 @lru_cache(maxsize=1024)
 def literal(value: int, type_: Type) -> Code:
-    """A constant; an `f32` is given by its bits. Its decimal digits name it exactly."""
+    """Print a constant. An `f32` is given by its bits, and its decimal digits name it exactly."""
     text = _float_text(value) if type_ == F32 else _integer_text(int(value), type_)
     return Code(text, type_, level=Level.ATOM)
 
 
 def full_width(value: Code) -> Code:
-    """A small `i64` literal is an `int` in C; this is the value as an `int64_t`."""
+    """Return the value as an `int64_t`, since a small `i64` literal is an `int` in C."""
     is_literal = value.type == I64 and value.text.lstrip("-").isdigit()
     return Code(f"INT64_C({value.text})", I64) if is_literal else value

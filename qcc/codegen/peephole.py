@@ -78,7 +78,7 @@ def _blend(mask: tuple[int, ...], chosen: Expr, otherwise: Expr) -> Expr:
 
 
 def _lanes_of(node: Expr, lanes: int) -> tuple[Expr, tuple[int, ...]]:
-    """One vector, and which of its lanes make up `node`."""
+    """Return one vector, and which of its lanes make up `node`."""
     if node.kind is Kind.INTRINSIC and node.attr == SHUFFLE and max(node.args[2].attr) < lanes:
         return node.args[0], node.args[2].attr
     return node, tuple(range(lanes))

@@ -175,6 +175,6 @@ def type_definitions(target: Target) -> dict[str, str]:
 
 @cache
 def preamble() -> str:
-    """What starts a file, whatever its target."""
+    """Return what starts a file, whatever its target."""
     warnings = "".join(f'#pragma GCC diagnostic ignored "-W{warning}"\n' for warning in _IGNORED_WARNINGS)
     return f"{_EXACTNESS}{warnings}\n{(runtime_folder() / 'qcc_abi.h').read_text(encoding='utf-8')}"

@@ -46,5 +46,5 @@ class Target:
         return (f"arch={self.march}",) if self.march else self.extensions
 
     def emulated(self) -> Target:
-        """The same machine with only portable templates, so that its kernels run anywhere."""
+        """Return the same machine with only portable templates, so that its kernels run anywhere."""
         return replace(Target(self.name, self.machine), is_emulated=True)

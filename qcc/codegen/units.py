@@ -23,7 +23,7 @@ def print_units(kernels: Mapping[str, Kernel], target: Target, most: int) -> lis
 
 
 def _shares(functions: Sequence[Definition], most: int) -> list[list[Definition]]:
-    """Of about one cost. Each is filled before the next, since neighbours use the same helpers."""
+    """Divide definitions into runs of about equal cost, since neighbours use the same helpers."""
     total = sum(map(_cost, functions))
     count = max(min(most, total // LEAST_LINES), 1)
     shares: list[list[Definition]] = [[] for _ in range(count)]
@@ -41,7 +41,7 @@ def _cost(function: Definition) -> int:
 
 
 def _declared(functions: Sequence[Definition], by_name: Mapping[str, Definition]) -> str:
-    """Their code, with what they name of the other files."""
+    """Return the definitions' code, with declarations of what they name in the other files."""
     texts: list[str] = []
     seen: set[str] = set()
 

@@ -19,14 +19,14 @@ Array = NDArray[Any]
 
 @cache
 def code_dtype(type_: Type) -> np.dtype[Any]:
-    """The dtype that holds one element of `type_`, unpacked."""
+    """Return the dtype that holds one element of `type_`, unpacked."""
     size = next(size for size in (1, 2, 4, 8) if type_.bits <= 8 * size)
     kind = "f" if type_ == F32 else "i" if isinstance(type_, IntType) and type_.signed else "u"
     return np.dtype(f"{kind}{size}")
 
 
 def decode(type_: Type, codes: ArrayLike) -> Array:
-    """The numbers that `codes` stand for: `float32`, or integers for an integer type."""
+    """Return the numbers that `codes` stand for: `float32`, or integers for an integer type."""
     codes = np.asarray(codes, code_dtype(type_))
     if type_ == BOOL:
         return np.asarray(codes != 0, np.uint8)
@@ -92,14 +92,14 @@ def _decode_float(type_: FloatType, codes: Array) -> Array:
 
 
 def _nan_code(type_: FloatType) -> int | None:
-    """The positive quiet NaN."""
+    """Return the positive quiet NaN."""
     if type_.special == "ieee" and type_.man:
         return type_.max_code + 1 + (1 << type_.man - 1)
     return type_.max_code + 1 if type_.special in ("fn", "fnuz") else None
 
 
 def _rounded_to_odd(integers: Array) -> Array:
-    """As `float64`, with the bits that do not fit kept as one sticky bit, so that it can be rounded again."""
+    """Convert to `float64` with one sticky bit for what does not fit, so that it can be rounded again."""
     sticky = (integers & ~0x7FF) | np.where(integers & 0x7FF, 0x800, 0)
     fits = (integers > -(1 << 53)) & (integers < 1 << 53)
     return np.where(fits, integers, sticky).astype(np.float64)
@@ -114,7 +114,7 @@ def _round(values: Array, rounding: Rounding) -> Array:
 
 
 def _rounds_inward(values: Array, rounding: Rounding) -> Array:
-    """Where the rounding is toward zero."""
+    """Return a mask of where the rounding is toward zero."""
     if rounding in ("floor", "ceil"):
         return np.asarray(np.signbit(values) == (rounding == "ceil"))
     return np.asarray(rounding == "trunc")
@@ -154,7 +154,7 @@ def _encode_float(type_: FloatType, values: Array, rounding: Rounding, saturate:
 
 @cache
 def _tapered_grid(type_: TableType) -> tuple[Array, Array]:
-    """The magnitudes in order, then the one that overflows; and their codes, a row for each sign."""
+    """Return the magnitudes in order, then the one that overflows; and their codes, a row for each sign."""
     sizes = sorted({abs(value) for value in type_.values if math.isfinite(value)})
     starts_binade = math.frexp(sizes[-1])[0] == 0.5
     beyond = sizes[-1] + (sizes[-1] - sizes[-2]) * (2 if starts_binade else 1)
@@ -178,14 +178,14 @@ def _encode_tapered(type_: TableType, values: Array, rounding: Rounding, saturat
 
 @cache
 def _table_nan_code(type_: TableType) -> int:
-    """What NaN is cast to: the first NaN, or else the entry nearest to zero."""
+    """Return the code that NaN is cast to: the first NaN, or else the entry nearest to zero."""
     values = _value_of_each_code(type_)
     return int(np.argmax(np.isnan(values)) if np.isnan(values).any() else np.argmin(np.abs(values)))
 
 
 @cache
 def _code_book_cells(type_: TableType) -> tuple[Array, Array]:
-    """The entries' codes in order of value, and the least `float64` that goes to each but the first."""
+    """Return the codes in order of value, and the least `float64` that goes to each but the first."""
     values = _value_of_each_code(type_).tolist()
     entries = sorted({value: values.index(value) for value in values if math.isfinite(value)}.items())
     starts = []

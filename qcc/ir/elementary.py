@@ -61,7 +61,7 @@ Scale = Callable[[Expr, Expr], Expr]
 
 
 def define(name: str, operand: Expr, scale: Scale | None = None) -> Expr:
-    """The function `name` of an `f32`. A target may have a quicker way to `scale` by a power of two."""
+    """Build the function `name` of an `f32`. A target may have a quicker way to `scale` by a power of two."""
     if name in ("exp", "exp2"):
         return (_exp if name == "exp" else _exp2)(operand, scale)
     return _FUNCTIONS[name](operand)
@@ -75,7 +75,7 @@ def _polynomial(coefficients: Sequence[float], x: Expr) -> Expr:
 
 
 def _tail(number: float) -> float:
-    """What rounding to `f32` takes from `number`."""
+    """Return what rounding to `f32` takes from `number`."""
     return float(number - const(number, F32).value)
 
 
@@ -89,12 +89,12 @@ def _with_sign(magnitude: Expr, sign: Expr) -> Expr:
 
 
 def _power_of_two(rounded: Expr) -> Expr:
-    """The float whose exponent field is the integer in a sum with `_ROUNDER`."""
+    """Return the float whose exponent field is the integer in a sum with `_ROUNDER`."""
     return bitcast(F32, bitcast(I32, rounded) << 23)
 
 
 def _scaled(value: Expr, rounded: Expr, scale: Scale | None) -> Expr:
-    """`value * 2^n`, rounded once, where `rounded` is `n + _EXP_ROUNDER`.
+    """Return `value * 2^n`, rounded once, where `rounded` is `n + _EXP_ROUNDER`.
 
     Two factors reach the subnormals and infinity. At the lowest `n` they are zero, so nothing underflows.
     """
@@ -114,7 +114,7 @@ def _exp(x: Expr, scale: Scale | None) -> Expr:
 
 
 def one_plus_exp(x: Expr) -> Expr:
-    """The bits of `1 + exp(x)`. No subnormal can show in that sum, so one FMA both scales and adds.
+    """Compute `1 + exp(x)`. No subnormal can show in that sum, so one FMA both scales and adds.
 
     The factors are `2^(n - 1)` and twice the polynomial, since `2^n` may overflow.
     """
@@ -134,7 +134,7 @@ def _exp2(x: Expr, scale: Scale | None) -> Expr:
 
 
 def _sigmoid(x: Expr) -> Expr:
-    """`2^n / (2^n + e^-r)` for `x = n ln(2) + r`, with both sides times 2^32 to keep `2^n` normal."""
+    """Compute `2^n / (2^n + e^-r)` for `x = n ln(2) + r`, with both sides times 2^32 to keep `2^n` normal."""
     lift, rounder = 2.0**32, _ROUNDER + 127 + 32
     x = _clamp(x, -110, 20)
     rounded = fma(x, 1 / _LN2, rounder)
@@ -145,7 +145,7 @@ def _sigmoid(x: Expr) -> Expr:
 
 
 def _tanh(x: Expr) -> Expr:
-    """Away from zero, `1 - 1 / (e^2x / 2 + 1/2)`."""
+    """Compute tanh, which away from zero is `1 - 1 / (e^2x / 2 + 1/2)`."""
     size = minimum(unary(Kind.ABS, x), 10)
     square = size * size
     near = fma(_polynomial(_TANH, square) * square, size, size)
@@ -167,7 +167,7 @@ def _erf(x: Expr) -> Expr:
 
 
 def _logarithm(x: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
-    """`combine(n, f)` for `x = 2^n (1 + f)`, where that is finite."""
+    """Return `combine(n, f)` for `x = 2^n (1 + f)`, where that is finite."""
     is_tiny = x < 2.0**-126
     bits = bitcast(I32, where(is_tiny, x * 2.0**23, x))
     above = bits - const(math.sqrt(0.5), F32).attr
@@ -204,7 +204,7 @@ def _turn_tables() -> list[Tensor]:
 
 
 def _quarter_turns(size: Expr) -> tuple[Expr, Expr]:
-    """`q` modulo 4, in the top two bits of a word, and `r`, for a `size = q pi / 2 + r` of at least 1.
+    """Return `q` modulo 4, in a word's top two bits, and `r`, for a `size = q pi / 2 + r` of at least 1.
 
     This is Payne and Hanek's reduction: the bits of `2 / pi` that give whole turns are never multiplied.
     """

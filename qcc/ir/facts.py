@@ -37,7 +37,7 @@ class Facts:
         return self._ranges.of(e)
 
     def simplify(self, e: Expr) -> Expr:
-        """An expression with the same bits. An index stays that index, with simpler bounds.
+        """Return an expression with the same bits. An index stays that index, with simpler bounds.
 
         A load that comes to mention fewer indices is given a guard, if only their loops kept it in range.
         """
@@ -46,14 +46,14 @@ class Facts:
         return self._simplifier.simplify(e)
 
     def proves(self, condition: Expr, given: Sequence[Expr] = ()) -> bool:
-        """Whether `condition` is certainly true wherever all of `given` are."""
+        """Return whether `condition` is certainly true wherever all of `given` are."""
         key = (condition, *given)
         if key not in self._proofs:
             self._proofs[key] = self._prove(condition, given)
         return self._proofs[key]
 
     def is_exact(self, p: Polynomial) -> bool:
-        """Whether computing `p` in `i64` gives its true value, with no wrapping."""
+        """Return whether computing `p` in `i64` gives its true value, with no wrapping."""
         return self._ranges.prover.wrapping.is_exact(p)
 
     def _prove(self, condition: Expr, given: Sequence[Expr]) -> bool:

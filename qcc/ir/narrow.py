@@ -27,7 +27,7 @@ class Facts(Protocol):
 
 
 def narrow(e: Expr, facts: Facts) -> Expr | None:
-    """A cast from `i64`, or a comparison of them, computed in `i32`; None if there is nothing to gain."""
+    """Compute a cast from `i64`, or a comparison of them, in `i32`. Return None if nothing is gained."""
     if not e.args or e.args[0].type != I64:
         return None
     narrower = _Narrower(facts.range)
@@ -41,7 +41,7 @@ def narrow(e: Expr, facts: Facts) -> Expr | None:
 
 
 def low_bits(e: Expr, facts: Facts) -> Expr:
-    """The `i32` form of an `i64` whose range fits; of any other, its low 32 bits."""
+    """Return the `i32` form of an `i64` whose range fits; of any other, its low 32 bits."""
     return truncate(e, facts.range)
 
 
@@ -55,7 +55,7 @@ class _Narrower:
         self._done: dict[Expr, Expr] = {}
 
     def low(self, e: Expr) -> Expr:
-        """The low 32 bits. Where the arithmetic cannot move, it ends with a cast."""
+        """Return the low 32 bits. Where the arithmetic cannot move, it ends with a cast."""
         if e not in self._done:
             result = self._moved(e)
             if result is None:
@@ -93,7 +93,7 @@ class _Narrower:
         return all([self._range(value).fits(type_) for value in values])
 
     def _can_move(self, e: Expr) -> bool:
-        """Whether `low` gains anything: it does not just mask a value that it cannot narrow."""
+        """Return whether `low` gains anything: it does not just mask a value that it cannot narrow."""
         if e.kind is Kind.AND and e.args[1].kind is Kind.CONST:
             e = e.args[0]
         return self._moved(e) is not None
@@ -120,7 +120,7 @@ class _Narrower:
         return None
 
     def _is_stuck(self, e: Expr) -> bool:
-        """Whether `e` only masks a wide value, and is itself the best place for the cast."""
+        """Return whether `e` only masks a wide value, and is itself the best place for the cast."""
         if e.kind not in (Kind.AND, Kind.MOD) or not self._fit(I32, e):
             return False
         return any([self.low(arg) is code(cast(U32, arg & U32.max)) for arg in e.args])

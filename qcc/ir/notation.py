@@ -29,7 +29,7 @@ _LONGEST_LINE = 2000
 
 
 def format_float(value: float) -> str:
-    """The shortest literal that gives this `f32` back."""
+    """Return the shortest literal that gives this `f32` back."""
     short = str(np.float32(value))
     return short if not math.isfinite(value) or float(np.float32(float(short))) == value else repr(value)
 
@@ -49,7 +49,7 @@ def infix(kind: Kind, left: Phrase, right: Phrase) -> Phrase:
 
 
 def cast_options(node: AnyNode) -> list[Phrase]:
-    """The named arguments in which a cast differs from the default."""
+    """Return the named arguments in which a cast differs from the default."""
     mode, usual = node.attr, CastMode("even", saturates_by_default(node.type))
     options = [f"round = {mode.rounding}"] * (mode.rounding != usual.rounding)
     options += [f"saturate = {str(mode.saturate).lower()}"] * (mode.saturate != usual.saturate)

@@ -25,7 +25,7 @@ _ATOM = object()  # the expansion of an atom, whose polynomial would keep it ali
 
 
 def sort_key(e: Expr) -> tuple[Any, ...]:
-    """An order on nodes that is the same in every process: dimensions, then indices by age, then the rest."""
+    """Order nodes alike in every process: dimensions, then indices by age, then the rest."""
     if e.order is None:
         for node in walk(e, enter=lambda node: node.order is None):
             if node.order is None:
@@ -90,7 +90,7 @@ class Polynomial:
         return sorted(atoms, key=sort_key) if len(atoms) > 1 else list(atoms)
 
     def linear_in(self, atom: Expr) -> tuple[Polynomial, Polynomial] | None:
-        """`(slope, rest)` such that this is `slope * atom + rest`; None if a power of `atom` appears."""
+        """Return `(slope, rest)` for `slope * atom + rest`, or None if a power of `atom` appears."""
         slope, rest = {}, {}
         for monomial, coefficient in self.terms.items():
             if atom not in monomial:
@@ -116,7 +116,7 @@ class Polynomial:
         return Polynomial(terms)
 
     def to_expr(self) -> Expr:
-        """The canonical expression: terms of older indices first, so that partial sums can be hoisted."""
+        """Build the canonical expression: older indices' terms first, so that partial sums can be hoisted."""
         terms = _wrapped(self).terms
         if len(terms) == 1:
             return _term(*next(iter(terms.items())))
@@ -132,7 +132,7 @@ class Polynomial:
         return ZERO if total is None else total
 
     def plus(self, other: Polynomial | int, times: int = 1) -> Polynomial:
-        """`self + other * times`."""
+        """Return `self + other * times`."""
         if not isinstance(other, Polynomial):
             return Polynomial({**self.terms, (): self.terms.get((), 0) + other * times}) if other else self
         terms = self.terms.copy()
@@ -175,7 +175,7 @@ class Polynomial:
 
 
 def is_arithmetic(e: Expr) -> bool:
-    """Whether `e` is one of the operations that polynomials are made of."""
+    """Return whether `e` is one of the operations that polynomials are made of."""
     return e.type is I64 and (e.kind in _RING or (e.kind is _SHL and e.args[1].kind is _CONST))
 
 

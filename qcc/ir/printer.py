@@ -14,7 +14,7 @@ def format_tensor(tensor: Tensor) -> str:
 
 
 def format_statement(statement: Statement) -> list[str]:
-    """The statement's line, then a line for each part of it that was named."""
+    """Return the statement's line, then a line for each part of it that was named."""
     printer = Printer(statement.expressions)
     if isinstance(statement, Check):
         line = f"check {printer.text(statement.condition)}  # {' '.join(statement.message.split())}"

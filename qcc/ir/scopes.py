@@ -49,7 +49,7 @@ class Scope(NamedTuple):
 
 
 def operand_uses(node: Expr) -> list[Use]:
-    """An index's bounds are evaluated where it is bound, not where it is used."""
+    """Return the uses of a node's operands. An index's bounds are evaluated where it is bound."""
     if node.kind is Kind.WHERE:
         test, chosen, otherwise = node.args
         return [Use(test), Use(chosen, (), test), Use(otherwise, (), negation(test))]
@@ -60,7 +60,7 @@ def operand_uses(node: Expr) -> list[Use]:
 
 
 def statement_uses(statement: Statement) -> list[Use]:
-    """The place that a scatter writes is given as a load of it."""
+    """Return the uses of a statement's expressions. The place that a scatter writes counts as a load."""
     if isinstance(statement, Check):
         return [Use(statement.condition)]
     axes, condition = statement.axes, statement.condition
@@ -72,7 +72,7 @@ def statement_uses(statement: Statement) -> list[Use]:
 
 
 def find_scopes(statement: Statement) -> dict[Expr, Scope]:
-    """The scope of each node that is evaluated, operands first."""
+    """Return the scope of each node that is evaluated, operands first."""
     scopes: dict[Expr, Scope] = {}
 
     def record(outer: Scope, uses: list[Use]) -> None:

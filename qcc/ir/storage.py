@@ -29,7 +29,7 @@ __all__ = [
 
 
 def dtype_name(type_: Type) -> str:
-    """The name of the dtype in which `type_` crosses the API."""
+    """Return the name of the dtype in which `type_` crosses the API."""
     return "uint8" if type_.is_packed else type_.dtype or code_dtype(type_).name
 
 
@@ -41,7 +41,7 @@ def numpy_dtype(type_: Type) -> np.dtype[Any]:
 
 
 def from_bits(type_: Type, bits: Array) -> Array:
-    """The codes whose patterns are the low bits of `bits`, an array of the same item size."""
+    """Return the codes whose patterns are the low bits of `bits`, an array of the same item size."""
     dtype = code_dtype(type_)
     spare = dtype.itemsize * 8 - type_.bits
     codes = bits.view(dtype)
@@ -73,7 +73,7 @@ def pack(type_: Type, codes: Array, spare_from: Array | None = None) -> Array:
 
 
 def unpack(type_: Type, data: Array, length: int | None = None) -> Array:
-    """The codes in an array from the API. A packed row has `length` elements, or else fills its bytes."""
+    """Return the codes in an array from the API. A packed row has `length` elements, or fills its bytes."""
     if not type_.is_packed:
         return data.view(code_dtype(type_))
     if data.ndim == 0:

@@ -10,7 +10,7 @@ BINDERS = (Kind.REDUCE, Kind.FOLD)
 
 
 def walk(*roots: NodeT, enter: Callable[[NodeT], bool] | None = None) -> Iterator[NodeT]:
-    """Every node, operands first. A node that `enter` refuses is given without its operands."""
+    """Yield every node, operands first. A node that `enter` refuses is given without its operands."""
     seen: set[NodeT] = set()
     path: list[tuple[NodeT, Iterator[NodeT]]] = []
     siblings = iter(roots)

@@ -138,7 +138,7 @@ def code_book(name: str, values: tuple[float, ...]) -> TableType:
 
 
 def _hifloat8(code: int) -> float:
-    """A prefix says how many of the seven low bits are exponent; the rest are mantissa."""
+    """Decode a code, whose prefix says how many of its seven low bits are exponent and not mantissa."""
     sign, low = (-1 if code & 0x80 else 1), code & 0x7F
     if low < 8:
         return sign * 2.0 ** (low - 23) if low else (math.nan if code else 0.0)
@@ -179,12 +179,12 @@ BUILTIN_TYPES: dict[str, Type] = {
 
 
 def widened(type_: Type) -> Type:
-    """The type in which arithmetic on `type_` is done."""
+    """Return the type in which arithmetic on `type_` is done."""
     if not isinstance(type_, IntType):
         return F32
     return I64 if type_.max > I32.max else I32
 
 
 def register_type(type_: Type) -> Type:
-    """The type of the variable that holds a value: narrow types live in an `i32`, as their code."""
+    """Return the type of the variable that holds a value. A narrow type is held as its code in an `i32`."""
     return type_ if type_ in (BOOL, F32, I64) else I32

@@ -54,7 +54,7 @@ class Bundle(NamedTuple):
 def print_bundle(
     library: str, functions: Sequence[Function], sections: Sequence[Section], runtime: Runtime
 ) -> Bundle:
-    """`sections` come best first."""
+    """Print a library from `sections`, which come best first."""
     header = print_header(library, functions, [section.target.name for section in sections])
     entries = [
         f"{symbol}_{end}" for each in sections for symbol in each.kernels for end in ("run", "prepare")
@@ -95,7 +95,7 @@ def _title(text: str) -> str:
 
 
 def _private(code: str) -> str:
-    """With static prototypes, so that two libraries link into one program."""
+    """Give the functions static prototypes, so that two libraries link into one program."""
     return _PROTOTYPE.sub("static __attribute__((unused)) ", code)
 
 

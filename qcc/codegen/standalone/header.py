@@ -103,7 +103,7 @@ def _declarations(function: Function) -> Iterator[str]:
 
 
 def _as_written(size: Expr) -> str:
-    """With `cdiv` put back, and without the casts that only widen."""
+    """Print a size with `cdiv` put back, and without the casts that only widen."""
 
     def restore(node: Expr) -> Expr:
         if node.kind is Kind.CAST and node.type == I64 and isinstance(node.args[0].type, IntType):

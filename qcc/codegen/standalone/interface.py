@@ -28,7 +28,7 @@ LONGEST_LIBRARY_NAME = 100
 
 
 def element_type(type_: Type) -> str:
-    """A type that C cannot name crosses as its codes, and a packed one as bytes."""
+    """Return the C type of an element. A type that C cannot name crosses as codes, a packed one as bytes."""
     if type_ == F32:
         return "float"
     is_signed = isinstance(type_, IntType) and type_.signed and not type_.is_packed
@@ -110,7 +110,7 @@ class Function:
         return [parameter for parameter in self.parameters if parameter.name not in known]
 
     def prototype(self, suffix: str = "") -> tuple[str, list[str]]:
-        """The text up to the opening bracket, and the parameters."""
+        """Return the text up to the opening bracket, and the parameters."""
         handle, options = f"{self.name}_bound", f"const {self.library}_options *options"
         if suffix == "_release":
             return f"void {self.name}_release(", [f"{handle} *bound"]
@@ -141,7 +141,7 @@ def is_library_name(name: str) -> bool:
 
 
 def public_names(library: str, functions: Sequence[Function], internal: Iterable[str]) -> list[str]:
-    """All that the header declares. No two may be the same, and none may be among `internal`."""
+    """Return all that the header declares. No two may be the same, and none may be among `internal`."""
     names = [*_own_names(library), *(name for function in functions for name in function.c_names)]
     uses = Counter([*names, *set(internal)])
     for name in names:

@@ -26,7 +26,7 @@ class Assembler:
     escapes_braces: bool = True
 
     def __call__(self, text: str, *, updates: str = "", result: str = "", size: int = 0, **given: str) -> str:
-        """`updates` names an operand that is also the result; `result` is the constraint of `$r`.
+        """Build a template. `updates` names an operand that is also the result; `result` constrains `$r`.
 
         `size` counts the bytes at `$p`, which are written if there is no result. `given` are more operands,
         as C expressions.

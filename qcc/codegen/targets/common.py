@@ -44,7 +44,7 @@ def constant(numbers: Iterable[int]) -> str:
 
 
 def byte_table(lanes: int) -> str:
-    """The table of `lookup_bytes`, in each 128 bits."""
+    """Return the table of `lookup_bytes`, in each 128 bits."""
     return f"(vec_i32){{{', '.join(['t0, t1, t2, t3'] * (lanes // 4))}}}"
 
 
@@ -55,7 +55,7 @@ def _horizontal_reduction(lanes: int, combine: str) -> str:
 
 
 def by_field(lanes: int, size: int) -> list[int]:
-    """The bytes of a vector whose words hold fields of `size` bytes: all first fields, then all second."""
+    """Order the bytes of a vector whose words hold fields of `size` bytes: all first fields, then second."""
     return [
         4 * lane + field + byte
         for field in range(0, 4, size)
@@ -116,7 +116,7 @@ def vector_templates(lanes: int) -> Templates:
 
 
 def blend_templates(blend: str) -> Templates:
-    """`where` as one instruction; but against zero a plain mask is faster."""
+    """Return templates for `where` as one instruction, or against zero as a plain mask, which is faster."""
     templates = {}
     for element in ("i32", "f32"):
         templates[f"vec_where_{element}"] = blend
@@ -129,7 +129,7 @@ def blend_templates(blend: str) -> Templates:
 
 
 def word_mask_templates(lanes: int) -> Templates:
-    """For targets whose comparisons give a word for each lane."""
+    """Return the templates for targets whose comparisons give a word for each lane."""
     return {
         **{f"vec_{name}_f32": f"a {sign} b" for name, sign in COMPARISONS.items()},
         **{

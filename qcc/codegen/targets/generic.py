@@ -68,7 +68,7 @@ qcc_write_i64(p, ((vec_pairs)a)[0]);"""
 
 
 def _in_each_lane(value: str) -> str:
-    """For what the vector extensions cannot say. Compilers join the lanes if the CPU lets them."""
+    """Write out each lane, for what vector extensions cannot say. Compilers vectorize it where they can."""
     return "(RESULT){" + ",\n    ".join(value.replace("#", str(lane)) for lane in range(LANES)) + "}"
 
 

@@ -51,7 +51,7 @@ def _write(narrowing: str, size: int) -> str:
 
 
 def _product(intrinsic: str, op: str, total: str, vector: str, lane: str) -> Templates:
-    """A scalar factor is taken from the first lane of its register, so it needs no broadcast."""
+    """Return a product's templates. A scalar factor comes from lane 0, so it needs no broadcast."""
     return {
         f"vec_{intrinsic}": asm(f"{op} ${total}.4s, $a.{vector}, $b.{vector}", updates=total),
         f"vec_{intrinsic}_with_scalar_a": asm(f"{op} ${total}.4s, $b.{vector}, $a.{lane}[0]", updates=total),

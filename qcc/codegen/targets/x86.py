@@ -37,7 +37,7 @@ def extensions_for(features: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def dot_templates(asm: Assembler, dots: tuple[DotInstruction, ...], prefix: str = "") -> Templates:
-    """One that needs no temporary adds to its sum by itself."""
+    """Return the templates of dot instructions. One that needs no temporary accumulates by itself."""
     templates = {}
     for dot in dots:
         if not dot.temporaries:
@@ -71,7 +71,7 @@ def _scalar_templates() -> Templates:
 
 
 def _fused_templates(asm: Assembler) -> Templates:
-    """A scalar addend is needed again, as in a polynomial, so there a factor is overwritten instead."""
+    """Return the FMA templates. With a scalar addend, which is needed again, a factor is overwritten."""
     templates = {}
     for name, op in FUSED.items():
         templates[f"vec_{name}"] = asm(f"{op}231ps $b, $a, $c", updates="c")
@@ -82,7 +82,7 @@ def _fused_templates(asm: Assembler) -> Templates:
 
 
 def _by_field(asm: Assembler, lanes: int, size: int) -> str:
-    """Within each 128 bits, and then across them."""
+    """Group the fields by position: within each 128 bits, and then across them."""
     words = [
         block + size * field + word
         for field in range(4 // size)

@@ -54,7 +54,7 @@ __asm__("vfpclassps $32, %3, %1\n\tvfpclassps $32, %4, %2\n\tkortestw %1, %2"
 
 
 def _after_packs(count: int, lanes: int) -> str:
-    """A pack works within each 128 bits. This puts the words of `count` packs in a row in order."""
+    """Put the words in order after `count` successive packs, which each work within 128 bits."""
     size, blocks = 2 // count, range(0, lanes, 4)
     return constant(
         block + start + word for start in range(0, 4, size) for block in blocks for word in range(size)

@@ -28,7 +28,7 @@ def cast_numbers(target: Type, mode: CastMode, *numbers: Any) -> list[Any]:
 
 
 def keeps_value(source: Type, values: Range, target: Type, mode: CastMode) -> bool:
-    """Whether a cast gives each of `values` back: the same infinity, the same zero, a NaN for a NaN."""
+    """Return whether a cast keeps each of `values`: the same infinity, the same zero, a NaN for a NaN."""
     may_be_minus_zero = values.holds(0) and not isinstance(source, IntType)
     if isinstance(target, IntType):
         return values.fits(target) and values.step >= 1 and not may_be_minus_zero
@@ -75,14 +75,14 @@ def cast_range(source: Type, values: Range, target: Type, mode: CastMode) -> Ran
 
 
 def code_range(source: Type, values: Range) -> Range | None:
-    """The range of a narrow value's code; None if it may be any `i32`."""
+    """Return the range of a narrow value's code; None if it may be any `i32`."""
     if isinstance(source, IntType):
         return values if values.hi < 1 << 31 else None
     return Range(0, (1 << source.bits) - 1, 1) if source.bits < 32 else None
 
 
 def decoded_range(codes: Range, target: Type) -> Range | None:
-    """The range of the values whose bits are the integers `codes`; None if it is the type's."""
+    """Return the range of the values whose bits are the integers `codes`; None if it is the type's."""
     if isinstance(target, IntType):
         return codes if codes.fits(target) else None
     assert isinstance(target, FloatType | TableType)

@@ -22,7 +22,7 @@ def negation(condition: Expr) -> Expr:
 
 
 def _parts(condition: Expr, kind: Kind) -> tuple[Expr, ...]:
-    """The operands of an AND or an OR, however it is spelt; nothing if `condition` is not one."""
+    """Return the operands of an AND or an OR in any form, or nothing if `condition` is not one."""
     if condition.kind is kind:
         return condition.args
     if condition.kind is Kind.NOT:

@@ -18,7 +18,7 @@ class _Division(NamedTuple):
 
 
 def simplify_division(e: Expr, prover: Prover) -> Expr:
-    """A FLOORDIV or a MOD, with as little as possible left under it."""
+    """Move as much as possible out from under a FLOORDIV or a MOD."""
     dividend, divisor = Polynomial.of(e.args[0]), Polynomial.of(e.args[1])
     is_exact = prover.wrapping.is_exact
     if not is_exact(dividend) or not is_exact(divisor):
@@ -48,7 +48,7 @@ def _by_variable(p: Polynomial, divisor: Polynomial, prover: Prover) -> _Divisio
 
 
 def _split(p: Polynomial, divisor: int) -> _Division:
-    """The terms that `divisor` divides, and the rest, whose constant is in `0..divisor`."""
+    """Return the terms that `divisor` divides, and the rest, whose constant is in `0..divisor`."""
     whole = {monomial: c // divisor for monomial, c in p.terms.items() if monomial and not c % divisor}
     rest = {monomial: c for monomial, c in p.terms.items() if monomial and c % divisor}
     whole[()], rest[()] = divmod(p.constant, divisor)
@@ -56,7 +56,7 @@ def _split(p: Polynomial, divisor: int) -> _Division:
 
 
 def _settled(p: Polynomial, divisor: int, prover: Prover) -> _Division | None:
-    """The answer, if what `divisor` does not divide stays between two of its multiples."""
+    """Return the answer, if what `divisor` does not divide stays between two of its multiples."""
     whole, rest = _split(p, divisor)
     for start in _starts(rest, divisor):
         offset = rest.plus(start, -divisor)
@@ -98,7 +98,7 @@ def _in_two_steps(p: Polynomial, divisor: int, prover: Prover) -> _Division | No
 
 
 def _inner_divisor(atom: Expr, kind: Kind) -> int:
-    """The positive constant by which `atom` divides, if it is of this kind; else 0."""
+    """Return the positive constant by which `atom` divides, if it is of this kind; else 0."""
     return max(atom.args[1].value, 0) if atom.kind is kind and atom.args[1].kind is Kind.CONST else 0
 
 

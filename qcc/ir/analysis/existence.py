@@ -60,7 +60,7 @@ class _Eliminator:
         self._done: dict[Expr, Expr | None] = {}
 
     def eliminate(self, condition: Expr) -> Expr | None:
-        """The answer for a range that is not empty; None if it takes a loop."""
+        """Return the answer for a range that is not empty; None if it takes a loop."""
         if condition not in self._done:
             self._done[condition] = self._eliminate(condition) if self._over in condition.free else condition
         return self._done[condition]
@@ -83,7 +83,7 @@ class _Eliminator:
         return disjunction([substitute(condition, {self._over: end}) for end in ends]) if ends else None
 
     def _highest_at(self, p: Polynomial) -> list[Expr]:
-        """The ends at one of which `p` is highest; none if it is not known to be monotone."""
+        """Return the ends at one of which `p` is highest; none if it is not known to be monotone."""
         first, last = self._over.lo, self._over.hi - 1
         moving = [atom for atom in p.atoms if self._over in atom.free]
         if not moving:

@@ -27,7 +27,7 @@ def _rounded(r: Range) -> Range:
 
 
 def outward(r: Range) -> Range:
-    """A range of `f32`s that holds `r` however its values are rounded."""
+    """Return a range of `f32`s that holds `r` however its values are rounded."""
     lo = r.lo if to_f32(r.lo) == r.lo else r.lo - abs(r.lo) * _ROUNDOFF - _TINY
     hi = r.hi if to_f32(r.hi) == r.hi else r.hi + abs(r.hi) * _ROUNDOFF + _TINY
     largest = 3.4028234663852886e38
@@ -54,7 +54,7 @@ def _absolute(a: Range) -> Range:
 
 
 def product(a: Range, b: Range, is_square: bool = False) -> Range:
-    """The range of the exact product."""
+    """Return the range of the exact product."""
     if is_square:
         size = _absolute(a)
         return Range(size.lo * size.lo, size.hi * size.hi, a.step * a.step, a.nan)
@@ -100,7 +100,7 @@ _RULES: dict[Kind, Callable[..., Range]] = {
 
 
 def float_range(kind: Kind, operands: list[Range], is_square: bool) -> Range | None:
-    """None if `kind` is not arithmetic."""
+    """Return the range of the result, or None if `kind` is not arithmetic."""
     if kind is Kind.MUL:
         return _rounded(product(operands[0], operands[1], is_square))
     if kind is Kind.FMA:
@@ -109,13 +109,13 @@ def float_range(kind: Kind, operands: list[Range], is_square: bool) -> Range | N
 
 
 def is_exact_sum(term: Range, count: int) -> bool:
-    """Whether up to `count` terms add up, in any order, with no rounding."""
+    """Return whether up to `count` terms add up, in any order, with no rounding."""
     reach = term.magnitude * count
     return bool(term.is_finite and term.step >= _TINY and reach <= min(term.step * _EXACT_STEPS, 2.0**127))
 
 
 def sum_range(term: Range, count: int) -> Range:
-    """The range of a sum of up to `count` terms that starts at zero."""
+    """Return the range of a sum of up to `count` terms that starts at zero."""
     # A rounded addition moves a sum by less than twice the addend; the fold adds a few roundings more.
     slack = 1 if is_exact_sum(term, count) else 2.001
     lo, hi = min(term.lo, 0.0) * count * slack, max(term.hi, 0.0) * count * slack
@@ -124,7 +124,7 @@ def sum_range(term: Range, count: int) -> Range:
 
 
 def elementary_range(name: str, a: Range) -> Range | None:
-    """The functions are not exactly monotone, so only bounds that hold for all operands are relied on."""
+    """Return bounds that hold for all operands, since the functions are not exactly monotone."""
     if name not in ELEMENTARY_BOUNDS:
         return None
     is_invalid = name in ("sin", "cos") and a.magnitude == math.inf

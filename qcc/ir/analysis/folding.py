@@ -60,7 +60,7 @@ def is_literal(e: Expr) -> bool:
 
 
 def fold(e: Expr) -> Expr | None:
-    """The constant that `e` equals, if its operands are literals and it has a register type."""
+    """Return the constant that `e` equals, if its operands are literals and it has a register type."""
     if not e.args or register_type(e.type) != e.type or not all([is_literal(arg) for arg in e.args]):
         return None
     if e.kind is Kind.CAST:
@@ -89,7 +89,7 @@ def _computed(number: Any, e: Expr) -> Expr:
 
 
 def _code(e: Expr) -> Any:
-    """A literal's code, as an array of one."""
+    """Return a literal's code, as an array of one."""
     if e.kind is Kind.CONST:
         return np.array([e.attr], np.uint32 if e.type == F32 else code_dtype(e.type)).view(code_dtype(e.type))
     source = e.args[0]

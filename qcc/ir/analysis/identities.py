@@ -25,7 +25,7 @@ def _is(e: Expr, value: float) -> bool:
 
 
 def _as_computed(e: Expr, ranges: Ranges) -> Expr | None:
-    """`e` in place of arithmetic that only copies it, unless that would let a NaN keep its bits."""
+    """Return `e` in place of arithmetic that only copies it, unless that would let a NaN keep its bits."""
     return e if e.kind not in _KEEP_NAN_BITS or not ranges.of(e).nan else None
 
 
@@ -112,7 +112,7 @@ def _extreme(e: Expr, ranges: Ranges) -> Expr | None:
 
 
 def _is_position(e: Expr, ranges: Ranges) -> bool:
-    """Whether `e` is non-negative arithmetic on indices and dimensions, and not on data."""
+    """Return whether `e` is non-negative arithmetic on indices and dimensions, and not on data."""
     nodes = walk(e, enter=lambda node: node.kind is not Kind.INDEX)
     return ranges.of(e).lo >= 0 and all(node.kind in _INDEX_KINDS or is_arithmetic(node) for node in nodes)
 

@@ -21,7 +21,7 @@ class Independence:
         self._related = frozenset[Expr]().union(*[self._unknowns_in(atom) for atom in related])
 
     def holds_for(self, p: Polynomial) -> bool:
-        """Whether `p` is a sum of atoms that have nothing in common, and whose own ranges are tight."""
+        """Return whether `p` is a sum of unrelated atoms whose own ranges are tight."""
         seen: frozenset[Expr] = frozenset()
         for monomial in p.terms:
             if not monomial:

@@ -10,12 +10,12 @@ from qcc.ir.types import IntType
 
 
 def wrapped(unbounded: Range, type_: IntType) -> Range:
-    """What is left of a range after wrapping, which keeps the low bits."""
+    """Return what is left of a range after wrapping, which keeps the low bits."""
     return unbounded if unbounded.fits(type_) else Range(type_.min, type_.max, unbounded.step)
 
 
 def aligned(r: Range) -> Range:
-    """With the ends moved in to multiples of the step."""
+    """Move the ends of the range in to multiples of its step."""
     step = max(int(r.step), 1)
     lo, hi = -(-r.lo // step) * step, r.hi // step * step
     if lo > hi:
@@ -60,13 +60,13 @@ def _modulo(a: Range, b: Range) -> Range:
 
 
 def _powers(count: Range, bits: int) -> Range:
-    """Two to the power of a shift's count."""
+    """Return two to the power of a shift's count."""
     lo, hi = (count.lo % bits, count.hi % bits) if count.lo // bits == count.hi // bits else (0, bits - 1)
     return Range(1 << lo, 1 << hi, 1 << lo)
 
 
 def _span(a: Range, b: Range) -> int:
-    """A power of two `n` such that both ranges lie in `-n..n`."""
+    """Return a power of two `n` such that both ranges lie in `-n..n`."""
     return 1 << int(max(a.hi, b.hi, ~a.lo, ~b.lo, 0)).bit_length()
 
 
@@ -107,7 +107,7 @@ _RULES: dict[Kind, Callable[..., Range]] = {
 
 
 def unbounded_range(kind: Kind, bits: int, operands: list[Range]) -> Range | None:
-    """The range that the result would have if it did not wrap; None if `kind` is not arithmetic."""
+    """Return the result's range as if it did not wrap, or None if `kind` is not arithmetic."""
     if kind is Kind.SHL:
         return multiply(operands[0], _powers(operands[1], bits))
     if kind is Kind.SHR:

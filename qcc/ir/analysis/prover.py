@@ -34,7 +34,7 @@ def atom_polynomial(atom: Expr) -> Polynomial:
 
 
 def divide_terms(p: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
-    """`(q, r)` with `p == divisor * q + r`, where `q` comes from the terms that `divisor` divides."""
+    """Return `(q, r)` with `p == divisor * q + r`, where `q` comes from the terms that `divisor` divides."""
     if len(divisor.terms) != 1:
         return (Polynomial.of(1), Polynomial()) if p == divisor else (Polynomial(), p)
     ((factors, scale),) = divisor.terms.items()
@@ -68,7 +68,7 @@ class Prover:
         self._steps_left = 0
 
     def exact(self, e: Expr) -> Polynomial:
-        """The value of an integer expression. What may wrap or saturate is an atom."""
+        """Return the value of an integer expression. What may wrap or saturate is an atom."""
         if e not in self._exact:
             self._exact[e] = atom_polynomial(e)
             if (expanded := self._expand(e)) is not None:
@@ -76,7 +76,7 @@ class Prover:
         return self._exact[e]
 
     def lift(self, p: Polynomial) -> Polynomial:
-        """`p` with its atoms replaced by their `exact` values."""
+        """Replace the atoms of `p` by their `exact` values."""
         for atom in {atom: None for monomial in p.terms for atom in monomial}:
             value = self.exact(atom)
             if (atom,) not in value.terms and len(value.terms) ** p.degree * len(p.terms) <= 8 * MAX_TERMS:
@@ -103,7 +103,7 @@ class Prover:
         return None
 
     def facts_of(self, conditions: Iterable[Expr]) -> Known:
-        """What the integer comparisons among some true conditions say."""
+        """Return what the integer comparisons among some true conditions say."""
         facts = []
         for part in [part for condition in conditions for part in conjuncts(condition)]:
             if is_integer_comparison(part) and part.kind is not Kind.NE:
@@ -112,7 +112,7 @@ class Prover:
         return tuple([fact for fact in dict.fromkeys(facts) if self.wrapping.interval(fact).lo < 0])
 
     def compares(self, comparison: Expr, given: Known = ()) -> bool:
-        """Whether an integer comparison is certainly true."""
+        """Return whether an integer comparison is certainly true."""
         gap = self.exact(comparison.args[1]) - self.exact(comparison.args[0])
         if comparison.kind is Kind.EQ:
             return self.is_nonnegative(gap, given) and self.is_nonnegative(-gap, given)
@@ -130,14 +130,14 @@ class Prover:
         return self.lowest(p), -self.lowest(-p)
 
     def quick_range(self, p: Polynomial) -> Range:
-        """From a short search, since it is asked of every subscript and of each part of it."""
+        """Bound `p` by a short search, since this is asked of every subscript and of each part of it."""
         interval = self.wrapping.interval(p)
         if self._independence.holds_for(p):
             return interval
         return Range(self.lowest(p, (), _QUICK_STEPS), -self.lowest(-p, (), _QUICK_STEPS), interval.step)
 
     def lowest(self, p: Polynomial, given: Known = (), steps: int = _STEPS) -> int:
-        """A number that `p` is never below."""
+        """Return a number that `p` is never below."""
         outer, self._steps_left = self._steps_left, steps
         # Only a search from the full depth keeps a bound that it had no steps left to improve.
         bound = self._search(p, given + self._known, _DEPTH - (steps < _STEPS))
@@ -178,7 +178,7 @@ class Prover:
         return []
 
     def _sign(self, p: Polynomial, known: Known, depth: int) -> int:
-        """1 if `p` is never negative, -1 if it is never positive, else 0."""
+        """Return 1 if `p` is never negative, -1 if it is never positive, else 0."""
         if self._search(p, known, depth) >= 0:
             return 1
         return -1 if self._search(-p, known, depth) >= 0 else 0
@@ -221,7 +221,7 @@ class Prover:
         return []
 
     def _cases(self, atom: Expr, sign: int) -> list[tuple[Polynomial, Known]]:
-        """The values of which `atom` takes one, each with what is known when it does."""
+        """Return the values of which `atom` takes one, each with what is known when it does."""
         if atom.kind is Kind.WHERE:
             test, chosen, otherwise = atom.args
             sides = ((chosen, test), (otherwise, negation(test)))
@@ -231,7 +231,7 @@ class Prover:
         return []
 
     def _atom_facts(self, atom: Expr) -> list[Polynomial]:
-        """How an atom relates to other atoms."""
+        """Return the facts that relate an atom to other atoms."""
         if atom not in self._facts:
             self._facts[atom] = []
             self._facts[atom] = [fact for fact in self._describe(atom) if fact.atoms not in ([atom], [])]
@@ -266,7 +266,7 @@ class Prover:
         return [divisor - 1 - value, remainder - value, value - remainder]
 
     def nonempty(self, e: Expr) -> Known:
-        """The loops that `e` mentions are not empty."""
+        """Return the facts that the loops which `e` mentions are not empty."""
         return self.facts_of([over.lo < over.hi for over in sorted(e.free, key=sort_key)])
 
     def _nesting(self, atom: Expr) -> tuple[int, bool, int]:

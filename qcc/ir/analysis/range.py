@@ -51,13 +51,13 @@ class Range(NamedTuple):
         return Range(min(self.lo, other.lo), max(self.hi, other.hi), step, self.nan or other.nan)
 
     def meet(self, other: Range) -> Range:
-        """What both allow. If that is nothing the code is dead, and any range will do."""
+        """Intersect two ranges. If nothing is left the code is dead, and any range will do."""
         lo, hi = max(self.lo, other.lo), min(self.hi, other.hi)
         return Range(lo, max(lo, hi), max(self.step, other.step), self.nan and other.nan)
 
 
 def step_of(value: float) -> Any:
-    """The largest power of two that divides a finite number."""
+    """Return the largest power of two that divides a finite number."""
     numerator, denominator = value.as_integer_ratio()
     if denominator > 1:
         return 1 / denominator
@@ -65,7 +65,7 @@ def step_of(value: float) -> Any:
 
 
 def range_of_values(values: Iterable[Any]) -> Range:
-    """The smallest range that holds some numbers, of which there is at least one."""
+    """Return the smallest range that holds some numbers, of which there is at least one."""
     distinct = set(values)
     numbers = [value for value in distinct if value == value]
     step = min([step_of(value) for value in numbers if math.isfinite(value)], default=LARGEST_STEP)
@@ -89,7 +89,7 @@ def smallest_step(type_: FloatType) -> float:
 
 
 def to_f32(value: float) -> float:
-    """The nearest `f32`."""
+    """Return the nearest `f32`."""
     try:
         return float(struct.unpack("<f", struct.pack("<f", value))[0])
     except OverflowError:

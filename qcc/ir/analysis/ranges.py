@@ -54,7 +54,7 @@ class Ranges:
         return result
 
     def trips(self, over: Expr) -> tuple[int, int]:
-        """The least and the most values that an index takes."""
+        """Return the least and the greatest trip count of an index."""
         least, most = self.prover.bounds(self.prover.exact(over.hi) - self.prover.exact(over.lo))
         return max(least, 0), max(most, 0)
 

@@ -75,7 +75,7 @@ def _is_transparent(ranges: Ranges, cast: Expr) -> bool:
 
 
 def _equation(ranges: Ranges, equality: Expr) -> Polynomial:
-    """A polynomial that is zero. `K % 32 == 0` gives `K - 32 * (K // 32)`."""
+    """Return a polynomial that is zero. `K % 32 == 0` gives `K - 32 * (K // 32)`."""
     prover = ranges.prover
     gap = prover.exact(equality.args[0]) - prover.exact(equality.args[1])
     for atom in gap.atoms:

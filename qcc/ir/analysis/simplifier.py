@@ -72,7 +72,7 @@ class Simplifier:
         return RULES[e.kind](e, self._ranges) if e.kind in RULES else None
 
     def _constant(self, e: Expr) -> Expr:
-        """The one value that `e` can have, or else `e`."""
+        """Return the one value that `e` can have, or else `e`."""
         if e.type not in (BOOL, I32, I64, F32) or e.kind in _NEVER_CONSTANT:
             return e
         known = self._ranges.of(e)
@@ -88,7 +88,7 @@ class Simplifier:
         return new if element is None else element
 
     def _loses_a_loop(self, old: Expr, new: Expr) -> bool:
-        """Whether `new` no longer mentions an index that may have no values."""
+        """Return whether `new` no longer mentions an index that may have no values."""
         kept = {over.attr for over in new.free}
         lost = sorted([over for over in old.free if over.attr not in kept], key=sort_key)
         return any([not self._ranges.trips(self.simplify(over))[0] for over in lost])

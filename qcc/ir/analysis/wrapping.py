@@ -35,7 +35,7 @@ class Wrapping:
         self._weights: dict[Expr, _Weight] = {}
 
     def interval(self, p: Polynomial) -> Range:
-        """The range of `p` over the unbounded integers, with its atoms taken as independent."""
+        """Return the range of `p` over the unbounded integers, with its atoms taken as independent."""
         lo = hi = 0
         step = LARGEST_STEP
         for monomial, coefficient in p.terms.items():
@@ -54,7 +54,7 @@ class Wrapping:
         return integer_ranges.multiply(first, self._product(monomial[1:]))
 
     def is_exact(self, p: Polynomial) -> bool:
-        """Whether computing `p` in `i64` gives its true value."""
+        """Return whether computing `p` in `i64` gives its true value."""
         if self.interval(p).fits(I64):
             return True
         weight = self._weigh(p)

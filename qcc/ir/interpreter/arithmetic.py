@@ -61,25 +61,25 @@ def constant(node: Expr) -> Value:
 
 
 def constant_elements(tensor: Tensor) -> Value:
-    """The codes of a constant tensor, flat."""
+    """Return the codes of a constant tensor, flat."""
     values = np.array([constant(element) for element in tensor.data])
     return values.astype(np.float32) if tensor.type == F32 else encode(tensor.type, values, saturate=False)
 
 
 def settled(node: Expr) -> Function:
-    """The function that gives a value of `node` its exact bits."""
+    """Return the function that gives a value of `node` its exact bits."""
     return _quieten if node.type == F32 and node.kind not in _KEEP_BITS else _unchanged
 
 
 def reader(type_: Type) -> Function:
-    """The function from stored bits to values."""
+    """Return the function from stored bits to values."""
     if type_ == BOOL:
         return lambda bits: bits.view(np.uint8) != 0
     return lambda bits: from_bits(type_, bits)
 
 
 def pointwise(node: Expr) -> Function:
-    """The function from the values of a node's arguments to its own."""
+    """Return the function from the values of a node's arguments to its own."""
     kind, type_ = node.kind, node.type
     if kind in (Kind.MIN, Kind.MAX) and type_ == F32:
         return _float_minimum if kind is Kind.MIN else _float_maximum
@@ -109,7 +109,7 @@ def exact_product(a: Value, b: Value) -> Value:
 
 
 def add_product(product: Value, addend: Value) -> Value:
-    """An exact product plus an `f32`, rounded once."""
+    """Return an exact product plus an `f32`, rounded once."""
     addend = addend.astype(np.float64)
     total = product + addend
     bits = total.view(np.int64)

@@ -38,7 +38,7 @@ def only_where(wanted: Value | None, fault: Fault) -> Fault:
 
 
 def row_lengths(tensor: Tensor, subscripts: Sequence[Expr]) -> tuple[Expr, ...]:
-    """The extent of each ragged axis of `tensor`, in the row that `subscripts` names."""
+    """Return the extent of each ragged axis of `tensor`, in the row that `subscripts` names."""
     return tuple(tensor.extent(axis, subscripts) for axis, size in enumerate(tensor.shape) if size.free)
 
 
@@ -56,7 +56,7 @@ class Memory:
         return np.asarray(where * np.int32(self._messages.setdefault(message, len(self._messages) + 1)))
 
     def misses(self, tensor: Tensor, place: Sequence[Value]) -> Fault:
-        """Where subscripts are out of range. `place` holds them, and then the values of `row_lengths`."""
+        """Find the subscripts out of range. `place` holds them, and then the values of `row_lengths`."""
         fault = None
         lengths = iter(place[tensor.rank :])
         for axis, size in enumerate(self.arrays[tensor.name].shape):

@@ -21,7 +21,7 @@ from qcc.ir.traverse import tensors_read
 
 
 def interpret(op: Op, arrays: Mapping[str, Array], dims: Mapping[str, int]) -> dict[str, Array]:
-    """Every result and `inout` of `op`, as new arrays. All arrays hold codes, with `*T` flattened."""
+    """Run `op`, and return its results and `inout`s as new arrays. Arrays hold codes, with `*T` flattened."""
     with np.errstate(all="ignore"):
         runner = _runners.get(op)
         if runner is None:
@@ -30,7 +30,7 @@ def interpret(op: Op, arrays: Mapping[str, Array], dims: Mapping[str, int]) -> d
 
 
 def evaluate(expr: Expr, dims: Mapping[str, int], scalars: Mapping[str, ArrayLike] | None = None) -> Any:
-    """The Python number that a shape or a condition comes to. `scalars` holds codes; defaults fill in."""
+    """Evaluate a shape or a condition to a Python number. `scalars` holds codes; defaults fill in."""
     memory = Memory(dims)
     with np.errstate(all="ignore"):
         for tensor in tensors_read(expr):

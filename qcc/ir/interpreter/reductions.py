@@ -211,7 +211,7 @@ def _flip_negatives(bits: Value) -> Value:
 
 
 def _ranks(values: Value, largest: bool) -> Value:
-    """Integers that are greater the more `values` deserve to win. Every NaN has the top rank."""
+    """Return integers that are greater the more `values` deserve to win. Every NaN has the top rank."""
     if values.dtype != np.float32:
         return values if largest else ~values
     ranks = _flip_negatives(values.view(np.int32))

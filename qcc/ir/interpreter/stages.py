@@ -108,7 +108,7 @@ class StageRunner:
 
 
 def _in_order(value: Value, shape: Sequence[int], dtype: Value) -> Array:
-    """A value for each point of a box, flat and in axis order."""
+    """Return a value for each point of a box, flat and in axis order."""
     result = np.empty(shape, dtype)
     result.T[...] = value
     return result.reshape(-1)
