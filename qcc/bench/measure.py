@@ -49,7 +49,7 @@ def measure(
     with compiler_lock():
         sizes = choose_sizes(op, given)
         attempts = ordinary_codes(op, sizes)
-        features = compile_op(op, limits.target.machine, chosen).schedule.features()
+        features = compile_op(op, limits.target.machine, chosen).features()
     for codes in attempts:
         arguments = {t.name: pack(t.type, codes[t.name]) for t in op.params if t.name not in chosen.omitted}
         # As numbers, since that is how most scalars are passed.

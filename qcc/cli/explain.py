@@ -63,9 +63,9 @@ def _sections(part: str, op: Op, compilation: Compilation, target: Target) -> It
     from qcc.jit.toolchain import find_compiler
 
     if part == "summary":
-        yield "", compilation.schedule.summary()
+        yield "", compilation.explain(is_detailed=False)
     elif part == "schedule":
-        yield "Schedule", str(compilation.schedule)
+        yield "Schedule", compilation.explain()
     elif part == "ir":
         yield from _rewrites(op, compilation)
     else:

@@ -10,6 +10,7 @@ from qcc.fuzz.inputs import outputs_of
 from qcc.fuzz.trial import difference
 from qcc.jit.build import Job
 from qcc.passes.pipeline import OPTIONAL
+from qcc.passes.schedule.plan import MAY_OVERFLOW
 
 
 def blame(subject: Subject, build: Build) -> str:
@@ -38,7 +39,7 @@ def _first_wrong_rewrite(subject: Subject) -> str | None:
     if subject.compilation is None:
         return None
     # The rewritten ops leave overflows to the schedule's checks.
-    may_overflow = bool(subject.compilation.schedule.prechecks)
+    may_overflow = MAY_OVERFLOW in subject.compilation.features()
     samples = [sample for sample in subject.samples if sample.outputs is not None or not may_overflow]
     for name, op in subject.compilation.rewrites:
         probe = Subject(subject.seed)

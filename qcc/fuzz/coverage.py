@@ -11,7 +11,7 @@ from qcc.ir.expr import Kind
 from qcc.ir.tensor import Op
 from qcc.ir.traverse import walk
 from qcc.ir.types import BUILTIN_TYPES, FloatType, Type
-from qcc.passes.contraction.plan import Packing
+from qcc.passes.schedule.gemm.record import Packing
 
 _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that the passes name. A test holds this to their source.
@@ -69,7 +69,7 @@ def reached_by(subject: Subject) -> Counter[str]:
     if subject.job is None or subject.compilation is None:
         return reached
     reached.update(set(language_of(subject.job.op)))
-    reached.update(f"schedule: {feature}" for feature in subject.compilation.schedule.features())
+    reached.update(f"schedule: {feature}" for feature in subject.compilation.features())
     before = subject.job.op
     for name, op in subject.compilation.rewrites:
         changed = op is not before and _outline(op) != _outline(before)

@@ -84,11 +84,14 @@ class Access(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """With a `widen`, up to `chain` steps add into a narrow sum, which that intrinsic adds to the total."""
+    """The step of a dot that goes on from a given sum: `intrinsic`, or by default that of a plain dot.
 
-    intrinsic: str
-    widen: str | None
-    chain: int
+    With a `widen`, up to `chain` steps add into a narrow sum, which that intrinsic adds to the total.
+    """
+
+    intrinsic: str | None = None
+    widen: str | None = None
+    chain: int = 1
 
 
 class Expr(Node[Tensor]):

@@ -18,7 +18,7 @@ from qcc.ir.types import F32, I64, IntType, Type
 class Kind(Enum):
     CONST = auto()  # bool, i32, i64 or f32; attr is the value, or an f32's bits
     DIM = auto()  # a size that is known at the call; attr is its name
-    INDEX = auto()  # args are its half-open bounds; attr is (name, serial)
+    INDEX = auto()  # args are its half-open bounds; attr is (name, serial), and then any Strategy
     LOAD = auto()  # args are subscripts; attr is an Access
 
     ADD = auto()
@@ -125,9 +125,9 @@ class Node(Generic[TensorT]):
         return node
 
     @classmethod
-    def new_index(cls, name: str, lo: Self, hi: Self) -> Self:
+    def new_index(cls, name: str, lo: Self, hi: Self, *strategy: Hashable) -> Self:
         """Return an index over `lo..hi` that is distinct from every other."""
-        return cls(Kind.INDEX, I64, (lo, hi), (name, next(_serials)))
+        return cls(Kind.INDEX, I64, (lo, hi), (name, next(_serials), *strategy))
 
     def with_args(self, args: tuple[Self, ...]) -> Self:
         return self if args == self.args else type(self)(self.kind, self.type, args, self.attr)

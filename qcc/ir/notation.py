@@ -65,7 +65,7 @@ class Printer:
         self.definitions: list[str] = []
         self.phrases: dict[AnyNode, Phrase] = {}
         self._namesakes: dict[str, list[int]] = {}
-        for name, serial in sorted({node.attr for node in nodes if node.kind is Kind.INDEX}):
+        for name, serial in sorted({node.attr[:2] for node in nodes if node.kind is Kind.INDEX}):
             self._namesakes.setdefault(name, []).append(serial)
         for node in nodes:
             phrase = self._spell(node, [self.phrases[arg] for arg in node.args])
@@ -81,14 +81,15 @@ class Printer:
     def ranged(self, over: AnyNode) -> str:
         if over.kind is not Kind.INDEX:
             return self.text(over)
-        return f"{self.text(over)} in {self.text(over.lo)}..{self.text(over.hi)}"
+        strategy = "".join(f"; {each}" for each in over.attr[2:])
+        return f"{self.text(over)} in {self.text(over.lo)}..{self.text(over.hi)}{strategy}"
 
     def _spell(self, node: AnyNode, operands: list[Phrase]) -> Phrase:
         kind = node.kind
         if kind in INFIX:
             return infix(kind, *operands)
         if kind in BINDERS:
-            name = node.attr if kind is Kind.REDUCE else f"fold.{node.attr.intrinsic}"
+            name = node.attr if kind is Kind.REDUCE else f"fold.{node.attr.intrinsic or 'dot'}"
             return call(f"{name}[{self.ranged(node.args[0])}]", *operands[1:])
         match kind:
             case Kind.CONST:

@@ -57,7 +57,9 @@ def substitute(root: NodeT, values: Mapping[NodeT, NodeT]) -> NodeT:
             done.setdefault(node, node)
         elif node.kind in BINDERS and node.args[0].attr in clashing:
             own = node.args[0]
-            renamed = own.new_index(own.name, substitute(own.lo, values), substitute(own.hi, values))
+            renamed = own.new_index(
+                own.name, substitute(own.lo, values), substitute(own.hi, values), *own.attr[2:]
+            )
             inner = {**values, own: renamed}
             done[node] = node.with_args(tuple([substitute(arg, inner) for arg in node.args]))
         return node not in done
@@ -66,6 +68,18 @@ def substitute(root: NodeT, values: Mapping[NodeT, NodeT]) -> NodeT:
         if node not in done:
             done[node] = node.with_args(tuple([done[arg] for arg in node.args]))
     return done[root]
+
+
+def rebind(root: NodeT, values: Mapping[NodeT, NodeT]) -> NodeT:
+    """Do as `substitute` does, but also find an index whose bounds have been rewritten."""
+    by_identity = {over.attr: value for over, value in values.items()}
+    found = {free: by_identity[free.attr] for free in root.free if free.attr in by_identity}
+    return substitute(root, found) if found else root
+
+
+def uses(root: NodeT, over: NodeT) -> bool:
+    """Return whether `root` depends on the index `over`, with whatever bounds."""
+    return any([free.attr is over.attr for free in root.free])
 
 
 def loads(*roots: NodeT) -> list[NodeT]:

@@ -48,10 +48,9 @@ def lower(job: Job, target: Target) -> Kernel:
 def lower_prepare(job: Job, target: Target) -> Kernel:
     """A kernel whose `run` is empty."""
     with compiler_lock():
-        from qcc.passes import lower, pipeline
+        from qcc.passes.pipeline import compile_op
 
-        plan = pipeline.plan_op(job.op, target.machine, job.specialization, job.disabled)
-        return lower.lower_prepare(plan.schedule)
+        return compile_op(job.op, target.machine, job.specialization, job.disabled, with_run=False).kernel
 
 
 def describe(symbol: str, kernel: Kernel) -> EntryFacts:

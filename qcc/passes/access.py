@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from math import prod
 
 from qcc.ir import traverse
-from qcc.ir.expr import TRUE, Expr, Kind, index, load
+from qcc.ir.expr import ONE, TRUE, Expr, Fold, Kind, index, load, maximum
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
@@ -15,8 +16,7 @@ from qcc.ir.traverse import BINDERS, loads, rewrite, substitute, walk
 from qcc.ir.types import F32
 
 _SHORTEST_BLOCK = 16
-# A sum of up to this many words is written out whole, so that it overlaps with the work around it.
-SHORT_SUM = 8
+PARTIAL_SUMS = 32  # of a float sum; the numerics fix them
 
 # The axis with stride 1, for each tensor where that is not the last.
 UnitAxes = Mapping[Tensor, int | None]
@@ -60,7 +60,7 @@ def outer_reductions(*roots: Expr) -> list[Expr]:
 
 
 def is_dot(node: Expr) -> bool:
-    return node.kind is Kind.REDUCE and node.attr == "dot"
+    return node.kind in BINDERS and node.attr in ("dot", Fold())
 
 
 def is_float_dot(node: Expr) -> bool:
@@ -85,6 +85,17 @@ def holds_vectors(size: Expr, facts: Facts) -> bool:
     """Whether blocks of `size` may be long enough for a loop of their own."""
     known = facts.range(size)
     return bool(known.lo >= 0 and known.hi >= _SHORTEST_BLOCK)
+
+
+def count_points(axes: Sequence[Expr], facts: Facts) -> Expr:
+    return facts.simplify(prod((maximum(axis.hi - axis.lo, 0) for axis in axes), start=ONE))
+
+
+def dense_strides(sizes: Sequence[Expr]) -> tuple[Expr, ...]:
+    strides = [ONE] if sizes else []
+    for size in reversed(sizes[1:]):
+        strides.insert(0, (Polynomial.of(size) * Polynomial.of(strides[0])).to_expr())
+    return tuple(strides)
 
 
 def is_one_to_one(stage: Stage) -> bool:

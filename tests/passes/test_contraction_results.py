@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import qcc
-from qcc.passes.slabs import SLAB_ROWS
+from qcc.passes.schedule.slabs import SLAB_ROWS
 from tests.examples.cases import e4m3s, factors, floats, int8s
 from tests.passes.planning import CONTRACTIONS
 from tests.tasks import tasks_taken

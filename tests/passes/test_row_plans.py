@@ -9,7 +9,7 @@ from qcc.codegen.source import print_source
 from qcc.codegen.targets import TARGETS
 from qcc.ir.expr import Kind
 from qcc.ir.traverse import walk
-from qcc.passes.fuse import RowGroup
+from qcc.passes.schedule.fuse import RowGroup
 from tests.passes.row_ops import compiled, job
 
 PAGED = {"X": "f32", "Q": "i8", "I": "i32"}

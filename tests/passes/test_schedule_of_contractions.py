@@ -4,7 +4,7 @@ import pytest
 
 from qcc.ir.expr import const
 from qcc.ir.facts import Facts
-from qcc.passes.contraction.plan import Packing
+from qcc.passes.schedule.gemm.record import Packing
 from tests.passes.planning import CONTRACTIONS, MATMULS, compiled, schedule_of
 
 
@@ -14,7 +14,7 @@ def instructions(schedule):
 
 def stored_bits(schedule):
     (tiled,) = schedule.contractions
-    return sorted(sum(plane.bits for plane in leaf.planes) for leaf in tiled.leaves)
+    return sorted(sum(plane.bits for plane in component.planes) for component in tiled.components)
 
 
 @pytest.mark.parametrize("bound", [(), ("w", "w_scale", "bias")])
@@ -81,8 +81,8 @@ def test_codes_are_decoded_in_registers_for_few_rows_and_once_for_many():
 
 def test_a_last_block_that_may_be_short_has_as_many_words_as_the_others():
     (tiled,) = schedule_of(CONTRACTIONS, "nibbles", "avx512vnni", ["w", "s"]).contractions
-    (codes,) = (operand for operand in tiled.column_operands if operand.nest.group > 1)
-    assert Facts().simplify(codes.nest.word_indices[-1].hi) is const(8)
+    (codes,) = (operand for operand in tiled.column_operands if operand.layout.group > 1)
+    assert Facts().simplify(codes.layout.word_indices[-1].hi) is const(8)
 
 
 def test_a_zero_point_stays_out_of_the_codes():

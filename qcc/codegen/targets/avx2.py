@@ -8,7 +8,7 @@ from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import blend_templates, constant, word_mask_templates
 from qcc.codegen.targets.x86_narrowing import AVX2_NARROWING
-from qcc.ir.machine import DotInstruction, Machine
+from qcc.ir.machine import DotInstruction, Machine, Tuning
 from qcc.ir.types import F32, I32
 
 LANES = 8
@@ -93,7 +93,7 @@ def _target(
             registers=16,
             dots=dots,
             intrinsics=x86.AVX2_INTRINSICS.union(AVX2_NARROWING),
-            steps_ahead=2,
+            tuning=Tuning(pipeline_distance=2),
         ),
         {**_TEMPLATES, **templates},
         architecture="x86_64",

@@ -8,7 +8,7 @@ from qcc.codegen.targets import x86
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import constant
 from qcc.codegen.targets.x86_narrowing import AVX512_NARROWING, BF16_AND_VBMI_NARROWING
-from qcc.ir.machine import DotInstruction, Machine
+from qcc.ir.machine import DotInstruction, Machine, Tuning
 from qcc.ir.types import F32, I32
 
 LANES = 16
@@ -127,9 +127,7 @@ def _target(
             dots,
             x86.AVX2_INTRINSICS | {"scale", "lesser_magnitude", "zero_if_nan", *intrinsics},
             bf16_dot="vdpbf16ps" if "avx512_bf16" in features else None,
-            divides_slowly=not has_vbmi,
-            steps_ahead=3 if has_vbmi else 0,
-            writes_nontemporal=True,
+            tuning=Tuning(divides_slowly=not has_vbmi, pipeline_distance=3 * has_vbmi, nontemporal_l2s=16),
         ),
         {**templates, **{f"vec_{intrinsic}": body for intrinsic, body in intrinsics.items()}},
         architecture="x86_64",

@@ -14,7 +14,7 @@ from qcc.codegen.targets.common import (
     vector_templates,
     word_mask_templates,
 )
-from qcc.ir.machine import DotInstruction, Machine
+from qcc.ir.machine import DotInstruction, Machine, MatrixInstruction
 
 LANES = 4
 asm = Assembler(register="w", mask="w", escapes_braces=False)
@@ -121,20 +121,32 @@ NEON = Target(
     march="armv8.2-a+dotprod",
 )
 
-_MATRIX_PRODUCTS = {"sdot": "smmla", "udot": "ummla", "usdot": "usmmla"}
+_ROW_MAJOR = ((0, 0), (0, 1), (1, 0), (1, 1))
+_MATRICES = tuple(
+    MatrixInstruction(name, dot, (2, 2, 2), a=_ROW_MAJOR, b=_ROW_MAJOR, c=_ROW_MAJOR)
+    for name, dot in (("smmla", "sdot"), ("ummla", "udot"), ("usmmla", "usdot"))
+)
+# The matrix forms take four more registers, for their shuffled operands.
 _I8MM_DOTS = tuple(
-    replace(dot, temporaries=4, matrix=_MATRIX_PRODUCTS[dot.name]) if dot.name in _MATRIX_PRODUCTS else dot
+    replace(dot, temporaries=4) if dot.bits == 8 else dot
     for dot in (*_DOTS, DotInstruction("usdot", 8, (0, 255), (-128, 127), cost=1))
 )
 _I8MM: Templates = {
     **_product("usdot", "usdot", "acc", "16b", "4b"),
     "vec_usdot_with_scalar_a": asm("sudot $acc.4s, $b.16b, $a.4b[0]", updates="acc"),
-    **{f"vec_{op}": asm(f"{op} $acc.4s, $a.16b, $b.16b", updates="acc") for op in _MATRIX_PRODUCTS.values()},
+    **{f"vec_{m.name}": asm(f"{m.name} $acc.4s, $a.16b, $b.16b", updates="acc") for m in _MATRICES},
 }
 
 NEON_I8MM = Target(
     "neoni8mm",
-    Machine("neoni8mm", LANES, 32, dots=_I8MM_DOTS, intrinsics=frozenset(_MATRIX_PRODUCTS.values())),
+    Machine(
+        "neoni8mm",
+        LANES,
+        32,
+        dots=_I8MM_DOTS,
+        intrinsics=frozenset(m.name for m in _MATRICES),
+        matrices=_MATRICES,
+    ),
     {**NEON.templates, **_I8MM},
     architecture="aarch64",
     features=(*NEON.features, "i8mm"),

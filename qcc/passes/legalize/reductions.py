@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from qcc.ir.expr import Expr, Kind, Reduction, equal, index, maximum, minimum, reduce, where
+from qcc.ir.expr import ZERO, Expr, Kind, Reduction, equal, maximum, minimum, reduce, where
 from qcc.ir.facts import Facts
-from qcc.ir.traverse import substitute
+from qcc.ir.traverse import rebind, substitute
 from qcc.ir.types import F32
 from qcc.passes.legalize.primitives import (
     EXPONENT,
@@ -60,7 +60,7 @@ def _positive_bits(operand: Expr) -> Expr:
 
 def _first_extreme(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> Expr:
     key = _rank(reduction, operand, facts) if operand.type == F32 else operand
-    again = index(over.name, over.lo, over.hi)
+    again = over.new_index(over.name, over.lo, over.hi, *over.attr[2:])
     best = reduce(reduction, again, substitute(key, {over: again}))
     first = reduce("min", over, where(equal(key, best), over, over.hi))
     return first if facts.proves(over.lo < over.hi) else where(over.lo < over.hi, first, -1)
@@ -75,3 +75,11 @@ def _rank(reduction: Reduction, operand: Expr, facts: Facts) -> Expr:
     if is_positive and reduction == "max":
         return minimum(key, EXPONENT + 1)
     return where(equal(operand, operand), key, MAGNITUDE if reduction == "max" else ~MAGNITUDE)
+
+
+def from_zero(e: Expr, facts: Facts) -> Expr:
+    """Return the reduction `e` over an index that starts at zero."""
+    over = e.args[0]
+    own = over.new_index(over.name, ZERO, facts.simplify(maximum(over.hi - over.lo, 0)), *over.attr[2:])
+    shifted = e.with_args((own, *[facts.simplify(rebind(arg, {over: over.lo + own})) for arg in e.args[1:]]))
+    return where(over.lo < over.hi, over.lo + shifted, -1) if e.attr in ("argmax", "argmin") else shifted

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection
 
 from qcc.ir.expr import Expr, Kind
-from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
-from qcc.ir.traverse import tensors_read, walk
+from qcc.ir.tensor import Check, Op, Role, Statement, Tensor
+from qcc.ir.traverse import walk
 from qcc.passes.access import mutable_tensors
-from qcc.passes.contraction.plan import Contraction
 from qcc.passes.tensor.specialize import bound_dims
 
 
@@ -42,32 +40,3 @@ class Bound:
 
     def holds(self, statement: Statement) -> bool:
         return self(statement.condition) if isinstance(statement, Check) else statement.target in self.tensors
-
-
-class Cut(NamedTuple):
-    """The statements of an op, divided between `prepare` and `run`."""
-
-    prepare: list[Statement]
-    run: list[Statement]
-    kept: tuple[Tensor, ...]  # what `run` reads of the bound arguments and of what `prepare` computed
-
-
-def cut(op: Op, names: frozenset[str], contractions: dict[Stage, Contraction]) -> Cut:
-    row_operands = {operand.stored for tiled in contractions.values() for operand in tiled.row_operands}
-    bound = Bound(op, names, {*row_operands, *(stage.target for stage in contractions)})
-    prepare = [statement for statement in op.body if bound.holds(statement)]
-    run = [statement for statement in op.body if not bound.holds(statement)]
-    read = [param for param in op.params if not param.rank]
-    for statement in run:
-        read += contractions[statement].reads if statement in contractions else statement.reads
-    kept = [t for t in _with_lengths(read) if t in bound.tensors or (t in op.params and t.name in names)]
-    return Cut(prepare, run, tuple(kept))
-
-
-def _with_lengths(tensors: Iterable[Tensor]) -> Sequence[Tensor]:
-    """Return the tensors, each after those that its shape reads."""
-    found: dict[Tensor, None] = {}
-    for tensor in tensors:
-        if tensor not in found:
-            found.update(dict.fromkeys([*_with_lengths(tensors_read(*tensor.shape)), tensor]))
-    return list(found)

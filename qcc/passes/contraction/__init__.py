@@ -1,1 +1,0 @@
-"""Contractions: recognise them, pick an instruction, stage their operands, and choose tiles and layouts."""

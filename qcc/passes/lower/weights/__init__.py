@@ -1,1 +1,0 @@
-"""How `prepare` stores a contraction's bound columns."""

@@ -1,0 +1,1 @@
+"""From the Schedule to the scalar loop nest. Nothing is decided here."""

@@ -1,0 +1,183 @@
+"""Append statements to a nest, and claim the memory of its tensors and its workers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+from qcc.ir import loops, nest, traverse
+from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, as_expr, cdiv, const, index, maximum, minimum, where
+from qcc.ir.facts import Facts
+from qcc.ir.loops import Buffer
+from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.nest import LARGEST_SIZE, Compound, Span, Statement, View, element_of, symbol, view_of
+from qcc.ir.tensor import Origin, Tensor
+from qcc.ir.types import Type
+from qcc.passes.access import dense_strides
+
+_LARGEST_LOCAL = 1024  # bytes
+# A core prefetches past the end of its scratch, and would take the next worker's lines from under it.
+_GAP_BYTES = 8192
+
+
+class Scratch(NamedTuple):
+    """Memory of which each worker has its own `size` elements."""
+
+    buffer: Buffer
+    size: Expr
+    is_local: bool
+
+
+class Builder:
+    """Builds one function. What `planning` is given goes ahead of the open loops, and of any output's write."""
+
+    def __init__(self, lanes: int, slots: Mapping[Tensor, int]) -> None:
+        self.lanes, self.slots, self.facts = lanes, slots, Facts()
+        self.block: list[Statement] = []
+        self.views: dict[Tensor, View] = {}
+        self.planned: list[Statement] | None = None  # where planning goes, unless that is here
+        self.capacities: Mapping[Expr, Expr] = {}  # what planning takes the sizes of open tiles to be
+        self.wanted = TRUE  # memory is claimed only if this holds
+        self.worker: tuple[Expr, Expr] | None = None  # inside a task: its worker, and how many there are
+
+    def emit(self, *statements: Statement) -> None:
+        self.block += statements
+
+    def quote(self, *origins: Origin) -> None:
+        self.emit(*(loops.Comment(origin.text.strip()) for origin in origins if origin.text))
+
+    @contextmanager
+    def inside(self, statement: Compound) -> Iterator[None]:
+        """Emit `statement`, with what is emitted meanwhile as its body."""
+        outer, self.block = self.block, []
+        yield
+        outer.append(replace(statement, body=tuple(self.block)))
+        self.block = outer
+
+    @contextmanager
+    def setting(self, **fields: object) -> Iterator[None]:
+        """Give some of the builder's own fields other values for a while."""
+        saved = {name: getattr(self, name) for name in fields}
+        vars(self).update(fields)
+        yield
+        vars(self).update(saved)
+
+    @contextmanager
+    def planning(self) -> Iterator[None]:
+        with self.setting(block=(own := list[Statement]())):
+            yield
+        at_capacity = partial(traverse.replace, replacements=self.capacities)
+        target = self.block if self.planned is None else self.planned
+        target += nest.mapped(tuple(own), at_capacity) if self.capacities else own
+
+    def let(self, name: str, value: Expr, lowest: int = 0) -> Expr:
+        if value.kind is Kind.CONST:
+            return value
+        self.emit(nest.Let(named := symbol(name, lowest), value))
+        return named
+
+    def signed(self, name: str, value: Expr) -> Expr:
+        return self.let(name, value, -LARGEST_SIZE)
+
+    def part(self, name: str, start: Expr, size: Expr, total: Expr) -> Span:
+        """Name the `size` numbers from `start` on, or as many as are below `total`."""
+        first = self.let(f"first_{name}", start)
+        return Span(first, self.let(f"end_{name}", minimum(first + size, total)))
+
+    @contextmanager
+    def counting(self, name: str, lo: Expr | int, hi: Expr | int) -> Iterator[Expr]:
+        """Emit a loop over numbers that are not negative."""
+        with self.inside(nest.For(counter := index(name, 0, LARGEST_SIZE), Span(as_expr(lo), as_expr(hi)))):
+            yield counter
+
+    def unflatten(self, axes: Sequence[Expr], position: Expr) -> dict[Expr, Expr]:
+        """Return the values that `axes` have at `position` in their row-major order."""
+        values = {}
+        for axis in reversed(axes[1:]):
+            length = self.let(f"{axis.name}_length", axis.hi - axis.lo, lowest=1)
+            values[axis], position = axis.lo + position % length, position // length
+        values |= {axis: axis.lo + position for axis in axes[:1]}
+        return {axis: self.facts.simplify(value) for axis, value in values.items()}
+
+    def bind_flat(self, axes: Sequence[Expr], position: Expr) -> None:
+        self.emit(*(nest.Bind(axis, value) for axis, value in self.unflatten(axes, position).items()))
+
+    def view(self, tensor: Tensor) -> View:
+        return view_of(tensor, self.views)
+
+    def place(self, tensor: Tensor, view: View) -> None:
+        self.views[tensor] = view
+        self.emit(nest.Place(tensor, view))
+
+    def dense(self, tensor: Tensor) -> tuple[View, list[Expr]]:
+        """Return a view of a new buffer with room for `tensor`, and the lengths of its axes."""
+        buffer = Buffer(tensor.name, element_of(tensor.type))
+        capacities = [self.facts.simplify(tensor.capacity(axis)) for axis in range(tensor.rank)]
+        sizes = [self.let(f"{tensor.name}_length", capacity) for capacity in capacities]
+        return View(buffer, buffer.element, dense_strides(sizes)), sizes
+
+    def allocate(self, tensor: Tensor) -> None:
+        """Give `tensor` memory, unless it has some. Inside a task, each worker has its own."""
+        if tensor in self.views:
+            return
+        with self.planning():
+            view, sizes = self.dense(tensor)
+            if self.worker is None:
+                self.claim(view.buffer, sizes or [ONE], self.slots.get(tensor))
+            else:
+                scratch = self.scratch(tensor.name, view.element, sizes or [ONE], ONE)
+        self.place(
+            tensor,
+            view if self.worker is None else replace(view, buffer=scratch.buffer, base=self.start(scratch)),
+        )
+
+    def claim(self, buffer: Buffer, sizes: Sequence[Expr], slot: int | None = None) -> None:
+        first = sizes[0] if self.wanted is TRUE else where(self.wanted, sizes[0], 0)
+        self.emit(loops.Allocate(buffer, (first, *sizes[1:]), slot))
+
+    def scratch(self, name: str, element: Type, sizes: Sequence[Expr], workers: Expr) -> Scratch:
+        """Claim `sizes` elements for each of `workers`, or of the workers whose task is open."""
+        buffer, line = Buffer(name, element), CACHE_LINE_BITS // element.bits
+        workers = self.worker[1] if self.worker else workers
+        if any(size.kind is not Kind.CONST for size in sizes):
+            gap = cdiv(const(_GAP_BYTES * 8 // element.bits), maximum(prod(sizes[1:], start=ONE), 1))
+            sizes = [sizes[0] + where(workers > 1, self.facts.simplify(gap), 0), *sizes[1:]]
+        size = self.facts.simplify(prod(sizes, start=ONE))
+        if size.kind is Kind.CONST and 0 <= size.value * element.bits <= _LARGEST_LOCAL * 8:
+            return Scratch(buffer, size, is_local=True)
+        # The sizes are given one by one, so that an overflow is seen.
+        self.claim(buffer, (workers, *sizes[:-1], cdiv(sizes[-1], line) * line))
+        return Scratch(buffer, self.let(f"{name}_size", cdiv(size, line) * line), is_local=False)
+
+    def start(self, scratch: Scratch) -> Expr:
+        """Return where this worker's part of `scratch` begins. It is called once in a task."""
+        assert self.worker is not None
+        if scratch.is_local:
+            self.emit(loops.Local(scratch.buffer, scratch.size.value))
+            return ZERO
+        return self.let(f"{scratch.buffer.name}_start", self.worker[0] * scratch.size)
+
+    def local(self, name: str, type_: Type, *shape: int) -> Tensor:
+        """Return a small tensor on the stack."""
+        tensor, buffer = Tensor(name, type_, tuple(map(const, shape))), Buffer(name, type_)
+        self.emit(loops.Local(buffer, prod(shape)))
+        self.place(tensor, View(buffer, type_, dense_strides(tensor.shape)))
+        return tensor
+
+    @contextmanager
+    def tasks(self, name: str, count: Expr, workers: Expr) -> Iterator[Expr]:
+        """Emit a parallel loop, and give its task's number. Inside another task, the loop is serial."""
+        if self.worker:
+            with self.counting("task", 0, count) as task, self.inside(nest.Outline(name)):
+                yield task
+            return
+        task, worker = symbol("task"), symbol("worker")
+        with (
+            self.inside(nest.Parallel(name, task, worker, count, workers)),
+            self.setting(worker=(worker, workers)),
+        ):
+            yield task

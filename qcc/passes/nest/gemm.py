@@ -1,0 +1,272 @@
+"""The loop nest of a GEMM: tasks, blocks of MC x NC accumulators, KC blocks, microkernels and the epilogue."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from qcc.ir import loops, nest
+from qcc.ir.expr import ONE, TRUE, ZERO, Expr, cdiv, const, equal, index, maximum, minimum, where
+from qcc.ir.nest import Span, Store, Vectorization, View, symbol
+from qcc.ir.traverse import loads, rebind
+from qcc.passes.access import count_points
+from qcc.passes.nest.builder import Builder
+from qcc.passes.nest.loops import emit_nest, segments
+from qcc.passes.nest.packs import Packer
+from qcc.passes.nest.prefetch import (
+    find_streams,
+    next_block_distances,
+    paced,
+    prefetch_results,
+    reading_ahead,
+)
+from qcc.passes.nest.residual import ResidualProduct
+from qcc.passes.schedule.gemm.record import Packing, Variant
+from qcc.passes.schedule.record import Gemm, KLoop, Microkernel
+
+
+def emit_gemm(builder: Builder, gemm: Gemm) -> None:
+    tiled = gemm.contraction
+    builder.allocate(tiled.stage.target)
+    for operand in tiled.row_operands:
+        # A is dense, so the last of its row axes steps through all of them.
+        stored, batch = builder.view(operand.stored), operand.words.rank - 2
+        strides = (
+            *stored.strides[:batch],
+            stored.strides[-2] if tiled.roles.rows else ZERO,
+            const(operand.layout.group),
+        )
+        builder.place(operand.words, View(stored.buffer, operand.words.type, strides, stored.base))
+    with builder.planning():
+        builder.emit(*gemm.sizes)
+        nests = _GemmNest(builder, gemm)
+    nests.emit()
+
+
+class _GemmNest:
+    def __init__(self, builder: Builder, gemm: Gemm) -> None:
+        """Claim the memory of each worker's accumulators and panels."""
+        self.builder, self.gemm, self.tiled, blocks = builder, gemm, gemm.contraction, gemm.blocks
+        tiled = self.tiled
+        self.residual = ResidualProduct(builder, gemm) if tiled.products[0].residual else None
+        self.margin = builder.lanes if self.residual else 0  # it starts whole vectors of rows
+        self.room = blocks.mc + 2 * self.margin
+        shape = [self.room, blocks.panels * tiled.tile.nr]
+        self.sums = {
+            own.sums: builder.scratch(own.sums.name, own.sums.type, shape, gemm.workers)
+            for own in tiled.products
+        }
+        self.packers = {
+            pack: Packer(builder, tiled, pack, loop.kc, blocks.panels, gemm.workers)
+            for own in gemm.variants.values()
+            for loop in own
+            for pack in loop.packs
+        }
+
+    def emit(self) -> None:
+        builder, tiled, blocks = self.builder, self.tiled, self.gemm.blocks
+        if self.residual:
+            self.residual.transpose_a()
+        batches = builder.let("batches", count_points(tiled.roles.batch, builder.facts))
+        m, n = builder.let("rows", tiled.row.hi), builder.let("panels", tiled.panel.hi)
+        down, across = (
+            builder.let("tasks_down", cdiv(m, blocks.task_rows)),
+            builder.let("tasks_across", cdiv(n, blocks.task_panels)),
+        )
+        builder.quote(tiled.stage.origin)
+        with (
+            builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task,
+            ExitStack() as opened,
+        ):
+            outer = task // maximum(across, 1)
+            builder.bind_flat(tiled.roles.batch, outer // maximum(down, 1))
+            rows = builder.part("row", outer % maximum(down, 1) * blocks.task_rows, blocks.task_rows, m)
+            share = builder.part(
+                "task_panel", task % maximum(across, 1) * blocks.task_panels, blocks.task_panels, n
+            )
+            starts = {sums: builder.start(scratch) for sums, scratch in self.sums.items()}
+            for packer in self.packers.values():
+                packer.start(share)
+            if keys := tiled.roles.keys:
+                rows = opened.enter_context(
+                    segments(builder, tiled.roles.rows, list(keys.values()), rows, blocks.mc)
+                )
+                first = builder.unflatten(tiled.roles.rows, rows.lo)
+                builder.emit(*(nest.Bind(key, rebind(value, first)) for key, value in keys.items()))
+            with builder.counting("block", 0, cdiv(maximum(share.hi - share.lo, 0), blocks.panels)) as block:
+                panels = builder.part("panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
+                for sums, start in starts.items():
+                    # A microkernel's accumulators are contiguous, so that one pointer reaches them all.
+                    base = builder.signed(
+                        "sums_base", start - (panels.lo * self.room + rows.lo - self.margin) * tiled.tile.nr
+                    )
+                    strides = (self.room * tiled.tile.nr, const(tiled.tile.nr), ONE)
+                    builder.place(sums, View(self.sums[sums].buffer, sums.type, strides, base))
+                if self.residual:
+                    self.residual.start_sums(rows, panels)
+                self._variants(rows, panels)
+
+    def _variants(self, rows: Span, panels: Span) -> None:
+        """Emit each variant on its rows and panels. The GEMV also takes what fills no microkernel of the GEMM."""
+        builder, tiled = self.builder, self.tiled
+        if len(tiled.variants) == 1:
+            self._products(tiled.variants[0], rows, panels)
+            return
+        gemv, gemm = tiled.variants
+        assert gemv.most_rows is not None
+        count = rows.hi - rows.lo
+        fits = count <= builder.facts.simplify(gemv.most_rows)
+        if gemm.heights[-1] > 1:
+            cut = builder.let("cut", where(fits, rows.lo, rows.hi - count % gemm.heights[-1]))
+            shares = (Span(rows.lo, cut), panels), (Span(cut, rows.hi), panels)
+        else:
+            end = panels.hi
+            if Packing.UNPACKED in gemv.packing.values():
+                end = maximum(minimum(end, tiled.roles.column.hi // tiled.tile.nr), panels.lo)
+            cut = builder.let("cut", where(fits, end, panels.lo))
+            shares = (rows, Span(cut, panels.hi)), (rows, Span(panels.lo, cut))
+        for variant, (own_rows, own_panels) in zip((gemm, gemv), shares, strict=True):
+            with builder.inside(nest.If((own_rows.lo < own_rows.hi) & (own_panels.lo < own_panels.hi))):
+                self._products(variant, own_rows, own_panels)
+
+    def _products(self, variant: Variant, rows: Span, panels: Span) -> None:
+        """Emit the KC loops. The last one runs the epilogue on each microkernel's rows, while they are in L1."""
+        builder, tiled = self.builder, self.tiled
+        for loop in self.gemm.variants[variant]:
+            total = builder.let("all_steps", maximum(loop.product.over.hi, 0))
+            count = maximum(cdiv(total, loop.kc), 1) if loop.product.can_resume else ONE
+            with builder.counting("k_block", 0, count) as block:
+                steps = builder.part("step", block * loop.kc, loop.kc, total)
+                for pack in loop.packs:
+                    self.packers[pack].emit(panels, steps)
+                first, following = symbol("tile_row"), symbol("next_row")
+                with builder.inside(nest.While(first, rows, following)):
+                    height = const(variant.heights[-1])
+                    for mr in reversed(variant.heights[:-1]):
+                        height = where(rows.hi - first >= mr, mr, height)
+                    builder.emit(nest.Let(following, first + height))
+                    for kernel in loop.microkernels:
+                        with builder.inside(nest.If(equal(following - first, kernel.mr))):
+                            builder.emit(nest.Bind(tiled.row, first))
+                            self._across_panels(variant, loop, kernel, rows, panels, steps, total)
+                    if loop.product is tiled.products[-1]:
+                        with builder.inside(nest.If(block + 1 >= count)):
+                            self._epilogue(Span(first, following), panels)
+
+    def _across_panels(
+        self,
+        variant: Variant,
+        loop: KLoop,
+        kernel: Microkernel,
+        rows: Span,
+        panels: Span,
+        steps: Span,
+        total: Expr,
+    ) -> None:
+        """Emit a microkernel for each panel. It is a function, unless it reads an unpacked B in a few steps."""
+        builder, tiled, hints = self.builder, self.tiled, list[loops.Prefetch]()
+        outline = nest.Outline(f"{tiled.stage.target.name}_microkernel_{kernel.mr}x{tiled.tile.nr}")
+        unpacked = [o for o in loop.product.column_operands if variant.packing[o] is Packing.UNPACKED]
+        if Packing.UNPACKED in variant.packing.values():
+            distances = dict(kernel.read_ahead)
+            for operand in unpacked if loop.prefetches_unpacked else ():
+                distances |= next_block_distances(builder, operand, steps)
+            with (
+                builder.inside(outline),
+                builder.inside(nest.For(tiled.panel, panels)),
+                reading_ahead(builder, distances),
+            ):
+                self._microkernel(loop, kernel, steps, [])
+            return
+        with builder.inside(nest.For(tiled.panel, panels)):
+            if kernel.prefetches_results:
+                with builder.inside(nest.If(steps.hi >= total)):
+                    prefetch_results(builder, tiled, kernel.mr)
+            if kernel.prefetch_share:
+                later = builder.part("next_step", where(steps.hi >= total, 0, steps.hi), loop.kc, total)
+                panel = builder.let(
+                    "next_panel", tiled.panel + where(steps.hi >= total, self.gemm.blocks.panels, 0)
+                )
+                # The edge tiles at the end prefetch nothing.
+                count, least = rows.hi - rows.lo, self.gemm.gemv_rows
+                sharing = count - count % variant.heights[0] % least
+                for operand in loop.product.column_operands:
+                    for stream in find_streams(builder, tiled, operand, panel, later):
+                        hints += paced(builder, stream, kernel, tiled.row, rows, sharing, steps)
+            with builder.inside(outline), reading_ahead(builder, kernel.read_ahead):
+                if Packing.ALONG_K in variant.packing.values():
+                    self._along_k(loop, kernel, rows)
+                else:
+                    self._microkernel(loop, kernel, steps, hints)
+
+    def _microkernel(
+        self, loop: KLoop, kernel: Microkernel, steps: Span, hints: list[loops.Prefetch]
+    ) -> None:
+        """Emit the MR x NR tile, whose lanes are columns."""
+        builder, tiled, product = self.builder, self.tiled, loop.product
+        with ExitStack() as opened:
+            column = at = tiled.panel_column
+            if kernel.nr < tiled.tile.nr:
+                column = index("column", 0, kernel.nr)
+                at = (
+                    opened.enter_context(builder.counting("turn", 0, tiled.tile.nr // kernel.nr)) * kernel.nr
+                    + column
+                )
+            place, value = (tiled.panel, tiled.row, at), rebind(kernel.value, {tiled.panel_column: at})
+            body: nest.Statement = Store(product.sums, place, value)
+            if product.can_resume:
+                resumes = TRUE if product.residual else steps.lo > 0
+                body = nest.Reduce(product.sums, place, value, steps, resumes, kernel.in_memory, tuple(hints))
+            vectors = nest.For(column, None, Vectorization(kernel.nr // builder.lanes), None, (body,))
+            builder.emit(
+                nest.Jam(tuple({tiled.row: tiled.row + row} for row in range(kernel.mr)), (vectors,))
+            )
+
+    def _along_k(self, loop: KLoop, kernel: Microkernel, rows: Span) -> None:
+        """Emit the GEMV whose lanes are words of K. Past the last column, it repeats that one.
+
+        Each column prefetches the one NR further on. Enough microkernels for that share the next panel instead.
+        """
+        builder, tiled, column, nr = self.builder, self.tiled, self.tiled.roles.column, kernel.nr
+        first, least, at, ahead = (
+            tiled.panel * tiled.tile.nr,
+            self.gemm.gemv_rows,
+            symbol("at"),
+            symbol("ahead"),
+        )
+        distances = [const(nr)] * nr
+        if kernel.mr >= least:
+            own = tiled.tile.nr + (tiled.row - rows.lo) // least % nr
+            distances = [
+                builder.let("ahead", where(rows.hi - rows.lo >= least * nr, own - n, nr)) for n in range(nr)
+            ]
+        reads = [(builder.view(node.tensor), node) for node in loads(kernel.value) if column in node.free]
+        offsets = [
+            (view, view.offset(tuple(rebind(a, {column: column + ahead}) for a in node.args)))
+            for view, node in reads
+        ]
+        hints = tuple(
+            loops.Prefetch(view.buffer, offset.to_expr())
+            for view, offset in offsets
+            if loop.prefetches_unpacked
+        )
+        with builder.counting("columns", 0, cdiv(minimum(column.hi - first, tiled.tile.nr), nr)) as group:
+            copies: list[dict[Expr, Expr]] = []
+            for number, distance in enumerate(distances):
+                own = index(column.name, column.lo, column.hi)
+                builder.emit(nest.Bind(own, minimum(first + group * nr + number, column.hi - 1)))
+                values = {column: own, at: group * nr + number, ahead: distance}
+                copies += [{**values, tiled.row: tiled.row + row} for row in range(kernel.mr)]
+            body = nest.Reduce(
+                loop.product.sums, (tiled.panel, tiled.row, at), kernel.value, prefetches=hints
+            )
+            builder.emit(nest.Jam(tuple(copies), (body,)))
+
+    def _epilogue(self, rows: Span, panels: Span) -> None:
+        builder, tiled, column = self.builder, self.tiled, self.tiled.roles.column
+        columns = Span(panels.lo * tiled.tile.nr, minimum(panels.hi * tiled.tile.nr, column.hi))
+        with (
+            builder.inside(nest.Outline(f"{tiled.stage.target.name}_epilogue")),
+            builder.inside(nest.For(tiled.row, rows)),
+        ):
+            builder.bind_flat(tiled.roles.rows, tiled.row)
+            emit_nest(builder, self.gemm.epilogue, {column: columns})

@@ -1,0 +1,53 @@
+"""The loops of a `Nest`, and the loop over segments of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from qcc.ir import loops, nest
+from qcc.ir.analysis.conditions import conjunction
+from qcc.ir.expr import Expr, equal, index, minimum, reduce, where
+from qcc.ir.nest import Block, Span, symbol
+from qcc.ir.traverse import rebind
+from qcc.passes.nest.builder import Builder
+from qcc.passes.schedule.record import Nest
+
+Spans = Mapping[Expr, Span]
+
+
+def loop_body(builder: Builder, record: Nest) -> Block:
+    views = [(builder.view(node.tensor), node) for node in record.prefetches]
+    hints = [loops.Prefetch(view.buffer, view.offset(node.args).to_expr()) for view, node in views]
+    return (*hints, *record.stores, *([nest.Accumulate(record.total.value)] if record.total else []))
+
+
+def wrap(record: Nest, body: Block, spans: Mapping[Expr, Span] = {}) -> Block:
+    """Return `body` inside the record's loops. `spans` narrows some of them."""
+    by_identity = {axis.attr: span for axis, span in spans.items()}
+    for axis in reversed(record.axes):
+        vector = record.vector if axis is record.axes[-1] else None
+        body = (nest.For(axis, by_identity.get(axis.attr), vector, record.peels.get(axis), body),)
+    return body
+
+
+def emit_nest(builder: Builder, record: Nest, spans: Mapping[Expr, Span] = {}) -> None:
+    builder.quote(*record.origins)
+    builder.emit(*wrap(record, loop_body(builder, record), spans), *([record.total] if record.total else []))
+
+
+@contextmanager
+def segments(
+    builder: Builder, axes: Sequence[Expr], keys: Sequence[Expr], rows: Span, longest: Expr
+) -> Iterator[Span]:
+    """Emit a loop over the segments of `rows`: up to `longest` neighbours with equal keys. Rows count `axes`."""
+    first, end = symbol("first"), symbol("end")
+    with builder.inside(nest.While(first, rows, end)):
+        last = minimum(first + longest, rows.hi)
+        if keys:
+            row = index("row", first + 1, last := builder.let("last", last))
+            here, there = builder.unflatten(axes, first), builder.unflatten(axes, row)
+            is_same = conjunction([equal(rebind(key, here), rebind(key, there)) for key in keys])
+            last = minimum(reduce("min", row, where(is_same, last, row)), last)
+        builder.emit(nest.Let(end, last))
+        yield Span(first, end)

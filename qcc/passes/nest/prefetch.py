@@ -1,0 +1,160 @@
+"""A GEMM's prefetches. While microkernels work on one KC block of B, each prefetches its share of the next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from qcc.ir import loops
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, as_expr, cdiv, const, maximum, where
+from qcc.ir.loops import Buffer
+from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.nest import Span
+from qcc.ir.polynomial import Polynomial
+from qcc.ir.tensor import Tensor
+from qcc.ir.traverse import loads, rebind, uses
+from qcc.passes.access import outer_nodes
+from qcc.passes.nest.builder import Builder
+from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction
+from qcc.passes.schedule.record import Microkernel, ReadAhead
+
+_FRACTION = 256  # of a line, in which rates are counted
+_PROBE = 32  # steps over which an address is watched, since it may move only every few
+_LONGEST_BURST = 32
+
+
+class Stream(NamedTuple):
+    """Cache line `i` of a panel's KC block is at `base + i // across * stride + i % across * gap`."""
+
+    buffer: Buffer
+    base: Expr
+    lines: Expr
+    lines_a_step: float
+    stride: Expr
+    across: int = 1
+    gap: Expr = ZERO
+
+
+def paced(
+    builder: Builder, stream: Stream, kernel: Microkernel, row: Expr, rows: Span, sharing: Expr, steps: Span
+) -> list[loops.Prefetch]:
+    """Return the prefetches of each of `steps`. The microkernels of the first `sharing` rows share the stream."""
+    wanted, step = stream.lines_a_step * kernel.prefetch_share, kernel.value.args[0]
+    burst = min(1 << max(math.ceil(math.log2(wanted)), 0), _LONGEST_BURST)
+    # A single microkernel reads B once and in order, and so has only to read ahead.
+    lines = where(rows.hi - rows.lo <= kernel.mr, 0, stream.lines * _FRACTION // maximum(sharing, 1))
+    per_row = builder.let("lines_a_row", lines)
+    first, share, length = (row - rows.lo) * per_row, per_row * kernel.mr, maximum(steps.hi - steps.lo, 1)
+    if stream.across == 1 and stream.stride is const(CACHE_LINE_BITS // stream.buffer.element.bits):
+        # A contiguous stream counts elements, which takes no more arithmetic.
+        rate = builder.let("rate", cdiv(share * stream.stride, length * _FRACTION))
+        at = (
+            builder.signed("start", stream.base + first * stream.stride // _FRACTION - steps.lo * rate)
+            + step * rate
+        )
+    else:
+        rate = builder.let("rate", share // length)
+        fractions = builder.signed("start", first - steps.lo * rate) + step * rate
+        line = (fractions >> (_FRACTION * burst).bit_length() - 1) * burst
+        at = (
+            builder.signed("next_block", stream.base)
+            + (line >> stream.across.bit_length() - 1) * stream.stride
+        )
+        at = at + (line & stream.across - 1) * stream.gap if stream.across > burst else at
+    further = (
+        more // stream.across * stream.stride + more % stream.across * stream.gap for more in range(burst)
+    )
+    return [loops.Prefetch(stream.buffer, at + builder.facts.simplify(each)) for each in further]
+
+
+def find_streams(
+    builder: Builder, tiled: Contraction, operand: ColumnOperand, panel: Expr, steps: Span
+) -> Iterator[Stream]:
+    """Yield the memory that `operand` reads for `panel` and `steps`, which need not exist."""
+    layout, column, nr, simplify = operand.layout, tiled.roles.column, tiled.tile.nr, builder.facts.simplify
+    fields_a_step = simplify(layout.words(1) * layout.group)
+    if fields_a_step.kind is not Kind.CONST:
+        return
+
+    def at(node: Expr, step: Expr, own_column: Expr = ZERO) -> Expr:
+        values = dict.fromkeys((*layout.indices, *layout.word_indices, tiled.panel_column), ZERO)
+        values[layout.indices[0]] = step * (layout.group if len(layout.indices) == 1 else 1)
+        return rebind(
+            node, values | {layout.word_indices[0]: step, tiled.panel: panel, column: panel * nr + own_column}
+        )
+
+    for node in _plain_loads(operand.stored.decoded if operand.stored else operand.value):
+        view = builder.view(node.tensor)
+        if view.bytes or not (uses(node, column) or operand.stored):
+            continue
+        offset, line = view.offset(node.args).to_expr(), CACHE_LINE_BITS // view.element.bits
+        base = at(offset, steps.lo)
+        extent = maximum((Polynomial.of(at(offset, steps.hi)) - Polynomial.of(base)).to_expr(), 0)
+        moves = [simplify(at(subscript, const(_PROBE)) - at(subscript, ZERO)) for subscript in node.args]
+        moving = [axis for axis, move in enumerate(moves) if move is not ZERO]
+        if len(moving) != 1 or moves[moving[0]].kind is not Kind.CONST or moves[moving[0]].value < 0:
+            continue
+        per_step, stride = moves[moving[0]].value / _PROBE, view.strides[moving[0]]
+        if operand.stored:
+            yield Stream(view.buffer, base, extent // line, per_step * nr / line, const(line))
+        elif any(
+            uses(arg, column) and unit is ONE for arg, unit in zip(node.args, view.strides, strict=True)
+        ):
+            across = max(nr // line, 1)
+            count = (steps.hi - steps.lo) * int(per_step * _PROBE) // _PROBE * across
+            yield Stream(view.buffer, base, count, per_step * across, stride, across, const(line))
+        else:
+            gap = builder.signed("gap", at(offset, steps.lo, ONE) - base)
+            yield Stream(
+                view.buffer, base, extent // line * nr, fields_a_step.value * nr / line, const(line), nr, gap
+            )
+
+
+def _plain_loads(value: Expr) -> list[Expr]:
+    """Return the loads of `value` whose addresses follow from the indices alone."""
+    return [n for n in outer_nodes(value) if n.kind is Kind.LOAD and not n.tensor.data and not loads(*n.args)]
+
+
+def prefetch_results(builder: Builder, tiled: Contraction, mr: int) -> None:
+    """Prefetch the lines that a microkernel's results go to, for which the epilogue would otherwise wait."""
+    stage, roles, view = tiled.stage, tiled.roles, builder.view(tiled.stage.target)
+    if (
+        view.strides[-1] is not ONE
+        or stage.subscripts[-1] is not roles.column
+        or view.bytes
+        or len(roles.rows) != 1
+    ):
+        return
+    with builder.counting("row", 0, mr) as row:
+        at = {roles.rows[0]: tiled.row + row, roles.column: tiled.panel * tiled.tile.nr}
+        start = rebind(view.offset(stage.subscripts).to_expr(), at)
+        offsets = range(0, tiled.tile.nr, CACHE_LINE_BITS // view.element.bits)
+        builder.emit(*(loops.Prefetch(view.buffer, start + offset) for offset in offsets))
+
+
+@contextmanager
+def reading_ahead(builder: Builder, distances: Mapping[Tensor, ReadAhead]) -> Iterator[None]:
+    """Have each vector that is read of these tensors meanwhile prefetch a later one."""
+    ordinary = {tensor: builder.view(tensor) for tensor in distances}
+    for tensor, view in ordinary.items():
+        distance = builder.facts.simplify(as_expr(distances[tensor].bytes) * 8 // view.element.bits)
+        builder.place(tensor, replace(view, prefetch=distance, prefetch_level=distances[tensor].level))
+    yield
+    for tensor, view in ordinary.items():
+        builder.place(tensor, view)
+
+
+def next_block_distances(builder: Builder, operand: ColumnOperand, steps: Span) -> dict[Tensor, ReadAhead]:
+    """Return how far an unpacked operand's next KC block is. The hardware is slow to start on each new row."""
+    layout, distances = operand.layout, {}
+    over, count = layout.indices[0], (steps.hi - steps.lo) * (layout.group if len(layout.indices) == 1 else 1)
+    for node in (node for node in _plain_loads(operand.value) if uses(node, over)):
+        view, start = builder.view(node.tensor), dict.fromkeys(node.free, ZERO)
+        here, there = (
+            view.offset(tuple(rebind(at, start | {over: k}) for at in node.args)) for k in (ZERO, count)
+        )
+        distances[node.tensor] = ReadAhead((there - here).to_expr() * view.element.bits // 8, 2)
+    return distances

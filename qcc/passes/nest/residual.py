@@ -1,0 +1,141 @@
+"""The nests of a sparse residual: `prepare` lists it, and a block's accumulators start from its product with A."""
+
+from __future__ import annotations
+
+from qcc.ir import loops, nest
+from qcc.ir.expr import ONE, ZERO, Expr, cast, cdiv, const, index, intrinsic, load, minimum, reduce, unequal
+from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.nest import Span, Store, Strategy, Vectorization
+from qcc.ir.tensor import Tensor
+from qcc.ir.types import I32, I64
+from qcc.passes.nest.builder import Builder
+from qcc.passes.schedule.record import Gemm, ReadAhead, Sparsify
+
+_GROUPS = (4, 2, 1)  # vectors of rows that take an entry together
+_FIRST_FIELDS = 0x00FF00FF  # of each pair of bytes, as `i16`s
+
+
+def _vectors(over: Expr, store: Store, unroll: int = 1) -> nest.For:
+    return nest.For(over, None, Vectorization(unroll), None, (store,))
+
+
+def emit_sparsify(builder: Builder, phase: Sparsify) -> None:
+    tiled, residual, column = phase.contraction, phase.residual, phase.contraction.panel_column
+    builder.allocate(residual.entries)
+    builder.emit(*phase.sizes)
+    with builder.tasks(residual.entries.name, tiled.panel.hi, phase.workers) as task:
+        builder.emit(nest.Bind(tiled.panel, task))
+        excess, cursor = builder.local("excess", I32, tiled.tile.nr), builder.local("cursor", I64)
+        builder.emit(Store(cursor, (), load(residual.starts, tiled.panel)))
+        with builder.inside(nest.For(phase.word)):
+            builder.emit(
+                _vectors(column, Store(excess, (column,), phase.excess)), _vectors(column, phase.safe)
+            )
+            each = Expr.new_index(column.name, column.lo, column.hi, Strategy(is_vector=True))
+            entry = (
+                Store(residual.entries, (load(cursor), ZERO), cast(I32, phase.word * tiled.tile.nr + column)),
+                Store(residual.entries, (load(cursor), ONE), load(excess, column)),
+                Store(cursor, (), load(cursor) + 1),
+            )
+            listing = nest.For(column, body=(nest.If(unequal(load(excess, column), 0), entry),))
+            builder.emit(
+                nest.If(reduce("sum", each, cast(I32, unequal(load(excess, each), 0))) > 0, (listing,))
+            )
+
+
+class ResidualProduct:
+    """The product of A with the residual. Its lanes are rows, so it needs a transposed copy of A."""
+
+    def __init__(self, builder: Builder, gemm: Gemm) -> None:
+        self.builder, self.gemm, self.tiled, self.lanes = builder, gemm, gemm.contraction, builder.lanes
+        (self.product,), lanes = self.tiled.products, self.lanes
+        assert self.product.residual is not None
+        self.residual, self.lane = self.product.residual, index("lane", 0, lanes)
+        shape = cdiv(self.tiled.row.hi, lanes), cdiv(self.product.over.hi, lanes) * lanes, const(lanes)
+        self.a = Tensor(f"{self.residual.entries.name}_rows", I32, shape)
+        self.view, sizes = builder.dense(self.a)
+        builder.claim(self.view.buffer, sizes)
+
+    def transpose_a(self) -> None:
+        builder, lanes, (operand,) = self.builder, self.lanes, self.product.row_operands
+        builder.place(self.a, self.view)
+        source = builder.view(operand.words)
+        with builder.tasks(self.a.name, self.a.shape[0], self.gemm.residual_workers) as task:
+            block, first = builder.local("block", I32, lanes, lanes), task * lanes
+            with builder.counting("strip", 0, cdiv(self.product.over.hi, lanes)) as strip:
+                start, rows = (
+                    source.offset((first, strip * lanes)).to_expr(),
+                    minimum(self.tiled.row.hi - first, lanes),
+                )
+                target, word = builder.view(block).buffer, index("word", 0, lanes)
+                builder.emit(
+                    loops.PartialTranspose(
+                        target, source.buffer, start, source.strides[0], rows, const(lanes * source.step)
+                    )
+                )
+                store = Store(
+                    self.a,
+                    (task, strip * lanes + word, self.lane),
+                    load(block, word, self.lane) & _FIRST_FIELDS,
+                )
+                builder.emit(
+                    nest.Jam(tuple({word: const(at)} for at in range(lanes)), (_vectors(self.lane, store),))
+                )
+
+    def start_sums(self, rows: Span, panels: Span) -> None:
+        """Start the accumulators of whole vectors of rows, for which they need a margin on either side."""
+        builder = self.builder
+        with builder.inside(nest.Outline(f"start_{self.product.sums.name}")):
+            first, end = rows.lo // self.lanes, cdiv(rows.hi, self.lanes)
+            for size in _GROUPS:
+                count = builder.let("groups", (end - first) // size)
+                with (
+                    builder.counting("group", 0, count) as group,
+                    builder.inside(nest.For(self.tiled.panel, panels)),
+                ):
+                    self._start_group(first + group * size, size)
+                first = builder.let("first_vector", first + count * size)
+
+    def _start_group(self, first: Expr, size: int) -> None:
+        builder, residual, panel, lanes, nr = (
+            self.builder,
+            self.residual,
+            self.tiled.panel,
+            self.lanes,
+            self.tiled.tile.nr,
+        )
+        held, vector = builder.local("by_column", I32, size, nr, lanes), index("vector", 0, size)
+        flat, every = nest.alias(held, I32), index("part", 0, size * nr * lanes)
+        builder.emit(_vectors(every, Store(flat, (ZERO, ZERO, every), const(0, I32))))
+        start = builder.let("first_entry", load(residual.starts, panel))
+        with builder.counting("entry", start, load(residual.starts, panel + 1)) as entry:
+            place = builder.let("place", cast(I64, load(residual.entries, entry, ZERO)))
+            if self.gemm.residual_ahead:
+                self._prefetch(first, size, place // nr, entry, start, self.gemm.residual_ahead)
+            at = (vector, place % nr, self.lane)
+            factors = load(self.a, first + vector, place // nr, self.lane), load(residual.entries, entry, ONE)
+            store = Store(held, at, intrinsic(residual.instruction, I32, load(held, *at), *factors))
+            builder.emit(
+                nest.Jam(tuple({vector: const(n)} for n in range(size)), (_vectors(self.lane, store),))
+            )
+        sums, source = builder.view(self.product.sums), builder.view(held)
+        with builder.counting("vector", 0, size) as number, builder.counting("part", 0, nr // lanes) as part:
+            to = sums.offset((panel, (first + number) * lanes, part * lanes)).to_expr()
+            at_part = source.offset((number, part * lanes, ZERO)).to_expr()
+            builder.emit(loops.Transpose(sums.buffer, to, const(nr), source.buffer, at_part, const(lanes)))
+
+    def _prefetch(
+        self, first: Expr, size: int, word: Expr, entry: Expr, start: Expr, ahead: ReadAhead
+    ) -> None:
+        """Prefetch the next rows, which entries read in no order; for a few rows, the entries and the panel."""
+        builder, wanted = self.builder, list[tuple[Tensor, tuple[Expr, ...]]]()
+        if size == _GROUPS[0]:
+            offsets = (self.view.offset((first + size + number, word, ZERO)) for number in range(size))
+            builder.emit(*(loops.Prefetch(self.view.buffer, offset.to_expr()) for offset in offsets))
+        if size == 1:
+            line = (self.tiled.panel, ZERO, (entry - start) * (CACHE_LINE_BITS // 32))
+            wanted = [(self.residual.entries, (entry, ZERO)), (self.product.column_operands[0].panels, line)]
+        for view, at in ((builder.view(tensor), at) for tensor, at in wanted):
+            builder.emit(
+                loops.Prefetch(view.buffer, view.offset(at).to_expr() + ahead.bytes // 4, ahead.level)
+            )

@@ -1,0 +1,37 @@
+"""What the decisions about one function start from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from qcc.ir.expr import Expr
+from qcc.ir.facts import Facts
+from qcc.ir.machine import Machine, Tuning
+from qcc.passes.access import UnitAxes
+
+
+@dataclass(frozen=True)
+class Context:
+    machine: Machine
+    facts: Facts
+    unit_axes: UnitAxes
+    disabled: frozenset[str]
+    optimizes_size: bool = False  # for code that runs once or seldom
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.machine.tuning
+
+    def allows(self, *switches: str) -> bool:
+        return self.disabled.isdisjoint(switches)
+
+    def without(self, *switches: str) -> Context:
+        return replace(self, disabled=self.disabled.union(switches))
+
+    def for_size(self) -> Context:
+        switches = ("interleave", "pipeline", "narrow", "prefetch", "fuse-loops", "nontemporal")
+        return replace(self.without(*switches), optimizes_size=True)
+
+    def is_long(self, axis: Expr) -> bool:
+        """Return whether a loop over `axis` may repay a longer body, or some steps to fill a pipeline."""
+        return bool(self.facts.range(axis.hi).hi >= self.tuning.long_loop * self.machine.lanes)

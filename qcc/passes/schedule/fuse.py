@@ -1,0 +1,219 @@
+"""Fuse stages that share leading axes, so that a row is finished while it is in the cache."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from qcc.ir.expr import Expr, Kind
+from qcc.ir.tensor import Check, Role, Stage, Statement, Tensor
+from qcc.ir.traverse import loads, tensors_read
+from qcc.passes.access import UnitAxes, far_loads, is_dot, is_float_dot, outer_reductions
+from qcc.passes.schedule.gemm.record import Contraction
+
+# The C compiler's time grows faster than a function does.
+_MOST_STAGES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Fusion:
+    """Stages whose first `depth` axes are one set of loops, which threads divide."""
+
+    stages: tuple[Stage, ...]
+    depth: int
+    # The tensors that live for one row, and which of their axes are the shared ones.
+    private: Mapping[Tensor, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def cut_axis(self) -> Expr | None:
+        """The next axis of a stage that is alone, which tasks can also divide if it has too few rows."""
+        stage, *others = self.stages
+        if others or self.depth == len(stage.axes):
+            return None
+        axis = stage.axes[self.depth]
+        is_aligned = axis is stage.axes[-1] and stage.subscripts[-1:] == (axis,)
+        return axis if _is_independent(stage, axis, is_aligned) else None
+
+
+Unit = Check | Fusion | Contraction
+
+
+def fuse(
+    body: Sequence[Statement],
+    contractions: Mapping[Stage, Contraction],
+    lasting: Collection[Tensor],
+    unit_axes: UnitAxes,
+    is_enabled: bool = True,
+) -> list[Unit]:
+    """Divide `body` into phases. `lasting` tensors are used outside it."""
+    phases: list[Unit] = []
+    for statement in body:
+        if isinstance(statement, Check) or statement in contractions:
+            phases.append(statement if isinstance(statement, Check) else contractions[statement])
+            continue
+        stage, last = _in_loop_order(statement, unit_axes), phases[-1] if phases else None
+        alone = Fusion((stage,), _own_depth(stage, unit_axes))
+        if not isinstance(last, Fusion) or not is_enabled:
+            phases.append(alone)
+        elif not last.depth:
+            phases[-1:] = [Fusion((*last.stages, stage), 0)] if _are_scalar(last, stage) else [last, alone]
+        elif depth := _shared_depth(last, alone):
+            phases[-1] = Fusion((*last.stages, stage), depth)
+        elif any(_conflicts(stage, other) for other in last.stages) or alone.depth:
+            phases.append(alone)
+        else:
+            phases.insert(-1, alone)  # so that it does not come between two stages that could share
+    users = _users(phases)
+    return [_finished(phase, users, lasting) if isinstance(phase, Fusion) else phase for phase in phases]
+
+
+def _are_scalar(group: Fusion, stage: Stage) -> bool:
+    """Return whether `stage` and the group's stages each write one element, and so can share a function."""
+    return len(group.stages) < _MOST_STAGES and not stage.axes and not group.stages[0].axes
+
+
+def _in_loop_order(stage: Stage, unit_axes: UnitAxes) -> Stage:
+    """Move the axis along which most accesses are contiguous to the inside."""
+    if stage.is_scatter:
+        return _independent_first(stage)
+    if not unit_axes or stage.target.type.is_packed or any(axis.hi.free for axis in stage.axes):
+        return stage
+    written = stage.subscripts[unit_axes.get(stage.target, -1) or 0] if stage.subscripts else None
+
+    def distance(axis: Expr) -> int:
+        return far_loads(stage.value, axis, unit_axes) + 2 * (written is None or axis not in written.free)
+
+    best = min(reversed(stage.axes), key=distance, default=None)
+    return replace(stage, axes=tuple(sorted(stage.axes, key=lambda axis: axis is best)))
+
+
+def _independent_first(stage: Stage) -> Stage:
+    """Move the axes in which writes never meet to the outside, where threads divide them."""
+    outer = sorted(stage.axes[:-1], key=lambda axis: not _is_independent(stage, axis))
+    return replace(stage, axes=(*outer, *stage.axes[-1:]))
+
+
+def _is_independent(stage: Stage, axis: Expr, is_aligned: bool = False) -> bool:
+    """Return whether different values of `axis` write different bytes, and it has one range throughout."""
+    shares_bytes = (
+        stage.target.type.is_packed and axis in stage.subscripts[-1].free if stage.subscripts else False
+    )
+    is_apart = not stage.is_scatter or axis in stage.subscripts
+    return is_apart and not axis.hi.free and (is_aligned or not shares_bytes)
+
+
+def _reach(stage: Stage) -> int:
+    return next(
+        (at for at, axis in enumerate(stage.axes) if not _is_independent(stage, axis)), len(stage.axes)
+    )
+
+
+def _own_depth(stage: Stage, unit_axes: UnitAxes) -> int:
+    """Count all axes but the vector axis. A stage that reduces whole rows has its lanes in the reduction."""
+    reduces_rows = any(
+        stage.axes[-1] not in node.args[0].free
+        and not is_float_dot(node)
+        and far_loads(node, node.args[0], unit_axes) < far_loads(node, stage.axes[-1], unit_axes)
+        for node in outer_reductions(stage.value)
+        if stage.axes
+    )
+    return min(_reach(stage), max(len(stage.axes) - (not reduces_rows), 0))
+
+
+def _shared_depth(group: Fusion, alone: Fusion) -> int:
+    (stage,), leader = alone.stages, group.stages[0]
+    written = {other.target for other in group.stages}
+    if len(group.stages) >= _MOST_STAGES or not written.isdisjoint(tensors_read(*stage.target.shape)):
+        return 0
+    # One value for each row costs little, even without vectors.
+    is_per_row = len(stage.axes) <= group.depth and not outer_reductions(stage.value)
+    most = min(group.depth, _reach(stage) if is_per_row else alone.depth)
+    stages = (*group.stages, stage)
+    depth = 0
+    while depth < most and stage.axes[depth].hi is leader.axes[depth].hi and _stays_in_row(stages, depth):
+        depth += 1
+    if any(depth < own.depth and _has_long_rows(own) for own in (group, alone)):
+        return 0
+    is_worthwhile = depth == group.depth == alone.depth or any(
+        _conflicts(stage, other) for other in group.stages
+    )
+    return depth if is_worthwhile else 0
+
+
+def _has_long_rows(group: Fusion) -> bool:
+    """Return whether a row multiplies a whole matrix. Threads need such rows more than fusion does."""
+    return any(
+        is_dot(node) and node.args[0].hi.kind is not Kind.CONST
+        for stage in group.stages
+        if len(stage.axes) > group.depth
+        for node in outer_reductions(stage.value)
+    )
+
+
+def _conflicts(one: Stage, other: Stage) -> bool:
+    return one.target is other.target or one.target in other.reads or other.target in one.reads
+
+
+def _accesses(stage: Stage, tensor: Tensor) -> Iterator[tuple[Expr, ...]]:
+    if stage.target is tensor:
+        yield stage.subscripts
+    if tensor in stage.reads:
+        yield from (node.args for node in loads(*stage.expressions) if node.tensor is tensor)
+
+
+def _positions(stages: Sequence[Stage], tensor: Tensor, level: int) -> set[int]:
+    """Return the axes of `tensor` at which every access has just the shared axis `level`."""
+    positions = set(range(tensor.rank))
+    for stage in stages:
+        for subscripts in _accesses(stage, tensor):
+            positions &= {at for at, subscript in enumerate(subscripts) if subscript is stage.axes[level]}
+    return positions
+
+
+def _stays_in_row(stages: Sequence[Stage], level: int) -> bool:
+    passed = {
+        one.target for one in stages for other in stages if other is not one and _touches(other, one.target)
+    }
+    return all(_positions(stages, tensor, level) for tensor in passed)
+
+
+def _touches(stage: Stage, tensor: Tensor) -> bool:
+    return stage.target is tensor or tensor in stage.reads
+
+
+def _users(phases: Sequence[Unit]) -> dict[Tensor, set[Unit | None]]:
+    """Return the phases that touch each tensor, with None if a shape does."""
+    users: dict[Tensor, set[Unit | None]] = defaultdict(set)
+    for phase in phases:
+        statements: Sequence[Statement] = (
+            phase.stages
+            if isinstance(phase, Fusion)
+            else [phase if isinstance(phase, Check) else phase.stage]
+        )
+        for statement in statements:
+            for tensor in statement.reads:
+                users[tensor].add(phase)
+            if isinstance(statement, Stage):
+                users[statement.target].add(phase)
+                for tensor in tensors_read(*statement.target.shape):
+                    users[tensor].add(None)
+    return users
+
+
+def _finished(group: Fusion, users: Mapping[Tensor, set[Unit | None]], lasting: Collection[Tensor]) -> Fusion:
+    first, *others = group.stages
+    if not others:
+        return replace(group, depth=_before_blocks(first, group.depth))
+    private = {
+        tensor: tuple(min(_positions(group.stages, tensor, level)) for level in range(group.depth))
+        for tensor in dict.fromkeys(stage.target for stage in group.stages)
+        if tensor.role is Role.INTERMEDIATE and tensor not in lasting and users[tensor] == {group}
+        if all(_positions(group.stages, tensor, level) for level in range(group.depth))
+    }
+    return replace(group, private=private)
+
+
+def _before_blocks(stage: Stage, depth: int) -> int:
+    """Leave an axis that counts blocks to the stage, so that its whole blocks can be peeled."""
+    return next((at for at, axis in enumerate(stage.axes[:depth]) if axis in stage.axes[-1].hi.free), depth)

@@ -1,0 +1,165 @@
+"""Fuse the loops of stages that go along the same row, so that one's arithmetic hides another's waits."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from qcc.ir.expr import ZERO, Expr
+from qcc.ir.nest import Store, strategy_of
+from qcc.ir.tensor import Role, Stage, Tensor
+from qcc.ir.traverse import loads, rebind
+from qcc.passes.access import Stride, outer_reductions, stride_along
+from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.nests import plan_stage, plan_stream, with_narrowing, with_reciprocals
+from qcc.passes.schedule.record import Nest
+from qcc.passes.schedule.reductions import plan_reductions
+
+# Stages that share a loop: pointwise ones, and then perhaps one that reduces the row.
+Loop = Sequence[Stage]
+
+
+def plan_row(
+    context: Context, stages: Sequence[Stage], depth: int, private: Collection[Tensor]
+) -> tuple[list[Nest], bool]:
+    """Return the nests of one row, and whether rows are software pipelined.
+
+    A row's first loop waits for memory and its last for arithmetic, so where it can, the last also does the
+    first one of the next row.
+    """
+    fuser = _Fuser(context, depth)
+    loops: list[list[Stage]] = []
+    for stage in stages:
+        if loops and fuser.can_follow(stage, loops[-1]):
+            loops[-1].append(stage)
+        else:
+            loops.append([stage])
+    is_pipelined = fuser.can_pipeline(loops, {tensor for tensor in private if tensor.rank > depth})
+    nests = [fuser.plan(loop) for loop in loops[is_pipelined : len(loops) - is_pipelined]]
+    if is_pipelined:
+        first = fuser.fused(loops[0], loops[-1][0].axes[-1])
+        nests = [first, *nests, fuser.fused(loops[-1], first.axes[0], fuser.least_unroll(first))]
+    wanted = _next_rows(context, loops, depth, is_pipelined) if context.allows("prefetch") else {}
+    return [
+        replace(
+            nest, prefetches=tuple(wanted.get(loop[0], ())), origins=tuple(stage.origin for stage in loop)
+        )
+        for nest, loop in zip(nests, loops, strict=True)
+    ], is_pipelined
+
+
+class _Fuser:
+    def __init__(self, context: Context, depth: int) -> None:
+        self.context, self.depth = context, depth
+
+    def plan(self, loop: Loop) -> Nest:
+        if len(loop) > 1:
+            return self.fused(loop, loop[0].axes[-1])
+        return plan_stage(self.context, Store.of(loop[0]), loop[0].axes[self.depth :])
+
+    def fused(self, loop: Loop, axis: Expr, least_unroll: int = 1) -> Nest:
+        context, pointwise = self.context, [stage for stage in loop if len(stage.axes) > self.depth]
+        stores = [Store.of(stage).map(partial(rebind, values={stage.axes[-1]: axis})) for stage in pointwise]
+        stores = [with_narrowing(context, with_reciprocals(context, store, axis), axis) for store in stores]
+        total = Store.of(loop[-1]).map(partial(plan_reductions, context)) if len(stores) < len(loop) else None
+        nest = Nest(tuple(stores), (axis,), total=total)
+        return replace(
+            nest, vector=plan_stream(context, stores, axis, max(least_unroll, self.least_unroll(nest)))
+        )
+
+    @staticmethod
+    def least_unroll(nest: Nest) -> int:
+        reductions = outer_reductions(nest.total.value) if nest.total else []
+        return max(
+            [*(store.narrowing for store in nest.stores), *(strategy_of(n).unroll for n in reductions)]
+        )
+
+    def can_follow(self, stage: Stage, loop: Loop) -> bool:
+        written = {other.target for other in loop}
+        is_wanted = self.context.allows("fuse-loops", "vectorize") and not written.isdisjoint(stage.reads)
+        return is_wanted and self._fills_row(loop[-1]) and self._fits(stage, loop[0].axes[-1], written)
+
+    def can_pipeline(self, loops: Sequence[Loop], scratch: Collection[Tensor]) -> bool:
+        """Return whether the last loop can take in the next row's first, which overwrites `scratch`."""
+        first, last = loops[0], loops[-1]
+        if len(loops) < 2 or not self.context.allows("pipeline-rows", "fuse-loops", "vectorize"):
+            return False
+        if not all(map(self._fills_row, last)) or (column := last[0].axes[-1]).hi.free:
+            return False
+        return (
+            len(first[-1].axes) == self.depth
+            and all(self._fits(stage, column, ()) for stage in first)
+            and all(self._fits(stage, column, scratch) for stage in last)
+        )
+
+    def _fits(self, stage: Stage, column: Expr, changing: Collection[Tensor]) -> bool:
+        """Return whether a loop over `column` can do `stage`, reading only the current element of `changing`."""
+
+        def keeps_pace(value: Expr, over: Expr) -> bool:
+            own = [node for node in loads(value) if node.tensor in changing]
+            return over.args == column.args and all(n.args == (*stage.axes[: self.depth], over) for n in own)
+
+        def can_accumulate(node: Expr) -> bool:
+            strategy, is_flat = strategy_of(node), not outer_reductions(*node.args[1:])
+            is_short = strategy.is_vector and strategy.unroll <= self.context.tuning.jammed_vectors
+            is_plain = is_flat and not strategy.on_codes and node.attr not in ("argmax", "argmin")
+            return is_short and is_plain and keeps_pace(node, node.args[0])
+
+        if self._fills_row(stage):
+            return keeps_pace(stage.value, stage.axes[-1])
+        if len(stage.axes) != self.depth or stage.is_scatter:
+            return False
+        nodes = outer_reductions(plan_reductions(self.context, stage.value))
+        return bool(nodes) and all(map(can_accumulate, nodes))
+
+    def _fills_row(self, stage: Stage) -> bool:
+        if len(stage.axes) != self.depth + 1 or stage.is_scatter or stage.target.type.is_packed:
+            return False
+        is_pointwise = stage.subscripts == stage.axes and not outer_reductions(stage.value)
+        return is_pointwise and stage.axes[-1].lo is ZERO and self.context.is_long(stage.axes[-1])
+
+
+def _next_rows(
+    context: Context, loops: Sequence[Loop], depth: int, is_pipelined: bool
+) -> dict[Stage, list[Expr]]:
+    """Share the prefetches of a later row among the loops of this one, since memory would idle in most of them.
+
+    Each loop is named by its first stage. If `is_pipelined`, the first loop is a row ahead already.
+    """
+    hosts = [loop[0] for loop in loops[is_pipelined:] if len(loop[0].axes) > depth > 0]
+    wanted: dict[Stage, list[Expr]] = {host: [] for host in hosts}
+    seen: set[tuple[Expr, ...]] = set()
+    for loop in loops:
+        for node in loads(*(stage.value for stage in loop)):
+            offers = {h: found for h in hosts if (found := _as_read_by(context, node, h, depth)) is not None}
+            if offers.keys() <= {loop[0]} or tuple(offers.values()) in seen:
+                continue
+            seen.add(tuple(offers.values()))
+            for part, (host, found) in enumerate(offers.items()):
+                row, column = host.axes[depth - 1], host.axes[-1]
+                later = row + context.tuning.rows_ahead + is_pipelined
+                wanted[host].append(
+                    rebind(found, {row: later, column: (column.hi * part + column) // len(offers)})
+                )
+    return wanted
+
+
+def _as_read_by(context: Context, node: Expr, host: Stage, depth: int) -> Expr | None:
+    """Return the load `node` in the indices of `host`, if it then goes along an input's row."""
+    shared, column = host.axes[:depth], host.axes[-1]
+    own = node.free.difference(shared)
+    if len(own) == 1 and all(over.hi is column.hi for over in own):
+        options = [rebind(node, dict.fromkeys(own, column))]
+    else:
+        options = [other for other in loads(host.value) if other.tensor is node.tensor]
+    for found in options if node.tensor.role is Role.INPUT and not node.type.is_packed else ():
+        is_in_order = stride_along(found.tensor, found.args, column, context.unit_axes) is Stride.UNIT
+        if (
+            shared[-1] in found.free
+            and found.free.issubset(host.axes)
+            and is_in_order
+            and not loads(*found.args)
+        ):
+            return found
+    return None

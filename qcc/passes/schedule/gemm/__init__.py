@@ -1,0 +1,1 @@
+"""Contractions as GEMMs: operands, dot instructions, weight layouts, microkernels and cache blocks."""

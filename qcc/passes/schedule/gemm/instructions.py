@@ -1,0 +1,75 @@
+"""Pick the cheapest dot instruction whose operand ranges cover an integer product."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from qcc.ir.expr import Expr, Kind, const
+from qcc.ir.facts import Facts
+from qcc.ir.machine import DotInstruction, Machine
+from qcc.ir.recursion import recursive
+from qcc.ir.types import I16, I32
+from qcc.passes.schedule.gemm.record import DotChoice
+
+Interval = tuple[int, int]
+_WIDEN_COST = 2
+
+
+def interval(value: Expr, facts: Facts) -> Interval:
+    known = facts.range(value)
+    return int(known.lo), int(known.hi)
+
+
+def choose_instruction(row: Interval, column: Interval, machine: Machine) -> DotChoice | None:
+    """An offset on the columns costs a sum over each row; one on the rows, a sum over each column."""
+
+    def cost(choice: DotChoice) -> tuple[float, bool, bool]:
+        instruction = choice.instruction
+        issued = instruction.cost + (_WIDEN_COST / choice.chain if instruction.widen else 0)
+        return issued / instruction.group, choice.row_offset != 0, choice.column_offset != 0
+
+    choices = [choice for instruction in machine.dots for choice in _choices(instruction, row, column)]
+    return min(choices, key=cost, default=None)
+
+
+def _choices(instruction: DotInstruction, row: Interval, column: Interval) -> Iterator[DotChoice]:
+    # Codes narrower than a field count from zero, so that a mask is all it takes to unpack them.
+    is_narrow = (column[1] - column[0]).bit_length() < instruction.bits
+    for row_first in (True, False):
+        row_room, column_room = (
+            (instruction.a, instruction.b) if row_first else (instruction.b, instruction.a)
+        )
+        row_offset = _offset(row, row_room)
+        column_offset = -column[0] if is_narrow else _offset(column, column_room)
+        if row_offset is None or column_offset is None or column[1] + column_offset > column_room[1]:
+            continue
+        largest = max(abs(a + row_offset) * abs(b + column_offset) for a in row for b in column)
+        chain = I16.max // max(1, largest * instruction.group // 2)
+        if chain or not instruction.widen:
+            yield DotChoice(instruction, row_first, row_offset, column_offset, chain)
+
+
+def _offset(values: Interval, room: Interval) -> int | None:
+    """The least shift that brings `values` into `room`."""
+    if values[1] - values[0] > room[1] - room[0]:
+        return None
+    return max(room[0] - values[0], 0) + min(room[1] - values[1], 0)
+
+
+@recursive
+def peel(factor: Expr, over: Expr) -> tuple[Expr, Expr | None, Expr | None]:
+    """`(core, scale, shift)` with `factor = core * scale + shift`, of which only the core depends on `over`.
+
+    This takes zero points and integer scales out of a product. Constants stay: they are part of the range.
+    """
+    if factor.kind not in (Kind.ADD, Kind.SUB, Kind.MUL):
+        return factor, None, None
+    left, right = factor.args
+    if over not in left.free and factor.kind is not Kind.SUB:
+        left, right = right, left
+    if over in right.free or right.kind is Kind.CONST:
+        return factor, None, None
+    core, scale, shift = peel(left, over)
+    if factor.kind is Kind.MUL:
+        return core, right if scale is None else scale * right, None if shift is None else shift * right
+    return core, scale, Expr(factor.kind, I32, (const(0, I32) if shift is None else shift, right))

@@ -1,0 +1,238 @@
+"""The bind cut: of the values that a column operand is made from, store the set with the fewest bits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from qcc.ir.expr import (
+    Expr,
+    Kind,
+    cast,
+    cdiv,
+    code,
+    const,
+    convert,
+    from_code,
+    index,
+    intrinsic,
+    load,
+    maximum,
+    unequal,
+)
+from qcc.ir.facts import Facts
+from qcc.ir.machine import Machine
+from qcc.ir.recursion import recursive
+from qcc.ir.tensor import Tensor
+from qcc.ir.traverse import replace, substitute, walk
+from qcc.ir.types import BOOL, F32, I32, IntType, integer
+from qcc.passes.legalize.byte_floats import decodes_words
+from qcc.passes.legalize.primitives import lookup_bytes, repeated
+from qcc.passes.schedule.gemm.instructions import interval
+from qcc.passes.schedule.gemm.record import ColumnOperand, Component, Contraction, KLayout, Plane, Prepacked
+
+# Stands in for a run-time length when two layouts are compared.
+_TYPICAL_LENGTH = 128
+_LOOKUP_BITS = 4
+
+
+def plan_storage(
+    operand: ColumnOperand,
+    contraction: Contraction,
+    is_bound: Callable[[Expr], bool],
+    facts: Facts,
+    machine: Machine,
+) -> Prepacked | None:
+    """How `prepare` stores `operand`, or `None` if it changes from call to call."""
+    if not all(
+        map(is_bound, (contraction.roles.column, *operand.layout.indices, *operand.layout.capacities))
+    ):
+        return None
+    cutter = _Cutter(operand, contraction, is_bound, facts, machine)
+    decoded = cutter.cut_words() if operand.layout.group > 1 else cutter.cut_values()
+    if decoded is None:
+        return None
+    decoded = facts.simplify(decoded)
+    is_direct = len(cutter.components) == 1 and all(
+        node.kind in (Kind.LOAD, Kind.CAST, Kind.CODE, Kind.FROM_CODE) and _is_native(node)
+        for node in walk(decoded, enter=lambda node: node.kind is not Kind.LOAD)
+    )
+    return Prepacked(tuple(cutter.components), decoded, is_direct)
+
+
+def _is_native(node: Expr) -> bool:
+    return isinstance(node.type, IntType) or node.type.bits >= 16
+
+
+def _plane_widths(bits: int) -> list[int]:
+    """Up to two powers of two that hold `bits`."""
+    first = 1 << max(bits, 1).bit_length() - 1
+    rest = bits - first
+    if rest <= 0:
+        return [first]
+    return [first, rest] if rest & (rest - 1) == 0 and first < 8 else [2 * first]
+
+
+def _moved(word: Expr, start: Expr, to: int) -> Expr:
+    """With bit `start` at bit `to`. Once a loop is unrolled, one of the two shifts is by zero."""
+    if not to:
+        return intrinsic("shift_right_unsigned", I32, word, start)
+    return _moved(word, maximum(start - to, 0), 0) << maximum(to - start, 0)
+
+
+@dataclass
+class _Cutter:
+    operand: ColumnOperand
+    contraction: Contraction
+    is_bound: Callable[[Expr], bool]
+    facts: Facts
+    machine: Machine
+    components: list[Component] = field(default_factory=list)
+    _best: dict[Expr, tuple[float, tuple[Expr, ...]]] = field(default_factory=dict)
+    _splits: dict[tuple[Expr, int], tuple[Expr, Expr]] = field(default_factory=dict)
+
+    def cut_words(self) -> Expr | None:
+        """A factor of a dot instruction is unpacked a word at a time: by masks, or by a byte shuffle."""
+        value, layout = self.operand.value, self.operand.layout
+        if not self.is_bound(value):
+            return None
+        lo, hi = interval(value, self.facts)
+        bits = hi.bit_length() if lo >= 0 else layout.bits
+        if bits > _LOOKUP_BITS and (layout.bits == 8 or (lo >= 0 and hi < 256)):
+            for node in walk(value):
+                if (table := self._table(value, node)) is not None:
+                    codes = self._store(self._code(node), layout, self._bits(node), layout.word())
+                    found = lookup_bytes(table, codes)
+                    # The upper byte of a wider field looks up entry 0.
+                    return found if layout.bits == 8 or not table[0] else found & repeated(0xFF, layout.bits)
+        return self._store(value, layout, bits, layout.word())
+
+    def _table(self, value: Expr, node: Expr) -> bytes | None:
+        """`value` for each code of `node`, if that is small and decides it."""
+        if self.contraction.roles.column not in node.free or self._bits(node) > _LOOKUP_BITS:
+            return None
+        count = 1 << self._bits(node)
+        if isinstance(node.type, IntType):
+            lo, hi = interval(node, self.facts)
+            count = hi - lo + 1
+        entries = [
+            self.facts.simplify(replace(value, {node: self._from_code(node, const(number, I32))}))
+            for number in range(count)
+        ]
+        if any(entry.kind is not Kind.CONST for entry in entries):
+            return None
+        return bytes(entry.value & 0xFF for entry in entries)
+
+    def cut_values(self) -> Expr | None:
+        size, nodes = self._cheapest(self.operand.value)
+        if size == math.inf:
+            return None
+        return replace(self.operand.value, {node: self._store_value(node) for node in nodes})
+
+    @recursive
+    def _cheapest(self, node: Expr) -> tuple[float, tuple[Expr, ...]]:
+        """The bits a column that it takes to recover `node`, and the values to store."""
+        if self.contraction.roles.column not in node.free:
+            return 0, ()
+        if node not in self._best:
+            size, nodes = (self._size(node) if self.is_bound(node) else math.inf), (node,)
+            is_table = node.kind is Kind.LOAD and bool(node.tensor.data)
+            if is_table or node.kind not in (Kind.LOAD, Kind.REDUCE, Kind.INDEX):
+                parts = [self._cheapest(arg) for arg in node.args]
+                below = tuple(dict.fromkeys(component for _, components in parts for component in components))
+                if all(part < math.inf for part, _ in parts) and sum(map(self._size, below)) < size:
+                    size, nodes = sum(map(self._size, below)), below  # type: ignore[assignment]
+            self._best[node] = size, nodes
+        return self._best[node]
+
+    def _size(self, node: Expr) -> float:
+        layout, step = self._coarsest(node)
+        lengths = (size.value if size.kind is Kind.CONST else _TYPICAL_LENGTH for size in layout.capacities)
+        bits = self._bits(node)
+        return math.inf if bits > 32 else sum(_plane_widths(bits)) * math.prod(lengths) / step
+
+    def _coarsest(self, node: Expr) -> tuple[KLayout, int]:
+        """The indices that `node` uses, and for how many steps of the innermost it stays the same."""
+        layout = self.operand.layout.used_by(node)
+        divisors = {
+            part.args[1].value
+            for part in walk(node)
+            if part.kind is Kind.FLOORDIV and part.args[1].kind is Kind.CONST and part.args[1].value > 1
+        }
+        for step in sorted(divisors, reverse=True) if layout.indices else ():
+            if self._is_steady(node, layout.indices[-1], step):
+                return layout, step
+        return layout, 1
+
+    def _is_steady(self, node: Expr, over: Expr, step: int) -> bool:
+        # With the same indices each time, the parts of `node` have been simplified already.
+        if (over, step) not in self._splits:
+            self._splits[over, step] = index("block", 0, cdiv(over.hi, step)), index("within", 0, step)
+        block, within = self._splits[over, step]
+        return within not in self.facts.simplify(substitute(node, {over: block * step + within})).free
+
+    def _store_value(self, node: Expr) -> Expr:
+        layout, step = self._coarsest(node)
+        value, bits, position = self._code(node), self._bits(node), layout.word()
+        if step > 1:
+            *outer, last = layout.indices
+            block = index(f"{last.name}_block", 0, cdiv(last.hi, step))
+            layout = KLayout((*outer, block), (*layout.capacities[:-1], cdiv(layout.capacities[-1], step)))
+            value, position = substitute(value, {last: block * step}), layout.word((*outer, last // step))
+        if layout.indices != self.operand.layout.indices or len(layout.indices) < self._depth:
+            bits = max(bits, 8)  # too few to be worth unpacking
+        elif bits > _LOOKUP_BITS and decodes_words(node.type, self.machine):
+            return self._from_code(node, self._store(value, layout, bits, position, is_word=bits == 8))
+        return self._from_code(node, self._store(value, layout, bits, position))
+
+    @property
+    def _depth(self) -> int:
+        return max(len(operand.layout.indices) for operand in self.contraction.column_operands)
+
+    def _bits(self, node: Expr) -> int:
+        if not isinstance(node.type, IntType):
+            return node.type.bits
+        lo, hi = interval(node, self.facts)
+        return (hi - lo).bit_length() if lo >= I32.min and hi <= I32.max else 64
+
+    def _lowest(self, node: Expr) -> int:
+        return interval(node, self.facts)[0] if self._bits(node) <= 16 else 0
+
+    def _code(self, node: Expr) -> Expr:
+        """`node` as a number from 0, or as it is if it fills a word."""
+        return convert(I32, node) - self._lowest(node) if isinstance(node.type, IntType) else code(node)
+
+    def _from_code(self, node: Expr, stored: Expr) -> Expr:
+        if not isinstance(node.type, IntType):
+            return from_code(node.type, stored)
+        value = stored + self._lowest(node)
+        return unequal(value, 0) if node.type == BOOL else convert(node.type, value)
+
+    def _store(self, value: Expr, layout: KLayout, bits: int, position: Expr, is_word: bool = False) -> Expr:
+        """Adds a component, and gives its word at `position`."""
+        contraction, roles = self.contraction, self.contraction.roles
+        batch = tuple(axis for axis in (*roles.batch, *roles.keys) if axis in value.free)
+        planes: list[Plane] = []
+        word, shift = None, 0
+        for width in _plane_widths(bits):
+            # A load widens bytes and halves for nothing.
+            is_element = layout.bits == 32 and width in (8, 16) and not is_word
+            per_word = 1 if is_element else layout.bits // width
+            type_ = integer(width, False) if is_element else F32 if value.type == F32 else I32
+            sizes = (contraction.panel.hi, cdiv(layout.words(), per_word), contraction.panel_column.hi)
+            name = f"{self.operand.panels.name}_kept{len(self.components) or ''}{'_high' if planes else ''}"
+            tensor = Tensor(name, type_, (*(axis.hi - axis.lo for axis in batch), *sizes))
+            at = (contraction.panel, position // per_word, contraction.panel_column)
+            part = load(tensor, *(axis - axis.lo for axis in batch), *at)
+            if is_element:
+                part = cast(I32, part)
+            elif per_word > 1:
+                moved = _moved(part, cast(I32, position % per_word * width), shift)
+                part = moved & repeated((1 << width) - 1 << shift, layout.bits)
+            word = part if word is None else word | part
+            planes.append(Plane(tensor, shift, width, per_word))
+            shift += width
+        self.components.append(Component(self.facts.simplify(value), layout, batch, tuple(planes)))
+        assert word is not None
+        return word

@@ -1,0 +1,148 @@
+"""Schedule a contraction as a `Gemm`: its tasks, its KC loops, its microkernels and their prefetches."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from qcc.ir import traverse
+from qcc.ir.expr import ONE, Expr, Kind, cdiv, maximum
+from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.nest import Store, Strategy, strategy_of
+from qcc.ir.tensor import Tensor
+from qcc.passes.access import count_points, outer_reductions
+from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.gemm.blocks import TaskCounts, choose_blocks, choose_kc
+from qcc.passes.schedule.gemm.packs import plan_pack
+from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
+from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
+from qcc.passes.schedule.nests import plan_nest
+from qcc.passes.schedule.record import Blocks, Gemm, KLoop, Microkernel, ReadAhead
+from qcc.passes.schedule.reductions import plan_reductions
+from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
+
+_ROWS_A_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
+_PRODUCTS_AT_ONCE = 2  # a microkernel gets through so many in the time of one ordinary operation
+_OPERATIONS_A_TRANSPOSED_WORD = 8
+
+
+def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
+    sizes, stage, tile = Sizes(), tiled.stage, tiled.tile
+    batches = sizes.name("batches", count_points(tiled.roles.batch, context.facts))
+    rows, panels = sizes.name("rows", tiled.row.hi), sizes.name("panels", tiled.panel.hi)
+    words = sum((operand.layout.words() for operand in tiled.column_operands), ONE)
+    work = batches * (rows + _ROWS_A_FETCH) * panels * tile.nr * words // _PRODUCTS_AT_ONCE
+    shares_bytes = stage.target.type.is_packed and stage.subscripts[-1] is not tiled.roles.column
+    workers = sizes.workers(context, work, ONE if shares_bytes else batches * panels * cdiv(rows, tile.mr))
+    in_all = (
+        workers,
+        wanted_tasks(context, workers),
+        wanted_tasks(context, workers, count_grains(context, work)),
+    )
+    counts = TaskCounts(*(sizes.name("tasks", cdiv(each, maximum(batches, 1)), lowest=1) for each in in_all))
+    blocks = choose_blocks(tiled, rows, panels, counts, sizes, context.tuning)
+    variants = {
+        variant: tuple(
+            _KLoopPlanner(context, tiled, product, variant).plan(blocks, sizes) for product in tiled.products
+        )
+        for variant in tiled.variants
+    }
+    epilogue = plan_nest(context, replace(Store.of(stage), value=tiled.epilogue), (tiled.roles.column,))
+    residual_workers, ahead = (
+        ONE,
+        ReadAhead(context.tuning.codes_ahead) if context.allows("prefetch") else None,
+    )
+    if (product := tiled.products[0]).residual:
+        work = rows * product.over.hi * _OPERATIONS_A_TRANSPOSED_WORD
+        residual_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
+    return Gemm(
+        tiled,
+        tuple(sizes),
+        workers,
+        blocks,
+        variants,
+        epilogue,
+        context.tuning.gemv_rows,
+        residual_workers,
+        ahead,
+    )
+
+
+class _KLoopPlanner:
+    def __init__(self, context: Context, tiled: Contraction, product: Product, variant: Variant) -> None:
+        self.context, self.tiled, self.product, self.variant = context, tiled, product, variant
+        self.packing = {operand: variant.packing[operand] for operand in product.column_operands}
+        self.is_along_k = Packing.ALONG_K in variant.packing.values()
+        self.is_unpacked = Packing.UNPACKED in variant.packing.values()
+
+    def plan(self, blocks: Blocks, sizes: Sizes) -> KLoop:
+        context, tiled = self.context, self.tiled
+        kernel = traverse.replace(self.product.kernel, {o.read: self._word(o) for o in self.packing})
+        # Some words are simplified, and their indices have to be spelt alike.
+        kernel = traverse.rewrite(kernel, lambda n: context.facts.simplify(n) if n.kind is Kind.INDEX else n)
+        microkernels = tuple(self._microkernel(kernel, mr) for mr in self.variant.heights)
+        unrolls = (strategy_of(own.value).unroll for own in microkernels if self.product.can_resume)
+        granule = math.lcm(*unrolls, 2 if kernel.kind is Kind.FOLD else 1)
+        kc = sizes.name(
+            "kc", choose_kc(tiled, self.product, self.variant, blocks, granule, context), lowest=1
+        )
+        packs = tuple(
+            plan_pack(context, tiled, o.stored.decoded if o.stored else o.value, o.layout, o.panels, method)
+            for o, method in self.packing.items()
+            if method.needs_panels
+        )
+        return KLoop(self.product, kc, packs, microkernels, context.allows("prefetch"))
+
+    def _word(self, operand: ColumnOperand) -> Expr:
+        """Return the word of B that the microkernel reads."""
+        context, tiled, layout, method = self.context, self.tiled, operand.layout, self.packing[operand]
+        if method is Packing.ALONG_K:
+            found = find_whole_words(operand.value, layout, context.unit_axes)
+            assert found is not None
+            return found.word_at({layout.indices[0]: layout.word_indices[0] * layout.group}, context.facts)
+        if method is not Packing.UNPACKED:
+            return operand.stored.decoded if method is Packing.IN_PLACE and operand.stored else operand.read
+        if (zipped := zipped_word(context, tiled, operand.value, layout)) is not None:
+            return zipped
+        column = {tiled.roles.column: tiled.panel * tiled.tile.nr + tiled.panel_column}
+        return context.facts.simplify(
+            traverse.rebind(assembled_word(operand.value, layout, context.facts), column)
+        )
+
+    def _microkernel(self, kernel: Expr, mr: int) -> Microkernel:
+        context, tiled, tile, tuning = self.context, self.tiled, self.tiled.tile, self.context.tuning
+        if self.is_along_k:
+            over = kernel.args[0]
+            along = {over: over.new_index(over.name, over.lo, over.hi, Strategy(is_vector=True))}
+            return Microkernel(mr, tuning.gemv_columns_along_k, traverse.replace(kernel, along), False, {})
+        is_tall = mr >= tuning.gemv_rows and not self.is_unpacked
+        vectors = tile.vectors // tile.turns if is_tall else tile.vectors
+        is_nested = bool(outer_reductions(*kernel.args[1:]))
+        prefetches = is_tall and self.product.can_resume and context.allows("prefetch")
+        return Microkernel(
+            mr,
+            vectors * context.machine.lanes,
+            plan_reductions(context, kernel, tiled.panel_column, mr, is_blocked=self.product.can_resume),
+            is_nested and (2 * mr + 1) * vectors >= context.machine.registers,
+            self._read_ahead(mr) if context.allows("prefetch") else {},
+            min(mr / tuning.hiding_rows, 1) if prefetches else 0,
+            prefetches and self.variant.most_rows is None and self.product is tiled.products[-1],
+        )
+
+    def _read_ahead(self, mr: int) -> dict[Tensor, ReadAhead]:
+        """Return a prefetch distance for each prepacked tensor of B that is read in place.
+
+        Codes that need no decoding get none if MR is small and a vector is a whole cache line.
+        """
+        tuning, found = self.context.tuning, dict[Tensor, ReadAhead]()
+        is_brief = mr < tuning.gemv_rows and self.context.machine.lanes * 32 >= CACHE_LINE_BITS
+        finest = max((operand.layout.indices for operand in self.packing), key=len)
+        for operand, method in self.packing.items():
+            if method is Packing.IN_PLACE and (stored := operand.stored):
+                codes = [] if is_brief and stored.is_direct else traverse.tensors_read(stored.decoded)
+                scales = [
+                    p.tensor for own in stored.components if own.layout.indices != finest for p in own.planes
+                ]
+                found |= {tensor: ReadAhead(tuning.codes_ahead) for tensor in codes if not tensor.data}
+                found |= dict.fromkeys(scales, ReadAhead(tuning.scales_ahead))
+        return found

@@ -1,0 +1,134 @@
+"""Where a contraction's operands are kept: rows in stages of their own, and columns in panels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
+
+from qcc.ir.expr import Expr, cast, cdiv, const, convert, index, load, maximum, minimum
+from qcc.ir.facts import Facts
+from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.tensor import Stage, Tensor
+from qcc.ir.traverse import loads, substitute, walk
+from qcc.ir.types import I32, I64, Type
+from qcc.passes.access import fresh_axes
+from qcc.passes.schedule.gemm.instructions import interval
+from qcc.passes.schedule.gemm.recognize import NotTiled
+from qcc.passes.schedule.gemm.record import ColumnOperand, KLayout, Product, Roles, RowOperand
+
+_LINE_WORDS = CACHE_LINE_BITS // 32
+_SPARE_WORDS = 2  # a matrix instruction reads a whole vector for two words
+# A longer block takes only as much room as the data that fills it.
+_LARGEST_FIXED_BLOCK = 256
+
+
+class Forms(NamedTuple):
+    """One value, as the interpreter reads it and as the kernel computes it."""
+
+    plain: Expr
+    kernel: Expr
+
+
+@dataclass
+class Operands:
+    """Those of one stage. Its sibling reductions share the ones that are equal."""
+
+    stage: Stage
+    roles: Roles
+    facts: Facts
+    row: Expr
+    panel: Expr
+    panel_column: Expr
+    row_stages: list[Stage] = field(default_factory=list)
+    products: dict[Expr, Product] = field(default_factory=dict)  # by plain form
+    _indices: dict[tuple[KLayout, Expr], Expr] = field(default_factory=dict)
+    _layouts: dict[KLayout, KLayout] = field(default_factory=dict)
+    _rows: dict[tuple[Expr, KLayout], tuple[RowOperand, Forms]] = field(default_factory=dict)
+    _columns: dict[tuple[Expr, KLayout], ColumnOperand] = field(default_factory=dict)
+
+    @property
+    def row_operands(self) -> tuple[RowOperand, ...]:
+        return tuple(operand for operand, _ in self._rows.values())
+
+    def inside(self, outer: KLayout, over: Expr) -> KLayout:
+        """`outer` with one more index, as long as `over` but from 0."""
+        extent = self.facts.simplify(maximum(over.hi - over.lo, 0))
+        if not extent.free.issubset(outer.indices):
+            raise NotTiled("the length of a reduction changes along an axis")
+        own = self._indices.setdefault((outer, extent), index(over.name, 0, extent))
+        return outer.inside(own, self._capacity(extent))
+
+    def packed(self, layout: KLayout, bits: int) -> KLayout:
+        """Equal layouts are one object, and so have the same word indices."""
+        return self._layouts.setdefault(layout.packed(bits), layout.packed(bits))
+
+    def _capacity(self, extent: Expr) -> Expr:
+        if not extent.free:
+            return extent
+        longest = interval(extent, self.facts)[1]
+        if longest <= _LARGEST_FIXED_BLOCK:
+            return const(max(longest, 1))
+        sizes = [maximum(part, 0) for part in walk(extent) if part.type == I64 and not part.free]
+        if bounds := [size for size in sizes if self.facts.proves(extent <= size)]:
+            return self.facts.simplify(reduce(minimum, bounds))
+        raise NotTiled("its blocks have no common size")
+
+    def of_rows(self, value: Expr, layout: KLayout, type_: Type) -> Forms:
+        if (value, layout) not in self._rows:
+            batch = tuple(axis for axis in self.roles.batch if axis in value.free)
+            axes = (*batch, *self.roles.rows)
+            # An odd number of cache lines, so that the rows of a tile do not share cache sets.
+            lines = cdiv(layout.words() + _SPARE_WORDS, _LINE_WORDS) // 2 * 2 + 1
+            words = self.facts.simplify(lines * _LINE_WORDS)
+            name = f"{self.stage.target.name}_rows{len(self._rows) or ''}"
+            stored = Tensor(name, type_, (*(axis.hi for axis in axes), words * layout.group))
+            word_type = type_ if layout.group == 1 else I32
+            flat = Tensor(name, word_type, (*(axis.hi for axis in batch), self.row.hi, words))
+            self.store(stored, (*axes, *layout.indices), (*axes, layout.field), convert(type_, value))
+            forms = Forms(load(stored, *axes, layout.field), load(flat, *batch, self.row, layout.word()))
+            self._rows[value, layout] = RowOperand(stored, flat, layout), forms
+            if layout.group > 1:
+                # Zeros fill a last word, so that what the columns hold there does not count.
+                self.extend_rows(forms, layout, layout.spare_fields, cast(type_, const(0, I32)))
+        return self._rows[value, layout][1]
+
+    def extend_rows(self, rows: Forms, layout: KLayout, count: Expr, value: Expr) -> None:
+        """Stores `value` for `count` more values of the innermost index."""
+        (*axes, position), (*outer, last) = rows.plain.args, layout.indices
+        spare = index("spare", 0, self.facts.simplify(count))
+        if not self.facts.proves(spare.hi <= 0):
+            position, value = (substitute(part, {last: last.hi + spare}) for part in (position, value))
+            self.store(rows.plain.tensor, (*axes, *outer, spare), (*axes, position), value, is_scatter=True)
+
+    def store(
+        self,
+        target: Tensor,
+        axes: tuple[Expr, ...],
+        at: tuple[Expr, ...],
+        value: Expr,
+        is_scatter: bool = False,
+    ) -> None:
+        fresh = fresh_axes(axes)
+        stage = Stage(target, axes, at, value, self.stage.origin, is_scatter)
+        self.row_stages.append(stage.map(lambda part: self.facts.simplify(substitute(part, fresh))))
+
+    def of_columns(self, value: Expr, layout: KLayout) -> Forms:
+        if (value, layout) not in self._columns:
+            name = f"{self.stage.target.name}_columns{len(self._columns) or ''}"
+            panels = Tensor(name, value.type, (self.panel.hi, layout.words(), self.panel_column.hi))
+            read = load(panels, self.panel, layout.word(), self.panel_column)
+            self._columns[value, layout] = ColumnOperand(value, layout, read)
+        return Forms(value, self._columns[value, layout].read)
+
+    def add_product(self, forms: Forms) -> None:
+        nodes = set(walk(forms.kernel))
+        tensors = {node.tensor for node in loads(forms.kernel)}
+        name = f"{self.stage.target.name}_sums{len(self.products) or ''}"
+        product = Product(
+            forms.kernel,
+            Tensor(name, forms.kernel.type, (self.panel.hi, self.row.hi, self.panel_column.hi)),
+            tuple(operand for operand in self.row_operands if operand.words in tensors),
+            tuple(operand for operand in self._columns.values() if operand.read in nodes),
+        )
+        self.products.setdefault(forms.plain, product)

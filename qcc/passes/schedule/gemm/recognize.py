@@ -1,0 +1,132 @@
+"""Find the role of each axis of a stage from the axes that its factors use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+
+from qcc.ir.expr import Expr, Kind, index, maximum, minimum
+from qcc.ir.facts import Facts
+from qcc.ir.tensor import Stage
+from qcc.ir.traverse import loads, replace, walk
+from qcc.passes.access import UnitAxes, far_loads, is_dot, is_float_dot, is_one_to_one, outer_reductions
+from qcc.passes.schedule.gemm.record import Roles
+
+
+class NotTiled(Exception):
+    """Why a stage that looks like a contraction runs as ordinary loops."""
+
+
+@dataclass(frozen=True)
+class Recognized:
+    roles: Roles
+    roots: dict[Expr, Expr]  # each outermost reduction to tile, and the same with the keys as indices
+
+
+def is_product(node: Expr, roles: Roles) -> bool:
+    """Whether `node` is a dot of one factor that has the column and no row with one that has no column."""
+    if node.kind is not Kind.REDUCE or node.attr != "dot":
+        return False
+    along = [factor for factor in node.args[1:] if roles.column in factor.free]
+    return len(along) == 1 and not is_joint(along[0], roles)
+
+
+def is_joint(node: Expr, roles: Roles) -> bool:
+    """Whether `node` needs both sides, and so belongs in the kernel."""
+    if roles.column not in node.free:
+        return False
+    return not node.free.isdisjoint(roles.rows) or any(is_product(part, roles) for part in walk(node))
+
+
+def recognize(
+    stage: Stage, facts: Facts, is_bound: Callable[[Expr], bool], unit_axes: UnitAxes
+) -> Recognized | None:
+    """The best assignment of roles, or `None` if nothing would be reused or repacked."""
+    roots = [root for root in outer_reductions(stage.value) if root.attr in ("sum", "dot", "max", "min")]
+    found = []
+    for position, column in enumerate(stage.axes):
+        candidate = _with_column(stage, roots, column, facts)
+        if candidate is None:
+            continue
+        roles, keyed = candidate.roles, list(candidate.roots.values())
+        products = [node for node in walk(*keyed) if is_product(node, roles)]
+        factors = [factor for node in products for factor in node.args[1:] if column in factor.free]
+        has_bound_factor = any(map(is_bound, factors))
+        needs_transposing = any(map(is_float_dot, products)) and all(
+            far_loads(root, axis, unit_axes) for root in candidate.roots for axis in root.free
+        )
+        if roles.rows or has_bound_factor or needs_transposing:
+            found.append(((has_bound_factor, bool(roles.rows), not roles.keys, position), candidate))
+    if not found:
+        _refuse_nested(stage)
+        return None
+    if any(axis.hi.free for axis in stage.axes):
+        raise NotTiled("its rows have different lengths")
+    if not is_one_to_one(stage):
+        raise NotTiled("it is stored at computed subscripts")
+    return max(found, key=lambda entry: entry[0])[1]
+
+
+def _refuse_nested(stage: Stage) -> None:
+    """Raise if a matrix product hides in another reduction, whose index would have to be its columns."""
+    for root in outer_reductions(stage.value):
+        for node in filter(is_dot, outer_reductions(*root.args[1:])):
+            a, b = (factor.free - node.args[0].free for factor in node.args[-2:])
+            if root.args[0] in a ^ b and a - b and b - a:
+                raise NotTiled(f"its dot is inside a {root.attr}; give the dot a statement of its own")
+
+
+def _with_column(stage: Stage, roots: list[Expr], column: Expr, facts: Facts) -> Recognized | None:
+    roots = [root for root in roots if column in root.free]
+    bounds = [node.args[0] for node in walk(*roots) if node.kind is Kind.REDUCE and column in node.free]
+    if not roots or any(column in over.free for over in bounds):
+        return None
+
+    column_loads = [node for node in loads(*roots) if column in node.free]
+    others = {axis for axis in stage.axes if axis is not column}
+    choosers = [
+        subscript
+        for node in column_loads
+        for subscript in node.args
+        if subscript.free
+        and subscript.free <= others
+        and any(part.kind in (Kind.LOAD, Kind.FLOORDIV) for part in walk(subscript, enter=_is_not_index))
+    ]
+    keys = {subscript: _key(subscript, column_loads, facts) for subscript in dict.fromkeys(choosers)}
+    keyed_loads = {
+        node: node.with_args(tuple(keys[arg][0] if arg in keys else arg for arg in node.args))
+        for node in column_loads
+        if not keys.keys().isdisjoint(node.args)
+    }
+    keyed = {root: replace(root, keyed_loads) for root in roots}
+
+    paired = [node for node in loads(*keyed.values()) if column in node.free]
+    paired += [
+        factor
+        for node in walk(*keyed.values())
+        if node.kind is Kind.REDUCE and node.attr == "dot" and not outer_reductions(*node.args[1:])
+        for factor in node.args[1:]
+        if column in factor.free and not all(column in other.free for other in node.args[1:])
+    ]
+    tied = {axis for node in (*paired, *bounds) for axis in node.free}
+    used = {axis for root in roots for axis in root.free}
+    rows = tuple(axis for axis in stage.axes if axis in others and axis in used and axis not in tied)
+    batch = tuple(axis for axis in stage.axes if axis in others and axis not in rows)
+    roles = Roles(batch, rows, column, dict(keys.values()))
+    joint = {root: value for root, value in keyed.items() if is_joint(value, roles)}
+    return Recognized(roles, joint) if joint else None
+
+
+def _is_not_index(node: Expr) -> bool:
+    return node.kind is not Kind.INDEX
+
+
+def _key(subscript: Expr, column_loads: list[Expr], facts: Facts) -> tuple[Expr, Expr]:
+    """An index over the values that `subscript` can take, and its value."""
+    users = [node for node in column_loads if subscript in node.args]
+    extents = [node.tensor.capacity(node.args.index(subscript)) for node in users]
+    extent = reduce(maximum, dict.fromkeys(extents))
+    if any(node.attr.guarded for node in users):
+        return index("run", -1, facts.simplify(extent + 1)), minimum(maximum(subscript, -1), extent)
+    return index("run", 0, facts.simplify(extent)), subscript

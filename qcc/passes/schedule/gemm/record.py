@@ -1,0 +1,315 @@
+"""What is decided about a contraction.
+
+Its axes are rows, one column axis, and batch axes. Lanes are columns. What depends only on rows is stored
+once, row by row, and broadcast; what depends only on columns is read from panels of NR columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index
+from qcc.ir.facts import Facts
+from qcc.ir.machine import DotInstruction
+from qcc.ir.tensor import Stage, Tensor
+from qcc.ir.traverse import tensors_read, walk
+from qcc.ir.types import I32
+
+_LONGEST_FILLED = 128
+
+
+@dataclass(frozen=True)
+class Roles:
+    batch: tuple[Expr, ...]
+    rows: tuple[Expr, ...]
+    column: Expr
+    # An index for each subscript through which rows choose their columns, such as an expert, and its value.
+    keys: Mapping[Expr, Expr]
+
+    @property
+    def row_count(self) -> Expr:
+        count = ONE
+        for axis in self.rows:
+            count = count * axis.hi
+        return count
+
+
+@dataclass(frozen=True)
+class KLayout:
+    """Nested reduction indices from 0, laid out in order in 32-bit words of `32 // bits` fields.
+
+    Each index has room for `capacities` values, and the innermost starts on a word.
+    """
+
+    indices: tuple[Expr, ...] = ()
+    capacities: tuple[Expr, ...] = ()
+    bits: int = 32
+    is_filled: bool = False  # the words of a short block go on to its capacity
+
+    @property
+    def group(self) -> int:
+        return 32 // self.bits
+
+    @cached_property
+    def word_indices(self) -> tuple[Expr, ...]:
+        """The indices, with the innermost counting words."""
+        if self.group == 1:
+            return self.indices
+        last = self.indices[-1]
+        length = self.capacities[-1] if self.is_filled else last.hi
+        return (*self.indices[:-1], index(f"{last.name}_word", 0, cdiv(length, self.group)))
+
+    @property
+    def spare_fields(self) -> Expr:
+        """Those that its words have after the last value of the innermost index."""
+        length = self.indices[-1].hi
+        return self.word_indices[-1].hi * self.group - length if self.is_filled else -length % self.group
+
+    @property
+    def word_capacities(self) -> tuple[Expr, ...]:
+        return (*self.capacities[:-1], cdiv(self.capacities[-1], self.group)) if self.indices else ()
+
+    def word(self, values: tuple[Expr, ...] | None = None) -> Expr:
+        """The position of the word that `values`, or the word indices, name."""
+        position = ZERO
+        for value, capacity in zip(values or self.word_indices, self.word_capacities, strict=True):
+            position = position * capacity + value
+        return position
+
+    @property
+    def field(self) -> Expr:
+        """The position of the field that the indices name."""
+        if not self.indices:
+            return ZERO
+        return self.word((*self.indices[:-1], ZERO)) * self.group + self.indices[-1]
+
+    def words(self, level: int = 0) -> Expr:
+        """The room that the indices from `level` on take."""
+        count = ONE
+        for capacity in self.word_capacities[level:]:
+            count = count * capacity
+        return count
+
+    def used_by(self, value: Expr, at_least: int = 0) -> KLayout:
+        """The outer part that `value` depends on, a word to each value."""
+        depth = max([at_least, *(level + 1 for level, over in enumerate(self.indices) if over in value.free)])
+        return KLayout(self.indices[:depth], self.capacities[:depth])
+
+    def inside(self, over: Expr, capacity: Expr) -> KLayout:
+        return KLayout((*self.indices, over), (*self.capacities, capacity))
+
+    def filled(self, facts: Facts) -> KLayout:
+        """With zeros in the rows making up a short block, the loop over a block has a fixed length."""
+        length, room = self.indices[-1].hi, self.capacities[-1]
+        may_be_short = bool(length.free) and room.kind is Kind.CONST and room.value <= _LONGEST_FILLED
+        return replace(self, is_filled=may_be_short and facts.proves(length > 0))
+
+    def packed(self, bits: int) -> KLayout:
+        return replace(self, bits=bits)
+
+
+@dataclass(frozen=True, eq=False)
+class RowOperand:
+    """`stored` is an ordinary intermediate; `words` is the same memory, with all the rows as one axis."""
+
+    stored: Tensor
+    words: Tensor
+    layout: KLayout
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """Bits `shift` to `shift + bits` of a field, for `per_word` words of a component in each of its own."""
+
+    tensor: Tensor  # [batch..., panel, word, column]
+    shift: int
+    bits: int
+    per_word: int
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """A value that `prepare` stores."""
+
+    value: Expr
+    layout: KLayout
+    batch: tuple[Expr, ...]
+    planes: tuple[Plane, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Prepacked:
+    components: tuple[Component, ...]
+    decoded: Expr  # the operand's word, from the planes
+    is_direct: bool  # so cheap to decode that a panel would not pay
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnOperand:
+    value: Expr
+    layout: KLayout
+    read: Expr  # stands for its word in the kernel: a load from its panels, [panel, word, column]
+    stored: Prepacked | None = None
+
+    @property
+    def panels(self) -> Tensor:
+        return self.read.tensor
+
+
+@dataclass(frozen=True)
+class DotChoice:
+    """An instruction, and what is added to each factor to bring it into that instruction's range."""
+
+    instruction: DotInstruction
+    row_first: bool
+    row_offset: int
+    column_offset: int
+    chain: int  # how many results add up in 16 bits, if the instruction has such sums
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The register tile. A panel of B is `nr` columns wide, which is `vectors` vectors."""
+
+    mr: int
+    vectors: int
+    nr: int
+    turns: int = 1  # in which a microkernel of many rows takes the vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Residual:
+    """What `prepare` took off some weights, so that no pair of their products can clip."""
+
+    instruction: str  # for two halves
+    largest_row: int  # of the rows' fields, which count from zero
+    starts: Tensor  # [panel]: its first entry
+    entries: Tensor  # [entry, 2]: a word's place in its panel, and what each of its pairs lost, as halves
+    column_sums: Tensor  # [column]: of the weights as they were
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """One outermost reduction, as the kernel computes it, and the scratch that receives it."""
+
+    kernel: Expr
+    sums: Tensor  # [panel, row, column]
+    row_operands: tuple[RowOperand, ...]
+    column_operands: tuple[ColumnOperand, ...]
+    residual: Residual | None = None  # its sums start from the product with this
+
+    @property
+    def instructions(self) -> list[str]:
+        return list(
+            dict.fromkeys(node.attr.intrinsic for node in walk(self.kernel) if node.kind is Kind.FOLD)
+        )
+
+    @property
+    def over(self) -> Expr:
+        return self.kernel.args[0]
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether it can be done in blocks of steps, each going on from the sums so far."""
+        reduction = self.kernel.attr
+        return (
+            self.kernel.kind is Kind.FOLD or reduction == "dot" or (reduction, self.sums.type) == ("sum", I32)
+        )
+
+
+class Packing(Enum):
+    """How a column operand reaches the kernel."""
+
+    IN_PLACE = "read as `bind` stored it"
+    DECODED = "decoded a panel at a time"
+    COPIED = "packed a panel at a time"
+    TRANSPOSED = "transposed a panel at a time"
+    UNPACKED = "read where it lies"  # in whole panels only
+    ALONG_K = "read where it lies, vectorized along K"
+
+    @property
+    def needs_panels(self) -> bool:
+        return self in (Packing.DECODED, Packing.COPIED, Packing.TRANSPOSED)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    packing: Mapping[ColumnOperand, Packing]
+    heights: tuple[int, ...]  # MR and the edge tiles; rows that they leave over go to the GEMV
+    most_rows: Expr | None = None  # which may depend on sizes
+
+
+@dataclass(frozen=True, eq=False)
+class SparseVariant:
+    """A faster contraction for the same stage, and the stages of its A, for weights whose residual is sparse."""
+
+    is_sparse: Expr
+    row_stages: tuple[Stage, ...]
+    dense: Contraction
+    residual: Residual
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    stage: Stage  # as the interpreter sees it
+    roles: Roles
+    tile: Tile
+    products: tuple[Product, ...]
+    epilogue: Expr  # the stage's value, from the products' sums
+    # The kernels' coordinates: all the rows as one, a panel, and a column of that panel.
+    row: Expr
+    panel: Expr
+    panel_column: Expr
+    variants: tuple[Variant, ...] = field(default=())
+    sparse: SparseVariant | None = None
+
+    @property
+    def column_operands(self) -> list[ColumnOperand]:
+        return list(
+            dict.fromkeys(operand for product in self.products for operand in product.column_operands)
+        )
+
+    @property
+    def row_operands(self) -> list[RowOperand]:
+        return list(dict.fromkeys(operand for product in self.products for operand in product.row_operands))
+
+    @property
+    def reads(self) -> list[Tensor]:
+        """What a call reads, beside the planes."""
+        columns = [
+            operand.stored.decoded if operand.stored else operand.value for operand in self.column_operands
+        ]
+        kernels = [product.kernel for product in self.products]
+        where = (
+            *self.stage.axes,
+            *self.stage.subscripts,
+            *self.stage.target.shape,
+            *self.roles.keys.values(),
+        )
+        return tensors_read(self.epilogue, *kernels, *columns, *where)
+
+    @property
+    def kept(self) -> list[Tensor]:
+        """What `prepare` stores for it."""
+        residuals = [product.residual for product in self.products if product.residual]
+        return [
+            *(plane.tensor for component in self.components for plane in component.planes),
+            *(
+                tensor
+                for residual in residuals
+                for tensor in (residual.starts, residual.column_sums, residual.entries)
+            ),
+            *(self.sparse.dense.kept if self.sparse else ()),
+        ]
+
+    @property
+    def components(self) -> list[Component]:
+        return [
+            component
+            for operand in self.column_operands
+            if operand.stored
+            for component in operand.stored.components
+        ]

@@ -1,0 +1,151 @@
+"""Separate a contraction into what depends on rows, what on columns, and the kernel that joins them."""
+
+from __future__ import annotations
+
+from qcc.ir.expr import Expr, Kind, cast, code, from_code, load, unequal
+from qcc.ir.machine import Machine
+from qcc.ir.recursion import recursive
+from qcc.ir.traverse import substitute, walk
+from qcc.ir.types import BOOL, I32, I64, Type
+from qcc.passes.schedule.gemm.dots import Dot, find_dot
+from qcc.passes.schedule.gemm.instructions import interval
+from qcc.passes.schedule.gemm.operands import Forms, Operands
+from qcc.passes.schedule.gemm.recognize import NotTiled, is_joint, is_product
+from qcc.passes.schedule.gemm.record import KLayout, Roles
+
+
+class Separator:
+    """Fills `operands`. With no `machine`, it leaves dot instructions out."""
+
+    def __init__(self, operands: Operands, machine: Machine | None) -> None:
+        self.operands, self.machine = operands, machine
+        self.roles, self.facts = operands.roles, operands.facts
+        self._visited: dict[tuple[Expr, KLayout], Forms] = {}
+
+    def separate(self, root: Expr) -> Expr:
+        """What replaces `root` in the stage: a product, and any terms that its instruction needs."""
+        return self._reduction(root, KLayout()).plain
+
+    @recursive
+    def _visit(self, node: Expr, layout: KLayout) -> Forms:
+        if (node, layout) not in self._visited:
+            visit = self._joint if is_joint(node, self.roles) else self._one_sided
+            self._visited[node, layout] = visit(node, layout)
+        return self._visited[node, layout]
+
+    def _joint(self, node: Expr, layout: KLayout) -> Forms:
+        if node.kind is Kind.REDUCE:
+            return self._reduction(node, layout)
+        if node.type == I32 and node.kind in (Kind.ADD, Kind.SUB) and (forms := self._sum(node, layout)):
+            return forms
+        operands = [self._visit(arg, layout) for arg in node.args]
+        plain, kernel = (node.with_args(tuple(form)) for form in zip(*operands, strict=True))
+        # A panel's spare columns may give any subscripts.
+        return Forms(
+            plain, load(node.tensor, *kernel.args, guarded=True) if node.kind is Kind.LOAD else kernel
+        )
+
+    def _one_sided(self, node: Expr, layout: KLayout) -> Forms:
+        has_column = self.roles.column in node.free
+        has_reduction = any(part.kind is Kind.REDUCE for part in walk(node))
+        if not has_column and not has_reduction and node.free.isdisjoint(self.roles.rows):
+            return Forms(node, node)
+        if not has_column and not node.free.isdisjoint(self.roles.keys):
+            raise NotTiled("a value depends both on a row and on the columns that it chooses")
+        word = self._as_word(node)
+        if has_column:
+            forms = self.operands.of_columns(word, layout.used_by(node, at_least=1))
+        else:
+            forms = self.operands.of_rows(word, layout.used_by(node), word.type)
+        return Forms(*(_from_word(node.type, form) for form in forms))
+
+    def _as_word(self, node: Expr) -> Expr:
+        if node.type == I64:
+            lo, hi = interval(node, self.facts)
+            if lo < I32.min or hi > I32.max:
+                raise NotTiled("a factor needs 64 bits")
+        return cast(I32, node) if node.type in (I64, BOOL) else code(node)
+
+    def _reduction(self, node: Expr, outer: KLayout) -> Forms:
+        node, layout = self._from_zero(node, outer)
+        if dot := self._dot(node, layout):
+            return self._finished(dot, outer)
+        over, *operands = node.args
+        plain, kernel = zip(*(self._visit(operand, layout) for operand in operands), strict=True)
+        forms = Forms(node.with_args((over, *plain)), node.with_args((over, *kernel)))
+        if not outer.indices:
+            self.operands.add_product(forms)
+        return forms
+
+    def _from_zero(self, node: Expr, outer: KLayout) -> tuple[Expr, KLayout]:
+        if node.attr in ("argmax", "argmin") or node.type == I64:
+            raise NotTiled("a reduction needs 64 bits")
+        layout = self.operands.inside(outer, node.args[0])
+        start = {node.args[0]: node.args[0].lo + layout.indices[-1]}
+        operands = [self.facts.simplify(substitute(operand, start)) for operand in node.args[1:]]
+        return node.with_args((layout.indices[-1], *operands)), layout
+
+    def _dot(self, node: Expr, layout: KLayout) -> Dot | None:
+        return find_dot(node, layout, self.operands, self.machine) if self.machine else None
+
+    def _finished(self, dot: Dot, outer: KLayout) -> Forms:
+        """An outermost product is stored as the instruction gives it, and corrected in the epilogue."""
+        if outer.indices:
+            forms = self._chained([dot.instruction], list(dot.corrections), outer)
+        else:
+            self.operands.add_product(forms := dot.instruction)
+            for term in dot.corrections:
+                forms = self._combined(forms, Kind.ADD, term, outer)
+        if dot.scale is not None:
+            forms = self._combined(forms, Kind.MUL, dot.scale, outer)
+        return forms if dot.shift is None else self._combined(forms, Kind.ADD, dot.shift, outer)
+
+    def _sum(self, node: Expr, outer: KLayout) -> Forms | None:
+        """Integer terms, if some are products."""
+        products: list[Forms] = []
+        others: list[Expr] = []
+        for term in _terms(node, self.roles):
+            dot = self._dot(*self._from_zero(term, outer)) if is_product(term, self.roles) else None
+            if dot and dot.scale is None:
+                products.append(dot.instruction)
+                others += dot.corrections
+            else:
+                others.append(term)
+        return self._chained(products, others, outer) if products else None
+
+    def _chained(self, products: list[Forms], terms: list[Expr], outer: KLayout) -> Forms:
+        """Each product starts from the sum so far, which saves an addition. A side's terms are merged."""
+        sides: dict[object, Expr] = {}
+        for term in terms:
+            side = term if is_joint(term, self.roles) else self.roles.column in term.free
+            sides[side] = sides[side] + term if side in sides else term
+        terms = list(sides.values())
+        total = self._visit(terms.pop(), outer) if terms else None
+        for product in products:
+            if total is not None:
+                over, _, *words = product.kernel.args
+                started = product.kernel.with_args((over, total.kernel, *words))
+                product = Forms(product.plain + total.plain, started)
+            total = product
+        assert total is not None
+        for term in terms:
+            total = self._combined(total, Kind.ADD, term, outer)
+        return total
+
+    def _combined(self, forms: Forms, kind: Kind, term: Expr, outer: KLayout) -> Forms:
+        other = self._visit(term, outer) if outer.indices else Forms(term, term)
+        return Forms(*(Expr(kind, I32, pair) for pair in zip(forms, other, strict=True)))
+
+
+@recursive
+def _terms(node: Expr, roles: Roles) -> list[Expr]:
+    if node.kind not in (Kind.ADD, Kind.SUB) or not is_joint(node, roles):
+        return [node]
+    left, right = node.args
+    return _terms(left, roles) + (_terms(right, roles) if node.kind is Kind.ADD else [-right])
+
+
+def _from_word(type_: Type, word: Expr) -> Expr:
+    if type_ == BOOL:
+        return unequal(word, 0)
+    return cast(I64, word) if type_ == I64 else from_code(type_, word)

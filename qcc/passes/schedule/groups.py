@@ -1,0 +1,168 @@
+"""Schedule fused stages as a `Group` whose points are rows: its tasks, scratch, segments and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, equal, maximum, minimum, where
+from qcc.ir.loops import Setting, setting
+from qcc.ir.nest import Store
+from qcc.ir.tensor import Role, Stage, Tensor
+from qcc.ir.traverse import loads, rebind, walk
+from qcc.ir.types import I64
+from qcc.passes.access import count_points, is_dot, outer_reductions
+from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.fuse import Fusion
+from qcc.passes.schedule.fused_loops import plan_row
+from qcc.passes.schedule.nests import plan_stage
+from qcc.passes.schedule.record import Group, Nest, Scratch, Segment, Tasks
+from qcc.passes.schedule.tasks import Sizes, stage_work, wanted_tasks
+
+# A piece of a vector axis is whole unrolled steps, and whole bytes of a packed type.
+_PIECE_ALIGNMENT = 64
+FINER_IF_RAGGED = 4  # rows of different lengths are dealt out in smaller tasks
+# Where no dot makes a chain of them, a core runs about so many of the counted operations at once.
+_ISSUE_WIDTH = 4
+_ROW_START = 32  # vector operations that take as long as setting up a row's loops
+# A row may end in part of a line, which is slow to store non-temporally. So it must be long beside L1.
+_LONG_ROW_SHARE = 64
+
+
+def plan_group(context: Context, fusion: Fusion) -> Group:
+    shared, depth, sizes = fusion.stages[0].axes[: fusion.depth], fusion.depth, Sizes()
+    stages = [s.map(partial(rebind, values=dict(zip(s.axes, shared, strict=False)))) for s in fusion.stages]
+    keys = _segment_keys(stages, shared) if context.allows("unroll-and-jam") else {}
+    segment, grain = _segment(context, keys, shared[-1]) if keys else (None, ONE)
+    storage = {}
+    for tensor, positions in fusion.private.items():
+        lengths = [tensor.capacity(axis) for axis in range(tensor.rank) if axis not in positions]
+        named = tuple(sizes.name(f"{tensor.name}_length", length) for length in lengths)
+        storage[tensor] = Scratch(
+            positions, named, None if segment else _spent(tensor, stages, fusion.private)
+        )
+    longest = next((own.lengths[-1] for t, own in storage.items() if t.shape and t.shape[-1].free), None)
+    tasks = _divide(context, fusion, sizes, longest, grain, segment.heights[0] if segment else 1)
+    if segment:
+        nests, is_pipelined = (
+            [_jammed(context, s, shared, keys.get(s), segment.heights[0]) for s in stages],
+            False,
+        )
+    else:
+        nests, is_pipelined = plan_row(context, stages, depth, fusion.private)
+    read = {tensor for stage in stages for tensor in stage.reads}
+    members = [
+        replace(n, stores=tuple(s if s.target in read else _nontemporal(context, s) for s in n.stores))
+        for n in nests
+    ]
+    return Group(shared, tuple(members), tuple(sizes), tasks, storage, segment, is_pipelined)
+
+
+def _divide(
+    context: Context, fusion: Fusion, sizes: Sizes, longest: Expr | None, grain: Expr, mr: int
+) -> Tasks:
+    """Divide the rows among tasks. `longest` is the length of the longest ragged row, if that is at hand."""
+    cut, simplify, axes = fusion.cut_axis, context.facts.simplify, fusion.stages[0].axes
+    rows = sizes.name("rows", count_points(axes[: fusion.depth], context.facts))
+    alignment = _PIECE_ALIGNMENT if fusion.depth == len(axes) - 1 else 1
+    most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), alignment), 1)
+    works = [(stage_work(context, s, longest), any(map(is_dot, walk(s.value)))) for s in fusion.stages]
+    work = sum((own if has_dot else own // _ISSUE_WIDTH for own, has_dot in works), ZERO) // mr
+    workers = sizes.workers(
+        context, work + rows * (_ROW_START * context.machine.lanes), simplify(rows * most_pieces)
+    )
+    wanted = wanted_tasks(context, workers)
+    if any(stage.target.rows for stage in fusion.stages):
+        wanted = where(workers > 1, wanted * FINER_IF_RAGGED, 1)
+    grain = grain if grain is ONE else sizes.name("grain", maximum(minimum(grain, rows // workers), 1), 1)
+    shares = sizes.name("shares", simplify(maximum(minimum(cdiv(rows, grain), wanted), 1)), lowest=1)
+    if cut is None:
+        return Tasks(workers, shares, grain)
+    pieces = sizes.name("pieces", minimum(wanted // shares, most_pieces), 1)
+    return Tasks(
+        workers, shares, grain, cut, pieces, sizes.name("piece", cdiv(most_pieces, pieces) * alignment)
+    )
+
+
+def _spent(
+    tensor: Tensor, stages: Sequence[Stage], private: Mapping[Tensor, tuple[int, ...]]
+) -> Tensor | None:
+    """Find scratch that `tensor` can overwrite, so that both fit L1: each element is last read to make its own."""
+    stage, *rewrites = (stage for stage in stages if stage.target is tensor)
+    if rewrites or stage.is_scatter or tensor.rows or tensor.type.is_packed:
+        return None
+    needed = {other for later in stages[stages.index(stage) + 1 :] for other in (later.target, *later.reads)}
+    needed |= {node.tensor for node in loads(stage.value) if node.args != stage.subscripts}
+    layout = (tensor.type, tensor.shape, (), private[tensor])
+    spent = (t for t in private if t in stage.reads and t not in needed)
+    return next((t for t in spent if (t.type, t.shape, t.rows, private[t]) == layout), None)
+
+
+def _nontemporal(context: Context, store: Store) -> Store:
+    """Have a result that no cache can hold stored straight to memory, which spares reading its old lines."""
+    target, factor = store.target, context.tuning.nontemporal_l2s
+    is_plain = target.role is Role.RESULT and target.rank and not (store.is_scatter or target.type.is_packed)
+    if not is_plain or not factor or not context.allows("nontemporal"):
+        return store
+    size = prod(target.shape[:-1], start=target.shape[-1] * -(-target.type.bits // 8))
+    is_long = target.shape[-1] * _LONG_ROW_SHARE >= setting(Setting("l1_bytes"))
+    return replace(store, nontemporal=is_long & (size >= setting(Setting("l2_bytes")) * factor))
+
+
+def _segment_keys(stages: Sequence[Stage], shared: Sequence[Expr]) -> dict[Stage, tuple[Expr, ...]]:
+    """Find the stages whose dots read the same elements in neighbouring rows, and what those rows agree in.
+
+    Attention's heads are such rows: those with equal `h // share` read the same keys and values.
+    """
+    written, found = {stage.target for stage in stages}, {}
+    for stage in stages if shared else ():
+        inner, row = stage.axes[len(shared) :], shared[-1]
+        if not inner or stage.is_scatter or any(row in axis.free for axis in inner):
+            continue
+        dots = [n for n in outer_reductions(stage.value) if is_dot(n) and row in n.free - n.args[0].free]
+        for node in (node for dot in dots for node in loads(dot) if {inner[-1], dot.args[0]} <= node.free):
+            keys = _keys(node, shared)
+            if keys is not None and written.isdisjoint(part.tensor for part in loads(*keys)):
+                found[stage] = keys
+    return found
+
+
+def _keys(node: Expr, shared: Sequence[Expr]) -> tuple[Expr, ...] | None:
+    """Return the parts through which `node` depends on the row, if they may well be equal for neighbours."""
+    row = shared[-1]
+
+    def is_mixed(part: Expr) -> bool:
+        return row in part.free and not part.free.issubset(shared)
+
+    keys = tuple(part for part in walk(node, enter=is_mixed) if row in part.free and not is_mixed(part))
+    for key in keys:
+        steps = (part for part in walk(key) if part.kind in (Kind.FLOORDIV, Kind.SHR, Kind.LOAD))
+        if key.type != I64 or not any(row in part.free for part in steps):
+            return None
+    return keys
+
+
+def _segment(context: Context, by_stage: Mapping[Stage, Sequence[Expr]], row: Expr) -> tuple[Segment, Expr]:
+    """Return the segment, and a number of rows at whose multiples tasks are likely to cut no segment."""
+    keys, most = (
+        tuple(dict.fromkeys(key for own in by_stage.values() for key in own)),
+        context.tuning.jammed_rows,
+    )
+    divisors = (key.args[1] for key in keys if key.kind is Kind.FLOORDIV and key.args[0] is row)
+    length = next((size for size in divisors if not size.free and not loads(size)), None) if keys else row.hi
+    if length is None:
+        return Segment(keys, (most, 1)), const(most)
+    heights: tuple[int, ...] = (most, 1)
+    if length.kind is Kind.CONST and length.value > 0:
+        heights = (-(-length.value // -(-length.value // most)),)
+    return Segment(keys, heights), where(equal(length % heights[0], 0), heights[0], maximum(length, 1))
+
+
+def _jammed(
+    context: Context, stage: Stage, shared: Sequence[Expr], keys: tuple[Expr, ...] | None, mr: int
+) -> Nest:
+    row, rows = (None, 1) if keys is None else (shared[-1], mr)
+    nest = plan_stage(context, Store.of(stage), stage.axes[len(shared) :], row, rows)
+    return replace(nest, keys=keys, origins=(stage.origin,))

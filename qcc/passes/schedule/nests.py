@@ -1,0 +1,149 @@
+"""Decide the loops around a store: vectorization, unrolling, software pipelining and peeling."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from qcc.ir.expr import TRUE, Expr, Kind, index, maximum
+from qcc.ir.nest import Store, Vectorization
+from qcc.ir.polynomial import Polynomial
+from qcc.ir.tensor import Role
+from qcc.ir.traverse import BINDERS, rebind, uses, walk
+from qcc.ir.types import BOOL, F32
+from qcc.passes.access import (
+    Stride,
+    divisors_of,
+    holds_vectors,
+    is_dot,
+    outer_nodes,
+    outer_reductions,
+    stride_along,
+)
+from qcc.passes.legalize.arithmetic import expand_sum
+from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.record import Nest
+from qcc.passes.schedule.reductions import plan_reductions
+
+_LATENCIES = {Kind.DIV: 12, Kind.SQRT: 16, Kind.ELEMENTARY: 36}  # in cycles
+_ROUNDING_LATENCY, _USUAL_LATENCY = 14, 3
+_PIPELINE_EIGHTHS = 3  # of the registers, that may hold values between the stages of a pipeline
+
+
+def plan_nest(context: Context, store: Store, axes: Sequence[Expr], unroll: int = 1) -> Nest:
+    """Plan plain loops, whose last takes `unroll` vectors at a time."""
+    if not axes or context.facts.range(axes[-1].hi - axes[-1].lo).hi <= 1 or not context.allows("vectorize"):
+        return _with_peels(context, _with_strategies(context, store, None), axes, None)
+    store = with_reciprocals(context, _with_strategies(context, store, axes[-1]), axes[-1])
+    return _with_peels(context, store, axes, Vectorization(unroll, context.optimizes_size))
+
+
+def plan_stage(
+    context: Context, store: Store, axes: Sequence[Expr], row: Expr | None = None, mr: int = 1
+) -> Nest:
+    """Plan the loops of a stage, whose last may well be long. `mr` values of `row` are jammed around it."""
+    plain = plan_nest(context, store, axes)
+    if plain.vector is None:
+        return plain
+    (store,), axis, reductions = plain.stores, axes[-1], outer_reductions(store.value)
+    if not reductions:
+        store = with_narrowing(context, store, axis)
+        return replace(plain, stores=(store,), vector=plan_stream(context, [store], axis))
+    if not any(is_dot(node) and uses(node, axis) for node in reductions):
+        return plain
+    vectors, block = context.tuning.jammed_vectors, None
+    if not store.is_scatter and not store.target.type.is_packed:
+        sizes = [size for size in divisors_of(axis, store.value) if holds_vectors(size, context.facts)]
+        block = next((size for size in sizes if row is None or not uses(size, row)), None)
+    unroll = vectors if 2 * mr * vectors <= context.machine.registers else vectors // 2
+    prefetches = block is not None and context.allows("prefetch")
+    return replace(
+        plain, vector=replace(plain.vector, unroll=unroll, block=block, prefetches_blocks=prefetches)
+    )
+
+
+def plan_stream(
+    context: Context, stores: Sequence[Store], axis: Expr, least_unroll: int = 1
+) -> Vectorization:
+    """Plan a loop of pointwise stores. The first one's chain of operations decides its pipeline."""
+    tuning, is_long = context.tuning, context.is_long(axis)
+    has_function = [
+        any(n.kind is Kind.ELEMENTARY and uses(n, axis) for n in outer_nodes(s.value)) for s in stores
+    ]
+    interleaves = is_long and any(has_function) and context.allows("interleave")
+    unroll = max([least_unroll, *(store.narrowing for store in stores)])
+    unroll = max(unroll, tuning.jammed_vectors) if interleaves and has_function[0] else unroll
+    room = max(context.machine.registers * _PIPELINE_EIGHTHS // 8 // unroll, 1)
+    distance = min(tuning.pipeline_distance, room) if is_long and context.allows("pipeline") else 0
+    early = _middle_of_chain(stores[0], axis) if distance and stores else None
+    return Vectorization(unroll, context.optimizes_size, interleaves, early, 0 if early is None else distance)
+
+
+def _middle_of_chain(store: Store, axis: Expr) -> Expr | None:
+    """Find the slow operation nearest to the middle of the store's longest chain of dependencies.
+
+    A CPU holds only so many waiting operations, so with the whole chain in one step its units would idle.
+    """
+    if store.is_scatter or store.condition is not TRUE:
+        return None
+    ready: dict[Expr, int] = {}
+    for node in outer_nodes(store.value):
+        if uses(node, axis):
+            is_rounding = node.kind is Kind.CAST and node.args[0].type == F32
+            latency = _ROUNDING_LATENCY if is_rounding else _LATENCIES.get(node.kind, _USUAL_LATENCY)
+            ready[node] = latency + max([ready.get(arg, 0) for arg in node.args], default=0)
+    slow = [n for n in ready if n.kind in _LATENCIES and n.type == F32 and n is not store.value]
+    cuts = [_legalized_with(node, ready) for node in reversed(slow)]
+    return min(cuts, key=lambda node: abs(2 * ready[node] - ready[store.value]), default=None)
+
+
+def _legalized_with(node: Expr, nodes: Collection[Expr]) -> Expr:
+    """Return the sum that the function `node` is legalized together with, or else `node`."""
+    sums = (other for other in nodes if other.kind is Kind.ADD and node in other.args)
+    return next((other for other in sums if expand_sum(other) is not other), node)
+
+
+def with_narrowing(context: Context, store: Store, axis: Expr) -> Store:
+    """Have narrow elements stored a whole register at a time. Only a result's rows repay the longer code."""
+    target, bits = store.target, store.target.type.bits
+    if {8: "join_bytes", 16: "join_halves"}.get(bits) not in context.machine.intrinsics:
+        return store
+    is_plain = target.role is Role.RESULT and target.type != BOOL and not store.is_scatter
+    is_in_order = stride_along(target, store.subscripts, axis, context.unit_axes) is Stride.UNIT
+    is_worthwhile = is_plain and is_in_order and context.is_long(axis) and context.allows("narrow")
+    return replace(store, narrowing=32 // bits) if is_worthwhile else store
+
+
+def with_reciprocals(context: Context, store: Store, axis: Expr) -> Store:
+    """Spare a slow divider all divisions but one. It works beside the other units, so that one is free."""
+    if not context.tuning.divides_slowly or not context.allows("reciprocal"):
+        return store
+    slow = [n for n in outer_nodes(store.value) if n.kind in (Kind.DIV, Kind.SQRT) and uses(n, axis)]
+    return replace(store, reciprocals=max(len(slow) - 1, 0))
+
+
+def _with_strategies(context: Context, store: Store, lane: Expr | None) -> Store:
+    return store.map(lambda part: plan_reductions(context, part, lane))
+
+
+def _with_peels(context: Context, store: Store, axes: Sequence[Expr], vector: Vectorization | None) -> Nest:
+    counts = {axis: _whole_blocks(context, store, axis, axes[at + 1 :]) for at, axis in enumerate(axes)}
+    return Nest((store,), tuple(axes), vector, {axis: n for axis, n in counts.items() if n is not None})
+
+
+def _whole_blocks(context: Context, store: Store, axis: Expr, inner: Sequence[Expr]) -> Expr | None:
+    """Count the whole blocks of `axis`, if it runs over blocks and an innermost loop is fixed in those."""
+    if (
+        axis.hi.kind is not Kind.FLOORDIV
+        or axis.hi.args[1].kind is not Kind.CONST
+        or not context.allows("peel")
+    ):
+        return None
+    (padded, size), simplify = axis.hi.args, context.facts.simplify
+    if size.value < 2 or Polynomial.of(padded).constant < size.value - 1:
+        return None
+    whole = index(axis.name, axis.lo, simplify(maximum(padded - (size.value - 1), 0) // size))
+    innermost = [*inner[-1:], *(node.args[0] for node in walk(store.value) if node.kind in BINDERS)]
+    lengths = [simplify(over.hi - over.lo) for over in innermost]
+    fixed = (simplify(rebind(length, {axis: whole})) for length in lengths if uses(length, axis))
+    return whole.hi if any(length.kind is Kind.CONST for length in fixed) else None

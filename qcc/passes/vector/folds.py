@@ -1,0 +1,211 @@
+"""Serial reductions, whose accumulators take one step at a time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from qcc.ir import loops
+from qcc.ir.expr import ONE, Expr, Fold, Kind, const, fma, index, intrinsic, maximum, minimum
+from qcc.ir.machine import MatrixInstruction
+from qcc.ir.nest import Span, strategy_of
+from qcc.ir.traverse import rebind
+from qcc.ir.types import F32, I32, IntType
+from qcc.passes.access import is_dot
+from qcc.passes.vector.lanes import lane_index, lane_of
+from qcc.passes.vector.scopes import Value
+from qcc.passes.vector.strip_mining import strip_mined
+from qcc.passes.vector.values import Values
+
+# Emits the other work of a step, given the step's number.
+Beside = Callable[[Expr], None]
+
+
+class Accumulator(NamedTuple):
+    """The result so far, in a register or in memory."""
+
+    value: Expr
+    update: Callable[[Expr], loops.Instruction]
+    is_vector: bool
+
+
+def in_register(values: Values, start: Expr, is_vector: bool) -> Accumulator:
+    variable = values.let("total", start, is_vector, mutable=True).expr
+    return Accumulator(variable, lambda value: loops.Assign(variable.attr, value), is_vector)
+
+
+def identity(node: Expr) -> Expr:
+    if node.attr in ("max", "min"):
+        assert isinstance(node.type, IntType)
+        return const(node.type.min if node.attr == "max" else node.type.max, node.type)
+    return const(0, node.type)
+
+
+def combine(node: Expr, total: Expr, term: Expr) -> Expr:
+    if node.attr in ("max", "min"):
+        return maximum(total, term) if node.attr == "max" else minimum(total, term)
+    return total + term
+
+
+def operands_of(node: Expr) -> tuple[Expr, ...]:
+    return node.args[2:] if node.kind is Kind.FOLD else node.args[1:]
+
+
+def one_step(node: Expr, total: Expr, operands: Sequence[Expr]) -> Expr:
+    if is_dot(node):
+        return fma(operands[0], operands[1], total) if node.type == F32 else total + operands[0] * operands[1]
+    if node.kind is Kind.REDUCE:
+        return combine(node, total, operands[0])
+    if node.attr.widen:
+        return intrinsic(
+            node.attr.widen, I32, total, intrinsic(node.attr.intrinsic, I32, const(0, I32), *operands)
+        )
+    for at in range(0, len(operands), 2):
+        total = intrinsic(node.attr.intrinsic, node.type, total, *operands[at : at + 2])
+    return total
+
+
+def fold(values: Values, nodes: Sequence[Expr]) -> list[Value]:
+    """Emit reductions that have one range."""
+    starts = values.together([node.args[1] if node.kind is Kind.FOLD else identity(node) for node in nodes])
+    pairs = zip(nodes, starts, strict=True)
+    totals = [in_register(values, start.expr, lane_of(node) is not None) for node, start in pairs]
+    with strip_mined(values, nodes) as inner:
+        fold_into(values, inner, totals)
+    return [Value(total.value, values.scope, total.is_vector) for total in totals]
+
+
+def fold_into(
+    values: Values,
+    nodes: Sequence[Expr],
+    totals: Sequence[Accumulator],
+    span: Span | None = None,
+    beside: Beside = lambda _: None,
+) -> None:
+    """Add the steps in `span`, which starts on a multiple of the unroll factor, to `totals`."""
+    over, simplify = nodes[0].args[0], values.facts.simplify
+    unroll, first = max(strategy_of(node).unroll for node in nodes), over.lo
+    matrix = strategy_of(nodes[0]).matrix
+    with values.unless_empty(over, span):
+        if unroll > 1:
+            whole = index(f"{over.name}_step", 0, simplify(maximum(over.hi, 0) // unroll))
+            first = simplify(whole.hi * unroll)
+            positions = [whole * unroll + part for part in range(unroll)]
+            steps = span and Span(span.lo // unroll, span.hi // unroll)
+            if matrix and not values.is_empty(whole):
+                tiles = _Tiles(values, matrix, nodes, totals)
+                with values.loop(whole, steps):
+                    tiles.advance(positions, beside)
+                tiles.finish()
+            elif not values.is_empty(whole):
+                # The reads of a single step would all move ahead of it, and spill.
+                with values.loop(whole, steps), values.in_order() if whole.hi is ONE else nullcontext():
+                    _advance(values, nodes, totals, positions, beside)
+            span = span and Span(span.hi // unroll * unroll, span.hi)
+        rest = index(over.name, first, over.hi)
+        if not values.is_empty(rest):
+            with values.loop(rest, span):
+                _advance(values, nodes, totals, [rest], beside)
+
+
+def _advance(
+    values: Values,
+    nodes: Sequence[Expr],
+    totals: Sequence[Accumulator],
+    positions: Sequence[Expr],
+    beside: Beside,
+) -> None:
+    moved: dict[tuple[Expr, Expr], Expr] = {}
+    partials: dict[int, Expr] = {}
+
+    def at(operand: Expr, over: Expr, position: Expr) -> Expr:
+        if (operand, position) not in moved:
+            result = rebind(operand, {over: position})
+            moved[operand, position] = values.facts.simplify(result) if len(positions) > 1 else result
+        return moved[operand, position]
+
+    for count, position in enumerate(positions, 1):
+        beside(position)
+        steps = [[at(operand, node.args[0], position) for operand in operands_of(node)] for node in nodes]
+        values.reduce_together([operand for step in steps for operand in step])
+        for number, (node, total, step) in enumerate(zip(nodes, totals, steps, strict=True)):
+            if (pair_dot := strategy_of(node).pair_dot) and total.is_vector:
+                shared, varying = sorted(step, key=lambda factor: lane_of(factor) is not None)
+                words = values.expr(varying), values.expr(shared & 0xFFFF)  # the second pair adds zero
+                values.emit(total.update(intrinsic(pair_dot, I32, total.value, *words)))
+                continue
+            operands = [values.expr(operand) for operand in step]
+            name, widen, chain = node.attr if node.kind is Kind.FOLD else Fold()
+            if chain == 1:
+                values.emit(total.update(one_step(node, total.value, operands)))
+                continue
+            assert name and widen
+            partial = intrinsic(name, I32, partials.pop(number, const(0, I32)), *operands)
+            if count % chain and count < len(positions):
+                partials[number] = values.let("partial", partial, total.is_vector).expr
+            else:
+                values.emit(total.update(intrinsic(widen, I32, total.value, partial)))
+
+
+class _Tiles:
+    """A microkernel's accumulators as a matrix instruction holds them. Its layouts give every shuffle."""
+
+    def __init__(
+        self, values: Values, matrix: MatrixInstruction, nodes: Sequence[Expr], totals: Sequence[Accumulator]
+    ) -> None:
+        self.values, self.name, self.over, self.depth = values, matrix.name, nodes[0].args[0], matrix.shape[2]
+        self.order = order = 1 if lane_of(nodes[0].args[2]) is None else -1  # -1 if B is the first operand
+        (a, b), (rows, columns), lanes = (
+            (matrix.a, matrix.b)[::order],
+            matrix.shape[:2][::order],
+            len(matrix.c),
+        )
+        cells, starts = [cell[::order] for cell in matrix.c], range(0, lanes, columns)
+        self.a_picks = [row * lanes + word for row, word in a]
+        self.b_picks = [[word * lanes + start + column for column, word in b] for start in starts]
+        c_picks = [[row * lanes + start + column for row, column in cells] for start in starts]
+        self.row_picks = [
+            [column // columns * lanes + cells.index((row, column % columns)) for column in range(lanes)]
+            for row in range(rows)
+        ]
+        by_b: dict[Expr, list[tuple[Expr, Accumulator]]] = defaultdict(list)
+        for node, total in zip(nodes, totals, strict=True):
+            a_word, b_word = (rebind(word, {node.args[0]: self.over}) for word in node.args[2:][::order])
+            by_b[b_word].append((a_word, total))
+        # For each vector of B, each tile's words of A, its rows' accumulators, and the vectors that hold it.
+        self.tiles: dict[Expr, list[tuple[tuple[Expr, ...], tuple[Accumulator, ...], list[Value]]]] = {}
+        for b_word, own in by_b.items():
+            for start in range(0, len(own), rows):
+                words, sums = zip(*own[start : start + rows], strict=True)
+                held = [self._shuffle([total.value for total in sums], picks, True) for picks in c_picks]
+                self.tiles.setdefault(b_word, []).append((words, sums, held))
+
+    def _shuffle(self, vectors: Sequence[Expr], picks: Sequence[int], mutable: bool = False) -> Value:
+        return self.values.let("tile", loops.shuffle(vectors[0], vectors[-1], picks), True, mutable)
+
+    def advance(self, positions: Sequence[Expr], beside: Beside) -> None:
+        values, lane = self.values, lane_index(const(self.values.machine.lanes))
+        for start in range(0, len(positions), self.depth):
+            steps = positions[start : start + self.depth]
+            for position in steps:
+                beside(position)
+            a = {
+                words: self._shuffle(
+                    [values.expr(values.at(w, self.over, steps[0] + lane)) for w in words], self.a_picks
+                )
+                for words in dict.fromkeys(words for tiles in self.tiles.values() for words, _, _ in tiles)
+            }
+            for b_word, tiles in self.tiles.items():
+                vectors = [values.expr(values.at(b_word, self.over, position)) for position in steps]
+                for part, picks in enumerate(self.b_picks):
+                    b = self._shuffle(vectors, picks)
+                    for words, _, held in tiles:
+                        factors = (a[words].expr, b.expr)[:: self.order]
+                        values.assign(held[part], intrinsic(self.name, I32, held[part].expr, *factors))
+
+    def finish(self) -> None:
+        for _, sums, held in (tile for tiles in self.tiles.values() for tile in tiles):
+            for total, picks in zip(sums, self.row_picks, strict=True):
+                self.values.emit(total.update(loops.shuffle(held[0].expr, held[-1].expr, picks)))

@@ -1,0 +1,259 @@
+"""Loads: one element, a run of neighbours, a fixed shuffle of runs, a table in registers, or a gather."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from qcc.ir import loops
+from qcc.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Kind,
+    cast,
+    const,
+    convert,
+    equal,
+    load,
+    maximum,
+    minimum,
+    unequal,
+    where,
+)
+from qcc.ir.loops import MemoryAccess
+from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.narrow import low_bits
+from qcc.ir.nest import View
+from qcc.ir.polynomial import Polynomial
+from qcc.ir.storage import encode
+from qcc.ir.tensor import Role, Tensor
+from qcc.ir.traverse import rebind
+from qcc.ir.types import BOOL, F16, F32, I8, I16, I32, I64, IntType, Type, integer
+from qcc.passes.guards import in_range
+from qcc.passes.legalize.primitives import permutes, sign_extend
+from qcc.passes.vector.lanes import is_contiguous, lane_index, lane_of, split_offset
+from qcc.passes.vector.scopes import Value
+from qcc.passes.vector.values import Values
+
+# Up to this many vectors are read and shuffled in place of a gather.
+_WIDEST_WINDOW = 4
+
+
+def read(values: Values, node: Expr, element: Type | None = None) -> Value:
+    """Read the code that `node` loads or, if `element` is `f16`, its value."""
+    view = values.view(node.tensor)
+    if view.bytes is not None:
+        return values.value(values.facts.simplify(_unpacked(node, view)))
+    raw = _Read(values, node, view, element or view.element).value()
+    if node.type == BOOL:
+        return values.compute(Kind.NE, BOOL, raw, values.constant(const(0, I32)))
+    if view.is_foreign and node.type.bits < view.element.bits:
+        return values.compute(Kind.AND, I32, raw, values.constant(const((1 << node.type.bits) - 1, I32)))
+    return raw
+
+
+def read_masked(values: Values, node: Expr) -> Value | None:
+    """Read `load & mask` as an unsigned read, if the mask keeps just the element's bits."""
+    source, mask = values.resolve(node.args[0]), node.args[1]
+    if (
+        source.kind is not Kind.LOAD
+        or source.type not in (I8, I16)
+        or mask is not const((1 << source.type.bits) - 1, I32)
+    ):
+        return None
+    return read(values, source, integer(source.type.bits, signed=False))
+
+
+def table_of(tensor: Tensor) -> tuple[int, ...]:
+    """Return the codes of a constant tensor; an `f32` is given by its bits."""
+    raw = [int(element.attr) for element in tensor.data]
+    if isinstance(tensor.type, IntType):
+        return tuple(const(value, I32).value if tensor.type.bits == 32 else value for value in raw)
+    if tensor.type == F32:
+        return tuple(raw)
+    codes = encode(tensor.type, np.array(raw, np.uint32).view(np.float32), "even", False)
+    return tuple(codes.astype(np.int32).tolist())
+
+
+def _unpacked(node: Expr, view: View) -> Expr:
+    assert view.bytes is not None
+    bits, position = node.type.bits, node.args[-1] if node.args else ZERO
+    at = (*node.args[:-1], position // (8 // bits)) if node.args else ()
+    byte = convert(I32, load(view.bytes, *at, guarded=node.attr.guarded))
+    field = byte >> cast(I32, position % (8 // bits) * bits)
+    is_signed = isinstance(node.type, IntType) and node.type.signed
+    field = sign_extend(field, bits) if is_signed else field & (1 << bits) - 1
+    return where(in_range(node), field, 0) if node.attr.guarded else field
+
+
+class _Read:
+    def __init__(self, values: Values, node: Expr, view: View, element: Type) -> None:
+        self.values, self.node, self.view, self.element = values, node, view, element
+        self.shared, self.varying = split_offset(view.offset(node.args))
+
+    def value(self) -> Value:
+        values, node = self.values, self.node
+        lane = lane_of(node)
+        if lane is None or not (self.varying.terms or node.attr.guarded):
+            return self._scalar()
+        if is_contiguous(self.varying, self.view.step) and (span := self._span(lane)) is not None:
+            return self._run(0, *span)
+        if not node.attr.guarded and (found := self._from_registers()) is not None:
+            return found
+        if self.view.step == 1 and (not node.attr.guarded or self._stays_in_row):
+            pattern = values.pattern(self.varying.to_expr())
+            if pattern is not None and (found := self._shuffled(pattern, lane)) is not None:
+                return found
+        if not node.attr.guarded and (found := self._shuffled_if_dense(lane)) is not None:
+            return found
+        values.selected.add("gather")
+        return self._gather(lane)
+
+    @property
+    def _stays_in_row(self) -> bool:
+        *outer, last = self.node.args
+        fixed = [*outer, self.node.tensor.extent(len(outer), self.node.args)]
+        is_dense = self.view.strides[-1] is ONE and lane_of(last) is not None
+        return is_dense and all(lane_of(part) is None for part in fixed)
+
+    @property
+    def _vector_bits(self) -> int:
+        return self.values.machine.lanes * self.element.bits
+
+    def _placed(self, expr: Expr, operands: list[Value], is_vector: bool) -> Value:
+        tensor = self.node.tensor
+        never_changes = tensor.role is Role.INPUT and not tensor.rank
+        return self.values.place(expr, operands, is_vector, not never_changes, tensor.name)
+
+    def _scalar(self) -> Value:
+        operands = [self.values.offset(self.shared)]
+        if self.node.attr.guarded:
+            operands.append(self.values.value(self._guard()))
+        access = MemoryAccess(self.view.buffer, self.element, is_vector=False)
+        return self._placed(loops.read(access, *[operand.expr for operand in operands]), operands, False)
+
+    def _guard(self) -> Expr:
+        return self.values.facts.simplify(in_range(self.node))
+
+    def _span(self, lane: Expr) -> tuple[Expr, ...] | None:
+        """Return the first and the end lane, nothing if that is all, or None if they may be no run."""
+        node = self.node
+        if not node.attr.guarded:
+            return () if self.values.is_whole(lane) or self.view.is_padded else (ZERO, lane.hi)
+        first, end, others = ZERO, lane.hi, TRUE
+        for axis, subscript in enumerate(node.args):
+            extent = node.tensor.extent(axis, node.args)
+            start, varying = split_offset(Polynomial.of(subscript))
+            if lane_of(extent) is not None or (varying.terms and not is_contiguous(varying, 1)):
+                return None
+            if varying.terms:
+                # Clamped first, so that nothing wraps.
+                at = minimum(maximum(start.to_expr(), -self.values.machine.lanes), maximum(extent, 0))
+                first, end = maximum(first, -at), minimum(end, maximum(extent - at, 0))
+            else:
+                others = others & (subscript >= ZERO) & (subscript < extent)
+        self.values.selected.add("guarded read")
+        return self.values.facts.simplify(first), self.values.facts.simplify(where(others, end, 0))
+
+    def _run(self, start: int, *span: Expr) -> Value:
+        values, view = self.values, self.view
+        operands = [values.offset(self.shared + start), *map(values.value, span)]
+        expr = loops.read(
+            MemoryAccess(view.buffer, self.element, True), *[operand.expr for operand in operands]
+        )
+        # Of the vectors that share a cache line, one prefetches.
+        bit = (self.shared.constant + start) * view.buffer.element.bits
+        is_first = bit % CACHE_LINE_BITS < self._vector_bits and values.recall(expr) is None
+        if is_first and (ahead := values.prefetch_distance(self.node)) is not None:
+            values.emit(
+                loops.Prefetch(view.buffer, operands[0].expr + values.expr(ahead), view.prefetch_level)
+            )
+        return self._placed(expr, operands, True)
+
+    def _shuffled(self, pattern: tuple[int, ...], lane: Expr) -> Value | None:
+        values, lanes = self.values, self.values.machine.lanes
+        low, width = min(pattern), max(pattern) - min(pattern) + 1
+        if width > _WIDEST_WINDOW * lanes or self.element == I64:
+            return None
+        end = const(width)
+        if not values.is_whole(lane) and not self.node.attr.guarded:
+            if list(pattern) != sorted(pattern):
+                return None
+            end = rebind(self.varying.to_expr(), {lane: lane.hi - 1}) + (1 - low)
+        values.selected.add("shuffled read")
+        result: Value | None = None
+        for start in range(0, width, lanes):
+            count = values.facts.simplify(minimum(maximum(end - start, 0), lanes))
+            run = self._window(low + start, count)
+            picks = values.constant(loops.vector(tuple((at - low) % lanes for at in pattern)))
+            part = values.compute(Kind.PERMUTE, run.expr.type, run, picks)
+            if result is not None:
+                is_here = Expr(Kind.VECTOR, BOOL, (), tuple(int(at - low >= start) for at in pattern))
+                part = values.compute(Kind.WHERE, run.expr.type, values.constant(is_here), part, result)
+            result = part
+        return result
+
+    def _shuffled_if_dense(self, lane: Expr) -> Value | None:
+        """Read along the axis before a short last one, whose stride is unknown but usually that length."""
+        values, view, tensor = self.values, self.view, self.node.tensor
+        if tensor.rank < 2 or view.strides[-1] is not ONE or view.strides[-2].kind is not Kind.SETTING:
+            return None
+        (*outer, stride, _), length = view.strides, tensor.shape[-1]
+        if length.kind is not Kind.CONST or not 0 < length.value <= _WIDEST_WINDOW or self.element == I64:
+            return None
+        dense = _Read(values, self.node, replace(view, strides=(*outer, length, ONE)), self.element)
+        if not is_contiguous(dense.varying, length.value):
+            return None
+        values.selected.add("shuffled if dense")
+        zero = const(0, F32 if self.element in (F16, F32) else I32)
+        with values.back_in(values.home([values.offset(self.shared), values.value(lane.hi)], True)):
+            result = values.let(tensor.name, zero, is_vector=True, mutable=True)
+            with values.when(equal(stride, length)):
+                values.assign(result, dense.value().expr)
+            with values.when(unequal(stride, length)):
+                values.assign(result, self._gather(lane).expr)
+        return result
+
+    def _window(self, start: int, count: Expr) -> Value:
+        """Read `count` neighbours from `start` on. Those of a guarded load are zero outside the row."""
+        node = self.node
+        if not node.attr.guarded:
+            return self._run(start, *(() if count is const(self.values.machine.lanes) else (ZERO, count)))
+        first = (split_offset(Polynomial.of(node.args[-1]))[0] + start).to_expr()
+        run = node.with_args((*node.args[:-1], first + lane_index(count)))
+        return _Read(self.values, run, self.view, self.element).value()
+
+    def _from_registers(self) -> Value | None:
+        values, tensor, lanes = self.values, self.node.tensor, self.values.machine.lanes
+        if not tensor.data or not permutes(len(tensor.data), values.machine):
+            return None
+        if self.element == I64 or self.element != self.view.element:
+            return None
+        values.selected.add("table in registers")
+        type_, codes = F32 if self.element == F32 else I32, table_of(tensor)
+        position = low_bits(values.facts.simplify((self.shared + self.varying).to_expr()), values.facts)
+        if len(codes) <= lanes and position.kind is Kind.AND and position.args[1] is const(lanes - 1, I32):
+            position = position.args[0]  # a permutation ignores the other bits
+        parts = []
+        for start in range(0, len(codes), lanes):
+            entries = Expr(Kind.VECTOR, type_, (), (codes[start : start + lanes] + (0,) * lanes)[:lanes])
+            parts.append(
+                values.compute(Kind.PERMUTE, type_, values.constant(entries), values.value(position))
+            )
+        if len(parts) == 1:
+            return parts[0]
+        return values.compute(Kind.WHERE, type_, values.value(position < lanes), *parts)
+
+    def _gather(self, lane: Expr) -> Value:
+        values = self.values
+        varying, mask = self.varying.to_expr(), values.active_lanes(lane)
+        if values.facts.range(varying).fits(I32):
+            varying = low_bits(varying, values.facts)
+        if self.node.attr.guarded:
+            mask = values.compute(Kind.AND, BOOL, mask, values.value(self._guard()))
+        operands = [values.offset(self.shared), values.value(varying), mask]
+        access = MemoryAccess(self.view.buffer, self.element, is_vector=True)
+        return self._placed(loops.gather(access, *[operand.expr for operand in operands]), operands, True)

@@ -1,0 +1,152 @@
+"""Strip-mine a serial reduction, so that the loads of its inner loop are contiguous.
+
+In a block of `k // size`, a page or a scale stays the same. A load whose lanes are rows, each running along
+`k`, is transposed a block at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from qcc.ir import loops
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum, where
+from qcc.ir.facts import Facts
+from qcc.ir.loops import Buffer
+from qcc.ir.nest import View, strategy_of
+from qcc.ir.polynomial import Polynomial
+from qcc.ir.tensor import Tensor
+from qcc.ir.traverse import BINDERS, rebind, replace, uses, walk
+from qcc.passes.access import divisors_of, holds_vectors
+from qcc.passes.vector.lanes import lane_of
+from qcc.passes.vector.values import Values
+
+
+@contextmanager
+def strip_mined(values: Values, nodes: Sequence[Expr]) -> Iterator[Sequence[Expr]]:
+    """Open the outer loops of reductions that have one range, and give those of the inner loop."""
+    over, strategies = nodes[0].args[0], [strategy_of(node) for node in nodes]
+    with ExitStack() as opened:
+        if any(own.strip_mines or own.transposes for own in strategies) and all(
+            n.kind is Kind.REDUCE for n in nodes
+        ):
+            nodes = [_with_index(node, over, over) for node in nodes]
+            sizes = divisors_of(over, *_operands(nodes)) if any(own.strip_mines for own in strategies) else []
+            if sizes := [
+                size for size in sizes if holds_vectors(size, values.facts) and lane_of(size) is None
+            ]:
+                nodes = opened.enter_context(
+                    _each_block(values, nodes, sizes[0], strategies[0].prefetch_steps)
+                )
+            if any(own.transposes for own in strategies) and (rows := _row_loads(values, nodes)):
+                values.selected.add("transposed read")
+                nodes = opened.enter_context(_each_transpose(values, nodes, rows))
+        yield nodes
+
+
+def _with_index(node: Expr, over: Expr, position: Expr) -> Expr:
+    return node.with_args((over, *(rebind(operand, {node.args[0]: position}) for operand in node.args[1:])))
+
+
+def _operands(nodes: Sequence[Expr]) -> list[Expr]:
+    return [operand for node in nodes for operand in node.args[1:]]
+
+
+@contextmanager
+def _each_block(
+    values: Values, nodes: Sequence[Expr], size: Expr, steps_ahead: int
+) -> Iterator[Sequence[Expr]]:
+    """Open a loop over blocks. Dividing by zero gives zero, so a size of zero makes one block."""
+    over, simplify = nodes[0].args[0], values.facts.simplify
+    length = simplify(where(size > 0, size, maximum(over.hi, 1)))
+    block = index(f"{over.name}_block", 0, simplify(cdiv(maximum(over.hi, 0), length)))
+    within = over.new_index(over.name, ZERO, minimum(length, over.hi - block * length), *over.attr[2:])
+    parts = {over // size: block, over % size: simplify(within * minimum(size, 1))}
+    with values.unless_empty(block), values.loop(block):
+        if steps_ahead:
+            later = minimum(block + cdiv(const(steps_ahead), length), block.hi - 1)
+            values.next_blocks[block] = values.named(f"next_{block.name}", later)
+        named = (node.with_args((over, *(replace(arg, parts) for arg in node.args[1:]))) for node in nodes)
+        yield [_with_index(node, within, block * length + within) for node in named]
+
+
+class _Rows(NamedTuple):
+    """Where the lanes of a load start, how far apart, and how many of them are in range."""
+
+    start: Polynomial
+    stride: Polynomial
+    present: Expr
+
+
+def _row_loads(values: Values, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
+    """Find the loads that can be transposed."""
+    over = nodes[0].args[0]
+    found: dict[Expr, _Rows] = {}
+    for node in walk(*_operands(nodes), enter=lambda node: node.kind not in (*BINDERS, Kind.INDEX)):
+        if node.kind is not Kind.LOAD or node.tensor.data:
+            continue
+        lane, view = lane_of(node), values.view(node.tensor)
+        if lane is None or view.bytes is not None or view.step != 1 or view.element.bits > 32:
+            continue
+        along = view.offset(node.args).linear_in(over)
+        across = along and along[0].to_expr() is ONE and along[1].linear_in(lane)
+        if across and across[0].terms and across[0].to_expr() is not ONE:
+            atoms = [*across[0].atoms, *across[1].atoms]
+            present = _rows_in_range(values.facts, node, lane, over) if node.attr.guarded else lane.hi
+            if present is not None and not any(uses(atom, over) or uses(atom, lane) for atom in atoms):
+                found[node] = _Rows(across[1], across[0], present)
+    return found
+
+
+def _rows_in_range(facts: Facts, node: Expr, lane: Expr, over: Expr) -> Expr | None:
+    """Count the rows of a guarded load, if its first rows are whole and the others are missing."""
+    count = lane.hi
+    for axis, subscript in enumerate(node.args):
+        extent, start = node.tensor.extent(axis, node.args), Polynomial.of(subscript) - Polynomial.of(lane)
+        is_inside = (subscript >= ZERO) & (subscript < extent)
+        if uses(subscript, lane):
+            first = start.to_expr()
+            if uses(first, lane) or not facts.proves(first >= ZERO):
+                return None
+            count = minimum(count, maximum(extent - first, 0))
+        elif not facts.proves(is_inside):
+            count = where(is_inside, count, 0)
+    return None if uses(count, over) or uses(count, lane) else count
+
+
+@contextmanager
+def _each_transpose(
+    values: Values, nodes: Sequence[Expr], rows: dict[Expr, _Rows]
+) -> Iterator[Sequence[Expr]]:
+    over, lanes, simplify = nodes[0].args[0], values.machine.lanes, values.facts.simplify
+    width = 32 * lanes // max(values.view(node.tensor).element.bits for node in rows)
+    strip = index(f"{over.name}_strip", 0, simplify(cdiv(maximum(over.hi, 0), width)))
+    within = over.new_index(
+        over.name, ZERO, simplify(minimum(width, over.hi - strip * width)), *over.attr[2:]
+    )
+    with values.unless_empty(strip), values.loop(strip):
+        columns = {}
+        for node, (start, stride, present) in rows.items():
+            view, lane = values.view(node.tensor), lane_of(node)
+            assert lane is not None
+            buffer = Buffer(f"{node.tensor.name}_columns", view.element)
+            held = 32 * lanes // view.element.bits
+            tensor = Tensor(buffer.name, node.type, (const(held), const(lanes)))
+            values.views[tensor] = View(
+                buffer, view.element, (const(lanes), ONE), is_foreign=view.is_foreign, is_padded=True
+            )
+            offset = values.offset(start + Polynomial.of(strip * width)).expr
+            block = map(values.expr, (stride.to_expr(), present, within.hi))
+            values.emit(loops.Local(buffer, held * lanes))
+            values.emit(loops.PartialTranspose(buffer, view.buffer, offset, *block))
+            if (ahead := values.prefetch_distance(node)) is not None:
+                first, step = offset + values.expr(ahead), values.expr(stride.to_expr())
+                with values.counting("row", ZERO, const(lanes)) as row:
+                    values.emit(loops.Prefetch(view.buffer, first + row.expr * step))
+            columns[node] = load(tensor, within, lane)
+        with values.in_order():
+            named = (
+                node.with_args((over, *(replace(arg, columns) for arg in node.args[1:]))) for node in nodes
+            )
+            yield [_with_index(node, within, strip * width + within) for node in named]
