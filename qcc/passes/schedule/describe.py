@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from qcc.ir.expr import Expr
+from qcc.ir.expr import ONE, Expr
 from qcc.ir.nest import Let, strategy_of
 from qcc.ir.tensor import Check, Role
 from qcc.ir.traverse import BINDERS, loads, walk
@@ -106,7 +106,11 @@ def _group(group: Group, depth: int) -> Iterator[_Line]:
     divided = _names([*group.axes, *([] if tasks is None or tasks.cut is None else [tasks.cut])])
     targets = [store.target for nest in nests for store in nest.all_stores]
     parts = [f"one loop over {_names(group.axes)}"] * bool(group.axes and (len(targets) > 1 or not nests))
-    parts += [f"threads divide {divided}" if divided else "one thread"] if tasks else []
+    parts += (
+        [f"threads divide {divided}" if divided and tasks.workers is not ONE else "one thread"]
+        if tasks
+        else []
+    )
     if held := group.storage or ([] if nests or not group.axes else temporaries_of(*group.members)):
         parts.append(
             f"only a {'row' if nests else 'tile'} is held of {_names(t for t in held if not t.is_output)}"

@@ -112,7 +112,7 @@ def _reach(stage: Stage) -> int:
 def _own_depth(stage: Stage, unit_axes: UnitAxes) -> int:
     """Count all axes but the vector axis. A stage that reduces whole rows has its lanes in the reduction."""
     reduces_rows = any(
-        stage.axes[-1] not in node.args[0].free
+        stage.axes[-1] not in node.args[0].lo.free
         and not is_float_dot(node)
         and far_loads(node, node.args[0], unit_axes) < far_loads(node, stage.axes[-1], unit_axes)
         for node in outer_reductions(stage.value)
