@@ -1,6 +1,7 @@
 # RMS normalization, alone and with what comes before or after it.
 
 use "rounding.q"
+use "wide.q"
 
 # x / sqrt(mean(x * x) + eps) * gamma + beta, for each row.
 op rms_norm<X, W, Y = f32>(x: X[*T, H], gamma: W[H], beta: W[H] = -0.0, eps: f32 = 1e-5) -> (y: Y[*T, H]) {
@@ -19,7 +20,7 @@ op rms_norm_quantize<X, W, S = f32, Z = f32, Q = i8, ROUND = round_even>(
 # `rms_norm` of x + residual. The norm sees the sum in f32; `total` is the sum rounded to X.
 op add_rms_norm<X, W, Y = f32>(x: X[*T, H], residual: X[*T, H], gamma: W[H], beta: W[H] = -0.0, eps: f32 = 1e-5)
     -> (y: Y[*T, H], total: X[*T, H]) {
-    exact[t, h] = f32(x[t, h]) + residual[t, h]
-    total[t, h] = X(i64(1) * x[t, h] + residual[t, h])  # integers add in 64 bits
+    exact[t, h] = widen(x[t, h]) + residual[t, h]
+    total[t, h] = X(exact[t, h])
     y = rms_norm<Y = Y>(exact, gamma, beta, eps)
 }

@@ -1,6 +1,7 @@
 # Quantization along the last axis. ROUND is a rule from rounding.q.
 
 use "rounding.q"
+use "wide.q"
 
 fn _divide(v, scale) = v / scale
 
@@ -13,7 +14,7 @@ op quantize<X, S, Z = f32, Q = i8, SCALE = _divide, ROUND = round_even>(
 
 # (q + offset) * scale. The offset is added, so it is minus the zero point.
 op dequantize<Q, S, Y = f32>(q: Q[*T, C], scale: S[C], offset: S[C] = -0.0) -> (y: Y[*T, C]) {
-    y[t, c] = Y((i64(1) * q[t, c] + offset[c]) * scale[c])  # integers work in 64 bits
+    y[t, c] = Y((widen(q[t, c]) + offset[c]) * scale[c])
 }
 
 # Quantizes x * smooth with a scale for each row, which takes the row's peak to `limit`. y * scale restores it.

@@ -239,16 +239,13 @@ class _GemmNest:
             distances = [
                 builder.let("ahead", where(rows.hi - rows.lo >= least * nr, own - n, nr)) for n in range(nr)
             ]
-        reads = [(builder.view(node.tensor), node) for node in loads(kernel.value) if column in node.free]
-        offsets = [
-            (view, view.offset(tuple(rebind(a, {column: column + ahead}) for a in node.args)))
-            for view, node in reads
-        ]
-        hints = tuple(
-            loops.Prefetch(view.buffer, offset.to_expr())
-            for view, offset in offsets
-            if loop.prefetches_unpacked
-        )
+        hints = []
+        for node in loads(kernel.value) if loop.prefetches_unpacked else ():
+            view = builder.view(node.tensor)
+            for stride in (
+                stride for own, stride in zip(node.args, view.strides, strict=True) if own is column
+            ):
+                hints.append(loops.Prefetch(view.buffer, view.offset(node.args).to_expr() + stride * ahead))
         with builder.counting("columns", 0, cdiv(minimum(column.hi - first, tiled.tile.nr), nr)) as group:
             copies: list[dict[Expr, Expr]] = []
             for number, distance in enumerate(distances):
@@ -257,7 +254,7 @@ class _GemmNest:
                 values = {column: own, at: group * nr + number, ahead: distance}
                 copies += [{**values, tiled.row: tiled.row + row} for row in range(kernel.mr)]
             body = nest.Reduce(
-                loop.product.sums, (tiled.panel, tiled.row, at), kernel.value, prefetches=hints
+                loop.product.sums, (tiled.panel, tiled.row, at), kernel.value, prefetches=tuple(hints)
             )
             builder.emit(nest.Jam(tuple(copies), (body,)))
 

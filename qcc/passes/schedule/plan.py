@@ -137,6 +137,8 @@ class Scheduler:
         flags, wanted, phases = list[Stage](), dict[Tensor, Expr](), list[Phase]()
         for conditions, op in checks:
             context, needed = replace(self.context.for_size(), facts=Facts(op)), TRUE
+            if conditions and not loads(conditions[0]):
+                context = context.without("vectorize")  # only sizes that no real layer has get this far
             if known := [condition for condition in conditions if self.is_bound(condition)]:
                 flags.append(Stage(Tensor("may_overflow", BOOL, ()), (), (), conjunction(known)))
                 needed = load(flags[-1].target)

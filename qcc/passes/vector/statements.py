@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -31,16 +31,8 @@ from qcc.passes.vector.scopes import Fence, Value
 from qcc.passes.vector.stores import write_all, write_narrowed
 
 S = TypeVar("S", Store, nest.Reduce)
-_DECLARATIONS = (
-    nest.Let,
-    nest.Bind,
-    nest.Place,
-    nest.Assume,
-    loops.Argument,
-    loops.Allocate,
-    loops.Local,
-    loops.Comment,
-)
+_DECLARATIONS = (nest.Let, nest.Bind, nest.Place, nest.Assume, loops.Argument, loops.Allocate, loops.Local)
+_WITHOUT_WRITES = (*_DECLARATIONS, loops.Comment, loops.Prefetch)
 
 
 def vectorize(program: nest.Program, machine: Machine) -> tuple[Kernel, frozenset[str], frozenset[str]]:
@@ -97,9 +89,10 @@ class _Walker:
             values.facts,
             {s.name.attr: values.names.get(s.name.attr) for s in block if isinstance(s, nest.Bind)},
         )
+        effects = [s for s in block if not isinstance(s, _WITHOUT_WRITES)]
         with ExitStack() as fences:
             for statement in block:
-                if isinstance(statement, (*_DECLARATIONS, loops.Prefetch)):
+                if isinstance(statement, _WITHOUT_WRITES):
                     self._statement(statement, copies)
                 elif copies.step:
                     # The statements of a step share what they compute, so each fence stays open.
@@ -108,7 +101,7 @@ class _Walker:
                     fences.enter_context(values.in_order())
                 else:
                     self._forget_reads(statement)
-                    with values.in_order():
+                    with values.in_order() if len(effects) > 1 else nullcontext():
                         self._statement(statement, copies)
             if then:
                 then()
@@ -282,12 +275,13 @@ class _Walker:
             self.values.emit(replace(hint, offset=self._first_lane(vector.place(hint.offset))))
 
     def _first_lane(self, offset: Expr) -> Expr:
+        """Emit an offset for a vector's first lane. A distance that is added to it stays apart."""
         values, lane = self.values, lane_of(offset)
-        return (
-            values.expr(offset)
-            if lane is None
-            else values.offset(Polynomial.of(values.at(offset, lane, ZERO))).expr
-        )
+        if lane is None:
+            return values.expr(offset)
+        if offset.kind is Kind.ADD and lane_of(offset.args[1]) is None and offset.args[1].kind is Kind.MUL:
+            return self._first_lane(offset.args[0]) + values.expr(offset.args[1])
+        return values.offset(Polynomial.of(values.at(offset, lane, ZERO))).expr
 
 
 def _map_reduce(statement: nest.Reduce, function: Callable[[Expr], Expr]) -> nest.Reduce:

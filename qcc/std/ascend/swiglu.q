@@ -1,5 +1,6 @@
 # SwiGLU between two quantized layers. Each group of rows has its own parameters; see `group_of`.
 
+use "../wide.q"
 use "../experts.q"
 use "matmul.q"
 use "quantize.q"
@@ -21,7 +22,7 @@ op dequantize_swiglu<X, A = f32, B = f32, Y = f32, COLUMN = first_half_gates>(
     bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0
 ) -> (y: Y[T, N // 2]) {
     group[t in 0..T] = group_of(ends, t)
-    both[t, n] = (i64(1) * x[t, n] + inner_bias[group[t], n]) * w_scale[group[t], n] * x_scale[t] + bias[group[t], n]
+    both[t, n] = (widen(x[t, n]) + inner_bias[group[t], n]) * w_scale[group[t], n] * x_scale[t] + bias[group[t], n]
     gate[t, h in 0..N // 2] = min(both[t, COLUMN(0, h, N // 2)], bound)
     value[t, h in 0..N // 2] = clamp(both[t, COLUMN(1, h, N // 2)], -bound, bound)
     y[t, h] = Y(swish(gate[t, h], alpha) * (value[t, h] + shift))
