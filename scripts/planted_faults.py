@@ -32,7 +32,7 @@ FAULTS = (
     _in_passes("dropped-tail", "lower/lanes.py", "cdiv(extent, lanes)", "extent // lanes"),
     _in_passes("dropped-short-block", "tensor/split.py", "cdiv(axis.hi, size)", "axis.hi // size"),
     _in_passes(
-        "ties-away", "legalize/encoding.py", 'if rounding == "even" else binade', "if False else binade"
+        "ties-away", "legalize/encoding.py", "clamped, mode.rounding, machine)", 'clamped, "away", machine)'
     ),
     _in_passes(
         "ties-truncate", "legalize/encoding.py", "else kept & 1 if type_.man", "else kept & 0 if type_.man"

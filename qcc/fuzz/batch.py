@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from qcc.codegen.source import print_source
 from qcc.codegen.units import print_units
 from qcc.fuzz import guest
+from qcc.fuzz.api_trial import api_trial
 from qcc.fuzz.builds import Build
 from qcc.fuzz.cases import Case
 from qcc.fuzz.findings import Finding
@@ -25,12 +26,14 @@ from qcc.ir.loops import Kernel
 from qcc.jit import native
 from qcc.jit.build import Job
 from qcc.jit.locks import compiler_lock
+from qcc.jit.toolchain import scratch_folder
 from qcc.passes.pipeline import compile_op
 
 if TYPE_CHECKING:
     from qcc.passes.pipeline import Compilation
 
 SAMPLES = 20
+_SAMPLES_FOR_A_LARGE_ONE = 3
 _PYTHON_SECONDS = 60.0
 
 
@@ -41,6 +44,7 @@ class Subject:
     seed: int
     job: Job | None = None
     samples: Sequence[Sample] = ()
+    text: str = ""  # of a program that is to run through the Python API
     compilation: Compilation | None = None
     finding: Finding | None = None
     reached: Counter[str] = field(default_factory=Counter)
@@ -62,10 +66,11 @@ class Subject:
 def subject_of(
     case: Case, samples: int = SAMPLES, choose: Callable[[Case], Case] = lambda case: case
 ) -> Subject:
-    subject = Subject(case.seed)
+    subject = Subject(case.seed, text=case.text * case.is_large)
+    count = max(samples // _SAMPLES_FOR_A_LARGE_ONE, 1) if case.is_large else samples
     with subject.watched():
         subject.job = job = choose(case).job
-        subject.samples = draw_samples(job.op, samples, case.seed, job.specialization.omitted)
+        subject.samples = draw_samples(job.op, count, case.seed, job.specialization.omitted, case.is_large)
     return subject
 
 
@@ -77,7 +82,20 @@ def examine(subjects: Sequence[Subject], build: Build, seconds: float = KERNEL_S
             with subject.watched():
                 job = subject.job
                 subject.compilation = compile_op(job.op, target.machine, job.specialization, job.disabled)
-    return _build_and_run([subject for subject in subjects if not subject.finding], build, seconds)
+    sound = [subject for subject in subjects if not subject.finding]
+    for subject in sound:
+        if subject.text:
+            _run_through_api(subject, build)
+    return _build_and_run([subject for subject in sound if not subject.text], build, seconds)
+
+
+def _run_through_api(subject: Subject, build: Build) -> None:
+    assert subject.job
+    native.runtime()  # once, and not in each child's empty cache
+    with scratch_folder() as folder:
+        task = partial(api_trial, subject.text, subject.job, build, subject.samples, subject.seed, folder)
+        (subject.finding,) = isolated([task], _PYTHON_SECONDS)
+    subject.reached["run: real sizes"] = int(bool(subject.samples))
 
 
 def _build_and_run(subjects: Sequence[Subject], build: Build, seconds: float) -> set[str]:

@@ -19,6 +19,8 @@ def blame(subject: Subject, build: Build) -> str:
         return "the front end or the interpreter"
     if name := _first_wrong_rewrite(subject):
         return f"the pass `{name}`, after which the interpreter's result differs"
+    if subject.text and _pass(subject, [job], build)[0]:
+        return "the Python API, the runtime or this CPU's cache sizes: it passes on the fuzzer's own host"
     switches = sorted(set(OPTIONAL) - job.disabled)
     jobs = [job._replace(disabled=job.disabled | {name}) for name in switches]
     if cures := [name for name, passes in zip(switches, _pass(subject, jobs, build), strict=True) if passes]:

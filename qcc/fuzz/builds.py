@@ -52,6 +52,12 @@ class Build(NamedTuple):
         level = (self.level, _NO_INLINING) if self.level == "-O0" else self.level.split()
         return (*self.target.flags, *level, *_SANITIZERS * self.sanitize)
 
+    def as_users_build(self) -> Build:
+        """Return this build with qcc's own flags, and in portable C if this CPU cannot run the target."""
+        target = named_target(self.target_name)
+        suffix = "" if target.is_emulated or target in offered_targets() else ":emulated"
+        return Build(self.target_name + suffix, self.compiler_name)
+
     @property
     def target_label(self) -> str:
         target = self.target

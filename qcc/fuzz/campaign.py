@@ -75,11 +75,12 @@ class Campaign:
 def run_batch(seeds: range, build: Build, families: Sequence[str] = ()) -> Tally:
     cases = [draw_case(seed, build, families) for seed in seeds]
     subjects = [subject_of(case, choose=with_choices) for case in cases]
-    rows = examine(subjects, build)
     tally = Tally(len(cases), sum(len(subject.samples) for subject in subjects))
-    tally.reached.update(f"instruction: {helper}" for helper in rows)
-    tally.reached[f"target: {build.target_label}"] = len(cases)
-    tally.reached[f"compiler: {build.compiler_label}"] = len(cases)
+    for own in dict.fromkeys(case.build for case in cases):
+        sharing = [subject for case, subject in zip(cases, subjects, strict=True) if case.build == own]
+        tally.reached.update(f"instruction: {helper}" for helper in examine(sharing, own))
+        tally.reached[f"target: {own.target_label}"] += len(sharing)
+        tally.reached[f"compiler: {own.compiler_label}"] += len(sharing)
     for case, subject in zip(cases, subjects, strict=True):
         tally.reached.update(reached_by(subject))
         if subject.finding:

@@ -11,7 +11,7 @@ from random import Random
 
 from qcc.frontend import parse
 from qcc.fuzz.builds import Build
-from qcc.fuzz.generator import OP_NAME, generate_program
+from qcc.fuzz.generator import LARGE, OP_NAME, family_of, generate_program
 from qcc.ir.errors import ArgumentError
 from qcc.ir.expr import Kind
 from qcc.ir.machine import Specialization
@@ -36,6 +36,7 @@ class Case:
     build: Build
     specialization: Specialization = field(default_factory=Specialization)
     disabled: frozenset[str] = frozenset()
+    is_large: bool = False  # so it runs at real sizes, through the Python API
 
     @property
     def job(self) -> Job:
@@ -54,7 +55,7 @@ class Case:
     @property
     def conditions(self) -> str:
         build, chosen = self.build, self.specialization
-        parts = [f"for {build.target_name} with {build.compiler_label}"]
+        parts = [f"for {build.target_name} with {build.compiler_label}", *["at real sizes"] * self.is_large]
         parts += [
             f"stride 1 on {'no axis' if axis is None else f'axis {axis}'} of {name}"
             for name, axis in chosen.unit_axes
@@ -73,6 +74,7 @@ class Case:
             "omitted": sorted(chosen.omitted),
             "bound": sorted(chosen.bound),
             "disabled": sorted(self.disabled),
+            "large": self.is_large,
         }
         comments = "".join(f"# {line}".rstrip() + "\n" for line in remarks.splitlines())
         path.write_text(f"{_MARK}{json.dumps(facts)}\n{comments}{self.text}", encoding="utf-8")
@@ -87,7 +89,8 @@ def read_case(path: Path) -> Case:
         unit_axes = tuple(facts["unit_axes"].items())
         chosen = Specialization(unit_axes, frozenset(facts["omitted"]), frozenset(facts["bound"]))
         text = "".join(line for line in lines if not line.startswith("#"))
-        return Case(int(facts["seed"]), text, Build(*facts["build"]), chosen, frozenset(facts["disabled"]))
+        build, disabled = Build(*facts["build"]), frozenset(facts["disabled"])
+        return Case(int(facts["seed"]), text, build, chosen, disabled, bool(facts.get("large")))
     except ArgumentError:
         raise
     except OSError as error:
@@ -97,7 +100,8 @@ def read_case(path: Path) -> Case:
 
 
 def draw_case(seed: int, build: Build, families: Collection[str] = ()) -> Case:
-    return Case(seed, generate_program(seed, families), build)
+    text, is_large = generate_program(seed, families), family_of(seed, families) == LARGE
+    return Case(seed, text, build.as_users_build() if is_large else build, is_large=is_large)
 
 
 def with_choices(case: Case) -> Case:
@@ -116,7 +120,7 @@ def with_choices(case: Case) -> Case:
     if random.random() < 0.08:
         disabled.add(random.choice(sorted(OPTIONAL)))
     chosen = Specialization(tuple(unit_axes), omitted, bound)
-    return replace(case, specialization=chosen, disabled=frozenset(disabled))
+    return replace(case, specialization=chosen, disabled=frozenset(() if case.is_large else disabled))
 
 
 def _draw_bound(inputs: list[Tensor], random: Random) -> frozenset[str]:

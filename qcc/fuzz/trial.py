@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qcc.fuzz.arena import Placed
+from qcc.fuzz.arena import Arena, Placed
 from qcc.fuzz.findings import Finding
 from qcc.fuzz.host import Host
 from qcc.fuzz.inputs import Sample
@@ -77,39 +77,52 @@ def trial(callee: Callee, host: Host, samples: Sequence[Sample], seed: int) -> F
     return None
 
 
+def place_arguments(
+    op: Op, specialization: Specialization, sample: Sample, arena: Arena, random: Random
+) -> dict[Tensor, Placed]:
+    """Lay out the sample's arguments, and poisoned results, with the unit axes of `specialization`."""
+    unit_axes, placed = dict(specialization.unit_axes), {}
+    for tensor in op.arguments:
+        if tensor.name not in specialization.omitted:
+            unit_axis = unit_axes.get(tensor.name, tensor.rank - 1 if tensor.rank else None)
+            is_result = tensor.role is Role.RESULT
+            like = _empty(tensor, sample) if is_result else sample.arguments[tensor.name]
+            placed[tensor] = Placed(arena, like, unit_axis, random, is_filled=not is_result)
+    return placed
+
+
+def stray_write(placed: Mapping[Tensor, Placed], outputs: Outputs) -> Finding | None:
+    """Report an argument whose memory is still changed after `outputs` were taken from it."""
+    for tensor, each in placed.items():
+        if not each.is_unchanged():
+            if outputs is None and tensor.is_output:
+                return Finding("bounds", f"{tensor.name} changed, although the call failed")
+            return Finding("memory", f"it wrote {'between or beside' if tensor.is_output else 'to'} {tensor}")
+    return None
+
+
 class _Call:
     def __init__(self, callee: Callee, sample: Sample, host: Host, random: Random, is_threaded: bool) -> None:
         op, specialization, arena = callee.op, callee.specialization, host.arena
         self._op, self._sample, self._arena, self._host, self._random = op, sample, arena, host, random
         self._callee, self._bound, self._is_threaded = callee, specialization.bound, is_threaded
-        unit_axes = dict(specialization.unit_axes)
-        self._placed: dict[Tensor, Placed] = {}
-        for tensor in op.arguments:
-            if tensor.name not in specialization.omitted:
-                unit_axis = unit_axes.get(tensor.name, tensor.rank - 1 if tensor.rank else None)
-                is_result = tensor.role is Role.RESULT
-                like = _empty(tensor, sample) if is_result else sample.arguments[tensor.name]
-                self._placed[tensor] = Placed(arena, like, unit_axis, random, is_filled=not is_result)
+        self._placed = place_arguments(op, specialization, sample, arena, random)
 
     def judge(self) -> Finding | None:
         host = self._host
         host.complaints.clear()
         try:
             outputs = self._run()
+            stray = stray_write(self._placed, outputs)
         except ArgumentError as error:
             return Finding("refusal", f"it refused good arguments: {error}")
         finally:
             host.check_released()
-            touched = [tensor for tensor, placed in self._placed.items() if not placed.is_unchanged()]
             for placed in self._placed.values():
                 self._arena.give_back(placed.region)
-        for tensor in touched:
-            if outputs is None and tensor.is_output:
-                return Finding("bounds", f"{tensor.name} changed, although the call failed")
-            return Finding("memory", f"it wrote {'between or beside' if tensor.is_output else 'to'} {tensor}")
-        if host.complaints:
+        if host.complaints and not stray:
             return Finding("memory", host.complaints[0])
-        return difference(self._op, self._sample, outputs)
+        return stray or difference(self._op, self._sample, outputs)
 
     def _run(self) -> Outputs:
         kept = [0] * max(self._callee.kept_slots, 1)

@@ -10,7 +10,6 @@ from qcc.codegen.targets import TARGETS
 from qcc.fuzz.builds import Build
 from qcc.fuzz.campaign import Campaign, investigate, run_batch, workers
 from qcc.fuzz.cases import Case
-from qcc.fuzz.generator import FAMILIES
 from qcc.jit.toolchain import find_compiler
 from tests.tools import need, need_arm, need_sanitizers
 
@@ -24,8 +23,8 @@ def fuzz(*arguments):
 def test_each_target_gives_the_interpreters_bits(number, target):
     build = Build(target, ("gcc", "clang")[number % 2], "-O0")
     need(build.compiler_name)
-    heavy = list(FAMILIES)[1 + number % 3]
-    for count, family in ((3, "statements"), (1, heavy)):
+    heavy = ("rows", "products", "formats", "prefill")[number % 4]
+    for count, family in ((2, "statements"), (1, ("casts", "state")[number % 2]), (1, heavy)):
         tally = run_batch(range(10 * number, 10 * number + count), build, [family])
         assert [f"{failure.case.text}{failure.finding}" for failure in tally.failures] == []
         assert tally.inputs == 20 * count

@@ -1,13 +1,16 @@
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
+from qcc.fuzz.batch import subject_of
 from qcc.fuzz.builds import Build
 from qcc.fuzz.cases import draw_case
-from qcc.fuzz.coverage import language_of, on_offer
-from qcc.fuzz.generator import generate_program
+from qcc.fuzz.coverage import language_of, on_offer, reached_by
+from qcc.fuzz.generator import FAMILIES, family_of, generate_program
 from qcc.ir.verify import verify
+from qcc.passes.pipeline import compile_op
 
 
 def test_programs_are_valid_and_cover_the_language():
@@ -31,6 +34,16 @@ def test_programs_are_valid_and_cover_the_language():
             ["bitcast(f16", "lookup[", "zero[", "c in block(b", "total[", "powers[", "order[", "| ("],
         ),
         ("attention", ["j // 16", "j % L", "i // (I // G)", "exp(", "keys: i8", "keys: e4m3"]),
+        (
+            "prefill",
+            ["where(j <= i,", "j in 0..i + 1", "j in 0..S + i + 1", "a // ", "[b, i, a, d]", "[b, a, i, d]"],
+        ),
+        (
+            "state",
+            ["inout count", "require count", "count = ", "0..min(count, ", "lengths[m] = ", "local = "],
+        ),
+        ("casts", ["f16(x[m, k])", "e4m3(x[m, k])", "round = "]),
+        ("large", ["dot[k", "in block(b", "exp("]),
     ],
 )
 def test_families_are_valid_and_have_their_shapes(family, constructs):
@@ -38,6 +51,19 @@ def test_families_are_valid_and_have_their_shapes(family, constructs):
     for case in cases:
         verify(case.job.op)
     assert [text for text in constructs if not any(text in case.text for case in cases)] == []
+
+
+def test_families_are_spread_evenly():
+    for start in range(0, 5000, 250):
+        counts = Counter(map(family_of, range(start, start + 250)))
+        assert all(abs(counts[name] - 2.5 * share) < 3 for name, (_, share) in FAMILIES.items())
+
+
+def test_some_lengths_are_computed_after_an_output_is_written():
+    subjects = [subject_of(draw_case(seed, Build("generic"), ["state"]), 1) for seed in range(25)]
+    for subject in subjects:
+        subject.compilation = compile_op(subject.job.op, Build("generic").target.machine)
+    assert any(reached_by(subject)["pass: order allocations"] for subject in subjects)
 
 
 def test_a_seed_gives_the_same_case_in_another_process():

@@ -92,6 +92,11 @@ def test_values_include_the_hard_ones():
     assert np.isnan(plain).any() and np.isfinite(plain).mean() > 0.95 and (plain == 0).sum() >= 32
 
 
+def test_some_tensors_are_finite_but_for_their_last_rows():
+    drawn = [np.isfinite(draw_codes(np.random.default_rng(n), F32, (40, 8), "plain")) for n in range(200)]
+    assert sum(finite[:19].all() and not finite[-1].any() for finite in drawn) > 2
+
+
 def test_some_bytes_are_like_real_weights_with_a_few_pairs_that_could_clip():
     codes = draw_codes(np.random.default_rng(1), I8, (2, 10_000), "bell").view(np.int8).astype(int)
     assert 0 < np.mean(abs(codes.sum(0)) > 128) < 1 / 50

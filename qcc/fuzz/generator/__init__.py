@@ -2,30 +2,45 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable, Collection
+from itertools import accumulate
 
 from qcc.fuzz.generator import palette, statements
 from qcc.fuzz.generator.attention import attention
+from qcc.fuzz.generator.casts import casts
 from qcc.fuzz.generator.contractions import contraction
 from qcc.fuzz.generator.draft import Array, Axis, Draft, File, renamed
 from qcc.fuzz.generator.formats import quantized_layer
+from qcc.fuzz.generator.prefill import prefill
 from qcc.fuzz.generator.rows import row_operator
+from qcc.fuzz.generator.state import stateful
 from qcc.ir.tensor import Role
 
 OP_NAME = "fuzzed"
+LARGE = "large"  # the family that runs at real sizes, through the Python API
+_GOLDEN_STEP = 0x9E3779B9  # 2 ** 32 over the golden ratio
 
 Step = Callable[[Draft, Array], Array]
+
+
+def family_of(seed: int, families: Collection[str] = ()) -> str:
+    """Return the family of a seed's program: one of `families`, or by default any.
+
+    Steps of the golden ratio spread each family evenly, so that even a short run has it on every target.
+    """
+    names = [name for name in FAMILIES if name in (families or FAMILIES)]
+    ends = list(accumulate(FAMILIES[name][1] for name in names))
+    return names[bisect(ends, seed * _GOLDEN_STEP % 2**32 / 2**32 * ends[-1])]
 
 
 def generate_program(seed: int, families: Collection[str] = ()) -> str:
     """The text of a program whose last op is `OP_NAME`. It is of one of `families`, or by default of any."""
     file = File(seed)
     draft = Draft(file, OP_NAME)
-    start = file.weighted(
-        {start: share for name, (start, share) in FAMILIES.items() if name in (families or FAMILIES)}
-    )
+    start, _ = FAMILIES[family_of(seed, families)]
     last = start(draft)
-    if start is not _statements:
+    if start not in (_statements, _large):
         last = _continue(draft, last, file.weighted({0: 3, 1: 1}))
     if not draft.with_role(Role.INOUT) or (last.role is Role.INTERMEDIATE and file.chance(0.3)):
         statements.finish(draft, last)
@@ -48,6 +63,14 @@ def _product(draft: Draft) -> Array:
             draft, statements.quantize(draft, rows, palette.named(file.pick(("i8", "i8", "u8"))))
         )
     return contraction(draft, statements.pointwise(draft, rows))
+
+
+def _large(draft: Draft) -> Array:
+    # The API would take a compile-time type from an array's dtype, which several types share.
+    draft.file.static_share = 0
+    return draft.file.weighted({_product: 5, quantized_layer: 2, row_operator: 2, prefill: 1.5, casts: 0.5})(
+        draft
+    )
 
 
 def _continue(draft: Draft, last: Array, count: int) -> Array:
@@ -101,11 +124,15 @@ _STEPS: dict[Step, float] = {
     statements.overwrite: 2,
     _call: 1,
 }
-# Each with its share of the programs. The last three take several times as long, and so most of the time.
+# Each with its share of the programs. Those from "products" on take most of the time.
 FAMILIES: dict[str, tuple[Callable[[Draft], Array], float]] = {
-    "statements": (_statements, 80),
+    "statements": (_statements, 67),
+    "casts": (casts, 7),
+    "state": (stateful, 4),
     "rows": (row_operator, 4),
     "products": (_product, 10),
-    "formats": (quantized_layer, 4.5),
-    "attention": (attention, 1.5),
+    "formats": (quantized_layer, 4),
+    "attention": (attention, 1.2),
+    "prefill": (prefill, 2),
+    LARGE: (_large, 0.8),
 }

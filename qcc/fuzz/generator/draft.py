@@ -54,6 +54,7 @@ class File:
 
     def __init__(self, seed: int) -> None:
         self.random = Random(seed)
+        self.static_share = 0.08  # of the numbers, types and functions that could be compile-time parameters
         self.declarations: list[str] = []
         self._used: Counter[str] = Counter()
 
@@ -92,7 +93,7 @@ class Draft:
 
     def static(self, stem: str, default: str) -> str:
         """`default`, or now and then a compile-time parameter that stands for it."""
-        if not self.file.chance(0.08):
+        if not self.file.chance(self.file.static_share):
             return default
         name = self.file.name(stem)
         self.statics[name] = default

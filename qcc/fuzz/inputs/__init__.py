@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from qcc.fuzz.inputs.indices import draw_indices, index_uses
+from qcc.fuzz.inputs.large import LargeSizer
 from qcc.fuzz.inputs.sizes import Sizer, Sizing
 from qcc.fuzz.inputs.values import Shape, any_style, draw_codes
 from qcc.ir.errors import BoundsError
@@ -60,12 +61,14 @@ def outputs_of(op: Op, sample: Sample) -> dict[str, Array] | None:
     }
 
 
-def draw_samples(op: Op, count: int, seed: int = 0, omitted: frozenset[str] = frozenset()) -> list[Sample]:
+def draw_samples(
+    op: Op, count: int, seed: int = 0, omitted: frozenset[str] = frozenset(), is_large: bool = False
+) -> list[Sample]:
     """`count` calls, the same for the same `seed`. About one in six is out of range, if the op can be.
 
     There are none if no sizes were found that meet the `require`s. `omitted` tensors are left to defaults.
     """
-    drawer = _Drawer(op, np.random.default_rng(seed), omitted)
+    drawer = _Drawer(op, np.random.default_rng(seed), omitted, LargeSizer(op) if is_large else Sizer(op))
     good: list[Sample] = []
     bad: list[Sample] = []
     for sizing in itertools.islice(drawer.sizings(), count * _SIZINGS_PER_SAMPLE):
@@ -78,12 +81,12 @@ def draw_samples(op: Op, count: int, seed: int = 0, omitted: frozenset[str] = fr
 
 
 class _Drawer:
-    def __init__(self, op: Op, random: Generator, omitted: frozenset[str]) -> None:
+    def __init__(self, op: Op, random: Generator, omitted: frozenset[str], sizer: Sizer) -> None:
         self._op = op
         self._random = random
         self._params = [tensor for tensor in op.params if tensor.name not in omitted]
         self._uses = index_uses(op)
-        self._sizer = Sizer(op)
+        self._sizer = sizer
 
     def sizings(self) -> Iterator[Sizing]:
         failures = 0

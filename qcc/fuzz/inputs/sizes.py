@@ -10,15 +10,15 @@ from numpy.random import Generator
 
 from qcc.fuzz.inputs.values import Shape, draw_codes
 from qcc.ir.analysis.conditions import conjuncts
-from qcc.ir.expr import Expr, Kind, equal
+from qcc.ir.expr import ZERO, Expr, Kind, cast, equal, maximum
 from qcc.ir.interpreter.memory import Memory
 from qcc.ir.interpreter.program import Program
 from qcc.ir.storage import Array, code_dtype, encode
 from qcc.ir.tensor import Op, Role, Tensor
-from qcc.ir.traverse import walk
+from qcc.ir.traverse import replace, substitute, walk
 from qcc.ir.types import BOOL, F32, IntType
 
-_CANDIDATES = 256
+CANDIDATES = 256
 _REPAIRS = 40
 _EDGES = (16, 24, 32, 32, 48, 64, 64, 96, 128, 128, 192, 256)
 _SIZES = np.array([
@@ -29,10 +29,7 @@ _SIZES = np.array([
     *(171, 300, 512, 1029),
 ])  # fmt: skip
 _SMALL = 8
-# Work is counted in steps of a reduction. A stored element costs the interpreter several.
-_LEAST_WORK, _MOST_WORK = 3e3, 2e5
-_MOST_NESTED_WORK = 1.5e6  # with three loops in a nest, it takes more to fill several tiles each way
-_ELEMENT_WORK = 8
+_LEAST_WORK = 3e3
 _UNKNOWN_EXTENT = 12
 
 
@@ -52,34 +49,55 @@ def _leaves(*roots: Expr) -> list[Expr]:
 
 
 class Sizer:
+    # Work is counted in steps of a reduction. A stored element costs the interpreter several.
+    element_work = 8
+    most_flat_work = 2e5
+    most_nested_work = 1.5e6  # with three loops in a nest, it takes more to fill several tiles each way
+
     def __init__(self, op: Op) -> None:
-        self._op = op
+        self.op = op
         self._sizes = list(dict.fromkeys(size for tensor in op.arguments for size in tensor.shape))
         conditions = [part for check in op.requires for part in conjuncts(check.condition)]
         conditions += [size >= 0 for size in self._sizes if size.kind not in (Kind.DIM, Kind.CONST)]
         conditions += _whole_bytes(op.params)
-        self._leaves = _leaves(*self._sizes, *conditions)
+        self.leaves = _leaves(*self._sizes, *conditions)
         self._conditions = [(condition, _leaves(condition)) for condition in conditions]
-        self._nests = _nests(op, set(self._leaves))
-        self._most_work = _MOST_NESTED_WORK if any(len(nest) > 2 for _, nest in self._nests) else _MOST_WORK
+        self._nests = _nests(op, set(self.leaves), self.element_work)
+        is_nested = any(len(nest) > 2 for _, nest in self._nests)
+        self.most_work = self.most_nested_work if is_nested else self.most_flat_work
         self._programs: dict[Expr, Program] = {}
         self._memory = _constants(*self._sizes, *conditions, *(e for _, nest in self._nests for e in nest))
 
     def draw(self, random: Generator) -> Iterator[Sizing]:
         """Cheap sizings first. There are none if the `require`s could not be met."""
+        columns = self.first_candidates(random)
+        is_valid, work = self.judge(random, columns)
+        allowed = np.geomspace(_LEAST_WORK, self.most_work, CANDIDATES)[random.permutation(CANDIDATES)]
+        order = np.argsort(np.maximum(work / allowed, 1), kind="stable")
+        # Where nothing is cheap, keep to the cheaper part.
+        limit = max(self.most_work, float(np.quantile(work[is_valid], 0.2))) if is_valid.any() else 0
+        return self.sizings(columns, work, order[(is_valid & (work <= limit))[order]])
+
+    def first_candidates(self, random: Generator) -> dict[Expr, Array]:
+        """Return a column of values for each dimension, and each scalar that shapes and `require`s use."""
         with np.errstate(all="ignore"):
-            columns = {leaf: self._candidates(random, leaf) for leaf in self._leaves}
+            return {leaf: self._candidates(random, leaf) for leaf in self.leaves}
+
+    def judge(self, random: Generator, columns: dict[Expr, Array]) -> tuple[Array, Array]:
+        """Repair `columns` in place. Return which rows meet the `require`s, and the work of each."""
+        with np.errstate(all="ignore"):
             is_valid = self._repair(random, columns)
-            work = np.ones(_CANDIDATES)
+            work = np.ones(CANDIDATES)
             for weight, nest in self._nests:
                 extents = [np.maximum(self._value(extent, columns), 1).astype(float) for extent in nest]
                 work += weight * np.prod(extents, axis=0)
+        return is_valid, work
+
+    def sizings(self, columns: dict[Expr, Array], work: Array, rows: Array) -> Iterator[Sizing]:
+        """Yield the sizing of each of `rows`."""
+        with np.errstate(all="ignore"):
             sizes = {size: self._value(size, columns).tolist() for size in self._sizes}
-        allowed = np.geomspace(_LEAST_WORK, self._most_work, _CANDIDATES)[random.permutation(_CANDIDATES)]
-        order = np.argsort(np.maximum(work / allowed, 1), kind="stable")
-        # Where nothing is cheap, keep to the cheaper part.
-        limit = max(self._most_work, float(np.quantile(work[is_valid], 0.2))) if is_valid.any() else 0
-        for row in order[(is_valid & (work <= limit))[order]]:
+        for row in rows:
             yield Sizing(
                 {leaf.name: int(values[row]) for leaf, values in columns.items() if leaf.kind is Kind.DIM},
                 {
@@ -87,32 +105,32 @@ class Sizer:
                     for leaf, values in columns.items()
                     if leaf.kind is Kind.LOAD
                 },
-                {t.name: tuple([sizes[size][row] for size in t.shape]) for t in self._op.arguments},
-                int(_UNKNOWN_EXTENT * max(4 * self._most_work / work[row], 3)),
+                {t.name: tuple([sizes[size][row] for size in t.shape]) for t in self.op.arguments},
+                int(_UNKNOWN_EXTENT * max(4 * self.most_work / work[row], 3)),
             )
 
     def _value(self, expr: Expr, columns: dict[Expr, Array]) -> Array:
         if expr in columns:
             return columns[expr]
         if expr not in self._programs:
-            self._programs[expr] = Program([expr], self._leaves)
+            self._programs[expr] = Program([expr], self.leaves)
         (value,), _ = self._programs[expr].run(self._memory, list(columns.values()))
-        return np.broadcast_to(value, _CANDIDATES)
+        return np.broadcast_to(value, CANDIDATES)
 
     def _candidates(self, random: Generator, leaf: Expr) -> Array:
         if leaf.type == BOOL:
-            return random.random(_CANDIDATES) < 0.5
+            return random.random(CANDIDATES) < 0.5
         if not isinstance(leaf.type, IntType):
-            return draw_codes(random, leaf.type, (_CANDIDATES,), "plain")
-        is_empty = random.random(_CANDIDATES) < 0.06 / len(self._leaves)
+            return draw_codes(random, leaf.type, (CANDIDATES,), "plain")
+        is_empty = random.random(CANDIDATES) < 0.06 / len(self.leaves)
         # In every other candidate, sizes lean large together.
-        sizes = random.choice(_SIZES, (2, _CANDIDATES))
+        sizes = random.choice(_SIZES, (2, CANDIDATES))
         sizes[0, ::2] = np.where(sizes[0, ::2] < _SMALL, sizes[1, ::2], sizes[0, ::2])
         return encode(leaf.type, np.where(is_empty, 0, sizes[0]))
 
     def _repair(self, random: Generator, columns: dict[Expr, Array]) -> Array:
         """Change the candidates that break a condition, one value at a time. Gives those that hold."""
-        is_valid = np.ones(_CANDIDATES, bool)
+        is_valid = np.ones(CANDIDATES, bool)
         for attempt in range(_REPAIRS + 1):
             is_valid[:] = True
             for condition, leaves in self._conditions:
@@ -144,9 +162,9 @@ class Sizer:
         numbers = [self._value(part, columns) for part in parts if isinstance(part.type, IntType)]
         options = [fresh.astype(np.int64)]
         for value in (number.astype(np.int64) for number in numbers):
-            factor = random.choice([1, 1, 2, 2, 3, 4, 5, 8], _CANDIDATES)
+            factor = random.choice([1, 1, 2, 2, 3, 4, 5, 8], CANDIDATES)
             options += [value * factor, value * factor, value // factor]
-        chosen = np.array(options)[random.integers(len(options), size=_CANDIDATES), np.arange(_CANDIDATES)]
+        chosen = np.array(options)[random.integers(len(options), size=CANDIDATES), np.arange(CANDIDATES)]
         is_usable = ((chosen > 0) | (leaf.kind is Kind.LOAD)) & (np.abs(chosen) < 1 << 20)
         return np.where(is_usable, encode(leaf.type, chosen), fresh)
 
@@ -158,15 +176,15 @@ def _whole_bytes(params: Sequence[Tensor]) -> list[Expr]:
     return [equal(size % count, 0) for size, count in packed if size.kind is Kind.DIM and size not in plain]
 
 
-def _nests(op: Op, known: set[Expr]) -> list[tuple[float, tuple[Expr, ...]]]:
+def _nests(op: Op, known: set[Expr], element_work: int) -> list[tuple[float, tuple[Expr, ...]]]:
     """The op's loop nests: the work at each point, and the extents that are known before it runs."""
-    nests: dict[tuple[Expr, ...], float] = {tensor.shape: _ELEMENT_WORK for tensor in op.arguments}
+    nests: dict[tuple[Expr, ...], float] = {tensor.shape: element_work for tensor in op.arguments}
     for stage in op.stages:
         reductions = [node for node in walk(*stage.expressions) if node.kind is Kind.REDUCE]
         loops = [(node.args[0], *node.free) for node in reductions]
-        for weight, indices in [(_ELEMENT_WORK, stage.axes), *((1, indices) for indices in loops)]:
+        for weight, indices in [(element_work, stage.axes), *((1, indices) for indices in loops)]:
             ordered = sorted(indices, key=lambda over: over.attr[1])
-            extents = [over.hi - over.lo for over in ordered]
+            extents = [_extent(over, known) for over in ordered]
             closed = tuple(
                 extent for extent in extents if not extent.free and known.issuperset(_leaves(extent))
             )
@@ -174,6 +192,16 @@ def _nests(op: Op, known: set[Expr]) -> list[tuple[float, tuple[Expr, ...]]]:
                 nests.get(closed, 0), weight * _UNKNOWN_EXTENT ** (len(extents) - len(closed))
             )
     return [(weight, nest) for nest, weight in nests.items() if nest]
+
+
+def _extent(over: Expr, known: set[Expr]) -> Expr:
+    """Return an index's length. One that grows with an outer index, as a causal one does, gets its mean."""
+    extent = over.hi - over.lo
+    if not extent.free:
+        return extent
+    middle = substitute(extent, {outer: outer.hi // 2 for outer in extent.free})
+    loaded = {leaf: cast(leaf.type, ZERO) for leaf in _leaves(middle) if leaf not in known}
+    return maximum(replace(middle, loaded), _UNKNOWN_EXTENT)
 
 
 def _constants(*roots: Expr) -> Memory:

@@ -28,8 +28,8 @@ def any_style(random: Generator) -> str:
 
 
 def draw_codes(random: Generator, type_: Type, shape: Shape, style: str) -> Array:
-    """Codes in `style`. They may have a few special values among them, and a block of zeros."""
-    spikes, zeros, same = random.random(3)
+    """Codes in `style`. They may have a few special values, a block of zeros, and a non-finite end."""
+    spikes, zeros, same, end = random.random(4)
     codes = _from_pool(random, type_, shape, style)
     flat = codes.reshape(-1)
     if flat.size and spikes < 0.2:
@@ -41,6 +41,12 @@ def draw_codes(random: Generator, type_: Type, shape: Shape, style: str) -> Arra
         flat[start : start + max(shape[-1] if shape else 1, 32)] = 0
     if flat.size and same < 0.05:
         flat[:] = flat[0]
+    if flat.size and len(shape) > 1 and end < 0.08 and not isinstance(type_, IntType):
+        # The last positions of an axis are those that a mask or a ragged range leaves out.
+        along = np.moveaxis(codes, random.integers(len(shape)), 0)
+        tail = along[-1 - random.integers(len(along) // 2 + 1) :]
+        values = random.choice(np.array([np.inf, -np.inf, np.nan], np.float32), tail.shape)
+        tail[...] = encode(type_, values, saturate=False)
     return codes
 
 
