@@ -29,7 +29,7 @@ def _in_c(name: str, path: str, right: str, wrong: str) -> Fault:
 
 
 FAULTS = (
-    _in_passes("dropped-tail", "lower/lanes.py", "cdiv(extent, lanes)", "extent // lanes"),
+    _in_passes("dropped-tail", "vector/loops.py", "cdiv(extent, lanes)", "extent // lanes"),
     _in_passes("dropped-short-block", "tensor/split.py", "cdiv(axis.hi, size)", "axis.hi // size"),
     _in_passes(
         "ties-away", "legalize/encoding.py", "clamped, mode.rounding, machine)", 'clamped, "away", machine)'
@@ -53,22 +53,22 @@ FAULTS = (
         'reduce("min", over, where(equal(key, best), over, over.hi))',
         'reduce("max", over, where(equal(key, best), over, over.lo))',
     ),
-    _in_passes("reordered-sum", "lower/reductions.py", "PARTIAL_SUMS = 32", "PARTIAL_SUMS = 16"),
+    _in_passes("reordered-sum", "access.py", "PARTIAL_SUMS = 32", "PARTIAL_SUMS = 16"),
     _in_passes(
         "unfused-dot",
-        "lower/folds.py",
+        "vector/folds.py",
         "fma(operands[0], operands[1], total) if",
         "operands[0] * operands[1] + total if",
     ),
     _in_passes(
         "clipped-pair-sum",
-        "contraction/instructions.py",
+        "schedule/gemm/instructions.py",
         "if chain or not instruction.widen:",
         "if chain := max(chain, 1):",
     ),
-    _in_passes("lost-offset", "contraction/dots.py", "* -choice.column_offset]", "* choice.column_offset]"),
+    _in_passes("lost-offset", "schedule/gemm/dots.py", "* -choice.column_offset]", "* choice.column_offset]"),
     _in_passes(
-        "unpadded-word", "contraction/operands.py", "if not self.facts.proves(spare.hi <= 0):", "if False:"
+        "unpadded-word", "schedule/gemm/operands.py", "if not self.facts.proves(spare.hi <= 0):", "if False:"
     ),
     _in_passes(
         "lost-lower-check",
@@ -83,10 +83,13 @@ FAULTS = (
         "subscript <= access.tensor.extent",
     ),
     _in_passes("unbuffered-scatter", "tensor/buffer_scatters.py", "if sees_new_values(value) or (", "if ("),
-    _in_passes("spare-bits-read", "lower/reads.py", "if place.is_foreign and", "if False and"),
-    _in_passes("spare-bits-cleared", "lower/writes.py", "(fills_bytes or not store.is_scatter)", "True"),
+    _in_passes("spare-bits-read", "vector/loads.py", "if view.is_foreign and", "if False and"),
+    _in_passes("spare-bits-cleared", "vector/stores.py", "(fills_bytes or not store.is_scatter)", "True"),
     _in_passes(
-        "scratch-overrun", "lower/threads.py", "task.worker * self.size", "(task.worker + 1) * self.size"
+        "scratch-overrun",
+        "nest/builder.py",
+        "self.worker[0] * scratch.size",
+        "(self.worker[0] + 1) * scratch.size",
     ),
     _in_c("overread-tail", "targets/avx512.py", 'mask="vec_span(first, end)"', 'mask="vec_span(0, 16)"'),
     _in_c("overwritten-tail", "targets/avx2.py", "count == QCC_LANES, 1", "count >= QCC_LANES - 1, 1"),

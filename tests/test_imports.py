@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 import tomllib
@@ -74,9 +75,25 @@ def test_no_module_imports_itself_through_others():
         return ".".join(name if ".".join(name) in paths else name[:-1])
 
     graph = {module: {*map(module_of, imports_of(path))} for module, path in paths.items()}
-    graph = {module: used for module, used in graph.items() if not module.startswith("qcc.passes.lower")}
     assert "qcc.jit.module" in graph["qcc"]
     graphlib.TopologicalSorter(graph).prepare()  # raises an error that lists a cycle
+
+
+def test_the_folders_of_the_passes_import_one_way():
+    shared = {"access", "guards"}
+    may_import = {
+        "tensor": (),
+        "legalize": (),
+        "schedule": ("tensor", "legalize"),
+        "nest": ("schedule.record", "schedule.gemm.record"),
+        "vector": ("legalize",),
+    }
+    for folder, others in may_import.items():
+        for path in (ROOT / "qcc/passes" / folder).rglob("*.py"):
+            used = {".".join(name[2:]) for name in imports_of(path) if name[:2] == ["qcc", "passes"]}
+            assert all(name.startswith((folder, *shared, *others)) for name in used), path
+            if folder != "schedule":
+                assert not re.search(r"\.tuning\b|\bdisabled\b", path.read_text("utf-8")), path
 
 
 def test_every_part_has_a_place():

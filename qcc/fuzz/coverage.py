@@ -16,49 +16,47 @@ from qcc.passes.schedule.gemm.record import Packing
 _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that the passes name. A test holds this to their source.
 PATHS = (
+    "absmax of codes",
+    "an integer sum has enough large terms to overflow",
     "batch",
     "bounds check",
-    "byte shuffle",
     "byte tables",
     "bytes decoded together",
-    "chains abreast",
-    "contraction",
-    "fold in blocks",
+    "few pairs of weights could clip",
+    "fused loop",
     "fused rows",
     "gather",
+    "gemm",
     "guarded read",
-    "joined write",
-    "moved bits",
-    "nested contraction",
-    "overflow check",
-    "overlapped steps",
+    "interleaved",
+    "narrowing store",
+    "next rows prefetched",
+    "non-temporal store",
+    "outer tiles",
     "packed field write",
+    "packed in bulk",
     "packed vector write",
     "partial sums in memory",
-    "peak of codes",
-    "prepared stage",
+    "peeled",
+    "pipelined rows",
     "reciprocal",
-    "reduction along lanes",
     "reduction for each lane",
-    "row scratch",
-    "rows share loads",
-    "runs",
     "scratch overwritten",
-    "shared sweep",
+    "segments",
+    "serial reduction",
     "shuffled if dense",
     "shuffled read",
-    "slabs",
-    "sparse rest",
+    "software pipelining",
     "spread bytes",
-    "staggered rows",
+    "strip-mined",
     "table in registers",
+    "there are rows enough for tiles, and B is small",
+    "tiled group",
     "transposed read",
-    "unrolled fold",
+    "unroll-and-jam",
+    "vector reduction",
     "vectors within blocks",
-    "whole blocks",
-    "whole words",
     "write by lanes",
-    "written past the caches",
     "zipped bytes",
 )
 
@@ -118,8 +116,10 @@ def on_offer(target_names: Iterable[str]) -> Iterator[str]:
             yield f"node: {kind.name.lower()}"
     for name in target_names:
         yield from (f"instruction: {helper}" for helper in TARGETS[name].templates)
-        yield from (f"schedule: {dot.name}" for dot in TARGETS[name].machine.dots)
-    packings = (f"columns {packing.name.lower().replace('_', ' ')}" for packing in Packing)
+        machine = TARGETS[name].machine
+        yield from (f"schedule: {dot.name}" for dot in machine.dots)
+        yield from (f"schedule: {matrix.name}" for matrix in machine.matrices)
+    packings = (f"B {packing.name.lower().replace('_', ' ')}" for packing in Packing)
     yield from (f"schedule: {path}" for path in (*PATHS, "fma", *packings))
 
 

@@ -9,6 +9,8 @@ from qcc.frontend import parse
 from qcc.ir.machine import Specialization
 from qcc.ir.traverse import loads
 from qcc.passes.pipeline import plan_op
+from qcc.passes.schedule.plan import MAY_OVERFLOW
+from qcc.passes.schedule.record import Choice
 
 SOURCE = """
 op total<X, Y>(x: X[K], inout calls: i32) -> (y: Y) {
@@ -131,12 +133,13 @@ def test_a_wide_zero_point_is_judged_by_its_values():
 def test_checks_depend_on_sizes_or_are_left_out():
     def prechecks(name):
         op = parse(SOURCE).instantiate(name)
-        return plan_op(op, TARGETS["avx2"].machine, Specialization()).schedule.prechecks
+        phases = plan_op(op, TARGETS["avx2"].machine, Specialization()).schedule.run.phases
+        return [phase for phase in phases if isinstance(phase, Choice) and phase.reason == MAY_OVERFLOW]
 
     assert not prechecks("blocks")
     for name in ("layer", "causal"):
         (check,) = prechecks(name)
-        assert not loads(check.conditions[0])
+        assert check.condition.args and not loads(check.condition)
 
 
 @pytest.mark.parametrize(

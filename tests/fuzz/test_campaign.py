@@ -58,7 +58,7 @@ def test_the_command_reports_what_it_reached(tmp_path):
     assert "seeds 38 to 41: 4 programs, 80 inputs, 0 failed" in run.stdout
     reached, _, missed = " ".join(run.stdout.split()).partition("never reached")
     assert "target generic 4" in reached
-    assert "schedule contraction" in missed
+    assert "schedule gemm" in missed
     assert not (tmp_path / "no").exists()
 
 

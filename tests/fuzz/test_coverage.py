@@ -12,22 +12,20 @@ def nodes_of_the_passes():
         yield from ast.walk(ast.parse(path.read_text("utf-8")))
 
 
-def names_in(node):
-    """The plain strings that a value can be or hold."""
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        yield node.value
-    elif not isinstance(node, ast.JoinedStr | ast.Compare):
-        for child in ast.iter_child_nodes(node):
-            yield from names_in(child)
+def test_the_passes_name_every_listed_path():
+    named = {node.value for node in nodes_of_the_passes() if isinstance(node, ast.Constant)}
+    assert set(PATHS) <= named
 
 
-def test_the_listed_paths_are_those_that_the_passes_name():
+def test_every_path_that_the_passes_name_is_listed():
     named = set()
     for node in nodes_of_the_passes():
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
-            ("features.add", "features.update")
-        ):
-            named.update(names_in(node))
-        elif isinstance(node, ast.FunctionDef) and "features" in node.name:
-            named.update(set(names_in(node)) - {ast.get_docstring(node, clean=False)})
-    assert sorted(named) == list(PATHS), "make PATHS in qcc/fuzz/coverage.py the list on the left"
+        called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+        if called.endswith("selected.add"):
+            named.add(node.args[0].value)
+        elif called == "_details":
+            named.update(
+                part.elts[1].value for part in node.args[1:] if isinstance(part.elts[1], ast.Constant)
+            )
+    assert len(named) > 20
+    assert named - {""} <= set(PATHS), "add them to PATHS in qcc/fuzz/coverage.py"

@@ -14,7 +14,7 @@ from qcc.ir.expr import Kind, binary
 from qcc.ir.machine import Specialization
 from qcc.ir.traverse import rewrite
 from qcc.passes import pipeline
-from qcc.passes.lower import lanes
+from qcc.passes.vector import loops
 
 BUILD = Build("generic", level="-O0")
 LONG = """fn twice(v) = v + v
@@ -54,7 +54,7 @@ def test_a_wrong_pass_is_blamed_and_its_case_shrunk_and_saved(wrong_pass, monkey
 
 
 def test_a_wrong_lowering_is_blamed_on_its_decision(monkeypatch):
-    monkeypatch.setattr(lanes, "cdiv", lambda extent, count: extent // count)
+    monkeypatch.setattr(loops, "cdiv", lambda extent, count: extent // count)
     assert "passes without `vectorise`" in investigate(Case(1, SHORT, BUILD), None, 0).blamed
 
 

@@ -1,5 +1,7 @@
 """An op run as a plain loop nest, one element at a time: what the interpreter's array code must equal."""
 
+import math
+
 import numpy as np
 
 from qcc.ir.errors import BoundsError
@@ -74,13 +76,21 @@ class LoopNest:
     def reduction(self, e, outer):
         over, *operands = e.args
         points = list(self.points([over], outer))
-        terms = [[self.value(operand, point) for operand in operands] for point in points]
         type_ = operands[0].type
+        if e.attr in ("sum", "dot") and type_ != F32:
+            factors = operands[0].args if e.attr == "sum" and operands[0].kind is Kind.MUL else operands
+            products = [math.prod(int(self.value(factor, point)) for factor in factors) for point in points]
+            if not type_.min <= sum(products) <= type_.max or not all(
+                -(2**63) <= p < 2**63 for p in products
+            ):
+                raise BoundsError("the sum overflows")
+            return value_dtype(type_).type(sum(products))
+        terms = [[self.value(operand, point) for operand in operands] for point in points]
         number = value_dtype(type_).type
         if e.attr == "dot":
             total = number(0)
             for a, b in terms:
-                total = _FMA(a, b, total) if type_ == F32 else total + a * b
+                total = _FMA(a, b, total)
             return total
         if e.attr == "sum":
             partials = np.zeros(32, number)

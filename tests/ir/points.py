@@ -18,7 +18,7 @@ class Points:
     """All the values of the free indices of some expressions. A simplified index counts as the original."""
 
     def __init__(self, programs, *expressions):
-        self._memory = Memory(programs.dims, dict(programs.arrays))
+        self._memory = Memory(programs.dims, dict(programs.arrays), sums_wrap=True)
         self._indices = {}
         self.count = 1
         for over in sorted({over for e in expressions for over in e.free}, key=lambda over: over.attr[1]):

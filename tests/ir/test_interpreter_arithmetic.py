@@ -108,8 +108,8 @@ def test_the_corners_of_reductions(reduction, values, expected):
     assert bits(reduced(reduction, values)) == bits(expected)
 
 
-def test_integer_reductions_wrap_and_start_from_their_type():
-    assert reduced("sum", [I32.max, 1], type_=I32) == I32.min
+def test_integer_reductions_are_exact_and_start_from_their_type():
+    assert reduced("sum", [I32.max, 1, -2], type_=I32) == I32.max - 1
     assert (reduced("max", [], type_=I64), reduced("min", [], type_=I32)) == (I64.min, I32.max)
     assert reduced("argmin", [I64.min, I64.max, I64.max], lo=1, type_=I64) == 1
 

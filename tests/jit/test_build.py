@@ -72,4 +72,4 @@ def test_bind_plans_each_likely_kernel_once(files, monkeypatch):
     jobs, plan_op = [], pipeline.plan_op
     monkeypatch.setattr(pipeline, "plan_op", lambda *job: jobs.append(job) or plan_op(*job))
     qcc.compile("use std").q8_0_linear.bind(w=GGUF["Q8_0"].random(256, 256))
-    assert len(jobs) == len({(id(op), specialization) for op, _, specialization, _ in jobs}) == 6
+    assert len(jobs) == len({(id(op), specialization) for op, _, specialization, *_ in jobs}) == 6

@@ -50,3 +50,7 @@ op length_unknown_to_bind(x: i8[M, K], w: i8[N, cdiv(K, 32), 32]) -> (y: i32[M, 
 op triangle(x: f32[M, K], w: f32[K, M]) -> (y: f32[M, M]) {
     y[m, n] = dot[k in 0..min(m, K)](x[m, k], w[k, n])
 }
+
+op nearest(x: f32[M, K], w: f32[N, K]) -> (y: i64[M]) {
+    y[m] = argmax[n](dot[k](x[m, k], w[n, k]))
+}

@@ -4,7 +4,8 @@ from pathlib import Path
 from qcc.codegen.targets import TARGETS
 from qcc.frontend import parse
 from qcc.ir.machine import Specialization
-from qcc.passes.pipeline import compile_op, plan_op
+from qcc.passes.pipeline import compile_op
+from qcc.passes.schedule.record import Gemm, records_in
 
 CONTRACTIONS = Path(__file__).with_name("contractions.q")
 FORMATS = Path(__file__).with_name("formats.q")
@@ -16,8 +17,14 @@ def compiled(file, name, target, bound=(), **statics):
     return compile_op(*_job(file, name, target, bound, statics))
 
 
-def schedule_of(file, name, target, bound=(), **statics):
-    return plan_op(*_job(file, name, target, bound, statics)).schedule
+def contractions_of(compilation):
+    """Return those of `run`, but the variant for a sparse residual."""
+    found = [
+        record.contraction
+        for record in records_in(*compilation.schedule.run.phases)
+        if isinstance(record, Gemm)
+    ]
+    return [tiled for tiled in found if not tiled.products[0].residual]
 
 
 def _job(file, name, target, bound, statics):

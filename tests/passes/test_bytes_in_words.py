@@ -43,7 +43,7 @@ def load(path, target):
     ],
 )
 def test_each_float_is_decoded(path, target, type_, is_together):
-    features = compiled(path, "decoded", target, ["w"], W=type_).schedule.features()
+    features = compiled(path, "decoded", target, ["w"], W=type_).features()
     assert ("bytes decoded together" in features) == is_together
 
     op, w = load(path, target).decoded, np.zeros((4, 256, 4), np.uint8)
@@ -61,7 +61,7 @@ def test_each_float_is_decoded(path, target, type_, is_together):
 )
 def test_unbound_bytes_are_spread_over_halves(path, target, dtype, added):
     type_ = "i8" if dtype == np.int8 else "u8"
-    assert "spread bytes" in compiled(path, "shifted", target, [], W=type_, ADDED=added).schedule.features()
+    assert "spread bytes" in compiled(path, "shifted", target, [], W=type_, ADDED=added).features()
 
     op, random = load(path, target).shifted, np.random.default_rng(0)
     for m, k in ((1, 512), (3, 70), (5, 33), (40, 130)):

@@ -36,15 +36,15 @@ def avx2_loop(file, name, tile):
 
 
 def test_a_block_is_decoded_a_step_at_a_time():
-    inner = avx2_loop(MATMULS, "q4_0_linear", "tile_2x")
+    inner = avx2_loop(MATMULS, "q4_0_linear", "microkernel_2x")
     assert (inner.count("vpmaddubsw"), inner.spills) == (32, [])
 
 
 def test_a_second_plane_takes_one_shift_a_word():
-    inner = avx2_loop(FORMATS, "in_blocks", "tile_1x")
+    inner = avx2_loop(FORMATS, "in_blocks", "microkernel_1x")
     assert inner.count("vpmaddubsw") == 16 and inner.count("vps[lr]ld") <= 8 + 16
 
 
 def test_one_row_prefetches_each_line_of_codes_and_of_scales():
-    inner = avx2_loop(MATMULS, "q4_0_linear", "tile_1x")
+    inner = avx2_loop(MATMULS, "q4_0_linear", "microkernel_1x")
     assert inner.count("prefetcht0") == 4 + 1

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import qcc
-from qcc.passes.schedule.slabs import SLAB_ROWS
+from qcc.ir.machine import Tuning
 from tests.examples.cases import e4m3s, factors, floats, int8s
 from tests.passes.planning import CONTRACTIONS
 from tests.tasks import tasks_taken
@@ -52,10 +52,14 @@ def test_kernels_equal_the_interpreter(name, target, rows, columns):
                 np.testing.assert_array_equal(bits(y), expected[:m], f"M, K, N = {m}, {k}, {n}")
 
 
-def test_slabs_cover_rows_that_they_do_not_divide():
+def test_outer_tiles_cover_rows_that_they_do_not_divide():
     op, random = qcc.load(CONTRACTIONS).bytes, np.random.default_rng(0)
-    x, w, s = int8s(random, 2 * SLAB_ROWS + 3, 9), int8s(random, 9, 5), factors(random, np.float32, 5)
-    for rows in (x, x[::-1], x[: SLAB_ROWS + 1]):
+    x, w, s = (
+        int8s(random, 2 * Tuning().outer_rows + 3, 9),
+        int8s(random, 9, 5),
+        factors(random, np.float32, 5),
+    )
+    for rows in (x, x[::-1], x[: Tuning().outer_rows + 1]):
         np.testing.assert_array_equal(bits(op(rows, w, s)), bits(op.interpret(rows, w, s)))
 
 

@@ -18,7 +18,7 @@ op ends<X, C>(x: X[R, N, C]) -> (y: f32[R, N]) {
 )
 def test_only_a_short_last_axis_is_shuffled(length, path, tmp_path):
     (file := tmp_path / "ends.q").write_text(PROGRAM)
-    features = compiled(file, "ends", "avx2", X="u8", C=length).schedule.features()
+    features = compiled(file, "ends", "avx2", X="u8", C=length).features()
     assert features & {"shuffled if dense", "gather"} == {path}
 
 

@@ -9,24 +9,25 @@ from qcc.codegen.source import print_source
 from qcc.codegen.targets import TARGETS
 from qcc.ir.expr import Kind
 from qcc.ir.traverse import walk
-from qcc.passes.schedule.fuse import RowGroup
+from qcc.passes.schedule.record import targets_of, temporaries_of
 from tests.passes.row_ops import compiled, job
 
 PAGED = {"X": "f32", "Q": "i8", "I": "i32"}
 
 
-def groups_of(schedule):
-    return [phase for phase in schedule.run if isinstance(phase, RowGroup)]
+def only_group(compilation):
+    (group,) = compilation.schedule.run.phases
+    assert all(tensor.is_output for tensor in temporaries_of(group))
+    return group
 
 
 @pytest.mark.parametrize("target", ["generic", "avx2", "avx512vnni", "neon"])
 def test_quant_rms_norm_is_one_loop_over_rows_with_no_temporary(target):
-    schedule = compiled(job("quant_rms_norm", X="f16"), target).schedule
-    (group,) = schedule.run
-    assert [stage.target.name for stage in group.stages] == ["rms", "y"]
-    assert group.depth == 1 and [tensor.name for tensor in group.private] == ["rms"]
-    assert schedule.temporaries == []
-    assert not schedule.features() & {"gather", "write by lanes"}
+    compilation = compiled(job("quant_rms_norm", X="f16"), target)
+    group = only_group(compilation)
+    assert [tensor.name for tensor in targets_of(group)] == ["rms", "y"]
+    assert len(group.axes) == 1 and [tensor.name for tensor in group.storage] == ["rms"]
+    assert not compilation.features() & {"gather", "write by lanes"}
 
 
 @pytest.mark.parametrize(
@@ -34,55 +35,55 @@ def test_quant_rms_norm_is_one_loop_over_rows_with_no_temporary(target):
     [("block_quant", {"X": "bf16"}), ("swiglu_quant", {}), ("softmax_rows", {}), ("powers_of_two", {})],
 )
 def test_other_row_operators_hold_only_a_row(name, statics):
-    schedule = compiled(job(name, **statics), "avx2").schedule
-    assert len(schedule.run) == 1 and schedule.temporaries == []
-    assert "gather" not in schedule.features()
+    compilation = compiled(job(name, **statics), "avx2")
+    assert only_group(compilation).axes
+    assert "gather" not in compilation.features()
 
 
 def test_a_division_runs_ahead_of_what_waits_for_it():
-    assert "overlapped steps" in compiled(job("block_quant", X="bf16"), "avx2").schedule.features()
+    assert "software pipelining" in compiled(job("block_quant", X="bf16"), "avx2").features()
 
 
 def test_only_a_slow_divider_is_spared_a_division():
     norm = job("quant_rms_norm", X="f16")
-    assert "reciprocal" in compiled(norm, "avx512vnni").schedule.features()
-    assert "reciprocal" not in compiled(norm, "avx2").schedule.features()
+    assert "reciprocal" in compiled(norm, "avx512vnni").features()
+    assert "reciprocal" not in compiled(norm, "avx2").features()
 
 
-def test_only_a_result_that_is_not_read_back_may_pass_the_caches():
-    feature = "written past the caches"
-    assert feature in compiled(job("gate"), "avx512").schedule.features()
-    assert feature not in compiled(job("cache_append"), "avx512").schedule.features()
+def test_only_a_result_that_is_not_read_back_may_be_stored_non_temporally():
+    feature = "non-temporal store"
+    assert feature in compiled(job("gate"), "avx512").features()
+    assert feature not in compiled(job("cache_append"), "avx512").features()
 
 
-def test_the_peak_of_a_block_of_halves_is_found_on_their_codes():
+def test_the_absmax_of_a_block_of_halves_is_found_on_their_codes():
     for name, is_half in (("bf16", True), ("f16", True), ("f32", False)):
-        features = compiled(job("block_quant", X=name), "avx2").schedule.features()
-        assert ("peak of codes" in features) == is_half
+        features = compiled(job("block_quant", X=name), "avx2").features()
+        assert ("absmax of codes" in features) == is_half
 
 
-def test_so_is_the_peak_of_a_whole_row():
-    assert "peak of codes" in compiled(job("row_peaks"), "avx2").schedule.features()
+def test_so_is_the_absmax_of_a_whole_row():
+    assert "absmax of codes" in compiled(job("row_peaks"), "avx2").features()
 
 
 def test_narrow_results_are_stored_a_register_at_a_time():
-    assert "joined write" in compiled(job("gate"), "avx512").schedule.features()
-    assert "joined write" not in compiled(job("softmax_rows"), "avx512").schedule.features()
+    assert "narrowing store" in compiled(job("gate"), "avx512").features()
+    assert "narrowing store" not in compiled(job("softmax_rows"), "avx512").features()
 
 
 def test_stages_share_a_loop_only_if_they_keep_pace():
-    assert "shared sweep" in compiled(job("softmax_rows"), "avx2").schedule.features()
-    assert "shared sweep" not in compiled(job("reversed_squares"), "avx2").schedule.features()
+    assert "fused loop" in compiled(job("softmax_rows"), "avx2").features()
+    assert "fused loop" not in compiled(job("reversed_squares"), "avx2").features()
 
 
 def test_the_next_row_starts_early_only_if_this_one_is_done_with_the_scratch():
-    assert "staggered rows" in compiled(job("shares"), "avx2").schedule.features()
-    assert "staggered rows" not in compiled(job("shares", BACK=1), "avx2").schedule.features()
+    assert "pipelined rows" in compiled(job("shares"), "avx2").features()
+    assert "pipelined rows" not in compiled(job("shares", BACK=1), "avx2").features()
 
 
 def test_a_row_of_scratch_is_overwritten_only_once_it_is_spent():
-    assert "scratch overwritten" in compiled(job("add_and_quantize"), "avx2").schedule.features()
-    assert "scratch overwritten" not in compiled(job("centred_twice"), "avx2").schedule.features()
+    assert "scratch overwritten" in compiled(job("add_and_quantize"), "avx2").features()
+    assert "scratch overwritten" not in compiled(job("centred_twice"), "avx2").features()
 
 
 def test_each_loop_of_a_row_fetches_a_part_of_a_coming_one():
@@ -95,38 +96,38 @@ def test_the_scratch_of_two_workers_lies_pages_apart():
     assert re.search(r"e_length \+ .*2048", source)
 
 
-def test_signs_are_put_in_after_the_join():
+def test_signs_are_put_in_after_narrowing():
     kernel = compiled(job("powers_of_two"), "avx512bf16").kernel
     assert "vec_join_top_bytes(" in print_source({"op": kernel}, TARGETS["avx512bf16"])
 
 
 def test_a_power_of_two_is_not_divided_by():
-    (group,) = compiled(job("powers_of_two"), "avx2").schedule.run
-    assert Kind.DIV not in {node.kind for node in walk(group.stages[-1].value)}
+    group = only_group(compiled(job("powers_of_two"), "avx2"))
+    assert Kind.DIV not in {node.kind for node in walk(group.members[-1].stores[-1].value)}
 
 
 def test_guarded_keys_are_transposed_too():
-    features = compiled(job("grouped_scores"), "avx2").schedule.features()
+    features = compiled(job("grouped_scores"), "avx2").features()
     assert "transposed read" in features and "gather" not in features
 
 
 def test_scales_are_decoded_once_for_each_block():
-    (group,) = compiled(job("powers_of_two"), "avx2").schedule.run
-    assert [tensor.name for tensor in group.private] == ["scale_value"]
+    group = only_group(compiled(job("powers_of_two"), "avx2"))
+    assert [tensor.name for tensor in group.storage] == ["scale_value"]
 
 
 def test_a_read_under_a_condition_is_shuffled_and_not_gathered():
-    features = compiled(job("swap_pairs"), "avx2").schedule.features()
+    features = compiled(job("swap_pairs"), "avx2").features()
     assert "shuffled read" in features and "gather" not in features
 
 
 @pytest.mark.parametrize("name", ["paged_attention", "paged_attention_int8"])
 def test_attention_divides_heads_shares_their_loads_and_holds_no_scores(name):
-    schedule = compiled(job(name, **PAGED), "avx512bf16").schedule
-    group = groups_of(schedule)[-1]
-    assert group.depth == 2 and {"score", "e"} <= {tensor.name for tensor in group.private}
-    assert {"rows share loads", "transposed read", "fold in blocks"} <= schedule.features()
-    assert "gather" not in schedule.features()
+    compilation = compiled(job(name, **PAGED), "avx512bf16")
+    group = compilation.schedule.run.phases[-1]
+    assert len(group.axes) == 2 and {"score", "e"} <= {tensor.name for tensor in group.storage}
+    assert {"unroll-and-jam", "transposed read", "strip-mined"} <= compilation.features()
+    assert "gather" not in compilation.features()
 
 
 @pytest.mark.parametrize("target", ["avx2", "avx512bf16", "neon"])

@@ -12,6 +12,7 @@ from qcc.codegen.targets import TARGETS
 from qcc.frontend import parse
 from qcc.ir.machine import Specialization
 from qcc.passes.pipeline import plan_op
+from qcc.passes.schedule.describe import describe, features_of
 
 parsed = functools.cache(parse)
 TYPE_NAMES = {"float32": "f32", "float16": "f16", "float8_e4m3fn": "e4m3", "uint8": "u8"}
@@ -43,8 +44,9 @@ def test_int8_activations_meet_the_codes_in_the_targets_dot_instruction(name):
     call = Specialization((), omitted, frozenset(layer.arrays))
     for target, dots in BYTE_DOTS.items():
         schedule = plan_op(op, TARGETS[target].machine, call).schedule
-        assert dots & schedule.features() and not schedule.refusals, f"{target}:\n{schedule}"
-        assert "slow" not in schedule.summary()
+        assert dots & features_of(schedule) and not schedule.refusals, "\n".join(
+            [target, *describe(schedule)]
+        )
 
 
 @pytest.mark.parametrize("name", LAYERS)

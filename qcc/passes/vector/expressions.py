@@ -63,6 +63,8 @@ class Selector(Values):
             return unsigned
         if node in self.by_reciprocal:
             return divide_by_reciprocal(self, node)
+        if node.attr == "spread_bytes":
+            self.selected.add("spread bytes")
         operands = [self.value(arg) for arg in node.args]
         if node.kind in (Kind.FLOORDIV, Kind.MOD) and operands[1].is_vector:
             operands[1] = self.value(maximum(node.args[1], 1))  # an inactive lane may hold a zero

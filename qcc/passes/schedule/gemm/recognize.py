@@ -74,7 +74,7 @@ def _refuse_nested(stage: Stage) -> None:
         for node in filter(is_dot, outer_reductions(*root.args[1:])):
             a, b = (factor.free - node.args[0].free for factor in node.args[-2:])
             if root.args[0] in a ^ b and a - b and b - a:
-                raise NotTiled(f"its dot is inside a {root.attr}; give the dot a statement of its own")
+                raise NotTiled("its dot is inside a reduction; give the dot a statement of its own")
 
 
 def _with_column(stage: Stage, roots: list[Expr], column: Expr, facts: Facts) -> Recognized | None:

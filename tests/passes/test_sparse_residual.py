@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import MATMULS, schedule_of
+from tests.passes.planning import MATMULS, compiled
 from tests.tasks import tasks_taken
 
 SOURCE = """
@@ -64,5 +64,5 @@ def test_only_a_sparse_rest_is_split_off():
     ("target", "bound", "is_split"), [("avx2", ["w"], True), ("avx2", [], False), ("avxvnni", ["w"], False)]
 )
 def test_it_takes_bound_weights_and_no_better_instruction(target, bound, is_split):
-    schedule = schedule_of(MATMULS, "linear", target, bound, X="f16")
-    assert ("with vpmaddubsw instead" in schedule.summary()) == is_split
+    compilation = compiled(MATMULS, "linear", target, bound, X="f16")
+    assert ("could clip" in compilation.explain(is_detailed=False)) == is_split
