@@ -73,7 +73,9 @@ def draw_build(seed: int, targets: Sequence[str], compilers: Sequence[str], sani
     names = targets or list(TARGETS)
     target = names[seed % len(names)]
     # Sanitizers cannot see into assembly, so they get more of the portable forms.
-    if random.random() < (0.5 if sanitize else _PORTABLE_SHARE) and not targets and TARGETS[target].features:
+    # Otherwise each target first gets a batch of its own instructions.
+    share = 0.5 if sanitize else _PORTABLE_SHARE * (seed >= len(names))
+    if random.random() < share and not targets and TARGETS[target].features:
         target += ":emulated"
     level = random.choices(list(_LEVELS), list(_LEVELS.values()))[0]
     return Build(target, random.choice(compilers), level, sanitize)

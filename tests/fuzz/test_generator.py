@@ -6,6 +6,7 @@ import pytest
 
 from qcc.fuzz.batch import subject_of
 from qcc.fuzz.builds import Build
+from qcc.fuzz.campaign import BATCH
 from qcc.fuzz.cases import draw_case
 from qcc.fuzz.coverage import language_of, on_offer, reached_by
 from qcc.fuzz.generator import FAMILIES, family_of, generate_program
@@ -57,6 +58,10 @@ def test_families_are_spread_evenly():
     for start in range(0, 5000, 250):
         counts = Counter(map(family_of, range(start, start + 250)))
         assert all(abs(counts[name] - 2.5 * share) < 3 for name, (_, share) in FAMILIES.items())
+
+
+def test_every_batch_has_casts():
+    assert all("casts" in map(family_of, range(start, start + BATCH)) for start in range(0, 5000, BATCH))
 
 
 def test_some_lengths_are_computed_after_an_output_is_written():

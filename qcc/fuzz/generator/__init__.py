@@ -126,8 +126,8 @@ _STEPS: dict[Step, float] = {
 }
 # Each with its share of the programs. Those from "products" on take most of the time.
 FAMILIES: dict[str, tuple[Callable[[Draft], Array], float]] = {
-    "statements": (_statements, 67),
-    "casts": (casts, 7),
+    "statements": (_statements, 64),
+    "casts": (casts, 10),  # enough for one in every batch
     "state": (stateful, 4),
     "rows": (row_operator, 4),
     "products": (_product, 10),
