@@ -41,7 +41,6 @@ PATHS = (
     "pipelined rows",
     "reciprocal",
     "reduction for each lane",
-    "scratch overwritten",
     "segments",
     "serial reduction",
     "shuffled if dense",

@@ -26,6 +26,7 @@ from qcc.ir.tensor import Op, Stage, Tensor
 from qcc.ir.types import F32, IntType, Type, integer
 
 LARGEST_SIZE = 1 << 56
+CODE_RUN = 32  # `Strategy.on_codes` holds for a loop of whole runs of so many elements
 # The intrinsic `zip_bytes(column, a, b, c, d)` is the word of four loaded bytes, the lowest first.
 ZIP_BYTES = "zip_bytes"
 

@@ -62,10 +62,6 @@ def test_the_absmax_of_a_block_of_halves_is_found_on_their_codes():
         assert ("absmax of codes" in features) == is_half
 
 
-def test_so_is_the_absmax_of_a_whole_row():
-    assert "absmax of codes" in compiled(job("row_peaks"), "avx2").features()
-
-
 def test_narrow_results_are_stored_a_register_at_a_time():
     assert "narrowing store" in compiled(job("gate"), "avx512").features()
     assert "narrowing store" not in compiled(job("softmax_rows"), "avx512").features()
@@ -79,11 +75,6 @@ def test_stages_share_a_loop_only_if_they_keep_pace():
 def test_the_next_row_starts_early_only_if_this_one_is_done_with_the_scratch():
     assert "pipelined rows" in compiled(job("shares"), "avx2").features()
     assert "pipelined rows" not in compiled(job("shares", BACK=1), "avx2").features()
-
-
-def test_a_row_of_scratch_is_overwritten_only_once_it_is_spent():
-    assert "scratch overwritten" in compiled(job("add_and_quantize"), "avx2").features()
-    assert "scratch overwritten" not in compiled(job("centred_twice"), "avx2").features()
 
 
 def test_each_loop_of_a_row_fetches_a_part_of_a_coming_one():

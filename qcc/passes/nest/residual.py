@@ -11,7 +11,6 @@ from qcc.ir.types import I32, I64
 from qcc.passes.nest.builder import Builder
 from qcc.passes.schedule.record import Gemm, ReadAhead, Sparsify
 
-_GROUPS = (4, 2, 1)  # vectors of rows that take an entry together
 _FIRST_FIELDS = 0x00FF00FF  # of each pair of bytes, as `i16`s
 
 
@@ -85,57 +84,38 @@ class ResidualProduct:
     def start_sums(self, rows: Span, panels: Span) -> None:
         """Start the accumulators of whole vectors of rows, for which they need a margin on either side."""
         builder = self.builder
-        with builder.inside(nest.Outline(f"start_{self.product.sums.name}")):
-            first, end = rows.lo // self.lanes, cdiv(rows.hi, self.lanes)
-            for size in _GROUPS:
-                count = builder.let("groups", (end - first) // size)
-                with (
-                    builder.counting("group", 0, count) as group,
-                    builder.inside(nest.For(self.tiled.panel, panels)),
-                ):
-                    self._start_group(first + group * size, size)
-                first = builder.let("first_vector", first + count * size)
+        with (
+            builder.inside(nest.Outline(f"start_{self.product.sums.name}")),
+            builder.counting("vector", rows.lo // self.lanes, cdiv(rows.hi, self.lanes)) as vector,
+            builder.inside(nest.For(self.tiled.panel, panels)),
+        ):
+            self._start_vector(vector)
 
-    def _start_group(self, first: Expr, size: int) -> None:
-        builder, residual, panel, lanes, nr = (
-            self.builder,
-            self.residual,
-            self.tiled.panel,
-            self.lanes,
-            self.tiled.tile.nr,
-        )
-        held, vector = builder.local("by_column", I32, size, nr, lanes), index("vector", 0, size)
-        flat, every = nest.alias(held, I32), index("part", 0, size * nr * lanes)
-        builder.emit(_vectors(every, Store(flat, (ZERO, ZERO, every), const(0, I32))))
+    def _start_vector(self, vector: Expr) -> None:
+        builder, residual, lanes = self.builder, self.residual, self.lanes
+        panel, nr = self.tiled.panel, self.tiled.tile.nr
+        held, every = builder.local("by_column", I32, nr, lanes), index("part", 0, nr * lanes)
+        builder.emit(_vectors(every, Store(nest.alias(held, I32), (ZERO, every), const(0, I32))))
         start = builder.let("first_entry", load(residual.starts, panel))
         with builder.counting("entry", start, load(residual.starts, panel + 1)) as entry:
             place = builder.let("place", cast(I64, load(residual.entries, entry, ZERO)))
             if self.gemm.residual_ahead:
-                self._prefetch(first, size, place // nr, entry, start, self.gemm.residual_ahead)
-            at = (vector, place % nr, self.lane)
-            factors = load(self.a, first + vector, place // nr, self.lane), load(residual.entries, entry, ONE)
-            store = Store(held, at, intrinsic(residual.instruction, I32, load(held, *at), *factors))
-            builder.emit(
-                nest.Jam(tuple({vector: const(n)} for n in range(size)), (_vectors(self.lane, store),))
-            )
+                self._prefetch(entry, start, self.gemm.residual_ahead)
+            at = (place % nr, self.lane)
+            factors = load(self.a, vector, place // nr, self.lane), load(residual.entries, entry, ONE)
+            total = intrinsic(residual.instruction, I32, load(held, *at), *factors)
+            builder.emit(_vectors(self.lane, Store(held, at, total)))
         sums, source = builder.view(self.product.sums), builder.view(held)
-        with builder.counting("vector", 0, size) as number, builder.counting("part", 0, nr // lanes) as part:
-            to = sums.offset((panel, (first + number) * lanes, part * lanes)).to_expr()
-            at_part = source.offset((number, part * lanes, ZERO)).to_expr()
+        with builder.counting("part", 0, nr // lanes) as part:
+            to = sums.offset((panel, vector * lanes, part * lanes)).to_expr()
+            at_part = source.offset((part * lanes, ZERO)).to_expr()
             builder.emit(loops.Transpose(sums.buffer, to, const(nr), source.buffer, at_part, const(lanes)))
 
-    def _prefetch(
-        self, first: Expr, size: int, word: Expr, entry: Expr, start: Expr, ahead: ReadAhead
-    ) -> None:
-        """Prefetch the next rows, which entries read in no order; for a few rows, the entries and the panel."""
-        builder, wanted = self.builder, list[tuple[Tensor, tuple[Expr, ...]]]()
-        if size == _GROUPS[0]:
-            offsets = (self.view.offset((first + size + number, word, ZERO)) for number in range(size))
-            builder.emit(*(loops.Prefetch(self.view.buffer, offset.to_expr()) for offset in offsets))
-        if size == 1:
-            line = (self.tiled.panel, ZERO, (entry - start) * (CACHE_LINE_BITS // 32))
-            wanted = [(self.residual.entries, (entry, ZERO)), (self.product.column_operands[0].panels, line)]
-        for view, at in ((builder.view(tensor), at) for tensor, at in wanted):
-            builder.emit(
-                loops.Prefetch(view.buffer, view.offset(at).to_expr() + ahead.bytes // 4, ahead.level)
-            )
+    def _prefetch(self, entry: Expr, start: Expr, ahead: ReadAhead) -> None:
+        """Prefetch later entries, and a line of the panel with each."""
+        line = (self.tiled.panel, ZERO, (entry - start) * (CACHE_LINE_BITS // 32))
+        wanted = {self.residual.entries: (entry, ZERO), self.product.column_operands[0].panels: line}
+        for tensor, at in wanted.items():
+            view = self.builder.view(tensor)
+            offset = view.offset(at).to_expr() + ahead.bytes // 4
+            self.builder.emit(loops.Prefetch(view.buffer, offset, ahead.level))

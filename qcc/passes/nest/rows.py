@@ -21,16 +21,12 @@ def claim_rows(builder: Builder, group: Group, workers: Expr) -> dict[Tensor, Sc
     return {
         tensor: builder.scratch(tensor.name, element_of(tensor.type), [*held, *own.lengths], workers)
         for tensor, own in group.storage.items()
-        if own.reuses is None
     }
 
 
 def place_rows(builder: Builder, group: Group, scratch: dict[Tensor, Scratch]) -> None:
     """Place each tensor of the group's storage, with no stride along the group's axes but within a segment."""
-    for tensor, (positions, lengths, reuses) in group.storage.items():
-        if reuses:
-            builder.place(tensor, builder.view(reuses))
-            continue
+    for tensor, (positions, lengths) in group.storage.items():
         dense = iter(dense_strides([ZERO, *lengths]))
         row_stride = next(dense)
         fixed = dict.fromkeys(positions, ZERO) | ({positions[-1]: row_stride} if group.segment else {})

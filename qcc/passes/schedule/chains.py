@@ -1,4 +1,4 @@
-"""Tile a chain of GEMMs, such as attention's, so that what passes between them is held a tile at a time.
+"""Tile a chain of GEMMs, such as attention's, so that only a tile of each intermediate is held.
 
 A chain starts with a product, reduces along its rows, and ends in a product over those rows. It is rewritten
 for one tile of rows, as an op of its own whose sizes are the tile's. A ragged row is as long as the tile's
@@ -44,6 +44,7 @@ class Chain:
     stages: tuple[Stage, ...]
     shared: tuple[Expr, ...]
     row: Expr
+    last_axes: tuple[Expr, ...]  # those of the last stage, which may have them in another order
     lasting: tuple[Tensor, ...]  # its targets that are results, or are read after it
 
     def is_worthwhile(self, context: Context) -> Expr:
@@ -86,28 +87,34 @@ def _chain_from(
             return None
         if stages and written.isdisjoint(stage.reads):
             continue
-        if not _keeps_to_its_row(stage, shared, written):
+        reads = [node.args[: len(shared)] for node in loads(*stage.expressions) if node.tensor in written]
+        own = reads[0] if reads else shared
+        if not _keeps_to_its_row(stage, own, shared, written):
             return None
         stages.append(stage)
         is_product = len(stage.axes) == len(first.axes) and _products(stage)
         if is_product and any(len(other.axes) == len(shared) for other in stages):
             break
+        if own != stage.axes[: len(shared)]:
+            return None
     else:
         return None
     read = {tensor for later in body[body.index(stage) + 1 :] for tensor in later.reads}
     lasting = tuple(s.target for s in stages if s.target.is_output or s.target in read)
-    columns = [
-        (s, node) for s in (first, stage) for node in loads(*_products(s)) if _mentions(node, s.axes[-1])
-    ]
-    rows = [axis for at, axis in enumerate(shared) if not any(_mentions(n, s.axes[at]) for s, n in columns)]
+    columns = [n for s in (first, stage) for n in loads(*_products(s)) if _mentions(n, s.axes[-1])]
+    pairs = zip(shared, own, strict=True)
+    rows = [pair[0] for pair in pairs if not any(_mentions(n, axis) for n in columns for axis in pair)]
     if not rows or first.target in lasting or any(t.rows or t.type.is_packed for t in lasting):
         return None
-    is_plain = not _products(first)[0].args[0].hi.free and not any(is_bound(node) for _, node in columns)
-    return Chain(tuple(stages), shared, rows[-1], lasting) if is_plain else None
+    is_plain = not _products(first)[0].args[0].hi.free and not any(map(is_bound, columns))
+    return Chain(tuple(stages), shared, rows[-1], own, lasting) if is_plain else None
 
 
-def _keeps_to_its_row(stage: Stage, shared: Sequence[Expr], written: set[Tensor]) -> bool:
-    own = stage.axes[: len(shared)]
+def _keeps_to_its_row(
+    stage: Stage, own: Sequence[Expr], shared: Sequence[Expr], written: set[Tensor]
+) -> bool:
+    if len(stage.axes) < len(shared) or set(own) != set(stage.axes[: len(shared)]):
+        return False
     if [axis.hi for axis in own] != [axis.hi for axis in shared] or any(axis.hi.free for axis in own):
         return False
     reads = [node for node in loads(*stage.expressions) if node.tensor in written]
@@ -180,7 +187,8 @@ class _Tiler:
 
     def rewritten(self, stage: Stage) -> list[Stage]:
         shared, row = self.chain.shared, self.chain.row
-        stage = stage.map(partial(rebind, values=dict(zip(stage.axes, shared, strict=False))))
+        own = self.chain.last_axes if stage is self.chain.stages[-1] else stage.axes
+        stage = stage.map(partial(rebind, values=dict(zip(own, shared, strict=False))))
         for over in _ragged_indices(stage, shared):
             is_joint = any(_mentions(node, over) and _mentions(node, row) for node in loads(stage.value))
             if not uses(over, row) or (over is stage.axes[-1] and _products(stage) and not is_joint):
@@ -210,8 +218,8 @@ class _Tiler:
         role = Role.RESULT if target in self.chain.lasting else Role.INTERMEDIATE
         own = self._tensors[target] = Tensor(target.name, target.type, shape, role)
         if role is Role.RESULT:
-            axes = (shared.index(self.chain.row), *range(len(shared), target.rank))
-            self.windows[own] = Window(target, (*self._start.values(), *[ZERO] * len(inner)), axes)
+            axes = (stage.axes.index(self.chain.row), *range(len(shared), target.rank))
+            self.windows[own] = Window(target, tuple(self._start.get(at, ZERO) for at in stage.axes), axes)
 
         def local(node: Expr) -> Expr:
             is_local = node.kind is Kind.LOAD and node.tensor in self._tensors

@@ -123,14 +123,10 @@ def _group(group: Group, depth: int) -> Iterator[_Line]:
         (depth, f"{size.dim.name} = {size.value!r}", "tiled group" if tasks else "outer tiles")
         for size in group.tile
     )
-    reused = [
-        f"{tensor.name} overwrites {own.reuses.name}" for tensor, own in group.storage.items() if own.reuses
-    ]
     segment = group.segment and f"{group.segment.heights} rows with equal {list(group.segment.keys)}"
     yield from _details(
         depth,
         (len(targets) > 1, "fused rows", "the stages finish one row before they start the next"),
-        (reused, "scratch overwritten", ", ".join(reused)),
         (segment, "unroll-and-jam", f"unroll-and-jam takes {segment}"),
         (group.is_pipelined, "pipelined rows", "the last loop also does the first loop of the next row"),
     )

@@ -10,7 +10,7 @@ from math import prod
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, equal, maximum, minimum, where
 from qcc.ir.loops import Setting, setting
 from qcc.ir.nest import Store
-from qcc.ir.tensor import Role, Stage, Tensor
+from qcc.ir.tensor import Role, Stage
 from qcc.ir.traverse import loads, rebind, walk
 from qcc.ir.types import I64
 from qcc.passes.access import count_points, is_dot, outer_reductions
@@ -40,9 +40,7 @@ def plan_group(context: Context, fusion: Fusion) -> Group:
     for tensor, positions in fusion.private.items():
         lengths = [tensor.capacity(axis) for axis in range(tensor.rank) if axis not in positions]
         named = tuple(sizes.name(f"{tensor.name}_length", length) for length in lengths)
-        storage[tensor] = Scratch(
-            positions, named, None if segment else _spent(tensor, stages, fusion.private)
-        )
+        storage[tensor] = Scratch(positions, named)
     longest = next((own.lengths[-1] for t, own in storage.items() if t.shape and t.shape[-1].free), None)
     tasks = _divide(context, fusion, sizes, longest, grain, segment.heights[0] if segment else 1)
     if segment:
@@ -84,20 +82,6 @@ def _divide(
     return Tasks(
         workers, shares, grain, cut, pieces, sizes.name("piece", cdiv(most_pieces, pieces) * alignment)
     )
-
-
-def _spent(
-    tensor: Tensor, stages: Sequence[Stage], private: Mapping[Tensor, tuple[int, ...]]
-) -> Tensor | None:
-    """Find scratch that `tensor` can overwrite, so that both fit L1: each element is last read to make its own."""
-    stage, *rewrites = (stage for stage in stages if stage.target is tensor)
-    if rewrites or stage.is_scatter or tensor.rows or tensor.type.is_packed:
-        return None
-    needed = {other for later in stages[stages.index(stage) + 1 :] for other in (later.target, *later.reads)}
-    needed |= {node.tensor for node in loads(stage.value) if node.args != stage.subscripts}
-    layout = (tensor.type, tensor.shape, (), private[tensor])
-    spent = (t for t in private if t in stage.reads and t not in needed)
-    return next((t for t in spent if (t.type, t.shape, t.rows, private[t]) == layout), None)
 
 
 def _nontemporal(context: Context, store: Store) -> Store:

@@ -52,7 +52,6 @@ class Scratch(NamedTuple):
 
     positions: tuple[int, ...]  # its axes that the group's axes subscript
     lengths: tuple[Expr, ...]  # of the others
-    reuses: Tensor | None = None  # it overwrites this one as it goes
 
 
 class Segment(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from qcc.ir.expr import ZERO, Expr, Kind, dim, index, maximum, reduce, where
 from qcc.ir.facts import Facts
 from qcc.ir.machine import MatrixInstruction
-from qcc.ir.nest import Strategy
+from qcc.ir.nest import CODE_RUN, Strategy
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Role
@@ -30,6 +30,7 @@ from qcc.passes.schedule.context import Context
 SHORT_SUM = 8
 _ONE_ACCUMULATOR = 4  # vectors of an integer reduction, up to which a second accumulator is not worth it
 _NARROWEST_TRANSPOSE = 4
+_MOST_CODE_RUNS = 8
 _MULTIPLY_AND_ADD = 2  # instructions
 
 
@@ -136,22 +137,19 @@ class _Planner:
         context, lanes = self.context, self.context.machine.lanes
         is_short = context.optimizes_size or self.facts.range(length).hi <= _ONE_ACCUMULATOR * lanes
         unroll = PARTIAL_SUMS // lanes if node.attr == "sum" and node.type == F32 else 1 if is_short else 2
-        return Strategy(
-            True, unroll, context.optimizes_size, on_codes=self._is_absmax_of_halves(node, length)
-        )
+        return Strategy(True, unroll, context.optimizes_size, on_codes=self._is_16_bit_absmax(node, length))
 
-    def _is_absmax_of_halves(self, node: Expr, length: Expr) -> bool:
+    def _is_16_bit_absmax(self, node: Expr, length: Expr) -> bool:
         over, operand = node.args[:2]
         if node.attr != "max" or node.type != F32 or operand.kind is not Kind.ABS:
             return False
         source = operand.args[0].args[0] if operand.args[0].kind is Kind.CAST else operand
         type_ = source.type
-        is_half = (
-            isinstance(type_, FloatType) and type_.bits == 16 and type_.signed and type_.special == "ieee"
-        )
+        is_ieee = isinstance(type_, FloatType) and type_.signed and type_.special == "ieee"
         is_input = source.kind is Kind.LOAD and not source.attr.guarded and source.tensor.role is Role.INPUT
-        is_worthwhile = "max_halves" in self.context.machine.intrinsics and self.facts.range(length).hi >= 32
-        return is_half and is_input and is_worthwhile and self._stride(source, over) is Stride.UNIT
+        is_block = CODE_RUN <= self.facts.range(length).hi <= _MOST_CODE_RUNS * CODE_RUN
+        fits = is_ieee and type_.bits == 16 and "max_halves" in self.context.machine.intrinsics
+        return fits and is_input and is_block and self._stride(source, over) is Stride.UNIT
 
     def _serial(self, node: Expr, length: Expr, lane: Expr | None) -> Strategy:
         context, (over, *operands) = self.context, node.args

@@ -17,7 +17,7 @@ from qcc.ir.types import F16, I32, I64, register_type
 from qcc.passes.legalize import byte_floats, expand
 from qcc.passes.legalize.reductions import from_zero
 from qcc.passes.vector import loads, reductions, shuffles
-from qcc.passes.vector.absmax import absmax_of_codes
+from qcc.passes.vector.absmax import absmax_of_codes, is_whole_runs
 from qcc.passes.vector.division import divide_by_reciprocal
 from qcc.passes.vector.lanes import lane_of
 from qcc.passes.vector.scopes import Value
@@ -59,8 +59,6 @@ class Selector(Values):
                 return loads.read(self, source, F16)
         if node.kind is Kind.INTRINSIC and node.attr == byte_floats.PAIR:
             return shuffles.decode_pair(self, node)
-        if node.kind is Kind.AND and (unsigned := loads.read_masked(self, node)) is not None:
-            return unsigned
         if node in self.by_reciprocal:
             return divide_by_reciprocal(self, node)
         if node.attr == "spread_bytes":
@@ -76,8 +74,8 @@ class Selector(Values):
         if node.kind is Kind.REDUCE:
             if node.args[0].lo is not ZERO:
                 return from_zero(node, self.facts)
-            if strategy_of(node).on_codes and (absmax := absmax_of_codes(node, self.facts)) is not None:
-                return absmax
+            if strategy_of(node).on_codes and is_whole_runs(node.args[0].hi):
+                return absmax_of_codes(node)
         elif node.args and lane_of(node) is not None:
             if node.kind is Kind.INTRINSIC and node.attr == ZIP_BYTES:
                 return shuffles.zip_bytes(self, node)

@@ -31,7 +31,7 @@ from qcc.ir.polynomial import Polynomial
 from qcc.ir.storage import encode
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import rebind
-from qcc.ir.types import BOOL, F16, F32, I8, I16, I32, I64, IntType, Type, integer
+from qcc.ir.types import BOOL, F16, F32, I32, I64, IntType, Type
 from qcc.passes.guards import in_range
 from qcc.passes.legalize.primitives import permutes, sign_extend
 from qcc.passes.vector.lanes import is_contiguous, lane_index, lane_of, split_offset
@@ -53,18 +53,6 @@ def read(values: Values, node: Expr, element: Type | None = None) -> Value:
     if view.is_foreign and node.type.bits < view.element.bits:
         return values.compute(Kind.AND, I32, raw, values.constant(const((1 << node.type.bits) - 1, I32)))
     return raw
-
-
-def read_masked(values: Values, node: Expr) -> Value | None:
-    """Read `load & mask` as an unsigned read, if the mask keeps just the element's bits."""
-    source, mask = values.resolve(node.args[0]), node.args[1]
-    if (
-        source.kind is not Kind.LOAD
-        or source.type not in (I8, I16)
-        or mask is not const((1 << source.type.bits) - 1, I32)
-    ):
-        return None
-    return read(values, source, integer(source.type.bits, signed=False))
 
 
 def table_of(tensor: Tensor) -> tuple[int, ...]:
