@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from qcc.passes.pipeline import Compilation
 
 SUMMARY = "show what the compiler made of an op, and why"
-PARTS = ("summary", "schedule", "ir", "c", "assembly")
-_USUAL_PARTS = PARTS[:3]
+PARTS = ("summary", "schedule", "ir", "loops", "vector", "c", "assembly")
+_USUAL_PARTS = PARTS[:4]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,6 +60,7 @@ def _report(
 
 def _sections(part: str, op: Op, compilation: Compilation, target: Target) -> Iterator[tuple[str, str]]:
     from qcc.codegen.source import print_source
+    from qcc.ir.nest_printer import format_loops
     from qcc.jit.toolchain import find_compiler
 
     if part == "summary":
@@ -68,6 +69,14 @@ def _sections(part: str, op: Op, compilation: Compilation, target: Target) -> It
         yield "Schedule", compilation.explain()
     elif part == "ir":
         yield from _rewrites(op, compilation)
+    elif part == "loops":
+        before = None
+        for name, program in compilation.nests:
+            after = format_loops(program)
+            yield f"Loop nest after {name}", "This pass changed nothing." if after == before else after
+            before = after
+    elif part == "vector":
+        yield "Vector loops", format_loops(compilation.kernel)
     else:
         source = print_source({f"qcc_{op.name}": compilation.kernel}, target)
         if part == "c":

@@ -17,17 +17,37 @@ def titles(text):
     return re.findall(r"^# (.*)", text, re.MULTILINE)
 
 
-def test_it_opens_with_the_summary_then_the_schedule_and_the_ir(command):
+def test_it_opens_with_the_summary_then_the_schedule_the_ir_and_the_loops(command):
     status, out, _ = command("explain", MATMULS, "linear", "--target", "avx2", "--bind", "w,w_scale")
     kernels = qcc.load(MATMULS).__kernels__
     op, bound = kernels.op(kernels.instance("linear", {"X": "f32"})), frozenset({"w", "w_scale"})
-    schedule = compile_op(op, TARGETS["avx2"].machine, Specialization(bound=bound)).schedule
+    compilation = compile_op(op, TARGETS["avx2"].machine, Specialization(bound=bound))
+    summary, schedule = compilation.explain(is_detailed=False), compilation.explain()
     title = "# linear<X = f32> bind(w, w_scale) on avx2"
     assert status == 0
-    assert out.startswith(
-        f"{title}\n\n{schedule.summary()}\n\n## Schedule\n\n{schedule}\n\n## IR as written\n"
+    assert out.startswith(f"{title}\n\n{summary}\n\n## Schedule\n\n{schedule}\n\n## IR as written\n")
+    assert out.index("\n## IR after ") < out.index("\n## Loop nest after build\n\nprepare:\n")
+    assert "## Vector loops" not in out
+
+
+def test_the_loop_nest_is_shown_after_each_pass(command):
+    Path("ops.q").write_text(
+        "op twice(x: f32[N]) -> (y: f32[N]) { y[n] = x[n] * 2.0 }\n"
+        "op peaks(x: f32[N]) -> (y: f32[cdiv(N, 32)]) { y[b] = max[n in block(b, 32)](x[n]) }"
     )
-    assert "\n## IR after " in out
+    plain, blocked = (
+        command("explain", "ops.q", name, "--show=loops", "--target=avx2").out for name in ("twice", "peaks")
+    )
+    assert plain.endswith("## Loop nest after peel\n\nThis pass changed nothing.\n")
+    assert re.search(r"vector for n in .*:\n +y\[n\] = x\[n\] \* 2.0", plain)
+    built, peeled = blocked.split("## Loop nest after peel")
+    assert "; peel at " in built and "; peel at " not in peeled and "run:" in peeled
+
+
+def test_the_vector_loops_are_shown_on_request(command):
+    out = command("explain", MATMULS, "w8a8", "--target=avx512vnni", "--bind=w", "--show=vector").out
+    assert re.findall("^## (.*)", out, re.MULTILINE) == ["Vector loops"]
+    assert "vpdpbusd(" in out and "read<vector i32>(@" in out
 
 
 def test_it_covers_each_op_and_export_of_the_file(command):
