@@ -66,7 +66,7 @@ def _verify_signature(op: Op) -> None:
 
 def _verify_statement(statement: Statement, ready: set[Tensor]) -> None:
     for node in walk(*statement.expressions):
-        _need(_is_well_typed(node), "the types do not agree in {}", node)
+        _need(is_well_typed(node), "the types do not agree in {}", node)
     for tensor in statement.reads:
         _need(tensor in ready or tensor.role is Role.CONSTANT, "{} is read before it is written", tensor)
     _need(statement.condition.type == BOOL, "the condition {} is not a bool", statement.condition)
@@ -94,7 +94,7 @@ def _verify_target(stage: Stage, ready: set[Tensor], op: Op) -> None:
         _need(not tensor.is_output, "the shape of {} depends on the output {}", target, tensor)
 
 
-def _is_well_typed(node: Expr) -> bool:
+def is_well_typed(node: Expr) -> bool:
     kind, result, types = node.kind, node.type, [arg.type for arg in node.args]
     if kind in _UNIFORM:
         count, allowed = _UNIFORM[kind]
