@@ -20,6 +20,7 @@ from qcc.fuzz.findings import Finding
 from qcc.fuzz.host import Host, NativeHost
 from qcc.fuzz.inputs import Sample, draw_samples
 from qcc.fuzz.isolation import KERNEL_SECONDS, TooSlow, cpu_limit, isolated
+from qcc.fuzz.nest_trial import nest_trial
 from qcc.fuzz.trial import Callee, trial
 from qcc.ir.errors import CompileError, ToolchainError
 from qcc.ir.loops import Kernel
@@ -82,6 +83,8 @@ def examine(subjects: Sequence[Subject], build: Build, seconds: float = KERNEL_S
             with subject.watched():
                 job = subject.job
                 subject.compilation = compile_op(job.op, target.machine, job.specialization, job.disabled)
+                nests = subject.compilation.nests
+                subject.finding = nest_trial(job, nests, target.machine, subject.samples, subject.seed)
     sound = [subject for subject in subjects if not subject.finding]
     for subject in sound:
         if subject.text:
