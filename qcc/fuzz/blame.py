@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from qcc.fuzz.batch import Subject, examine
 from qcc.fuzz.builds import Build
 from qcc.fuzz.inputs import outputs_of
+from qcc.fuzz.nest_trial import nest_trial
 from qcc.fuzz.trial import difference
 from qcc.jit.build import Job
 from qcc.passes.pipeline import OPTIONAL
@@ -14,12 +15,14 @@ from qcc.passes.schedule.plan import MAY_OVERFLOW
 
 
 def blame(subject: Subject, build: Build) -> str:
-    """First the interpreter checks each rewrite. Then each decision is turned off, and each tool replaced."""
+    """Interpret each rewrite and the nest. Then turn off each decision, and replace each tool."""
     job = subject.job
     if job is None or not subject.samples:
         return "the front end or the interpreter"
     if name := _first_wrong_rewrite(subject):
         return f"the pass `{name}`, after which the interpreter's result differs"
+    if _has_wrong_nest(subject, build):
+        return "the schedule or the nest builder: the loop nest is wrong before it is vectorized"
     if subject.text and _pass(subject, [job], build)[0]:
         return "the Python API, the runtime or this CPU's cache sizes: it passes on the fuzzer's own host"
     switches = sorted(set(OPTIONAL) - job.disabled)
@@ -51,6 +54,16 @@ def _first_wrong_rewrite(subject: Subject) -> str | None:
         if probe.finding:
             return name
     return None
+
+
+def _has_wrong_nest(subject: Subject, build: Build) -> bool:
+    job, compilation, probe = subject.job, subject.compilation, Subject(subject.seed)
+    if job and compilation:
+        with probe.watched():
+            probe.finding = nest_trial(
+                job, compilation.nests, build.target.machine, subject.samples, subject.seed
+            )
+    return probe.finding is not None
 
 
 def _pass(subject: Subject, jobs: Sequence[Job], build: Build) -> list[bool]:

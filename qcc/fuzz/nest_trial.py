@@ -21,7 +21,6 @@ from qcc.ir.verify_nest import InvalidNestError, verify_nest
 from qcc.jit.build import Job
 from qcc.jit.entry import MAX_RANK
 
-SITE = "the schedule or the nest builder"
 STEPS = 1500  # statements for each program, which bounds the time in a way that a seed can repeat
 _SMALLEST = 2
 _MOST_ELEMENTS = 1 << 14
@@ -43,14 +42,14 @@ def nest_trial(
         try:
             verify_nest(program, is_peeled)
         except InvalidNestError as error:
-            return Finding("exception", f"the nest is invalid after `{name}`: {error}", SITE)
+            return Finding("exception", f"the nest is invalid after `{name}`: {error}")
     program = nests[-1][1]
     callee = Callee(job.op, job.specialization, "nest", program.failures, program.kept_slots)
     try:
         finding = trial(callee, NestHost(program, machine, steps), _affordable(samples), seed)
     except OutOfSteps:
         return None
-    return finding and Finding(finding.kind, f"in the interpreted nest, {finding.detail}", SITE)
+    return finding and Finding(finding.kind, f"in the interpreted nest, {finding.detail}")
 
 
 def _affordable(samples: Sequence[Sample]) -> list[Sample]:

@@ -8,10 +8,11 @@ import pytest
 from qcc.codegen.targets import TARGETS
 from qcc.frontend import parse
 from qcc.fuzz.batch import Subject, examine, subject_of
+from qcc.fuzz.blame import blame
 from qcc.fuzz.builds import Build
 from qcc.fuzz.cases import draw_case, with_choices
 from qcc.fuzz.inputs import draw_samples
-from qcc.fuzz.nest_trial import SITE, nest_trial
+from qcc.fuzz.nest_trial import nest_trial
 from qcc.ir import loops, nest
 from qcc.ir.expr import FALSE, TRUE
 from qcc.ir.machine import Specialization
@@ -65,4 +66,5 @@ def test_a_wrong_nest_is_blamed_on_what_built_it(monkeypatch, kind, change, find
     monkeypatch.setattr("qcc.fuzz.batch.compile_op", lambda *_: wrong)
     subject = Subject(0, Job(op), draw_samples(op, 12))
     examine([subject], Build("generic"))
-    assert subject.finding.signature == (finding, SITE)
+    assert subject.finding.kind == finding
+    assert blame(subject, Build("generic")).startswith("the schedule or the nest builder")
