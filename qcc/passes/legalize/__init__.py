@@ -18,35 +18,33 @@ from qcc.ir.expr import Expr, Kind, const
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.types import F32
-from qcc.passes.legalize.arithmetic import expand_division, expand_extreme, expand_shift, expand_sum
-from qcc.passes.legalize.casts import expand_bitcast, expand_cast, expand_nan_test, stored_bits
+from qcc.passes.legalize.arithmetic import legalize_division, legalize_min_max, legalize_shift, legalize_sum
+from qcc.passes.legalize.casts import legalize_bitcast, legalize_cast, legalize_nan_test
 from qcc.passes.legalize.primitives import scale
-from qcc.passes.legalize.reductions import expand_reduction
-
-__all__ = ["expand", "stored_bits"]
+from qcc.passes.legalize.reductions import legalize_reduction
 
 
-def expand(e: Expr, facts: Facts, machine: Machine) -> Expr:
+def legalize(e: Expr, facts: Facts, machine: Machine) -> Expr:
     """Return `e` if its root is a primitive, else an equal expression that is closer to primitives."""
     match e.kind:
         case Kind.CAST:
-            return expand_cast(e, facts, machine)
+            return legalize_cast(e, facts, machine)
         case Kind.BITCAST:
-            return expand_bitcast(e)
+            return legalize_bitcast(e)
         case Kind.MIN | Kind.MAX if e.type == F32:
-            return expand_extreme(e, facts)
+            return legalize_min_max(e, facts)
         case Kind.WHERE:
-            return expand_nan_test(e, machine)
+            return legalize_nan_test(e, machine)
         case Kind.ADD if e.type == F32:
-            return expand_sum(e)
+            return legalize_sum(e)
         case Kind.MUL if e.args[1] is const(1, F32):
             return e.args[0]  # the simplifier keeps this, since it changes the bits of a NaN
         case Kind.SHL | Kind.SHR:
-            return expand_shift(e, facts)
+            return legalize_shift(e, facts)
         case Kind.FLOORDIV | Kind.MOD:
-            return expand_division(e, facts)
+            return legalize_division(e, facts)
         case Kind.ELEMENTARY:
             return define(e.attr, e.args[0], scale if "scale" in machine.intrinsics else None)
         case Kind.REDUCE:
-            return expand_reduction(e, facts)
+            return legalize_reduction(e, facts)
     return e

@@ -17,7 +17,7 @@ from qcc.passes.legalize.primitives import (
 )
 
 
-def expand_extreme(e: Expr, facts: Facts) -> Expr:
+def legalize_min_max(e: Expr, facts: Facts) -> Expr:
     """Legalize an `f32` MIN or MAX, which propagates NaN and orders -0 below +0."""
     a, b = e.args
     is_max = e.kind is Kind.MAX
@@ -42,7 +42,7 @@ def expand_extreme(e: Expr, facts: Facts) -> Expr:
     return as_float(one | other) - as_float(one ^ other)
 
 
-def expand_sum(e: Expr) -> Expr:
+def legalize_sum(e: Expr) -> Expr:
     """Rewrite `1 + exp(x)`, which logistic functions have, into a form that is shorter than `exp` alone."""
     for one, other in (e.args, e.args[::-1]):
         if one is const(1, F32) and other.kind is Kind.ELEMENTARY and other.attr == "exp":
@@ -50,7 +50,7 @@ def expand_sum(e: Expr) -> Expr:
     return e
 
 
-def expand_shift(e: Expr, facts: Facts) -> Expr:
+def legalize_shift(e: Expr, facts: Facts) -> Expr:
     """Take the count modulo the width, unless it is in range."""
     value, count = e.args
     if facts.range(count).within(0, e.type.bits - 1):
@@ -60,7 +60,7 @@ def expand_shift(e: Expr, facts: Facts) -> Expr:
     return e.with_args((value, count & e.type.bits - 1))
 
 
-def expand_division(e: Expr, facts: Facts) -> Expr:
+def legalize_division(e: Expr, facts: Facts) -> Expr:
     """Legalize FLOORDIV or MOD, which round down and give 0 for a zero divisor."""
     left, right = e.args
     divisor, is_mod = facts.range(right), e.kind is Kind.MOD

@@ -22,7 +22,7 @@ from qcc.passes.legalize.tapered import encode_tapered
 _ZERO_IF_NAN = "zero_if_nan"
 
 
-def expand_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
+def legalize_cast(e: Expr, facts: Facts, machine: Machine) -> Expr:
     (operand,), type_ = e.args, e.type
     mode: CastMode = e.attr
     if isinstance(type_, IntType) and type_ != BOOL and operand.kind is Kind.ROUND:
@@ -79,7 +79,7 @@ def plainly_rounded(e: Expr) -> Expr | None:
     return _without_nan_test(e.args[0]) if isinstance(e.type, IntType) else e.args[0]
 
 
-def expand_nan_test(e: Expr, machine: Machine) -> Expr:
+def legalize_nan_test(e: Expr, machine: Machine) -> Expr:
     number = _without_nan_test(e) if _ZERO_IF_NAN in machine.intrinsics else e
     return e if number is e else intrinsic(_ZERO_IF_NAN, F32, number)
 
@@ -90,12 +90,12 @@ def _without_nan_test(e: Expr) -> Expr:
     return e.args[2] if chooses_zero and e.args[0] is unequal(e.args[2], e.args[2]) else e
 
 
-def _same_or(e: Expr, expansion: Expr) -> Expr:
-    """Return `e` if `expansion` differs only in its mode, so that a primitive cast stays the same node."""
-    return e if (expansion.kind, expansion.type, expansion.args) == (e.kind, e.type, e.args) else expansion
+def _same_or(e: Expr, legalized: Expr) -> Expr:
+    """Return `e` if `legalized` differs only in its mode, so that a primitive cast stays the same node."""
+    return e if (legalized.kind, legalized.type, legalized.args) == (e.kind, e.type, e.args) else legalized
 
 
-def expand_bitcast(e: Expr) -> Expr:
+def legalize_bitcast(e: Expr) -> Expr:
     (operand,), type_ = e.args, e.type
     source = operand.type
     if source == type_:

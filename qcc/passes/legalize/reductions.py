@@ -19,7 +19,7 @@ from qcc.passes.legalize.primitives import (
 )
 
 
-def expand_reduction(e: Expr, facts: Facts) -> Expr:
+def legalize_reduction(e: Expr, facts: Facts) -> Expr:
     over, operand = e.args[:2]
     if e.attr in ("argmax", "argmin"):
         return _first_extreme("max" if e.attr == "argmax" else "min", over, operand, facts)

@@ -20,7 +20,7 @@ from qcc.passes.access import (
     outer_reductions,
     stride_along,
 )
-from qcc.passes.legalize.arithmetic import expand_sum
+from qcc.passes.legalize.arithmetic import legalize_sum
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.record import Nest
 from qcc.passes.schedule.reductions import plan_reductions
@@ -100,7 +100,7 @@ def _middle_of_chain(store: Store, axis: Expr) -> Expr | None:
 def _legalized_with(node: Expr, nodes: Collection[Expr]) -> Expr:
     """Return the sum that the function `node` is legalized together with, or else `node`."""
     sums = (other for other in nodes if other.kind is Kind.ADD and node in other.args)
-    return next((other for other in sums if expand_sum(other) is not other), node)
+    return next((other for other in sums if legalize_sum(other) is not other), node)
 
 
 def with_narrowing(context: Context, store: Store, axis: Expr) -> Store:

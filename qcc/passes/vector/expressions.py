@@ -14,7 +14,7 @@ from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import BINDERS
 from qcc.ir.types import F16, I32, I64, register_type
-from qcc.passes.legalize import byte_floats, expand
+from qcc.passes.legalize import byte_floats, legalize
 from qcc.passes.legalize.reductions import from_zero
 from qcc.passes.vector import loads, reductions, shuffles
 from qcc.passes.vector.absmax import absmax_of_codes
@@ -86,4 +86,4 @@ class Selector(Values):
             if (field := byte_floats.decode_field(node, self.machine)) is not None:
                 self.selected.add("bytes decoded together")
                 return field
-        return expand(node, self.facts, self.machine)
+        return legalize(node, self.facts, self.machine)

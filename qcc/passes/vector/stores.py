@@ -25,8 +25,7 @@ from qcc.ir.nest import Store, View
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.types import BOOL, BUILTIN_TYPES, F16, I8, I32, U8, integer, register_type
-from qcc.passes.legalize import stored_bits
-from qcc.passes.legalize.casts import plainly_rounded
+from qcc.passes.legalize.casts import plainly_rounded, stored_bits
 from qcc.passes.legalize.encoding import split_sign
 from qcc.passes.legalize.primitives import select_bits
 from qcc.passes.vector.lanes import is_contiguous, lane_of, split_offset

@@ -1,4 +1,4 @@
-"""The expansions that are the inner loops of quantizers stay short."""
+"""The legalized forms that are the inner loops of quantizers stay short."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from qcc.ir.facts import Facts
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import tensors_read, walk
 from qcc.ir.types import BUILTIN_TYPES, F32, I8, I32, I64, U8, Type, code_book
-from qcc.passes.legalize import expand
-from tests.passes.expansion import WIDE, instructions, lower
+from qcc.passes.legalize import legalize
+from tests.passes.primitives import WIDE, instructions, to_primitives
 
 K = index("k", 0, 64)
 
@@ -20,7 +20,7 @@ def value(type_: Type) -> Expr:
 
 
 def cost(e: Expr) -> int:
-    return instructions(lower(e, Facts(None)))
+    return instructions(to_primitives(e, Facts(None)))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_casts(name, encoding, decoding):
 
 @pytest.mark.parametrize("type_", BUILTIN_TYPES.values(), ids=repr)
 def test_no_builtin_type_needs_a_gather_with_16_lanes(type_):
-    round_trip = lower(cast(F32, cast(type_, value(F32))), Facts(None))
+    round_trip = to_primitives(cast(F32, cast(type_, value(F32))), Facts(None))
     assert max(len(tensor.data) for tensor in tensors_read(round_trip)) <= 2 * WIDE.lanes
 
 
@@ -77,7 +77,7 @@ def test_extremes():
     x = value(F32)
     assert cost(minimum(maximum(x, -127), 127)) == 2
     assert cost(maximum(x, 0)) == 2
-    largest = lower(reduce("max", K, unary(Kind.ABS, x)), Facts(None))
+    largest = to_primitives(reduce("max", K, unary(Kind.ABS, x)), Facts(None))
     assert [instructions(node) for node in walk(largest) if node.kind is Kind.REDUCE] == [2]
 
 
@@ -91,4 +91,4 @@ def test_primitives_are_left_alone():
     x, n = value(F32), value(I32)
     primitives = [x * x, n >> 3, n << (n & 7), cast(F32, n), cast(I64, n), cast(I32, K), cast(I32, x < 0)]
     for e in [*primitives, K // (K + 1), reduce("sum", K, x), reduce("max", K, n), maximum(n, 0)]:
-        assert expand(e, Facts(None), WIDE) is e
+        assert legalize(e, Facts(None), WIDE) is e

@@ -1,4 +1,4 @@
-"""Expanded casts give the interpreter's bits."""
+"""Legalized casts give the interpreter's bits."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pytest
 from qcc.ir.expr import Kind, Rounding, bitcast, cast, maximum, minimum, unary
 from qcc.ir.storage import Array, code_dtype, decode, from_bits
 from qcc.ir.types import BOOL, BUILTIN_TYPES, F32, I32, I64, U32, IntType, Type, code_book, floating
-from tests.passes.expansion import NARROW, SPECIALS, WIDE, Rows, edge_integers, with_neighbours
+from tests.passes.primitives import NARROW, SPECIALS, WIDE, Rows, edge_integers, with_neighbours
 
 ROUNDINGS = get_args(Rounding)
 SPECIAL_KINDS = ("ieee", "fn", "fnuz", "none")

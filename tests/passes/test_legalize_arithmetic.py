@@ -1,4 +1,4 @@
-"""Expanded arithmetic and reductions give the interpreter's bits on edge values."""
+"""Legalized arithmetic and reductions give the interpreter's bits on edge values."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import pytest
 from qcc.ir.expr import Expr, Kind, binary, cast, const, elementary, equal, index, load, reduce, unary, where
 from qcc.ir.storage import Array
 from qcc.ir.types import BUILTIN_TYPES, F32, I32, I64, U8, Type
-from tests.passes.expansion import NARROW, SPECIALS, WIDE, Rows, edge_integers
+from tests.passes.primitives import NARROW, SPECIALS, WIDE, Rows, edge_integers
 
 
 def pairs(type_: Type, values: Array) -> tuple[Rows, Expr, Expr]:

@@ -15,7 +15,7 @@ from qcc.ir.storage import Array, code_dtype, decode
 from qcc.ir.tensor import Op, Role, Stage, Tensor
 from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, register_type
-from qcc.passes.legalize import expand
+from qcc.passes.legalize import legalize
 
 WIDE = Machine(
     "wide",
@@ -30,13 +30,13 @@ _REGISTERS = {BOOL: np.bool_, I32: np.int32, I64: np.int64, F32: np.float32}
 _GARBAGE = 0x5A5A5A5A
 
 
-def lower(e: Expr, facts: Facts, machine: Machine = WIDE) -> Expr:
-    """Expand until only primitives are left."""
+def to_primitives(e: Expr, facts: Facts, machine: Machine = WIDE) -> Expr:
+    """Legalize `e` until only primitives are left."""
     done: dict[Expr, Expr] = {}
 
     def visit(node: Expr) -> Expr:
         if node not in done:
-            step = expand(node, facts, machine)
+            step = legalize(node, facts, machine)
             done[node] = visit(step) if step is not node else node.with_args(tuple(map(visit, node.args)))
         return done[node]
 
@@ -168,7 +168,7 @@ def _reduce(node: Expr, arrays: Mapping[str, Array], indices: Mapping[Expr, Arra
 
 
 class Rows:
-    """Inputs with one leading axis, on which an expression is both expanded and interpreted."""
+    """Inputs with one leading axis, on which an expression is both legalized and interpreted."""
 
     def __init__(self, count: int) -> None:
         self.row = index("i", 0, count)
@@ -190,7 +190,9 @@ class Rows:
         op = Op("op", tuple(self.tensors), (result,), (), (Stage(result, (self.row,), (self.row,), e),))
         expected = interpret(op, self.arrays, {})["y"]
         with np.errstate(all="ignore"):
-            held = run(lower(e, Facts(None), machine), self.arrays, {self.row: np.arange(len(expected))})
+            held = run(
+                to_primitives(e, Facts(None), machine), self.arrays, {self.row: np.arange(len(expected))}
+            )
         actual = np.broadcast_to(held, expected.shape).astype(expected.dtype)
         wrong = actual.view(f"u{actual.itemsize}") != expected.view(f"u{actual.itemsize}")
         if e.type.bits > 8 and not isinstance(e.type, IntType):
