@@ -77,6 +77,27 @@ def run_command(line, monkeypatch):
             subprocess.run(["bash", "-o", "pipefail", "-c", line], check=True)
 
 
+def first_missing_line(excerpt, output):
+    """An excerpt has some lines of the output, in order. `...` is any text, and names may be renumbered."""
+
+    def lines_of(text):
+        return [re.sub(r"['_]\d+\b", "", line.strip()) for line in text.splitlines() if line.strip()]
+
+    rest = iter(lines_of(output))
+    for line in lines_of(excerpt):
+        pattern = re.compile(".*".join(map(re.escape, line.split("..."))))
+        if not any(map(pattern.fullmatch, rest)):
+            return line
+    return None
+
+
+def test_an_excerpt_must_match_in_order():
+    output = "for k'2 in 0..K:\n    a = 1\n    b = 2\n"
+    assert first_missing_line("for k'1 in ...\n  b = 2", output) is None
+    assert first_missing_line("b = 2\na = 1", output) == "a = 1"
+    assert first_missing_line("a = 3", output) == "a = 3"
+
+
 @each_page
 def test_the_examples_run(page, folder, monkeypatch, capsys):
     blocks = list(blocks_of(page))
@@ -92,8 +113,10 @@ def test_the_examples_run(page, folder, monkeypatch, capsys):
             exec(compile("\n" * block.line + block.text, page, "exec"), names)
             assert block.output in (None, capsys.readouterr().out)
         elif block.language == "sh":
+            capsys.readouterr()
             for line in block.text.replace("\\\n", "").splitlines():
                 run_command(line, monkeypatch)
+            assert first_missing_line(block.output or "", capsys.readouterr().out) is None
         else:
             assert block.language == "text" or (block.language == "c" and "finish" in names)
     if "finish" in names:
