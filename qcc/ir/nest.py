@@ -73,7 +73,7 @@ class View:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Alias(Tensor):
-    """The memory and the subscripts of the tensor `of`. A load gives the `type` that starts at its element."""
+    """Shares the memory and the subscripts of `of`. A load gives the `type` that starts at its element."""
 
     of: Tensor | None = None
 
@@ -182,7 +182,10 @@ class Assume:
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """Does `target[subscripts] = value` if `condition` holds. Only a scatter keeps the rest of a packed byte."""
+    """Does `target[subscripts] = value` if `condition` holds.
+
+    Only a scatter keeps the rest of a packed byte. An integer `value` may be as wide as its register.
+    """
 
     target: Tensor
     subscripts: tuple[Expr, ...]
@@ -243,7 +246,7 @@ class For:
 
 @dataclass(frozen=True, eq=False)
 class Jam:
-    """Unroll-and-jam: runs `body` once for each of `copies`, which give indices values. They are independent."""
+    """Runs `body`, unrolled and jammed, for each of the independent `copies`, which give indices values."""
 
     copies: tuple[Mapping[Expr, Expr], ...]
     body: Block = ()

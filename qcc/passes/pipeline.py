@@ -71,7 +71,7 @@ def compile_op(
     disabled: frozenset[str] = frozenset(),
     with_run: bool = True,
 ) -> Compilation:
-    """Compile `op`. Unless it is `with_run`, the kernel's `run` does nothing, which is all that `bind` needs."""
+    """Compile `op`. Without `with_run` the kernel's `run` does nothing, which is enough for `bind`."""
     plan = plan_op(op, machine, specialization, disabled, with_run)
     nests = [("build", build_nest(plan.schedule))]
     nests.append(("peel", peel(nests[-1][1])))

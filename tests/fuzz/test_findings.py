@@ -55,7 +55,7 @@ def test_a_wrong_pass_is_blamed_and_its_case_shrunk_and_saved(wrong_pass, monkey
 
 def test_a_wrong_lowering_is_blamed_on_its_decision(monkeypatch):
     monkeypatch.setattr(loops, "cdiv", lambda extent, count: extent // count)
-    assert "passes without `vectorise`" in investigate(Case(1, SHORT, BUILD), None, 0).blamed
+    assert "passes without `vectorize`" in investigate(Case(1, SHORT, BUILD), None, 0).blamed
 
 
 def test_an_exception_in_a_pass_is_a_finding(monkeypatch):

@@ -33,7 +33,7 @@ class Scratch(NamedTuple):
 
 
 class Builder:
-    """Builds one function. What `planning` is given goes ahead of the open loops, and of any output's write."""
+    """Builds one function. What `planning` is given goes before open loops and writes to outputs."""
 
     def __init__(self, lanes: int, slots: Mapping[Tensor, int]) -> None:
         self.lanes, self.slots, self.facts = lanes, slots, Facts()

@@ -1,4 +1,4 @@
-"""The loop nest of a GEMM: tasks, blocks of MC x NC accumulators, KC blocks, microkernels and the epilogue."""
+"""Build a GEMM's loop nest: tasks, MC x NC blocks, KC blocks, microkernels and the epilogue."""
 
 from __future__ import annotations
 
@@ -30,11 +30,8 @@ def emit_gemm(builder: Builder, gemm: Gemm) -> None:
     for operand in tiled.row_operands:
         # A is dense, so the last of its row axes steps through all of them.
         stored, batch = builder.view(operand.stored), operand.words.rank - 2
-        strides = (
-            *stored.strides[:batch],
-            stored.strides[-2] if tiled.roles.rows else ZERO,
-            const(operand.layout.group),
-        )
+        row_stride = stored.strides[-2] if tiled.roles.rows else ZERO
+        strides = (*stored.strides[:batch], row_stride, const(operand.layout.group))
         builder.place(operand.words, View(stored.buffer, operand.words.type, strides, stored.base))
     with builder.planning():
         builder.emit(*gemm.sizes)
@@ -68,10 +65,8 @@ class _GemmNest:
             self.residual.transpose_a()
         batches = builder.let("batches", count_points(tiled.roles.batch, builder.facts))
         m, n = builder.let("rows", tiled.row.hi), builder.let("panels", tiled.panel.hi)
-        down, across = (
-            builder.let("tasks_down", cdiv(m, blocks.task_rows)),
-            builder.let("tasks_across", cdiv(n, blocks.task_panels)),
-        )
+        down = builder.let("tasks_down", cdiv(m, blocks.task_rows))
+        across = builder.let("tasks_across", cdiv(n, blocks.task_panels))
         builder.quote(tiled.stage.origin)
         with (
             builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task,
@@ -96,9 +91,8 @@ class _GemmNest:
                 panels = builder.part("panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
                 for sums, start in starts.items():
                     # A microkernel's accumulators are contiguous, so that one pointer reaches them all.
-                    base = builder.signed(
-                        "sums_base", start - (panels.lo * self.room + rows.lo - self.margin) * tiled.tile.nr
-                    )
+                    first_sum = (panels.lo * self.room + rows.lo - self.margin) * tiled.tile.nr
+                    base = builder.signed("sums_base", start - first_sum)
                     strides = (self.room * tiled.tile.nr, const(tiled.tile.nr), ONE)
                     builder.place(sums, View(self.sums[sums].buffer, sums.type, strides, base))
                 if self.residual:
@@ -106,7 +100,7 @@ class _GemmNest:
                 self._variants(rows, panels)
 
     def _variants(self, rows: Span, panels: Span) -> None:
-        """Emit each variant on its rows and panels. The GEMV also takes what fills no microkernel of the GEMM."""
+        """Emit each variant on its rows and panels. The GEMV also takes what the GEMM leaves over."""
         builder, tiled = self.builder, self.tiled
         if len(tiled.variants) == 1:
             self._products(tiled.variants[0], rows, panels)
@@ -129,7 +123,7 @@ class _GemmNest:
                 self._products(variant, own_rows, own_panels)
 
     def _products(self, variant: Variant, rows: Span, panels: Span) -> None:
-        """Emit the KC loops. The last one runs the epilogue on each microkernel's rows, while they are in L1."""
+        """Emit the KC loops. The last runs the epilogue on each microkernel's rows while they are in L1."""
         builder, tiled = self.builder, self.tiled
         for loop in self.gemm.variants[variant]:
             total = builder.let("all_steps", maximum(loop.product.over.hi, 0))
@@ -162,7 +156,7 @@ class _GemmNest:
         steps: Span,
         total: Expr,
     ) -> None:
-        """Emit a microkernel for each panel. It is a function, unless it reads an unpacked B in a few steps."""
+        """Emit a microkernel for each panel. With an unpacked B, its function has that loop too."""
         builder, tiled, hints = self.builder, self.tiled, list[loops.Prefetch]()
         outline = nest.Outline(f"{tiled.stage.target.name}_microkernel_{kernel.mr}x{tiled.tile.nr}")
         unpacked = [o for o in loop.product.column_operands if variant.packing[o] is Packing.UNPACKED]
@@ -183,9 +177,8 @@ class _GemmNest:
                     prefetch_results(builder, tiled, kernel.mr)
             if kernel.prefetch_share:
                 later = builder.part("next_step", where(steps.hi >= total, 0, steps.hi), loop.kc, total)
-                panel = builder.let(
-                    "next_panel", tiled.panel + where(steps.hi >= total, self.gemm.blocks.panels, 0)
-                )
+                skipped = where(steps.hi >= total, self.gemm.blocks.panels, 0)
+                panel = builder.let("next_panel", tiled.panel + skipped)
                 # The edge tiles at the end prefetch nothing.
                 count, least = rows.hi - rows.lo, self.gemm.gemv_rows
                 sharing = count - count % variant.heights[0] % least
@@ -207,32 +200,25 @@ class _GemmNest:
             column = at = tiled.panel_column
             if kernel.nr < tiled.tile.nr:
                 column = index("column", 0, kernel.nr)
-                at = (
-                    opened.enter_context(builder.counting("turn", 0, tiled.tile.nr // kernel.nr)) * kernel.nr
-                    + column
-                )
+                turn = opened.enter_context(builder.counting("turn", 0, tiled.tile.nr // kernel.nr))
+                at = turn * kernel.nr + column
             place, value = (tiled.panel, tiled.row, at), rebind(kernel.value, {tiled.panel_column: at})
             body: nest.Statement = Store(product.sums, place, value)
             if product.can_resume:
                 resumes = TRUE if product.residual else steps.lo > 0
                 body = nest.Reduce(product.sums, place, value, steps, resumes, kernel.in_memory, tuple(hints))
             vectors = nest.For(column, None, Vectorization(kernel.nr // builder.lanes), None, (body,))
-            builder.emit(
-                nest.Jam(tuple({tiled.row: tiled.row + row} for row in range(kernel.mr)), (vectors,))
-            )
+            copies = tuple({tiled.row: tiled.row + row} for row in range(kernel.mr))
+            builder.emit(nest.Jam(copies, (vectors,)))
 
     def _along_k(self, loop: KLoop, kernel: Microkernel, rows: Span) -> None:
         """Emit the GEMV whose lanes are words of K. Past the last column, it repeats that one.
 
-        Each column prefetches the one NR further on. Enough microkernels for that share the next panel instead.
+        Each column prefetches the one NR further on. With NR microkernels or more, they share the next panel.
         """
         builder, tiled, column, nr = self.builder, self.tiled, self.tiled.roles.column, kernel.nr
-        first, least, at, ahead = (
-            tiled.panel * tiled.tile.nr,
-            self.gemm.gemv_rows,
-            symbol("at"),
-            symbol("ahead"),
-        )
+        first, least = tiled.panel * tiled.tile.nr, self.gemm.gemv_rows
+        at, ahead = symbol("at"), symbol("ahead")
         distances = [const(nr)] * nr
         if kernel.mr >= least:
             own = tiled.tile.nr + (tiled.row - rows.lo) // least % nr
@@ -242,10 +228,8 @@ class _GemmNest:
         hints = []
         for node in loads(kernel.value) if loop.prefetches_unpacked else ():
             view = builder.view(node.tensor)
-            for stride in (
-                stride for own, stride in zip(node.args, view.strides, strict=True) if own is column
-            ):
-                hints.append(loops.Prefetch(view.buffer, view.offset(node.args).to_expr() + stride * ahead))
+            offset, pairs = view.offset(node.args).to_expr(), zip(node.args, view.strides, strict=True)
+            hints += [loops.Prefetch(view.buffer, offset + far * ahead) for at, far in pairs if at is column]
         with builder.counting("columns", 0, cdiv(minimum(column.hi - first, tiled.tile.nr), nr)) as group:
             copies: list[dict[Expr, Expr]] = []
             for number, distance in enumerate(distances):

@@ -40,7 +40,7 @@ def emit_nest(builder: Builder, record: Nest, spans: Mapping[Expr, Span] = {}) -
 def segments(
     builder: Builder, axes: Sequence[Expr], keys: Sequence[Expr], rows: Span, longest: Expr
 ) -> Iterator[Span]:
-    """Emit a loop over the segments of `rows`: up to `longest` neighbours with equal keys. Rows count `axes`."""
+    """Emit a loop over segments: up to `longest` neighbours in `rows`, of `axes`, with equal keys."""
     first, end = symbol("first"), symbol("end")
     with builder.inside(nest.While(first, rows, end)):
         last = minimum(first + longest, rows.hi)

@@ -1,4 +1,4 @@
-"""A GEMM's prefetches. While microkernels work on one KC block of B, each prefetches its share of the next."""
+"""Build a GEMM's prefetches. Each microkernel on a KC block of B prefetches its share of the next."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LONGEST_BURST = 32
 
 
 class Stream(NamedTuple):
-    """Cache line `i` of a panel's KC block is at `base + i // across * stride + i % across * gap`."""
+    """Locates a panel's KC block: runs of `across` cache lines, `stride` apart, from `base` on."""
 
     buffer: Buffer
     base: Expr
@@ -35,38 +35,32 @@ class Stream(NamedTuple):
     lines_a_step: float
     stride: Expr
     across: int = 1
-    gap: Expr = ZERO
 
 
 def paced(
     builder: Builder, stream: Stream, kernel: Microkernel, row: Expr, rows: Span, sharing: Expr, steps: Span
 ) -> list[loops.Prefetch]:
-    """Return the prefetches of each of `steps`. The microkernels of the first `sharing` rows share the stream."""
+    """Return the prefetches of each of `steps`. The first `sharing` rows share the stream."""
     wanted, step = stream.lines_a_step * kernel.prefetch_share, kernel.value.args[0]
     burst = min(1 << max(math.ceil(math.log2(wanted)), 0), _LONGEST_BURST)
     # A single microkernel reads B once and in order, and so has only to read ahead.
     lines = where(rows.hi - rows.lo <= kernel.mr, 0, stream.lines * _FRACTION // maximum(sharing, 1))
     per_row = builder.let("lines_a_row", lines)
     first, share, length = (row - rows.lo) * per_row, per_row * kernel.mr, maximum(steps.hi - steps.lo, 1)
-    if stream.across == 1 and stream.stride is const(CACHE_LINE_BITS // stream.buffer.element.bits):
+    gap = const(CACHE_LINE_BITS // stream.buffer.element.bits)
+    if stream.across == 1 and stream.stride is gap:
         # A contiguous stream counts elements, which takes no more arithmetic.
         rate = builder.let("rate", cdiv(share * stream.stride, length * _FRACTION))
-        at = (
-            builder.signed("start", stream.base + first * stream.stride // _FRACTION - steps.lo * rate)
-            + step * rate
-        )
+        start = builder.signed("start", stream.base + first * stream.stride // _FRACTION - steps.lo * rate)
+        at = start + step * rate
     else:
         rate = builder.let("rate", share // length)
         fractions = builder.signed("start", first - steps.lo * rate) + step * rate
         line = (fractions >> (_FRACTION * burst).bit_length() - 1) * burst
-        at = (
-            builder.signed("next_block", stream.base)
-            + (line >> stream.across.bit_length() - 1) * stream.stride
-        )
-        at = at + (line & stream.across - 1) * stream.gap if stream.across > burst else at
-    further = (
-        more // stream.across * stream.stride + more % stream.across * stream.gap for more in range(burst)
-    )
+        run = line >> stream.across.bit_length() - 1
+        at = builder.signed("next_block", stream.base) + run * stream.stride
+        at = at + (line & stream.across - 1) * gap if stream.across > burst else at
+    further = (more // stream.across * stream.stride + more % stream.across * gap for more in range(burst))
     return [loops.Prefetch(stream.buffer, at + builder.facts.simplify(each)) for each in further]
 
 
@@ -75,16 +69,13 @@ def find_streams(
 ) -> Iterator[Stream]:
     """Yield the memory that `operand` reads for `panel` and `steps`, which need not exist."""
     layout, column, nr, simplify = operand.layout, tiled.roles.column, tiled.tile.nr, builder.facts.simplify
-    fields_a_step = simplify(layout.words(1) * layout.group)
-    if fields_a_step.kind is not Kind.CONST:
+    if simplify(layout.words(1)).kind is not Kind.CONST:
         return
 
-    def at(node: Expr, step: Expr, own_column: Expr = ZERO) -> Expr:
+    def at(node: Expr, step: Expr) -> Expr:
         values = dict.fromkeys((*layout.indices, *layout.word_indices, tiled.panel_column), ZERO)
         values[layout.indices[0]] = step * (layout.group if len(layout.indices) == 1 else 1)
-        return rebind(
-            node, values | {layout.word_indices[0]: step, tiled.panel: panel, column: panel * nr + own_column}
-        )
+        return rebind(node, values | {layout.word_indices[0]: step, tiled.panel: panel, column: panel * nr})
 
     for node in _plain_loads(operand.stored.decoded if operand.stored else operand.value):
         view = builder.view(node.tensor)
@@ -105,12 +96,7 @@ def find_streams(
         ):
             across = max(nr // line, 1)
             count = (steps.hi - steps.lo) * int(per_step * _PROBE) // _PROBE * across
-            yield Stream(view.buffer, base, count, per_step * across, stride, across, const(line))
-        else:
-            gap = builder.signed("gap", at(offset, steps.lo, ONE) - base)
-            yield Stream(
-                view.buffer, base, extent // line * nr, fields_a_step.value * nr / line, const(line), nr, gap
-            )
+            yield Stream(view.buffer, base, count, per_step * across, stride, across)
 
 
 def _plain_loads(value: Expr) -> list[Expr]:
@@ -121,12 +107,8 @@ def _plain_loads(value: Expr) -> list[Expr]:
 def prefetch_results(builder: Builder, tiled: Contraction, mr: int) -> None:
     """Prefetch the lines that a microkernel's results go to, for which the epilogue would otherwise wait."""
     stage, roles, view = tiled.stage, tiled.roles, builder.view(tiled.stage.target)
-    if (
-        view.strides[-1] is not ONE
-        or stage.subscripts[-1] is not roles.column
-        or view.bytes
-        or len(roles.rows) != 1
-    ):
+    is_in_order = view.strides[-1] is ONE and stage.subscripts[-1] is roles.column
+    if not is_in_order or view.bytes or len(roles.rows) != 1:
         return
     with builder.counting("row", 0, mr) as row:
         at = {roles.rows[0]: tiled.row + row, roles.column: tiled.panel * tiled.tile.nr}
@@ -148,7 +130,7 @@ def reading_ahead(builder: Builder, distances: Mapping[Tensor, ReadAhead]) -> It
 
 
 def next_block_distances(builder: Builder, operand: ColumnOperand, steps: Span) -> dict[Tensor, ReadAhead]:
-    """Return how far an unpacked operand's next KC block is. The hardware is slow to start on each new row."""
+    """Return how far an unpacked operand's next KC block is. Hardware is slow to start on each new row."""
     layout, distances = operand.layout, {}
     over, count = layout.indices[0], (steps.hi - steps.lo) * (layout.group if len(layout.indices) == 1 else 1)
     for node in (node for node in _plain_loads(operand.value) if uses(node, over)):

@@ -1,4 +1,4 @@
-"""The nests of a sparse residual: `prepare` lists it, and a block's accumulators start from its product with A."""
+"""Build the nests that list a sparse residual, and that start accumulators from its product with A."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from qcc.passes.schedule.record import Gemm, ReadAhead, Sparsify
 _FIRST_FIELDS = 0x00FF00FF  # of each pair of bytes, as `i16`s
 
 
-def _vectors(over: Expr, store: Store, unroll: int = 1) -> nest.For:
-    return nest.For(over, None, Vectorization(unroll), None, (store,))
+def _vectors(over: Expr, store: Store) -> nest.For:
+    return nest.For(over, None, Vectorization(), None, (store,))
 
 
 def emit_sparsify(builder: Builder, phase: Sparsify) -> None:
@@ -27,9 +27,8 @@ def emit_sparsify(builder: Builder, phase: Sparsify) -> None:
         excess, cursor = builder.local("excess", I32, tiled.tile.nr), builder.local("cursor", I64)
         builder.emit(Store(cursor, (), load(residual.starts, tiled.panel)))
         with builder.inside(nest.For(phase.word)):
-            builder.emit(
-                _vectors(column, Store(excess, (column,), phase.excess)), _vectors(column, phase.safe)
-            )
+            builder.emit(_vectors(column, Store(excess, (column,), phase.excess)))
+            builder.emit(_vectors(column, phase.safe))
             each = Expr.new_index(column.name, column.lo, column.hi, Strategy(is_vector=True))
             entry = (
                 Store(residual.entries, (load(cursor), ZERO), cast(I32, phase.word * tiled.tile.nr + column)),
@@ -37,9 +36,8 @@ def emit_sparsify(builder: Builder, phase: Sparsify) -> None:
                 Store(cursor, (), load(cursor) + 1),
             )
             listing = nest.For(column, body=(nest.If(unequal(load(excess, column), 0), entry),))
-            builder.emit(
-                nest.If(reduce("sum", each, cast(I32, unequal(load(excess, each), 0))) > 0, (listing,))
-            )
+            count = reduce("sum", each, cast(I32, unequal(load(excess, each), 0)))
+            builder.emit(nest.If(count > 0, (listing,)))
 
 
 class ResidualProduct:
@@ -62,24 +60,14 @@ class ResidualProduct:
         with builder.tasks(self.a.name, self.a.shape[0], self.gemm.residual_workers) as task:
             block, first = builder.local("block", I32, lanes, lanes), task * lanes
             with builder.counting("strip", 0, cdiv(self.product.over.hi, lanes)) as strip:
-                start, rows = (
-                    source.offset((first, strip * lanes)).to_expr(),
-                    minimum(self.tiled.row.hi - first, lanes),
-                )
+                start = source.offset((first, strip * lanes)).to_expr()
+                rows = minimum(self.tiled.row.hi - first, lanes)
+                extent = source.strides[0], rows, const(lanes * source.step)
                 target, word = builder.view(block).buffer, index("word", 0, lanes)
-                builder.emit(
-                    loops.PartialTranspose(
-                        target, source.buffer, start, source.strides[0], rows, const(lanes * source.step)
-                    )
-                )
-                store = Store(
-                    self.a,
-                    (task, strip * lanes + word, self.lane),
-                    load(block, word, self.lane) & _FIRST_FIELDS,
-                )
-                builder.emit(
-                    nest.Jam(tuple({word: const(at)} for at in range(lanes)), (_vectors(self.lane, store),))
-                )
+                builder.emit(loops.PartialTranspose(target, source.buffer, start, *extent))
+                fields = load(block, word, self.lane) & _FIRST_FIELDS
+                copy = _vectors(self.lane, Store(self.a, (task, strip * lanes + word, self.lane), fields))
+                builder.emit(nest.Jam(tuple({word: const(at)} for at in range(lanes)), (copy,)))
 
     def start_sums(self, rows: Span, panels: Span) -> None:
         """Start the accumulators of whole vectors of rows, for which they need a margin on either side."""

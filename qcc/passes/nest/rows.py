@@ -25,7 +25,7 @@ def claim_rows(builder: Builder, group: Group, workers: Expr) -> dict[Tensor, Sc
 
 
 def place_rows(builder: Builder, group: Group, scratch: dict[Tensor, Scratch]) -> None:
-    """Place each tensor of the group's storage, with no stride along the group's axes but within a segment."""
+    """Place each tensor of the group's storage, with no stride along its axes but within a segment."""
     for tensor, (positions, lengths) in group.storage.items():
         dense = iter(dense_strides([ZERO, *lengths]))
         row_stride = next(dense)
@@ -49,7 +49,7 @@ def emit_rows(builder: Builder, group: Group, rows: Span, spans: Spans) -> None:
 
 
 def _pipelined(builder: Builder, members: list[Nest], row: Expr, rows: Span) -> None:
-    """Emit the first member of the first row, and then rows whose last loop also does the next row's first."""
+    """Emit the first row's first member, and then rows whose last loop also does the next row's first."""
     first, *middle, last = members
     assert first.total is not None
 

@@ -2,8 +2,8 @@
 
 A chain starts with a product, reduces along its rows, and ends in a product over those rows. It is rewritten
 for one tile of rows, as an op of its own whose sizes are the tile's. A ragged row is as long as the tile's
-longest, where it is written. Where it is summed, the GEMM takes the tile's shortest, and each row then goes on
-from that sum: a masked term is skipped, never multiplied by zero.
+longest, where it is written. Where it is summed, the GEMM takes the tile's shortest, and each row then goes
+on from that sum: a masked term is skipped, never multiplied by zero.
 """
 
 from __future__ import annotations
@@ -159,7 +159,7 @@ def tiled_chain(context: Context, op: Op, chain: Chain, name: str) -> tuple[Op, 
 
 
 class _Tiler:
-    """Rewrites stages for one tile. Its place and its lengths become dimensions, whose names start with `name`."""
+    """Rewrites stages for one tile. Its place and lengths become dimensions that start with `name`."""
 
     def __init__(self, context: Context, chain: Chain, name: str) -> None:
         self.chain, self.name, height, row = chain, name, context.tuning.chained_rows, chain.row

@@ -28,8 +28,8 @@ from qcc.passes.schedule.record import (
 
 _LONGEST_QUOTE = 70
 _HINT = (
-    "hint: each product is rounded in f32, which forbids integer instructions; to allow them, quantize the other "
-    "factor and take the scales out: dot[b](scale[b], dot[k in block(b, 32)](q[k], code[k]))"
+    "hint: each product is rounded in f32, which forbids integer instructions; to allow them, quantize the "
+    "other factor and take the scales out: dot[b](scale[b], dot[k in block(b, 32)](q[k], code[k]))"
 )
 # A line of text, its depth, and the feature that it shows. The summary has the lines with no feature.
 _Line = tuple[int, str, str | None]

@@ -42,9 +42,7 @@ def plan_row(
         nests = [first, *nests, fuser.fused(loops[-1], first.axes[0], fuser.least_unroll(first))]
     wanted = _next_rows(context, loops, depth, is_pipelined) if context.allows("prefetch") else {}
     return [
-        replace(
-            nest, prefetches=tuple(wanted.get(loop[0], ())), origins=tuple(stage.origin for stage in loop)
-        )
+        replace(nest, prefetches=tuple(wanted.get(loop[0], ())), origins=tuple(s.origin for s in loop))
         for nest, loop in zip(nests, loops, strict=True)
     ], is_pipelined
 
@@ -94,7 +92,7 @@ class _Fuser:
         )
 
     def _fits(self, stage: Stage, column: Expr, changing: Collection[Tensor]) -> bool:
-        """Return whether a loop over `column` can do `stage`, reading only the current element of `changing`."""
+        """Return whether a loop over `column` can do `stage` with only its own element of `changing`."""
 
         def keeps_pace(value: Expr, over: Expr) -> bool:
             own = [node for node in loads(value) if node.tensor in changing]
@@ -123,7 +121,7 @@ class _Fuser:
 def _next_rows(
     context: Context, loops: Sequence[Loop], depth: int, is_pipelined: bool
 ) -> dict[Stage, list[Expr]]:
-    """Share the prefetches of a later row among the loops of this one, since memory would idle in most of them.
+    """Share the prefetches of a later row among this one's loops, in most of which memory would idle.
 
     Each loop is named by its first stage. If `is_pipelined`, the first loop is a row ahead already.
     """
@@ -155,11 +153,7 @@ def _as_read_by(context: Context, node: Expr, host: Stage, depth: int) -> Expr |
         options = [other for other in loads(host.value) if other.tensor is node.tensor]
     for found in options if node.tensor.role is Role.INPUT and not node.type.is_packed else ():
         is_in_order = stride_along(found.tensor, found.args, column, context.unit_axes) is Stride.UNIT
-        if (
-            shared[-1] in found.free
-            and found.free.issubset(host.axes)
-            and is_in_order
-            and not loads(*found.args)
-        ):
+        follows_row = shared[-1] in found.free and found.free.issubset(host.axes)
+        if follows_row and is_in_order and not loads(*found.args):
             return found
     return None

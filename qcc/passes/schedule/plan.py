@@ -22,7 +22,7 @@ from qcc.passes.schedule.gemm.loops import plan_gemm
 from qcc.passes.schedule.gemm.packs import plan_prepacks
 from qcc.passes.schedule.gemm.record import Contraction
 from qcc.passes.schedule.gemm.sparse_residual import IS_SPARSE, plan_sparsify
-from qcc.passes.schedule.gemm.tiling import Tiling, tile_contractions
+from qcc.passes.schedule.gemm.tiling import tile_contractions
 from qcc.passes.schedule.groups import plan_group
 from qcc.passes.schedule.outer_tiles import find_outer_dim, outer_tiles
 from qcc.passes.schedule.record import Body, Choice, Group, Phase, Schedule
@@ -34,10 +34,11 @@ from qcc.passes.tensor.order_checks import count_sizing
 # Runs the passes that follow tiling on an op, and leaves the given statements as they are.
 Finish = Callable[[Op, Collection[Statement]], Op]
 MAY_OVERFLOW = "an integer sum has enough large terms to overflow"
+_UNKNOWN_SIZE = "a size that it needs is not an axis of a bound argument"
 
 
 class Scheduler:
-    """Schedules one op. `finish` runs on it once it is tiled, and `finish_part` on each op made from a part."""
+    """Schedules one op. `finish` runs on it once it is tiled, and `finish_part` on each part's own op."""
 
     def __init__(
         self,
@@ -102,10 +103,8 @@ class Scheduler:
     def _repacking(self, tiled: Contraction) -> str | None:
         sources = [loads(operand.value) for operand in tiled.column_operands if not operand.stored]
         is_bound = any(nodes and all(node.tensor.name in self.bound for node in nodes) for nodes in sources)
-        reason = (
-            "packs bound values in each call, since a size that it needs is not an axis of a bound argument"
-        )
-        return f"{tiled.stage.target.name} {reason}" if is_bound and self.context.allows("layouts") else None
+        refusal = f"{tiled.stage.target.name} packs bound values in each call, since {_UNKNOWN_SIZE}"
+        return refusal if is_bound and self.context.allows("layouts") else None
 
     def _prepare(
         self, flags: Sequence[Stage], kept: Sequence[Tensor], copies: Sequence[tuple[Expr, Stage]]
@@ -120,11 +119,8 @@ class Scheduler:
         phases += [phase for flag in flags for phase in _phases(context.for_size(), [flag], {}, ())]
         for condition, stage in copies:
             own = _phases(context if condition is TRUE else context.for_size(), [stage], {}, ())
-            phases += (
-                own
-                if condition is TRUE
-                else [Choice(condition, MAY_OVERFLOW, Body(tuple(own), context.facts))]
-            )
+            body_of_copy = Body(tuple(own), context.facts)
+            phases += own if condition is TRUE else [Choice(condition, MAY_OVERFLOW, body_of_copy)]
         for tiled in self.contractions.values():
             phases += plan_prepacks(context, tiled)
             phases += plan_sparsify(context, tiled, tiled.sparse) if tiled.sparse else []
@@ -158,23 +154,15 @@ class Scheduler:
         """Plan `run` in parts that share no phase: each chain, and the stages that size later allocations."""
         context, sizing, phases = self.context, run[: count_sizing(run)], list[Phase]()
         chains: dict[Statement, Chain] = {stage: chain for chain in self.chains for stage in chain.stages}
-        for (chain, _), members in groupby(
-            run, lambda statement: (chains.get(statement), statement in sizing)
-        ):
+        for (chain, _), members in groupby(run, lambda s: (chains.get(s), s in sizing)):
             own = list(members)
-            lasting = {
-                t
-                for s in run
-                if s not in own
-                for t in ([*s.reads, s.target] if isinstance(s, Stage) else s.reads)
-            }
+            others = [statement for statement in run if statement not in own]
+            lasting = {tensor for statement in others for tensor in statement.reads}
+            lasting.update(statement.target for statement in others if isinstance(statement, Stage))
             phases += [self._chain(chain)] if chain else _phases(context, own, self.contractions, lasting)
         rows = [axis for tiled in self.contractions.values() for axis in tiled.roles.rows]
-        size = (
-            find_outer_dim(self.op, run, rows, self.bound)
-            if context.allows("outer-tiles") and not chains
-            else None
-        )
+        may_tile = context.allows("outer-tiles") and not chains
+        size = find_outer_dim(self.op, run, rows, self.bound) if may_tile else None
         given = [tensor for tensor in self.op.arguments if tensor.name not in self.specialization.omitted]
         return phases if size is None else [outer_tiles(context, given, size, phases)]
 
@@ -195,7 +183,7 @@ class Scheduler:
             if unit_axes[tensor] == tensor.rank - 1:
                 del unit_axes[tensor]
         context = replace(context, facts=Facts(op), unit_axes=unit_axes)
-        tiling: Tiling = tile_contractions(op, context, Bound(op, frozenset()), ())
+        tiling = tile_contractions(op, context, Bound(op, frozenset()), ())
         self.refusals += tiling.refusals if group.axes else []
         op = self._finish_part(tiling.op, tiling.contractions)
         context = replace(context, facts=Facts(op))

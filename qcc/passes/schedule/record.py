@@ -20,7 +20,7 @@ from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Produ
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """The loops over `axes` that some stores share. The index of each reduction in them has its `Strategy`."""
+    """Runs some stores in shared loops over `axes`. The index of each reduction has its `Strategy`."""
 
     stores: tuple[Store, ...]
     axes: tuple[Expr, ...]

@@ -110,7 +110,7 @@ class _Planner:
         return stride_along(access.tensor, access.args, along, self.context.unit_axes)
 
     def _is_gathered(self, access: Expr, along: Expr) -> bool:
-        """Return whether `access` moves by more than two elements, or by a loaded amount, as `along` rises."""
+        """Return whether `access` moves by over two elements, or by a loaded amount, as `along` rises."""
         tensor, offset = access.tensor, Polynomial()
         strides = dense_strides([size if size.kind is Kind.CONST else dim("length") for size in tensor.shape])
         if tensor.role is not Role.INTERMEDIATE:

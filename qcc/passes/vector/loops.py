@@ -35,7 +35,7 @@ Body = Callable[[Step], None]
 
 
 def vector_loops(values: Values, over: Expr, span: Span | None, plan: Vectorization, body: Body) -> None:
-    """Emit the loops over `over`, and have `body` fill each. The caller has tested that they are not empty."""
+    """Emit the loops over `over`, and have `body` fill each. The caller has tested for an empty one."""
     if plan.block is not None:
         _within_blocks(values, over, span or Span(over.lo, over.hi), plan, body)
         return
@@ -62,11 +62,8 @@ def vector_loops(values: Values, over: Expr, span: Span | None, plan: Vectorizat
     rest = index(f"{over.name}_tail", simplify(whole.hi * plan.unroll), simplify(cdiv(extent, lanes)))
     if not values.is_empty(rest):
         with values.loop(rest, span and Span(span.hi // width * plan.unroll, cdiv(span.hi, lanes))):
-            body(
-                Step(
-                    [vector(rest * lanes, lane_index(simplify(minimum(extent - rest * lanes, lanes))))], True
-                )
-            )
+            lane = lane_index(simplify(minimum(extent - rest * lanes, lanes)))
+            body(Step([vector(rest * lanes, lane)], is_tail=True))
 
 
 def _pipelined(
@@ -77,7 +74,7 @@ def _pipelined(
     step_at: Callable[[Expr], Step],
     body: Body,
 ) -> None:
-    """Emit a loop that overruns by the plan's distance. Each iteration finishes an earlier step, and starts its own."""
+    """Emit a loop `distance` steps longer. Each iteration finishes an earlier step and starts its own."""
     early, distance, width = plan.early, plan.distance, plan.unroll
     assert early is not None
 

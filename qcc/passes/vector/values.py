@@ -125,7 +125,7 @@ class Values(Scopes, ABC):
         return View(buffer, buffer.element, dense_strides(tensor.shape))
 
     def prefetch_distance(self, node: Expr) -> Expr | None:
-        """Return how far beyond the load `node` to prefetch. Hardware cannot guess where the next page lies."""
+        """Return how far beyond the load `node` to prefetch. Hardware cannot guess the next page."""
         view = self.view(node.tensor)
         later = {over: self.next_blocks[over] for over in node.free if over in self.next_blocks}
         if not later or all(part.free.isdisjoint(later) for part in loads(*node.args)):

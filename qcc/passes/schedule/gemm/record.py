@@ -1,4 +1,4 @@
-"""What is decided about a contraction.
+"""The records that say how a contraction runs as a GEMM.
 
 Its axes are rows, one column axis, and batch axes. Lanes are columns. What depends only on rows is stored
 once, row by row, and broadcast; what depends only on columns is read from panels of NR columns.
@@ -7,9 +7,10 @@ once, row by row, and broadcast; what depends only on columns is read from panel
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
+from math import prod
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index
 from qcc.ir.facts import Facts
@@ -31,15 +32,12 @@ class Roles:
 
     @property
     def row_count(self) -> Expr:
-        count = ONE
-        for axis in self.rows:
-            count = count * axis.hi
-        return count
+        return prod((axis.hi for axis in self.rows), start=ONE)
 
 
 @dataclass(frozen=True)
 class KLayout:
-    """Nested reduction indices from 0, laid out in order in 32-bit words of `32 // bits` fields.
+    """Lays nested reduction indices from 0 out in order, in 32-bit words of `32 // bits` fields.
 
     Each index has room for `capacities` values, and the innermost starts on a word.
     """
@@ -64,7 +62,7 @@ class KLayout:
 
     @property
     def spare_fields(self) -> Expr:
-        """Those that its words have after the last value of the innermost index."""
+        """The fields that the words have after the last value of the innermost index."""
         length = self.indices[-1].hi
         return self.word_indices[-1].hi * self.group - length if self.is_filled else -length % self.group
 
@@ -73,7 +71,7 @@ class KLayout:
         return (*self.capacities[:-1], cdiv(self.capacities[-1], self.group)) if self.indices else ()
 
     def word(self, values: tuple[Expr, ...] | None = None) -> Expr:
-        """The position of the word that `values`, or the word indices, name."""
+        """Return the position of the word that `values`, or the word indices, name."""
         position = ZERO
         for value, capacity in zip(values or self.word_indices, self.word_capacities, strict=True):
             position = position * capacity + value
@@ -87,14 +85,11 @@ class KLayout:
         return self.word((*self.indices[:-1], ZERO)) * self.group + self.indices[-1]
 
     def words(self, level: int = 0) -> Expr:
-        """The room that the indices from `level` on take."""
-        count = ONE
-        for capacity in self.word_capacities[level:]:
-            count = count * capacity
-        return count
+        """Return the room that the indices from `level` on take."""
+        return prod(self.word_capacities[level:], start=ONE)
 
     def used_by(self, value: Expr, at_least: int = 0) -> KLayout:
-        """The outer part that `value` depends on, a word to each value."""
+        """Return the outer part that `value` depends on, a word to each value."""
         depth = max([at_least, *(level + 1 for level, over in enumerate(self.indices) if over in value.free)])
         return KLayout(self.indices[:depth], self.capacities[:depth])
 
@@ -102,7 +97,7 @@ class KLayout:
         return KLayout((*self.indices, over), (*self.capacities, capacity))
 
     def filled(self, facts: Facts) -> KLayout:
-        """With zeros in the rows making up a short block, the loop over a block has a fixed length."""
+        """Pad a short block with zeros in A, so that the loop over a block has a fixed length."""
         length, room = self.indices[-1].hi, self.capacities[-1]
         may_be_short = bool(length.free) and room.kind is Kind.CONST and room.value <= _LONGEST_FILLED
         return replace(self, is_filled=may_be_short and facts.proves(length > 0))
@@ -184,10 +179,10 @@ class Tile:
 class Residual:
     """What `prepare` took off some weights, so that no pair of their products can clip."""
 
-    instruction: str  # for two halves
+    instruction: str  # for pairs of `i16`s
     largest_row: int  # of the rows' fields, which count from zero
     starts: Tensor  # [panel]: its first entry
-    entries: Tensor  # [entry, 2]: a word's place in its panel, and what each of its pairs lost, as halves
+    entries: Tensor  # [entry, 2]: a word's place in its panel, and what each of its pairs lost, as `i16`s
     column_sums: Tensor  # [column]: of the weights as they were
 
 
@@ -203,9 +198,7 @@ class Product:
 
     @property
     def instructions(self) -> list[str]:
-        return list(
-            dict.fromkeys(node.attr.intrinsic for node in walk(self.kernel) if node.kind is Kind.FOLD)
-        )
+        return list(dict.fromkeys(n.attr.intrinsic for n in walk(self.kernel) if n.kind is Kind.FOLD))
 
     @property
     def over(self) -> Expr:
@@ -244,7 +237,7 @@ class Variant:
 
 @dataclass(frozen=True, eq=False)
 class SparseVariant:
-    """A faster contraction for the same stage, and the stages of its A, for weights whose residual is sparse."""
+    """Holds a faster contraction for weights whose residual is sparse, and the stages of its A."""
 
     is_sparse: Expr
     row_stages: tuple[Stage, ...]
@@ -263,14 +256,12 @@ class Contraction:
     row: Expr
     panel: Expr
     panel_column: Expr
-    variants: tuple[Variant, ...] = field(default=())
+    variants: tuple[Variant, ...] = ()
     sparse: SparseVariant | None = None
 
     @property
     def column_operands(self) -> list[ColumnOperand]:
-        return list(
-            dict.fromkeys(operand for product in self.products for operand in product.column_operands)
-        )
+        return list(dict.fromkeys(own for product in self.products for own in product.column_operands))
 
     @property
     def row_operands(self) -> list[RowOperand]:
@@ -279,16 +270,9 @@ class Contraction:
     @property
     def reads(self) -> list[Tensor]:
         """What a call reads, beside the planes."""
-        columns = [
-            operand.stored.decoded if operand.stored else operand.value for operand in self.column_operands
-        ]
-        kernels = [product.kernel for product in self.products]
-        where = (
-            *self.stage.axes,
-            *self.stage.subscripts,
-            *self.stage.target.shape,
-            *self.roles.keys.values(),
-        )
+        columns = [own.stored.decoded if own.stored else own.value for own in self.column_operands]
+        kernels, stage = [product.kernel for product in self.products], self.stage
+        where = (*stage.axes, *stage.subscripts, *stage.target.shape, *self.roles.keys.values())
         return tensors_read(self.epilogue, *kernels, *columns, *where)
 
     @property
@@ -297,19 +281,10 @@ class Contraction:
         residuals = [product.residual for product in self.products if product.residual]
         return [
             *(plane.tensor for component in self.components for plane in component.planes),
-            *(
-                tensor
-                for residual in residuals
-                for tensor in (residual.starts, residual.column_sums, residual.entries)
-            ),
+            *(tensor for own in residuals for tensor in (own.starts, own.column_sums, own.entries)),
             *(self.sparse.dense.kept if self.sparse else ()),
         ]
 
     @property
     def components(self) -> list[Component]:
-        return [
-            component
-            for operand in self.column_operands
-            if operand.stored
-            for component in operand.stored.components
-        ]
+        return [part for own in self.column_operands if own.stored for part in own.stored.components]

@@ -47,7 +47,7 @@ from qcc.passes.schedule.groups import plan_group
 from qcc.passes.schedule.record import Body, Choice, Phase, Sparsify
 from qcc.passes.schedule.tasks import Sizes
 
-# With so many words to each entry, the residual takes about what the instruction saves, and a tenth more memory.
+# At so many words an entry, the residual takes about what the instruction saves, and a tenth more memory.
 _WORDS_AN_ENTRY = 21
 _OPERATIONS_A_WORD = 32
 MIDDLE_CODE = 128
@@ -131,11 +131,11 @@ class _Splitter:
         return load(tensor, *axes)
 
     def _columns(self) -> ColumnOperand:
-        """The same plane, once `prepare` has rewritten it."""
-        tiled, (halves,) = self.tiled, self.product.column_operands
+        """Return the operand that reads the same plane, once `prepare` has rewritten it."""
+        tiled, (wide,) = self.tiled, self.product.column_operands
         (plane,) = (plane.tensor for component in tiled.components for plane in component.planes)
         words = load(plane, tiled.panel, self.layout.word(), tiled.panel_column)
-        return ColumnOperand(halves.value, self.layout, words, Prepacked((), words, is_direct=True))
+        return ColumnOperand(wide.value, self.layout, words, Prepacked((), words, is_direct=True))
 
     def _residual(self) -> Residual:
         tiled, name = self.tiled, f"{self.name}_residual"
@@ -155,7 +155,7 @@ class _Splitter:
 
 
 def plan_sparsify(context: Context, tiled: Contraction, sparse: SparseVariant) -> list[Phase]:
-    """Return the phases of `prepare` that count the residual and, if it is sparse, take it off the weights."""
+    """Return the phases of `prepare` that count the residual, and take a sparse one off the weights."""
     residual, panel, column, width = sparse.residual, tiled.panel, tiled.panel_column, tiled.tile.nr
     ((wide,), (dense,), simplify) = tiled.column_operands, sparse.dense.products, context.facts.simplify
     (safe,), word = dense.column_operands, dense.over
@@ -176,10 +176,8 @@ def plan_sparsify(context: Context, tiled: Contraction, sparse: SparseVariant) -
     a, b, c, d = map(weight, range(4))
     least, most = -(-I16.min // residual.largest_row), I16.max // residual.largest_row
     first, second = (pair - minimum(maximum(pair, least), most) for pair in (a + b, c + d))
-    counts, later = (
-        Tensor(f"{residual.entries.name}_counts", I64, (panel.hi,)),
-        index("later", 0, panel.hi + 1),
-    )
+    counts = Tensor(f"{residual.entries.name}_counts", I64, (panel.hi,))
+    later = index("later", 0, panel.hi + 1)
     in_word, before = reduce("sum", column, cast(I32, unequal(first | second, 0))), index("before", 0, later)
     sizes = Sizes()
     workers = sizes.workers(context, panel.hi * word.hi * (width * _OPERATIONS_A_WORD), panel.hi)
