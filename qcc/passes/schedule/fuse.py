@@ -96,9 +96,7 @@ def _independent_first(stage: Stage) -> Stage:
 
 def _is_independent(stage: Stage, axis: Expr, is_aligned: bool = False) -> bool:
     """Return whether different values of `axis` write different bytes, and it has one range throughout."""
-    shares_bytes = (
-        stage.target.type.is_packed and axis in stage.subscripts[-1].free if stage.subscripts else False
-    )
+    shares_bytes = stage.target.type.is_packed and any(axis in last.free for last in stage.subscripts[-1:])
     is_apart = not stage.is_scatter or axis in stage.subscripts
     return is_apart and not axis.hi.free and (is_aligned or not shares_bytes)
 
@@ -186,12 +184,8 @@ def _users(phases: Sequence[Unit]) -> dict[Tensor, set[Unit | None]]:
     """Return the phases that touch each tensor, with None if a shape does."""
     users: dict[Tensor, set[Unit | None]] = defaultdict(set)
     for phase in phases:
-        statements: Sequence[Statement] = (
-            phase.stages
-            if isinstance(phase, Fusion)
-            else [phase if isinstance(phase, Check) else phase.stage]
-        )
-        for statement in statements:
+        own = phase.stage if isinstance(phase, Contraction) else phase
+        for statement in own.stages if isinstance(own, Fusion) else (own,):
             for tensor in statement.reads:
                 users[tensor].add(phase)
             if isinstance(statement, Stage):

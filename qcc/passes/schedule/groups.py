@@ -44,10 +44,8 @@ def plan_group(context: Context, fusion: Fusion) -> Group:
     longest = next((own.lengths[-1] for t, own in storage.items() if t.shape and t.shape[-1].free), None)
     tasks = _divide(context, fusion, sizes, longest, grain, segment.heights[0] if segment else 1)
     if segment:
-        nests, is_pipelined = (
-            [_jammed(context, s, shared, keys.get(s), segment.heights[0]) for s in stages],
-            False,
-        )
+        nests = [_jammed(context, s, shared, keys.get(s), segment.heights[0]) for s in stages]
+        is_pipelined = False
     else:
         nests, is_pipelined = plan_row(context, stages, depth, fusion.private)
     read = {tensor for stage in stages for tensor in stage.reads}
@@ -130,10 +128,8 @@ def _keys(node: Expr, shared: Sequence[Expr]) -> tuple[Expr, ...] | None:
 
 def _segment(context: Context, by_stage: Mapping[Stage, Sequence[Expr]], row: Expr) -> tuple[Segment, Expr]:
     """Return the segment, and a number of rows at whose multiples tasks are likely to cut no segment."""
-    keys, most = (
-        tuple(dict.fromkeys(key for own in by_stage.values() for key in own)),
-        context.tuning.jammed_rows,
-    )
+    keys = tuple(dict.fromkeys(key for own in by_stage.values() for key in own))
+    most = context.tuning.jammed_rows
     divisors = (key.args[1] for key in keys if key.kind is Kind.FLOORDIV and key.args[0] is row)
     length = next((size for size in divisors if not size.free and not loads(size)), None) if keys else row.hi
     if length is None:

@@ -133,11 +133,8 @@ def _with_peels(context: Context, store: Store, axes: Sequence[Expr], vector: Ve
 
 def _whole_blocks(context: Context, store: Store, axis: Expr, inner: Sequence[Expr]) -> Expr | None:
     """Count the whole blocks of `axis`, if it runs over blocks and an innermost loop is fixed in those."""
-    if (
-        axis.hi.kind is not Kind.FLOORDIV
-        or axis.hi.args[1].kind is not Kind.CONST
-        or not context.allows("peel")
-    ):
+    counts_blocks = axis.hi.kind is Kind.FLOORDIV and axis.hi.args[1].kind is Kind.CONST
+    if not counts_blocks or not context.allows("peel"):
         return None
     (padded, size), simplify = axis.hi.args, context.facts.simplify
     if size.value < 2 or Polynomial.of(padded).constant < size.value - 1:

@@ -127,11 +127,8 @@ class _Planner:
 
     def _can_transpose(self, access: Expr, over: Expr, lane: Expr) -> bool:
         is_plain = not access.tensor.data and not access.type.is_packed and access.type.bits <= 32
-        return (
-            is_plain
-            and self._stride(access, over) is Stride.UNIT
-            and self._stride(access, lane) is Stride.FAR
-        )
+        strides = self._stride(access, over), self._stride(access, lane)
+        return is_plain and strides == (Stride.UNIT, Stride.FAR)
 
     def _vector(self, node: Expr, length: Expr) -> Strategy:
         context, lanes = self.context, self.context.machine.lanes

@@ -57,10 +57,9 @@ def stage_work(context: Context, stage: Stage, longest: Expr | None = None) -> E
         extent = context.facts.simplify(maximum(over.hi - over.lo, 0))
         if not extent.free and not reads_data(extent):
             return extent
-        most = context.facts.range(extent).hi
-        return (
-            const(most) if most <= _LONGEST_KNOWN else const(_TYPICAL_LENGTH) if longest is None else longest
-        )
+        if (most := context.facts.range(extent).hi) <= _LONGEST_KNOWN:
+            return const(most)
+        return const(_TYPICAL_LENGTH) if longest is None else longest
 
     @recursive
     def work(roots: Sequence[Expr]) -> Expr:

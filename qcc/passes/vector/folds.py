@@ -157,11 +157,8 @@ class _Tiles:
     ) -> None:
         self.values, self.name, self.over, self.depth = values, matrix.name, nodes[0].args[0], matrix.shape[2]
         self.order = order = 1 if lane_of(nodes[0].args[2]) is None else -1  # -1 if B is the first operand
-        (a, b), (rows, columns), lanes = (
-            (matrix.a, matrix.b)[::order],
-            matrix.shape[:2][::order],
-            len(matrix.c),
-        )
+        a, b = (matrix.a, matrix.b)[::order]
+        (rows, columns), lanes = matrix.shape[:2][::order], len(matrix.c)
         cells, starts = [cell[::order] for cell in matrix.c], range(0, lanes, columns)
         self.a_picks = [row * lanes + word for row, word in a]
         self.b_picks = [[word * lanes + start + column for column, word in b] for start in starts]

@@ -60,10 +60,8 @@ class Scopes:
         value = self._known.get(node)
         if value is None or value.scope.depth > self.scope.depth:
             return None
-        is_reachable = self._chain[value.scope.depth] is value.scope
-        return (
-            value if is_reachable and not (value.is_vector and value.scope.depth < self.scope.floor) else None
-        )
+        is_passed = value.is_vector and value.scope.depth < self.scope.floor
+        return value if self._chain[value.scope.depth] is value.scope and not is_passed else None
 
     def remember(self, node: Expr, value: Value) -> Value:
         self._known[node] = value

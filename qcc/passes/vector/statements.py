@@ -84,11 +84,8 @@ class _Walker:
     ) -> None:
         """Emit `block`. No read moves across a statement that writes its memory."""
         values = self.values
-        saved = (
-            dict(values.views),
-            values.facts,
-            {s.name.attr: values.names.get(s.name.attr) for s in block if isinstance(s, nest.Bind)},
-        )
+        views, facts = dict(values.views), values.facts
+        names = {s.name.attr: values.names.get(s.name.attr) for s in block if isinstance(s, nest.Bind)}
         effects = [s for s in block if not isinstance(s, _WITHOUT_WRITES)]
         with ExitStack() as fences:
             for statement in block:
@@ -105,8 +102,8 @@ class _Walker:
                         self._statement(statement, copies)
             if then:
                 then()
-        values.views, values.facts = saved[:2]
-        values.names.update({name: value for name, value in saved[2].items() if value})
+        values.views, values.facts = views, facts
+        values.names.update({name: value for name, value in names.items() if value})
 
     def _forget_reads(self, statement: Statement) -> None:
         """Forget the values that were read from memory that `statement` writes."""
@@ -198,17 +195,11 @@ class _Walker:
             self._block(loop.body, then=lambda: values.assign(cursor, values.expr(loop.following)))
 
     def _parallel(self, loop: nest.Parallel) -> None:
-        values, own = self.values, {name: Variable(name.name, I64) for name in (loop.task, loop.worker)}
-        header = (
-            loop.name,
-            own[loop.task],
-            own[loop.worker],
-            values.expr(loop.count),
-            values.expr(loop.workers),
-        )
+        values, task, worker = self.values, Variable(loop.task.name, I64), Variable(loop.worker.name, I64)
+        header = (loop.name, task, worker, values.expr(loop.count), values.expr(loop.workers))
         with values.nested(lambda body: loops.Parallel(*header, body), Fence.EVERYTHING):
-            for name, variable in own.items():
-                values.define(name, Value(variable.expr, values.scope))
+            values.define(loop.task, Value(task.expr, values.scope))
+            values.define(loop.worker, Value(worker.expr, values.scope))
             self._block(loop.body)
 
     def _store(self, store: Store, copies: _Copies) -> None:
@@ -230,11 +221,8 @@ class _Walker:
     def _reduce(self, statement: nest.Reduce, copies: _Copies) -> None:
         values = self.values
         parts = [part for part, _ in copies.of(statement, _map_reduce)]
-        nodes, sums = (
-            [part.value for part in parts],
-            [self._in_memory(part, bool(copies.step)) for part in parts],
-        )
-        over = statement.value.args[0]
+        nodes, over = [part.value for part in parts], statement.value.args[0]
+        sums = [self._in_memory(part, bool(copies.step)) for part in parts]
         # The copies of a step prefetch the same, unless they are jammed along K.
         jammed = copies.jammed if strategy_of(statement.value).is_vector else ({},)
         wanted = dict.fromkeys((p, rebind(p.offset, jam)) for jam in jammed for p in statement.prefetches)

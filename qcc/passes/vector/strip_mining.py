@@ -6,7 +6,7 @@ In a block of `k // size`, a page or a scale stays the same. A load whose lanes 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -27,26 +27,24 @@ from qcc.passes.vector.values import Values
 def strip_mined(values: Values, nodes: Sequence[Expr]) -> Iterator[Sequence[Expr]]:
     """Open the outer loops of reductions that have one range, and give those of the inner loop."""
     over, strategies = nodes[0].args[0], [strategy_of(node) for node in nodes]
+    by_blocks, transposes = any(s.strip_mines for s in strategies), any(s.transposes for s in strategies)
     with ExitStack() as opened:
-        if any(own.strip_mines or own.transposes for own in strategies) and all(
-            n.kind is Kind.REDUCE for n in nodes
-        ):
-            nodes = [_with_index(node, over, over) for node in nodes]
-            sizes = divisors_of(over, *_operands(nodes)) if any(own.strip_mines for own in strategies) else []
-            if sizes := [
-                size for size in sizes if holds_vectors(size, values.facts) and lane_of(size) is None
-            ]:
-                nodes = opened.enter_context(
-                    _each_block(values, nodes, sizes[0], strategies[0].prefetch_steps)
-                )
-            if any(own.transposes for own in strategies) and (rows := _row_loads(values, nodes)):
+        if (by_blocks or transposes) and all(node.kind is Kind.REDUCE for node in nodes):
+            nodes = [_with_index(node, over, over, {}) for node in nodes]
+            sizes = divisors_of(over, *_operands(nodes)) if by_blocks else []
+            if sizes := [own for own in sizes if holds_vectors(own, values.facts) and lane_of(own) is None]:
+                blocks = _each_block(values, nodes, sizes[0], strategies[0].prefetch_steps)
+                nodes = opened.enter_context(blocks)
+            if transposes and (rows := _row_loads(values, nodes)):
                 values.selected.add("transposed read")
                 nodes = opened.enter_context(_each_transpose(values, nodes, rows))
         yield nodes
 
 
-def _with_index(node: Expr, over: Expr, position: Expr) -> Expr:
-    return node.with_args((over, *(rebind(operand, {node.args[0]: position}) for operand in node.args[1:])))
+def _with_index(node: Expr, over: Expr, position: Expr, parts: Mapping[Expr, Expr]) -> Expr:
+    """Return the reduction over `over`, with `parts` replaced, and then `position` for its old index."""
+    operands = (rebind(replace(operand, parts), {node.args[0]: position}) for operand in node.args[1:])
+    return node.with_args((over, *operands))
 
 
 def _operands(nodes: Sequence[Expr]) -> list[Expr]:
@@ -67,8 +65,7 @@ def _each_block(
         if steps_ahead:
             later = minimum(block + cdiv(const(steps_ahead), length), block.hi - 1)
             values.next_blocks[block] = values.named(f"next_{block.name}", later)
-        named = (node.with_args((over, *(replace(arg, parts) for arg in node.args[1:]))) for node in nodes)
-        yield [_with_index(node, within, block * length + within) for node in named]
+        yield [_with_index(node, within, block * length + within, parts) for node in nodes]
 
 
 class _Rows(NamedTuple):
@@ -146,7 +143,4 @@ def _each_transpose(
                     values.emit(loops.Prefetch(view.buffer, first + row.expr * step))
             columns[node] = load(tensor, within, lane)
         with values.in_order():
-            named = (
-                node.with_args((over, *(replace(arg, columns) for arg in node.args[1:]))) for node in nodes
-            )
-            yield [_with_index(node, within, strip * width + within) for node in named]
+            yield [_with_index(node, within, strip * width + within, columns) for node in nodes]

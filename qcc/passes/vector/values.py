@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, Expr, Kind, cast, const
@@ -164,11 +165,7 @@ class Values(Scopes, ABC):
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         lowered = self.expr(condition)
-        with (
-            nullcontext()
-            if condition is TRUE
-            else self.nested(lambda body: loops.If(lowered, body), Fence.READS)
-        ):
+        with nullcontext() if condition is TRUE else self.nested(partial(loops.If, lowered), Fence.READS):
             yield
 
     @contextmanager
