@@ -70,18 +70,8 @@ FAULTS = (
     _in_passes(
         "unpadded-word", "schedule/gemm/operands.py", "if not self.facts.proves(spare.hi <= 0):", "if False:"
     ),
-    _in_passes(
-        "lost-lower-check",
-        "tensor/check_bounds.py",
-        "for limit in _limits(node, axis) if",
-        "for limit in _limits(node, axis)[1:] if",
-    ),
-    _in_passes(
-        "check-off-by-one",
-        "tensor/check_bounds.py",
-        "subscript < access.tensor.extent",
-        "subscript <= access.tensor.extent",
-    ),
+    _in_passes("lost-lower-check", "tensor/check_bounds.py", "in limits if not", "in limits[1:] if not"),
+    _in_passes("check-off-by-one", "guards.py", "at < node.tensor.extent", "at <= node.tensor.extent"),
     _in_passes("unbuffered-scatter", "tensor/buffer_scatters.py", "if sees_new_values(value) or (", "if ("),
     _in_passes("spare-bits-read", "vector/loads.py", "if view.is_foreign and", "if False and"),
     _in_passes("spare-bits-cleared", "vector/stores.py", "(fills_bytes or not store.is_scatter)", "True"),

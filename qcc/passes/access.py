@@ -1,4 +1,4 @@
-"""How stages use tensors: the questions that several passes ask."""
+"""Answer what several passes ask about how stages use tensors."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ UnitAxes = Mapping[Tensor, int | None]
 
 
 class Stride(Enum):
-    """How an address moves as an index rises."""
+    """Says how an address moves as an index rises."""
 
     NONE = auto()
     UNIT = auto()
@@ -46,12 +46,12 @@ def stride_along(tensor: Tensor, subscripts: Sequence[Expr], along: Expr, unit_a
 
 
 def far_loads(value: Expr, along: Expr, unit_axes: UnitAxes) -> int:
-    """How many loads of `value` would be gathers, were `along` the lanes of a vector."""
+    """Count the loads of `value` that would be gathers if it were vectorized along `along`."""
     return sum(stride_along(node.tensor, node.args, along, unit_axes) is Stride.FAR for node in loads(value))
 
 
 def outer_nodes(*roots: Expr) -> Iterator[Expr]:
-    """The nodes outside every reduction, with the outermost reductions among them."""
+    """Yield the outermost reductions, and the nodes outside them."""
     return walk(*roots, enter=lambda node: node.kind not in BINDERS and node.kind is not Kind.INDEX)
 
 
@@ -64,17 +64,17 @@ def is_dot(node: Expr) -> bool:
 
 
 def is_float_dot(node: Expr) -> bool:
-    """Such a reduction is one chain of roundings, so its index cannot be the lanes of a vector."""
+    """Return whether `node` is a float dot: one chain of roundings, never vectorized along its index."""
     return is_dot(node) and node.type == F32
 
 
 def has_serial_lanes(value: Expr, along: Expr) -> bool:
-    """Whether each lane would have a dot of its own, were `along` the lanes."""
+    """Return whether each lane would have a dot of its own if `value` were vectorized along `along`."""
     return any(is_dot(node) and along in node.free for node in outer_reductions(value))
 
 
 def divisors_of(over: Expr, *roots: Expr) -> list[Expr]:
-    """The sizes in `over // size` that stay the same as `over` rises."""
+    """Return each loop-invariant `size` in an `over // size`."""
     nodes = walk(*roots, enter=lambda node: over in node.free and node.kind is not Kind.INDEX)
     sizes = [node.args[1] for node in nodes if node.kind is Kind.FLOORDIV and node.args[0] is over]
     outer = frozenset().union(*(root.free for root in roots)) - {over}
@@ -82,7 +82,7 @@ def divisors_of(over: Expr, *roots: Expr) -> list[Expr]:
 
 
 def holds_vectors(size: Expr, facts: Facts) -> bool:
-    """Whether blocks of `size` may be long enough for a loop of their own."""
+    """Return whether blocks of `size` may be long enough to strip-mine."""
     known = facts.range(size)
     return bool(known.lo >= 0 and known.hi >= _SHORTEST_BLOCK)
 
@@ -99,7 +99,7 @@ def dense_strides(sizes: Sequence[Expr]) -> tuple[Expr, ...]:
 
 
 def is_one_to_one(stage: Stage) -> bool:
-    """Whether every point of the stage writes, and writes an element of its own."""
+    """Return whether every point of the stage writes, and writes an element of its own."""
     return not stage.is_scatter or (stage.condition is TRUE and set(stage.axes) <= set(stage.subscripts))
 
 
@@ -108,7 +108,7 @@ def mutable_tensors(op: Op) -> set[Tensor]:
 
 
 def fresh_axes(axes: Sequence[Expr]) -> dict[Expr, Expr]:
-    """A new index for each of `axes`, whose bounds may use the ones before."""
+    """Return a new index for each of `axes`, whose bounds may use the ones before."""
     fresh: dict[Expr, Expr] = {}
     for axis in axes:
         fresh[axis] = index(axis.name, substitute(axis.lo, fresh), substitute(axis.hi, fresh))
@@ -116,7 +116,7 @@ def fresh_axes(axes: Sequence[Expr]) -> dict[Expr, Expr]:
 
 
 def redirect(value: Expr, tensors: Mapping[Tensor, Tensor]) -> Expr:
-    """`value`, reading other tensors in place of these."""
+    """Return `value` with each load of one of `tensors` reading its replacement."""
 
     def rule(node: Expr) -> Expr:
         if node.kind is Kind.LOAD and node.tensor in tensors:
@@ -159,7 +159,7 @@ def bounds_read(statement: Statement) -> list[Tensor]:
 
 
 def materialize(name: str, value: Expr, axes: Sequence[Expr], within: Stage) -> tuple[Stage, Expr]:
-    """A stage that stores `value` over `axes`, and the load that reads it back."""
+    """Return a stage that stores `value` over `axes`, and the load that reads it back."""
     fresh = fresh_axes(axes)
     own = tuple(fresh.values())
     ragged = any(axis.hi.free for axis in own)

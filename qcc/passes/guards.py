@@ -1,49 +1,45 @@
-"""The conditions under which a load is in range."""
+"""Build the conditions under which a load is in range, and guard the loads that may not be."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import reduce
 
-from qcc.ir.expr import TRUE, ZERO, Expr, Kind, load
+from qcc.ir.analysis.existence import guarded
+from qcc.ir.expr import TRUE, ZERO, Expr, Kind
 from qcc.ir.facts import Facts
 from qcc.ir.traverse import rewrite, walk
 
 
-def _axes_in_range(node: Expr) -> Iterator[Expr]:
-    for axis, subscript in enumerate(node.args):
-        yield (ZERO <= subscript) & (subscript < node.tensor.extent(axis, node.args))  # noqa: SIM300
+def subscript_limits(node: Expr) -> list[tuple[Expr, Expr]]:
+    """Return the lower and the upper condition that each subscript of a load must meet."""
+    return [(at >= ZERO, at < node.tensor.extent(axis, node.args)) for axis, at in enumerate(node.args)]
 
 
 def in_range(node: Expr) -> Expr:
-    return reduce(Expr.__and__, _axes_in_range(node), TRUE)
+    return reduce(Expr.__and__, (lower & upper for lower, upper in subscript_limits(node)), TRUE)
+
+
+def _is_unproven(node: Expr, facts: Facts) -> bool:
+    return node.kind is Kind.LOAD and not facts.proves(in_range(node))
 
 
 def guard_unproven(value: Expr, facts: Facts) -> Expr:
-    """`value` with a guard on every load that `facts` cannot show to be in range."""
-
-    def rule(node: Expr) -> Expr:
-        if node.kind is Kind.LOAD and not facts.proves(in_range(node)):
-            return load(node.tensor, *node.args, guarded=True)
-        return node
-
-    return rewrite(value, rule)
+    """Guard every load in `value` that `facts` cannot prove to be in range."""
+    return rewrite(value, lambda node: guarded(node) if _is_unproven(node, facts) else node)
 
 
 def guard_parts(value: Expr, whole: Expr, facts: Facts) -> Expr:
-    """`value`, which stands for the load `whole`, with each of its own loads safe in fewer loops.
+    """Guard the loads that could be hoisted out of range in `value`, which replaces the load `whole`.
 
     A check of `whole` passes if any of its loops is empty, but those loads may be moved out of that loop.
     """
-    axes = zip(whole.args, _axes_in_range(whole), strict=True)
-    unproven = [subscript for subscript, condition in axes if not facts.proves(condition)]
+    axes = zip(whole.args, subscript_limits(whole), strict=True)
+    unproven = [subscript for subscript, (lower, upper) in axes if not facts.proves(lower & upper)]
     if not unproven:
         return value
 
     def rule(node: Expr) -> Expr:
-        if node.kind is not Kind.LOAD or whole.free <= node.free or facts.proves(in_range(node)):
-            return node
-        is_chosen = not set(walk(*node.args)).isdisjoint(unproven)
-        return load(node.tensor, *node.args, guarded=True) if is_chosen else node
+        may_stray = not whole.free <= node.free and _is_unproven(node, facts)
+        return guarded(node) if may_stray and not set(walk(*node.args)).isdisjoint(unproven) else node
 
     return rewrite(value, rule)

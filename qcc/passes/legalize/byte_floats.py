@@ -32,7 +32,7 @@ _LAST_FIXUP = 15  # the entry of a short table that all normal numbers share
 
 
 class _Fixups(NamedTuple):
-    """Corrections to the two shifted bytes. Entry `i` is for the magnitude `i - rotation`, modulo 128."""
+    """Corrects the two shifted bytes. Entry `i` is for the magnitude `i - rotation`, modulo 128."""
 
     rotation: int
     low: bytes  # flips bits
@@ -71,7 +71,7 @@ def magnitudes(type_: Type) -> tuple[int, ...] | None:
     for plus, minus in zip(bf16s, bf16s[ENTRIES:], strict=False):
         if minus != (None if plus is None else plus ^ 0x8000):
             return None
-    return tuple(0x7FC0 if half is None else half for half in (bf16s * ENTRIES)[:ENTRIES])
+    return tuple(0x7FC0 if bf16 is None else bf16 for bf16 in (bf16s * ENTRIES)[:ENTRIES])
 
 
 @lru_cache(maxsize=64)
@@ -83,9 +83,9 @@ def _fixups(type_: Type) -> _Fixups | None:
         return None
     rotation = ENTRIES - 1 - type_.max_code
     entries: dict[int, tuple[int, int]] = {}
-    for code, half in enumerate(bf16s):
+    for code, bf16 in enumerate(bf16s):
         shifted = code << 7 - type_.man
-        fixup = (half ^ shifted) & 255, (half >> 8) - (shifted >> 8)
+        fixup = (bf16 ^ shifted) & 255, (bf16 >> 8) - (shifted >> 8)
         if entries.setdefault(min((code + rotation) % ENTRIES, _LAST_FIXUP), fixup) != fixup or fixup[1] < 0:
             return None
     low, high = zip(*(entries[at] for at in sorted(entries)), strict=True)

@@ -45,14 +45,14 @@ def decode(operand: Expr, known: Range, machine: Machine) -> Expr:
         return half_to_float(shift_left(word, F16.man - type_.man))
     if not type_.signed:
         value = _power_of_two(type_, word)
-    elif not _fits_half(type_):
-        value = _through_float(type_, word)
+    elif not _fits_f16(type_):
+        value = _through_f32(type_, word)
     elif type_.special == "fn" and type_.exp == F16.exp - 1 and type_.man and known.nan:
         # Adding 1 flips the sign bit of the NaN codes alone. Then either sign of NaN has the exponent's
         # top bit set, and the sign of any other code has moved up by one place. A NaN needs a mantissa.
-        return _scale_half(type_, word + (word + 1 & _sign_bit(type_)) << F16.man - type_.man)
+        return _scale_f16(type_, word + (word + 1 & _sign_bit(type_)) << F16.man - type_.man)
     else:
-        value = _through_half(type_, word)
+        value = _through_f16(type_, word)
     return _with_specials(type_, word, value, known)
 
 
@@ -83,24 +83,24 @@ def _power_of_two(type_: FloatType, word: Expr) -> Expr:
     return as_float(maximum(bits, bits_of(type_.min)))
 
 
-def _fits_half(type_: FloatType) -> bool:
+def _fits_f16(type_: FloatType) -> bool:
     """Return whether the fields stay finite in an `f16`, and one normal factor corrects the bias."""
     return type_.exp < F16.exp and type_.man <= F16.man and abs(F16.bias - type_.bias) < BIAS
 
 
-def _through_half(type_: FloatType, word: Expr) -> Expr:
+def _through_f16(type_: FloatType, word: Expr) -> Expr:
     sign, gap, low = _sign_bit(type_), F16.exp - type_.exp, F16.man - type_.man
     if gap == 1:
-        return _scale_half(type_, shift_left(word + (word & sign), low))
+        return _scale_f16(type_, shift_left(word + (word & sign), low))
     spread = word << 32 - type_.bits >> 16 + gap
-    return _scale_half(type_, spread & (_sign_bit(F16) | sign - 1 << low))
+    return _scale_f16(type_, spread & (_sign_bit(F16) | sign - 1 << low))
 
 
-def _scale_half(type_: FloatType, half: Expr) -> Expr:
-    return half_to_float(half) * math.ldexp(1, F16.bias - type_.bias)
+def _scale_f16(type_: FloatType, f16_code: Expr) -> Expr:
+    return half_to_float(f16_code) * math.ldexp(1, F16.bias - type_.bias)
 
 
-def _through_float(type_: FloatType, word: Expr) -> Expr:
+def _through_f32(type_: FloatType, word: Expr) -> Expr:
     fields = shift_left(word & _sign_bit(type_) - 1, MANTISSA_BITS - type_.man)
     magnitude = as_float(offset(fields, BIAS - type_.bias << MANTISSA_BITS))
     if type_.bias < BIAS:

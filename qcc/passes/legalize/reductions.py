@@ -22,13 +22,13 @@ from qcc.passes.legalize.primitives import (
 def legalize_reduction(e: Expr, facts: Facts) -> Expr:
     over, operand = e.args[:2]
     if e.attr in ("argmax", "argmin"):
-        return _first_extreme("max" if e.attr == "argmax" else "min", over, operand, facts)
+        return _arg_min_max("max" if e.attr == "argmax" else "min", over, operand, facts)
     if e.attr in ("max", "min") and e.type == F32:
-        return _extreme(e.attr, over, operand, facts)
+        return _min_max(e.attr, over, operand, facts)
     return e
 
 
-def _extreme(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> Expr:
+def _min_max(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> Expr:
     is_positive = has_clear_sign(operand, facts)
     if is_positive and reduction == "max":
         largest = reduce("max", over, _positive_bits(operand))
@@ -58,7 +58,7 @@ def _positive_bits(operand: Expr) -> Expr:
     return as_bits(operand.args[0]) & MAGNITUDE if operand.kind is Kind.ABS else as_bits(operand)
 
 
-def _first_extreme(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> Expr:
+def _arg_min_max(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> Expr:
     key = _rank(reduction, operand, facts) if operand.type == F32 else operand
     again = over.new_index(over.name, over.lo, over.hi, *over.attr[2:])
     best = reduce(reduction, again, substitute(key, {over: again}))

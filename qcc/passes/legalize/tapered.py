@@ -50,7 +50,7 @@ def _magnitudes(type_: TableType) -> list[float]:
 
 
 class _Binades(NamedTuple):
-    """For each `f32` exponent from `first`, a value's code is `(bits >> shift) + base`.
+    """Gives the code of a value as `(bits >> shift) + base`, with a row for each exponent from `first`.
 
     The first row serves all lower exponents too.
     """
@@ -89,7 +89,7 @@ def _by_binade(type_: TableType, bits: Expr, saturate: bool) -> Expr:
 
 
 class _Cells(NamedTuple):
-    """Intervals of `f32` bit patterns, so short that no rounding splits one."""
+    """Divides the `f32` bit patterns into intervals so short that no rounding splits one."""
 
     shift: int  # from bits to cells
     first: int  # a cell below half of the smallest magnitude

@@ -27,16 +27,18 @@ def canonical_nans(op: Op) -> Op:
         return op
     exposed = _tensors_copied_to(seen, op)
 
-    def settle_bitcasts(e: Expr, facts: Facts) -> Expr:
+    def fix_bitcasts(e: Expr, facts: Facts) -> Expr:
         return rewrite(
-            e, lambda n: n.with_args((_settled(n.args[0], facts, {}),)) if n.kind is Kind.BITCAST else n
+            e, lambda n: n.with_args((_canonical(n.args[0], facts, {}),)) if n.kind is Kind.BITCAST else n
         )
 
     facts, plain = Facts(op), Facts()
-    requires = tuple(check.map(lambda e: settle_bitcasts(e, plain)) for check in op.requires)
+    requires = tuple(check.map(lambda e: fix_bitcasts(e, plain)) for check in op.requires)
     body = [
-        replace(s, value=_settled(s.value, facts, {})) if isinstance(s, Stage) and s.target in exposed else s
-        for s in op.map(lambda e: settle_bitcasts(e, facts)).body
+        replace(s, value=_canonical(s.value, facts, {}))
+        if isinstance(s, Stage) and s.target in exposed
+        else s
+        for s in op.map(lambda e: fix_bitcasts(e, facts)).body
     ]
     return replace(op, requires=requires, body=tuple(body))
 
@@ -63,14 +65,14 @@ def _tensors_copied_to(values: list[Expr], op: Op) -> set[Tensor]:
 
 
 @recursive
-def _settled(e: Expr, facts: Facts, done: dict[Expr, Expr]) -> Expr:
+def _canonical(e: Expr, facts: Facts, done: dict[Expr, Expr]) -> Expr:
     if e.kind in _EXACT_BITS or not _has_many_nans(e) or not facts.range(e).nan:
         return e
     if e.kind is not Kind.WHERE:
         return _with_quiet_nan(e)
     if e not in done:
         test, chosen, otherwise = e.args
-        sides = _settled(chosen, facts, done), _settled(otherwise, facts, done)
+        sides = _canonical(chosen, facts, done), _canonical(otherwise, facts, done)
         done[e] = e if e is _with_quiet_nan(otherwise) else where(test, *sides)
     return done[e]
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from qcc.ir.analysis.conditions import conjunction, disjunction, negation
 from qcc.ir.analysis.existence import ever, guarded
-from qcc.ir.expr import TRUE, ZERO, Expr, Kind, index, where
+from qcc.ir.expr import TRUE, Expr, Kind, index, where
 from qcc.ir.facts import Facts
 from qcc.ir.notation import format_expr
 from qcc.ir.polynomial import sort_key
@@ -19,6 +19,7 @@ from qcc.ir.scopes import Scope, find_scopes
 from qcc.ir.tensor import Check, Op, Statement
 from qcc.ir.traverse import rewrite, substitute, walk
 from qcc.ir.types import I64, IntType
+from qcc.passes.guards import subscript_limits
 from qcc.passes.tensor.order_checks import order_checks
 
 _LONGEST_QUOTE = 80
@@ -61,11 +62,6 @@ def _has_loaded_bounds(over: Expr) -> bool:
     return any(node.kind is Kind.LOAD for node in nodes)
 
 
-def _limits(access: Expr, axis: int) -> tuple[Expr, Expr]:
-    subscript = access.args[axis]
-    return subscript >= ZERO, subscript < access.tensor.extent(axis, access.args)
-
-
 def _not_empty(loops: tuple[Expr, ...] | frozenset[Expr]) -> list[Expr]:
     return [over.lo < over.hi for over in sorted(loops, key=sort_key)]
 
@@ -75,8 +71,8 @@ def _checks(statement: Statement, scopes: dict[Expr, Scope], facts: Facts) -> It
         if node.kind is not Kind.LOAD or node.attr.guarded:
             continue
         given = [*scope.conditions, *_not_empty(scope.loops)]
-        for axis in range(len(node.args)):
-            misses = [negation(limit) for limit in _limits(node, axis) if not facts.proves(limit, given)]
+        for axis, limits in enumerate(subscript_limits(node)):
+            misses = [negation(limit) for limit in limits if not facts.proves(limit, given)]
             if misses:
                 passes = facts.simplify(negation(ever(statement, scopes, node, disjunction(misses), facts)))
                 if passes is not TRUE:
@@ -112,5 +108,4 @@ def _is_exposed(access: Expr, scope: Scope, facts: Facts) -> bool:
 
 def _is_safe(access: Expr, facts: Facts) -> bool:
     given = _not_empty(access.free)
-    limits = [limit for axis in range(len(access.args)) for limit in _limits(access, axis)]
-    return all(facts.proves(limit, given) for limit in limits)
+    return all(facts.proves(limit, given) for limits in subscript_limits(access) for limit in limits)

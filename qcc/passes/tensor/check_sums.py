@@ -46,7 +46,7 @@ _BYTE = 1 << 8
 
 
 class OverflowCheck(NamedTuple):
-    """An op of checks and the stages that they need. It runs only if each of `conditions` holds in turn."""
+    """Holds an op of checks and the stages that they need. It runs only if each of `conditions` holds."""
 
     conditions: tuple[Expr, ...]
     op: Op
@@ -97,18 +97,18 @@ def _overflows(node: Expr, bounds: _Bounds, facts: Facts) -> Expr:
     result = result | (over.hi - over.lo > 1 << 32) & _may_overflow(bounds.of_sum(node), 64)
     if node.type == I64 and len(factors) > 1:
         error = cast(F32, factors[0]) * cast(F32, factors[1]) - cast(F32, term)
-        result = result | (reduce("max", over, cast(I32, _size(error) > 2.0**62)) > 0)
+        result = result | (reduce("max", over, cast(I32, _magnitude(error) > 2.0**62)) > 0)
     return result
 
 
-def _size(value: Expr) -> Expr:
+def _magnitude(value: Expr) -> Expr:
     return unary(Kind.ABS, convert(F32, value))
 
 
 class _Bounds:
     """Bounds the magnitudes of integers by `f32` expressions that can be evaluated on entry.
 
-    If it `reads_data`, it scans the wide integer arguments for their largest elements.
+    If it `reads_data`, it scans the wide integer arguments for their absmax.
     """
 
     def __init__(self, op: Op, facts: Facts, reads_data: bool) -> None:
@@ -149,7 +149,7 @@ class _Bounds:
     def _derived(self, e: Expr) -> Expr | None:
         match e.kind:
             case Kind.DIM:
-                return _size(e)
+                return _magnitude(e)
             case Kind.LOAD if e.tensor.role is not Role.CONSTANT:
                 return self._of_tensor(e.tensor)
             case Kind.ADD | Kind.SUB:
@@ -172,12 +172,14 @@ class _Bounds:
             parts = [self._of(stage.value) for stage in self._stores[tensor]]
             if tensor.role in (Role.INPUT, Role.INOUT):
                 may_read = self._reads_data or not tensor.rank
-                parts.append(_largest(tensor) if may_read else self._known[tensor])
+                parts.append(_absmax(tensor) if may_read else self._known[tensor])
             self._known[tensor] = fold(maximum, parts)
         return self._known[tensor]
 
 
-def _largest(tensor: Tensor) -> Expr:
+def _absmax(tensor: Tensor) -> Expr:
     axes = [index(f"i{axis}", 0, size) for axis, size in enumerate(tensor.shape)]
-    largest = fold(lambda inner, over: reduce("max", over, inner), axes[::-1], _size(load(tensor, *axes)))
+    largest = fold(
+        lambda inner, over: reduce("max", over, inner), axes[::-1], _magnitude(load(tensor, *axes))
+    )
     return maximum(largest, 0)

@@ -43,10 +43,10 @@ def hoist_from(stage: Stage, staying: tuple[Expr, ...] = ()) -> list[Stage]:
 
 def hoist_factors(op: Op, pinned: Collection[Statement] = ()) -> Op:
     """Hoist a float dot's computed factor that all columns share, so that it is vectorized and done once."""
-    return op.map_stages(_with_factors_apart, pinned)
+    return op.map_stages(_hoist_factors, pinned)
 
 
-def _with_factors_apart(stage: Stage) -> list[Stage]:
+def _hoist_factors(stage: Stage) -> list[Stage]:
     stages: list[Stage] = []
     stored: dict[Expr, Expr] = {}
     for dot in filter(is_float_dot, outer_reductions(stage.value)):
@@ -73,10 +73,10 @@ def _computes(factor: Expr) -> bool:
 def hoist_scales(op: Op, pinned: Collection[Statement] = ()) -> Op:
     """Hoist arithmetic on a block scale that the previous stage stores, so that it is vectorized by block."""
     scales = {after: before.target for before, after in pairwise(op.body) if isinstance(before, Stage)}
-    return op.map_stages(lambda s: _with_scales_apart(s, scales[s]) if s in scales else [s], pinned)
+    return op.map_stages(lambda s: _hoist_scales(s, scales[s]) if s in scales else [s], pinned)
 
 
-def _with_scales_apart(stage: Stage, scales: Tensor) -> list[Stage]:
+def _hoist_scales(stage: Stage, scales: Tensor) -> list[Stage]:
     if len(stage.axes) < 2 or stage.is_scatter or stage.axes[-1].hi.free or stage.axes[-1].lo is not ZERO:
         return [stage]
     *rows, column = stage.axes

@@ -23,7 +23,7 @@ _LARGEST_INLINED = 400
 
 @dataclass(frozen=True)
 class _Cost:
-    """What a stage costs once its own producers are inlined."""
+    """Holds what a stage costs once its own producers are inlined."""
 
     operations: int
     reduces: bool

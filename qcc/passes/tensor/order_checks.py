@@ -47,15 +47,15 @@ def _reordered(op: Op, sizing: Mapping[Statement, Sequence[Tensor]]) -> Op:
     writers = {s.target: s for s in early if isinstance(s, Stage) and s.target.is_output}
     names = {tensor.name for tensor in op.arguments} | {stage.target.name for stage in op.stages}
     names |= {tensor.name for statement in op.body for tensor in statement.reads}
-    drafts = {output: _draft_of(output, names) for output in writers}
-    before = [_copy(o, draft, writers[o].origin) for o, draft in drafts.items() if o.role is Role.INOUT]
-    after = [_copy(draft, output, writers[output].origin) for output, draft in drafts.items()]
-    early = [_redirected(statement, drafts) for statement in early] if drafts else early
+    temporaries = {output: _temporary_for(output, names) for output in writers}
+    before = [_copy(o, temporaries[o], s.origin) for o, s in writers.items() if o.role is Role.INOUT]
+    after = [_copy(temporaries[o], o, s.origin) for o, s in writers.items()]
+    early = [_redirected(statement, temporaries) for statement in early] if temporaries else early
 
-    def bounded_by_drafts(node: Expr) -> Expr:
-        return redirect(node, drafts) if node.kind is Kind.INDEX else node
+    def redirect_bounds(node: Expr) -> Expr:
+        return redirect(node, temporaries) if node.kind is Kind.INDEX else node
 
-    late = [s.map(lambda e: rewrite(e, bounded_by_drafts)) if s in sizing else s for s in late]
+    late = [s.map(lambda e: rewrite(e, redirect_bounds)) if s in sizing else s for s in late]
     return op.with_body([*_hoist_checks([*before, *early]), *after, *late])
 
 
@@ -93,7 +93,7 @@ def _hoist_checks(body: Sequence[Statement]) -> list[Statement]:
     return [placed[key] for key in sorted(placed, key=lambda key: key[0])]
 
 
-def _draft_of(output: Tensor, names: set[str]) -> Tensor:
+def _temporary_for(output: Tensor, names: set[str]) -> Tensor:
     name = f"{output.name}_draft"
     while name in names:
         name += "_"
@@ -106,8 +106,8 @@ def _copy(source: Tensor, target: Tensor, origin: Origin) -> Stage:
     return Stage(target, axes, axes, load(source, *axes), origin, is_scatter=target.role is Role.INOUT)
 
 
-def _redirected(statement: Statement, drafts: dict[Tensor, Tensor]) -> Statement:
-    statement = statement.map(lambda e: redirect(e, drafts))
-    if isinstance(statement, Stage) and statement.target in drafts:
-        return replace(statement, target=drafts[statement.target])
+def _redirected(statement: Statement, temporaries: dict[Tensor, Tensor]) -> Statement:
+    statement = statement.map(lambda e: redirect(e, temporaries))
+    if isinstance(statement, Stage) and statement.target in temporaries:
+        return replace(statement, target=temporaries[statement.target])
     return statement

@@ -29,14 +29,14 @@ def _split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
 def _split_all(stage: Stage, facts: Facts) -> Stage:
     if stage.is_scatter:
         return stage  # threads can only take the axes that stand alone on its left
-    # Such a stage is long work for each row, and shares its rows' loop with its neighbours.
+    # Such a stage has much work per row, so its outer axes stay whole to be fused with its neighbours'.
     keeps_rows = any(axis.hi.free or has_serial_lanes(stage.value, axis) for axis in stage.axes[-1:])
     for position in reversed(range(len(stage.axes))[-1 if keeps_rows else 0 :]):
         axis = stage.axes[position]
         for node in walk(stage.value):
             if node.kind in (Kind.FLOORDIV, Kind.MOD) and node.args[0] is axis:
                 size = node.args[1]
-                # The vectorizer resolves the simple sizes itself, and steps over blocks to keep a dot busy.
+                # The vectorizer resolves the simple sizes itself, and strip-mines the axis of a dot's lanes.
                 is_free = position == len(stage.axes) - 1 and (
                     (size.kind is Kind.CONST and _is_simple(size.value))
                     or (has_serial_lanes(stage.value, axis) and holds_vectors(size, facts))

@@ -1,12 +1,13 @@
 """Size the cache blocks MC, NC and KC from the caches, in each call.
 
-An MC x NC block of accumulators stays in L2 while B goes by a KC block at a time. Each microkernel's rows
+An MC x NC block of accumulators stays in L2 while B streams by, a KC x NC block at a time. Each MR rows of A
 then run over that whole block.
 """
 
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
@@ -17,14 +18,14 @@ from qcc.passes.schedule.gemm.record import Contraction, Packing, Product, Varia
 from qcc.passes.schedule.record import Blocks
 from qcc.passes.schedule.tasks import Sizes
 
-# A block has room for a segment of so many times the average length. A longer one is cut.
+# MC has room for a segment of so many times the average length. A longer one is split.
 _UNEVEN_SEGMENTS = 2
 
 
 class TaskCounts(NamedTuple):
     least: Expr  # one for each thread
-    wanted: Expr  # even if the rows must be cut, so that the columns are fetched again
-    welcome: Expr  # if there are enough columns
+    wanted: Expr  # even if M must be split, so that B is fetched again
+    most: Expr  # if N is long enough
 
 
 def _cache(level: int) -> Expr:
@@ -38,34 +39,34 @@ def choose_blocks(
     name = sizes.name
     tile, rows, panels = tiled.tile, maximum(rows, 1), maximum(panels, 1)
     words = _cache(2) // 16
-    most_rows = maximum(words // tuning.nc // tile.mr, 1) * tile.mr
-    down = name("down", maximum(cdiv(rows, most_rows), cdiv(tasks.wanted, panels)), 1)
-    mc = task_rows = name("task_rows", minimum(_in_tiles(cdiv(rows, down), tiled), rows), 1)
+    max_mc = maximum(words // tuning.nc // tile.mr, 1) * tile.mr
+    m_tasks = name("down", maximum(cdiv(rows, max_mc), cdiv(tasks.wanted, panels)), 1)
+    mc = task_rows = name("task_rows", minimum(_round_up_to_mr(cdiv(rows, m_tasks), tiled), rows), 1)
     if tiled.roles.keys:
         segments = maximum(math.prod((key.hi - key.lo for key in tiled.roles.keys), start=ONE), 1)
-        longest = _in_tiles(maximum(cdiv(rows, segments) * _UNEVEN_SEGMENTS, tuning.l1_rows), tiled)
+        longest = _round_up_to_mr(maximum(cdiv(rows, segments) * _UNEVEN_SEGMENTS, tuning.l1_rows), tiled)
         mc = name("mc", minimum(task_rows, longest), 1)
 
-    columns = where(mc <= tuning.l1_rows, const(tile.nr), tuning.nc)
+    nc = where(mc <= tuning.l1_rows, const(tile.nr), tuning.nc)
     packings = {packing for variant in tiled.variants for packing in variant.packing.values()}
     is_read_along_n = not packings.isdisjoint((Packing.COPIED, Packing.UNPACKED))
     if is_read_along_n:
         longest = where(mc <= tuning.gemv_rows, const(tuning.unpacked_nc), tuning.copied_nc)
-        columns = minimum(words // mc, longest)
-    widest = name("widest", maximum(columns // tile.nr, 1), 1)
+        nc = minimum(words // mc, longest)
+    max_panels = name("widest", maximum(nc // tile.nr, 1), 1)
 
     # Tasks get whole blocks, unless threads would then be idle.
     row_blocks = name("row_blocks", cdiv(rows, task_rows), 1)
-    across = cdiv(tasks.welcome, row_blocks)
-    if is_read_along_n:  # in runs that more tasks would shorten
+    n_tasks = cdiv(tasks.most, row_blocks)
+    if is_read_along_n:  # more tasks would shorten the contiguous reads
         each = cdiv(tasks.least, row_blocks)
-        across = minimum(across, cdiv(panels, widest * each) * each)
-    share = name("share", cdiv(panels, name("across", across, 1)), 1)
-    block_panels = name("block_panels", cdiv(share, name("blocks", cdiv(share, widest), 1)), 1)
+        n_tasks = minimum(n_tasks, cdiv(panels, max_panels * each) * each)
+    share = name("share", cdiv(panels, name("across", n_tasks, 1)), 1)
+    block_panels = name("block_panels", cdiv(share, name("blocks", cdiv(share, max_panels), 1)), 1)
     return Blocks(mc, block_panels, task_rows, share)
 
 
-def _in_tiles(rows: Expr, tiled: Contraction) -> Expr:
+def _round_up_to_mr(rows: Expr, tiled: Contraction) -> Expr:
     return cdiv(rows, tiled.tile.mr) * tiled.tile.mr
 
 
@@ -78,24 +79,23 @@ def choose_kc(
     packings = {variant.packing[operand] for operand in product.column_operands}
     if not product.can_resume or Packing.ALONG_K in packings:
         return whole
-    step_words = sum((operand.layout.words(1) for operand in product.column_operands), ZERO)
+    layouts = [operand.layout for operand in product.column_operands]
+    step_words = sum((layout.words(1) for layout in layouts), ZERO)
     room = _cache(2) * tuning.l2_sixteenths // 16
     if Packing.COPIED in packings:
-        room = room // 2  # its source takes as much
+        room = room // 2  # the source of the copy takes the other half
     else:
         room = where(blocks.mc <= tuning.l1_rows, _cache(1) * tuning.l1_sixteenths // 16, room)
     steps = room // maximum(step_words * blocks.panels * (4 * tile.nr), 1)
     if Packing.UNPACKED in packings:
-        fields = ONE
-        for operand in product.column_operands:
-            fields = maximum(fields, operand.layout.words(1) * operand.layout.group)
+        fields = reduce(maximum, (layout.words(1) * layout.group for layout in layouts), ONE)
         steps = minimum(blocks.mc * tuning.streams[0], tuning.streams[1]) // fields
 
-    depths = [len(operand.layout.indices) for operand in product.column_operands]
+    depths = {len(layout.indices) for layout in layouts}
     # Words are transposed a whole vector at a time.
     alignment = math.lcm(granule, lanes if Packing.TRANSPOSED in packings and 1 in depths else 1)
     count = cdiv(whole, maximum(steps // alignment, 1) * alignment)
     steps = cdiv(cdiv(whole, maximum(count, 1)), alignment) * alignment
     if packings != {Packing.IN_PLACE}:
         return steps
-    return where(blocks.mc <= (tile.mr if set(depths) == {1} else tuning.whole_k_rows), whole, steps)
+    return where(blocks.mc <= (tile.mr if depths == {1} else tuning.whole_k_rows), whole, steps)

@@ -1,4 +1,4 @@
-"""A product of rows and columns as a dot instruction, with what makes up for the difference."""
+"""Map a product of A and B to a dot instruction, and to the terms that correct its result."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from qcc.ir.traverse import substitute
 from qcc.ir.types import F32, I32, integer
 from qcc.passes.legalize import byte_floats
 from qcc.passes.legalize.primitives import as_bits, as_float
-from qcc.passes.schedule.gemm.instructions import choose_instruction, interval, peel
+from qcc.passes.schedule.gemm.instructions import choose_instruction, interval, split_affine
 from qcc.passes.schedule.gemm.operands import Forms, Operands
 from qcc.passes.schedule.gemm.recognize import is_product
 from qcc.passes.schedule.gemm.record import KLayout
 
 _SMALLEST_NORMAL = 2.0**-126
-_LONGEST_CHAIN = 8
+_LONGEST_CHAIN = 8  # of results that are added in 16 bits before they are widened
 
 
 class Dot(NamedTuple):
-    """`(instruction + corrections) * scale + shift`."""
+    """Stands for `(instruction + corrections) * scale + shift`."""
 
     instruction: Forms
     corrections: tuple[Expr, ...] = ()
@@ -30,7 +30,7 @@ class Dot(NamedTuple):
 
 
 def find_dot(node: Expr, layout: KLayout, operands: Operands, machine: Machine) -> Dot | None:
-    """`node` runs over the innermost index of `layout`."""
+    """Return the reduction `node`, over the innermost index of `layout`, as a dot instruction if one fits."""
     if not is_product(node, operands.roles):
         return None
     _, a, b = node.args
@@ -38,14 +38,14 @@ def find_dot(node: Expr, layout: KLayout, operands: Operands, machine: Machine) 
         a, b = b, a
     if not a.free.isdisjoint(operands.roles.keys):
         return None
-    return (_pair_dot if node.type == F32 else _integer_dot)(a, b, layout, operands, machine)
+    return (_bf16_dot if node.type == F32 else _integer_dot)(a, b, layout, operands, machine)
 
 
 def _integer_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Machine) -> Dot | None:
-    """Moved into an instruction's range: dot(a, b) = dot(a + p, b + q) - q Σ(a + p) - p Σb."""
+    """Offset both factors into an instruction's range: dot(a, b) = dot(a + p, b + q) - q Σ(a + p) - p Σb."""
     over, facts = layout.indices[-1], operands.facts
     narrowed = narrow(b, facts)
-    b, scale, shift = peel(b if narrowed is None else narrowed, over)
+    b, scale, shift = split_affine(b if narrowed is None else narrowed, over)
     choice = choose_instruction(interval(a, facts), interval(b, facts), machine)
     if choice is None or operands.roles.column not in b.free:
         return None
@@ -55,37 +55,37 @@ def _integer_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine:
     rows = operands.of_rows(facts.simplify(a + choice.row_offset), packed, field)
     columns = operands.of_columns(facts.simplify(b + choice.column_offset), packed)
 
-    moved = convert(I32, rows.plain)
+    offset_a = convert(I32, rows.plain)
     words = (rows.kernel, columns.kernel) if choice.row_first else (columns.kernel, rows.kernel)
     chain = min(1 << choice.chain.bit_length() - 1, _LONGEST_CHAIN) if instruction.widen else 1
     fold = Fold(instruction.name, instruction.widen, chain)
     kernel = Expr(Kind.FOLD, I32, (packed.word_indices[-1], const(0, I32), *words), fold)
-    terms = [reduce("sum", over, moved) * -choice.column_offset] if choice.column_offset else []
+    terms = [reduce("sum", over, offset_a) * -choice.column_offset] if choice.column_offset else []
     terms += [reduce("sum", over, b) * -choice.row_offset] if choice.row_offset else []
     if shift is not None:
-        shift = shift * reduce("sum", over, facts.simplify(moved - choice.row_offset))
+        shift = shift * reduce("sum", over, facts.simplify(offset_a - choice.row_offset))
     if scale is None and shift is not None:
         terms, shift = [*terms, shift], None
-    return Dot(Forms(reduce("dot", over, moved, columns.plain), kernel), tuple(terms), scale, shift)
+    return Dot(Forms(reduce("dot", over, offset_a, columns.plain), kernel), tuple(terms), scale, shift)
 
 
-def _pair_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Machine) -> Dot | None:
-    """Two chained FMAs on `bf16`s, which give the serial dot's bits if no operand and no sum is subnormal.
+def _bf16_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Machine) -> Dot | None:
+    """Use the `bf16` dot, whose two chained FMAs give the serial dot's bits if nothing is subnormal.
 
-    The columns stay bytes until they are in registers. Past the end the rows hold zeros, and the columns a
-    zero or their last value again, which must not be infinite.
+    B stays in bytes until it is in registers. Past the end of K, A holds zeros, and B a zero or its last
+    value again, which must therefore be finite.
     """
     if machine.bf16_dot is None or a.kind is not Kind.CAST or b.kind is not Kind.CAST:
         return None
-    source, rows_known, columns_known = b.args[0], operands.facts.range(a), operands.facts.range(b)
+    source, a_range, b_range = b.args[0], operands.facts.range(a), operands.facts.range(b)
     if not (byte_floats.fits_bf16(a.args[0].type) and byte_floats.can_look_up(source.type, machine)):
         return None
-    steps = min(rows_known.step, 1) * min(columns_known.step, 1)
-    if steps < _SMALLEST_NORMAL or columns_known.magnitude == float("inf"):
+    steps = min(a_range.step, 1) * min(b_range.step, 1)
+    if steps < _SMALLEST_NORMAL or b_range.magnitude == float("inf"):
         return None
     over, packed = layout.indices[-1], operands.packed(layout, 8)
     word, columns = packed.word_indices[-1], operands.of_columns(code(source), packed)
-    pair, rows = _row_pairs(a, layout, operands)
+    pair, rows = _pack_bf16_pairs(a, layout, operands)
     words = [
         part
         for half in (0, 1)
@@ -96,13 +96,12 @@ def _pair_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Ma
     ]
     kernel = Expr(Kind.FOLD, F32, (word, const(0, F32), *words), Fold(machine.bf16_dot))
     both = substitute(rows.plain, {pair: over // 2})
-    return Dot(
-        Forms(reduce("dot", over, as_float(where(over % 2 > 0, both << 16, both & -65536)), b), kernel)
-    )
+    unpacked = as_float(where(over % 2 > 0, both << 16, both & -65536))
+    return Dot(Forms(reduce("dot", over, unpacked, b), kernel))
 
 
-def _row_pairs(value: Expr, layout: KLayout, operands: Operands) -> tuple[Expr, Forms]:
-    """An index over pairs, and a word for each, with the earlier value in its upper half."""
+def _pack_bf16_pairs(value: Expr, layout: KLayout, operands: Operands) -> tuple[Expr, Forms]:
+    """Pack A as pairs of `bf16`s, with the earlier one on top. Return an index over pairs, and their word."""
     over, simplify = layout.indices[-1], operands.facts.simplify
     pair = index(f"{over.name}_pair", 0, simplify(over.hi // 2))
     pairs = KLayout(

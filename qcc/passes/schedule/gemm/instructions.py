@@ -21,7 +21,7 @@ def interval(value: Expr, facts: Facts) -> Interval:
 
 
 def choose_instruction(row: Interval, column: Interval, machine: Machine) -> DotChoice | None:
-    """An offset on the columns costs a sum over each row; one on the rows, a sum over each column."""
+    """Return the cheapest choice. Ties avoid offsets, each of which costs a sum over the other operand."""
 
     def cost(choice: DotChoice) -> tuple[float, bool, bool]:
         instruction = choice.instruction
@@ -50,15 +50,15 @@ def _choices(instruction: DotInstruction, row: Interval, column: Interval) -> It
 
 
 def _offset(values: Interval, room: Interval) -> int | None:
-    """The least shift that brings `values` into `room`."""
+    """Return the smallest offset that brings `values` into `room`, if they fit."""
     if values[1] - values[0] > room[1] - room[0]:
         return None
     return max(room[0] - values[0], 0) + min(room[1] - values[1], 0)
 
 
 @recursive
-def peel(factor: Expr, over: Expr) -> tuple[Expr, Expr | None, Expr | None]:
-    """`(core, scale, shift)` with `factor = core * scale + shift`, of which only the core depends on `over`.
+def split_affine(factor: Expr, over: Expr) -> tuple[Expr, Expr | None, Expr | None]:
+    """Split `factor` into `core * scale + shift`, of which only the core depends on `over`.
 
     This takes zero points and integer scales out of a product. Constants stay: they are part of the range.
     """
@@ -69,7 +69,7 @@ def peel(factor: Expr, over: Expr) -> tuple[Expr, Expr | None, Expr | None]:
         left, right = right, left
     if over in right.free or right.kind is Kind.CONST:
         return factor, None, None
-    core, scale, shift = peel(left, over)
+    core, scale, shift = split_affine(left, over)
     if factor.kind is Kind.MUL:
         return core, right if scale is None else scale * right, None if shift is None else shift * right
     return core, scale, Expr(factor.kind, I32, (const(0, I32) if shift is None else shift, right))

@@ -21,9 +21,9 @@ from qcc.passes.schedule.record import Blocks, Gemm, KLoop, Microkernel, ReadAhe
 from qcc.passes.schedule.reductions import plan_reductions
 from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
 
-_ROWS_A_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
+_ROWS_PER_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
 _PRODUCTS_AT_ONCE = 2  # a microkernel gets through so many in the time of one ordinary operation
-_OPERATIONS_A_TRANSPOSED_WORD = 8
+_OPERATIONS_PER_TRANSPOSED_WORD = 8
 
 
 def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
@@ -31,15 +31,15 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
     batches = sizes.name("batches", count_points(tiled.roles.batch, context.facts))
     rows, panels = sizes.name("rows", tiled.row.hi), sizes.name("panels", tiled.panel.hi)
     words = sum((operand.layout.words() for operand in tiled.column_operands), ONE)
-    work = batches * (rows + _ROWS_A_FETCH) * panels * tile.nr * words // _PRODUCTS_AT_ONCE
+    work = batches * (rows + _ROWS_PER_FETCH) * panels * tile.nr * words // _PRODUCTS_AT_ONCE
     shares_bytes = stage.target.type.is_packed and stage.subscripts[-1] is not tiled.roles.column
     workers = sizes.workers(context, work, ONE if shares_bytes else batches * panels * cdiv(rows, tile.mr))
-    in_all = (
+    totals = (
         workers,
         wanted_tasks(context, workers),
         wanted_tasks(context, workers, count_grains(context, work)),
     )
-    counts = TaskCounts(*(sizes.name("tasks", cdiv(each, maximum(batches, 1)), lowest=1) for each in in_all))
+    counts = TaskCounts(*(sizes.name("tasks", cdiv(each, maximum(batches, 1)), lowest=1) for each in totals))
     blocks = choose_blocks(tiled, rows, panels, counts, sizes, context.tuning)
     variants = {
         variant: tuple(
@@ -48,12 +48,10 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
         for variant in tiled.variants
     }
     epilogue = plan_nest(context, replace(Store.of(stage), value=tiled.epilogue), (tiled.roles.column,))
-    residual_workers, ahead = (
-        ONE,
-        ReadAhead(context.tuning.codes_ahead) if context.allows("prefetch") else None,
-    )
+    ahead = ReadAhead(context.tuning.codes_ahead) if context.allows("prefetch") else None
+    residual_workers = ONE
     if (product := tiled.products[0]).residual:
-        work = rows * product.over.hi * _OPERATIONS_A_TRANSPOSED_WORD
+        work = rows * product.over.hi * _OPERATIONS_PER_TRANSPOSED_WORD
         residual_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
     return Gemm(
         tiled,
@@ -115,10 +113,10 @@ class _KLoopPlanner:
             over = kernel.args[0]
             along = {over: over.new_index(over.name, over.lo, over.hi, Strategy(is_vector=True))}
             return Microkernel(mr, tuning.gemv_columns_along_k, traverse.replace(kernel, along), False, {})
-        is_tall = mr >= tuning.gemv_rows and not self.is_unpacked
-        vectors = tile.vectors // tile.turns if is_tall else tile.vectors
+        is_gemm = mr >= tuning.gemv_rows and not self.is_unpacked
+        vectors = tile.vectors // tile.turns if is_gemm else tile.vectors
         is_nested = bool(outer_reductions(*kernel.args[1:]))
-        prefetches = is_tall and self.product.can_resume and context.allows("prefetch")
+        prefetches = is_gemm and self.product.can_resume and context.allows("prefetch")
         return Microkernel(
             mr,
             vectors * context.machine.lanes,
@@ -135,11 +133,11 @@ class _KLoopPlanner:
         Codes that need no decoding get none if MR is small and a vector is a whole cache line.
         """
         tuning, found = self.context.tuning, dict[Tensor, ReadAhead]()
-        is_brief = mr < tuning.gemv_rows and self.context.machine.lanes * 32 >= CACHE_LINE_BITS
+        skips_direct = mr < tuning.gemv_rows and self.context.machine.lanes * 32 >= CACHE_LINE_BITS
         finest = max((operand.layout.indices for operand in self.packing), key=len)
         for operand, method in self.packing.items():
             if method is Packing.IN_PLACE and (stored := operand.stored):
-                codes = [] if is_brief and stored.is_direct else traverse.tensors_read(stored.decoded)
+                codes = [] if skips_direct and stored.is_direct else traverse.tensors_read(stored.decoded)
                 scales = [
                     p.tensor for own in stored.components if own.layout.indices != finest for p in own.planes
                 ]

@@ -1,4 +1,4 @@
-"""Where a contraction's operands are kept: rows in stages of their own, and columns in panels."""
+"""Lay out a contraction's operands: A in stages of its own, and B in panels."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _LARGEST_FIXED_BLOCK = 256
 
 
 class Forms(NamedTuple):
-    """One value, as the interpreter reads it and as the kernel computes it."""
+    """Holds one value twice: as the interpreter reads it, and as the microkernel computes it."""
 
     plain: Expr
     kernel: Expr
@@ -32,7 +32,7 @@ class Forms(NamedTuple):
 
 @dataclass
 class Operands:
-    """Those of one stage. Its sibling reductions share the ones that are equal."""
+    """Collects the operands and products of one stage. Its reductions share those that are equal."""
 
     stage: Stage
     roles: Roles
@@ -52,7 +52,7 @@ class Operands:
         return tuple(operand for operand, _ in self._rows.values())
 
     def inside(self, outer: KLayout, over: Expr) -> KLayout:
-        """`outer` with one more index, as long as `over` but from 0."""
+        """Return `outer` with one more index, which is as long as `over` but starts at 0."""
         extent = self.facts.simplify(maximum(over.hi - over.lo, 0))
         if not extent.free.issubset(outer.indices):
             raise NotTiled("the length of a reduction changes along an axis")
@@ -60,7 +60,7 @@ class Operands:
         return outer.inside(own, self._capacity(extent))
 
     def packed(self, layout: KLayout, bits: int) -> KLayout:
-        """Equal layouts are one object, and so have the same word indices."""
+        """Return `layout` with fields of `bits`. Equal layouts are one object, so they share word indices."""
         return self._layouts.setdefault(layout.packed(bits), layout.packed(bits))
 
     def _capacity(self, extent: Expr) -> Expr:
@@ -75,10 +75,11 @@ class Operands:
         raise NotTiled("its blocks have no common size")
 
     def of_rows(self, value: Expr, layout: KLayout, type_: Type) -> Forms:
+        """Return the load of `value` from a packed A, whose stage is added on first use."""
         if (value, layout) not in self._rows:
             batch = tuple(axis for axis in self.roles.batch if axis in value.free)
             axes = (*batch, *self.roles.rows)
-            # An odd number of cache lines, so that the rows of a tile do not share cache sets.
+            # With an odd number of cache lines each, the MR rows do not share cache sets.
             lines = cdiv(layout.words() + _SPARE_WORDS, _LINE_WORDS) // 2 * 2 + 1
             words = self.facts.simplify(lines * _LINE_WORDS)
             name = f"{self.stage.target.name}_rows{len(self._rows) or ''}"
@@ -89,12 +90,12 @@ class Operands:
             forms = Forms(load(stored, *axes, layout.field), load(flat, *batch, self.row, layout.word()))
             self._rows[value, layout] = RowOperand(stored, flat, layout), forms
             if layout.group > 1:
-                # Zeros fill a last word, so that what the columns hold there does not count.
+                # Zeros pad the last word, so that whatever B holds there adds nothing.
                 self.extend_rows(forms, layout, layout.spare_fields, cast(type_, const(0, I32)))
         return self._rows[value, layout][1]
 
     def extend_rows(self, rows: Forms, layout: KLayout, count: Expr, value: Expr) -> None:
-        """Stores `value` for `count` more values of the innermost index."""
+        """Pad A with `value` for `count` more steps of the innermost index."""
         (*axes, position), (*outer, last) = rows.plain.args, layout.indices
         spare = index("spare", 0, self.facts.simplify(count))
         if not self.facts.proves(spare.hi <= 0):
@@ -114,6 +115,7 @@ class Operands:
         self.row_stages.append(stage.map(lambda part: self.facts.simplify(substitute(part, fresh))))
 
     def of_columns(self, value: Expr, layout: KLayout) -> Forms:
+        """Return `value`, and the load of its word from a panel of B."""
         if (value, layout) not in self._columns:
             name = f"{self.stage.target.name}_columns{len(self._columns) or ''}"
             panels = Tensor(name, value.type, (self.panel.hi, layout.words(), self.panel_column.hi))

@@ -1,4 +1,4 @@
-"""Find the role of each axis of a stage from the axes that its factors use."""
+"""Recognize a GEMM: find which axes of a stage are M, N and batch from the axes that its factors use."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from qcc.passes.schedule.gemm.record import Roles
 
 
 class NotTiled(Exception):
-    """Why a stage that looks like a contraction runs as ordinary loops."""
+    """Says why a stage that looks like a contraction runs as ordinary loops."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Recognized:
 
 
 def is_product(node: Expr, roles: Roles) -> bool:
-    """Whether `node` is a dot of one factor that has the column and no row with one that has no column."""
+    """Return whether `node` is a dot of a factor that uses N but not M with one that does not use N."""
     if node.kind is not Kind.REDUCE or node.attr != "dot":
         return False
     along = [factor for factor in node.args[1:] if roles.column in factor.free]
@@ -33,7 +33,7 @@ def is_product(node: Expr, roles: Roles) -> bool:
 
 
 def is_joint(node: Expr, roles: Roles) -> bool:
-    """Whether `node` needs both sides, and so belongs in the kernel."""
+    """Return whether `node` needs both A and B, and so belongs in the microkernel."""
     if roles.column not in node.free:
         return False
     return not node.free.isdisjoint(roles.rows) or any(is_product(part, roles) for part in walk(node))
@@ -42,7 +42,7 @@ def is_joint(node: Expr, roles: Roles) -> bool:
 def recognize(
     stage: Stage, facts: Facts, is_bound: Callable[[Expr], bool], unit_axes: UnitAxes
 ) -> Recognized | None:
-    """The best assignment of roles, or `None` if nothing would be reused or repacked."""
+    """Return the best assignment of roles, or None if no operand would be reused or repacked."""
     roots = [root for root in outer_reductions(stage.value) if root.attr in ("sum", "dot", "max", "min")]
     found = []
     for position, column in enumerate(stage.axes):
@@ -69,7 +69,7 @@ def recognize(
 
 
 def _refuse_nested(stage: Stage) -> None:
-    """Raise if a matrix product hides in another reduction, whose index would have to be its columns."""
+    """Raise if a GEMM is nested in another reduction, whose index would have to be its N."""
     for root in outer_reductions(stage.value):
         for node in filter(is_dot, outer_reductions(*root.args[1:])):
             a, b = (factor.free - node.args[0].free for factor in node.args[-2:])
@@ -78,6 +78,7 @@ def _refuse_nested(stage: Stage) -> None:
 
 
 def _with_column(stage: Stage, roots: list[Expr], column: Expr, facts: Facts) -> Recognized | None:
+    """Assign the roles with `column` as N. Return None if no reduction then needs both A and B."""
     roots = [root for root in roots if column in root.free]
     bounds = [node.args[0] for node in walk(*roots) if node.kind is Kind.REDUCE and column in node.free]
     if not roots or any(column in over.free for over in bounds):
@@ -85,7 +86,7 @@ def _with_column(stage: Stage, roots: list[Expr], column: Expr, facts: Facts) ->
 
     column_loads = [node for node in loads(*roots) if column in node.free]
     others = {axis for axis in stage.axes if axis is not column}
-    choosers = [
+    selectors = [
         subscript
         for node in column_loads
         for subscript in node.args
@@ -93,7 +94,7 @@ def _with_column(stage: Stage, roots: list[Expr], column: Expr, facts: Facts) ->
         and subscript.free <= others
         and any(part.kind in (Kind.LOAD, Kind.FLOORDIV) for part in walk(subscript, enter=_is_not_index))
     ]
-    keys = {subscript: _key(subscript, column_loads, facts) for subscript in dict.fromkeys(choosers)}
+    keys = {subscript: _key(subscript, column_loads, facts) for subscript in dict.fromkeys(selectors)}
     keyed_loads = {
         node: node.with_args(tuple(keys[arg][0] if arg in keys else arg for arg in node.args))
         for node in column_loads
@@ -123,7 +124,7 @@ def _is_not_index(node: Expr) -> bool:
 
 
 def _key(subscript: Expr, column_loads: list[Expr], facts: Facts) -> tuple[Expr, Expr]:
-    """An index over the values that `subscript` can take, and its value."""
+    """Return a segment key for `subscript`: an index over the values that it can take, and its value."""
     users = [node for node in column_loads if subscript in node.args]
     extents = [node.tensor.capacity(node.args.index(subscript)) for node in users]
     extent = reduce(maximum, dict.fromkeys(extents))

@@ -1,4 +1,4 @@
-"""Separate a contraction into what depends on rows, what on columns, and the kernel that joins them."""
+"""Separate a contraction into A, which depends on M, B, which depends on N, and the microkernel's work."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from qcc.passes.schedule.gemm.record import KLayout, Roles
 
 
 class Separator:
-    """Fills `operands`. With no `machine`, it leaves dot instructions out."""
+    """Fills `operands` from a stage's reductions. With no `machine`, it uses no dot instruction."""
 
     def __init__(self, operands: Operands, machine: Machine | None) -> None:
         self.operands, self.machine = operands, machine
@@ -23,7 +23,7 @@ class Separator:
         self._visited: dict[tuple[Expr, KLayout], Forms] = {}
 
     def separate(self, root: Expr) -> Expr:
-        """What replaces `root` in the stage: a product, and any terms that its instruction needs."""
+        """Return what replaces `root` in the stage: a product, and the corrections for its instruction."""
         return self._reduction(root, KLayout()).plain
 
     @recursive
@@ -46,6 +46,7 @@ class Separator:
         )
 
     def _one_sided(self, node: Expr, layout: KLayout) -> Forms:
+        """Make `node`, which needs only one of M and N, an operand A or B."""
         has_column = self.roles.column in node.free
         has_reduction = any(part.kind is Kind.REDUCE for part in walk(node))
         if not has_column and not has_reduction and node.free.isdisjoint(self.roles.rows):
@@ -69,7 +70,7 @@ class Separator:
     def _reduction(self, node: Expr, outer: KLayout) -> Forms:
         node, layout = self._from_zero(node, outer)
         if dot := self._dot(node, layout):
-            return self._finished(dot, outer)
+            return self._corrected(dot, outer)
         over, *operands = node.args
         plain, kernel = zip(*(self._visit(operand, layout) for operand in operands), strict=True)
         forms = Forms(node.with_args((over, *plain)), node.with_args((over, *kernel)))
@@ -88,8 +89,8 @@ class Separator:
     def _dot(self, node: Expr, layout: KLayout) -> Dot | None:
         return find_dot(node, layout, self.operands, self.machine) if self.machine else None
 
-    def _finished(self, dot: Dot, outer: KLayout) -> Forms:
-        """An outermost product is stored as the instruction gives it, and corrected in the epilogue."""
+    def _corrected(self, dot: Dot, outer: KLayout) -> Forms:
+        """Apply a dot's corrections. For an outermost product they are left to the epilogue."""
         if outer.indices:
             forms = self._chained([dot.instruction], list(dot.corrections), outer)
         else:
@@ -101,7 +102,7 @@ class Separator:
         return forms if dot.shift is None else self._combined(forms, Kind.ADD, dot.shift, outer)
 
     def _sum(self, node: Expr, outer: KLayout) -> Forms | None:
-        """Integer terms, if some are products."""
+        """Return the integer sum `node` as a chain of dot instructions, or None if no term is one."""
         products: list[Forms] = []
         others: list[Expr] = []
         for term in _terms(node, self.roles):
@@ -114,7 +115,7 @@ class Separator:
         return self._chained(products, others, outer) if products else None
 
     def _chained(self, products: list[Forms], terms: list[Expr], outer: KLayout) -> Forms:
-        """Each product starts from the sum so far, which saves an addition. A side's terms are merged."""
+        """Accumulate each product onto the sum so far, which saves an addition. Merge each side's terms."""
         sides: dict[object, Expr] = {}
         for term in terms:
             side = term if is_joint(term, self.roles) else self.roles.column in term.free

@@ -1,4 +1,4 @@
-"""Plan every contraction of an op, and add the stages that store their row operands."""
+"""Plan every contraction of an op, and add the stages that pack its A."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from qcc.ir import traverse
 from qcc.ir.expr import Expr, cdiv, const, index, load
 from qcc.ir.tensor import Op, Stage, Statement
-from qcc.passes.access import outer_reductions
+from qcc.passes.access import mutable_tensors, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.layout import plan_storage
 from qcc.passes.schedule.gemm.operands import Operands
@@ -52,12 +52,12 @@ def tile_contractions(op: Op, context: Context, is_bound: Bound, pinned: Collect
 def _recognize(
     stage: Stage, op: Op, context: Context, is_bound: Bound, pinned: Collection[Statement]
 ) -> tuple[Stage, Recognized] | None:
-    """Return the stage with the formulas of its column operands in view, and its roles."""
+    """Return the stage with the formulas that decode B inlined, and its roles."""
     stage = stage.map(context.facts.simplify)
     found = recognize(stage, context.facts, is_bound, context.unit_axes)
     if found is None or is_bound.holds(stage):
         return None
-    overwritten = {other.target for other in op.stages if other.is_scatter}
+    overwritten = mutable_tensors(op)
     readers = Counter(tensor for statement in op.body for tensor in statement.reads)
     decoders = {
         tensor: producer
@@ -73,15 +73,16 @@ def _recognize(
     }
     if not decoded:
         return stage, found
-    opened = replace(stage, value=context.facts.simplify(traverse.replace(stage.value, decoded)))
-    reopened = recognize(opened, context.facts, is_bound, context.unit_axes)
-    return (opened, reopened) if reopened else (stage, found)
+    inlined = replace(stage, value=context.facts.simplify(traverse.replace(stage.value, decoded)))
+    refound = recognize(inlined, context.facts, is_bound, context.unit_axes)
+    return (inlined, refound) if refound else (stage, found)
 
 
 def _plan(
     stage: Stage, found: Recognized, context: Context, is_bound: Bound
 ) -> tuple[list[Stage], Contraction]:
-    # Which instruction is picked decides the tile, and the tile's width shapes the operands.
+    # Separate twice: the instruction decides the tile, and NR shapes the operands.
+    """Return the stages that must run before the contraction, and its plan."""
     trial = _separate(stage, found, Tile(1, 1, context.machine.lanes), context)[0]
     tile = choose_tile(list(trial.products.values()), context.machine, context.facts, is_bound)
     operands, value = _separate(stage, found, tile, context)

@@ -1,4 +1,4 @@
-"""The 32-bit words of a factor that nothing has packed yet."""
+"""Build the 32-bit words of a B that is not prepacked."""
 
 from __future__ import annotations
 
@@ -17,33 +17,28 @@ from qcc.passes.schedule.gemm.record import Contraction, KLayout
 
 
 def _without_flip(value: Expr, bits: int) -> tuple[Expr, int]:
-    """Adding half of a field's range flips its top bit, which can be done to a whole word."""
+    """Strip an offset of half a field's range: it flips the top bit, which one XOR does for a whole word."""
     half = 1 << bits - 1
-    if (
-        value.kind in (Kind.ADD, Kind.SUB)
-        and value.args[1].kind is Kind.CONST
-        and abs(value.args[1].value) == half
-    ):
-        return value.args[0], half
-    return value, 0
+    has_offset = value.kind in (Kind.ADD, Kind.SUB) and value.args[1].kind is Kind.CONST
+    return (value.args[0], half) if has_offset and abs(value.args[1].value) == half else (value, 0)
 
 
 def _flipped(word: Expr, flip: int, bits: int) -> Expr:
     return word ^ repeated(flip, bits) if flip else word
 
 
-def field_places(layout: KLayout, facts: Facts) -> list[Expr]:
-    """The innermost index in each field of a word. Past the end, the last one is repeated."""
+def _field_places(layout: KLayout, facts: Facts) -> list[Expr]:
+    """Return the innermost index for each field of a word. Past the end, repeat the last one."""
     last, word = layout.indices[-1], facts.simplify(layout.word_indices[-1])
     return [facts.simplify(minimum(word * layout.group + at, last.hi - 1)) for at in range(layout.group)]
 
 
 def assembled_word(value: Expr, layout: KLayout, facts: Facts) -> Expr:
-    """The word at `layout.word_indices`."""
+    """Return the word at `layout.word_indices`, built from its fields by shifts."""
     if layout.group == 1:
         return value
     value, flip = _without_flip(value, layout.bits)
-    *fields, top = (substitute(value, {layout.indices[-1]: place}) for place in field_places(layout, facts))
+    *fields, top = (substitute(value, {layout.indices[-1]: place}) for place in _field_places(layout, facts))
     result = top << 32 - layout.bits
     for at, field in enumerate(fields):
         result = result | (field & (1 << layout.bits) - 1) << at * layout.bits
@@ -51,7 +46,7 @@ def assembled_word(value: Expr, layout: KLayout, facts: Facts) -> Expr:
 
 
 class WholeWords(NamedTuple):
-    """A factor whose fields lie in memory as its words hold them, or as bytes where those hold halves."""
+    """Describes a factor that lies in memory as whole words, or as bytes that widen to 16-bit fields."""
 
     load: Expr
     flip: int
@@ -69,30 +64,27 @@ class WholeWords(NamedTuple):
 
 def zipped_word(context: Context, tiled: Contraction, value: Expr, layout: KLayout) -> Expr | None:
     """Return a word of a whole panel from zips of four rows, if the factor's bytes are contiguous along N."""
-    found = find_fields(value, layout, tiled.roles.column, context.unit_axes)
-    if (
-        found is None
-        or not layout.group == tiled.tile.vectors == 4
-        or "zip_low_8" not in context.machine.intrinsics
-    ):
+    can_zip = layout.group == tiled.tile.vectors == 4 and "zip_low_8" in context.machine.intrinsics
+    found = _find_fields(value, layout, tiled.roles.column, context.unit_axes)
+    if found is None or not can_zip:
         return None
     column = {tiled.roles.column: tiled.panel * tiled.tile.nr + tiled.panel_column}
     rows = [
-        rebind(found.load, {layout.indices[-1]: at, **column}) for at in field_places(layout, context.facts)
+        rebind(found.load, {layout.indices[-1]: at, **column}) for at in _field_places(layout, context.facts)
     ]
     return _flipped(intrinsic(ZIP_BYTES, I32, tiled.panel_column, *rows), found.flip, layout.bits)
 
 
 def find_whole_words(value: Expr, layout: KLayout, unit_axes: UnitAxes) -> WholeWords | None:
-    return find_fields(value, layout, layout.indices[0], unit_axes) if len(layout.indices) == 1 else None
+    return _find_fields(value, layout, layout.indices[0], unit_axes) if len(layout.indices) == 1 else None
 
 
-def find_fields(value: Expr, layout: KLayout, along: Expr, unit_axes: UnitAxes) -> WholeWords | None:
-    """If the factor is a load of whole fields, which are neighbours as `along` rises."""
+def _find_fields(value: Expr, layout: KLayout, along: Expr, unit_axes: UnitAxes) -> WholeWords | None:
+    """Match a factor that is a load of whole fields, which are contiguous in `along`."""
     if layout.group == 1:
         return None
-    counted = _bytes_from_zero(value) if layout.bits == 16 else None
-    value, flip = counted or _without_flip(value, layout.bits)
+    unsigned = _unsigned_bytes(value) if layout.bits == 16 else None
+    value, flip = unsigned or _without_flip(value, layout.bits)
     source = value.args[0] if value.kind in (Kind.CAST, Kind.CODE) else value
     if source.kind is not Kind.LOAD or source.attr.guarded or source.tensor.data:
         return None
@@ -101,14 +93,14 @@ def find_fields(value: Expr, layout: KLayout, along: Expr, unit_axes: UnitAxes) 
     is_field = source.type.bits == layout.bits and (
         value.kind is Kind.CODE or isinstance(source.type, IntType)
     )
-    is_in_order = stride_along(source.tensor, source.args, along, unit_axes) is Stride.UNIT
-    return WholeWords(source, flip, layout.bits) if (is_field or counted) and is_in_order else None
+    is_contiguous = stride_along(source.tensor, source.args, along, unit_axes) is Stride.UNIT
+    return WholeWords(source, flip, layout.bits) if (is_field or unsigned) and is_contiguous else None
 
 
-def _bytes_from_zero(value: Expr) -> tuple[Expr, int] | None:
-    """The bytes and their flip, if `value` counts them from zero, so that zeros can widen them."""
+def _unsigned_bytes(value: Expr) -> tuple[Expr, int] | None:
+    """Return the bytes and their flip if `value` is an unsigned byte, which zero extension can widen."""
     byte, added = value, 0
     if value.kind is Kind.ADD and value.args[1].kind is Kind.CONST:
         byte, added = value.args[0], value.args[1].value
-    is_counted = byte.kind is Kind.CAST and (byte.args[0].type, added) in ((U8, 0), (I8, -I8.min))
-    return (byte, added) if is_counted else None
+    is_unsigned = byte.kind is Kind.CAST and (byte.args[0].type, added) in ((U8, 0), (I8, -I8.min))
+    return (byte, added) if is_unsigned else None
