@@ -16,14 +16,14 @@ from benchmarks.layers import Layer
 class Block:
     weights: int
     nbytes: int
-    halves: tuple[int, ...] = (0,)  # the bytes at which its f16 fields start
+    f16_offsets: tuple[int, ...] = (0,)  # the bytes at which its f16 fields start
     exponents: tuple[int, ...] = ()  # the same for e8m0
 
     def random(self, k: int, n: int) -> Array:
         """Any bytes will do, except in the scales."""
         random, shape = Random(), (n, k // self.weights)
         blocks = random.bytes(*shape, self.nbytes)
-        for at in self.halves:
+        for at in self.f16_offsets:
             blocks[..., at : at + 2] = random.uniform(0.01, 0.02, *shape, 1, dtype=np.float16).view(np.uint8)
         for at in self.exponents:
             blocks[..., at] = random.integers(120, 124, *shape, dtype=np.uint8)

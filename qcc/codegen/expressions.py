@@ -94,10 +94,10 @@ class ExpressionPrinter:
             return name
         return f"QCC_AT({name}, {offset.text})" if may_lie_outside else f"{name} + {offset.at(Level.PRODUCT)}"
 
-    def subscripted(self, transfer: MemoryAccess, offset: Code) -> str | None:
+    def subscripted(self, access: MemoryAccess, offset: Code) -> str | None:
         """Return a scalar as `buffer[offset]`, if it has the type that the buffer is declared with."""
-        buffer = transfer.buffer
-        if transfer.element != buffer.element or buffer in self._function.tables:
+        buffer = access.buffer
+        if access.element != buffer.element or buffer in self._function.tables:
             return None
         return f"{self._function.name_of(buffer)}[{offset.text}]"
 
@@ -234,17 +234,17 @@ class ExpressionPrinter:
         return prefix(f"({c_type(type_, False)})", operand, type_)
 
     def _read(self, node: Expr, offset: Code, *span: Code) -> Code:
-        transfer: MemoryAccess = node.attr
-        if transfer.element in (HIGH_HALF, SPREAD):
-            return call(f"vec_read_{transfer.element}", I32, True, self.address(transfer.buffer, offset))
-        element = moved_as(transfer.element)
+        access: MemoryAccess = node.attr
+        if access.element in (HIGH_HALF, SPREAD):
+            return call(f"vec_read_{access.element}", I32, True, self.address(access.buffer, offset))
+        element = moved_as(access.element)
         held = ELEMENTS[element]
-        if transfer.is_vector:
-            address = self.address(transfer.buffer, offset, may_lie_outside=bool(span))
+        if access.is_vector:
+            address = self.address(access.buffer, offset, may_lie_outside=bool(span))
             value = call(f"vec_read_{'part_' if span else ''}{element}", held, True, address, *span)
         else:
-            text = self.subscripted(transfer, offset)
-            value = Code(text or f"qcc_read_{element}({self.address(transfer.buffer, offset)})", held)
+            text = self.subscripted(access, offset)
+            value = Code(text or f"qcc_read_{element}({self.address(access.buffer, offset)})", held)
             value = choice(span[0], value, literal(0, held)) if span else value
         return self._as_held(node, value)
 

@@ -157,7 +157,7 @@ for (int shift = 0; shift <= 16; shift += 16) {
 }
 return QCC_FLUSHED(sum);"""
 
-_MAX_HALVES = "(qcc_max_i32(a, b) & -0x10000) | (uint16_t)qcc_max_i32((int16_t)a, (int16_t)b)"
+_MAX_I16_PAIRS = "(qcc_max_i32(a, b) & -0x10000) | (uint16_t)qcc_max_i32((int16_t)a, (int16_t)b)"
 
 _MIN_BYTES = """\
 uint32_t r = 0;
@@ -226,8 +226,8 @@ _OPTIONAL = (
     # The lesser of two magnitudes, of which neither is NaN.
     _intrinsic("lesser_magnitude", F32, "qcc_lesser(qcc_abs_f32(a), qcc_abs_f32(b))", a=F32, b=F32),
     _intrinsic("zero_if_nan", F32, "a == a ? a : 0", a=F32),
-    # The greater of each two signed halves.
-    _intrinsic("max_halves", I32, _MAX_HALVES, a=I32, b=I32),
+    # The greater of each two `i16` fields.
+    _intrinsic("max_halves", I32, _MAX_I16_PAIRS, a=I32, b=I32),
     # The lesser of each two unsigned bytes.
     _intrinsic("min_bytes", I32, _MIN_BYTES, a=I32, b=I32),
     # Each byte of `a` picks a byte of the two tables, which repeat.

@@ -31,9 +31,9 @@ def _rewrite(node: Expr) -> Expr:
             return intrinsic(
                 "share_bits" if node.kind is Kind.NE else "share_no_bits", BOOL, *node.args[0].args
             )
-        case Kind.SHL if _reads_halves(node.args[0]) and node.args[1] is const(16, I32):
+        case Kind.SHL if _reads_16_bit_vector(node.args[0]) and node.args[1] is const(16, I32):
             return read(node.args[0].attr._replace(element=HIGH_HALF), *node.args[0].args)
-        case Kind.INTRINSIC if node.attr == "spread_bytes" and _reads_halves(node.args[0]):
+        case Kind.INTRINSIC if node.attr == "spread_bytes" and _reads_16_bit_vector(node.args[0]):
             return read(node.args[0].attr._replace(element=SPREAD), *node.args[0].args)
         case Kind.SHL | Kind.SHR | Kind.INTRINSIC if _shifts_by_constants(node):
             # Lanes past the end of a loop may have any count, and C leaves a large one undefined.
@@ -53,7 +53,7 @@ def _shifts_by_constants(node: Expr) -> bool:
     return is_shift and node.args[1].kind is Kind.VECTOR
 
 
-def _reads_halves(node: Expr) -> bool:
+def _reads_16_bit_vector(node: Expr) -> bool:
     is_whole_vector = node.kind is Kind.READ and node.attr.is_vector and len(node.args) == 1
     return is_whole_vector and node.type == I32 and node.attr.element.bits == 16
 

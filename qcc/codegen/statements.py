@@ -126,21 +126,21 @@ class StatementPrinter:
             self._function.line(f"{name} = {value};")
 
     def _write(self, write: loops.Write) -> None:
-        transfer, element = write.transfer, moved_as(write.transfer.element)
+        access, element = write.transfer, moved_as(write.transfer.element)
         stored = convert(I32, write.value) if write.value.type == BOOL else write.value
         counts = () if write.count is None else (write.count,)
         offset, value, *count = self._expressions.print(write.offset, stored, *counts)
-        if value.type != ELEMENTS.get(element, I32) or (value.is_vector and not transfer.is_vector):
-            raise ValueError(f"{transfer} cannot write {value}")
-        address = self._expressions.address(transfer.buffer, offset, may_lie_outside=bool(count))
-        if transfer.is_vector:
+        if value.type != ELEMENTS.get(element, I32) or (value.is_vector and not access.is_vector):
+            raise ValueError(f"{access} cannot write {value}")
+        address = self._expressions.address(access.buffer, offset, may_lie_outside=bool(count))
+        if access.is_vector:
             arguments = [address, broadcast(value).text, *(lanes.text for lanes in count)]
             kind = "part_" if count else ""
             if write.nontemporal is not None:
                 kind, arguments = "nontemporal_", [*arguments, self._print(write.nontemporal).text]
             self._function.list_line(f"vec_write_{kind}{element}(", arguments, ");")
             return
-        place = self._expressions.subscripted(transfer, offset)
+        place = self._expressions.subscripted(access, offset)
         if place is None:
             self._function.line(f"qcc_write_{element}({address}, {value.text});")
         else:

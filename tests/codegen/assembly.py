@@ -33,7 +33,7 @@ class Loop(NamedTuple):
 
 
 def inner_loops(assembly):
-    """The stretches from a label to a branch back to it that hold no other, and no plain jump."""
+    """Return each range from a label to a branch back to it that holds no other, and no plain jump."""
     function, lines, labels, floor = "", [], {}, 0
     for line in assembly.splitlines():
         line = " ".join(re.split(r"//|# |^#", line)[0].split())

@@ -55,7 +55,7 @@ def _bf16_pairs(acc, a, b):
     return _flushed(acc)
 
 
-def _greater_halves(a, b):
+def _max_of_i16_pairs(a, b):
     return np.maximum(*(np.ascontiguousarray(words).view(np.int16) for words in (a, b))).view(np.int32)
 
 
@@ -78,7 +78,7 @@ def _whole(name, arity, meaning):
     return intrinsic_case(name, I32, (WORD,) * arity, meaning)._replace(is_lanewise=False)
 
 
-def _joined(narrow, lanes, *vectors):
+def _narrowed(narrow, lanes, *vectors):
     return narrow(np.hstack([vector.reshape(-1, lanes) for vector in vectors])).ravel().view(np.int32)
 
 
@@ -97,18 +97,18 @@ def _near_ties(x):
     return np.where(np.arange(len(x)) < 1800, np.where(np.isnan(x), np.nan, x), ties)
 
 
-def _joins(lanes):
-    def join(name, domain, count, narrow):
-        return intrinsic_case(name, I32, (domain,) * count, partial(_joined, narrow, lanes))._replace(
+def _narrowings(lanes):
+    def case(name, domain, count, narrow):
+        return intrinsic_case(name, I32, (domain,) * count, partial(_narrowed, narrow, lanes))._replace(
             is_lanewise=False
         )
 
-    yield join("join_bytes", WORD, 4, np.uint8)
-    yield join("join_top_bytes", WORD, 4, lambda words: np.uint8(words >> 24))
-    yield join("join_halves", WORD, 2, np.uint16)
-    yield join("join_as_i8", _MOSTLY_BYTES, 4, lambda x: np.int8(np.rint(np.nan_to_num(x)).clip(-128, 127)))
-    yield join("join_as_f16", _ONE_NAN, 2, np.float16)
-    yield join("join_as_bf16", Domain(F32, _near_ties), 2, lambda x: x.astype(bfloat16))
+    yield case("join_bytes", WORD, 4, np.uint8)
+    yield case("join_top_bytes", WORD, 4, lambda words: np.uint8(words >> 24))
+    yield case("join_halves", WORD, 2, np.uint16)
+    yield case("join_as_i8", _MOSTLY_BYTES, 4, lambda x: np.int8(np.rint(np.nan_to_num(x)).clip(-128, 127)))
+    yield case("join_as_f16", _ONE_NAN, 2, np.float16)
+    yield case("join_as_bf16", Domain(F32, _near_ties), 2, lambda x: x.astype(bfloat16))
 
 
 _OPTIONAL = (
@@ -118,7 +118,7 @@ _OPTIONAL = (
         "scale", F32, (FLOAT, _EXPONENT), lambda a, b: np.where(b < -150, 0, a * np.exp2(np.float64(b)))
     ),
     intrinsic_case("vdpbf16ps", F32, (FLOAT, _PAIRS, _PAIRS), _bf16_pairs),
-    intrinsic_case("max_halves", I32, (WORD, WORD), _greater_halves),
+    intrinsic_case("max_halves", I32, (WORD, WORD), _max_of_i16_pairs),
     intrinsic_case(
         "min_bytes",
         I32,
@@ -138,7 +138,7 @@ _OPTIONAL = (
 
 
 def machine_cases(machine):
-    optional = {primitive.name: primitive for primitive in (*_joins(machine.lanes), *_OPTIONAL)}
+    optional = {primitive.name: primitive for primitive in (*_narrowings(machine.lanes), *_OPTIONAL)}
     return cases_of(
         [*_dots(machine), *(optional[name] for name in sorted(machine.intrinsics))], machine.lanes
     )

@@ -1,4 +1,4 @@
-"""Transfers, spans, gathers and horizontal reductions, beside their meaning in NumPy."""
+"""Memory accesses, spans, gathers and horizontal reductions, beside their meaning in NumPy."""
 
 from dataclasses import replace
 
@@ -36,7 +36,7 @@ def _reads(element, lanes):
     return Case(kernel(buffers, *body), [raw, np.zeros_like(expected)], expected, element != F16)
 
 
-def _widened_halves(lanes, widened, meaning):
+def _widened_u16(lanes, widened, meaning):
     values = random_bits(np.int16, 4 * lanes)
     expected = meaning(values)
     source, out = buffers = buffers_for(values, expected)
@@ -184,7 +184,7 @@ def _columns(element, lanes):
     return Case(kernel(buffers, loop(length(1), move)), [values, shapes, np.ones_like(expected)], expected)
 
 
-def _across(reduction, type_, lanes):
+def _horizontal(reduction, type_, lanes):
     values = random_bits(DTYPES[type_], 64, lanes)
     if type_ == F32:
         values = np.random.default_rng(0).normal(size=values.shape).astype(np.float32)
@@ -256,7 +256,11 @@ def _any(lanes):
 
 
 def memory_cases(lanes):
-    cases = {"transpose": _transpose(lanes), "any": _any(lanes), "sum_across_f32": _across("sum", F32, lanes)}
+    cases = {
+        "transpose": _transpose(lanes),
+        "any": _any(lanes),
+        "sum_across_f32": _horizontal("sum", F32, lanes),
+    }
     with np.errstate(all="ignore"):
         for element in DTYPES:
             for make in (_reads, _writes, _partial_reads, _partial_writes):
@@ -266,8 +270,8 @@ def memory_cases(lanes):
         for stored_as in (U8, U16, I64):
             cases[f"gather_f32_from_{stored_as}"] = _gathers(F32, stored_as, I32, lanes)
     cases |= {f"columns_of_{element}": _columns(element, lanes) for element in (U8, U16, I32)}
-    cases["high_halves"] = _widened_halves(lanes, lambda a: a << 16, lambda a: np.int32(a) << 16)
-    cases["spread_bytes"] = _widened_halves(
+    cases["high_u16"] = _widened_u16(lanes, lambda a: a << 16, lambda a: np.int32(a) << 16)
+    cases["spread_bytes"] = _widened_u16(
         lanes,
         lambda a: intrinsic("spread_bytes", I32, a),
         lambda a: np.uint16(a.view(np.uint8)).view(np.int32),
@@ -278,5 +282,5 @@ def memory_cases(lanes):
         cases[f"permute_{type_}"] = _permutes(type_, lanes)
         cases[f"constant_lanes_{type_}"] = _constant_lanes(type_, lanes)
     for type_ in (I32, I64):
-        cases |= {f"{name}_across_{type_}": _across(name, type_, lanes) for name in ("sum", "min", "max")}
+        cases |= {f"{name}_across_{type_}": _horizontal(name, type_, lanes) for name in ("sum", "min", "max")}
     return cases

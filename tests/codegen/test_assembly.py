@@ -13,7 +13,7 @@ from tests.codegen.running import Toolchain
 
 
 def tile(operation, type_, rows, vectors, lanes):
-    """Sums that are read, gain a product of each row and each vector in each step, and are written."""
+    """Build a microkernel: read the accumulators, add each row times each vector per step, write them."""
     factor = F32 if "fm" in operation else I32
     a, b, c = buffers = [loops.Buffer(*each) for each in (("a", factor), ("b", factor), ("c", type_))]
     sums = {(i, j): loops.Variable("sum", type_, True) for i in range(rows) for j in range(vectors)}

@@ -59,7 +59,7 @@ def test_an_empty_array_fits_whatever_its_other_sizes(call):
 
 
 def test_room_that_is_claimed_in_a_loop_does_not_leak():
-    """A slab's scratch is, if its size comes from the data. The driver fails on any block that is left."""
+    """An outer tile's scratch is, if its size comes from the data. The driver fails on any leaked block."""
     turn, room = loops.Variable("turn", I64), loops.Buffer("room", I64)
     body = loops.Allocate(room, (turn.expr + 1,)), put(room, turn.expr, turn.expr), put(ASKED, 0, turn.expr)
     program = Program({"turns": kernel([ASKED], loops.For(turn, const(0), const(3), body))}, GENERIC)

@@ -25,10 +25,10 @@ op swap_pairs(x: f32[T, K], n: i64) -> (y: f32[T, K]) {
     y[t, k] = where(k < n, x[t, k + 1 - k % 2 * 2], 0.0)
 }
 
-op narrow(x: f32[K]) -> (bytes: i8[K], halves: i16[K], floors: i8[K], firsts: e5m2[K]) {
+op narrow(x: f32[K]) -> (bytes: i8[K], shorts: i16[K], floors: i8[K], firsts: e5m2[K]) {
     firsts[k] = e5m2(x[0])
     bytes[k] = i8(x[k])
-    halves[k] = i16(where(isnan(x[k]), 0.0, x[k]))
+    shorts[k] = i16(where(isnan(x[k]), 0.0, x[k]))
     floors[k] = i8(x[k], round = floor)
 }
 
@@ -55,8 +55,8 @@ op add_and_quantize(x: bf16[T, K], other: bf16[T, K]) -> (y: i8[T, K], total: bf
     y[t, k] = i8(normal[t, k] / scale[t])
 }
 
-op row_peaks(x: bf16[T, K]) -> (peak: f32[T]) {
-    peak[t] = max[k](abs(x[t, k]))
+op row_absmax(x: bf16[T, K]) -> (absmax: f32[T]) {
+    absmax[t] = max[k](abs(x[t, k]))
 }
 
 # The second stage reads ahead of the first, so they cannot share a loop.

@@ -59,7 +59,7 @@ def test_each_float_is_decoded(path, target, type_, is_together):
     ("target", "dtype", "added"),
     [("avx512", np.int8, 0), ("avx2", np.int8, -128), ("avx2", np.uint8, 0), ("avx2", np.uint8, -128)],
 )
-def test_unbound_bytes_are_spread_over_halves(path, target, dtype, added):
+def test_unbound_bytes_are_widened_to_16_bit_fields(path, target, dtype, added):
     type_ = "i8" if dtype == np.int8 else "u8"
     assert "spread bytes" in compiled(path, "shifted", target, [], W=type_, ADDED=added).features()
 

@@ -20,7 +20,7 @@ from tests.passes.planning import CONTRACTIONS, FORMATS, MATMULS, compiled
     ],
     ids=lambda part: getattr(part, "stem", None),
 )
-def test_the_tallest_tile_is_short_and_stays_in_registers(file, name, target, opcode, products, most):
+def test_the_largest_microkernel_is_short_and_stays_in_registers(file, name, target, opcode, products, most):
     kernels = {"tile": compiled(file, name, target, ["w"]).kernel}
     loops = inner_loops(Toolchain.of(TARGETS[target]).assembly(kernels, TARGETS[target]))
     inner = max(loops, key=lambda loop: loop.count(opcode))
@@ -45,6 +45,6 @@ def test_a_second_plane_takes_one_shift_a_word():
     assert inner.count("vpmaddubsw") == 16 and inner.count("vps[lr]ld") <= 8 + 16
 
 
-def test_one_row_prefetches_each_line_of_codes_and_of_scales():
+def test_a_gemv_prefetches_each_line_of_codes_and_of_scales():
     inner = avx2_loop(MATMULS, "q4_0_linear", "microkernel_1x")
     assert inner.count("prefetcht0") == 4 + 1

@@ -1,4 +1,4 @@
-"""Each way to a tile gives the interpreter's bits: with rows left over, short words and short panels."""
+"""Each microkernel gives the interpreter's bits, with edge tiles, short words and short panels too."""
 
 import ml_dtypes
 import numpy as np
@@ -74,7 +74,7 @@ def test_a_single_row_or_a_single_panel_gives_64_threads_work(m, k, n):
     assert min(phases[-1]) == 64
 
 
-def test_a_run_that_is_longer_than_a_block_is_cut():
+def test_a_segment_that_is_longer_than_mc_is_split():
     op, random = qcc.load(CONTRACTIONS).experts, np.random.default_rng(0)
     x, w = int8s(random, 300, 70), int8s(random, 16, 70, 130)
     expert = np.repeat(np.int32([3, 0, 15, 2]), [1, 200, 5, 94])

@@ -40,11 +40,11 @@ def test_other_row_operators_hold_only_a_row(name, statics):
     assert "gather" not in compilation.features()
 
 
-def test_a_division_runs_ahead_of_what_waits_for_it():
+def test_a_division_is_software_pipelined():
     assert "software pipelining" in compiled(job("block_quant", X="bf16"), "avx2").features()
 
 
-def test_only_a_slow_divider_is_spared_a_division():
+def test_only_a_cpu_with_slow_division_uses_the_reciprocal():
     norm = job("quant_rms_norm", X="f16")
     assert "reciprocal" in compiled(norm, "avx512vnni").features()
     assert "reciprocal" not in compiled(norm, "avx2").features()
@@ -56,14 +56,14 @@ def test_only_a_result_that_is_not_read_back_may_be_stored_non_temporally():
     assert feature not in compiled(job("cache_append"), "avx512").features()
 
 
-def test_the_absmax_of_a_block_of_halves_is_found_on_their_codes():
-    for name, is_half in (("bf16", True), ("f16", True), ("f32", False)):
+def test_the_absmax_of_a_block_of_16_bit_floats_is_found_on_their_codes():
+    for name, is_16_bit in (("bf16", True), ("f16", True), ("f32", False)):
         features = compiled(job("block_quant", X=name), "avx2").features()
-        assert ("absmax of codes" in features) == is_half
+        assert ("absmax of codes" in features) == is_16_bit
 
 
-def test_so_is_the_absmax_of_a_whole_row():
-    assert "absmax of codes" in compiled(job("row_peaks"), "avx2").features()
+def test_the_absmax_of_a_whole_row_is_found_on_its_codes():
+    assert "absmax of codes" in compiled(job("row_absmax"), "avx2").features()
 
 
 def test_narrow_results_are_stored_a_register_at_a_time():
@@ -71,22 +71,22 @@ def test_narrow_results_are_stored_a_register_at_a_time():
     assert "narrowing store" not in compiled(job("softmax_rows"), "avx512").features()
 
 
-def test_stages_share_a_loop_only_if_they_keep_pace():
+def test_loops_are_fused_only_if_no_stage_reads_ahead():
     assert "fused loop" in compiled(job("softmax_rows"), "avx2").features()
     assert "fused loop" not in compiled(job("reversed_squares"), "avx2").features()
 
 
-def test_the_next_row_starts_early_only_if_this_one_is_done_with_the_scratch():
+def test_rows_are_pipelined_only_if_each_is_done_with_the_scratch():
     assert "pipelined rows" in compiled(job("shares"), "avx2").features()
     assert "pipelined rows" not in compiled(job("shares", BACK=1), "avx2").features()
 
 
-def test_a_row_of_scratch_is_overwritten_only_once_it_is_spent():
+def test_a_row_of_scratch_is_overwritten_only_after_its_last_read():
     assert "scratch overwritten" in compiled(job("add_and_quantize"), "avx2").features()
     assert "scratch overwritten" not in compiled(job("centred_twice"), "avx2").features()
 
 
-def test_each_loop_of_a_row_fetches_a_part_of_a_coming_one():
+def test_each_loop_of_a_row_prefetches_a_part_of_a_later_row():
     source = print_source({"op": compiled(job("add_and_quantize"), "avx2").kernel}, TARGETS["avx2"])
     assert [source.count(f"prefetch(QCC_AT({name},") for name in ("x", "other")] == [2, 2]
 
@@ -122,7 +122,7 @@ def test_a_read_under_a_condition_is_shuffled_and_not_gathered():
 
 
 @pytest.mark.parametrize("name", ["paged_attention", "paged_attention_int8"])
-def test_attention_divides_heads_shares_their_loads_and_holds_no_scores(name):
+def test_attention_unrolls_and_jams_heads_and_keeps_scores_in_scratch(name):
     compilation = compiled(job(name, **PAGED), "avx512bf16")
     group = compilation.schedule.run.phases[-1]
     assert len(group.axes) == 2 and {"score", "e"} <= {tensor.name for tensor in group.storage}
@@ -131,7 +131,7 @@ def test_attention_divides_heads_shares_their_loads_and_holds_no_scores(name):
 
 
 @pytest.mark.parametrize("target", ["avx2", "avx512bf16", "neon"])
-def test_four_vectors_take_each_term_of_a_polynomial_before_any_takes_the_next(target):
+def test_the_polynomials_of_four_vectors_are_interleaved(target):
     source = print_source({"op": compiled(job("gate"), target).kernel}, TARGETS[target])
     terms = re.findall(r"= vec_fma\w*\(.*, (\S+)\);", source)
     assert max(len(list(run)) for _, run in groupby(terms)) == 4

@@ -44,24 +44,24 @@ def grouped_scores(group, pages):
 
 @cache
 def cases():
-    names = ("gate", "block_sums", "powers_of_two", "swap_pairs", "narrow", "add_and_quantize", "row_peaks")
+    names = ("gate", "block_sums", "powers_of_two", "swap_pairs", "narrow", "add_and_quantize", "row_absmax")
     jobs = {name: job(name) for name in names}
     samples = {name: [] for name in jobs}
     for length in LENGTHS:
         dims, x = {"T": 2, "K": length}, floats(2, length, is_wild=True)
         sums, scales = ((2, -(-length // size)) for size in (96, 32))
-        narrowed = dict.fromkeys(("bytes", "halves", "floors", "firsts"), (length,))
-        halves, outputs = x.astype(bfloat16), dict.fromkeys(("y", "total", "half"), x.shape)
-        # Each row has its peak in another place.
-        peaks = (floats(length, length) - 9 * np.eye(length))[::7].astype(bfloat16)
-        samples["row_peaks"].append(
-            sample(jobs["row_peaks"], {"T": len(peaks), "K": length}, {"peak": (len(peaks),)}, x=peaks)
+        narrowed = dict.fromkeys(("bytes", "shorts", "floors", "firsts"), (length,))
+        bf16s, outputs = x.astype(bfloat16), dict.fromkeys(("y", "total", "half"), x.shape)
+        # Each row has its absmax in another place.
+        rows = (floats(length, length) - 9 * np.eye(length))[::7].astype(bfloat16)
+        samples["row_absmax"].append(
+            sample(jobs["row_absmax"], {"T": len(rows), "K": length}, {"absmax": (len(rows),)}, x=rows)
         )
         for name, results, arguments in (
-            ("add_and_quantize", outputs, {"x": halves, "other": np.maximum(halves, 0)}),
-            ("row_peaks", {"peak": (2,)}, {"x": halves}),
+            ("add_and_quantize", outputs, {"x": bf16s, "other": np.maximum(bf16s, 0)}),
+            ("row_absmax", {"absmax": (2,)}, {"x": bf16s}),
             ("block_sums", {"y": sums, "low": sums}, {"x": x}),
-            ("powers_of_two", {"y": x.shape, "scale": scales}, {"x": halves}),
+            ("powers_of_two", {"y": x.shape, "scale": scales}, {"x": bf16s}),
             ("swap_pairs", {"y": x.shape}, {"x": x, "n": np.int64(length // 2 * 2)}),
         ):
             samples[name].append(sample(jobs[name], dims, results, **arguments))

@@ -81,7 +81,7 @@ def test_bind_keeps_codes_and_scales_as_narrow_as_they_came():
     assert (stored_bits(compilation), compilation.schedule.copies) == ([4, 16], {})
 
 
-def test_codes_are_decoded_in_registers_for_few_rows_and_once_for_many():
+def test_codes_are_decoded_in_registers_for_a_gemv_and_into_panels_for_a_gemm():
     (tiled,) = contractions_of(compiled(MATMULS, "q4_0_linear", "avx512vnni", ["w"]))
     few, many = (set(variant.packing.values()) for variant in tiled.variants)
     assert few == {Packing.IN_PLACE} and Packing.DECODED in many

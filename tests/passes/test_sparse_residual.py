@@ -50,14 +50,14 @@ def test_other_ranges_and_more_axes():
     np.testing.assert_array_equal(y, np.minimum(x, 200) @ w)
 
 
-def test_only_a_sparse_rest_is_split_off():
+def test_only_a_sparse_residual_is_split_off():
     ops, random, counts = ops_for("avx2", threads=3), np.random.default_rng(0), []
     for share in (0.03, 0.1):
         layer = ops.signed.bind(w=weights(random, 256, 1024, share).astype(np.int8))
         with tasks_taken(ops) as phases:
             layer(np.zeros((400, 1024), np.int8))
         counts.append(len(phases))
-    assert counts[0] > counts[1]  # the rows are also laid out for the rest
+    assert counts[0] > counts[1]  # A is also packed for the residual
 
 
 @pytest.mark.parametrize(

@@ -16,16 +16,16 @@ LANES = 8
 asm = Assembler(register="x", mask="x")
 
 _LOW_BYTES = constant([0x0C080400] * LANES)
-_LOW_HALVES = constant([0x05040100, 0x0D0C0908] * (LANES // 2))
-_TO_HIGH_HALVES = constant(0x01008080 + 0x02020000 * lane for lane in range(LANES))
-_NARROW_HALVES = "vpshufb $?picks, $a, $t; vpermq $8, $t, $t"
+_LOW_16_BITS = constant([0x05040100, 0x0D0C0908] * (LANES // 2))
+_TO_HIGH_16_BITS = constant(0x01008080 + 0x02020000 * lane for lane in range(LANES))
+_NARROW_TO_16_BITS = "vpshufb $?picks, $a, $t; vpermq $8, $t, $t"
 _WRITE_BYTES = asm(
     "vpshufb $?picks, $a, $t; vpermd $t, $order, $t; vmovq $x:t, $p",
     size=8,
     picks=_LOW_BYTES,
     order=constant([0, 4] * (LANES // 2)),
 )
-_WRITE_HALVES = asm(f"{_NARROW_HALVES}; vmovdqu $x:t, $p", size=16, picks=_LOW_HALVES)
+_WRITE_16_BITS = asm(f"{_NARROW_TO_16_BITS}; vmovdqu $x:t, $p", size=16, picks=_LOW_16_BITS)
 
 _GATHER = """\
 RESULT r = {{0}};
@@ -58,15 +58,15 @@ _TEMPLATES: Templates = {
     },
     **{f"vec_{name}_f32": asm(f"vroundps ${mode}, $?a, $r") for name, mode in x86.ROUNDING_MODES.items()},
     "vec_read_high_u16": asm(
-        "vbroadcasti128 $p, $r; vpshufb $?picks, $r, $r", size=16, picks=_TO_HIGH_HALVES
+        "vbroadcasti128 $p, $r; vpshufb $?picks, $r, $r", size=16, picks=_TO_HIGH_16_BITS
     ),
     "vec_write_i8": _WRITE_BYTES,
     "vec_write_u8": _WRITE_BYTES,
-    "vec_write_i16": _WRITE_HALVES,
-    "vec_write_u16": _WRITE_HALVES,
+    "vec_write_i16": _WRITE_16_BITS,
+    "vec_write_u16": _WRITE_16_BITS,
     "vec_any": 'int signs;\n__asm__("vmovmskps %1, %0" : "=r"(signs) : "x"(mask));\nreturn signs != 0;',
     "vec_pack_u1": asm("vmovmskps $signs, $k:r", result="r", signs="a << 31"),
-    "vec_half_to_float": asm(f"{_NARROW_HALVES}; vcvtph2ps $x:t, $r", picks=_LOW_HALVES),
+    "vec_half_to_float": asm(f"{_NARROW_TO_16_BITS}; vcvtph2ps $x:t, $r", picks=_LOW_16_BITS),
     "vec_float_to_half": asm("vcvtps2ph $0, $a, $x:r; vpmovzxwd $x:r, $r"),
 }
 

@@ -106,9 +106,9 @@ _BF16_AND_VBMI: Templates = {
     "permute_bytes_of_two": asm("vpermi2b $?high, $low, $a", updates="a"),
 }
 # The load clears the upper half of the register, which gives the zeros.
-_TO_HIGH_HALVES = constant(0x01002020 + 0x02020000 * lane for lane in range(LANES))
+_TO_HIGH_16_BITS = constant(0x01002020 + 0x02020000 * lane for lane in range(LANES))
 _VBMI_TEMPLATES: Templates = {
-    "vec_read_high_u16": asm("vmovdqu32 $p, $t:r; vpermb $r, $picks, $r", size=32, picks=_TO_HIGH_HALVES)
+    "vec_read_high_u16": asm("vmovdqu32 $p, $t:r; vpermb $r, $picks, $r", size=32, picks=_TO_HIGH_16_BITS)
 }
 
 

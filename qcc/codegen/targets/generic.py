@@ -57,12 +57,12 @@ typedef uint8_t bytes __attribute__((vector_size(16)));
 return (vec_i32)__builtin_shuffle((bytes){byte_table(LANES)}, (bytes)a);"""
 
 _BYTES_ON_TOP = "vec_splat_i32(qcc_read_i32(p)) << (vec_i32){24, 16, 8, 0}"
-_HALVES_ON_TOP = """\
+_TO_HIGH_16_BITS = """\
 vec_i32 words = (vec_i32)(vec_pairs){(uint64_t)qcc_read_i64(p)};
 vec_i32 top = QCC_SHUFFLE(words, words, 0, 0, 1, 1) << (vec_i32){16, 0, 16, 0};
 """
 _NARROW_BYTES = "qcc_write_i32(p, vec_sum_across_i32((a & 255) << (vec_i32){0, 8, 16, 24}));"
-_NARROW_HALVES = """\
+_NARROW_TO_16_BITS = """\
 a = (QCC_SHUFFLE(a, a, 0, 2, 0, 2) & 0xffff) | QCC_SHUFFLE(a, a, 1, 3, 1, 3) << 16;
 qcc_write_i64(p, ((vec_pairs)a)[0]);"""
 
@@ -90,10 +90,10 @@ _PORTABLE: Templates = {
     "vec_any": "(mask[0] | mask[1] | mask[2] | mask[3]) != 0",
     "vec_read_i8": f"(vec_i32)((vec_signed32)({_BYTES_ON_TOP}) >> 24)",
     "vec_read_u8": f"{_BYTES_ON_TOP} >> 24",
-    "vec_read_i16": f"{_HALVES_ON_TOP}return (vec_i32)((vec_signed32)top >> 16);",
-    "vec_read_u16": f"{_HALVES_ON_TOP}return top >> 16;",
+    "vec_read_i16": f"{_TO_HIGH_16_BITS}return (vec_i32)((vec_signed32)top >> 16);",
+    "vec_read_u16": f"{_TO_HIGH_16_BITS}return top >> 16;",
     **dict.fromkeys(("vec_write_i8", "vec_write_u8"), _NARROW_BYTES),
-    **dict.fromkeys(("vec_write_i16", "vec_write_u16"), _NARROW_HALVES),
+    **dict.fromkeys(("vec_write_i16", "vec_write_u16"), _NARROW_TO_16_BITS),
     "vec_abs_i32": "vec_i32 sign = (vec_i32)((vec_signed32)a >> 31);\nreturn (a ^ sign) - sign;",
     "vec_round_f32": _ROUND,
     "vec_floor_f32": "vec_f32 r = vec_round_f32(a);\nreturn vec_where_f32(r > a, r - 1, r);",
@@ -119,7 +119,7 @@ _WRITE_BYTES = """\
 a &= 255;
 __asm__("packssdw %0, %0\\n\\tpackuswb %0, %0" : "+x"(a));
 qcc_write_i32(p, a[0]);"""
-_WRITE_HALVES = asm("pshuflw $8, $a, $t; pshufhw $8, $t, $t; pshufd $8, $t, $t; movq $t, $p", size=8)
+_WRITE_16_BITS = asm("pshuflw $8, $a, $t; pshufhw $8, $t, $t; pshufd $8, $t, $t; movq $t, $p", size=8)
 
 # Among AVX instructions, these would be slow.
 _ONLY_SSE = "defined(__SSE2__) && !defined(__AVX__)"
@@ -146,8 +146,8 @@ _SSE2 = {
     ),
     "vec_write_i8": _WRITE_BYTES,
     "vec_write_u8": _WRITE_BYTES,
-    "vec_write_i16": _WRITE_HALVES,
-    "vec_write_u16": _WRITE_HALVES,
+    "vec_write_i16": _WRITE_16_BITS,
+    "vec_write_u16": _WRITE_16_BITS,
 }
 
 GENERIC = Target(

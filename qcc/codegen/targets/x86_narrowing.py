@@ -37,8 +37,8 @@ _BF16_LANE_BY_LANE = """if (__builtin_expect({is_needed}, 0)) {{
     return vec_join_halves(low >> 16, high >> 16);
 }}
 """
-# Both vectors are rounded at once, as upper and lower halves. The average's top bit is the lower one's carry.
-_BF16_BY_HALVES = r"""vec_bool has_nan;
+# Both vectors are rounded at once, in 16-bit lanes. The average's top bit is the carry from the low 16 bits.
+_BF16_IN_16_BIT_LANES = r"""vec_bool has_nan;
 __asm__("vcmpunordps %2, %1, %0" : "={mask}"(has_nan) : "{register}"(a), "{register}"(b));
 {unless_nan}vec_i32 lower, upper, other;
 __asm__("vpshufb %5, %3, %1\n\tvpshufb %5, %4, %2\n\tvpunpcklqdq %2, %1, %0\n\tvpunpckhqdq %2, %1, %1"
@@ -63,19 +63,19 @@ def _after_packs(count: int, lanes: int) -> str:
 
 def _rounding_templates(asm: Assembler, lanes: int, find_lowest: str) -> Templates:
     to_bytes = _AS_I8.format(register=asm.register, find_lowest=find_lowest)
-    to_halves = _BF16_BY_HALVES.format(
+    to_bf16 = _BF16_IN_16_BIT_LANES.format(
         register=asm.register,
         mask=asm.mask,
         unless_nan=_BF16_LANE_BY_LANE.format(is_needed="vec_any(has_nan)"),
         picks=as_words(by_field(4, 2) * (lanes // 4)),
     )
     to_bytes += asm("vpacksswb $high, $low, $r; vpermd $r, $order, $r", order=_after_packs(2, lanes))
-    to_halves += asm(
+    to_bf16 += asm(
         "vpavgw $bias, $lower, $r; vpsrlw $15, $r, $r; vpaddw $upper, $r, $r; vpermd $r, $order, $r",
         bias="(upper & 0x00010001) | 0x7ffe7ffe",
         order=_after_packs(1, lanes),
     )
-    return {"join_as_i8": to_bytes, "join_as_bf16": to_halves}
+    return {"join_as_i8": to_bytes, "join_as_bf16": to_bf16}
 
 
 AVX2_NARROWING: Templates = {

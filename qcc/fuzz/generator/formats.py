@@ -66,8 +66,8 @@ class _Layer:
         if self._file.chance(0.5):
             return self._nested(self._activations("int").element, draft.input("step", F32, [*rows, self._b]))
         x = self._activations("float").element
-        peak = Value(f"max[k in block(b, {size})](abs({x.text})) / 127", F32)
-        steps = draft.define("step", [*rows, self._b], peak)
+        scale = Value(f"max[k in block(b, {size})](abs({x.text})) / 127", F32)
+        steps = draft.define("step", [*rows, self._b], scale)
         step = steps.at(*(row.name for row in rows), f"k // {size}")
         codes = draft.define("q", [*rows, self._k], Value(f"i8({x.text} / {step.text})", named("i8")))
         return self._nested(codes.element, steps.element)

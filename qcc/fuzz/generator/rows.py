@@ -47,10 +47,10 @@ def _out_of_step(draft: Draft, last: Array) -> Value:
 
 def _in_blocks(draft: Draft, last: Array) -> Value:
     x, size = last.element, draft.file.pick((16, 32, 32, 128))
-    peak = reduction("max", f"k in block(b, {size})", call("abs", x))
+    absmax = reduction("max", f"k in block(b, {size})", call("abs", x))
     if draft.file.chance(0.5):
-        peak = palette.cast(draft.file, named("e8m0"), peak)
-    scales = draft.define("scale", [last.axes[0], Axis("b", f"cdiv(K, {size})")], peak)
+        absmax = palette.cast(draft.file, named("e8m0"), absmax)
+    scales = draft.define("scale", [last.axes[0], Axis("b", f"cdiv(K, {size})")], absmax)
     return infix(x, "/", scales.at("m", f"k // {size}"))
 
 
