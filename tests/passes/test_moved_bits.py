@@ -21,10 +21,12 @@ N = 83  # whole panels, a whole vector, and a few columns
         ("(w[n, b, i // 2] ^ 90) >> 1", True),
         ("(w[n, b, i % 16] & 7) + (w[n, b, i // 2] & 7)", False),
         ("w[n, b, i % 16] // 3", False),
-        ("w[n, b, i % 16] >> b % 3 & 63", False),
+        ("w[n, b, i % 16] >> b % 3 & 63", True),
         ("w[n, B - 1 - b, i % 16]", False),
         ("w[n // 2, b, i % 16]", False),
-        ("w[n, b, 0] >> i % 2 & 63", False),
+        ("w[n, b, 0] >> i % 8 & 1", False),
+        ("where(i > 0, w[n, b, i - 1], 7)", True),
+        ("where(b > 0, w[n, b - 1, i], 7)", False),
     ],
 )
 def test_codes_are_moved_if_they_repeat_the_bits_of_most_of_a_row(code, is_moved, tmp_path):
@@ -33,7 +35,15 @@ def test_codes_are_moved_if_they_repeat_the_bits_of_most_of_a_row(code, is_moved
         "op layer(x: i8[M, B, 32], s: f32[M, B], w: u8[N, B, 32]) -> (y: f32[M, N]) {\n"
         f"y[m, n] = dot[b in 0..B](s[m, b], dot[i](x[m, b, i], {code}))\n}}"
     )
-    assert ("moved bits" in compiled(file, "layer", "avx512vnni", ["w"]).schedule.features()) == is_moved
+    assert ("moved bits" in compiled(file, "layer", "avx512vnni", ["w"]).features()) == is_moved
+    if is_moved:
+        op, random = qcc.load(file).layer, np.random.default_rng(0)
+        x, w = (
+            random.integers(-128, 128, (2, 29, 32), np.int8),
+            random.integers(0, 256, (N, 29, 32), np.uint8),
+        )
+        s = random.normal(size=(2, 29)).astype(np.float32)
+        np.testing.assert_array_equal(op.bind(w=w)(x, s), op.interpret(x, s, w))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +61,7 @@ def test_moved_bits_equal_the_interpreter(name, target, x_type, w_type, k, shape
     op = qcc.load(FORMATS, target=target if target in qcc.targets() else f"{target}:emulated")[name]
     random, arena = np.random.default_rng(0), Arena()
     x, w = random.integers(0, 256, (2, k)).astype(x_type), random.integers(0, 1 << 32, shape).astype(w_type)
-    assert "moved bits" in compiled(FORMATS, name, target, ["w"]).schedule.features()
+    assert ("moved bits" in compiled(FORMATS, name, target, ["w"]).features()) == (shape[0] == N)
     expected = op.interpret(x, w)
     for seed in range(12):
         placed = Placed(arena, w, w.ndim - 1, Random(seed), is_filled=True)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from qcc.ir import loops, nest
-from qcc.ir.expr import ONE, TRUE, Expr, cdiv, const, maximum, minimum
+from qcc.ir.analysis.conditions import conjunction
+from qcc.ir.expr import ONE, TRUE, ZERO, Expr, cdiv, const, equal, maximum, minimum, where
 from qcc.ir.nest import Span, View
+from qcc.ir.traverse import rebind
 from qcc.ir.types import integer
-from qcc.passes.access import count_points
+from qcc.passes.access import count_points, dense_strides
 from qcc.passes.nest.builder import Builder
 from qcc.passes.nest.loops import emit_nest
 from qcc.passes.nest.prefetch import reading_ahead
 from qcc.passes.schedule.gemm.record import Contraction, Packing
-from qcc.passes.schedule.record import Pack, Prepack
+from qcc.passes.schedule.record import Pack, Prepack, Rows
 
 
 class Packer:
@@ -22,8 +24,9 @@ class Packer:
     ) -> None:
         self.builder, self.tiled, self.pack = builder, tiled, pack
         layout, lanes, panels = pack.layout, builder.lanes, pack.panels
-        # An odd number, so that panels do not share cache sets.
-        self.words = builder.let("words", cdiv(steps * layout.words(1), lanes) * lanes + 1)
+        # An odd number, so that panels do not share cache sets. The tail of `rows` may start at any word.
+        spare = lanes + 1 if pack.rows else 1
+        self.words = builder.let("words", cdiv(steps * layout.words(1), lanes) * lanes + spare)
         self.scratch = [
             builder.scratch(panels.name, panels.type, [count, self.words, const(tiled.tile.nr)], workers)
         ]
@@ -35,7 +38,7 @@ class Packer:
             )
 
     def start(self, panels: Span) -> None:
-        """Begin a task. Columns past the last are computed too, and stray subnormals in them would be slow."""
+        """Begin a task. Columns past the last are computed too, and stray subnormals there would be slow."""
         self.starts = [self.builder.start(scratch) for scratch in self.scratch]
         if self.pack.method is not Packing.DECODED:
             clears = (
@@ -79,6 +82,8 @@ class Packer:
         buffer, per_step = self.scratch[1].buffer, layout.words(1)
         with builder.counting("vector", columns.lo // lanes, cdiv(columns.hi, lanes)) as vector:
             first = vector * lanes
+            if self.pack.rows:
+                steps = Span(self._transpose_rows(self.pack.rows, first, steps), steps.hi)
             base = self.starts[1] - first * self.length - steps.lo * per_step * layout.group
             with builder.inside(
                 nest.For(self.tiled.roles.column, Span(first, minimum(first + lanes, columns.hi)))
@@ -98,6 +103,27 @@ class Packer:
                         view.buffer, panel + block * (lanes * nr), const(nr), buffer, source, self.length
                     )
                 )
+
+    def _transpose_rows(self, rows: Rows, first: Expr, steps: Span) -> Expr:
+        """Transpose the whole words of a whole vector of dense rows where they lie. Return the next step."""
+        builder, layout, lanes, nr = self.builder, self.pack.layout, self.builder.lanes, self.tiled.tile.nr
+        source, target = builder.view(rows.tensor), builder.view(self.pack.panels)
+        column = self.tiled.roles.column
+        is_dense = map(equal, source.strides[len(rows.subscripts) :], dense_strides(rows.shape))
+        end = minimum(steps.hi, layout.indices[0].hi // layout.group)
+        is_possible = conjunction([*is_dense, first + lanes <= column.hi, steps.lo + lanes <= end])
+        end = builder.let("transposed", where(is_possible, end, steps.lo))
+        row = source.offset((*rows.subscripts, *(ZERO for _ in rows.shape))).to_expr()
+        start = rebind(row, {column: first})
+        stride = builder.facts.simplify(rebind(row, {column: first + 1}) - start)
+        with builder.counting("block", 0, cdiv(end - steps.lo, lanes)) as block:
+            word = minimum(steps.lo + block * lanes, end - lanes)  # the last block overlaps the one before
+            to, at = target.offset((first // nr, word, first % nr)).to_expr(), start + word * layout.group
+            builder.emit(loops.Transpose(target.buffer, to, const(nr), source.buffer, at, stride))
+            if source.prefetch is not None:
+                with builder.counting("row", 0, lanes) as number:
+                    builder.emit(loops.Prefetch(source.buffer, at + number * stride + source.prefetch))
+        return end
 
     def _put_in_order(self, steps: Span) -> None:
         """Copy one column's fields."""
@@ -127,7 +153,7 @@ def emit_prepack(builder: Builder, prepack: Prepack) -> None:
     ) as task:
         builder.bind_flat(prepack.axes, task)
         number = builder.let("panel", tiled.panel)
-        for (pack, size, read_ahead, squeezes), packer in zip(prepack.packs, packers, strict=True):
+        for (pack, size, read_ahead, moves), packer in zip(prepack.packs, packers, strict=True):
             packer.start(panel := Span(number, number + 1))
             total = builder.let("steps", pack.layout.word_capacities[0]) if pack.layout.indices else ONE
             with builder.counting("block", 0, cdiv(total, size)) as block:
@@ -135,6 +161,7 @@ def emit_prepack(builder: Builder, prepack: Prepack) -> None:
                 with reading_ahead(builder, read_ahead):
                     packer.emit(panel, steps)
                 builder.emit(nest.Bind(tiled.panel, number))
-                for squeeze, per_word in squeezes:
-                    words = Span(*(cdiv(step * pack.layout.words(1), per_word) for step in steps))
-                    emit_nest(builder, squeeze, {squeeze.axes[0]: words})
+                for record, words in moves:
+                    _, period, _ = record.axes
+                    first, end = (cdiv(step * pack.layout.words(1), words) for step in steps)
+                    emit_nest(builder, record, {period: Span(first, minimum(end, period.hi))})

@@ -246,6 +246,8 @@ def _habits(kernel: Microkernel) -> str:
 
 def _pack(pack: Pack, depth: int) -> Iterator[_Line]:
     yield depth, f"{pack.panels.name}: {pack.method.value}", "packed in bulk" * bool(pack.bulk)
+    if pack.rows:
+        yield depth + 1, f"holds the words of {pack.rows.tensor.name} as they lie", "moved bits"
     yield from (
         line for nest in (pack.padding, pack.bulk, pack.copy) if nest for line in _nest(nest, depth + 1)
     )

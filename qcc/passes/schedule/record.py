@@ -99,6 +99,14 @@ class ReadAhead(NamedTuple):
     level: Literal[1, 2] = 1
 
 
+class Rows(NamedTuple):
+    """Each column's part of `tensor`: the elements at `subscripts`, which are bytes if its type is packed."""
+
+    tensor: Tensor
+    subscripts: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Pack:
     """A copy of an operand into `panels`, which is [panel, word, column]."""
@@ -109,6 +117,7 @@ class Pack:
     copy: Nest
     bulk: Nest | None = None  # takes whole panels or whole words at a time, and leaves `copy` the rest
     padding: Nest | None = None
+    rows: Rows | None = None  # the operand is just these, so where they are dense they need no `copy`
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,12 +167,12 @@ class Gemm:
 
 
 class ComponentPack(NamedTuple):
-    """Packs `steps` at a time of a bound operand's component, and squeezes them into each of its planes."""
+    """Packs `steps` at a time of a bound operand's component, or of its source, and moves them into planes."""
 
     pack: Pack
     steps: Expr
     read_ahead: Mapping[Tensor, ReadAhead]
-    squeezes: tuple[tuple[Nest, int], ...]  # each with the words that go into one
+    moves: tuple[tuple[Nest, int], ...]  # each with the packed words of its period
 
 
 @dataclass(frozen=True, eq=False)

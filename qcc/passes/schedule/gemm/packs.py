@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
-from qcc.ir.expr import ZERO, Expr, Kind, cdiv, const, index, load, minimum
-from qcc.ir.nest import Store, Vectorization, alias
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, convert, index, load
+from qcc.ir.facts import Facts
+from qcc.ir.nest import Store, Vectorization, alias, element_of
 from qcc.ir.tensor import Tensor
-from qcc.ir.traverse import rebind, tensors_read
-from qcc.ir.types import I32
-from qcc.passes.access import count_points
+from qcc.ir.traverse import rebind
+from qcc.ir.types import I32, integer
+from qcc.passes.access import count_points, dense_strides
 from qcc.passes.guards import guard_unproven
-from qcc.passes.legalize.primitives import repeated
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.gemm.record import Component, Contraction, KLayout, Packing, Plane
+from qcc.passes.schedule.gemm.moves import Period, find_rows, own_period, plan_moves, trace_period
+from qcc.passes.schedule.gemm.record import Component, Contraction, KLayout, Packing
 from qcc.passes.schedule.gemm.tiles import choose_packing
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
-from qcc.passes.schedule.record import ComponentPack, Nest, Pack, Prepack, ReadAhead
+from qcc.passes.schedule.record import ComponentPack, Nest, Pack, Prepack, ReadAhead, Rows
 from qcc.passes.schedule.tasks import Sizes
 
 _OPERATIONS_A_FIELD = 8
-_L1_WORDS = 128  # of each column
+_L1_BYTES = 24 << 10
+_LEAST_SHARE = 1 / 4  # of the bits of rows, for which it pays to pack them all
 _MOST_IN_A_WORD = 32
 
 
@@ -80,55 +85,74 @@ def plan_prepacks(context: Context, tiled: Contraction) -> list[Prepack]:
     """Plan what `bind` stores of a contraction's B. Components with the same batch axes share tasks."""
     prepacks = []
     for batch in dict.fromkeys(component.batch for component in tiled.components):
-        # The finest reads the source in order, and leaves it in the cache for the others.
         own = [component for component in tiled.components if component.batch == batch]
-        own.sort(key=lambda component: (len(component.layout.indices), component.layout.group), reverse=True)
         axes, sizes = (*batch, tiled.panel), Sizes()
         count = sizes.name("panels", count_points(axes, context.facts))
         fields = sum((component.layout.words() * component.layout.group for component in own), ZERO)
         workers = sizes.workers(context, count * fields * (tiled.tile.nr * _OPERATIONS_A_FIELD), count)
         planes = tuple(plane.tensor for component in own for plane in component.planes)
-        packs = tuple(_component_pack(context, tiled, component) for component in own)
+        packs = tuple(_component_packs(context, tiled, own))
         prepacks.append(Prepack(tiled, axes, tuple(sizes), workers, planes, packs))
     return prepacks
 
 
-def _component_pack(context: Context, tiled: Contraction, component: Component) -> ComponentPack:
-    # What only `run` checks cannot keep these loads in range.
-    value, layout = guard_unproven(component.value, context.facts), component.layout
-    shape = (tiled.panel.hi, layout.words(), tiled.panel_column.hi)
-    words = Tensor(f"{component.planes[0].tensor.name}_words", value.type, shape)
-    method = choose_packing(value, layout, tiled.roles.column, context.unit_axes)
-    sources = tensors_read(value) if method is Packing.TRANSPOSED and context.allows("prefetch") else []
-    return ComponentPack(
-        plan_pack(context, tiled, value, layout, words, method),
-        const(_l1_steps(layout)),
-        {tensor: ReadAhead(context.tuning.transposed_ahead) for tensor in sources if not tensor.data},
-        tuple(
-            (_squeeze(context, tiled, component, words, plane), plane.per_word) for plane in component.planes
-        ),
-    )
+def _component_packs(
+    context: Context, tiled: Contraction, components: Sequence[Component]
+) -> Iterator[ComponentPack]:
+    """Pack the source's rows once for the components that only move their bits, and each other component."""
+    sharing, moved = defaultdict(list), set[Component]()
+    for component in components:
+        rows = find_rows(context, tiled.roles.column, component)
+        if rows and (period := trace_period(context, component, rows)):
+            # Periods that differ by powers of two have a small common multiple.
+            sharing[rows, period.words // (period.words & -period.words)].append(period)
+    for (rows, _), periods in sharing.items():
+        if sum(own.origins.size / (32 * own.words) for own in periods) >= _LEAST_SHARE:
+            moved.update(own.component for own in periods)
+            yield _component_pack(context, tiled, *_elements_of(rows, context.facts), periods, rows)
+    for own in (own for own in components if own not in moved):
+        # What only `run` checks cannot keep these loads in range.
+        value = guard_unproven(own.value, context.facts)
+        yield _component_pack(context, tiled, value, own.layout, [own_period(own)])
 
 
-def _l1_steps(layout: KLayout) -> int:
-    """Count the steps of the outermost index that stay in L1, and fill whole words of any plane."""
+def _elements_of(rows: Rows, facts: Facts) -> tuple[Expr, KLayout]:
+    """Return the bits of each element of a row, and a layout that keeps them in order."""
+    count, bits = facts.simplify(math.prod(rows.shape, start=ONE)), element_of(rows.tensor.type).bits
+    element, strides = index("element", 0, count), dense_strides(rows.shape)
+    inner = [element // strides[0], *(element % outer // stride for outer, stride in pairwise(strides))]
+    read = load(alias(rows.tensor, integer(bits, bits == 32)), *rows.subscripts, *map(facts.simplify, inner))
+    return convert(I32, read), KLayout((element,), (count,), bits)
+
+
+def _component_pack(
+    context: Context,
+    tiled: Contraction,
+    value: Expr,
+    layout: KLayout,
+    periods: Sequence[Period],
+    rows: Rows | None = None,
+) -> ComponentPack:
+    planes, nr = [(own, plane) for own in periods for plane in own.component.planes], tiled.tile.nr
+    name = f"{periods[0].component.planes[0].tensor.name}_words"
+    words = Tensor(name, value.type, (tiled.panel.hi, layout.words(), const(nr)))
+    if rows:
+        pack = _transposing(context.without("vectorize"), tiled.roles.column, value, layout, words)
+        pack, ahead = replace(pack, rows=rows), {rows.tensor: ReadAhead(layout.words() * (4 * nr), 2)}
+    else:
+        method = choose_packing(value, layout, tiled.roles.column, context.unit_axes)
+        pack, ahead = plan_pack(context, tiled, value, layout, words, method), {}
+    steps = _l1_steps(layout, math.lcm(*(own.words for own in periods)), context.machine.lanes, nr)
+    moves = tuple((plan_moves(context, tiled, own, plane, words), own.words) for own, plane in planes)
+    return ComponentPack(pack, const(steps), ahead if context.allows("prefetch") else {}, moves)
+
+
+def _l1_steps(layout: KLayout, period: int, lanes: int, nr: int) -> int:
+    """Count the outermost steps that stay in L1. They hold whole periods, and whole vectors if those fit."""
     sizes = [size.value for size in layout.word_capacities[1:] if size.kind is Kind.CONST]
     if len(sizes) < len(layout.indices[1:]):
         return _MOST_IN_A_WORD
     words = max(math.prod(sizes), 1)
-    least = _MOST_IN_A_WORD // math.gcd(words, _MOST_IN_A_WORD)
-    return int(max(_L1_WORDS // (least * words), 1) * least)
-
-
-def _squeeze(context: Context, tiled: Contraction, component: Component, words: Tensor, plane: Plane) -> Nest:
-    """Plan the nest that gathers a plane's bits from several packed words into each of its own."""
-    count, mask = component.layout.words(), repeated((1 << plane.bits) - 1, component.layout.bits)
-    word = index("word", 0, context.facts.simplify(cdiv(count, plane.per_word)))
-    places = (minimum(word * plane.per_word + at, count - 1) for at in range(plane.per_word))
-    value, *others = (load(words, tiled.panel, place, tiled.panel_column) for place in places)
-    if others:
-        value = value >> plane.shift & mask
-    for at, other in enumerate(others, 1):
-        value = value | (other >> plane.shift & mask) << at * plane.bits
-    subscripts = (*(axis - axis.lo for axis in component.batch), tiled.panel, word, tiled.panel_column)
-    return plan_nest(context, Store(plane.tensor, subscripts, value), (word, tiled.panel_column))
+    least, better = (math.lcm(words, period, more) // words for more in (1, lanes))
+    room = _L1_BYTES // (4 * nr * words)
+    return int(room // better * better or max(room // least, 1) * least)
