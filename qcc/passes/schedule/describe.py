@@ -201,6 +201,8 @@ class _Report:
         with self._under(
             f"{pack.panels.name}: {pack.method.value}", "packed in bulk" * bool(pack.bulk), True
         ):
+            if pack.rows:
+                self._detail(f"holds the words of {pack.rows.tensor.name} as they lie", "moved bits")
             self._records((pack.padding, pack.bulk, pack.copy))
 
 
