@@ -29,6 +29,7 @@ PATHS = (
     "gemm",
     "guarded read",
     "interleaved",
+    "moved bits",
     "narrowing store",
     "next rows prefetched",
     "non-temporal store",

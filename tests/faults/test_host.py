@@ -8,6 +8,8 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -68,7 +70,9 @@ def test_an_interrupt_at_any_step_of_locking_or_cleaning_up_leaves_qcc_usable(bu
     def interrupt_at_a_new_place(frame, event, _):
         place = frame.f_code.co_filename, frame.f_lineno, event
         is_watched = place[0] in (locks.__file__, scratch.__file__) and event in ("call", "c_return")
-        if is_watched and place not in places:
+        # Python drops an exception that a finalizer raises.
+        callers = (own.f_code.co_filename for own, _ in traceback.walk_stack(frame))
+        if is_watched and place not in places and weakref.__file__ not in callers:
             places.add(place)
             raise KeyboardInterrupt
 

@@ -23,9 +23,7 @@ def test_every_path_that_the_passes_name_is_listed():
         called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
         if called.endswith("selected.add"):
             named.add(node.args[0].value)
-        elif called == "_details":
-            named.update(
-                part.elts[1].value for part in node.args[1:] if isinstance(part.elts[1], ast.Constant)
-            )
+        elif called in ("self._detail", "self._under"):
+            named.update(part.value for part in node.args[1:2] if isinstance(part, ast.Constant))
     assert len(named) > 20
     assert named - {""} <= set(PATHS), "add them to PATHS in qcc/fuzz/coverage.py"

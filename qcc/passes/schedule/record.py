@@ -167,7 +167,7 @@ class Gemm:
 
 
 class ComponentPack(NamedTuple):
-    """Packs `steps` at a time of a bound operand's component, or of its source, and moves them into planes."""
+    """Packs `steps` at a time of a component, or of its source, and moves them into planes."""
 
     pack: Pack
     steps: Expr
