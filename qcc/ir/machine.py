@@ -77,16 +77,12 @@ class Tuning:
     l2_sixteenths: int = 6  # and of L2, which also holds the accumulators and the next block
     copied_nc: int = 1024  # the longest run that is read of a B that is contiguous along N, to pack it
     unpacked_nc: int = 4096  # the same if it is read in place
-    streams: tuple[int, int] = (
-        8,
-        16,
-    )  # rows of such a B that are read at once: for each row of A, and at most
+    streams: tuple[int, int] = (8, 16)  # rows of such a B that are read at once: per row of A, and at most
 
     # Prefetch distances, in bytes unless named otherwise.
     # On a Zen 1, 1 KiB is 9% faster for f32 weights at M = 1; for quantized ones, no distance gains over 4%.
     codes_ahead: int = 4096
     scales_ahead: int = 512  # their lines are wanted too seldom for the hardware to keep ahead
-    transposed_ahead: int = 256  # for more streams than the hardware follows
     rows_ahead: int = 2
     steps_ahead: int = 48  # of a reduction that looks its blocks up
     hiding_rows: int = 6  # a microkernel with fewer cannot hide a fetch, so it prefetches less

@@ -51,12 +51,13 @@ class Builder:
         self.emit(*(loops.Comment(origin.text.strip()) for origin in origins if origin.text))
 
     @contextmanager
-    def inside(self, statement: Compound) -> Iterator[None]:
-        """Emit `statement`, with what is emitted meanwhile as its body."""
-        outer, self.block = self.block, []
-        yield
-        outer.append(replace(statement, body=tuple(self.block)))
-        self.block = outer
+    def inside(self, *statements: Compound) -> Iterator[None]:
+        """Emit `statements`, each in the one before, with what is emitted meanwhile as the innermost body."""
+        with self.setting(block=(body := list[Statement]())):
+            yield
+        for statement in reversed(statements):
+            body = [replace(statement, body=tuple(body))]
+        self.emit(*body)
 
     @contextmanager
     def setting(self, **fields: object) -> Iterator[None]:
@@ -108,6 +109,12 @@ class Builder:
 
     def view(self, tensor: Tensor) -> View:
         return view_of(tensor, self.views)
+
+    def offset(self, node: Expr) -> Expr:
+        return self.view(node.tensor).offset(node.args).to_expr()
+
+    def prefetch(self, node: Expr) -> loops.Prefetch:
+        return loops.Prefetch(self.view(node.tensor).buffer, self.offset(node))
 
     def place(self, tensor: Tensor, view: View) -> None:
         self.views[tensor] = view

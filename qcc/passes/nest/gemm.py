@@ -5,23 +5,19 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from qcc.ir import loops, nest
-from qcc.ir.expr import ONE, TRUE, ZERO, Expr, cdiv, const, equal, index, maximum, minimum, where
-from qcc.ir.nest import Span, Store, Vectorization, View, symbol
+from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, index, maximum, minimum, where
+from qcc.ir.nest import Span, Store, Vectorization, View, strategy_of, symbol
 from qcc.ir.traverse import loads, rebind
 from qcc.passes.access import count_points
 from qcc.passes.nest.builder import Builder
 from qcc.passes.nest.loops import emit_nest, segments
 from qcc.passes.nest.packs import Packer
-from qcc.passes.nest.prefetch import (
-    find_streams,
-    next_block_distances,
-    paced,
-    prefetch_results,
-    reading_ahead,
-)
+from qcc.passes.nest.prefetch import next_block, next_block_distances, reading_ahead
 from qcc.passes.nest.residual import ResidualProduct
 from qcc.passes.schedule.gemm.record import Packing, Variant
 from qcc.passes.schedule.record import Gemm, KLoop, Microkernel
+
+Hints = tuple[loops.Prefetch, ...]
 
 
 def emit_gemm(builder: Builder, gemm: Gemm) -> None:
@@ -141,59 +137,32 @@ class _GemmNest:
                     for kernel in loop.microkernels:
                         with builder.inside(nest.If(equal(following - first, kernel.mr))):
                             builder.emit(nest.Bind(tiled.row, first))
-                            self._across_panels(variant, loop, kernel, rows, panels, steps, total)
+                            self._across_panels(loop, kernel, rows, panels, steps)
                     if loop.product is tiled.products[-1]:
                         with builder.inside(nest.If(block + 1 >= count)):
                             self._epilogue(Span(first, following), panels)
 
-    def _across_panels(
-        self,
-        variant: Variant,
-        loop: KLoop,
-        kernel: Microkernel,
-        rows: Span,
-        panels: Span,
-        steps: Span,
-        total: Expr,
-    ) -> None:
+    def _across_panels(self, loop: KLoop, kernel: Microkernel, rows: Span, panels: Span, steps: Span) -> None:
         """Emit a microkernel for each panel. With an unpacked B, its function has that loop too."""
-        builder, tiled, hints = self.builder, self.tiled, list[loops.Prefetch]()
+        builder, tiled, each_panel = self.builder, self.tiled, nest.For(self.tiled.panel, panels)
         outline = nest.Outline(f"{tiled.stage.target.name}_microkernel_{kernel.mr}x{tiled.tile.nr}")
-        unpacked = [o for o in loop.product.column_operands if variant.packing[o] is Packing.UNPACKED]
-        if Packing.UNPACKED in variant.packing.values():
-            distances = dict(kernel.read_ahead)
-            for operand in unpacked if loop.prefetches_unpacked else ():
-                distances |= next_block_distances(builder, operand, steps)
+        if strategy_of(kernel.value).is_vector and kernel.value.kind is Kind.FOLD:
+            with builder.inside(each_panel, outline):
+                self._along_k(loop, kernel)
+        elif loop.unpacked:
+            distances = next_block_distances(builder, loop, steps) if kernel.prefetch_share else {}
             with (
-                builder.inside(outline),
-                builder.inside(nest.For(tiled.panel, panels)),
-                reading_ahead(builder, distances),
+                builder.inside(outline, each_panel),
+                reading_ahead(builder, {**kernel.read_ahead, **distances}),
             ):
-                self._microkernel(loop, kernel, steps, [])
-            return
-        with builder.inside(nest.For(tiled.panel, panels)):
-            if kernel.prefetches_results:
-                with builder.inside(nest.If(steps.hi >= total)):
-                    prefetch_results(builder, tiled, kernel.mr)
-            if kernel.prefetch_share:
-                later = builder.part("next_step", where(steps.hi >= total, 0, steps.hi), loop.kc, total)
-                skipped = where(steps.hi >= total, self.gemm.blocks.panels, 0)
-                panel = builder.let("next_panel", tiled.panel + skipped)
-                # The edge tiles at the end prefetch nothing.
-                count, least = rows.hi - rows.lo, self.gemm.gemv_rows
-                sharing = count - count % variant.heights[0] % least
-                for operand in loop.product.column_operands:
-                    for stream in find_streams(builder, tiled, operand, panel, later):
-                        hints += paced(builder, stream, kernel, tiled.row, rows, sharing, steps)
-            with builder.inside(outline), reading_ahead(builder, kernel.read_ahead):
-                if Packing.ALONG_K in variant.packing.values():
-                    self._along_k(loop, kernel, rows)
-                else:
+                self._microkernel(loop, kernel, steps, ())
+        else:
+            with builder.inside(each_panel):
+                hints = tuple(next_block(builder, self.gemm, loop, kernel, rows, steps))
+                with builder.inside(outline), reading_ahead(builder, kernel.read_ahead):
                     self._microkernel(loop, kernel, steps, hints)
 
-    def _microkernel(
-        self, loop: KLoop, kernel: Microkernel, steps: Span, hints: list[loops.Prefetch]
-    ) -> None:
+    def _microkernel(self, loop: KLoop, kernel: Microkernel, steps: Span, hints: Hints) -> None:
         """Emit the MR x NR tile, whose lanes are columns."""
         builder, tiled, product = self.builder, self.tiled, loop.product
         with ExitStack() as opened:
@@ -206,39 +175,25 @@ class _GemmNest:
             body: nest.Statement = Store(product.sums, place, value)
             if product.can_resume:
                 resumes = TRUE if product.residual else steps.lo > 0
-                body = nest.Reduce(product.sums, place, value, steps, resumes, kernel.in_memory, tuple(hints))
+                body = nest.Reduce(product.sums, place, value, steps, resumes, kernel.in_memory, hints)
             vectors = nest.For(column, None, Vectorization(kernel.nr // builder.lanes), None, (body,))
             copies = tuple({tiled.row: tiled.row + row} for row in range(kernel.mr))
             builder.emit(nest.Jam(copies, (vectors,)))
 
-    def _along_k(self, loop: KLoop, kernel: Microkernel, rows: Span) -> None:
-        """Emit the GEMV whose lanes are words of K. Past the last column, it repeats that one.
-
-        Each column prefetches the one NR further on. With NR microkernels or more, they share the next panel.
-        """
+    def _along_k(self, loop: KLoop, kernel: Microkernel) -> None:
+        """Emit the GEMV whose lanes are words of K. Past the last column, it repeats that one."""
         builder, tiled, column, nr = self.builder, self.tiled, self.tiled.roles.column, kernel.nr
-        first, least = tiled.panel * tiled.tile.nr, self.gemm.gemv_rows
-        at, ahead = symbol("at"), symbol("ahead")
-        distances = [const(nr)] * nr
-        if kernel.mr >= least:
-            own = tiled.tile.nr + (tiled.row - rows.lo) // least % nr
-            distances = [
-                builder.let("ahead", where(rows.hi - rows.lo >= least * nr, own - n, nr)) for n in range(nr)
-            ]
-        hints = []
-        for node in loads(kernel.value) if loop.prefetches_unpacked else ():
-            view = builder.view(node.tensor)
-            offset, pairs = view.offset(node.args).to_expr(), zip(node.args, view.strides, strict=True)
-            hints += [loops.Prefetch(view.buffer, offset + far * ahead) for at, far in pairs if at is column]
+        first, at = tiled.panel * tiled.tile.nr, symbol("at")
+        later = [rebind(node, {column: column + nr}) for node in loads(kernel.value) if column in node.free]
+        hints = tuple(map(builder.prefetch, later)) if kernel.prefetch_share else ()
         with builder.counting("columns", 0, cdiv(minimum(column.hi - first, tiled.tile.nr), nr)) as group:
             copies: list[dict[Expr, Expr]] = []
-            for number, distance in enumerate(distances):
+            for place in (group * nr + number for number in range(nr)):
                 own = index(column.name, column.lo, column.hi)
-                builder.emit(nest.Bind(own, minimum(first + group * nr + number, column.hi - 1)))
-                values = {column: own, at: group * nr + number, ahead: distance}
-                copies += [{**values, tiled.row: tiled.row + row} for row in range(kernel.mr)]
+                builder.emit(nest.Bind(own, minimum(first + place, column.hi - 1)))
+                copies += [{column: own, at: place, tiled.row: tiled.row + row} for row in range(kernel.mr)]
             body = nest.Reduce(
-                loop.product.sums, (tiled.panel, tiled.row, at), kernel.value, prefetches=tuple(hints)
+                loop.product.sums, (tiled.panel, tiled.row, at), kernel.value, prefetches=hints
             )
             builder.emit(nest.Jam(tuple(copies), (body,)))
 

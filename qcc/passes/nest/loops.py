@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from qcc.ir import loops, nest
+from qcc.ir import nest
 from qcc.ir.analysis.conditions import conjunction
 from qcc.ir.expr import Expr, equal, index, minimum, reduce, where
 from qcc.ir.nest import Block, Span, symbol
@@ -17,8 +17,7 @@ Spans = Mapping[Expr, Span]
 
 
 def loop_body(builder: Builder, record: Nest) -> Block:
-    views = [(builder.view(node.tensor), node) for node in record.prefetches]
-    hints = [loops.Prefetch(view.buffer, view.offset(node.args).to_expr()) for view, node in views]
+    hints = map(builder.prefetch, record.prefetches)
     return (*hints, *record.stores, *([nest.Accumulate(record.total.value)] if record.total else []))
 
 

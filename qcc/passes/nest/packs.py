@@ -70,12 +70,7 @@ class Packer:
             elif pack.method is Packing.TRANSPOSED:
                 self._transpose(columns, steps)
             else:
-                if pack.bulk:
-                    whole = Span(panels.lo, maximum(columns.hi // nr, panels.lo))
-                    emit_nest(builder, pack.bulk, {**spans, tiled.panel: whole})
-                    columns = Span(minimum(whole.hi * nr, columns.hi), columns.hi)
-                with builder.inside(nest.If(columns.lo < columns.hi)):
-                    emit_nest(builder, pack.copy, {**spans, tiled.roles.column: columns})
+                emit_nest(builder, pack.copy, {**spans, tiled.roles.column: columns})
 
     def _transpose(self, columns: Span, steps: Span) -> None:
         builder, layout, lanes, nr = self.builder, self.pack.layout, self.builder.lanes, self.tiled.tile.nr
@@ -132,14 +127,8 @@ class Packer:
         if pack.padding:
             with builder.inside(nest.If(steps.hi * group > outermost.hi if is_flat else TRUE)):
                 emit_nest(builder, pack.padding, {outermost: steps})
-        if pack.bulk:
-            (word,) = pack.bulk.axes
-            emit_nest(builder, pack.bulk, {word: Span(steps.lo, minimum(steps.hi, word.hi))})
-            with builder.inside(nest.If(steps.hi > word.hi)):
-                emit_nest(builder, pack.copy, {outermost: Span(word.hi * group, outermost.hi)})
-        else:
-            fields = Span(steps.lo * group, minimum(steps.hi * group, outermost.hi))
-            emit_nest(builder, pack.copy, {outermost: fields if is_flat else steps})
+        fields = Span(steps.lo * group, minimum(steps.hi * group, outermost.hi))
+        emit_nest(builder, pack.copy, {outermost: fields if is_flat else steps})
 
 
 def emit_prepack(builder: Builder, prepack: Prepack) -> None:

@@ -19,7 +19,7 @@ from qcc.ir.traverse import loads, rebind, uses
 from qcc.passes.access import outer_nodes
 from qcc.passes.nest.builder import Builder
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction
-from qcc.passes.schedule.record import Microkernel, ReadAhead
+from qcc.passes.schedule.record import Gemm, KLoop, Microkernel, ReadAhead
 
 _FRACTION = 256  # of a line, in which rates are counted
 _PROBE = 32  # steps over which an address is watched, since it may move only every few
@@ -37,7 +37,23 @@ class Stream(NamedTuple):
     across: int = 1
 
 
-def paced(
+def next_block(
+    builder: Builder, gemm: Gemm, loop: KLoop, kernel: Microkernel, rows: Span, steps: Span
+) -> Iterator[loops.Prefetch]:
+    """Yield a microkernel's prefetches of its panel's next KC block, or of the first of a later panel."""
+    if not kernel.prefetch_share:
+        return
+    tiled, total = gemm.contraction, maximum(loop.product.over.hi, 0)
+    later = builder.part("next_step", where(steps.hi >= total, 0, steps.hi), loop.kc, total)
+    panel = builder.let("next_panel", tiled.panel + where(steps.hi >= total, gemm.blocks.panels, 0))
+    count = rows.hi - rows.lo
+    sharing = count - count % loop.microkernels[0].mr % gemm.gemv_rows  # the edge tiles prefetch nothing
+    for operand in loop.product.column_operands:
+        for stream in _streams(builder, tiled, operand, panel, later):
+            yield from _paced(builder, stream, kernel, tiled.row, rows, sharing, steps)
+
+
+def _paced(
     builder: Builder, stream: Stream, kernel: Microkernel, row: Expr, rows: Span, sharing: Expr, steps: Span
 ) -> list[loops.Prefetch]:
     """Return the prefetches of each of `steps`. The first `sharing` rows share the stream."""
@@ -64,7 +80,7 @@ def paced(
     return [loops.Prefetch(stream.buffer, at + builder.facts.simplify(each)) for each in further]
 
 
-def find_streams(
+def _streams(
     builder: Builder, tiled: Contraction, operand: ColumnOperand, panel: Expr, steps: Span
 ) -> Iterator[Stream]:
     """Yield the memory that `operand` reads for `panel` and `steps`, which need not exist."""
@@ -104,19 +120,6 @@ def _plain_loads(value: Expr) -> list[Expr]:
     return [n for n in outer_nodes(value) if n.kind is Kind.LOAD and not n.tensor.data and not loads(*n.args)]
 
 
-def prefetch_results(builder: Builder, tiled: Contraction, mr: int) -> None:
-    """Prefetch the lines that a microkernel's results go to, for which the epilogue would otherwise wait."""
-    stage, roles, view = tiled.stage, tiled.roles, builder.view(tiled.stage.target)
-    is_in_order = view.strides[-1] is ONE and stage.subscripts[-1] is roles.column
-    if not is_in_order or view.bytes or len(roles.rows) != 1:
-        return
-    with builder.counting("row", 0, mr) as row:
-        at = {roles.rows[0]: tiled.row + row, roles.column: tiled.panel * tiled.tile.nr}
-        start = rebind(view.offset(stage.subscripts).to_expr(), at)
-        offsets = range(0, tiled.tile.nr, CACHE_LINE_BITS // view.element.bits)
-        builder.emit(*(loops.Prefetch(view.buffer, start + offset) for offset in offsets))
-
-
 @contextmanager
 def reading_ahead(builder: Builder, distances: Mapping[Tensor, ReadAhead]) -> Iterator[None]:
     """Have each vector that is read of these tensors meanwhile prefetch a later one."""
@@ -129,14 +132,14 @@ def reading_ahead(builder: Builder, distances: Mapping[Tensor, ReadAhead]) -> It
         builder.place(tensor, view)
 
 
-def next_block_distances(builder: Builder, operand: ColumnOperand, steps: Span) -> dict[Tensor, ReadAhead]:
-    """Return how far an unpacked operand's next KC block is. Hardware is slow to start on each new row."""
-    layout, distances = operand.layout, {}
-    over, count = layout.indices[0], (steps.hi - steps.lo) * (layout.group if len(layout.indices) == 1 else 1)
-    for node in (node for node in _plain_loads(operand.value) if uses(node, over)):
-        view, start = builder.view(node.tensor), dict.fromkeys(node.free, ZERO)
-        here, there = (
-            view.offset(tuple(rebind(at, start | {over: k}) for at in node.args)) for k in (ZERO, count)
-        )
-        distances[node.tensor] = ReadAhead((there - here).to_expr() * view.element.bits // 8, 2)
+def next_block_distances(builder: Builder, loop: KLoop, steps: Span) -> dict[Tensor, ReadAhead]:
+    """Return how far the next KC block of an unpacked B is. Hardware is slow to start on each new row."""
+    distances = {}
+    for operand in loop.unpacked:
+        over, *inner = operand.layout.indices
+        count = (steps.hi - steps.lo) * (1 if inner else operand.layout.group)
+        for node in (node for node in _plain_loads(operand.value) if uses(node, over)):
+            view, start = builder.view(node.tensor), dict.fromkeys(node.free, ZERO)
+            here, there = (view.offset(rebind(node, start | {over: k}).args) for k in (ZERO, count))
+            distances[node.tensor] = ReadAhead((there - here).to_expr() * view.element.bits // 8, 2)
     return distances

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from qcc.ir import loops, nest
 from qcc.ir.expr import ONE, ZERO, Expr, cast, cdiv, const, index, intrinsic, load, minimum, reduce, unequal
-from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import Span, Store, Strategy, Vectorization
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import I32, I64
 from qcc.passes.nest.builder import Builder
-from qcc.passes.schedule.record import Gemm, ReadAhead, Sparsify
+from qcc.passes.schedule.record import Gemm, Sparsify
 
 _FIRST_FIELDS = 0x00FF00FF  # of each pair of bytes, as `i16`s
 
@@ -84,11 +83,10 @@ class ResidualProduct:
         panel, nr = self.tiled.panel, self.tiled.tile.nr
         held, every = builder.local("by_column", I32, nr, lanes), index("part", 0, nr * lanes)
         builder.emit(_vectors(every, Store(nest.alias(held, I32), (ZERO, every), const(0, I32))))
-        start = builder.let("first_entry", load(residual.starts, panel))
-        with builder.counting("entry", start, load(residual.starts, panel + 1)) as entry:
+        with builder.counting(
+            "entry", load(residual.starts, panel), load(residual.starts, panel + 1)
+        ) as entry:
             place = builder.let("place", cast(I64, load(residual.entries, entry, ZERO)))
-            if self.gemm.residual_ahead:
-                self._prefetch(entry, start, self.gemm.residual_ahead)
             at = (place % nr, self.lane)
             factors = load(self.a, vector, place // nr, self.lane), load(residual.entries, entry, ONE)
             total = intrinsic(residual.instruction, I32, load(held, *at), *factors)
@@ -98,12 +96,3 @@ class ResidualProduct:
             to = sums.offset((panel, vector * lanes, part * lanes)).to_expr()
             at_part = source.offset((part * lanes, ZERO)).to_expr()
             builder.emit(loops.Transpose(sums.buffer, to, const(nr), source.buffer, at_part, const(lanes)))
-
-    def _prefetch(self, entry: Expr, start: Expr, ahead: ReadAhead) -> None:
-        """Prefetch later entries, and a line of the panel with each."""
-        line = (self.tiled.panel, ZERO, (entry - start) * (CACHE_LINE_BITS // 32))
-        wanted = {self.residual.entries: (entry, ZERO), self.product.column_operands[0].panels: line}
-        for tensor, at in wanted.items():
-            view = self.builder.view(tensor)
-            offset = view.offset(at).to_expr() + ahead.bytes // 4
-            self.builder.emit(loops.Prefetch(view.buffer, offset, ahead.level))

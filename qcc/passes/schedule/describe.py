@@ -198,12 +198,13 @@ class _Report:
                 self._pack(own.pack)
 
     def _pack(self, pack: Pack) -> None:
-        with self._under(
-            f"{pack.panels.name}: {pack.method.value}", "packed in bulk" * bool(pack.bulk), True
-        ):
+        with self._under(f"{pack.panels.name}: {pack.method.value}", is_detail=True):
             if pack.rows:
-                self._detail(f"holds the words of {pack.rows.tensor.name} as they lie", "moved bits")
-            self._records((pack.padding, pack.bulk, pack.copy))
+                self._detail(
+                    f"holds the words of {pack.rows.tensor.name} as they lie",
+                    "moved bits" if pack.rows.shape else "transposed words",
+                )
+            self._records((pack.padding, pack.copy))
 
 
 def _names(items: Iterable[Tensor | Expr]) -> str:
@@ -246,7 +247,7 @@ def _microkernel(kernel: Microkernel) -> str:
     parts += ["its outer accumulators are in memory"] * kernel.in_memory
     parts += [f"prefetches {t.name} {own.bytes} bytes ahead" for t, own in kernel.read_ahead.items()]
     parts += ["prefetches the next KC block"] * bool(kernel.prefetch_share)
-    return "; ".join(parts + ["prefetches its results"] * kernel.prefetches_results)
+    return "; ".join(parts)
 
 
 def _storage(operand: ColumnOperand) -> str:

@@ -15,7 +15,15 @@ from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import Let, Store, Vectorization
 from qcc.ir.tensor import Check, Op, Origin, Tensor
 from qcc.passes.access import UnitAxes
-from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Product, Residual, Variant
+from qcc.passes.schedule.gemm.record import (
+    ColumnOperand,
+    Contraction,
+    KLayout,
+    Packing,
+    Product,
+    Residual,
+    Variant,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +108,11 @@ class ReadAhead(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Each column's part of `tensor`: the elements at `subscripts`, which are bytes if its type is packed."""
+    """Each column's part of `tensor` from `subscripts` on, along any further axes, which have `shape`."""
 
     tensor: Tensor
     subscripts: tuple[Expr, ...]
-    shape: tuple[Expr, ...]
+    shape: tuple[Expr, ...] = ()  # in bytes, if the type is packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +123,6 @@ class Pack:
     layout: KLayout
     method: Packing
     copy: Nest
-    bulk: Nest | None = None  # takes whole panels or whole words at a time, and leaves `copy` the rest
     padding: Nest | None = None
     rows: Rows | None = None  # the operand is just these, so where they are dense they need no `copy`
 
@@ -129,8 +136,7 @@ class Microkernel:
     value: Expr  # of one accumulator
     in_memory: bool  # the accumulators of the outermost reduction do not fit the registers
     read_ahead: Mapping[Tensor, ReadAhead]
-    prefetch_share: float = 0  # of the next KC block, that it can prefetch in its own time
-    prefetches_results: bool = False
+    prefetch_share: float = 0  # of the next block of B, that it prefetches in its own time
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +147,7 @@ class KLoop:
     kc: Expr
     packs: tuple[Pack, ...]
     microkernels: tuple[Microkernel, ...]  # the tallest first
-    prefetches_unpacked: bool
+    unpacked: tuple[ColumnOperand, ...]  # those that the microkernels read where they lie, along N
 
 
 class Blocks(NamedTuple):
@@ -163,7 +169,6 @@ class Gemm:
     epilogue: Nest
     gemv_rows: int  # a shorter microkernel takes no share of the prefetches
     residual_workers: Expr = ONE
-    residual_ahead: ReadAhead | None = None
 
 
 class ComponentPack(NamedTuple):

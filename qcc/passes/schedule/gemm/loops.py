@@ -27,7 +27,7 @@ _OPERATIONS_PER_TRANSPOSED_WORD = 8
 
 
 def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
-    sizes, stage, tile = Sizes(), tiled.stage, tiled.tile
+    sizes, stage, tile, tuning = Sizes(), tiled.stage, tiled.tile, context.tuning
     batches = sizes.name("batches", count_points(tiled.roles.batch, context.facts))
     rows, panels = sizes.name("rows", tiled.row.hi), sizes.name("panels", tiled.panel.hi)
     words = sum((operand.layout.words() for operand in tiled.column_operands), ONE)
@@ -40,7 +40,7 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
         wanted_tasks(context, workers, count_grains(context, work)),
     )
     counts = TaskCounts(*(sizes.name("tasks", cdiv(each, maximum(batches, 1)), lowest=1) for each in totals))
-    blocks = choose_blocks(tiled, rows, panels, counts, sizes, context.tuning)
+    blocks = choose_blocks(tiled, rows, panels, counts, sizes, tuning)
     variants = {
         variant: tuple(
             _KLoopPlanner(context, tiled, product, variant).plan(blocks, sizes) for product in tiled.products
@@ -48,30 +48,18 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
         for variant in tiled.variants
     }
     epilogue = plan_nest(context, replace(Store.of(stage), value=tiled.epilogue), (tiled.roles.column,))
-    ahead = ReadAhead(context.tuning.codes_ahead) if context.allows("prefetch") else None
     residual_workers = ONE
     if (product := tiled.products[0]).residual:
         work = rows * product.over.hi * _OPERATIONS_PER_TRANSPOSED_WORD
         residual_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
-    return Gemm(
-        tiled,
-        tuple(sizes),
-        workers,
-        blocks,
-        variants,
-        epilogue,
-        context.tuning.gemv_rows,
-        residual_workers,
-        ahead,
-    )
+    return Gemm(tiled, tuple(sizes), workers, blocks, variants, epilogue, tuning.gemv_rows, residual_workers)
 
 
 class _KLoopPlanner:
     def __init__(self, context: Context, tiled: Contraction, product: Product, variant: Variant) -> None:
         self.context, self.tiled, self.product, self.variant = context, tiled, product, variant
         self.packing = {operand: variant.packing[operand] for operand in product.column_operands}
-        self.is_along_k = Packing.ALONG_K in variant.packing.values()
-        self.is_unpacked = Packing.UNPACKED in variant.packing.values()
+        self.unpacked = tuple(o for o, method in self.packing.items() if method is Packing.UNPACKED)
 
     def plan(self, blocks: Blocks, sizes: Sizes) -> KLoop:
         context, tiled = self.context, self.tiled
@@ -89,7 +77,7 @@ class _KLoopPlanner:
             for o, method in self.packing.items()
             if method.needs_panels
         )
-        return KLoop(self.product, kc, packs, microkernels, context.allows("prefetch"))
+        return KLoop(self.product, kc, packs, microkernels, self.unpacked)
 
     def _word(self, operand: ColumnOperand) -> Expr:
         """Return the word of B that the microkernel reads."""
@@ -108,24 +96,19 @@ class _KLoopPlanner:
         )
 
     def _microkernel(self, kernel: Expr, mr: int) -> Microkernel:
-        context, tiled, tile, tuning = self.context, self.tiled, self.tiled.tile, self.context.tuning
-        if self.is_along_k:
-            over = kernel.args[0]
+        context, tile, tuning, over = self.context, self.tiled.tile, self.context.tuning, kernel.args[0]
+        may_prefetch, is_gemv = context.allows("prefetch"), mr < tuning.gemv_rows
+        if Packing.ALONG_K in self.packing.values():
             along = {over: over.new_index(over.name, over.lo, over.hi, Strategy(is_vector=True))}
-            return Microkernel(mr, tuning.gemv_columns_along_k, traverse.replace(kernel, along), False, {})
-        is_gemm = mr >= tuning.gemv_rows and not self.is_unpacked
-        vectors = tile.vectors // tile.turns if is_gemm else tile.vectors
-        is_nested = bool(outer_reductions(*kernel.args[1:]))
-        prefetches = is_gemm and self.product.can_resume and context.allows("prefetch")
-        return Microkernel(
-            mr,
-            vectors * context.machine.lanes,
-            plan_reductions(context, kernel, tiled.panel_column, mr, is_blocked=self.product.can_resume),
-            is_nested and (2 * mr + 1) * vectors >= context.machine.registers,
-            self._read_ahead(mr) if context.allows("prefetch") else {},
-            min(mr / tuning.hiding_rows, 1) if prefetches else 0,
-            prefetches and self.variant.most_rows is None and self.product is tiled.products[-1],
-        )
+            value, share = traverse.replace(kernel, along), float(may_prefetch and is_gemv)
+            return Microkernel(mr, tuning.gemv_columns_along_k, value, False, {}, share)
+        vectors = tile.vectors if is_gemv or self.unpacked else tile.vectors // tile.turns
+        is_nested, can_resume = bool(outer_reductions(*kernel.args[1:])), self.product.can_resume
+        value = plan_reductions(context, kernel, self.tiled.panel_column, mr, is_blocked=can_resume)
+        in_memory = is_nested and (2 * mr + 1) * vectors >= context.machine.registers
+        share = 1 if self.unpacked else min(mr / tuning.hiding_rows, 1) * (can_resume and not is_gemv)
+        ahead = self._read_ahead(mr) if may_prefetch else {}
+        return Microkernel(mr, vectors * context.machine.lanes, value, in_memory, ahead, share * may_prefetch)
 
     def _read_ahead(self, mr: int) -> dict[Tensor, ReadAhead]:
         """Return a prefetch distance for each prepacked tensor of B that is read in place.

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, convert, index, load
 from qcc.ir.facts import Facts
-from qcc.ir.nest import Store, Vectorization, alias, element_of
+from qcc.ir.nest import Store, alias, element_of
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import rebind
 from qcc.ir.types import I32, integer
@@ -20,9 +19,9 @@ from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.moves import Period, find_rows, own_period, plan_moves, trace_period
 from qcc.passes.schedule.gemm.record import Component, Contraction, KLayout, Packing
 from qcc.passes.schedule.gemm.tiles import choose_packing
-from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
+from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words
 from qcc.passes.schedule.nests import plan_nest
-from qcc.passes.schedule.record import ComponentPack, Nest, Pack, Prepack, ReadAhead, Rows
+from qcc.passes.schedule.record import ComponentPack, Pack, Prepack, ReadAhead, Rows
 from qcc.passes.schedule.tasks import Sizes
 
 _OPERATIONS_A_FIELD = 8
@@ -34,51 +33,41 @@ _MOST_IN_A_WORD = 32
 def plan_pack(
     context: Context, tiled: Contraction, value: Expr, layout: KLayout, panels: Tensor, method: Packing
 ) -> Pack:
-    column, tile, words = tiled.roles.column, tiled.tile, layout.word_indices
-    in_panel = (tiled.panel, layout.word(), tiled.panel_column)
-    if method is Packing.DECODED:
-        decode = plan_nest(context, Store(panels, in_panel, value), (tiled.panel, *words, tiled.panel_column))
-        return Pack(panels, layout, method, decode)
+    column, nr, words = tiled.roles.column, tiled.tile.nr, layout.word_indices
     if method is Packing.TRANSPOSED:
-        return _transposing(context, column, value, layout, panels)
-    store = Store(
-        panels,
-        (column // tile.nr, layout.word(), column % tile.nr),
-        assembled_word(value, layout, context.facts),
-    )
-    copy, zipped = (
-        plan_nest(context, store, (*words, column), tile.vectors),
-        zipped_word(context, tiled, value, layout),
-    )
-    if zipped is None:
-        return Pack(panels, layout, method, copy)
-    axes = (*words, tiled.panel, tiled.panel_column)
-    return Pack(
-        panels,
-        layout,
-        method,
-        copy,
-        Nest((Store(panels, in_panel, zipped),), axes, Vectorization(tile.vectors)),
-    )
+        return _transposing(context, column, value, layout, panels, _rows_of(context, column, value, layout))
+    if method is Packing.DECODED:
+        store = Store(panels, (tiled.panel, layout.word(), tiled.panel_column), value)
+        return Pack(
+            panels, layout, method, plan_nest(context, store, (tiled.panel, *words, tiled.panel_column))
+        )
+    word = assembled_word(value, layout, context.facts)
+    store = Store(panels, (column // nr, layout.word(), column % nr), word)
+    return Pack(panels, layout, method, plan_nest(context, store, (*words, column), tiled.tile.vectors))
 
 
-def _transposing(context: Context, column: Expr, value: Expr, layout: KLayout, panels: Tensor) -> Pack:
+def _rows_of(context: Context, column: Expr, value: Expr, layout: KLayout) -> Rows | None:
+    """Return the operand's rows, if its words lie in memory just as a panel holds them."""
+    found = find_whole_words(value, layout, context.unit_axes)
+    if not found or found.flip or found.load.type.bits != layout.bits:
+        return None
+    is_affine = [at for at in found.load.args if column in at.free] == [column]
+    return Rows(found.load.tensor, rebind(found.load, {layout.indices[0]: ZERO}).args) if is_affine else None
+
+
+def _transposing(
+    context: Context, column: Expr, value: Expr, layout: KLayout, panels: Tensor, rows: Rows | None
+) -> Pack:
     """Plan the nests that put one column's fields in order. A vector of such columns is then transposed."""
     fields = Tensor(f"{panels.name}_in_order", value.type, (column.hi, layout.words() * layout.group))
-    copy = plan_nest(context, Store(fields, (column, layout.field), value), layout.indices)
-    bulk = padding = None
-    if found := find_whole_words(value, layout, context.unit_axes):
-        word = index("word", 0, context.facts.simplify(layout.indices[0].hi // layout.group))
-        whole = found.word_at({layout.indices[0]: word * layout.group}, context.facts)
-        bulk = plan_nest(context, Store(alias(fields, I32), (column, word * layout.group), whole), (word,))
-        copy = replace(copy, vector=None)
+    copy, padding = plan_nest(context, Store(fields, (column, layout.field), value), layout.indices), None
     if layout.group > 1 and value.kind is Kind.CODE:
         # The zeros that fill A's last word would not hide a stray NaN.
         *outer, last = layout.indices
         spare = index("spare", 0, context.facts.simplify(-last.hi % layout.group))
         at = (column, rebind(layout.field, {last: last.hi + spare}))
         padding = plan_nest(context, Store(fields, at, const(0, I32)), (*outer, spare))
-    return Pack(panels, layout, Packing.TRANSPOSED, copy, bulk, padding)
+    return Pack(panels, layout, Packing.TRANSPOSED, copy, padding, rows)
 
 
 def plan_prepacks(context: Context, tiled: Contraction) -> list[Prepack]:
@@ -137,8 +126,8 @@ def _component_pack(
     name = f"{periods[0].component.planes[0].tensor.name}_words"
     words = Tensor(name, value.type, (tiled.panel.hi, layout.words(), const(nr)))
     if rows:
-        pack = _transposing(context.without("vectorize"), tiled.roles.column, value, layout, words)
-        pack, ahead = replace(pack, rows=rows), {rows.tensor: ReadAhead(layout.words() * (4 * nr), 2)}
+        pack = _transposing(context.without("vectorize"), tiled.roles.column, value, layout, words, rows)
+        ahead = {rows.tensor: ReadAhead(layout.words() * (4 * nr), 2)}
     else:
         method = choose_packing(value, layout, tiled.roles.column, context.unit_axes)
         pack, ahead = plan_pack(context, tiled, value, layout, words, method), {}

@@ -81,18 +81,15 @@ def find_whole_words(value: Expr, layout: KLayout, unit_axes: UnitAxes) -> Whole
 
 def _find_fields(value: Expr, layout: KLayout, along: Expr, unit_axes: UnitAxes) -> WholeWords | None:
     """Match a factor that is a load of whole fields, which are contiguous in `along`."""
-    if layout.group == 1:
-        return None
     unsigned = _unsigned_bytes(value) if layout.bits == 16 else None
-    value, flip = unsigned or _without_flip(value, layout.bits)
+    value, flip = unsigned or (_without_flip(value, layout.bits) if layout.group > 1 else (value, 0))
     source = value.args[0] if value.kind in (Kind.CAST, Kind.CODE) else value
     if source.kind is not Kind.LOAD or source.attr.guarded or source.tensor.data:
         return None
     if source.type == BOOL:  # any byte but zero is true
         return None
-    is_field = source.type.bits == layout.bits and (
-        value.kind is Kind.CODE or isinstance(source.type, IntType)
-    )
+    keeps_bits = value.kind is not Kind.CAST or (layout.group > 1 and isinstance(source.type, IntType))
+    is_field = keeps_bits and source.type.bits == layout.bits
     is_contiguous = stride_along(source.tensor, source.args, along, unit_axes) is Stride.UNIT
     return WholeWords(source, flip, layout.bits) if (is_field or unsigned) and is_contiguous else None
 
