@@ -14,8 +14,7 @@ from qcc.ir.storage import Array
 from qcc.ir.tensor import Op, Role, Stage, Tensor
 from qcc.ir.traverse import walk
 from qcc.ir.types import F32, I64
-from qcc.passes.tensor.bind import Bound
-from qcc.passes.tensor.specialize import prefer_bound_dims
+from qcc.passes.tensor.specialize import Bound, prefer_bound_dims
 
 _LEAVES = (Kind.CONST, Kind.DIM, Kind.INDEX, Kind.LOAD)
 _FREE = (*_LEAVES, Kind.CAST, Kind.BITCAST)

@@ -119,7 +119,7 @@ def on_offer(target_names: Iterable[str]) -> Iterator[str]:
         machine = TARGETS[name].machine
         yield from (f"schedule: {dot.name}" for dot in machine.dots)
         yield from (f"schedule: {matrix.name}" for matrix in machine.matrices)
-    packings = (f"B {packing.name.lower().replace('_', ' ')}" for packing in Packing)
+    packings = (packing.feature for packing in Packing)
     yield from (f"schedule: {path}" for path in (*PATHS, "fma", *packings))
 
 

@@ -287,6 +287,11 @@ def reduce(reduction: Reduction, over: Expr, *operands: Expr) -> Expr:
     return Expr(Kind.REDUCE, type_, (over, *operands), reduction)
 
 
+def fold(over: Expr, start: Expr, *factors: Expr, step: Fold = Fold()) -> Expr:  # noqa: B008
+    """Return the dot of `factors` that goes on from `start`."""
+    return Expr(Kind.FOLD, start.type, (over, start, *factors), step)
+
+
 def summed_factors(node: Expr) -> tuple[Expr, ...]:
     """Return the factors of each term of an integer sum or dot, and nothing for any other node."""
     if node.kind is not Kind.REDUCE or node.type == F32 or node.attr not in ("sum", "dot"):

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from math import prod
 
 from qcc.ir import traverse
-from qcc.ir.expr import ONE, TRUE, Expr, Fold, Kind, index, load, maximum
+from qcc.ir.expr import ONE, TRUE, Expr, Fold, Kind, dim, index, load, maximum
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
@@ -48,6 +48,11 @@ def stride_along(tensor: Tensor, subscripts: Sequence[Expr], along: Expr, unit_a
 def far_loads(value: Expr, along: Expr, unit_axes: UnitAxes) -> int:
     """Count the loads of `value` that would be gathers if it were vectorized along `along`."""
     return sum(stride_along(node.tensor, node.args, along, unit_axes) is Stride.FAR for node in loads(value))
+
+
+def mentioned(*roots: Expr) -> Iterator[Expr]:
+    """Yield every node but those that occur only in the bounds of an index."""
+    return walk(*roots, enter=lambda node: node.kind is not Kind.INDEX)
 
 
 def outer_nodes(*roots: Expr) -> Iterator[Expr]:
@@ -98,6 +103,11 @@ def dense_strides(sizes: Sequence[Expr]) -> tuple[Expr, ...]:
     return tuple(strides)
 
 
+def actual_shape(tensor: Tensor) -> list[Expr]:
+    """Return the sizes that an argument came with, whatever it is declared with."""
+    return [dim(f"{tensor.name}.{axis}") for axis in range(tensor.rank)]
+
+
 def is_one_to_one(stage: Stage) -> bool:
     """Return whether every point of the stage writes, and writes an element of its own."""
     return not stage.is_scatter or (stage.condition is TRUE and set(stage.axes) <= set(stage.subscripts))
@@ -105,6 +115,11 @@ def is_one_to_one(stage: Stage) -> bool:
 
 def mutable_tensors(op: Op) -> set[Tensor]:
     return {stage.target for stage in op.stages if stage.is_scatter}
+
+
+def with_bounds(over: Expr, lo: Expr, hi: Expr) -> Expr:
+    """Return a new index with the name and the strategy of `over`."""
+    return over.new_index(over.name, lo, hi, *over.attr[2:])
 
 
 def fresh_axes(axes: Sequence[Expr]) -> dict[Expr, Expr]:
@@ -119,11 +134,17 @@ def redirect(value: Expr, tensors: Mapping[Tensor, Tensor]) -> Expr:
     """Return `value` with each load of one of `tensors` reading its replacement."""
 
     def rule(node: Expr) -> Expr:
-        if node.kind is Kind.LOAD and node.tensor in tensors:
-            return load(tensors[node.tensor], *node.args, guarded=node.attr.guarded)
-        return node
+        is_moved = node.kind is Kind.LOAD and node.tensor in tensors
+        return load(tensors[node.tensor], *node.args, guarded=node.attr.guarded) if is_moved else node
 
     return rewrite(value, rule)
+
+
+def redirected(statement: Statement, tensors: Mapping[Tensor, Tensor]) -> Statement:
+    """Return `statement` with each of `tensors` replaced, where it is read and where it is written."""
+    if isinstance(statement, Stage):
+        statement = replace(statement, target=tensors.get(statement.target, statement.target))
+    return statement.map(lambda value: redirect(value, tensors))
 
 
 def with_new_intermediates(op: Op, sizes: Mapping[Expr, Expr] = {}) -> Op:
@@ -140,16 +161,13 @@ def with_new_intermediates(op: Op, sizes: Mapping[Expr, Expr] = {}) -> Op:
             if old.role is Role.INTERMEDIATE and old not in renewed:
                 shape, rows = tuple(map(update, old.shape)), tuple(map(update, old.rows))
                 renewed[old] = replace(old, shape=shape, rows=rows)
-            statement = replace(statement, target=renewed.get(old, old))
-        body.append(statement.map(update))
+        body.append(redirected(statement.map(lambda value: traverse.replace(value, sizes)), renewed))
     return op.with_body(body)
 
 
 def reads_data(*sizes: Expr) -> list[Tensor]:
     """Return the tensors that `sizes` read, apart from scalar inputs, which are known on entry."""
-    return [
-        tensor for tensor in traverse.tensors_read(*sizes) if tensor.role is not Role.INPUT or tensor.rank
-    ]
+    return [own for own in traverse.tensors_read(*sizes) if own.role is not Role.INPUT or own.rank]
 
 
 def bounds_read(statement: Statement) -> list[Tensor]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from qcc.ir.elementary import one_plus_exp
 from qcc.ir.expr import Expr, Kind, cast, const, convert, equal, maximum, unary, unequal, where
 from qcc.ir.facts import Facts
-from qcc.ir.types import F32, I32, IntType
+from qcc.ir.types import F32, I32
 from qcc.passes.legalize.primitives import (
     absolute,
     as_bits,
@@ -83,16 +83,15 @@ def legalize_division(e: Expr, facts: Facts) -> Expr:
     return where(equal(right, 0), 0, result) if divisor.lo <= 0 <= divisor.hi else result
 
 
-def _limits(value: Expr) -> IntType:
-    assert isinstance(value.type, IntType)
-    return value.type
+def _largest(value: Expr) -> int:
+    return (1 << value.type.bits - 1) - 1
 
 
 def _divide_by_multiplying(left: Expr, largest: int, divisor: int) -> Expr | None:
     """Return `left * m >> s` if some such form is exact for all of `0..=largest` and does not overflow."""
     for shift in range(1, left.type.bits):
         multiplier = -(-(1 << shift) // divisor)
-        if multiplier * largest > _limits(left).max:
+        if multiplier * largest > _largest(left):
             break
         if (multiplier * divisor - (1 << shift)) * largest < 1 << shift:
             return left * multiplier >> shift
@@ -102,12 +101,12 @@ def _divide_by_multiplying(left: Expr, largest: int, divisor: int) -> Expr | Non
 def _divide_by_positive(left: Expr, right: Expr) -> Expr:
     """Divide a negative `n` as `~(~n // d)`. The mask only lets ranges prove the dividend non-negative."""
     sign = left >> left.type.bits - 1
-    return ((left ^ sign) & _limits(left).max) // right ^ sign
+    return ((left ^ sign) & _largest(left)) // right ^ sign
 
 
 def _divide_by_any(left: Expr, right: Expr) -> Expr:
     """Return the floored quotient for any divisor but zero."""
-    lowest = _limits(left).min
+    lowest = ~_largest(left)
     size = maximum(unary(Kind.ABS, right), 1)
     down = _divide_by_positive(left, size)
     up = down + convert(left.type, cast(I32, unequal(down * size, left)))

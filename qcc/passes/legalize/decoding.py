@@ -62,10 +62,8 @@ def _tapered(type_: TableType, word: Expr, known: Range) -> Expr:
     bits, length = [bits_of(value) for value in type_.values[:sign]], sign // 4
     assert not any(each & 0xFFFF for each in bits) and math.isnan(type_.values[sign])
     pairs = [high | low >> 16 for low, high in zip(bits[: 2 * length], bits[2 * length :], strict=True)]
-    first, second = (
-        lookup(f"{type_.name}_pairs", I32, part, word & length - 1)
-        for part in (pairs[:length], pairs[length:])
-    )
+    tables = pairs[:length], pairs[length:]
+    first, second = (lookup(f"{type_.name}_pairs", I32, table, word & length - 1) for table in tables)
     pair = where(equal(word & length, 0), first, second)
     magnitude = where(equal(word & 2 * length, 0), pair << 16, pair)
     value = as_float(select_bits(0x7FFF0000, magnitude, word << 32 - type_.bits))

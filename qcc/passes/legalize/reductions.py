@@ -8,6 +8,7 @@ from qcc.ir.expr import ZERO, Expr, Kind, Reduction, equal, maximum, minimum, re
 from qcc.ir.facts import Facts
 from qcc.ir.traverse import rebind, substitute
 from qcc.ir.types import F32
+from qcc.passes.access import with_bounds
 from qcc.passes.legalize.primitives import (
     EXPONENT,
     MAGNITUDE,
@@ -36,9 +37,8 @@ def _min_max(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> E
     offset = _nan_offset(reduction)
     if is_positive:
         return as_float(reduce(reduction, over, _positive_bits(operand) + offset) - offset)
-    return as_float(
-        _flip_negative(reduce(reduction, over, _flip_negative(as_bits(operand)) + offset) - offset)
-    )
+    key = _flip_negative(as_bits(operand)) + offset
+    return as_float(_flip_negative(reduce(reduction, over, key) - offset))
 
 
 def _nan_offset(reduction: Reduction) -> int:
@@ -60,7 +60,7 @@ def _positive_bits(operand: Expr) -> Expr:
 
 def _arg_min_max(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> Expr:
     key = _rank(reduction, operand, facts) if operand.type == F32 else operand
-    again = over.new_index(over.name, over.lo, over.hi, *over.attr[2:])
+    again = with_bounds(over, over.lo, over.hi)
     best = reduce(reduction, again, substitute(key, {over: again}))
     first = reduce("min", over, where(equal(key, best), over, over.hi))
     return first if facts.proves(over.lo < over.hi) else where(over.lo < over.hi, first, -1)
@@ -80,6 +80,6 @@ def _rank(reduction: Reduction, operand: Expr, facts: Facts) -> Expr:
 def from_zero(e: Expr, facts: Facts) -> Expr:
     """Return the reduction `e` over an index that starts at zero."""
     over = e.args[0]
-    own = over.new_index(over.name, ZERO, facts.simplify(maximum(over.hi - over.lo, 0)), *over.attr[2:])
+    own = with_bounds(over, ZERO, facts.simplify(maximum(over.hi - over.lo, 0)))
     shifted = e.with_args((own, *[facts.simplify(rebind(arg, {over: over.lo + own})) for arg in e.args[1:]]))
     return where(over.lo < over.hi, over.lo + shifted, -1) if e.attr in ("argmax", "argmin") else shifted

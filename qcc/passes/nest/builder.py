@@ -133,13 +133,11 @@ class Builder:
             return
         with self.planning():
             view, sizes = self.dense(tensor)
-            if self.worker is None:
+            scratch = self.worker and self.scratch(tensor.name, view.element, sizes or [ONE], ONE)
+            if not scratch:
                 self.claim(view.buffer, sizes or [ONE], self.slots.get(tensor))
-            else:
-                scratch = self.scratch(tensor.name, view.element, sizes or [ONE], ONE)
         self.place(
-            tensor,
-            view if self.worker is None else replace(view, buffer=scratch.buffer, base=self.start(scratch)),
+            tensor, replace(view, buffer=scratch.buffer, base=self.start(scratch)) if scratch else view
         )
 
     def claim(self, buffer: Buffer, sizes: Sequence[Expr], slot: int | None = None) -> None:
@@ -182,9 +180,6 @@ class Builder:
             with self.counting("task", 0, count) as task, self.inside(nest.Outline(name)):
                 yield task
             return
-        task, worker = symbol("task"), symbol("worker")
-        with (
-            self.inside(nest.Parallel(name, task, worker, count, workers)),
-            self.setting(worker=(worker, workers)),
-        ):
+        loop = nest.Parallel(name, task := symbol("task"), worker := symbol("worker"), count, workers)
+        with self.inside(loop), self.setting(worker=(worker, workers)):
             yield task

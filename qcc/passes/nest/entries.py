@@ -8,13 +8,14 @@ from itertools import takewhile
 
 from qcc.ir import loops, nest
 from qcc.ir.analysis.conditions import conjunction
-from qcc.ir.expr import ONE, Expr, Kind, cdiv, const, dim, equal, load
+from qcc.ir.expr import ONE, Expr, Kind, cdiv, const, equal, load
+from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer, Failure, Setting, setting
 from qcc.ir.nest import Block, Program, Store, View, alias, element_of
 from qcc.ir.tensor import Check, Tensor
 from qcc.ir.traverse import walk
 from qcc.ir.types import I64, U8
-from qcc.passes.access import dense_strides
+from qcc.passes.access import actual_shape, dense_strides
 from qcc.passes.nest.builder import Builder
 from qcc.passes.nest.phases import Phases
 from qcc.passes.schedule.record import Schedule, targets_of
@@ -25,15 +26,8 @@ _SHAPES_SLOT = 0
 def build_nest(schedule: Schedule) -> Program:
     failures: list[Failure] = []
     prepare = _Entry(schedule, failures).prepare() if schedule.specialization.bound else None
-    run = _Entry(schedule, failures).run()
-    return Program(
-        schedule.op, run, prepare, 0 if prepare is None else len(schedule.kept) + 1, tuple(failures)
-    )
-
-
-def _actual_shape(tensor: Tensor) -> list[Expr]:
-    """Return the sizes that an argument came with, whatever it is declared with."""
-    return [dim(f"{tensor.name}.{axis}") for axis in range(tensor.rank)]
+    run, slots = _Entry(schedule, failures).run(), 0 if prepare is None else len(schedule.kept) + 1
+    return Program(schedule.op, run, prepare, slots, tuple(failures))
 
 
 class _Entry:
@@ -45,7 +39,7 @@ class _Entry:
         given = [tensor for tensor in self.op.arguments if tensor.name not in chosen.omitted]
         self.bound = [tensor for tensor in given if tensor.name in chosen.bound]
         self.unbound = [tensor for tensor in given if tensor not in self.bound]
-        self.sizes = [size for tensor in self.bound for size in _actual_shape(tensor)]
+        self.sizes = [size for tensor in self.bound for size in actual_shape(tensor)]
         self.shapes = Tensor("bound_shapes", I64, (const(len(self.sizes)),))
         self.shapes_view = View(Buffer("bound_shapes", I64), I64, (ONE,))
         self._sources: dict[Expr, Expr] = {}  # for each dimension, the size that it was taken from
@@ -53,12 +47,8 @@ class _Entry:
     def prepare(self) -> Block:
         builder, schedule = self.builder, self.schedule
         self._place_arguments(self.bound)
-        self._check(schedule.prepare_requires, self.bound)
-        builder.facts = schedule.prepare.facts
-        builder.emit(
-            nest.Assume(builder.facts),
-            loops.Allocate(self.shapes_view.buffer, self.shapes.shape, _SHAPES_SLOT),
-        )
+        self._check(schedule.prepare_requires, self.bound, schedule.prepare.facts)
+        builder.emit(loops.Allocate(self.shapes_view.buffer, self.shapes.shape, _SHAPES_SLOT))
         builder.place(self.shapes, self.shapes_view)
         builder.emit(*(Store(self.shapes, (const(at),), size) for at, size in enumerate(self.sizes)))
         self.phases.emit(schedule.prepare.phases)
@@ -70,20 +60,13 @@ class _Entry:
             builder.emit(loops.Argument(self.shapes_view.buffer, _SHAPES_SLOT, kept=True))
             builder.place(self.shapes, self.shapes_view)
         for tensor in self.bound:
-            self._read_shape(
-                tensor, [load(self.shapes, self.sizes.index(size)) for size in _actual_shape(tensor)]
-            )
+            self._read_shape(tensor, [load(self.shapes, self.sizes.index(n)) for n in actual_shape(tensor)])
         self._place_arguments(self.unbound)
         for copy, param in schedule.copies.items():
-            builder.emit(
-                loops.Argument(self._place_foreign(param, dense_strides(copy.shape)), self.slots[copy], True)
-            )
-        self._check(
-            [check for check in self.op.requires if check not in schedule.prepare_requires],
-            (*self.bound, *self.unbound),
-        )
-        builder.facts = schedule.run.facts
-        builder.emit(nest.Assume(builder.facts))
+            buffer = self._place_foreign(param, dense_strides(copy.shape))
+            builder.emit(loops.Argument(buffer, self.slots[copy], kept=True))
+        requires = [check for check in self.op.requires if check not in schedule.prepare_requires]
+        self._check(requires, (*self.bound, *self.unbound), schedule.run.facts)
         for tensor in (tensor for tensor in schedule.kept if tensor not in schedule.copies):
             builder.place(tensor, view := builder.dense(tensor)[0])
             builder.emit(loops.Argument(view.buffer, self.slots[tensor], kept=True))
@@ -98,7 +81,7 @@ class _Entry:
     def _place_arguments(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
             slot, axes = self.op.arguments.index(tensor), range(tensor.rank)
-            unit = self.schedule.unit_axes.get(tensor, tensor.rank - 1)
+            unit = dict(self.schedule.specialization.unit_axes).get(tensor.name, tensor.rank - 1)
             strides = tuple(ONE if axis == unit else setting(Setting("stride", slot, axis)) for axis in axes)
             self.builder.emit(loops.Argument(self._place_foreign(tensor, strides), slot))
             self._read_shape(tensor, [setting(Setting("shape", slot, axis)) for axis in axes])
@@ -115,31 +98,27 @@ class _Entry:
 
     def _read_shape(self, tensor: Tensor, sizes: Sequence[Expr]) -> None:
         """Bind an argument's sizes. A dimension gets its value where it first stands alone."""
-        for declared, actual, size in zip(tensor.shape, _actual_shape(tensor), sizes, strict=True):
+        for declared, actual, size in zip(tensor.shape, actual_shape(tensor), sizes, strict=True):
             if declared.kind is Kind.DIM and self._sources.setdefault(declared, actual) is actual:
                 self.builder.emit(nest.Bind(declared, size))
                 size = declared
             self.builder.emit(nest.Bind(actual, size))
 
-    def _check(self, requires: Sequence[Check], tensors: Sequence[Tensor]) -> None:
-        """Check the `requires`, and those sizes of `tensors` that are known by now."""
+    def _check(self, requires: Sequence[Check], tensors: Sequence[Tensor], facts: Facts) -> None:
+        """Check the `requires`, and those sizes of `tensors` that are known by now. `facts` then hold."""
+
+        def is_known(node: Expr) -> bool:
+            if node.kind is Kind.LOAD:
+                return node.tensor in self.builder.views or bool(node.tensor.data)
+            return node.kind is not Kind.DIM or node in self._sources
+
         for check in requires:
             self.phases.fail_unless(check.condition, Failure("argument", check.message))
         for tensor in tensors:
-            pairs = zip(tensor.shape, _actual_shape(tensor), strict=True)
-            tests = [
-                equal(own, size)
-                for size, own in pairs
-                if self._sources.get(size) is not own and self._is_known(size)
-            ]
+            pairs = zip(tensor.shape, actual_shape(tensor), strict=True)
+            others = [(size, own) for size, own in pairs if self._sources.get(size) is not own]
+            tests = [equal(own, size) for size, own in others if all(map(is_known, walk(size)))]
             message = f"{tensor.name} does not have the shape [{', '.join(map(repr, tensor.shape))}]"
             self.phases.fail_unless(conjunction(tests), Failure("argument", message))
-
-    def _is_known(self, size: Expr) -> bool:
-        return all(
-            node in self._sources
-            if node.kind is Kind.DIM
-            else node.tensor in self.builder.views or node.tensor.data
-            for node in walk(size)
-            if node.kind in (Kind.DIM, Kind.LOAD)
-        )
+        self.builder.facts = facts
+        self.builder.emit(nest.Assume(facts))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import nullcontext
 
 from qcc.ir import loops, nest
 from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, index, maximum, minimum, where
 from qcc.ir.nest import Span, Store, Vectorization, View, strategy_of, symbol
+from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import loads, rebind
 from qcc.passes.access import count_points
 from qcc.passes.nest.builder import Builder
@@ -20,80 +22,62 @@ from qcc.passes.schedule.record import Gemm, KLoop, Microkernel
 Hints = tuple[loops.Prefetch, ...]
 
 
-def emit_gemm(builder: Builder, gemm: Gemm) -> None:
-    tiled = gemm.contraction
-    builder.allocate(tiled.stage.target)
-    for operand in tiled.row_operands:
-        # A is dense, so the last of its row axes steps through all of them.
-        stored, batch = builder.view(operand.stored), operand.words.rank - 2
-        row_stride = stored.strides[-2] if tiled.roles.rows else ZERO
-        strides = (*stored.strides[:batch], row_stride, const(operand.layout.group))
-        builder.place(operand.words, View(stored.buffer, operand.words.type, strides, stored.base))
-    with builder.planning():
-        builder.emit(*gemm.sizes)
-        nests = _GemmNest(builder, gemm)
-    nests.emit()
-
-
-class _GemmNest:
+class GemmNest:
     def __init__(self, builder: Builder, gemm: Gemm) -> None:
-        """Claim the memory of each worker's accumulators and panels."""
-        self.builder, self.gemm, self.tiled, blocks = builder, gemm, gemm.contraction, gemm.blocks
-        tiled = self.tiled
-        self.residual = ResidualProduct(builder, gemm) if tiled.products[0].residual else None
-        self.margin = builder.lanes if self.residual else 0  # it starts whole vectors of rows
-        self.room = blocks.mc + 2 * self.margin
-        shape = [self.room, blocks.panels * tiled.tile.nr]
-        self.sums = {
-            own.sums: builder.scratch(own.sums.name, own.sums.type, shape, gemm.workers)
-            for own in tiled.products
-        }
-        self.packers = {
-            pack: Packer(builder, tiled, pack, loop.kc, blocks.panels, gemm.workers)
-            for own in gemm.variants.values()
-            for loop in own
-            for pack in loop.packs
-        }
+        """Claim the memory of the result, and of each worker's accumulators and panels."""
+        self.builder, self.gemm, self.tiled = builder, gemm, gemm.contraction
+        tiled, (mc, panels, _, _), workers = self.tiled, gemm.blocks, gemm.workers
+        builder.allocate(tiled.stage.target)
+        for operand in tiled.row_operands:
+            # A is dense, so the last of its row axes steps through all of them.
+            stored, batch = builder.view(operand.stored), operand.words.rank - 2
+            row_stride = stored.strides[-2] if tiled.roles.rows else ZERO
+            strides = (*stored.strides[:batch], row_stride, const(operand.layout.group))
+            builder.place(operand.words, View(stored.buffer, operand.words.type, strides, stored.base))
+        with builder.planning():
+            builder.emit(*gemm.sizes)
+            self.residual = ResidualProduct(builder, gemm) if tiled.products[0].residual else None
+            self.margin = builder.lanes if self.residual else 0  # it starts whole vectors of rows
+            self.room, sums = mc + 2 * self.margin, [product.sums for product in tiled.products]
+            shape = [self.room, panels * tiled.tile.nr]
+            self.sums = {own: builder.scratch(own.name, own.type, shape, workers) for own in sums}
+            packs = {pack: loop.kc for own in gemm.variants.values() for loop in own for pack in loop.packs}
+            self.packers = {p: Packer(builder, tiled, p, kc, panels, workers) for p, kc in packs.items()}
 
     def emit(self) -> None:
-        builder, tiled, blocks = self.builder, self.tiled, self.gemm.blocks
+        builder, tiled, (mc, _, task_rows, task_panels) = self.builder, self.tiled, self.gemm.blocks
         if self.residual:
             self.residual.transpose_a()
         batches = builder.let("batches", count_points(tiled.roles.batch, builder.facts))
         m, n = builder.let("rows", tiled.row.hi), builder.let("panels", tiled.panel.hi)
-        down = builder.let("tasks_down", cdiv(m, blocks.task_rows))
-        across = builder.let("tasks_across", cdiv(n, blocks.task_panels))
+        down = builder.let("tasks_down", cdiv(m, task_rows))
+        across = builder.let("tasks_across", cdiv(n, task_panels))
         builder.quote(tiled.stage.origin)
-        with (
-            builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task,
-            ExitStack() as opened,
-        ):
-            outer = task // maximum(across, 1)
+        with builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task:
+            outer, axes, keys = task // maximum(across, 1), tiled.roles.rows, tiled.roles.keys
             builder.bind_flat(tiled.roles.batch, outer // maximum(down, 1))
-            rows = builder.part("row", outer % maximum(down, 1) * blocks.task_rows, blocks.task_rows, m)
-            share = builder.part(
-                "task_panel", task % maximum(across, 1) * blocks.task_panels, blocks.task_panels, n
-            )
+            rows = builder.part("row", outer % maximum(down, 1) * task_rows, task_rows, m)
+            share = builder.part("task_panel", task % maximum(across, 1) * task_panels, task_panels, n)
             starts = {sums: builder.start(scratch) for sums, scratch in self.sums.items()}
             for packer in self.packers.values():
                 packer.start(share)
-            if keys := tiled.roles.keys:
-                rows = opened.enter_context(
-                    segments(builder, tiled.roles.rows, list(keys.values()), rows, blocks.mc)
-                )
-                first = builder.unflatten(tiled.roles.rows, rows.lo)
+            with segments(builder, axes, [*keys.values()], rows, mc) if keys else nullcontext(rows) as rows:
+                first = builder.unflatten(axes, rows.lo) if keys else {}
                 builder.emit(*(nest.Bind(key, rebind(value, first)) for key, value in keys.items()))
-            with builder.counting("block", 0, cdiv(maximum(share.hi - share.lo, 0), blocks.panels)) as block:
-                panels = builder.part("panel", share.lo + block * blocks.panels, blocks.panels, share.hi)
-                for sums, start in starts.items():
-                    # A microkernel's accumulators are contiguous, so that one pointer reaches them all.
-                    first_sum = (panels.lo * self.room + rows.lo - self.margin) * tiled.tile.nr
-                    base = builder.signed("sums_base", start - first_sum)
-                    strides = (self.room * tiled.tile.nr, const(tiled.tile.nr), ONE)
-                    builder.place(sums, View(self.sums[sums].buffer, sums.type, strides, base))
-                if self.residual:
-                    self.residual.start_sums(rows, panels)
-                self._variants(rows, panels)
+                self._blocks(rows, share, starts)
+
+    def _blocks(self, rows: Span, share: Span, starts: Mapping[Tensor, Expr]) -> None:
+        builder, nr, count = self.builder, self.tiled.tile.nr, self.gemm.blocks.panels
+        with builder.counting("block", 0, cdiv(maximum(share.hi - share.lo, 0), count)) as block:
+            panels = builder.part("panel", share.lo + block * count, count, share.hi)
+            for sums, start in starts.items():
+                # A microkernel's accumulators are contiguous, so that one pointer reaches them all.
+                base = builder.signed("base", start - (panels.lo * self.room + rows.lo - self.margin) * nr)
+                strides = (self.room * nr, const(nr), ONE)
+                builder.place(sums, View(self.sums[sums].buffer, sums.type, strides, base))
+            if self.residual:
+                self.residual.start_sums(rows, panels)
+            self._variants(rows, panels)
 
     def _variants(self, rows: Span, panels: Span) -> None:
         """Emit each variant on its rows and panels. The GEMV also takes what the GEMM leaves over."""
@@ -151,10 +135,7 @@ class _GemmNest:
                 self._along_k(loop, kernel)
         elif loop.unpacked:
             distances = next_block_distances(builder, loop, steps) if kernel.prefetch_share else {}
-            with (
-                builder.inside(outline, each_panel),
-                reading_ahead(builder, {**kernel.read_ahead, **distances}),
-            ):
+            with builder.inside(outline, each_panel), reading_ahead(builder, kernel.read_ahead | distances):
                 self._microkernel(loop, kernel, steps, ())
         else:
             with builder.inside(each_panel):
@@ -164,26 +145,27 @@ class _GemmNest:
 
     def _microkernel(self, loop: KLoop, kernel: Microkernel, steps: Span, hints: Hints) -> None:
         """Emit the MR x NR tile, whose lanes are columns."""
-        builder, tiled, product = self.builder, self.tiled, loop.product
-        with ExitStack() as opened:
-            column = at = tiled.panel_column
-            if kernel.nr < tiled.tile.nr:
-                column = index("column", 0, kernel.nr)
-                turn = opened.enter_context(builder.counting("turn", 0, tiled.tile.nr // kernel.nr))
-                at = turn * kernel.nr + column
+        builder, tiled, product, turns = (
+            self.builder,
+            self.tiled,
+            loop.product,
+            self.tiled.tile.nr // kernel.nr,
+        )
+        with builder.counting("turn", 0, turns) if turns > 1 else nullcontext(ZERO) as turn:
+            column = index("column", 0, kernel.nr) if turns > 1 else tiled.panel_column
+            at = turn * kernel.nr + column if turns > 1 else column
             place, value = (tiled.panel, tiled.row, at), rebind(kernel.value, {tiled.panel_column: at})
             body: nest.Statement = Store(product.sums, place, value)
             if product.can_resume:
                 resumes = TRUE if product.residual else steps.lo > 0
                 body = nest.Reduce(product.sums, place, value, steps, resumes, kernel.in_memory, hints)
             vectors = nest.For(column, None, Vectorization(kernel.nr // builder.lanes), None, (body,))
-            copies = tuple({tiled.row: tiled.row + row} for row in range(kernel.mr))
-            builder.emit(nest.Jam(copies, (vectors,)))
+            builder.emit(nest.Jam(tuple({tiled.row: tiled.row + n} for n in range(kernel.mr)), (vectors,)))
 
     def _along_k(self, loop: KLoop, kernel: Microkernel) -> None:
         """Emit the GEMV whose lanes are words of K. Past the last column, it repeats that one."""
         builder, tiled, column, nr = self.builder, self.tiled, self.tiled.roles.column, kernel.nr
-        first, at = tiled.panel * tiled.tile.nr, symbol("at")
+        first, at, sums = tiled.panel * tiled.tile.nr, symbol("at"), loop.product.sums
         later = [rebind(node, {column: column + nr}) for node in loads(kernel.value) if column in node.free]
         hints = tuple(map(builder.prefetch, later)) if kernel.prefetch_share else ()
         with builder.counting("columns", 0, cdiv(minimum(column.hi - first, tiled.tile.nr), nr)) as group:
@@ -192,17 +174,12 @@ class _GemmNest:
                 own = index(column.name, column.lo, column.hi)
                 builder.emit(nest.Bind(own, minimum(first + place, column.hi - 1)))
                 copies += [{column: own, at: place, tiled.row: tiled.row + row} for row in range(kernel.mr)]
-            body = nest.Reduce(
-                loop.product.sums, (tiled.panel, tiled.row, at), kernel.value, prefetches=hints
-            )
+            body = nest.Reduce(sums, (tiled.panel, tiled.row, at), kernel.value, prefetches=hints)
             builder.emit(nest.Jam(tuple(copies), (body,)))
 
     def _epilogue(self, rows: Span, panels: Span) -> None:
         builder, tiled, column = self.builder, self.tiled, self.tiled.roles.column
         columns = Span(panels.lo * tiled.tile.nr, minimum(panels.hi * tiled.tile.nr, column.hi))
-        with (
-            builder.inside(nest.Outline(f"{tiled.stage.target.name}_epilogue")),
-            builder.inside(nest.For(tiled.row, rows)),
-        ):
+        with builder.inside(nest.Outline(f"{tiled.stage.target.name}_epilogue"), nest.For(tiled.row, rows)):
             builder.bind_flat(tiled.roles.rows, tiled.row)
             emit_nest(builder, self.gemm.epilogue, {column: columns})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from qcc.ir import loops, nest
 from qcc.ir.analysis.conditions import conjunction
 from qcc.ir.expr import ONE, TRUE, ZERO, Expr, cdiv, const, equal, maximum, minimum, where
+from qcc.ir.loops import Buffer
 from qcc.ir.nest import Span, View
 from qcc.ir.traverse import rebind
 from qcc.ir.types import integer
@@ -22,88 +23,65 @@ class Packer:
     def __init__(
         self, builder: Builder, tiled: Contraction, pack: Pack, steps: Expr, count: Expr, workers: Expr
     ) -> None:
-        self.builder, self.tiled, self.pack = builder, tiled, pack
-        layout, lanes, panels = pack.layout, builder.lanes, pack.panels
+        self.builder, self.pack, self.panel = builder, pack, tiled.panel
+        self.column, self.nr = tiled.roles.column, tiled.tile.nr
+        layout, lanes, name, type_ = pack.layout, builder.lanes, pack.panels.name, pack.panels.type
         # An odd number, so that panels do not share cache sets. The tail of `rows` may start at any word.
         spare = lanes + 1 if pack.rows else 1
         self.words = builder.let("words", cdiv(steps * layout.words(1), lanes) * lanes + spare)
-        self.scratch = [
-            builder.scratch(panels.name, panels.type, [count, self.words, const(tiled.tile.nr)], workers)
-        ]
+        self.scratch = [builder.scratch(name, type_, [count, self.words, const(self.nr)], workers)]
         if pack.method is Packing.TRANSPOSED:
             self.length = builder.let("length", (self.words + (lanes - 1)) * layout.group)
-            field = panels.type if layout.group == 1 else integer(layout.bits, False)
-            self.scratch.append(
-                builder.scratch(f"{panels.name}_in_order", field, [const(lanes), self.length], workers)
-            )
+            field = type_ if layout.group == 1 else integer(layout.bits, False)
+            self.scratch += [builder.scratch(f"{name}_in_order", field, [const(lanes), self.length], workers)]
 
     def start(self, panels: Span) -> None:
         """Begin a task. Columns past the last are computed too, and stray subnormals there would be slow."""
         self.starts = [self.builder.start(scratch) for scratch in self.scratch]
         if self.pack.method is not Packing.DECODED:
-            clears = (
-                loops.Clear(own.buffer, start, own.size)
-                for own, start in zip(self.scratch, self.starts, strict=True)
-            )
-            self.builder.emit(
-                nest.If(panels.hi * self.tiled.tile.nr > self.tiled.roles.column.hi, tuple(clears))
-            )
+            with self.builder.inside(nest.If(panels.hi * self.nr > self.column.hi)):
+                for own, start in zip(self.scratch, self.starts, strict=True):
+                    self.builder.emit(loops.Clear(own.buffer, start, own.size))
 
     def emit(self, panels: Span, steps: Span) -> None:
         """Fill the scratch, and place the pack's tensor there."""
-        builder, tiled, pack, nr, buffer = (
-            self.builder,
-            self.tiled,
-            self.pack,
-            self.tiled.tile.nr,
-            self.scratch[0].buffer,
-        )
-        base = builder.signed(
-            "panel_base", self.starts[0] - (panels.lo * self.words + steps.lo * pack.layout.words(1)) * nr
-        )
+        builder, pack, nr, column = self.builder, self.pack, self.nr, self.column
+        first_word, buffer = panels.lo * self.words + steps.lo * pack.layout.words(1), self.scratch[0].buffer
+        base = builder.signed("panel_base", self.starts[0] - first_word * nr)
         builder.place(pack.panels, View(buffer, buffer.element, (self.words * nr, const(nr), ONE), base))
-        columns = Span(panels.lo * nr, minimum(panels.hi * nr, tiled.roles.column.hi))
-        spans = dict.fromkeys(pack.layout.word_indices[:1], steps)
+        columns = Span(panels.lo * nr, minimum(panels.hi * nr, column.hi))
         with builder.inside(nest.Outline(f"pack_{pack.panels.name}")):
-            if pack.method is Packing.DECODED:
-                emit_nest(builder, pack.copy, {**spans, tiled.panel: panels})
-            elif pack.method is Packing.TRANSPOSED:
+            if pack.method is Packing.TRANSPOSED:
                 self._transpose(columns, steps)
             else:
-                emit_nest(builder, pack.copy, {**spans, tiled.roles.column: columns})
+                spans = dict.fromkeys(pack.layout.word_indices[:1], steps)
+                emit_nest(builder, pack.copy, {**spans, self.panel: panels, column: columns})
 
     def _transpose(self, columns: Span, steps: Span) -> None:
-        builder, layout, lanes, nr = self.builder, self.pack.layout, self.builder.lanes, self.tiled.tile.nr
-        buffer, per_step = self.scratch[1].buffer, layout.words(1)
+        builder, pack, lanes, buffer = self.builder, self.pack, self.builder.lanes, self.scratch[1].buffer
+        per_step, group, start = pack.layout.words(1), pack.layout.group, self.starts[1]
         with builder.counting("vector", columns.lo // lanes, cdiv(columns.hi, lanes)) as vector:
-            first = vector * lanes
-            if self.pack.rows:
-                steps = Span(self._transpose_rows(self.pack.rows, first, steps), steps.hi)
-            base = self.starts[1] - first * self.length - steps.lo * per_step * layout.group
-            with builder.inside(
-                nest.For(self.tiled.roles.column, Span(first, minimum(first + lanes, columns.hi)))
-            ):
-                builder.place(
-                    self.pack.copy.stores[0].target, View(buffer, buffer.element, (self.length, ONE), base)
-                )
+            first, fields = vector * lanes, pack.copy.stores[0].target
+            if pack.rows:
+                steps = Span(self._transpose_rows(pack.rows, first, steps), steps.hi)
+            base = start - first * self.length - steps.lo * per_step * group
+            with builder.inside(nest.For(self.column, Span(first, minimum(first + lanes, columns.hi)))):
+                builder.place(fields, View(buffer, buffer.element, (self.length, ONE), base))
                 self._put_in_order(steps)
-            view = builder.view(self.pack.panels)
-            panel = view.offset((first // nr, steps.lo * per_step, first % nr)).to_expr()
-            with builder.counting(
-                "block", 0, cdiv(maximum(steps.hi - steps.lo, 0) * per_step, lanes)
-            ) as block:
-                source = self.starts[1] + block * (lanes * layout.group)
-                builder.emit(
-                    loops.Transpose(
-                        view.buffer, panel + block * (lanes * nr), const(nr), buffer, source, self.length
-                    )
-                )
+            count = cdiv(maximum(steps.hi - steps.lo, 0) * per_step, lanes)
+            with builder.counting("block", 0, count) as block:
+                word = steps.lo * per_step + block * lanes
+                self._transpose_block(first, word, buffer, start + block * (lanes * group), self.length)
+
+    def _transpose_block(self, column: Expr, word: Expr, source: Buffer, start: Expr, stride: Expr) -> None:
+        view = self.builder.view(self.pack.panels)
+        to = view.offset((column // self.nr, word, column % self.nr)).to_expr()
+        self.builder.emit(loops.Transpose(view.buffer, to, const(self.nr), source, start, stride))
 
     def _transpose_rows(self, rows: Rows, first: Expr, steps: Span) -> Expr:
         """Transpose the whole words of a whole vector of dense rows where they lie. Return the next step."""
-        builder, layout, lanes, nr = self.builder, self.pack.layout, self.builder.lanes, self.tiled.tile.nr
-        source, target = builder.view(rows.tensor), builder.view(self.pack.panels)
-        column = self.tiled.roles.column
+        builder, layout, lanes, column = self.builder, self.pack.layout, self.builder.lanes, self.column
+        source = builder.view(rows.tensor)
         is_dense = map(equal, source.strides[len(rows.subscripts) :], dense_strides(rows.shape))
         end = minimum(steps.hi, layout.indices[0].hi // layout.group)
         is_possible = conjunction([*is_dense, first + lanes <= column.hi, steps.lo + lanes <= end])
@@ -113,8 +91,7 @@ class Packer:
         stride = builder.facts.simplify(rebind(row, {column: first + 1}) - start)
         with builder.counting("block", 0, cdiv(end - steps.lo, lanes)) as block:
             word = minimum(steps.lo + block * lanes, end - lanes)  # the last block overlaps the one before
-            to, at = target.offset((first // nr, word, first % nr)).to_expr(), start + word * layout.group
-            builder.emit(loops.Transpose(target.buffer, to, const(nr), source.buffer, at, stride))
+            self._transpose_block(first, word, source.buffer, at := start + word * layout.group, stride)
             if source.prefetch is not None:
                 with builder.counting("row", 0, lanes) as number:
                     builder.emit(loops.Prefetch(source.buffer, at + number * stride + source.prefetch))
@@ -137,9 +114,8 @@ def emit_prepack(builder: Builder, prepack: Prepack) -> None:
         builder.allocate(plane)
     builder.emit(*prepack.sizes)
     packers = [Packer(builder, tiled, own.pack, own.steps, ONE, prepack.workers) for own in prepack.packs]
-    with builder.tasks(
-        f"{tiled.stage.target.name}_kept", count_points(prepack.axes, builder.facts), prepack.workers
-    ) as task:
+    count = count_points(prepack.axes, builder.facts)
+    with builder.tasks(f"{tiled.stage.target.name}_kept", count, prepack.workers) as task:
         builder.bind_flat(prepack.axes, task)
         number = builder.let("panel", tiled.panel)
         for (pack, size, read_ahead, moves), packer in zip(prepack.packs, packers, strict=True):

@@ -21,9 +21,7 @@ def _peeled(block: Block, facts: Facts) -> Block:
     for statement in block:
         facts = statement.facts if isinstance(statement, nest.Assume) else facts
         for part in _parts(statement, facts) if isinstance(statement, For) else [statement]:
-            result.append(
-                replace(part, body=_peeled(part.body, facts)) if isinstance(part, Compound) else part
-            )
+            result += [replace(part, body=_peeled(part.body, facts)) if isinstance(part, Compound) else part]
     return tuple(result)
 
 

@@ -14,7 +14,7 @@ from qcc.ir.nest import Span
 from qcc.ir.tensor import Check
 from qcc.passes.access import count_points
 from qcc.passes.nest.builder import Builder
-from qcc.passes.nest.gemm import emit_gemm
+from qcc.passes.nest.gemm import GemmNest
 from qcc.passes.nest.loops import Spans, emit_nest
 from qcc.passes.nest.packs import emit_prepack
 from qcc.passes.nest.residual import emit_sparsify
@@ -42,7 +42,7 @@ class Phases:
             elif isinstance(phase, Group):
                 self._group(phase)
             elif isinstance(phase, Gemm):
-                emit_gemm(builder, phase)
+                GemmNest(builder, phase).emit()
             elif isinstance(phase, Choice):
                 self._choice(phase)
             elif isinstance(phase, Prepack):
@@ -61,9 +61,10 @@ class Phases:
     def _side(self, condition: Expr, body: Body) -> None:
         builder = self.builder
         wanted = TRUE if builder.planned is None else conjunction([builder.wanted, condition])
+        views = dict(builder.views)
         with (
             builder.inside(nest.If(condition)),
-            builder.setting(facts=body.facts, wanted=wanted, views=dict(builder.views)),
+            builder.setting(facts=body.facts, wanted=wanted, views=views),
         ):
             builder.emit(nest.Assume(body.facts))
             self.emit(body.phases)
@@ -93,20 +94,16 @@ class Phases:
 
     def _share(self, tasks: Tasks, task: Expr, count: Expr) -> tuple[Span, dict[Expr, Span]]:
         """Return the points of `task`, and its piece of the axis that is cut."""
-        builder, spans = self.builder, {}
+        builder, spans, share = self.builder, {}, task // tasks.pieces
         if tasks.cut is not None:
-            end = maximum(tasks.cut.hi, 0)
-            spans[tasks.cut] = builder.part(
-                "piece", minimum(task % tasks.pieces * tasks.piece_length, end), tasks.piece_length, end
-            )
+            end, length = maximum(tasks.cut.hi, 0), tasks.piece_length
+            spans[tasks.cut] = builder.part("piece", minimum(task % tasks.pieces * length, end), length, end)
 
         def start(name: str, share: Expr) -> Expr:
             point = maximum(builder.facts.simplify(cdiv(count, tasks.grain) * share), 0) // tasks.shares
             return builder.let(name, point if tasks.grain is ONE else minimum(point * tasks.grain, count))
 
-        return Span(
-            start("first_row", task // tasks.pieces), start("end_row", task // tasks.pieces + 1)
-        ), spans
+        return Span(start("first_row", share), start("end_row", share + 1)), spans
 
     def _points(self, group: Group, points: Span, spans: Spans) -> None:
         """Emit the loops over `points`. Only the axes outside the last are found by dividing."""
@@ -114,13 +111,10 @@ class Phases:
         with ExitStack() as opened:
             if len(axes) > 1:
                 length = builder.let(f"{axes[-1].name}_length", axes[-1].hi, lowest=1)
-                outer = opened.enter_context(
-                    builder.counting("outer", points.lo // length, cdiv(points.hi, length))
-                )
-                builder.bind_flat(axes[:-1], outer)
-                points = Span(
-                    maximum(points.lo - outer * length, 0), minimum(points.hi - outer * length, length)
-                )
+                lines = builder.counting("outer", points.lo // length, cdiv(points.hi, length))
+                builder.bind_flat(axes[:-1], outer := opened.enter_context(lines))
+                first, end = (point - outer * length for point in points)
+                points = Span(maximum(first, 0), minimum(end, length))
             if axes and not group.tile:
                 emit_rows(builder, group, points, spans)
                 return
@@ -130,9 +124,7 @@ class Phases:
             for tensor, (parent, start, kept) in group.windows.items():
                 view = builder.view(parent)
                 base = builder.signed(f"{tensor.name}_start", view.offset(start).to_expr())
-                builder.place(
-                    tensor, replace(view, strides=tuple(view.strides[at] for at in kept), base=base)
-                )
+                builder.place(tensor, replace(view, strides=tuple(view.strides[n] for n in kept), base=base))
             capacities = {size.dim: size.capacity for size in group.tile if size.capacity is not None}
             with builder.setting(capacities={**builder.capacities, **capacities}):
                 self.emit(group.members, spans)

@@ -107,9 +107,7 @@ def _streams(
         per_step, stride = moves[moving[0]].value / _PROBE, view.strides[moving[0]]
         if operand.stored:
             yield Stream(view.buffer, base, extent // line, per_step * nr / line, const(line))
-        elif any(
-            uses(arg, column) and unit is ONE for arg, unit in zip(node.args, view.strides, strict=True)
-        ):
+        elif any(uses(arg, column) for arg, unit in zip(node.args, view.strides, strict=True) if unit is ONE):
             across = max(nr // line, 1)
             count = (steps.hi - steps.lo) * int(per_step * _PROBE) // _PROBE * across
             yield Stream(view.buffer, base, count, per_step * across, stride, across)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from qcc.ir import loops, nest
 from qcc.ir.expr import ONE, ZERO, Expr, cast, cdiv, const, index, intrinsic, load, minimum, reduce, unequal
-from qcc.ir.nest import Span, Store, Strategy, Vectorization
+from qcc.ir.nest import Span, Store, Strategy, Vectorization, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import I32, I64
 from qcc.passes.nest.builder import Builder
@@ -70,12 +70,9 @@ class ResidualProduct:
 
     def start_sums(self, rows: Span, panels: Span) -> None:
         """Start the accumulators of whole vectors of rows, for which they need a margin on either side."""
-        builder = self.builder
-        with (
-            builder.inside(nest.Outline(f"start_{self.product.sums.name}")),
-            builder.counting("vector", rows.lo // self.lanes, cdiv(rows.hi, self.lanes)) as vector,
-            builder.inside(nest.For(self.tiled.panel, panels)),
-        ):
+        vector, vectors = symbol("vector"), Span(rows.lo // self.lanes, cdiv(rows.hi, self.lanes))
+        outline = nest.Outline(f"start_{self.product.sums.name}")
+        with self.builder.inside(outline, nest.For(vector, vectors), nest.For(self.tiled.panel, panels)):
             self._start_vector(vector)
 
     def _start_vector(self, vector: Expr) -> None:

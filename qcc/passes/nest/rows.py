@@ -13,7 +13,7 @@ from qcc.ir.traverse import rebind
 from qcc.passes.access import dense_strides
 from qcc.passes.nest.builder import Builder, Scratch
 from qcc.passes.nest.loops import Spans, emit_nest, loop_body, segments, wrap
-from qcc.passes.schedule.record import Group, Nest, Segment
+from qcc.passes.schedule.record import Group, Nest
 
 
 def claim_rows(builder: Builder, group: Group, workers: Expr) -> dict[Tensor, Scratch]:
@@ -39,7 +39,7 @@ def emit_rows(builder: Builder, group: Group, rows: Span, spans: Spans) -> None:
     """Emit the loop over `rows` of the group's last axis."""
     members, row = [member for member in group.members if isinstance(member, Nest)], group.axes[-1]
     if group.segment:
-        _jammed(builder, group, members, group.segment, rows, spans)
+        _jammed(builder, group, members, rows, spans)
     elif group.is_pipelined:
         _pipelined(builder, members, row, rows)
     else:
@@ -71,12 +71,11 @@ def _pipelined(builder: Builder, members: list[Nest], row: Expr, rows: Span) -> 
         builder.emit(nest.If(has_next, (total,)))
 
 
-def _jammed(
-    builder: Builder, group: Group, members: list[Nest], segment: Segment, line: Span, spans: Spans
-) -> None:
+def _jammed(builder: Builder, group: Group, members: list[Nest], line: Span, spans: Spans) -> None:
     """Emit each segment. A member with keys has a function for each height, whose last row fills it up."""
-    row, heights = group.axes[-1], segment.heights
-    with segments(builder, [row], segment.keys, line, const(heights[0])) as rows:
+    assert group.segment
+    row, (keys, heights) = group.axes[-1], group.segment
+    with segments(builder, [row], keys, line, const(heights[0])) as rows:
         for tensor, own in group.storage.items():
             view = builder.view(tensor)
             builder.place(tensor, replace(view, base=view.base - rows.lo * view.strides[own.positions[-1]]))
@@ -88,15 +87,12 @@ def _jammed(
             builder.quote(*member.origins)
             (store,), given = member.stores, rows.hi - rows.lo
             for count, fewer in zip(heights, (*heights[1:], 0), strict=True):
-                with (
-                    builder.inside(nest.If((fewer < given) & (given <= count))),
-                    builder.inside(nest.Outline(f"{store.target.name}_{count}")),
-                ):
+                outline = nest.Outline(f"{store.target.name}_{count}")
+                with builder.inside(nest.If((fewer < given) & (given <= count)), outline):
                     copies = [index(row.name, row.lo, row.hi) for _ in range(count)]
                     for at, copy in enumerate(copies):
                         builder.emit(nest.Bind(copy, minimum(rows.lo + at, rows.hi - 1) if at else rows.lo))
                     agreed = {key: rebind(key, {row: copies[0]}) for key in member.keys}
                     body = (replace(store, value=traverse.replace(store.value, agreed)),)
-                    builder.emit(
-                        *wrap(member, (nest.Jam(tuple({row: copy} for copy in copies), body),), spans)
-                    )
+                    jam = nest.Jam(tuple({row: copy} for copy in copies), body)
+                    builder.emit(*wrap(member, (jam,), spans))

@@ -8,7 +8,7 @@ on from that sum: a masked term is skipped, never multiplied by zero.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,11 +16,11 @@ from qcc.ir import traverse
 from qcc.ir.expr import (
     ZERO,
     Expr,
-    Fold,
     Kind,
     Reduction,
     cdiv,
     dim,
+    fold,
     index,
     load,
     maximum,
@@ -30,8 +30,17 @@ from qcc.ir.expr import (
 )
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, rebind, uses, walk
-from qcc.passes.access import count_points, is_dot, mutable_tensors, outer_reductions, redirect
+from qcc.passes.access import (
+    bounds_read,
+    count_points,
+    is_dot,
+    mentioned,
+    mutable_tensors,
+    outer_reductions,
+    redirected,
+)
 from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.fuse import Kept
 from qcc.passes.schedule.groups import FINER_IF_RAGGED
 from qcc.passes.schedule.record import Group, Tasks, TileSize, Window
 from qcc.passes.schedule.tasks import Sizes, stage_work, wanted_tasks
@@ -52,11 +61,11 @@ class Chain:
         return (self.row.hi >= context.tuning.min_chained_rows) & (depth <= context.tuning.max_chained_k)
 
 
-def find_chains(op: Op, is_bound: Callable[[Expr], bool]) -> tuple[Op, list[Chain]]:
+def find_chains(context: Context, op: Op) -> tuple[Op, list[Chain]]:
     """Return the chains, and `op` with the stages of each next to one another."""
     body, chains, start, mutable = list(op.body), [], 0, mutable_tensors(op)
     while start < len(body):
-        chain = _chain_from(body[start:], mutable, is_bound)
+        chain = _chain_from(body[start:], mutable, context)
         end = start + 1 if chain is None else body.index(chain.stages[-1]) + 1
         if chain:
             body[start:end] = [*(s for s in body[start:end] if s not in chain.stages), *chain.stages]
@@ -69,14 +78,7 @@ def _products(stage: Stage) -> list[Expr]:
     return [node for node in outer_reductions(stage.value) if is_dot(node) and uses(node, stage.axes[-1])]
 
 
-def _mentions(node: Expr, over: Expr) -> bool:
-    """Return whether `node` uses `over` itself, and not just in the bounds of another index."""
-    return over in walk(node, enter=lambda part: part.kind is not Kind.INDEX)
-
-
-def _chain_from(
-    body: Sequence[Statement], mutable: set[Tensor], is_bound: Callable[[Expr], bool]
-) -> Chain | None:
+def _chain_from(body: Sequence[Statement], mutable: set[Tensor], context: Context) -> Chain | None:
     first = body[0]
     if not isinstance(first, Stage) or len(first.axes) < 2 or not _products(first):
         return None
@@ -101,32 +103,26 @@ def _chain_from(
         return None
     read = {tensor for later in body[body.index(stage) + 1 :] for tensor in later.reads}
     lasting = tuple(s.target for s in stages if s.target.is_output or s.target in read)
-    columns = [n for s in (first, stage) for n in loads(*_products(s)) if _mentions(n, s.axes[-1])]
+    columns = [n for s in (first, stage) for n in loads(*_products(s)) if s.axes[-1] in mentioned(n)]
     pairs = zip(shared, own, strict=True)
-    rows = [pair[0] for pair in pairs if not any(_mentions(n, axis) for n in columns for axis in pair)]
+    rows = [pair[0] for pair in pairs if set(pair).isdisjoint(mentioned(*columns))]
     if not rows or first.target in lasting or any(t.rows or t.type.is_packed for t in lasting):
         return None
-    is_plain = not _products(first)[0].args[0].hi.free and not any(map(is_bound, columns))
+    is_plain = not _products(first)[0].args[0].hi.free and not any(map(context.is_bound, columns))
     return Chain(tuple(stages), shared, rows[-1], own, lasting) if is_plain else None
 
 
-def _keeps_to_its_row(
-    stage: Stage, own: Sequence[Expr], shared: Sequence[Expr], written: set[Tensor]
-) -> bool:
+def _keeps_to_its_row(stage: Stage, own: Sequence[Expr], shared: Sequence[Expr], written: Kept) -> bool:
     if len(stage.axes) < len(shared) or set(own) != set(stage.axes[: len(shared)]):
         return False
     if [axis.hi for axis in own] != [axis.hi for axis in shared] or any(axis.hi.free for axis in own):
         return False
     reads = [node for node in loads(*stage.expressions) if node.tensor in written]
-    ragged = _ragged_indices(stage, own)
-    return (
-        stage.subscripts == stage.axes
-        and all(node.args[: len(own)] == own and not node.attr.guarded for node in reads)
-        and all(over.lo is ZERO and over.hi.free <= set(own) for over in (*ragged, *stage.axes))
-        and written.isdisjoint(
-            traverse.tensors_read(*(n for n in walk(*stage.expressions) if n.kind is Kind.INDEX))
-        )
-    )
+    if any(node.args[: len(own)] != own or node.attr.guarded for node in reads):
+        return False
+    indices = (*_ragged_indices(stage, own), *stage.axes)
+    is_plain = all(over.lo is ZERO and over.hi.free <= set(own) for over in indices)
+    return is_plain and stage.subscripts == stage.axes and not any(t in written for t in bounds_read(stage))
 
 
 def _ragged_indices(stage: Stage, shared: Sequence[Expr]) -> list[Expr]:
@@ -137,10 +133,7 @@ def _ragged_indices(stage: Stage, shared: Sequence[Expr]) -> list[Expr]:
 def whole_chain(op: Op, chain: Chain) -> tuple[Op, Group]:
     """Return the chain as an op of its own, and a group with no members yet that gives it its results."""
     results = {tensor: replace(tensor, role=Role.RESULT) for tensor in chain.lasting}
-    body = [
-        replace(stage.map(partial(redirect, tensors=results)), target=results.get(stage.target, stage.target))
-        for stage in chain.stages
-    ]
+    body = [redirected(stage, results) for stage in chain.stages]
     windows = {own: Window(t, (ZERO,) * t.rank, tuple(range(t.rank))) for t, own in results.items()}
     return replace(op, results=tuple(windows), body=tuple(body)), Group((), (), windows=windows)
 
@@ -154,7 +147,7 @@ def tiled_chain(context: Context, op: Op, chain: Chain, name: str) -> tuple[Op, 
     workers = sizes.workers(context, sum((stage_work(context, stage) for stage in chain.stages), ZERO), count)
     wanted = where(workers > 1, wanted_tasks(context, workers) * FINER_IF_RAGGED, 1)
     tasks = Tasks(workers, sizes.name("shares", maximum(minimum(count, wanted), 1), lowest=1))
-    group = Group(axes, (), tuple(sizes), tasks, tile=tuple(tiler.sizes.values()), windows=tiler.windows)
+    group = Group(axes, (), sizes, tasks, tile=tuple(tiler.sizes.values()), windows=tiler.windows)
     return replace(op, results=tuple(tiler.windows), body=tuple(body)), group
 
 
@@ -190,7 +183,7 @@ class _Tiler:
         own = self.chain.last_axes if stage is self.chain.stages[-1] else stage.axes
         stage = stage.map(partial(rebind, values=dict(zip(own, shared, strict=False))))
         for over in _ragged_indices(stage, shared):
-            is_joint = any(_mentions(node, over) and _mentions(node, row) for node in loads(stage.value))
+            is_joint = any({over, row} <= set(mentioned(node)) for node in loads(stage.value))
             if not uses(over, row) or (over is stage.axes[-1] and _products(stage) and not is_joint):
                 widest = index(over.name, 0, self._length("max", over.hi))
                 stage = stage.map(partial(traverse.replace, replacements={over: widest}))
@@ -199,15 +192,11 @@ class _Tiler:
         for product in _products(stage) if is_rectangle else ():
             if (over := product.args[0]) in _ragged_indices(stage, shared):
                 common = self._length("min", over.hi)
-                head, tail = (
-                    traverse.replace(product, {over: index(over.name, *ends)})
-                    for ends in ((ZERO, common), (common, over.hi))
-                )
+                ranges = index(over.name, 0, common), index(over.name, common, over.hi)
+                head, tail = (traverse.replace(product, {over: own}) for own in ranges)
                 sums = Tensor(f"{stage.target.name}_common", head.type, tuple(a.hi for a in stage.axes))
                 stages.append(replace(stage, target=sums, value=head))
-                rest = Expr(
-                    Kind.FOLD, head.type, (tail.args[0], load(sums, *stage.axes), *tail.args[1:]), Fold()
-                )
+                rest = fold(ranges[1], load(sums, *stage.axes), *tail.args[1:])
                 stage = replace(stage, value=traverse.replace(stage.value, {product: rest}))
         return [self._in_tile(each) for each in (*stages, stage)]
 
@@ -222,12 +211,8 @@ class _Tiler:
             self.windows[own] = Window(target, tuple(self._start.get(at, ZERO) for at in stage.axes), axes)
 
         def local(node: Expr) -> Expr:
-            is_local = node.kind is Kind.LOAD and node.tensor in self._tensors
-            return (
-                load(self._tensors[node.tensor], self._row, *node.args[len(shared) :]) if is_local else node
-            )
+            held = self._tensors.get(node.tensor) if node.kind is Kind.LOAD else None
+            return load(held, self._row, *node.args[len(shared) :]) if held else node
 
-        value, *inner_axes = (
-            traverse.rewrite(rebind(part, self._place), local) for part in (stage.value, *inner)
-        )
+        value, *inner_axes = (traverse.rewrite(rebind(e, self._place), local) for e in (stage.value, *inner))
         return Stage(own, (self._row, *inner_axes), (self._row, *inner_axes), value, stage.origin)

@@ -8,6 +8,7 @@ from qcc.ir.expr import Expr
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Tuning
 from qcc.passes.access import UnitAxes
+from qcc.passes.tensor.specialize import Bound
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Context:
     facts: Facts
     unit_axes: UnitAxes
     disabled: frozenset[str]
+    is_bound: Bound
     optimizes_size: bool = False  # for code that runs once or seldom
 
     @property

@@ -1,31 +1,17 @@
 """Describe a Schedule in words, for `qcc explain`, and as names of features, for tests and the fuzzer."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
 from qcc.ir.expr import ONE, Expr
-from qcc.ir.nest import Let, Store, Strategy, strategy_of
+from qcc.ir.nest import Let, strategy_of
 from qcc.ir.tensor import Check, Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
 from qcc.ir.types import F32, IntType
 from qcc.passes.access import is_dot
-from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Product, Variant
-from qcc.passes.schedule.record import (
-    Choice,
-    Gemm,
-    Group,
-    KLoop,
-    Microkernel,
-    Nest,
-    Pack,
-    Phase,
-    Prepack,
-    Schedule,
-    Sparsify,
-    temporaries_of,
-)
+from qcc.passes.schedule import record
+from qcc.passes.schedule.gemm.record import ColumnOperand, Product
+from qcc.passes.schedule.record import Group, Nest, temporaries_of
 
 _LONGEST_QUOTE = 70
 _HINT = (
@@ -34,24 +20,15 @@ _HINT = (
 )
 
 
-def describe(schedule: Schedule, is_detailed: bool = True) -> list[str]:
-    return _Report(schedule, is_detailed).lines
+class Report:
+    """Walks a Schedule once, and collects its `lines` and its `features`: its fast paths and fallbacks."""
 
-
-def features_of(schedule: Schedule) -> set[str]:
-    return _Report(schedule, is_detailed=False).features - {""}
-
-
-class _Report:
-    """Walks a Schedule once, and collects its lines and the features that they show."""
-
-    def __init__(self, schedule: Schedule, is_detailed: bool) -> None:
+    def __init__(self, schedule: record.Schedule, is_detailed: bool = False) -> None:
         self.lines, self.features = list[str](), set[str]()
         self._is_detailed, self._depth = is_detailed, 0
         for title, body in (("once, in bind:", schedule.prepare), ("in each call:", schedule.run)):
-            if body.phases:
-                with self._under(title):
-                    self._records(body.phases)
+            with self._under(title) if body.phases else nullcontext():
+                self._records(*body.phases)
         if schedule.kept:
             self._say(f"kept by bind: {_names(schedule.kept)}")
         stored = [t for t in temporaries_of(*schedule.run.phases) if t.role is Role.INTERMEDIATE]
@@ -59,161 +36,135 @@ class _Report:
         for refusal in schedule.refusals:
             self._say(f"slow: {refusal}", f"slow: {refusal.partition('since ')[2]}")
 
-    def _say(self, text: str, feature: str = "", is_detail: bool = False) -> None:
-        self.features.add(feature)
+    def _say(self, text: str, *features: str, is_detail: bool = False) -> None:
+        self.features.update(features)
         if self._is_detailed or not is_detail:
             self.lines.append("  " * self._depth + text)
 
-    def _detail(self, text: str, feature: str = "", when: object = True) -> None:
-        if when:
-            self._say(text, feature, is_detail=True)
-
     @contextmanager
-    def _under(self, title: str, feature: str = "", is_detail: bool = False) -> Iterator[None]:
-        self._say(title, feature, is_detail)
+    def _under(self, title: str, *features: str, is_detail: bool = False) -> Iterator[None]:
+        self._say(title, *features, is_detail=is_detail)
         self._depth += 1
         yield
         self._depth -= 1
 
+    def _decisions(self, values: Mapping[str, object]) -> None:
+        """Name each feature that has a value, and show that value."""
+        for feature, value in values.items():
+            if isinstance(value, Expr) or value:
+                shown = "" if value is True or not self._is_detailed else f": {_quoted(value)}"
+                self._say(feature + shown, feature, is_detail=True)
+
     def _sizes(self, sizes: Iterable[Let]) -> None:
-        for size in sizes:
-            self._detail(f"{size.symbol.name} = {size.value!r}")
+        for size in sizes if self._is_detailed else ():
+            self._say(f"{size.symbol.name} = {size.value!r}")
 
-    def _records(self, records: Iterable[Nest | Phase | None]) -> None:
-        for record in records:
-            match record:
+    def _records(self, *records: record.Record | None) -> None:
+        for own in records:
+            match own:
                 case Check():
-                    with self._under(f"check: {record.message}", "bounds check"):
-                        self._reductions(record.condition)
-                case Choice():
-                    self._choice(record)
+                    with self._under(f"check: {own.message}", "bounds check"):
+                        self._reductions(own.condition)
+                case record.Choice():
+                    with self._under(f"if {own.reason}:"):
+                        self._decisions({own.reason: own.condition})
+                        self._records(*own.then.phases)
+                    with self._under("otherwise:") if own.otherwise else nullcontext():
+                        self._records(*(own.otherwise.phases if own.otherwise else ()))
                 case Group():
-                    self._group(record)
+                    self._group(own)
                 case Nest():
-                    self._nest(record)
-                case Gemm():
-                    self._gemm(record)
-                case Prepack():
-                    self._prepack(record)
-                case Sparsify():
-                    self._say(f"{record.residual.entries.name}: taken off the prepacked weights")
-
-    def _choice(self, choice: Choice) -> None:
-        with self._under(f"if {choice.reason}:"):
-            self._detail(f"that is, {choice.condition!r}", choice.reason)
-            self._records(choice.then.phases)
-        if choice.otherwise:
-            with self._under("otherwise:"):
-                self._records(choice.otherwise.phases)
+                    self._nest(own)
+                case record.Gemm():
+                    self._gemm(own)
+                case record.Pack():
+                    with self._under(f"{own.panels.name}: {own.method.value}", is_detail=True):
+                        name = "moved bits" if own.rows and own.rows.shape else "transposed words"
+                        self._decisions({name: own.rows and own.rows.tensor})
+                        self._records(own.padding, own.copy)
+                case record.Prepack():
+                    with self._under(f"{_names(own.planes)}: prepacked; threads divide {_names(own.axes)}"):
+                        self._sizes(own.sizes)
+                        self._records(*(part.pack for part in own.packs))
+                case record.Sparsify():
+                    self._say(f"{own.residual.entries.name}: taken off the prepacked weights")
 
     def _group(self, group: Group) -> None:
         targets = [s.target for own in group.members if isinstance(own, Nest) for s in own.all_stores]
         summary = "; ".join(_summary(group, len(targets)))
         with self._under(f"{_names(targets) or 'tiled group'}: {summary}") if summary else nullcontext():
-            self._sizes(group.sizes)
-            for size in group.tile:
-                self._detail(
-                    f"{size.dim.name} = {size.value!r}", "tiled group" if group.tasks else "outer tiles"
-                )
-            if len(targets) > 1:
-                self._detail("the stages finish one row before they start the next", "fused rows")
-            if group.segment:
-                rows = f"{group.segment.heights} rows with equal {list(group.segment.keys)}"
-                self._detail(f"unroll-and-jam takes {rows}", "unroll-and-jam")
-            if group.is_pipelined:
-                self._detail("the last loop also does the first loop of the next row", "pipelined rows")
-            self._records(group.members)
+            self._sizes([*group.sizes, *(Let(size.dim, size.value) for size in group.tile)])
+            self._decisions({"tiled group" if group.tasks else "outer tiles": bool(group.tile)})
+            self._decisions({"fused rows": len(targets) > 1, "pipelined rows": group.is_pipelined})
+            self._decisions({"unroll-and-jam": group.segment})
+            self._records(*group.members)
 
     def _nest(self, nest: Nest) -> None:
         vector, stores = nest.vector, nest.all_stores
         loops = f"loops over {_names(nest.axes)}" if nest.axes else "no loop of its own"
-        title = f"{_names(store.target for store in stores)}: {loops}; {vector or 'scalar'}"
-        with self._under(title, "fused loop" if len(stores) > 1 else "", is_detail=True):
+        with self._under(
+            f"{_names(s.target for s in stores)}: {loops}; {vector or 'scalar'}", is_detail=True
+        ):
             if vector:
-                self._detail("the vectors' FMA chains alternate", "interleaved", vector.interleaves)
-                self._detail(
-                    f"computed ahead: {_quoted(vector.early)}", "software pipelining", vector.distance
-                )
-                self._detail("no vector crosses a block", "vectors within blocks", vector.block is not None)
-            self._detail(f"the whole blocks of {_names(nest.peels)} are peeled", "peeled", nest.peels)
-            self._detail(f"prefetches {_quoted(*nest.prefetches)}", "next rows prefetched", nest.prefetches)
+                self._decisions({"interleaved": vector.interleaves, "software pipelining": vector.early})
+                self._decisions({"vectors within blocks": vector.block})
+            self._decisions({"fused loop": len(stores) > 1, "peeled": dict(nest.peels)})
+            self._decisions({"next rows prefetched": nest.prefetches})
             for store in stores:
-                self._store(store)
-
-    def _store(self, store: Store) -> None:
-        if store.narrowing > 1:
-            self._detail(
-                f"{store.target.name} is stored {store.narrowing} vectors at a time", "narrowing store"
-            )
-        if store.reciprocals:
-            self._detail(f"{store.reciprocals} of its divisions use a reciprocal", "reciprocal")
-        if store.nontemporal is not None:
-            self._detail(f"non-temporal if {store.nontemporal!r}", "non-temporal store")
-        self._reductions(store.value)
+                self._decisions({"narrowing store": store.narrowing > 1, "reciprocal": store.reciprocals})
+                self._decisions({"non-temporal store": store.nontemporal})
+                self._reductions(store.value)
 
     def _reductions(self, value: Expr) -> None:
         for node in (node for node in walk(value) if node.kind in BINDERS):
-            name = node.attr if isinstance(node.attr, str) else node.attr.intrinsic or "dot"
-            self._detail(f"{name}[{node.args[0].name}]: {strategy_of(node)}", _feature(strategy_of(node)))
+            name, how = getattr(node.attr, "intrinsic", node.attr) or "dot", strategy_of(node)
+            serial = (
+                how.matrix.name if how.matrix else "strip-mined" if how.strip_mines else "serial reduction"
+            )
+            feature = "absmax of codes" if how.on_codes else "vector reduction" if how.is_vector else serial
+            self._say(f"{name}[{node.args[0].name}]: {how}", feature, is_detail=True)
 
-    def _gemm(self, gemm: Gemm) -> None:
+    def _gemm(self, gemm: record.Gemm) -> None:
         tiled, roles, tile = gemm.contraction, gemm.contraction.roles, gemm.contraction.tile
         instructions = dict.fromkeys(name for own in tiled.products for name in _instructions(own))
-        self.features.update(instructions)
         title = f"{tiled.stage.target.name}: GEMM with a {tile.mr} x {tile.nr} microkernel"
-        with self._under(f"{title}, on {' and '.join(instructions)}", "gemm"):
+        with self._under(f"{title}, on {' and '.join(instructions)}", "gemm", *instructions):
             for operand in tiled.column_operands:
-                ways = dict.fromkeys(own.packing[operand].value for own in tiled.variants)
-                self._say(f"{_quoted(operand.value)}: {' in the GEMV, else '.join(ways)}{_storage(operand)}")
-            if _multiplies_codes_as_floats(tiled):
+                ways = dict.fromkeys(own.packing[operand] for own in tiled.variants)
+                text = " in the GEMV, else ".join(way.value for way in ways) + _storage(operand)
+                self._say(f"{_quoted(operand.value)}: {text}", *(way.feature for way in ways))
+            if any(map(_multiplies_codes_as_floats, tiled.products)):
                 self._say(_HINT)
-            self._detail(f"M is {_names(roles.rows) or 'absent'}, and N is {roles.column.name}")
-            self._detail(f"the batch is {_names(roles.batch)}", "batch", roles.batch)
-            self._detail(
-                f"rows go in segments of equal {_quoted(*roles.keys.values())}", "segments", roles.keys
-            )
+            self._say(f"M is {_names(roles.rows) or 'absent'}, and N is {roles.column.name}", is_detail=True)
+            self._decisions({"batch": roles.batch, "segments": tuple(roles.keys.values())})
             self._sizes(gemm.sizes)
             for variant, loops in gemm.variants.items():
-                self._variant(variant, loops)
+                name = (
+                    "GEMM:" if variant.most_rows is None else f"GEMV, for up to {variant.most_rows!r} rows:"
+                )
+                with self._under(name, is_detail=True):
+                    for loop in loops:
+                        self._k_loop(loop)
             self._nest(gemm.epilogue)
 
-    def _variant(self, variant: Variant, loops: Iterable[KLoop]) -> None:
-        title = "GEMM:" if variant.most_rows is None else f"GEMV, for up to {variant.most_rows!r} rows:"
-        with self._under(title, is_detail=True):
-            for operand, method in variant.packing.items():
-                self._detail(
-                    f"{operand.panels.name}: {method.value}", f"B {method.name.lower().replace('_', ' ')}"
-                )
-            for loop in loops:
-                for pack in loop.packs:
-                    self._pack(pack)
-                for kernel in loop.microkernels:
-                    with self._under(f"{loop.product.sums.name}: {_microkernel(kernel)}", is_detail=True):
-                        self._reductions(kernel.value)
-
-    def _prepack(self, prepack: Prepack) -> None:
-        with self._under(f"{_names(prepack.planes)}: prepacked; threads divide {_names(prepack.axes)}"):
-            self._sizes(prepack.sizes)
-            for own in prepack.packs:
-                self._pack(own.pack)
-
-    def _pack(self, pack: Pack) -> None:
-        with self._under(f"{pack.panels.name}: {pack.method.value}", is_detail=True):
-            if pack.rows:
-                self._detail(
-                    f"holds the words of {pack.rows.tensor.name} as they lie",
-                    "moved bits" if pack.rows.shape else "transposed words",
-                )
-            self._records((pack.padding, pack.copy))
+    def _k_loop(self, loop: record.KLoop) -> None:
+        self._records(*loop.packs)
+        for kernel in loop.microkernels:
+            parts = [f"{loop.product.sums.name}: {kernel.mr} x {kernel.nr} microkernel"]
+            parts += ["its outer accumulators are in memory"] * kernel.in_memory
+            parts += [f"prefetches {t.name} {own.bytes} bytes ahead" for t, own in kernel.read_ahead.items()]
+            parts += ["prefetches the next block of B"] * bool(kernel.prefetch_share)
+            with self._under("; ".join(parts), is_detail=True):
+                self._reductions(kernel.value)
 
 
 def _names(items: Iterable[Tensor | Expr]) -> str:
     return ", ".join(dict.fromkeys(item.name for item in items))
 
 
-def _quoted(*values: Expr | None) -> str:
-    texts = map(repr, values)
-    return ", ".join(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..." for text in texts)
+def _quoted(value: object) -> str:
+    text = ", ".join(map(repr, value)) if type(value) is tuple else repr(value)
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
 
 
 def _summary(group: Group, stores: int) -> Iterator[str]:
@@ -227,27 +178,9 @@ def _summary(group: Group, stores: int) -> Iterator[str]:
         yield f"only a {'row' if stores else 'tile'} is held of {_names(t for t in held if not t.is_output)}"
 
 
-def _feature(strategy: Strategy) -> str:
-    if strategy.is_vector:
-        return "absmax of codes" if strategy.on_codes else "vector reduction"
-    if strategy.matrix:
-        return strategy.matrix.name
-    return "strip-mined" if strategy.strip_mines else "serial reduction"
-
-
 def _instructions(product: Product) -> list[str]:
-    dots = [
-        "fma" if node.type == F32 else "32-bit multiplies" for node in walk(product.kernel) if is_dot(node)
-    ]
+    dots = ["fma" if dot.type == F32 else "32-bit multiplies" for dot in filter(is_dot, walk(product.kernel))]
     return [*product.instructions, *dots] or ["plain vector arithmetic"]
-
-
-def _microkernel(kernel: Microkernel) -> str:
-    parts = [f"{kernel.mr} x {kernel.nr} microkernel"]
-    parts += ["its outer accumulators are in memory"] * kernel.in_memory
-    parts += [f"prefetches {t.name} {own.bytes} bytes ahead" for t, own in kernel.read_ahead.items()]
-    parts += ["prefetches the next KC block"] * bool(kernel.prefetch_share)
-    return "; ".join(parts)
 
 
 def _storage(operand: ColumnOperand) -> str:
@@ -256,7 +189,7 @@ def _storage(operand: ColumnOperand) -> str:
     return widths and f"; kept in {widths} bits"
 
 
-def _multiplies_codes_as_floats(tiled: Contraction) -> bool:
-    products = [own for own in tiled.products if not own.instructions and own.kernel.type == F32]
-    sources = loads(*(operand.value for product in products for operand in product.column_operands))
-    return any(isinstance(node.type, IntType) and node.type.bits <= 8 for node in sources)
+def _multiplies_codes_as_floats(product: Product) -> bool:
+    types = [node.type for operand in product.column_operands for node in loads(operand.value)]
+    has_codes = any(isinstance(type_, IntType) and type_.bits <= 8 for type_ in types)
+    return has_codes and not product.instructions and product.kernel.type == F32

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import permutations, takewhile
 
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Check, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, tensors_read
 from qcc.passes.access import UnitAxes, far_loads, is_dot, is_float_dot, outer_reductions
+from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Contraction
 
 # The C compiler's time grows faster than a function does.
@@ -37,16 +39,13 @@ class Fusion:
 
 
 Unit = Check | Fusion | Contraction
+Tiled = Mapping[Stage, Contraction]
+Kept = Collection[Tensor]
 
 
-def fuse(
-    body: Sequence[Statement],
-    contractions: Mapping[Stage, Contraction],
-    lasting: Collection[Tensor],
-    unit_axes: UnitAxes,
-    is_enabled: bool = True,
-) -> list[Unit]:
+def fuse(context: Context, body: Sequence[Statement], contractions: Tiled, lasting: Kept) -> list[Unit]:
     """Divide `body` into phases. `lasting` tensors are used outside it."""
+    unit_axes = context.unit_axes
     phases: list[Unit] = []
     for statement in body:
         if isinstance(statement, Check) or statement in contractions:
@@ -54,29 +53,30 @@ def fuse(
             continue
         stage, last = _in_loop_order(statement, unit_axes), phases[-1] if phases else None
         alone = Fusion((stage,), _own_depth(stage, unit_axes))
-        if not isinstance(last, Fusion) or not is_enabled:
+        if not isinstance(last, Fusion) or not context.allows("fuse"):
             phases.append(alone)
         elif not last.depth:
-            phases[-1:] = [Fusion((*last.stages, stage), 0)] if _are_scalar(last, stage) else [last, alone]
+            # Stages that each write one element can share a function.
+            are_scalar = len(last.stages) < _MOST_STAGES and not stage.axes and not last.stages[0].axes
+            phases[-1:] = [Fusion((*last.stages, stage), 0)] if are_scalar else [last, alone]
         elif depth := _shared_depth(last, alone):
             phases[-1] = Fusion((*last.stages, stage), depth)
         elif any(_conflicts(stage, other) for other in last.stages) or alone.depth:
             phases.append(alone)
         else:
             phases.insert(-1, alone)  # so that it does not come between two stages that could share
-    users = _users(phases)
-    return [_finished(phase, users, lasting) if isinstance(phase, Fusion) else phase for phase in phases]
-
-
-def _are_scalar(group: Fusion, stage: Stage) -> bool:
-    """Return whether `stage` and the group's stages each write one element, and so can share a function."""
-    return len(group.stages) < _MOST_STAGES and not stage.axes and not group.stages[0].axes
+    stages = [statement for statement in body if isinstance(statement, Stage)]
+    uses = Counter([*lasting, *tensors_read(*(size for stage in stages for size in stage.target.shape))])
+    uses.update(t for s in body for t in ({*s.reads, s.target} if isinstance(s, Stage) else s.reads))
+    return [_finished(phase, uses) if isinstance(phase, Fusion) else phase for phase in phases]
 
 
 def _in_loop_order(stage: Stage, unit_axes: UnitAxes) -> Stage:
     """Move the axis along which most accesses are contiguous to the inside."""
     if stage.is_scatter:
-        return _independent_first(stage)
+        # The axes in which writes never meet go outside, where threads divide them.
+        outer = sorted(stage.axes[:-1], key=lambda axis: not _is_independent(stage, axis))
+        return replace(stage, axes=(*outer, *stage.axes[-1:]))
     if not unit_axes or stage.target.type.is_packed or any(axis.hi.free for axis in stage.axes):
         return stage
     written = stage.subscripts[unit_axes.get(stage.target, -1) or 0] if stage.subscripts else None
@@ -88,12 +88,6 @@ def _in_loop_order(stage: Stage, unit_axes: UnitAxes) -> Stage:
     return replace(stage, axes=tuple(sorted(stage.axes, key=lambda axis: axis is best)))
 
 
-def _independent_first(stage: Stage) -> Stage:
-    """Move the axes in which writes never meet to the outside, where threads divide them."""
-    outer = sorted(stage.axes[:-1], key=lambda axis: not _is_independent(stage, axis))
-    return replace(stage, axes=(*outer, *stage.axes[-1:]))
-
-
 def _is_independent(stage: Stage, axis: Expr, is_aligned: bool = False) -> bool:
     """Return whether different values of `axis` write different bytes, and it has one range throughout."""
     shares_bytes = stage.target.type.is_packed and any(axis in last.free for last in stage.subscripts[-1:])
@@ -102,9 +96,7 @@ def _is_independent(stage: Stage, axis: Expr, is_aligned: bool = False) -> bool:
 
 
 def _reach(stage: Stage) -> int:
-    return next(
-        (at for at, axis in enumerate(stage.axes) if not _is_independent(stage, axis)), len(stage.axes)
-    )
+    return len(list(takewhile(lambda axis: _is_independent(stage, axis), stage.axes)))
 
 
 def _own_depth(stage: Stage, unit_axes: UnitAxes) -> int:
@@ -133,46 +125,33 @@ def _shared_depth(group: Fusion, alone: Fusion) -> int:
         depth += 1
     if any(depth < own.depth and _has_long_rows(own) for own in (group, alone)):
         return 0
-    is_worthwhile = depth == group.depth == alone.depth or any(
-        _conflicts(stage, other) for other in group.stages
-    )
-    return depth if is_worthwhile else 0
+    is_needed = any(_conflicts(stage, other) for other in group.stages)
+    return depth if is_needed or depth == group.depth == alone.depth else 0
 
 
 def _has_long_rows(group: Fusion) -> bool:
     """Return whether a row multiplies a whole matrix. Threads need such rows more than fusion does."""
-    return any(
-        is_dot(node) and node.args[0].hi.kind is not Kind.CONST
-        for stage in group.stages
-        if len(stage.axes) > group.depth
-        for node in outer_reductions(stage.value)
-    )
+    nodes = outer_reductions(*(stage.value for stage in group.stages if len(stage.axes) > group.depth))
+    return any(is_dot(node) and node.args[0].hi.kind is not Kind.CONST for node in nodes)
 
 
 def _conflicts(one: Stage, other: Stage) -> bool:
-    return one.target is other.target or one.target in other.reads or other.target in one.reads
-
-
-def _accesses(stage: Stage, tensor: Tensor) -> Iterator[tuple[Expr, ...]]:
-    if stage.target is tensor:
-        yield stage.subscripts
-    if tensor in stage.reads:
-        yield from (node.args for node in loads(*stage.expressions) if node.tensor is tensor)
+    return _touches(one, other.target) or one.target in other.reads
 
 
 def _positions(stages: Sequence[Stage], tensor: Tensor, level: int) -> set[int]:
     """Return the axes of `tensor` at which every access has just the shared axis `level`."""
     positions = set(range(tensor.rank))
     for stage in stages:
-        for subscripts in _accesses(stage, tensor):
-            positions &= {at for at, subscript in enumerate(subscripts) if subscript is stage.axes[level]}
+        reads = loads(*stage.expressions) if tensor in stage.reads else []
+        accesses = [node.args for node in reads if node.tensor is tensor]
+        for own in [*accesses, stage.subscripts] if stage.target is tensor else accesses:
+            positions &= {at for at, subscript in enumerate(own) if subscript is stage.axes[level]}
     return positions
 
 
 def _stays_in_row(stages: Sequence[Stage], level: int) -> bool:
-    passed = {
-        one.target for one in stages for other in stages if other is not one and _touches(other, one.target)
-    }
+    passed = {one.target for one, other in permutations(stages, 2) if _touches(other, one.target)}
     return all(_positions(stages, tensor, level) for tensor in passed)
 
 
@@ -180,34 +159,16 @@ def _touches(stage: Stage, tensor: Tensor) -> bool:
     return stage.target is tensor or tensor in stage.reads
 
 
-def _users(phases: Sequence[Unit]) -> dict[Tensor, set[Unit | None]]:
-    """Return the phases that touch each tensor, with None if a shape does."""
-    users: dict[Tensor, set[Unit | None]] = defaultdict(set)
-    for phase in phases:
-        own = phase.stage if isinstance(phase, Contraction) else phase
-        for statement in own.stages if isinstance(own, Fusion) else (own,):
-            for tensor in statement.reads:
-                users[tensor].add(phase)
-            if isinstance(statement, Stage):
-                users[statement.target].add(phase)
-                for tensor in tensors_read(*statement.target.shape):
-                    users[tensor].add(None)
-    return users
-
-
-def _finished(group: Fusion, users: Mapping[Tensor, set[Unit | None]], lasting: Collection[Tensor]) -> Fusion:
-    first, *others = group.stages
+def _finished(group: Fusion, uses: Counter[Tensor]) -> Fusion:
+    """Find the tensors that live for one row. `uses` counts the statements that touch each."""
+    (first, *others), levels = group.stages, range(group.depth)
     if not others:
-        return replace(group, depth=_before_blocks(first, group.depth))
-    private = {
-        tensor: tuple(min(_positions(group.stages, tensor, level)) for level in range(group.depth))
-        for tensor in dict.fromkeys(stage.target for stage in group.stages)
-        if tensor.role is Role.INTERMEDIATE and tensor not in lasting and users[tensor] == {group}
-        if all(_positions(group.stages, tensor, level) for level in range(group.depth))
-    }
+        # An axis that counts blocks is left to the stage, so that its whole blocks can be peeled.
+        counts_blocks = (at for at in levels if first.axes[at] in first.axes[-1].hi.free)
+        return replace(group, depth=next(counts_blocks, group.depth))
+    private = {}
+    for tensor in (stage.target for stage in group.stages if stage.target.role is Role.INTERMEDIATE):
+        positions = [_positions(group.stages, tensor, level) for level in levels]
+        if all(positions) and uses[tensor] == sum(_touches(stage, tensor) for stage in group.stages):
+            private[tensor] = tuple(map(min, positions))
     return replace(group, private=private)
-
-
-def _before_blocks(stage: Stage, depth: int) -> int:
-    """Leave an axis that counts blocks to the stage, so that its whole blocks can be peeled."""
-    return next((at for at, axis in enumerate(stage.axes[:depth]) if axis in stage.axes[-1].hi.free), depth)

@@ -12,6 +12,7 @@ from qcc.ir.tensor import Role, Stage, Tensor
 from qcc.ir.traverse import loads, rebind
 from qcc.passes.access import Stride, outer_reductions, stride_along
 from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.fuse import Kept
 from qcc.passes.schedule.nests import plan_stage, plan_stream, with_narrowing, with_reciprocals
 from qcc.passes.schedule.record import Nest
 from qcc.passes.schedule.reductions import plan_reductions
@@ -20,9 +21,7 @@ from qcc.passes.schedule.reductions import plan_reductions
 Loop = Sequence[Stage]
 
 
-def plan_row(
-    context: Context, stages: Sequence[Stage], depth: int, private: Collection[Tensor]
-) -> tuple[list[Nest], bool]:
+def plan_row(context: Context, stages: Loop, depth: int, private: Kept) -> tuple[list[Nest], bool]:
     """Return the nests of one row, and whether rows are software pipelined.
 
     A row's first loop waits for memory and its last for arithmetic, so where it can, the last also does the
@@ -39,12 +38,12 @@ def plan_row(
     nests = [fuser.plan(loop) for loop in loops[is_pipelined : len(loops) - is_pipelined]]
     if is_pipelined:
         first = fuser.fused(loops[0], loops[-1][0].axes[-1])
-        nests = [first, *nests, fuser.fused(loops[-1], first.axes[0], fuser.least_unroll(first))]
+        unrolls = [strategy_of(node).unroll for node in outer_reductions(first.all_stores[-1].value)]
+        unroll = max([*unrolls, *(store.narrowing for store in first.stores)])
+        nests = [first, *nests, fuser.fused(loops[-1], first.axes[0], unroll)]
     wanted = _next_rows(context, loops, depth, is_pipelined) if context.allows("prefetch") else {}
-    return [
-        replace(nest, prefetches=tuple(wanted.get(loop[0], ())), origins=tuple(s.origin for s in loop))
-        for nest, loop in zip(nests, loops, strict=True)
-    ], is_pipelined
+    prefetches = [tuple(wanted.get(loop[0], ())) for loop in loops]
+    return [replace(nest, prefetches=own) for nest, own in zip(nests, prefetches, strict=True)], is_pipelined
 
 
 class _Fuser:
@@ -54,24 +53,17 @@ class _Fuser:
     def plan(self, loop: Loop) -> Nest:
         if len(loop) > 1:
             return self.fused(loop, loop[0].axes[-1])
-        return plan_stage(self.context, Store.of(loop[0]), loop[0].axes[self.depth :])
+        return plan_stage(self.context, loop[0], self.depth)
 
     def fused(self, loop: Loop, axis: Expr, least_unroll: int = 1) -> Nest:
         context, pointwise = self.context, [stage for stage in loop if len(stage.axes) > self.depth]
         stores = [Store.of(stage).map(partial(rebind, values={stage.axes[-1]: axis})) for stage in pointwise]
         stores = [with_narrowing(context, with_reciprocals(context, store, axis), axis) for store in stores]
         total = Store.of(loop[-1]).map(partial(plan_reductions, context)) if len(stores) < len(loop) else None
-        nest = Nest(tuple(stores), (axis,), total=total)
-        return replace(
-            nest, vector=plan_stream(context, stores, axis, max(least_unroll, self.least_unroll(nest)))
-        )
-
-    @staticmethod
-    def least_unroll(nest: Nest) -> int:
-        reductions = outer_reductions(nest.total.value) if nest.total else []
-        return max(
-            [*(store.narrowing for store in nest.stores), *(strategy_of(n).unroll for n in reductions)]
-        )
+        reductions = outer_reductions(total.value) if total else []
+        unroll = max([least_unroll, *(strategy_of(node).unroll for node in reductions)])
+        vector, origins = plan_stream(context, stores, axis, unroll), tuple(stage.origin for stage in loop)
+        return Nest(tuple(stores), (axis,), vector, total=total, origins=origins)
 
     def can_follow(self, stage: Stage, loop: Loop) -> bool:
         written = {other.target for other in loop}
@@ -85,11 +77,8 @@ class _Fuser:
             return False
         if not all(map(self._fills_row, last)) or (column := last[0].axes[-1]).hi.free:
             return False
-        return (
-            len(first[-1].axes) == self.depth
-            and all(self._fits(stage, column, ()) for stage in first)
-            and all(self._fits(stage, column, scratch) for stage in last)
-        )
+        is_first_fit = len(first[-1].axes) == self.depth and all(self._fits(s, column, ()) for s in first)
+        return is_first_fit and all(self._fits(stage, column, scratch) for stage in last)
 
     def _fits(self, stage: Stage, column: Expr, changing: Collection[Tensor]) -> bool:
         """Return whether a loop over `column` can do `stage` with only its own element of `changing`."""
@@ -118,16 +107,14 @@ class _Fuser:
         return is_pointwise and stage.axes[-1].lo is ZERO and self.context.is_long(stage.axes[-1])
 
 
-def _next_rows(
-    context: Context, loops: Sequence[Loop], depth: int, is_pipelined: bool
-) -> dict[Stage, list[Expr]]:
+def _next_rows(context: Context, loops: Sequence[Loop], depth: int, ahead: bool) -> dict[Stage, list[Expr]]:
     """Share the prefetches of a later row among this one's loops, in most of which memory would idle.
 
-    Each loop is named by its first stage. If `is_pipelined`, the first loop is a row ahead already.
+    Each loop is named by its first stage. The first loop may be a row `ahead` already.
     """
-    hosts = [loop[0] for loop in loops[is_pipelined:] if len(loop[0].axes) > depth > 0]
+    hosts = [loop[0] for loop in loops[ahead:] if len(loop[0].axes) > depth > 0]
     wanted: dict[Stage, list[Expr]] = {host: [] for host in hosts}
-    seen: set[tuple[Expr, ...]] = set()
+    seen, rows_ahead = set[tuple[Expr, ...]](), context.tuning.rows_ahead
     for loop in loops:
         for node in loads(*(stage.value for stage in loop)):
             offers = {h: found for h in hosts if (found := _as_read_by(context, node, h, depth)) is not None}
@@ -136,10 +123,8 @@ def _next_rows(
             seen.add(tuple(offers.values()))
             for part, (host, found) in enumerate(offers.items()):
                 row, column = host.axes[depth - 1], host.axes[-1]
-                later = row + context.tuning.rows_ahead + is_pipelined
-                wanted[host].append(
-                    rebind(found, {row: later, column: (column.hi * part + column) // len(offers)})
-                )
+                later, at = row + rows_ahead + ahead, (column.hi * part + column) // len(offers)
+                wanted[host].append(rebind(found, {row: later, column: at}))
     return wanted
 
 

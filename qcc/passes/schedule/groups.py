@@ -10,7 +10,7 @@ from math import prod
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, equal, maximum, minimum, where
 from qcc.ir.loops import Setting, setting
 from qcc.ir.nest import Store
-from qcc.ir.tensor import Role, Stage
+from qcc.ir.tensor import Role, Stage, Tensor
 from qcc.ir.traverse import loads, rebind, walk
 from qcc.ir.types import I64
 from qcc.passes.access import count_points, is_dot, outer_reductions
@@ -18,7 +18,7 @@ from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.fuse import Fusion
 from qcc.passes.schedule.fused_loops import plan_row
 from qcc.passes.schedule.nests import plan_stage
-from qcc.passes.schedule.record import Group, Nest, Scratch, Segment, Tasks
+from qcc.passes.schedule.record import Group, Scratch, Segment, Tasks
 from qcc.passes.schedule.tasks import Sizes, stage_work, wanted_tasks
 
 # A piece of a vector axis is whole unrolled steps, and whole bytes of a packed type.
@@ -44,31 +44,26 @@ def plan_group(context: Context, fusion: Fusion) -> Group:
     longest = next((own.lengths[-1] for t, own in storage.items() if t.shape and t.shape[-1].free), None)
     tasks = _divide(context, fusion, sizes, longest, grain, segment.heights[0] if segment else 1)
     if segment:
-        nests = [_jammed(context, s, shared, keys.get(s), segment.heights[0]) for s in stages]
+        jammed = {stage: (shared[-1], segment.heights[0]) for stage in keys}
+        nests = [replace(plan_stage(context, s, depth, *jammed.get(s, ())), keys=keys.get(s)) for s in stages]
         is_pipelined = False
     else:
         nests, is_pipelined = plan_row(context, stages, depth, fusion.private)
     read = {tensor for stage in stages for tensor in stage.reads}
-    members = [
-        replace(n, stores=tuple(s if s.target in read else _nontemporal(context, s) for s in n.stores))
-        for n in nests
-    ]
-    return Group(shared, tuple(members), tuple(sizes), tasks, storage, segment, is_pipelined)
+    members = [replace(n, stores=tuple(_nontemporal(context, s, read) for s in n.stores)) for n in nests]
+    return Group(shared, members, sizes, tasks, storage, segment, is_pipelined)
 
 
-def _divide(
-    context: Context, fusion: Fusion, sizes: Sizes, longest: Expr | None, grain: Expr, mr: int
-) -> Tasks:
-    """Divide the rows among tasks. `longest` is the length of the longest ragged row, if that is at hand."""
+def _divide(context: Context, fusion: Fusion, sizes: Sizes, most: Expr | None, grain: Expr, mr: int) -> Tasks:
+    """Divide the rows among tasks. `most` is the length of the longest ragged row, if that is at hand."""
     cut, simplify, axes = fusion.cut_axis, context.facts.simplify, fusion.stages[0].axes
     rows = sizes.name("rows", count_points(axes[: fusion.depth], context.facts))
     alignment = _PIECE_ALIGNMENT if fusion.depth == len(axes) - 1 else 1
     most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), alignment), 1)
-    works = [(stage_work(context, s, longest), any(map(is_dot, walk(s.value)))) for s in fusion.stages]
+    works = [(stage_work(context, s, most), any(map(is_dot, walk(s.value)))) for s in fusion.stages]
     work = sum((own if has_dot else own // _ISSUE_WIDTH for own, has_dot in works), ZERO) // mr
-    workers = sizes.workers(
-        context, work + rows * (_ROW_START * context.machine.lanes), simplify(rows * most_pieces)
-    )
+    work += rows * (_ROW_START * context.machine.lanes)
+    workers = sizes.workers(context, work, simplify(rows * most_pieces))
     wanted = wanted_tasks(context, workers)
     if any(stage.target.rows for stage in fusion.stages):
         wanted = where(workers > 1, wanted * FINER_IF_RAGGED, 1)
@@ -77,16 +72,15 @@ def _divide(
     if cut is None:
         return Tasks(workers, shares, grain)
     pieces = sizes.name("pieces", minimum(wanted // shares, most_pieces), 1)
-    return Tasks(
-        workers, shares, grain, cut, pieces, sizes.name("piece", cdiv(most_pieces, pieces) * alignment)
-    )
+    length = sizes.name("piece", cdiv(most_pieces, pieces) * alignment)
+    return Tasks(workers, shares, grain, cut, pieces, length)
 
 
-def _nontemporal(context: Context, store: Store) -> Store:
+def _nontemporal(context: Context, store: Store, read: set[Tensor]) -> Store:
     """Have a result that no cache can hold stored straight to memory, which spares reading its old lines."""
     target, factor = store.target, context.tuning.nontemporal_l2s
     is_plain = target.role is Role.RESULT and target.rank and not (store.is_scatter or target.type.is_packed)
-    if not is_plain or not factor or not context.allows("nontemporal"):
+    if not is_plain or target in read or not factor or not context.allows("nontemporal"):
         return store
     size = prod(target.shape[:-1], start=target.shape[-1] * -(-target.type.bits // 8))
     is_long = target.shape[-1] * _LONG_ROW_SHARE >= setting(Setting("l1_bytes"))
@@ -138,11 +132,3 @@ def _segment(context: Context, by_stage: Mapping[Stage, Sequence[Expr]], row: Ex
     if length.kind is Kind.CONST and length.value > 0:
         heights = (-(-length.value // -(-length.value // most)),)
     return Segment(keys, heights), where(equal(length % heights[0], 0), heights[0], maximum(length, 1))
-
-
-def _jammed(
-    context: Context, stage: Stage, shared: Sequence[Expr], keys: tuple[Expr, ...] | None, mr: int
-) -> Nest:
-    row, rows = (None, 1) if keys is None else (shared[-1], mr)
-    nest = plan_stage(context, Store.of(stage), stage.axes[len(shared) :], row, rows)
-    return replace(nest, keys=keys, origins=(stage.origin,))

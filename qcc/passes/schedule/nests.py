@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from qcc.ir.expr import TRUE, Expr, Kind, index, maximum
 from qcc.ir.nest import Store, Vectorization
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.tensor import Role
+from qcc.ir.tensor import Role, Stage
 from qcc.ir.traverse import BINDERS, rebind, uses, walk
 from qcc.ir.types import BOOL, F32
 from qcc.passes.access import (
@@ -32,20 +32,20 @@ _PIPELINE_EIGHTHS = 3  # of the registers, that may hold values between the stag
 
 def plan_nest(context: Context, store: Store, axes: Sequence[Expr], unroll: int = 1) -> Nest:
     """Plan plain loops, whose last takes `unroll` vectors at a time."""
-    if not axes or context.facts.range(axes[-1].hi - axes[-1].lo).hi <= 1 or not context.allows("vectorize"):
-        return _with_peels(context, _with_strategies(context, store, None), axes, None)
-    store = with_reciprocals(context, _with_strategies(context, store, axes[-1]), axes[-1])
-    return _with_peels(context, store, axes, Vectorization(unroll, context.optimizes_size))
+    is_vector = axes and context.facts.range(axes[-1].hi - axes[-1].lo).hi > 1 and context.allows("vectorize")
+    store = store.map(lambda part: plan_reductions(context, part, axes[-1] if is_vector else None))
+    store = with_reciprocals(context, store, axes[-1]) if is_vector else store
+    counts = {axis: _whole_blocks(context, store, axis, axes[at + 1 :]) for at, axis in enumerate(axes)}
+    vector = Vectorization(unroll, context.optimizes_size) if is_vector else None
+    return Nest((store,), tuple(axes), vector, {axis: n for axis, n in counts.items() if n is not None})
 
 
-def plan_stage(
-    context: Context, store: Store, axes: Sequence[Expr], row: Expr | None = None, mr: int = 1
-) -> Nest:
-    """Plan the loops of a stage, whose last may well be long. `mr` values of `row` are jammed around it."""
-    plain = plan_nest(context, store, axes)
+def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = None, mr: int = 1) -> Nest:
+    """Plan a stage's loops from `depth` on. `mr` values of `row` are jammed around the last."""
+    plain = replace(plan_nest(context, Store.of(stage), stage.axes[depth:]), origins=(stage.origin,))
     if plain.vector is None:
         return plain
-    (store,), axis, reductions = plain.stores, axes[-1], outer_reductions(store.value)
+    (store,), axis, reductions = plain.stores, stage.axes[-1], outer_reductions(stage.value)
     if not reductions:
         store = with_narrowing(context, store, axis)
         return replace(plain, stores=(store,), vector=plan_stream(context, [store], axis))
@@ -57,21 +57,17 @@ def plan_stage(
         block = next((size for size in sizes if row is None or not uses(size, row)), None)
     unroll = vectors if 2 * mr * vectors <= context.machine.registers else vectors // 2
     prefetches = block is not None and context.allows("prefetch")
-    return replace(
-        plain, vector=replace(plain.vector, unroll=unroll, block=block, prefetches_blocks=prefetches)
-    )
+    vector = replace(plain.vector, unroll=unroll, block=block, prefetches_blocks=prefetches)
+    return replace(plain, vector=vector)
 
 
-def plan_stream(
-    context: Context, stores: Sequence[Store], axis: Expr, least_unroll: int = 1
-) -> Vectorization:
+def plan_stream(context: Context, stores: Sequence[Store], axis: Expr, unroll: int = 1) -> Vectorization:
     """Plan a loop of pointwise stores. The first one's chain of operations decides its pipeline."""
     tuning, is_long = context.tuning, context.is_long(axis)
-    has_function = [
-        any(n.kind is Kind.ELEMENTARY and uses(n, axis) for n in outer_nodes(s.value)) for s in stores
-    ]
+    functions = [[n for n in outer_nodes(s.value) if n.kind is Kind.ELEMENTARY] for s in stores]
+    has_function = [any(uses(node, axis) for node in own) for own in functions]
     interleaves = is_long and any(has_function) and context.allows("interleave")
-    unroll = max([least_unroll, *(store.narrowing for store in stores)])
+    unroll = max([unroll, *(store.narrowing for store in stores)])
     unroll = max(unroll, tuning.jammed_vectors) if interleaves and has_function[0] else unroll
     room = max(context.machine.registers * _PIPELINE_EIGHTHS // 8 // unroll, 1)
     distance = min(tuning.pipeline_distance, room) if is_long and context.allows("pipeline") else 0
@@ -93,14 +89,10 @@ def _middle_of_chain(store: Store, axis: Expr) -> Expr | None:
             latency = _ROUNDING_LATENCY if is_rounding else _LATENCIES.get(node.kind, _USUAL_LATENCY)
             ready[node] = latency + max([ready.get(arg, 0) for arg in node.args], default=0)
     slow = [n for n in ready if n.kind in _LATENCIES and n.type == F32 and n is not store.value]
-    cuts = [_legalized_with(node, ready) for node in reversed(slow)]
+    # A function that is legalized together with a sum cannot be cut from it.
+    sums = {arg: n for n in ready if n.kind is Kind.ADD and legalize_sum(n) is not n for arg in n.args}
+    cuts = [sums.get(node, node) for node in reversed(slow)]
     return min(cuts, key=lambda node: abs(2 * ready[node] - ready[store.value]), default=None)
-
-
-def _legalized_with(node: Expr, nodes: Collection[Expr]) -> Expr:
-    """Return the sum that the function `node` is legalized together with, or else `node`."""
-    sums = (other for other in nodes if other.kind is Kind.ADD and node in other.args)
-    return next((other for other in sums if legalize_sum(other) is not other), node)
 
 
 def with_narrowing(context: Context, store: Store, axis: Expr) -> Store:
@@ -120,15 +112,6 @@ def with_reciprocals(context: Context, store: Store, axis: Expr) -> Store:
         return store
     slow = [n for n in outer_nodes(store.value) if n.kind in (Kind.DIV, Kind.SQRT) and uses(n, axis)]
     return replace(store, reciprocals=max(len(slow) - 1, 0))
-
-
-def _with_strategies(context: Context, store: Store, lane: Expr | None) -> Store:
-    return store.map(lambda part: plan_reductions(context, part, lane))
-
-
-def _with_peels(context: Context, store: Store, axes: Sequence[Expr], vector: Vectorization | None) -> Nest:
-    counts = {axis: _whole_blocks(context, store, axis, axes[at + 1 :]) for at, axis in enumerate(axes)}
-    return Nest((store,), tuple(axes), vector, {axis: n for axis, n in counts.items() if n is not None})
 
 
 def _whole_blocks(context: Context, store: Store, axis: Expr, inner: Sequence[Expr]) -> Expr | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index, maximum, minimum
-from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
+from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index, load, maximum, minimum
+from qcc.ir.tensor import Op, Stage, Statement, Tensor
 from qcc.ir.traverse import walk
 from qcc.passes.access import bounds_read
 from qcc.passes.schedule.context import Context
@@ -22,40 +22,25 @@ def outer_tiles(context: Context, arguments: Sequence[Tensor], size: Expr, phase
     count = sizes.name("outer_tiles", maximum(cdiv(total, most), 1), lowest=1)
     length, tile = sizes.name("outer_rows", cdiv(total, count)), index(f"{size.name}_tile", 0, count)
     start = minimum(tile * length, total - length)
-    windows = {
-        tensor: Window(
-            tensor, tuple(start if own is size else ZERO for own in tensor.shape), tuple(range(tensor.rank))
-        )
-        for tensor in arguments
-        if size in tensor.shape
-    }
-    return Group(
-        (tile,), tuple(phases), tuple(sizes), tile=(TileSize(size, length, length),), windows=windows
-    )
+    starts = {tensor: tuple(start if own is size else ZERO for own in tensor.shape) for tensor in arguments}
+    windows = {t: Window(t, at, tuple(range(t.rank))) for t, at in starts.items() if size in t.shape}
+    return Group((tile,), phases, sizes, tile=(TileSize(size, length, length),), windows=windows)
 
 
-def find_outer_dim(
-    op: Op, run: Sequence[Statement], row_axes: Sequence[Expr], bound: frozenset[str]
-) -> Expr | None:
-    """Return the length of one of `row_axes`, if each row of the results needs only that row of the inputs.
+def find_outer_dim(op: Op, run: Sequence[Statement], axes: list[Expr], bound: frozenset[str]) -> Expr | None:
+    """Return the length of one of `axes`, if each row of the results needs only that row of the inputs.
 
     Tiles are equally long, so the last may repeat some rows, which must do no harm.
     """
     stages = [statement for statement in run if isinstance(statement, Stage)]
     if len(stages) < len(run) or any(stage.is_scatter and stage.target.is_output for stage in stages):
         return None
-    if any(map(bounds_read, stages)):
-        return None  # a later tile could run out of memory
+    if any(map(bounds_read, stages)) or all(stage.target.is_output for stage in stages):
+        return None  # a later tile could run out of memory, or nothing would be gained
     tensors = [*op.arguments, *(stage.target for stage in stages)]
     required = set(walk(*(check.condition for check in op.requires)))
-    for size in (axis.hi for axis in row_axes):
-        if (
-            size.kind is Kind.DIM
-            and size not in required
-            and any(stage.target.role is Role.INTERMEDIATE for stage in stages)
-            and all(_can_shift(tensor, size, bound) for tensor in tensors)
-            and all(_keeps_to_its_row(stage, size) for stage in stages)
-        ):
+    for size in (axis.hi for axis in axes if axis.hi.kind is Kind.DIM and axis.hi not in required):
+        if all(_can_shift(t, size, bound) for t in tensors) and all(_is_by_row(s, size) for s in stages):
             return size
     return None
 
@@ -66,27 +51,16 @@ def _can_shift(tensor: Tensor, size: Expr, bound: frozenset[str]) -> bool:
     return size not in walk(*(other for other in tensor.shape if other is not size))
 
 
-def _keeps_to_its_row(stage: Stage, size: Expr) -> bool:
+def _is_by_row(stage: Stage, size: Expr) -> bool:
     """Return whether one axis is that long, subscripts all axes that long, and has no other use."""
     rows = [axis for axis in stage.axes if axis.hi is size and axis.lo is ZERO]
     if len(rows) != 1 or size not in stage.target.shape:
         return False
-    pending = [*(axis for axis in stage.axes if axis is not rows[0]), stage.value, stage.condition]
-
-    def are_right(tensor: Tensor, subscripts: Sequence[Expr]) -> bool:
-        pairs = list(zip(tensor.shape, subscripts, strict=True))
-        pending.extend(subscript for length, subscript in pairs if length is not size)
-        return all(subscript is rows[0] for length, subscript in pairs if length is size)
-
-    seen: set[Expr] = set()
-    is_right = are_right(stage.target, stage.subscripts)
-    while is_right and pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            if node.kind is Kind.LOAD:
-                is_right = are_right(node.tensor, node.args)
-            else:
-                is_right = node is not size
-                pending += node.args
-    return is_right
+    others = (axis for axis in stage.axes if axis is not rows[0])
+    roots = load(stage.target, *stage.subscripts), stage.value, stage.condition, *others
+    for node in walk(*roots, enter=lambda node: node is not rows[0]):
+        lengths = node.tensor.shape if node.kind is Kind.LOAD else [None] * len(node.args)
+        pairs = zip(lengths, node.args, strict=True)
+        if node is size or any((length is size) != (at is rows[0]) for length, at in pairs):
+            return False
+    return rows[0] not in roots

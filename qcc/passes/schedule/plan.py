@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from qcc.ir.analysis.conditions import conjunction, disjunction
-from qcc.ir.expr import FALSE, TRUE, Expr, cdiv, dim, index, load
+from qcc.ir.expr import FALSE, TRUE, Expr, cdiv, index, load
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import alias, element_of
-from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
+from qcc.ir.tensor import Check, Op, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, tensors_read
 from qcc.ir.types import BOOL, U8
+from qcc.passes.access import actual_shape
 from qcc.passes.guards import guard_unproven
 from qcc.passes.schedule.chains import Chain, find_chains, tiled_chain, whole_chain
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.fuse import Fusion, fuse
+from qcc.passes.schedule.fuse import Fusion, Kept, Tiled, fuse
 from qcc.passes.schedule.gemm.loops import plan_gemm
 from qcc.passes.schedule.gemm.packs import plan_prepacks
 from qcc.passes.schedule.gemm.record import Contraction
@@ -27,49 +28,42 @@ from qcc.passes.schedule.groups import plan_group
 from qcc.passes.schedule.outer_tiles import find_outer_dim, outer_tiles
 from qcc.passes.schedule.record import Body, Choice, Group, Phase, Schedule
 from qcc.passes.schedule.reductions import plan_reductions
-from qcc.passes.tensor.bind import Bound
 from qcc.passes.tensor.check_sums import OverflowCheck
 from qcc.passes.tensor.order_checks import count_sizing
+from qcc.passes.tensor.specialize import Bound
 
-# Runs the passes that follow tiling on an op, and leaves the given statements as they are.
-Finish = Callable[[Op, Collection[Statement]], Op]
+Rewrites = list[tuple[str, Op]]  # the op after each pass
+Finish = Callable[[Op, Collection[Statement]], Rewrites]
+_Wanted = dict[Tensor, Expr]
 MAY_OVERFLOW = "an integer sum has enough large terms to overflow"
+IS_TILED = "there are rows enough for tiles, and B is small"
 _UNKNOWN_SIZE = "a size that it needs is not an axis of a bound argument"
 
 
 class Scheduler:
-    """Schedules one op. `finish` runs on it once it is tiled, and `finish_part` on each part's own op."""
+    """Schedules one op. `finish` runs the passes that follow tiling, on all but the given statements."""
 
     def __init__(
-        self,
-        op: Op,
-        machine: Machine,
-        specialization: Specialization,
-        disabled: frozenset[str],
-        finish: Finish,
-        finish_part: Finish,
+        self, op: Op, machine: Machine, specialization: Specialization, off: frozenset[str], finish: Finish
     ) -> None:
-        self.specialization, self._finish_part = specialization, finish_part
+        self.specialization, self._finish = specialization, finish
         self.bound, named = specialization.bound - specialization.omitted, dict(specialization.unit_axes)
         self.unit_axes = {tensor: named[tensor.name] for tensor in op.arguments if tensor.name in named}
         # `run` reads a dense copy of a bound argument.
         in_run = {tensor: axis for tensor, axis in self.unit_axes.items() if tensor.name not in self.bound}
-        context, is_bound = Context(machine, Facts(op), in_run, disabled), Bound(op, self.bound)
-        op, self.chains = find_chains(op, is_bound) if context.allows("tile", "chains") else (op, [])
+        context = Context(machine, Facts(op), in_run, off, Bound(op, self.bound))
+        op, self.chains = find_chains(context, op) if context.allows("tile", "chains") else (op, [])
         chained = [stage for chain in self.chains for stage in chain.stages]
-        tiling = tile_contractions(op, context, is_bound, chained)
-        self.op, self.contractions = finish(tiling.op, {*chained, *tiling.contractions}), tiling.contractions
-        self.context, self.refusals = replace(context, facts=Facts(self.op)), tiling.refusals
+        tiling = tile_contractions(context, op, chained)
+        self.rewrites = finish(tiling.op, {*chained, *tiling.contractions})
+        self.op, self.contractions, self.refusals = self.rewrites[-1][1], tiling.contractions, tiling.refusals
+        self.context = replace(context, facts=Facts(self.op))
         operands = [operand.stored for tiled in self.contractions.values() for operand in tiled.row_operands]
-        self.is_bound = Bound(
-            self.op, self.bound, {*operands, *(s.target for s in (*chained, *self.contractions))}
-        )
+        unbound = {*operands, *(stage.target for stage in (*chained, *self.contractions))}
+        self.is_bound = Bound(self.op, self.bound, unbound)
         self.requires = tuple(check for check in op.requires if self.is_bound(check.condition))
-        self.in_prepare = Context(
-            machine, Facts(replace(self.op, requires=self.requires)), self.unit_axes, disabled
-        )
 
-    def schedule(self, checks: Sequence[OverflowCheck], with_run: bool = True) -> Schedule:
+    def schedule(self, checks: list[OverflowCheck], with_run: bool) -> Schedule:
         op, tiles = self.op, self.contractions.values()
         run = [statement for statement in op.body if not self.is_bound.holds(statement)]
         read = [param for param in op.params if not param.rank]
@@ -80,17 +74,13 @@ class Scheduler:
         wanted |= {tensor: TRUE for tensor in kept if tensor in op.params}
         copies = {param: _copy_of(param) for param in wanted}
         prepare = self._prepare(flags, kept, [(wanted[param], stage) for param, stage in copies.items()])
-        kept = [
-            *(t for t in kept if t not in copies),
-            *(stage.target for stage in (*flags, *copies.values())),
-        ]
+        kept = [t for t in kept if t not in copies] + [stage.target for stage in (*flags, *copies.values())]
         return Schedule(
             op,
             self.context.machine,
             self.specialization,
-            self.unit_axes,
             self.requires,
-            Body(tuple(prepare), self.in_prepare.facts),
+            prepare,
             Body((*prechecks, *self._run(run)) if with_run else (), self.context.facts),
             (*kept, *(tensor for tiled in tiles for tensor in tiled.kept)),
             {stage.target: param for param, stage in copies.items()},
@@ -106,31 +96,25 @@ class Scheduler:
         refusal = f"{tiled.stage.target.name} packs bound values in each call, since {_UNKNOWN_SIZE}"
         return refusal if is_bound and self.context.allows("layouts") else None
 
-    def _prepare(
-        self, flags: Sequence[Stage], kept: Sequence[Tensor], copies: Sequence[tuple[Expr, Stage]]
-    ) -> list[Phase]:
-        context = self.in_prepare
+    def _prepare(self, flags: list[Stage], kept: list[Tensor], copies: list[tuple[Expr, Stage]]) -> Body:
+        facts = Facts(replace(self.op, requires=self.requires))
+        context = replace(self.context, facts=facts, unit_axes=self.unit_axes)
         # What only `run` checks cannot keep these loads in range.
-        body = [
-            s.map(lambda e: guard_unproven(e, context.facts)) for s in self.op.body if self.is_bound.holds(s)
-        ]
+        body = [s.map(lambda e: guard_unproven(e, facts)) for s in self.op.body if self.is_bound.holds(s)]
         packed = [tensor for tiled in self.contractions.values() for tensor in tiled.stage.reads]
-        phases = _phases(context, body, {}, {*kept, *packed})
-        phases += [phase for flag in flags for phase in _phases(context.for_size(), [flag], {}, ())]
+        phases = _phases(context, body, kept={*kept, *packed})
+        phases += [phase for flag in flags for phase in _phases(context.for_size(), [flag])]
         for condition, stage in copies:
-            own = _phases(context if condition is TRUE else context.for_size(), [stage], {}, ())
-            body_of_copy = Body(tuple(own), context.facts)
-            phases += own if condition is TRUE else [Choice(condition, MAY_OVERFLOW, body_of_copy)]
+            own = _phases(context if condition is TRUE else context.for_size(), [stage])
+            phases += own if condition is TRUE else [Choice(condition, MAY_OVERFLOW, Body(own, facts))]
         for tiled in self.contractions.values():
             phases += plan_prepacks(context, tiled)
             phases += plan_sparsify(context, tiled, tiled.sparse) if tiled.sparse else []
-        return phases
+        return Body(phases, facts)
 
-    def _overflow_checks(
-        self, checks: Sequence[OverflowCheck]
-    ) -> tuple[list[Stage], dict[Tensor, Expr], list[Phase]]:
+    def _overflow_checks(self, checks: list[OverflowCheck]) -> tuple[list[Stage], _Wanted, list[Phase]]:
         """Return the flags that `bind` sets, when it must keep each argument, and the phases of `run`."""
-        flags, wanted, phases = list[Stage](), dict[Tensor, Expr](), list[Phase]()
+        flags, wanted, phases = list[Stage](), _Wanted(), list[Phase]()
         for conditions, op in checks:
             context, needed = replace(self.context.for_size(), facts=Facts(op)), TRUE
             if conditions and not loads(conditions[0]):
@@ -142,9 +126,9 @@ class Scheduler:
             for tensor in (*tensors_read(*tests), *(tensor for s in op.body for tensor in s.reads)):
                 if self._is_bound_argument(tensor):
                     wanted[tensor] = disjunction([wanted.get(tensor, FALSE), needed])
-            own = _phases(context, op.body, {}, ())
+            own = _phases(context, op.body)
             for test in reversed([test for test in tests if test is not TRUE] or [TRUE]):
-                own = [Choice(test, MAY_OVERFLOW, Body(tuple(own), context.facts))]
+                own = [Choice(test, MAY_OVERFLOW, Body(own, context.facts))]
             phases += own
             if not conditions:
                 self.refusals.append("a sum is computed again in 64 bits, since nothing bounds its terms")
@@ -170,9 +154,7 @@ class Scheduler:
         context, name = self.context.without("nontemporal"), chain.stages[-1].target.name
         tiled = self._with_members(context.without("threads"), *tiled_chain(context, self.op, chain, name))
         whole = self._with_members(context, *whole_chain(self.op, chain))
-        return Choice(
-            chain.is_worthwhile(context), "there are rows enough for tiles, and B is small", tiled, whole
-        )
+        return Choice(chain.is_worthwhile(context), IS_TILED, tiled, whole)
 
     def _with_members(self, context: Context, op: Op, group: Group) -> Body:
         """Schedule `op`, whose results are the windows of `group`, as the members of that group."""
@@ -182,33 +164,26 @@ class Scheduler:
             unit_axes[tensor] = axes.index(unit) if unit in axes else None
             if unit_axes[tensor] == tensor.rank - 1:
                 del unit_axes[tensor]
-        context = replace(context, facts=Facts(op), unit_axes=unit_axes)
-        tiling = tile_contractions(op, context, Bound(op, frozenset()), ())
+        context = replace(context, facts=Facts(op), unit_axes=unit_axes, is_bound=Bound(op, frozenset()))
+        tiling = tile_contractions(context, op, ())
         self.refusals += tiling.refusals if group.axes else []
-        op = self._finish_part(tiling.op, tiling.contractions)
+        op = self._finish(tiling.op, tiling.contractions)[-1][1]
         context = replace(context, facts=Facts(op))
-        members = _phases(context, op.body, tiling.contractions, ())
-        return Body((replace(group, members=tuple(members)),), context.facts)
+        members = _phases(context, op.body, tiling.contractions)
+        return Body((replace(group, members=members),), context.facts)
 
 
-def _phases(
-    context: Context,
-    body: Sequence[Statement],
-    contractions: Mapping[Stage, Contraction],
-    lasting: Collection[Tensor],
-) -> list[Phase]:
+def _phases(context: Context, body: Sequence[Statement], tiled: Tiled = {}, kept: Kept = ()) -> list[Phase]:
     phases: list[Phase] = []
-    for unit in fuse(body, contractions, lasting, context.unit_axes, context.allows("fuse")):
+    for unit in fuse(context, body, tiled, kept):
         if isinstance(unit, Check):
             phases.append(unit.map(lambda condition: plan_reductions(context.for_size(), condition)))
         elif isinstance(unit, Fusion):
             phases.append(plan_group(context, unit))
         elif sparse := unit.sparse:
             rows = _phases(context, sparse.row_stages, {}, [stage.target for stage in sparse.row_stages])
-            then, otherwise = (*rows, plan_gemm(context, sparse.dense)), (plan_gemm(context, unit),)
-            phases.append(
-                Choice(sparse.is_sparse, IS_SPARSE, Body(then, context.facts), Body(otherwise, context.facts))
-            )
+            sides = [*rows, plan_gemm(context, sparse.dense)], [plan_gemm(context, unit)]
+            phases.append(Choice(sparse.is_sparse, IS_SPARSE, *(Body(own, context.facts) for own in sides)))
         else:
             phases.append(plan_gemm(context, unit))
     return phases
@@ -216,14 +191,12 @@ def _phases(
 
 def _copy_of(param: Tensor) -> Stage:
     """Return the stage that copies a bound argument's elements, in the shape that it came with."""
-    shape = [dim(f"{param.name}.{axis}") for axis in range(param.rank)]
+    shape = actual_shape(param)
     if param.type.is_packed:
         shape[-1:] = [cdiv(size, 8 // param.type.bits) for size in shape[-1:]]
     source = alias(param, U8 if param.type.is_packed else element_of(param.type), tuple(shape))
     axes = tuple(index(f"{param.name}{axis}", 0, size) for axis, size in enumerate(shape))
-    return Stage(
-        Tensor(param.name, source.type, source.shape, Role.INTERMEDIATE), axes, axes, load(source, *axes)
-    )
+    return Stage(Tensor(param.name, source.type, source.shape), axes, axes, load(source, *axes))
 
 
 def _with_lengths(tensors: Iterable[Tensor]) -> list[Tensor]:

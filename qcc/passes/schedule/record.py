@@ -5,7 +5,7 @@ Sizes are expressions, since shapes and cache sizes come at run time. A record's
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,6 @@ from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import Let, Store, Vectorization
 from qcc.ir.tensor import Check, Op, Origin, Tensor
-from qcc.passes.access import UnitAxes
 from qcc.passes.schedule.gemm.record import (
     ColumnOperand,
     Contraction,
@@ -90,8 +89,8 @@ class Group:
     """Runs `members` in turn at each point of `axes`. A point is a row for `Nest`s, and a tile for phases."""
 
     axes: tuple[Expr, ...]
-    members: tuple[Nest | Phase, ...]
-    sizes: tuple[Let, ...] = ()
+    members: Sequence[Nest | Phase]
+    sizes: Sequence[Let] = ()
     tasks: Tasks | None = None  # None if the points are taken in order, and the members have the threads
     storage: Mapping[Tensor, Scratch] = field(default_factory=dict)
     segment: Segment | None = None
@@ -135,7 +134,7 @@ class Microkernel:
     nr: int
     value: Expr  # of one accumulator
     in_memory: bool  # the accumulators of the outermost reduction do not fit the registers
-    read_ahead: Mapping[Tensor, ReadAhead]
+    read_ahead: dict[Tensor, ReadAhead]
     prefetch_share: float = 0  # of the next block of B, that it prefetches in its own time
 
 
@@ -162,7 +161,7 @@ class Blocks(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Gemm:
     contraction: Contraction
-    sizes: tuple[Let, ...]
+    sizes: Sequence[Let]
     workers: Expr
     blocks: Blocks
     variants: Mapping[Variant, tuple[KLoop, ...]]  # the GEMV, if there is one, and then the GEMM
@@ -186,7 +185,7 @@ class Prepack:
 
     contraction: Contraction
     axes: tuple[Expr, ...]
-    sizes: tuple[Let, ...]
+    sizes: Sequence[Let]
     workers: Expr
     planes: tuple[Tensor, ...]
     packs: tuple[ComponentPack, ...]
@@ -201,14 +200,14 @@ class Sparsify:
     word: Expr
     safe: Store
     excess: Expr
-    sizes: tuple[Let, ...]
+    sizes: Sequence[Let]
     workers: Expr
 
 
 class Body(NamedTuple):
     """Phases, each of which ends before the next starts, and the facts that hold in them."""
 
-    phases: tuple[Phase, ...]
+    phases: Sequence[Phase]
     facts: Facts
 
 
@@ -223,6 +222,7 @@ class Choice:
 
 
 Phase = Check | Group | Gemm | Prepack | Sparsify | Choice
+Record = Phase | Nest | Pack
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,7 +230,6 @@ class Schedule:
     op: Op
     machine: Machine
     specialization: Specialization
-    unit_axes: UnitAxes
     prepare_requires: tuple[Check, ...]
     prepare: Body
     run: Body
@@ -268,7 +267,6 @@ def temporaries_of(*records: Nest | Phase) -> list[Tensor]:
         elif isinstance(record, Group) and record.tile:
             found += [window.parent for window in record.windows.values()]
         else:
-            found += [
-                t for t in targets_of(record) if not (isinstance(record, Group) and t in record.storage)
-            ]
+            held = record.storage if isinstance(record, Group) else ()
+            found += [tensor for tensor in targets_of(record) if tensor not in held]
     return list(dict.fromkeys(found))

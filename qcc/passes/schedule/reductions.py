@@ -19,6 +19,7 @@ from qcc.passes.access import (
     holds_vectors,
     is_dot,
     is_float_dot,
+    mentioned,
     outer_nodes,
     outer_reductions,
     stride_along,
@@ -34,28 +35,20 @@ _MOST_CODE_RUNS = 8
 _MULTIPLY_AND_ADD = 2  # instructions
 
 
-def plan_reductions(
-    context: Context, value: Expr, lane: Expr | None = None, mr: int = 1, is_blocked: bool = False
-) -> Expr:
-    """Give each reduction in `value` a strategy. `lane` is the vectorized index around it.
-
-    In a microkernel, `mr` copies of each reduction are jammed. If `value` itself `is_blocked` by KC,
-    it stays serial.
-    """
-    return _Planner(context, mr, value if is_blocked else None).plan(value, lane)
+def plan_reductions(context: Context, value: Expr, lane: Expr | None = None) -> Expr:
+    """Give each reduction in `value` a strategy. `lane` is the vectorized index around it."""
+    return ReductionPlanner(context).plan(value, lane)
 
 
-class _Planner:
-    def __init__(self, context: Context, mr: int, blocked: Expr | None) -> None:
-        self._blocked = blocked
-        self.context, self.facts, self.mr = context, context.facts, mr
+class ReductionPlanner:
+    """In a microkernel, `mr` copies of each reduction are jammed. The one `blocked` by KC stays serial."""
+
+    def __init__(self, context: Context, mr: int = 1, blocked: Expr | None = None) -> None:
+        self.context, self.facts, self.mr, self._blocked = context, context.facts, mr, blocked
         self._planned: dict[tuple[Expr, Expr | None], Expr] = {}
 
     def plan(self, value: Expr, lane: Expr | None) -> Expr:
-        keys = [
-            (node, lane if lane is not None and uses(node, lane) else None)
-            for node in outer_reductions(value)
-        ]
+        keys = [(n, lane if lane is not None and uses(n, lane) else None) for n in outer_reductions(value)]
         self._planned |= {key: self._reduction(*key) for key in keys if key not in self._planned}
         return replace(value, {key[0]: self._planned[key] for key in keys}) if keys else value
 
@@ -94,10 +87,8 @@ class _Planner:
             return False
         lane, own = index("lane", 0, lanes), index(over.name, 0, maximum(over.hi - over.lo, 0))
         vector = index("vector", 0, maximum(axis.hi, 0) // lanes) * lanes + lane
-        parts = [
-            context.facts.simplify(rebind(rebind(a, {over: over.lo + own}), {axis: vector}))
-            for a in node.args[1:]
-        ]
+        parts = [rebind(rebind(operand, {over: over.lo + own}), {axis: vector}) for operand in node.args[1:]]
+        parts = list(map(context.facts.simplify, parts))
         if not any(uses(part, lane) for part in parts):
             return True
         accesses = [part for part in loads(*parts) if not part.tensor.data]
@@ -119,11 +110,9 @@ class _Planner:
         for subscript, stride in zip(access.args, strides, strict=True):
             offset += Polynomial.of(subscript) * Polynomial.of(stride)
         moving = [(term, count) for term, count in offset.terms.items() if any(uses(a, along) for a in term)]
-        parts = walk(*(term[0] for term, _ in moving), enter=lambda part: part.kind is not Kind.INDEX)
-        return any(len(term) > 1 or abs(count) > 2 for term, count in moving) or any(
-            part.kind in (Kind.LOAD, Kind.INDEX) and uses(part, along) and part.attr is not along.attr
-            for part in parts
-        )
+        parts = [n for n in mentioned(*(term[0] for term, _ in moving)) if n.kind in (Kind.LOAD, Kind.INDEX)]
+        is_looked_up = any(uses(part, along) and part.attr is not along.attr for part in parts)
+        return is_looked_up or any(len(term) > 1 or abs(count) > 2 for term, count in moving)
 
     def _can_transpose(self, access: Expr, over: Expr, lane: Expr) -> bool:
         is_plain = not access.tensor.data and not access.type.is_packed and access.type.bits <= 32
@@ -179,15 +168,14 @@ class _Planner:
         if lane is None or not is_dot(node) or node.type != I32 or all(uses(f, lane) for f in factors):
             return None
         dots = self.context.machine.dots if all(self.facts.range(f).fits(I16) for f in factors) else ()
-        return next(
-            (d.name for d in dots if d.a == d.b == (I16.min, I16.max) and d.cost <= _MULTIPLY_AND_ADD), None
-        )
+        cheap = (dot for dot in dots if dot.cost <= _MULTIPLY_AND_ADD)
+        return next((dot.name for dot in cheap if dot.a == dot.b == (I16.min, I16.max)), None)
 
 
 def _unroll_factor(node: Expr, length: Expr) -> int:
     """Unroll the steps that take fields of one word, so that their shifts are constants."""
     is_fold = node.kind is Kind.FOLD
-    parts = list(walk(*node.args[1 + is_fold :], enter=lambda part: part.kind is not Kind.INDEX))
+    parts = list(mentioned(*node.args[1 + is_fold :]))
     if any(part.kind in BINDERS for part in parts) or (is_fold and not node.attr.intrinsic):
         return 1
     if is_fold and length.kind is Kind.CONST and 1 < length.value <= SHORT_SUM:

@@ -36,13 +36,9 @@ def _buffered(stage: Stage) -> list[Stage]:
 
     # Only a stage that writes each element once is tiled.
     wants_tiles = own_element is None and any(map(is_dot, walk(*outer_reductions(stage.value))))
-    value, condition = stage.value, stage.condition
+    value = stage.value
     if sees_new_values(value) or (wants_tiles and not any(axis.hi.free for axis in stage.axes)):
         value = stored(value, "new", stage.axes)
-    if sees_new_values(condition):
-        condition = stored(condition, "wanted", stage.axes)
-    subscripts = tuple(
-        stored(subscript, f"at{axis}", stage.axes) if sees_new_values(subscript) else subscript
-        for axis, subscript in enumerate(stage.subscripts)
-    )
-    return [*ahead, replace(stage, subscripts=subscripts, value=value, condition=condition)]
+    parts = {"wanted": stage.condition} | {f"at{axis}": at for axis, at in enumerate(stage.subscripts)}
+    condition, *at = (stored(e, name, stage.axes) if sees_new_values(e) else e for name, e in parts.items())
+    return [*ahead, replace(stage, subscripts=tuple(at), value=value, condition=condition)]

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from qcc.ir.expr import Expr, Kind, const, convert, from_code, unequal, where
 from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
 from qcc.ir.storage import encode
-from qcc.ir.tensor import Op, Stage, Tensor
+from qcc.ir.tensor import Op, Tensor
 from qcc.ir.traverse import rewrite, walk
 from qcc.ir.types import F32, I32, IntType
 
@@ -27,20 +28,14 @@ def canonical_nans(op: Op) -> Op:
         return op
     exposed = _tensors_copied_to(seen, op)
 
-    def fix_bitcasts(e: Expr, facts: Facts) -> Expr:
-        return rewrite(
-            e, lambda n: n.with_args((_canonical(n.args[0], facts, {}),)) if n.kind is Kind.BITCAST else n
-        )
+    def fix(node: Expr, facts: Facts) -> Expr:
+        return node.with_args((_canonical(node.args[0], facts, {}),)) if node.kind is Kind.BITCAST else node
 
     facts, plain = Facts(op), Facts()
-    requires = tuple(check.map(lambda e: fix_bitcasts(e, plain)) for check in op.requires)
-    body = [
-        replace(s, value=_canonical(s.value, facts, {}))
-        if isinstance(s, Stage) and s.target in exposed
-        else s
-        for s in op.map(lambda e: fix_bitcasts(e, facts)).body
-    ]
-    return replace(op, requires=requires, body=tuple(body))
+    requires = tuple(check.map(partial(rewrite, rule=partial(fix, facts=plain))) for check in op.requires)
+    op = replace(op, requires=requires).map(partial(rewrite, rule=partial(fix, facts=facts)))
+    others = [stage for stage in op.stages if stage.target not in exposed]
+    return op.map_stages(lambda stage: [replace(stage, value=_canonical(stage.value, facts, {}))], {*others})
 
 
 def _has_many_nans(e: Expr) -> bool:

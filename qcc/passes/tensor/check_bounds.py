@@ -19,6 +19,7 @@ from qcc.ir.scopes import Scope, find_scopes
 from qcc.ir.tensor import Check, Op, Statement
 from qcc.ir.traverse import rewrite, substitute, walk
 from qcc.ir.types import I64, IntType
+from qcc.passes.access import mentioned
 from qcc.passes.guards import subscript_limits
 from qcc.passes.tensor.order_checks import order_checks
 
@@ -46,7 +47,8 @@ def _skip_unchosen_loops(statement: Statement) -> Statement:
     def visit(node: Expr) -> Expr:
         if node not in done:
             result = node.with_args(tuple([visit(arg) for arg in node.args]))
-            if node.kind is Kind.REDUCE and scopes[node].conditions and _has_loaded_bounds(node.args[0]):
+            bounds = node.args[0].args if node.kind is Kind.REDUCE and scopes[node].conditions else ()
+            if any(part.kind is Kind.LOAD for part in mentioned(*bounds)):
                 over = result.args[0]
                 is_chosen = conjunction([visit(condition) for condition in scopes[node].conditions])
                 gated = index(over.name, over.lo, where(is_chosen, over.hi, over.lo))
@@ -55,11 +57,6 @@ def _skip_unchosen_loops(statement: Statement) -> Statement:
         return done[node]
 
     return statement.map(visit)
-
-
-def _has_loaded_bounds(over: Expr) -> bool:
-    nodes = walk(*over.args, enter=lambda node: node.kind is not Kind.INDEX)
-    return any(node.kind is Kind.LOAD for node in nodes)
 
 
 def _not_empty(loops: tuple[Expr, ...] | frozenset[Expr]) -> list[Expr]:

@@ -7,7 +7,7 @@ in 64 bits. That check runs only if an upper bound on the sum is too large, so r
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce as fold
 from typing import NamedTuple
 
@@ -52,7 +52,7 @@ class OverflowCheck(NamedTuple):
     op: Op
 
 
-def find_overflow_checks(op: Op) -> list[OverflowCheck]:
+def find_overflow_checks(op: Op, optimize: Callable[[Op], Op]) -> list[OverflowCheck]:
     """Return the checks for an op whose subscripts have been checked. Sums with equal risk share one."""
     facts = Facts(op)
     bounds = _Bounds(op, facts, reads_data=False), _Bounds(op, facts, reads_data=True)
@@ -68,7 +68,7 @@ def find_overflow_checks(op: Op) -> list[OverflowCheck]:
                 message = overflow_message(node.attr, node.args[0].name, node.type.name)
                 conditions = tuple(dict.fromkeys(risk for risk in risks if risk is not TRUE))
                 found[conditions][stage].append(Check(negation(overflows), message, stage.origin))
-    return [OverflowCheck(conditions, _checks_alone(op, checks)) for conditions, checks in found.items()]
+    return [OverflowCheck(risks, optimize(_checks_alone(op, checks))) for risks, checks in found.items()]
 
 
 def _may_overflow(bound: Expr, bits: int) -> Expr:
@@ -179,7 +179,7 @@ class _Bounds:
 
 def _absmax(tensor: Tensor) -> Expr:
     axes = [index(f"i{axis}", 0, size) for axis, size in enumerate(tensor.shape)]
-    largest = fold(
-        lambda inner, over: reduce("max", over, inner), axes[::-1], _magnitude(load(tensor, *axes))
-    )
+    largest = _magnitude(load(tensor, *axes))
+    for over in reversed(axes):
+        largest = reduce("max", over, largest)
     return maximum(largest, 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -27,17 +27,21 @@ def hoist_from(stage: Stage, staying: tuple[Expr, ...] = ()) -> list[Stage]:
     def is_invariant(node: Expr) -> bool:
         return node.kind is Kind.REDUCE and node.free < set(stage.axes) and node not in staying
 
-    stages: list[Stage] = []
-    stored: dict[Expr, Expr] = {}
-    for node in traverse.walk(
-        stage.value, enter=lambda node: not (is_invariant(node) or node in staying or node.kind is Kind.INDEX)
-    ):
-        if is_invariant(node):
-            axes = [axis for axis in stage.axes if axis in node.free]
-            hoisted, stored[node] = materialize(
-                f"{stage.target.name}_{node.attr}{len(stored)}", node, axes, stage
-            )
-            stages += hoist_from(hoisted)
+    def is_open(node: Expr) -> bool:
+        return not (is_invariant(node) or node in staying or node.kind is Kind.INDEX)
+
+    found = filter(is_invariant, traverse.walk(stage.value, enter=is_open))
+    *ahead, stage = _hoisted(stage, {node: [a for a in stage.axes if a in node.free] for node in found})
+    return [*(part for own in ahead for part in hoist_from(own)), stage]
+
+
+def _hoisted(stage: Stage, parts: Mapping[Expr, Sequence[Expr]]) -> list[Stage]:
+    """Return a stage for each part of `stage`, over the given axes, and then `stage`, which reads them."""
+    stages, stored = list[Stage](), dict[Expr, Expr]()
+    for node, axes in parts.items():
+        name = f"{stage.target.name}_{node.attr if node.kind is Kind.REDUCE else 'factor'}{len(stored)}"
+        hoisted, stored[node] = materialize(name, node, axes, stage)
+        stages.append(hoisted)
     return [*stages, replace(stage, value=traverse.replace(stage.value, stored))] if stored else [stage]
 
 
@@ -47,16 +51,12 @@ def hoist_factors(op: Op, pinned: Collection[Statement] = ()) -> Op:
 
 
 def _hoist_factors(stage: Stage) -> list[Stage]:
-    stages: list[Stage] = []
-    stored: dict[Expr, Expr] = {}
+    parts = {}
     for dot in filter(is_float_dot, outer_reductions(stage.value)):
         axes = (*stage.axes[:-1], dot.args[0])
-        for factor in dot.args[1:]:
-            if len(axes) > 1 and factor.free == set(axes) and _is_storable(axes[-1]) and _computes(factor):
-                name = f"{stage.target.name}_factor{len(stored)}"
-                hoisted, stored[factor] = materialize(name, factor, axes, stage)
-                stages.append(hoisted)
-    return [*stages, replace(stage, value=traverse.replace(stage.value, stored))] if stored else [stage]
+        if len(axes) > 1 and _is_storable(axes[-1]):
+            parts |= {factor: axes for factor in dot.args[1:] if factor.free == {*axes} and _computes(factor)}
+    return _hoisted(stage, parts)
 
 
 def _is_storable(over: Expr) -> bool:

@@ -1,10 +1,10 @@
-"""Compute a stage where it is read, and drop the stages that nothing reads."""
+"""Compute a stage where it is read, simplify what results, and drop the stages that nothing reads."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from qcc.ir.analysis.reductions import as_dot
 from qcc.ir.expr import Expr, Kind
@@ -12,7 +12,7 @@ from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, rewrite, substitute, tensors_read, walk
-from qcc.passes.access import is_one_to_one, mutable_tensors, outer_nodes, outer_reductions
+from qcc.passes.access import is_one_to_one, mentioned, mutable_tensors, outer_nodes, outer_reductions
 from qcc.passes.guards import guard_parts
 
 # Work that is no dearer to repeat than to store and load again.
@@ -21,8 +21,7 @@ _CHEAP_OPERATIONS = 1
 _LARGEST_INLINED = 400
 
 
-@dataclass(frozen=True)
-class _Cost:
+class _Cost(NamedTuple):
     """Holds what a stage costs once its own producers are inlined."""
 
     operations: int
@@ -49,7 +48,8 @@ def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool 
     for position, stage in enumerate(op.body):
         if not isinstance(stage, Stage) or stage.target not in producers or stage in pinned:
             continue
-        cost = _cost(stage, position, costs, writes, len(op.body))
+        later_writes = [at for tensor in stage.reads for at in writes[tensor] if at > position]
+        cost = _cost(stage, costs, min(later_writes, default=len(op.body)))
         uses = [(op.body[at], node) for at, node in readers[stage.target]]
         is_stale = readers[stage.target][-1][0] > cost.valid_until - is_buffered
         if is_stale or any(reader in pinned for reader, _ in uses):
@@ -61,11 +61,8 @@ def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool 
             costs[stage.target] = cost
 
     chosen, facts = {tensor: producers[tensor] for tensor in costs}, Facts(op)
-    return op.with_body([
-        statement if statement in pinned else statement.map(lambda value: inline_loads(value, chosen, facts))
-        for statement in op.body
-        if not (isinstance(statement, Stage) and statement.target in chosen)
-    ])  # fmt: skip
+    body = [s for s in op.body if not (isinstance(s, Stage) and s.target in chosen)]
+    return op.with_body([s if s in pinned else s.map(lambda e: inline_loads(e, chosen, facts)) for s in body])
 
 
 def inlinable_stages(op: Op) -> dict[Tensor, Stage]:
@@ -75,13 +72,8 @@ def inlinable_stages(op: Op) -> dict[Tensor, Stage]:
         excluded.update(node.tensor for node in loads(*statement.expressions) if node.attr.guarded)
     for stage in op.stages:
         excluded.update(tensors_read(*stage.target.shape))
-    return {
-        stage.target: stage
-        for stage in op.stages
-        if stage.target.role is Role.INTERMEDIATE
-        and stage.target not in excluded
-        and stage.subscripts == stage.axes
-    }
+    stages = (s for s in op.stages if s.target.role is Role.INTERMEDIATE and s.subscripts == s.axes)
+    return {stage.target: stage for stage in stages if stage.target not in excluded}
 
 
 def inline_loads(value: Expr, producers: Mapping[Tensor, Stage], facts: Facts) -> Expr:
@@ -103,6 +95,12 @@ def inline_loads(value: Expr, producers: Mapping[Tensor, Stage], facts: Facts) -
     return rewrite(value, rule)
 
 
+def simplify(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    """Simplify each statement with what the op's `require`s and its value ranges prove."""
+    facts = Facts(op)
+    return remove_dead_stages(op.with_body([s if s in pinned else s.map(facts.simplify) for s in op.body]))
+
+
 def remove_dead_stages(op: Op) -> Op:
     needed: set[Tensor] = set()
     body: list[Statement] = []
@@ -113,34 +111,25 @@ def remove_dead_stages(op: Op) -> Op:
     return op.with_body(body[::-1])
 
 
-def _cost(
-    stage: Stage, position: int, inlined: Mapping[Tensor, _Cost], writes: Mapping[Tensor, list[int]], end: int
-) -> _Cost:
-    nodes = list(walk(stage.value, enter=lambda node: node.kind is not Kind.INDEX))
+def _cost(stage: Stage, inlined: Mapping[Tensor, _Cost], valid_until: int) -> _Cost:
+    nodes = list(mentioned(stage.value))
     parts = [inlined[node.tensor] for node in nodes if node.kind is Kind.LOAD and node.tensor in inlined]
     own = sum(node.kind not in (Kind.LOAD, Kind.CONST, Kind.INDEX, Kind.DIM) for node in nodes)
     own += sum(node.kind is Kind.ELEMENTARY for node in nodes)  # even alone, such a function is not cheap
     own += sum(at.kind is Kind.LOAD for node in nodes if node.kind is Kind.LOAD for at in node.args)
-    later_writes = [at for tensor in stage.reads for at in writes.get(tensor, ()) if at > position]
-    return _Cost(
-        own + sum(part.operations for part in parts),
-        bool(outer_reductions(stage.value)) or any(part.reduces for part in parts),
-        min([end, *later_writes, *(part.valid_until for part in parts)]),
-    )
+    reduces = bool(outer_reductions(stage.value)) or any(part.reduces for part in parts)
+    valid_until = min([valid_until, *(part.valid_until for part in parts)])
+    return _Cost(own + sum(part.operations for part in parts), reduces, valid_until)
 
 
 def _reads_once(reader: Statement, node: Expr, producer: Stage, cost: _Cost) -> bool:
     """Return whether the load `node` gets another element at each point of the loops around it."""
-    if not isinstance(reader, Stage) or node not in walk(
-        reader.value, enter=lambda n: n.kind is not Kind.INDEX
-    ):
+    if not isinstance(reader, Stage) or node not in mentioned(reader.value):
         return False
     if any(part.kind in (Kind.FLOORDIV, Kind.MOD, Kind.SHR, Kind.AND) for part in outer_nodes(*node.args)):
         return False
     around = [part.args[0] for part in walk(reader.value) if part.kind is Kind.REDUCE and node in walk(part)]
-    if cost.reduces and not (
-        is_one_to_one(reader) and all(_is_batch(over, node, producer) for over in around)
-    ):
+    if cost.reduces and not (is_one_to_one(reader) and all(_is_batch(k, node, producer) for k in around)):
         return False  # it would lose the axes by which it gets tiled
     return node.free.issuperset([*reader.axes, *around])
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import dropwhile, takewhile
 
 from qcc.ir.expr import Expr, Kind, index, load
 from qcc.ir.tensor import Check, Op, Origin, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import rewrite
-from qcc.passes.access import bounds_read, redirect
+from qcc.passes.access import bounds_read, redirect, redirected
+
+_Sizing = Mapping[Statement, Sequence[Tensor]]
 
 
 def order_checks(op: Op) -> Op:
@@ -42,7 +43,7 @@ def _late_sizes(body: Sequence[Statement]) -> dict[Statement, list[Tensor]]:
     return {statement: tensors for statement in late if (tensors := bounds_read(statement))}
 
 
-def _reordered(op: Op, sizing: Mapping[Statement, Sequence[Tensor]]) -> Op:
+def _reordered(op: Op, sizing: _Sizing) -> Op:
     early, late = _partition(op.body, sizing)
     writers = {s.target: s for s in early if isinstance(s, Stage) and s.target.is_output}
     names = {tensor.name for tensor in op.arguments} | {stage.target.name for stage in op.stages}
@@ -50,7 +51,7 @@ def _reordered(op: Op, sizing: Mapping[Statement, Sequence[Tensor]]) -> Op:
     temporaries = {output: _temporary_for(output, names) for output in writers}
     before = [_copy(o, temporaries[o], s.origin) for o, s in writers.items() if o.role is Role.INOUT]
     after = [_copy(temporaries[o], o, s.origin) for o, s in writers.items()]
-    early = [_redirected(statement, temporaries) for statement in early] if temporaries else early
+    early = [redirected(statement, temporaries) for statement in early] if temporaries else early
 
     def redirect_bounds(node: Expr) -> Expr:
         return redirect(node, temporaries) if node.kind is Kind.INDEX else node
@@ -59,14 +60,9 @@ def _reordered(op: Op, sizing: Mapping[Statement, Sequence[Tensor]]) -> Op:
     return op.with_body([*_hoist_checks([*before, *early]), *after, *late])
 
 
-def _partition(
-    body: Sequence[Statement], sizing: Mapping[Statement, Sequence[Tensor]]
-) -> tuple[list[Statement], list[Statement]]:
+def _partition(body: Sequence[Statement], sizing: _Sizing) -> tuple[list[Statement], list[Statement]]:
     """Split off the checks and the writers of what `sizing` lists, with all that must come before them."""
-    early: list[Statement] = []
-    late: list[Statement] = []
-    read: set[Tensor] = set()
-    written: set[Tensor] = set()
+    early, late, read, written = list[Statement](), list[Statement](), set[Tensor](), set[Tensor]()
     for statement in reversed(body):
         if isinstance(statement, Stage):
             if statement.target not in read | written and written.isdisjoint(statement.reads):
@@ -104,10 +100,3 @@ def _temporary_for(output: Tensor, names: set[str]) -> Tensor:
 def _copy(source: Tensor, target: Tensor, origin: Origin) -> Stage:
     axes = tuple(index(f"i{axis}", 0, size) for axis, size in enumerate(target.shape))
     return Stage(target, axes, axes, load(source, *axes), origin, is_scatter=target.role is Role.INOUT)
-
-
-def _redirected(statement: Statement, temporaries: dict[Tensor, Tensor]) -> Statement:
-    statement = statement.map(lambda e: redirect(e, temporaries))
-    if isinstance(statement, Stage) and statement.target in temporaries:
-        return replace(statement, target=temporaries[statement.target])
-    return statement

@@ -1,12 +1,14 @@
-"""Use what is known of the call: which tensors are left out, and which sizes `bind` fixes."""
+"""Use what is known of the call: which tensors are left out, and what `bind` can compute."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from qcc.ir import traverse
 from qcc.ir.expr import Expr, Kind, const, from_code, where
-from qcc.ir.tensor import Op
+from qcc.ir.tensor import Check, Op, Role, Statement, Tensor
 from qcc.ir.types import register_type
-from qcc.passes.access import with_new_intermediates
+from qcc.passes.access import mutable_tensors, with_new_intermediates
 from qcc.passes.guards import in_range
 
 
@@ -40,6 +42,35 @@ def prefer_bound_dims(op: Op, bound: frozenset[str]) -> Op:
             leaves = [leaf for leaf in traverse.walk(value) if leaf.kind in (Kind.DIM, Kind.LOAD)]
             if size.kind is Kind.DIM and size not in known and known.issuperset(leaves):
                 equals[size] = value
-    if not bound or not equals:
-        return op
-    return with_new_intermediates(op, equals)
+    return with_new_intermediates(op, equals) if bound and equals else op
+
+
+class Bound:
+    """Tells whether an expression depends only on bound arguments. `unbound` stages are left to `run`."""
+
+    def __init__(self, op: Op, names: frozenset[str], unbound: Collection[Tensor] = ()) -> None:
+        self.names = names
+        self.tensors: set[Tensor] = set()
+        self._known: dict[Expr, bool] = dict.fromkeys(bound_dims(op, names), True)
+        # Scalars come first, since shapes may use them.
+        for param in sorted(op.params, key=lambda param: param.rank):
+            if param.name in names and all(map(self, param.shape)):
+                self.tensors.add(param)
+        excluded = {*mutable_tensors(op), *unbound}
+        for stage in op.stages:
+            is_eligible = stage.target.role is Role.INTERMEDIATE and stage.target not in excluded
+            if is_eligible and all(map(self, (*stage.expressions, *stage.target.shape))):
+                self.tensors.add(stage.target)
+
+    def __call__(self, root: Expr) -> bool:
+        if not self.names:
+            return False
+        known = self._known
+        for node in traverse.walk(root, enter=lambda node: node not in known):
+            if node not in known:
+                is_late = node.kind is Kind.LOAD and not (node.tensor in self.tensors or node.tensor.data)
+                known[node] = not is_late and node.kind is not Kind.DIM and all(map(known.get, node.args))
+        return known[root]
+
+    def holds(self, statement: Statement) -> bool:
+        return self(statement.condition) if isinstance(statement, Check) else statement.target in self.tensors

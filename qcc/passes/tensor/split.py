@@ -33,20 +33,16 @@ def _split_all(stage: Stage, facts: Facts) -> Stage:
     keeps_rows = any(axis.hi.free or has_serial_lanes(stage.value, axis) for axis in stage.axes[-1:])
     for position in reversed(range(len(stage.axes))[-1 if keeps_rows else 0 :]):
         axis = stage.axes[position]
-        for node in walk(stage.value):
-            if node.kind in (Kind.FLOORDIV, Kind.MOD) and node.args[0] is axis:
-                size = node.args[1]
-                # The vectorizer resolves the simple sizes itself, and strip-mines the axis of a dot's lanes.
-                is_free = position == len(stage.axes) - 1 and (
-                    (size.kind is Kind.CONST and _is_simple(size.value))
-                    or (has_serial_lanes(stage.value, axis) and holds_vectors(size, facts))
-                )
-                if not is_free and not size.free and facts.proves(size > 0):
-                    stage = _split_axis(stage, axis, size, facts)
-                    break
+        divisions = (node for node in walk(stage.value) if node.kind in (Kind.FLOORDIV, Kind.MOD))
+        for size in (node.args[1] for node in divisions if node.args[0] is axis):
+            is_free = position == len(stage.axes) - 1 and _is_left_to_vectors(stage, size, facts)
+            if not is_free and not size.free and facts.proves(size > 0):
+                stage = _split_axis(stage, axis, size, facts)
+                break
     return stage
 
 
-def _is_simple(size: int) -> bool:
-    """Return whether, on every target, a vector holds whole blocks or a block whole vectors."""
-    return size & (size - 1) == 0 or size % 16 == 0
+def _is_left_to_vectors(stage: Stage, size: Expr, facts: Facts) -> bool:
+    """Return whether vectors hold whole blocks, blocks whole vectors, or a dot's lanes are strip-mined."""
+    is_simple = size.kind is Kind.CONST and (size.value & (size.value - 1) == 0 or size.value % 16 == 0)
+    return is_simple or (has_serial_lanes(stage.value, stage.axes[-1]) and holds_vectors(size, facts))

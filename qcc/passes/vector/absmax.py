@@ -22,9 +22,7 @@ def absmax_of_codes(node: Expr) -> Expr:
     source, strategy = operand.args[0].args[0], Strategy(is_vector=True, is_masked=own.is_masked)
     words = alias(source.tensor, I32)
     pair = Expr.new_index(over.name, ZERO, const(CODE_RUN // 2), strategy)
-    runs = [
-        load(words, *(rebind(at, {over: start + 2 * pair}) for at in source.args)) & _MAGNITUDES
-        for start in range(0, over.hi.value, CODE_RUN)
-    ]
+    places = [rebind(source, {over: start + 2 * pair}).args for start in range(0, over.hi.value, CODE_RUN)]
+    runs = [load(words, *at) & _MAGNITUDES for at in places]
     both = functools.reduce(lambda a, b: intrinsic("max_halves", I32, a, b), runs)
     return cast(F32, from_code(source.type, reduce("max", pair, maximum(both, both << 16)) >> 16))

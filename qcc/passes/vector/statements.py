@@ -35,7 +35,7 @@ _DECLARATIONS = (nest.Let, nest.Bind, nest.Place, nest.Assume, loops.Argument, l
 _WITHOUT_WRITES = (*_DECLARATIONS, loops.Comment, loops.Prefetch)
 
 
-def vectorize(program: nest.Program, machine: Machine) -> tuple[Kernel, frozenset[str], frozenset[str]]:
+def vectorize(program: nest.Program, machine: Machine) -> tuple[Kernel, tuple[set[str], set[str]]]:
     """Return the kernel, and the kinds of memory access that its `prepare` and its `run` have."""
     tables: dict[Tensor, Buffer] = {}
     first, second = _Walker(machine, tables), _Walker(machine, tables)
@@ -43,7 +43,7 @@ def vectorize(program: nest.Program, machine: Machine) -> tuple[Kernel, frozense
     run = second.function(program.run)
     contents = tuple((buffer, table_of(tensor)) for tensor, buffer in tables.items())
     kernel = Kernel(program.op, run, prepare, program.kept_slots, program.failures, contents)
-    return kernel, frozenset(first.values.selected), frozenset(second.values.selected)
+    return kernel, (first.values.selected, second.values.selected)
 
 
 class _Copies(NamedTuple):

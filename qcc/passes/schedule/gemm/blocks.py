@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import math
 from functools import reduce
-from typing import NamedTuple
 
 from qcc.ir.expr import ONE, ZERO, Expr, cdiv, const, maximum, minimum, where
 from qcc.ir.loops import Setting, setting
 from qcc.ir.machine import Tuning
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.gemm.record import Contraction, Packing, Product, Variant
+from qcc.passes.schedule.gemm.record import Contraction, Packing, Product
 from qcc.passes.schedule.record import Blocks
 from qcc.passes.schedule.tasks import Sizes
 
@@ -22,25 +21,20 @@ from qcc.passes.schedule.tasks import Sizes
 _UNEVEN_SEGMENTS = 2
 
 
-class TaskCounts(NamedTuple):
-    least: Expr  # one for each thread
-    wanted: Expr  # even if M must be split, so that B is fetched again
-    most: Expr  # if N is long enough
-
-
 def _cache(level: int) -> Expr:
     return minimum(maximum(setting(Setting("l1_bytes" if level == 1 else "l2_bytes")), 1 << 10), 1 << 30)
 
 
 def choose_blocks(
-    tiled: Contraction, rows: Expr, panels: Expr, tasks: TaskCounts, sizes: Sizes, tuning: Tuning
+    tuning: Tuning, tiled: Contraction, sizes: Sizes, rows: Expr, panels: Expr, tasks: list[Expr]
 ) -> Blocks:
     """Choose a block of accumulators that takes a quarter of L2, and each task's share."""
-    name = sizes.name
+    # One task for each thread; those wanted even if M must be split; and those wanted if N is long enough.
+    (least, wanted, most), name = tasks, sizes.name
     tile, rows, panels = tiled.tile, maximum(rows, 1), maximum(panels, 1)
     words = _cache(2) // 16
     max_mc = maximum(words // tuning.nc // tile.mr, 1) * tile.mr
-    m_tasks = name("down", maximum(cdiv(rows, max_mc), cdiv(tasks.wanted, panels)), 1)
+    m_tasks = name("down", maximum(cdiv(rows, max_mc), cdiv(wanted, panels)), 1)
     mc = task_rows = name("task_rows", minimum(_round_up_to_mr(cdiv(rows, m_tasks), tiled), rows), 1)
     if tiled.roles.keys:
         segments = maximum(math.prod((key.hi - key.lo for key in tiled.roles.keys), start=ONE), 1)
@@ -57,9 +51,9 @@ def choose_blocks(
 
     # Tasks get whole blocks, unless threads would then be idle.
     row_blocks = name("row_blocks", cdiv(rows, task_rows), 1)
-    n_tasks = cdiv(tasks.most, row_blocks)
+    n_tasks = cdiv(most, row_blocks)
     if is_read_along_n:  # more tasks would shorten the contiguous reads
-        each = cdiv(tasks.least, row_blocks)
+        each = cdiv(least, row_blocks)
         n_tasks = minimum(n_tasks, cdiv(panels, max_panels * each) * each)
     share = name("share", cdiv(panels, name("across", n_tasks, 1)), 1)
     block_panels = name("block_panels", cdiv(share, name("blocks", cdiv(share, max_panels), 1)), 1)
@@ -71,12 +65,16 @@ def _round_up_to_mr(rows: Expr, tiled: Contraction) -> Expr:
 
 
 def choose_kc(
-    tiled: Contraction, product: Product, variant: Variant, blocks: Blocks, granule: int, context: Context
+    context: Context,
+    tiled: Contraction,
+    product: Product,
+    packings: set[Packing],
+    blocks: Blocks,
+    granule: int,
 ) -> Expr:
     """Choose KC, in steps of the outermost reduction: a multiple of `granule`, or all of them."""
     tuning, lanes = context.tuning, context.machine.lanes
     tile, whole = tiled.tile, maximum(product.over.hi, 1)
-    packings = {variant.packing[operand] for operand in product.column_operands}
     if not product.can_resume or Packing.ALONG_K in packings:
         return whole
     layouts = [operand.layout for operand in product.column_operands]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from qcc.ir.expr import Expr, Fold, Kind, cdiv, code, const, convert, index, minimum, reduce, where
+from qcc.ir.expr import Expr, Fold, Kind, cdiv, code, const, convert, fold, index, minimum, reduce, where
 from qcc.ir.machine import Machine
 from qcc.ir.narrow import narrow
 from qcc.ir.traverse import substitute
@@ -58,8 +58,8 @@ def _integer_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine:
     offset_a = convert(I32, rows.plain)
     words = (rows.kernel, columns.kernel) if choice.row_first else (columns.kernel, rows.kernel)
     chain = min(1 << choice.chain.bit_length() - 1, _LONGEST_CHAIN) if instruction.widen else 1
-    fold = Fold(instruction.name, instruction.widen, chain)
-    kernel = Expr(Kind.FOLD, I32, (packed.word_indices[-1], const(0, I32), *words), fold)
+    step = Fold(instruction.name, instruction.widen, chain)
+    kernel = fold(packed.word_indices[-1], const(0, I32), *words, step=step)
     terms = [reduce("sum", over, offset_a) * -choice.column_offset] if choice.column_offset else []
     terms += [reduce("sum", over, b) * -choice.row_offset] if choice.row_offset else []
     if shift is not None:
@@ -86,15 +86,10 @@ def _bf16_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Ma
     over, packed = layout.indices[-1], operands.packed(layout, 8)
     word, columns = packed.word_indices[-1], operands.of_columns(code(source), packed)
     pair, rows = _pack_bf16_pairs(a, layout, operands)
-    words = [
-        part
-        for half in (0, 1)
-        for part in (
-            substitute(rows.kernel, {pair: word * 2 + half}),
-            byte_floats.decoded_pair(source.type, columns.kernel, half),
-        )
-    ]
-    kernel = Expr(Kind.FOLD, F32, (word, const(0, F32), *words), Fold(machine.bf16_dot))
+    a_words = [substitute(rows.kernel, {pair: word * 2 + half}) for half in (0, 1)]
+    b_words = [byte_floats.decoded_pair(source.type, columns.kernel, half) for half in (0, 1)]
+    factors = a_words[0], b_words[0], a_words[1], b_words[1]
+    kernel = fold(word, const(0, F32), *factors, step=Fold(machine.bf16_dot))
     both = substitute(rows.plain, {pair: over // 2})
     unpacked = as_float(where(over % 2 > 0, both << 16, both & -65536))
     return Dot(Forms(reduce("dot", over, unpacked, b), kernel))
@@ -104,9 +99,8 @@ def _pack_bf16_pairs(value: Expr, layout: KLayout, operands: Operands) -> tuple[
     """Pack A as pairs of `bf16`s, with the earlier one on top. Return an index over pairs, and their word."""
     over, simplify = layout.indices[-1], operands.facts.simplify
     pair = index(f"{over.name}_pair", 0, simplify(over.hi // 2))
-    pairs = KLayout(
-        (*layout.indices[:-1], pair), (*layout.capacities[:-1], cdiv(layout.capacities[-1], 4) * 2)
-    )
+    *outer, room = layout.capacities
+    pairs = KLayout((*layout.indices[:-1], pair), (*outer, cdiv(room, 4) * 2))
 
     def bits(at: Expr) -> Expr:
         return as_bits(substitute(value, {over: at}))

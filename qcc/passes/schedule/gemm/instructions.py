@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from qcc.ir.expr import Expr, Kind, const
 from qcc.ir.facts import Facts
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.recursion import recursive
 from qcc.ir.types import I16, I32
-from qcc.passes.schedule.gemm.record import DotChoice
 
 Interval = tuple[int, int]
 _WIDEN_COST = 2
+
+
+class DotChoice(NamedTuple):
+    """Holds an instruction, and what is added to each factor to bring it into that instruction's range."""
+
+    instruction: DotInstruction
+    row_first: bool
+    row_offset: int
+    column_offset: int
+    chain: int  # how many results add up in 16 bits, if the instruction has such sums
 
 
 def interval(value: Expr, facts: Facts) -> Interval:
@@ -36,9 +46,7 @@ def _choices(instruction: DotInstruction, row: Interval, column: Interval) -> It
     # Codes narrower than a field count from zero, so that a mask is all it takes to unpack them.
     is_narrow = (column[1] - column[0]).bit_length() < instruction.bits
     for row_first in (True, False):
-        row_room, column_room = (
-            (instruction.a, instruction.b) if row_first else (instruction.b, instruction.a)
-        )
+        row_room, column_room = (instruction.a, instruction.b)[:: 1 if row_first else -1]
         row_offset = _offset(row, row_room)
         column_offset = -column[0] if is_narrow else _offset(column, column_room)
         if row_offset is None or column_offset is None or column[1] + column_offset > column_room[1]:

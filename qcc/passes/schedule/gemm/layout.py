@@ -1,10 +1,9 @@
-"""The bind cut: of the values that a column operand is made from, store the set with the fewest bits."""
+"""Choose what `bind` stores of B: of the values that it is made from, the set with the fewest bits."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from qcc.ir.expr import (
     Expr,
@@ -21,14 +20,13 @@ from qcc.ir.expr import (
     maximum,
     unequal,
 )
-from qcc.ir.facts import Facts
-from qcc.ir.machine import Machine
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import replace, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
 from qcc.passes.legalize.byte_floats import decodes_words
 from qcc.passes.legalize.primitives import lookup_bytes, repeated
+from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.instructions import interval
 from qcc.passes.schedule.gemm.record import ColumnOperand, Component, Contraction, KLayout, Plane, Prepacked
 
@@ -37,36 +35,26 @@ _TYPICAL_LENGTH = 128
 _LOOKUP_BITS = 4
 
 
-def plan_storage(
-    operand: ColumnOperand,
-    contraction: Contraction,
-    is_bound: Callable[[Expr], bool],
-    facts: Facts,
-    machine: Machine,
-) -> Prepacked | None:
-    """How `prepare` stores `operand`, or `None` if it changes from call to call."""
-    if not all(
-        map(is_bound, (contraction.roles.column, *operand.layout.indices, *operand.layout.capacities))
-    ):
-        return None
-    cutter = _Cutter(operand, contraction, is_bound, facts, machine)
-    decoded = cutter.cut_words() if operand.layout.group > 1 else cutter.cut_values()
-    if decoded is None:
-        return None
-    decoded = facts.simplify(decoded)
-    is_direct = len(cutter.components) == 1 and all(
-        node.kind in (Kind.LOAD, Kind.CAST, Kind.CODE, Kind.FROM_CODE) and _is_native(node)
-        for node in walk(decoded, enter=lambda node: node.kind is not Kind.LOAD)
-    )
-    return Prepacked(tuple(cutter.components), decoded, is_direct)
+def with_storage(context: Context, tiled: Contraction, operand: ColumnOperand) -> ColumnOperand:
+    """Return `operand` with the way in which `prepare` stores it, unless it changes from call to call."""
+    layout, cutter = operand.layout, _Cutter(context, tiled, operand)
+    if not all(map(context.is_bound, (tiled.roles.column, *layout.indices, *layout.capacities))):
+        return operand
+    if (decoded := cutter.cut_words() if layout.group > 1 else cutter.cut_values()) is None:
+        return operand
+    decoded = context.facts.simplify(decoded)
+    nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD)
+    is_direct = len(cutter.components) == 1 and all(map(_is_free, nodes))
+    return dataclasses.replace(operand, stored=Prepacked(tuple(cutter.components), decoded, is_direct))
 
 
-def _is_native(node: Expr) -> bool:
-    return isinstance(node.type, IntType) or node.type.bits >= 16
+def _is_free(node: Expr) -> bool:
+    is_native = isinstance(node.type, IntType) or node.type.bits >= 16
+    return is_native and node.kind in (Kind.LOAD, Kind.CAST, Kind.CODE, Kind.FROM_CODE)
 
 
 def _plane_widths(bits: int) -> list[int]:
-    """Up to two powers of two that hold `bits`."""
+    """Return up to two powers of two that hold `bits`."""
     first = 1 << max(bits, 1).bit_length() - 1
     rest = bits - first
     if rest <= 0:
@@ -75,25 +63,21 @@ def _plane_widths(bits: int) -> list[int]:
 
 
 def _moved(word: Expr, start: Expr, to: int) -> Expr:
-    """With bit `start` at bit `to`. Once a loop is unrolled, one of the two shifts is by zero."""
+    """Move bit `start` to bit `to`. Once a loop is unrolled, one of the two shifts is by zero."""
     if not to:
         return intrinsic("shift_right_unsigned", I32, word, start)
     return _moved(word, maximum(start - to, 0), 0) << maximum(to - start, 0)
 
 
-@dataclass
 class _Cutter:
-    operand: ColumnOperand
-    contraction: Contraction
-    is_bound: Callable[[Expr], bool]
-    facts: Facts
-    machine: Machine
-    components: list[Component] = field(default_factory=list)
-    _best: dict[Expr, tuple[float, tuple[Expr, ...]]] = field(default_factory=dict)
-    _splits: dict[tuple[Expr, int], tuple[Expr, Expr]] = field(default_factory=dict)
+    def __init__(self, context: Context, contraction: Contraction, operand: ColumnOperand) -> None:
+        self.operand, self.contraction, self.components = operand, contraction, list[Component]()
+        self.is_bound, self.facts, self.machine = context.is_bound, context.facts, context.machine
+        self._best: dict[Expr, tuple[float, tuple[Expr, ...]]] = {}
+        self._splits: dict[tuple[Expr, int], tuple[Expr, Expr]] = {}
 
     def cut_words(self) -> Expr | None:
-        """A factor of a dot instruction is unpacked a word at a time: by masks, or by a byte shuffle."""
+        """Store a factor of a dot instruction, so that masks or a byte shuffle unpack a word at a time."""
         value, layout = self.operand.value, self.operand.layout
         if not self.is_bound(value):
             return None
@@ -109,17 +93,12 @@ class _Cutter:
         return self._store(value, layout, bits, layout.word())
 
     def _table(self, value: Expr, node: Expr) -> bytes | None:
-        """`value` for each code of `node`, if that is small and decides it."""
+        """Return `value` for each code of `node`, if that is small and decides it."""
         if self.contraction.roles.column not in node.free or self._bits(node) > _LOOKUP_BITS:
             return None
-        count = 1 << self._bits(node)
-        if isinstance(node.type, IntType):
-            lo, hi = interval(node, self.facts)
-            count = hi - lo + 1
-        entries = [
-            self.facts.simplify(replace(value, {node: self._from_code(node, const(number, I32))}))
-            for number in range(count)
-        ]
+        lo, hi = interval(node, self.facts) if isinstance(node.type, IntType) else (1, 1 << self._bits(node))
+        decoded = (self._from_code(node, const(number, I32)) for number in range(hi - lo + 1))
+        entries = [self.facts.simplify(replace(value, {node: each})) for each in decoded]
         if any(entry.kind is not Kind.CONST for entry in entries):
             return None
         return bytes(entry.value & 0xFF for entry in entries)
@@ -132,7 +111,7 @@ class _Cutter:
 
     @recursive
     def _cheapest(self, node: Expr) -> tuple[float, tuple[Expr, ...]]:
-        """The bits a column that it takes to recover `node`, and the values to store."""
+        """Return the bits for each column that recover `node`, and the values to store."""
         if self.contraction.roles.column not in node.free:
             return 0, ()
         if node not in self._best:
@@ -153,13 +132,10 @@ class _Cutter:
         return math.inf if bits > 32 else sum(_plane_widths(bits)) * math.prod(lengths) / step
 
     def _coarsest(self, node: Expr) -> tuple[KLayout, int]:
-        """The indices that `node` uses, and for how many steps of the innermost it stays the same."""
+        """Return the indices that `node` uses, and for how many steps of the innermost it stays the same."""
         layout = self.operand.layout.used_by(node)
-        divisors = {
-            part.args[1].value
-            for part in walk(node)
-            if part.kind is Kind.FLOORDIV and part.args[1].kind is Kind.CONST and part.args[1].value > 1
-        }
+        sizes = (part.args[1] for part in walk(node) if part.kind is Kind.FLOORDIV)
+        divisors = {size.value for size in sizes if size.kind is Kind.CONST and size.value > 1}
         for step in sorted(divisors, reverse=True) if layout.indices else ():
             if self._is_steady(node, layout.indices[-1], step):
                 return layout, step
@@ -180,15 +156,12 @@ class _Cutter:
             block = index(f"{last.name}_block", 0, cdiv(last.hi, step))
             layout = KLayout((*outer, block), (*layout.capacities[:-1], cdiv(layout.capacities[-1], step)))
             value, position = substitute(value, {last: block * step}), layout.word((*outer, last // step))
-        if layout.indices != self.operand.layout.indices or len(layout.indices) < self._depth:
+        depth = max(len(operand.layout.indices) for operand in self.contraction.column_operands)
+        if layout.indices != self.operand.layout.indices or len(layout.indices) < depth:
             bits = max(bits, 8)  # too few to be worth unpacking
         elif bits > _LOOKUP_BITS and decodes_words(node.type, self.machine):
             return self._from_code(node, self._store(value, layout, bits, position, is_word=bits == 8))
         return self._from_code(node, self._store(value, layout, bits, position))
-
-    @property
-    def _depth(self) -> int:
-        return max(len(operand.layout.indices) for operand in self.contraction.column_operands)
 
     def _bits(self, node: Expr) -> int:
         if not isinstance(node.type, IntType):
@@ -200,7 +173,7 @@ class _Cutter:
         return interval(node, self.facts)[0] if self._bits(node) <= 16 else 0
 
     def _code(self, node: Expr) -> Expr:
-        """`node` as a number from 0, or as it is if it fills a word."""
+        """Return `node` as a number from 0, or as it is if it fills a word."""
         return convert(I32, node) - self._lowest(node) if isinstance(node.type, IntType) else code(node)
 
     def _from_code(self, node: Expr, stored: Expr) -> Expr:
@@ -210,13 +183,13 @@ class _Cutter:
         return unequal(value, 0) if node.type == BOOL else convert(node.type, value)
 
     def _store(self, value: Expr, layout: KLayout, bits: int, position: Expr, is_word: bool = False) -> Expr:
-        """Adds a component, and gives its word at `position`."""
+        """Add a component, and return its word at `position`."""
         contraction, roles = self.contraction, self.contraction.roles
         batch = tuple(axis for axis in (*roles.batch, *roles.keys) if axis in value.free)
         planes: list[Plane] = []
         word, shift = None, 0
         for width in _plane_widths(bits):
-            # A load widens bytes and halves for nothing.
+            # A load widens 8 and 16 bits for nothing.
             is_element = layout.bits == 32 and width in (8, 16) and not is_word
             per_word = 1 if is_element else layout.bits // width
             type_ = integer(width, False) if is_element else F32 if value.type == F32 else I32

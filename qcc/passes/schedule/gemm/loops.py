@@ -6,19 +6,19 @@ import math
 from dataclasses import replace
 
 from qcc.ir import traverse
-from qcc.ir.expr import ONE, Expr, Kind, cdiv, maximum
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, maximum
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import Store, Strategy, strategy_of
 from qcc.ir.tensor import Tensor
 from qcc.passes.access import count_points, outer_reductions
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.gemm.blocks import TaskCounts, choose_blocks, choose_kc
+from qcc.passes.schedule.gemm.blocks import choose_blocks, choose_kc
 from qcc.passes.schedule.gemm.packs import plan_pack
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
 from qcc.passes.schedule.record import Blocks, Gemm, KLoop, Microkernel, ReadAhead
-from qcc.passes.schedule.reductions import plan_reductions
+from qcc.passes.schedule.reductions import ReductionPlanner
 from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
 
 _ROWS_PER_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
@@ -34,30 +34,23 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
     work = batches * (rows + _ROWS_PER_FETCH) * panels * tile.nr * words // _PRODUCTS_AT_ONCE
     shares_bytes = stage.target.type.is_packed and stage.subscripts[-1] is not tiled.roles.column
     workers = sizes.workers(context, work, ONE if shares_bytes else batches * panels * cdiv(rows, tile.mr))
-    totals = (
-        workers,
-        wanted_tasks(context, workers),
-        wanted_tasks(context, workers, count_grains(context, work)),
-    )
-    counts = TaskCounts(*(sizes.name("tasks", cdiv(each, maximum(batches, 1)), lowest=1) for each in totals))
-    blocks = choose_blocks(tiled, rows, panels, counts, sizes, tuning)
-    variants = {
-        variant: tuple(
-            _KLoopPlanner(context, tiled, product, variant).plan(blocks, sizes) for product in tiled.products
-        )
-        for variant in tiled.variants
-    }
+    totals = workers, *(wanted_tasks(context, workers, own) for own in (ZERO, count_grains(context, work)))
+    counts = [sizes.name("tasks", cdiv(each, maximum(batches, 1)), lowest=1) for each in totals]
+    blocks = choose_blocks(tuning, tiled, sizes, rows, panels, counts)
+    planners = {v: [_KLoopPlanner(context, tiled, own, v) for own in tiled.products] for v in tiled.variants}
+    variants = {variant: tuple(p.plan(blocks, sizes) for p in own) for variant, own in planners.items()}
     epilogue = plan_nest(context, replace(Store.of(stage), value=tiled.epilogue), (tiled.roles.column,))
     residual_workers = ONE
     if (product := tiled.products[0]).residual:
         work = rows * product.over.hi * _OPERATIONS_PER_TRANSPOSED_WORD
         residual_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
-    return Gemm(tiled, tuple(sizes), workers, blocks, variants, epilogue, tuning.gemv_rows, residual_workers)
+    return Gemm(tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, residual_workers)
 
 
 class _KLoopPlanner:
     def __init__(self, context: Context, tiled: Contraction, product: Product, variant: Variant) -> None:
         self.context, self.tiled, self.product, self.variant = context, tiled, product, variant
+        self.column = tiled.panel_column
         self.packing = {operand: variant.packing[operand] for operand in product.column_operands}
         self.unpacked = tuple(o for o, method in self.packing.items() if method is Packing.UNPACKED)
 
@@ -69,15 +62,13 @@ class _KLoopPlanner:
         microkernels = tuple(self._microkernel(kernel, mr) for mr in self.variant.heights)
         unrolls = (strategy_of(own.value).unroll for own in microkernels if self.product.can_resume)
         granule = math.lcm(*unrolls, 2 if kernel.kind is Kind.FOLD else 1)
-        kc = sizes.name(
-            "kc", choose_kc(tiled, self.product, self.variant, blocks, granule, context), lowest=1
-        )
+        kc = choose_kc(context, tiled, self.product, set(self.packing.values()), blocks, granule)
         packs = tuple(
             plan_pack(context, tiled, o.stored.decoded if o.stored else o.value, o.layout, o.panels, method)
             for o, method in self.packing.items()
-            if method.needs_panels
+            if method in (Packing.DECODED, Packing.COPIED, Packing.TRANSPOSED)
         )
-        return KLoop(self.product, kc, packs, microkernels, self.unpacked)
+        return KLoop(self.product, sizes.name("kc", kc, lowest=1), packs, microkernels, self.unpacked)
 
     def _word(self, operand: ColumnOperand) -> Expr:
         """Return the word of B that the microkernel reads."""
@@ -90,21 +81,19 @@ class _KLoopPlanner:
             return operand.stored.decoded if method is Packing.IN_PLACE and operand.stored else operand.read
         if (zipped := zipped_word(context, tiled, operand.value, layout)) is not None:
             return zipped
-        column = {tiled.roles.column: tiled.panel * tiled.tile.nr + tiled.panel_column}
-        return context.facts.simplify(
-            traverse.rebind(assembled_word(operand.value, layout, context.facts), column)
-        )
+        word = assembled_word(operand.value, layout, context.facts)
+        return context.facts.simplify(traverse.rebind(word, tiled.in_panel))
 
     def _microkernel(self, kernel: Expr, mr: int) -> Microkernel:
         context, tile, tuning, over = self.context, self.tiled.tile, self.context.tuning, kernel.args[0]
-        may_prefetch, is_gemv = context.allows("prefetch"), mr < tuning.gemv_rows
+        may_prefetch, is_gemv, column = context.allows("prefetch"), mr < tuning.gemv_rows, self.column
         if Packing.ALONG_K in self.packing.values():
             along = {over: over.new_index(over.name, over.lo, over.hi, Strategy(is_vector=True))}
             value, share = traverse.replace(kernel, along), float(may_prefetch and is_gemv)
             return Microkernel(mr, tuning.gemv_columns_along_k, value, False, {}, share)
         vectors = tile.vectors if is_gemv or self.unpacked else tile.vectors // tile.turns
         is_nested, can_resume = bool(outer_reductions(*kernel.args[1:])), self.product.can_resume
-        value = plan_reductions(context, kernel, self.tiled.panel_column, mr, is_blocked=can_resume)
+        value = ReductionPlanner(context, mr, kernel if can_resume else None).plan(kernel, column)
         in_memory = is_nested and (2 * mr + 1) * vectors >= context.machine.registers
         share = 1 if self.unpacked else min(mr / tuning.hiding_rows, 1) * (can_resume and not is_gemv)
         ahead = self._read_ahead(mr) if may_prefetch else {}
@@ -121,9 +110,7 @@ class _KLoopPlanner:
         for operand, method in self.packing.items():
             if method is Packing.IN_PLACE and (stored := operand.stored):
                 codes = [] if skips_direct and stored.is_direct else traverse.tensors_read(stored.decoded)
-                scales = [
-                    p.tensor for own in stored.components if own.layout.indices != finest for p in own.planes
-                ]
+                coarser = (own for own in stored.components if own.layout.indices != finest)
                 found |= {tensor: ReadAhead(tuning.codes_ahead) for tensor in codes if not tensor.data}
-                found |= dict.fromkeys(scales, ReadAhead(tuning.scales_ahead))
+                found |= {p.tensor: ReadAhead(tuning.scales_ahead) for own in coarser for p in own.planes}
         return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -30,22 +30,19 @@ class Forms(NamedTuple):
     kernel: Expr
 
 
-@dataclass
 class Operands:
     """Collects the operands and products of one stage. Its reductions share those that are equal."""
 
-    stage: Stage
-    roles: Roles
-    facts: Facts
-    row: Expr
-    panel: Expr
-    panel_column: Expr
-    row_stages: list[Stage] = field(default_factory=list)
-    products: dict[Expr, Product] = field(default_factory=dict)  # by plain form
-    _indices: dict[tuple[KLayout, Expr], Expr] = field(default_factory=dict)
-    _layouts: dict[KLayout, KLayout] = field(default_factory=dict)
-    _rows: dict[tuple[Expr, KLayout], tuple[RowOperand, Forms]] = field(default_factory=dict)
-    _columns: dict[tuple[Expr, KLayout], ColumnOperand] = field(default_factory=dict)
+    def __init__(
+        self, stage: Stage, roles: Roles, facts: Facts, coordinates: tuple[Expr, Expr, Expr]
+    ) -> None:
+        self.stage, self.roles, self.facts, self.row_stages = stage, roles, facts, list[Stage]()
+        self.row, self.panel, self.panel_column = self.coordinates = coordinates
+        self.products: dict[Expr, Product] = {}  # by plain form
+        self._indices: dict[tuple[KLayout, Expr], Expr] = {}
+        self._layouts: dict[KLayout, KLayout] = {}
+        self._rows: dict[tuple[Expr, KLayout], tuple[RowOperand, Forms]] = {}
+        self._columns: dict[tuple[Expr, KLayout], ColumnOperand] = {}
 
     @property
     def row_operands(self) -> tuple[RowOperand, ...]:
@@ -61,7 +58,7 @@ class Operands:
 
     def packed(self, layout: KLayout, bits: int) -> KLayout:
         """Return `layout` with fields of `bits`. Equal layouts are one object, so they share word indices."""
-        return self._layouts.setdefault(layout.packed(bits), layout.packed(bits))
+        return self._layouts.setdefault(own := replace(layout, bits=bits), own)
 
     def _capacity(self, extent: Expr) -> Expr:
         if not extent.free:
@@ -86,8 +83,8 @@ class Operands:
             stored = Tensor(name, type_, (*(axis.hi for axis in axes), words * layout.group))
             word_type = type_ if layout.group == 1 else I32
             flat = Tensor(name, word_type, (*(axis.hi for axis in batch), self.row.hi, words))
-            self.store(stored, (*axes, *layout.indices), (*axes, layout.field), convert(type_, value))
             forms = Forms(load(stored, *axes, layout.field), load(flat, *batch, self.row, layout.word()))
+            self.store(forms.plain, (*axes, *layout.indices), convert(type_, value))
             self._rows[value, layout] = RowOperand(stored, flat, layout), forms
             if layout.group > 1:
                 # Zeros pad the last word, so that whatever B holds there adds nothing.
@@ -96,22 +93,16 @@ class Operands:
 
     def extend_rows(self, rows: Forms, layout: KLayout, count: Expr, value: Expr) -> None:
         """Pad A with `value` for `count` more steps of the innermost index."""
-        (*axes, position), (*outer, last) = rows.plain.args, layout.indices
+        *outer, last = layout.indices
         spare = index("spare", 0, self.facts.simplify(count))
         if not self.facts.proves(spare.hi <= 0):
-            position, value = (substitute(part, {last: last.hi + spare}) for part in (position, value))
-            self.store(rows.plain.tensor, (*axes, *outer, spare), (*axes, position), value, is_scatter=True)
+            element, value = (substitute(part, {last: last.hi + spare}) for part in (rows.plain, value))
+            self.store(element, (*element.args[:-1], *outer, spare), value, is_scatter=True)
 
-    def store(
-        self,
-        target: Tensor,
-        axes: tuple[Expr, ...],
-        at: tuple[Expr, ...],
-        value: Expr,
-        is_scatter: bool = False,
-    ) -> None:
+    def store(self, element: Expr, axes: tuple[Expr, ...], value: Expr, is_scatter: bool = False) -> None:
+        """Add the stage that stores `value` where the load `element` reads."""
+        stage = Stage(element.tensor, axes, element.args, value, self.stage.origin, is_scatter)
         fresh = fresh_axes(axes)
-        stage = Stage(target, axes, at, value, self.stage.origin, is_scatter)
         self.row_stages.append(stage.map(lambda part: self.facts.simplify(substitute(part, fresh))))
 
     def of_columns(self, value: Expr, layout: KLayout) -> Forms:
@@ -124,13 +115,8 @@ class Operands:
         return Forms(value, self._columns[value, layout].read)
 
     def add_product(self, forms: Forms) -> None:
-        nodes = set(walk(forms.kernel))
-        tensors = {node.tensor for node in loads(forms.kernel)}
-        name = f"{self.stage.target.name}_sums{len(self.products) or ''}"
-        product = Product(
-            forms.kernel,
-            Tensor(name, forms.kernel.type, (self.panel.hi, self.row.hi, self.panel_column.hi)),
-            tuple(operand for operand in self.row_operands if operand.words in tensors),
-            tuple(operand for operand in self._columns.values() if operand.read in nodes),
-        )
-        self.products.setdefault(forms.plain, product)
+        reads, name = loads(forms.kernel), f"{self.stage.target.name}_sums{len(self.products) or ''}"
+        sums = Tensor(name, forms.kernel.type, (self.panel.hi, self.row.hi, self.panel_column.hi))
+        rows = tuple(own for own in self.row_operands if any(node.tensor is own.words for node in reads))
+        columns = tuple(operand for operand in self._columns.values() if operand.read in reads)
+        self.products.setdefault(forms.plain, Product(forms.kernel, sums, rows, columns))

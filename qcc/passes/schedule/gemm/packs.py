@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, convert, index, load
@@ -28,6 +28,7 @@ _OPERATIONS_A_FIELD = 8
 _L1_BYTES = 24 << 10
 _LEAST_SHARE = 1 / 4  # of the bits of rows, for which it pays to pack them all
 _MOST_IN_A_WORD = 32
+_Source = tuple[list[Period], Rows | None]
 
 
 def plan_pack(
@@ -38,9 +39,8 @@ def plan_pack(
         return _transposing(context, column, value, layout, panels, _rows_of(context, column, value, layout))
     if method is Packing.DECODED:
         store = Store(panels, (tiled.panel, layout.word(), tiled.panel_column), value)
-        return Pack(
-            panels, layout, method, plan_nest(context, store, (tiled.panel, *words, tiled.panel_column))
-        )
+        decode = plan_nest(context, store, (tiled.panel, *words, tiled.panel_column))
+        return Pack(panels, layout, method, decode)
     word = assembled_word(value, layout, context.facts)
     store = Store(panels, (column // nr, layout.word(), column % nr), word)
     return Pack(panels, layout, method, plan_nest(context, store, (*words, column), tiled.tile.vectors))
@@ -80,17 +80,15 @@ def plan_prepacks(context: Context, tiled: Contraction) -> list[Prepack]:
         fields = sum((component.layout.words() * component.layout.group for component in own), ZERO)
         workers = sizes.workers(context, count * fields * (tiled.tile.nr * _OPERATIONS_A_FIELD), count)
         planes = tuple(plane.tensor for component in own for plane in component.planes)
-        packs = tuple(_component_packs(context, tiled, own))
-        prepacks.append(Prepack(tiled, axes, tuple(sizes), workers, planes, packs))
+        packs = tuple(_component_pack(context, tiled, each) for each in _sources(context, tiled, own))
+        prepacks.append(Prepack(tiled, axes, sizes, workers, planes, packs))
     return prepacks
 
 
-def _component_packs(
-    context: Context, tiled: Contraction, components: Sequence[Component]
-) -> Iterator[ComponentPack]:
-    """Pack the source's rows once for the components that only move their bits, and each other component."""
+def _sources(context: Context, tiled: Contraction, parts: list[Component]) -> Iterator[_Source]:
+    """Yield the source's rows once for the components that only move their bits, and each other component."""
     sharing, moved = defaultdict(list), set[Component]()
-    for component in components:
+    for component in parts:
         rows = find_rows(context, tiled.roles.column, component)
         if rows and (period := trace_period(context, component, rows)):
             # Periods that differ by powers of two have a small common multiple.
@@ -98,11 +96,8 @@ def _component_packs(
     for (rows, _), periods in sharing.items():
         if sum(own.origins.size / (32 * own.words) for own in periods) >= _LEAST_SHARE:
             moved.update(own.component for own in periods)
-            yield _component_pack(context, tiled, *_elements_of(rows, context.facts), periods, rows)
-    for own in (own for own in components if own not in moved):
-        # What only `run` checks cannot keep these loads in range.
-        value = guard_unproven(own.value, context.facts)
-        yield _component_pack(context, tiled, value, own.layout, [own_period(own)])
+            yield periods, rows
+    yield from (([own_period(own)], None) for own in parts if own not in moved)
 
 
 def _elements_of(rows: Rows, facts: Facts) -> tuple[Expr, KLayout]:
@@ -114,26 +109,22 @@ def _elements_of(rows: Rows, facts: Facts) -> tuple[Expr, KLayout]:
     return convert(I32, read), KLayout((element,), (count,), bits)
 
 
-def _component_pack(
-    context: Context,
-    tiled: Contraction,
-    value: Expr,
-    layout: KLayout,
-    periods: Sequence[Period],
-    rows: Rows | None = None,
-) -> ComponentPack:
-    planes, nr = [(own, plane) for own in periods for plane in own.component.planes], tiled.tile.nr
-    name = f"{periods[0].component.planes[0].tensor.name}_words"
-    words = Tensor(name, value.type, (tiled.panel.hi, layout.words(), const(nr)))
+def _component_pack(context: Context, tiled: Contraction, source: _Source) -> ComponentPack:
+    (periods, rows), nr, column = source, tiled.tile.nr, tiled.roles.column
+    first, facts = periods[0].component, context.facts
+    # What only `run` checks cannot keep the component's own loads in range.
+    value, layout = _elements_of(rows, facts) if rows else (guard_unproven(first.value, facts), first.layout)
+    name, count = f"{first.planes[0].tensor.name}_words", layout.words()
+    words = Tensor(name, value.type, (tiled.panel.hi, count, const(nr)))
     if rows:
-        pack = _transposing(context.without("vectorize"), tiled.roles.column, value, layout, words, rows)
-        ahead = {rows.tensor: ReadAhead(layout.words() * (4 * nr), 2)}
+        pack = _transposing(context.without("vectorize"), column, value, layout, words, rows)
     else:
-        method = choose_packing(value, layout, tiled.roles.column, context.unit_axes)
-        pack, ahead = plan_pack(context, tiled, value, layout, words, method), {}
+        pack = plan_pack(context, tiled, value, layout, words, choose_packing(context, tiled, value, layout))
+    ahead = {rows.tensor: ReadAhead(count * (4 * nr), 2)} if rows and context.allows("prefetch") else {}
     steps = _l1_steps(layout, math.lcm(*(own.words for own in periods)), context.machine.lanes, nr)
+    planes = [(own, plane) for own in periods for plane in own.component.planes]
     moves = tuple((plan_moves(context, tiled, own, plane, words), own.words) for own, plane in planes)
-    return ComponentPack(pack, const(steps), ahead if context.allows("prefetch") else {}, moves)
+    return ComponentPack(pack, const(steps), ahead, moves)
 
 
 def _l1_steps(layout: KLayout, period: int, lanes: int, nr: int) -> int:

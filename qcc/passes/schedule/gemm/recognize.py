@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 from qcc.ir.expr import Expr, Kind, index, maximum, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.tensor import Stage
 from qcc.ir.traverse import loads, replace, walk
-from qcc.passes.access import UnitAxes, far_loads, is_dot, is_float_dot, is_one_to_one, outer_reductions
+from qcc.passes.access import (
+    far_loads,
+    is_dot,
+    is_float_dot,
+    is_one_to_one,
+    mentioned,
+    outer_reductions,
+)
+from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Roles
 
 
@@ -18,8 +25,7 @@ class NotTiled(Exception):
     """Says why a stage that looks like a contraction runs as ordinary loops."""
 
 
-@dataclass(frozen=True)
-class Recognized:
+class Recognized(NamedTuple):
     roles: Roles
     roots: dict[Expr, Expr]  # each outermost reduction to tile, and the same with the keys as indices
 
@@ -39,23 +45,20 @@ def is_joint(node: Expr, roles: Roles) -> bool:
     return not node.free.isdisjoint(roles.rows) or any(is_product(part, roles) for part in walk(node))
 
 
-def recognize(
-    stage: Stage, facts: Facts, is_bound: Callable[[Expr], bool], unit_axes: UnitAxes
-) -> Recognized | None:
+def recognize(context: Context, stage: Stage) -> Recognized | None:
     """Return the best assignment of roles, or None if no operand would be reused or repacked."""
     roots = [root for root in outer_reductions(stage.value) if root.attr in ("sum", "dot", "max", "min")]
     found = []
     for position, column in enumerate(stage.axes):
-        candidate = _with_column(stage, roots, column, facts)
+        candidate = _with_column(stage, roots, column, context.facts)
         if candidate is None:
             continue
         roles, keyed = candidate.roles, list(candidate.roots.values())
         products = [node for node in walk(*keyed) if is_product(node, roles)]
         factors = [factor for node in products for factor in node.args[1:] if column in factor.free]
-        has_bound_factor = any(map(is_bound, factors))
-        needs_transposing = any(map(is_float_dot, products)) and all(
-            far_loads(root, axis, unit_axes) for root in candidate.roots for axis in root.free
-        )
+        has_bound_factor = any(map(context.is_bound, factors))
+        gathers = (far_loads(root, axis, context.unit_axes) for root in candidate.roots for axis in root.free)
+        needs_transposing = any(map(is_float_dot, products)) and all(gathers)
         if roles.rows or has_bound_factor or needs_transposing:
             found.append(((has_bound_factor, bool(roles.rows), not roles.keys, position), candidate))
     if not found:
@@ -86,30 +89,17 @@ def _with_column(stage: Stage, roots: list[Expr], column: Expr, facts: Facts) ->
 
     column_loads = [node for node in loads(*roots) if column in node.free]
     others = {axis for axis in stage.axes if axis is not column}
-    selectors = [
-        subscript
-        for node in column_loads
-        for subscript in node.args
-        if subscript.free
-        and subscript.free <= others
-        and any(part.kind in (Kind.LOAD, Kind.FLOORDIV) for part in walk(subscript, enter=_is_not_index))
-    ]
-    keys = {subscript: _key(subscript, column_loads, facts) for subscript in dict.fromkeys(selectors)}
-    keyed_loads = {
-        node: node.with_args(tuple(keys[arg][0] if arg in keys else arg for arg in node.args))
-        for node in column_loads
-        if not keys.keys().isdisjoint(node.args)
-    }
+    subscripts = dict.fromkeys(at for n in column_loads for at in n.args if at.free and at.free <= others)
+    selectors = [at for at in subscripts if any(n.kind in (Kind.LOAD, Kind.FLOORDIV) for n in mentioned(at))]
+    keys = {subscript: _key(subscript, column_loads, facts) for subscript in selectors}
+    users = [node for node in column_loads if not keys.keys().isdisjoint(node.args)]
+    keyed_loads = {n: n.with_args(tuple(keys[at][0] if at in keys else at for at in n.args)) for n in users}
     keyed = {root: replace(root, keyed_loads) for root in roots}
 
     paired = [node for node in loads(*keyed.values()) if column in node.free]
-    paired += [
-        factor
-        for node in walk(*keyed.values())
-        if node.kind is Kind.REDUCE and node.attr == "dot" and not outer_reductions(*node.args[1:])
-        for factor in node.args[1:]
-        if column in factor.free and not all(column in other.free for other in node.args[1:])
-    ]
+    for node in filter(is_dot, walk(*keyed.values())):
+        factors = [factor for factor in node.args[1:] if column in factor.free]
+        paired += factors if len(factors) == 1 and not outer_reductions(*node.args[1:]) else []
     tied = {axis for node in (*paired, *bounds) for axis in node.free}
     used = {axis for root in roots for axis in root.free}
     rows = tuple(axis for axis in stage.axes if axis in others and axis in used and axis not in tied)
@@ -119,15 +109,11 @@ def _with_column(stage: Stage, roots: list[Expr], column: Expr, facts: Facts) ->
     return Recognized(roles, joint) if joint else None
 
 
-def _is_not_index(node: Expr) -> bool:
-    return node.kind is not Kind.INDEX
-
-
 def _key(subscript: Expr, column_loads: list[Expr], facts: Facts) -> tuple[Expr, Expr]:
     """Return a segment key for `subscript`: an index over the values that it can take, and its value."""
     users = [node for node in column_loads if subscript in node.args]
     extents = [node.tensor.capacity(node.args.index(subscript)) for node in users]
     extent = reduce(maximum, dict.fromkeys(extents))
     if any(node.attr.guarded for node in users):
-        return index("run", -1, facts.simplify(extent + 1)), minimum(maximum(subscript, -1), extent)
-    return index("run", 0, facts.simplify(extent)), subscript
+        return index("key", -1, facts.simplify(extent + 1)), minimum(maximum(subscript, -1), extent)
+    return index("key", 0, facts.simplify(extent)), subscript

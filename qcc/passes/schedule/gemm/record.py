@@ -6,15 +6,15 @@ once, row by row, and broadcast; what depends only on columns is read from panel
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from math import prod
+from typing import NamedTuple
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index
 from qcc.ir.facts import Facts
-from qcc.ir.machine import DotInstruction
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import tensors_read, walk
 from qcc.ir.types import I32
@@ -22,17 +22,12 @@ from qcc.ir.types import I32
 _LONGEST_FILLED = 128
 
 
-@dataclass(frozen=True)
-class Roles:
+class Roles(NamedTuple):
     batch: tuple[Expr, ...]
     rows: tuple[Expr, ...]
     column: Expr
     # An index for each subscript through which rows choose their columns, such as an expert, and its value.
     keys: Mapping[Expr, Expr]
-
-    @property
-    def row_count(self) -> Expr:
-        return prod((axis.hi for axis in self.rows), start=ONE)
 
 
 @dataclass(frozen=True)
@@ -102,12 +97,8 @@ class KLayout:
         may_be_short = bool(length.free) and room.kind is Kind.CONST and room.value <= _LONGEST_FILLED
         return replace(self, is_filled=may_be_short and facts.proves(length > 0))
 
-    def packed(self, bits: int) -> KLayout:
-        return replace(self, bits=bits)
 
-
-@dataclass(frozen=True, eq=False)
-class RowOperand:
+class RowOperand(NamedTuple):
     """`stored` is an ordinary intermediate; `words` is the same memory, with all the rows as one axis."""
 
     stored: Tensor
@@ -115,8 +106,7 @@ class RowOperand:
     layout: KLayout
 
 
-@dataclass(frozen=True, eq=False)
-class Plane:
+class Plane(NamedTuple):
     """Bits `shift` to `shift + bits` of a field, for `per_word` words of a component in each of its own."""
 
     tensor: Tensor  # [batch..., panel, word, column]
@@ -135,8 +125,7 @@ class Component:
     planes: tuple[Plane, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Prepacked:
+class Prepacked(NamedTuple):
     components: tuple[Component, ...]
     decoded: Expr  # the operand's word, from the planes
     is_direct: bool  # so cheap to decode that a panel would not pay
@@ -154,19 +143,7 @@ class ColumnOperand:
         return self.read.tensor
 
 
-@dataclass(frozen=True)
-class DotChoice:
-    """An instruction, and what is added to each factor to bring it into that instruction's range."""
-
-    instruction: DotInstruction
-    row_first: bool
-    row_offset: int
-    column_offset: int
-    chain: int  # how many results add up in 16 bits, if the instruction has such sums
-
-
-@dataclass(frozen=True)
-class Tile:
+class Tile(NamedTuple):
     """The register tile. A panel of B is `nr` columns wide, which is `vectors` vectors."""
 
     mr: int
@@ -175,8 +152,7 @@ class Tile:
     turns: int = 1  # in which a microkernel of many rows takes the vectors
 
 
-@dataclass(frozen=True, eq=False)
-class Residual:
+class Residual(NamedTuple):
     """What `prepare` took off some weights, so that no pair of their products can clip."""
 
     instruction: str  # for pairs of `i16`s
@@ -193,7 +169,7 @@ class Product:
     kernel: Expr
     sums: Tensor  # [panel, row, column]
     row_operands: tuple[RowOperand, ...]
-    column_operands: tuple[ColumnOperand, ...]
+    column_operands: Sequence[ColumnOperand]
     residual: Residual | None = None  # its sums start from the product with this
 
     @property
@@ -207,10 +183,8 @@ class Product:
     @property
     def can_resume(self) -> bool:
         """Whether it can be done in blocks of steps, each going on from the sums so far."""
-        reduction = self.kernel.attr
-        return (
-            self.kernel.kind is Kind.FOLD or reduction == "dot" or (reduction, self.sums.type) == ("sum", I32)
-        )
+        is_integer_sum = self.kernel.attr == "sum" and self.sums.type == I32
+        return self.kernel.kind is Kind.FOLD or self.kernel.attr == "dot" or is_integer_sum
 
 
 class Packing(Enum):
@@ -224,8 +198,8 @@ class Packing(Enum):
     ALONG_K = "read where it lies, vectorized along K"
 
     @property
-    def needs_panels(self) -> bool:
-        return self in (Packing.DECODED, Packing.COPIED, Packing.TRANSPOSED)
+    def feature(self) -> str:
+        return f"B {self.name.lower().replace('_', ' ')}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,8 +209,7 @@ class Variant:
     most_rows: Expr | None = None  # which may depend on sizes
 
 
-@dataclass(frozen=True, eq=False)
-class SparseVariant:
+class SparseVariant(NamedTuple):
     """Holds a faster contraction for weights whose residual is sparse, and the stages of its A."""
 
     is_sparse: Expr
@@ -258,6 +231,11 @@ class Contraction:
     panel_column: Expr
     variants: tuple[Variant, ...] = ()
     sparse: SparseVariant | None = None
+
+    @property
+    def in_panel(self) -> dict[Expr, Expr]:
+        """Gives the column its value in the kernels' coordinates."""
+        return {self.roles.column: self.panel * self.tile.nr + self.panel_column}
 
     @property
     def column_operands(self) -> list[ColumnOperand]:

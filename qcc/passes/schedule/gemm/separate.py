@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from qcc.ir.expr import Expr, Kind, cast, code, from_code, load, unequal
+from qcc.ir.analysis.existence import guarded
+from qcc.ir.expr import Expr, Kind, cast, code, from_code, unequal
 from qcc.ir.machine import Machine
 from qcc.ir.recursion import recursive
 from qcc.ir.traverse import substitute, walk
@@ -41,9 +42,7 @@ class Separator:
         operands = [self._visit(arg, layout) for arg in node.args]
         plain, kernel = (node.with_args(tuple(form)) for form in zip(*operands, strict=True))
         # A panel's spare columns may give any subscripts.
-        return Forms(
-            plain, load(node.tensor, *kernel.args, guarded=True) if node.kind is Kind.LOAD else kernel
-        )
+        return Forms(plain, guarded(kernel) if node.kind is Kind.LOAD else kernel)
 
     def _one_sided(self, node: Expr, layout: KLayout) -> Forms:
         """Make `node`, which needs only one of M and N, an operand A or B."""

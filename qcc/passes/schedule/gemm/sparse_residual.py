@@ -16,6 +16,7 @@ from qcc.ir.expr import (
     cast,
     const,
     convert,
+    fold,
     index,
     load,
     maximum,
@@ -35,9 +36,9 @@ from qcc.passes.schedule.gemm.operands import Operands
 from qcc.passes.schedule.gemm.record import (
     ColumnOperand,
     Contraction,
-    KLayout,
     Packing,
     Prepacked,
+    Product,
     Residual,
     SparseVariant,
     Variant,
@@ -54,7 +55,7 @@ MIDDLE_CODE = 128
 IS_SPARSE = "few pairs of weights could clip"
 
 
-def find_sparse_variant(tiled: Contraction, operands: Operands, machine: Machine) -> SparseVariant | None:
+def find_sparse_variant(tiled: Contraction, wide: Operands, machine: Machine) -> SparseVariant | None:
     """Plan a `vpmaddubsw` variant of an int8 GEMM that would use `vpmaddwd`.
 
     Return None unless it is a single unbatched product with prepacked 8-bit weights.
@@ -64,109 +65,56 @@ def find_sparse_variant(tiled: Contraction, operands: Operands, machine: Machine
     if instruction is None or others or roles.batch or roles.keys or product.kernel.kind is not Kind.FOLD:
         return None
     (rows, *_), (columns, *_) = product.row_operands, product.column_operands
-    if columns.stored is None or not _is_plane_of_bytes(columns, columns.stored):
+    planes = [(own.value, plane.bits, plane.per_word) for own in tiled.components for plane in own.planes]
+    if columns.layout.bits != 16 or planes != [(columns.value, 8, 2)]:
         return None
-    value = next(stage.value for stage in operands.row_stages if stage.target is rows.stored)
-    lowest, highest = interval(value, operands.facts)
-    if highest - lowest > U8.max or highest == lowest:
-        return None
-    own = Operands(tiled.stage, roles, operands.facts, tiled.row, tiled.panel, tiled.panel_column)
-    return _Splitter(tiled, own, instruction, lowest, highest).split()
+    lo, hi = interval(next(own.value for own in wide.row_stages if own.target is rows.stored), wide.facts)
+    operands = Operands(tiled.stage, roles, wide.facts, wide.coordinates)
+    return _split(tiled, operands, instruction, lo, hi) if 0 < hi - lo <= U8.max else None
 
 
-def _is_plane_of_bytes(columns: ColumnOperand, stored: Prepacked) -> bool:
-    planes = [
-        (component.value, plane.bits, plane.per_word)
-        for component in stored.components
-        for plane in component.planes
-    ]
-    return columns.layout.bits == 16 and planes == [(columns.value, 8, 2)]
+def _split(tiled: Contraction, operands: Operands, dot: DotInstruction, lo: int, hi: int) -> SparseVariant:
+    """Use Σ row · code = Σ (row - lo) · (safe + excess) + lo · Σ (code - 128) + 128 · Σ row."""
+    (product,), roles, name, panels = tiled.products, tiled.roles, tiled.stage.target.name, tiled.panel.hi
+    layout = operands.packed(product.column_operands[0].layout, 8)
+    value = convert(I32, load(product.row_operands[0].stored, *roles.rows, *layout.indices))
+    rows = operands.of_rows(value - lo, layout, U8)
+    row_term = load(Tensor(f"{name}_row_sums", I32, tuple(axis.hi for axis in roles.rows)), *roles.rows)
+    operands.store(row_term, roles.rows, reduce("sum", layout.indices[0], value) * MIDDLE_CODE)
 
+    starts = Tensor(f"{name}_residual_starts", I64, (panels + 1,))
+    entries = Tensor(f"{name}_residual", I32, (load(starts, panels), const(2)))
+    column_sums = Tensor(f"{name}_column_sums", I32, (panels * tiled.tile.nr,))
+    residual = Residual(product.instructions[0], hi - lo, starts, entries, column_sums)
+    is_short = load(starts, panels) * _WORDS_AN_ENTRY <= layout.words() * roles.column.hi
 
-class _Splitter:
-    """Σ row · code = Σ (row - lowest) · (safe + excess) + lowest · Σ (code - 128) + 128 · Σ row."""
-
-    def __init__(
-        self, tiled: Contraction, operands: Operands, instruction: DotInstruction, lowest: int, highest: int
-    ) -> None:
-        self.tiled, self.operands, self.instruction = tiled, operands, instruction
-        self.lowest, self.span = lowest, highest - lowest
-        (self.product,), self.name = tiled.products, tiled.stage.target.name
-        self.layout: KLayout = operands.packed(self.product.column_operands[0].layout, 8)
-
-    def split(self) -> SparseVariant:
-        tiled, operands, product, (over,) = self.tiled, self.operands, self.product, self.layout.indices
-        value = convert(I32, load(product.row_operands[0].stored, *tiled.roles.rows, over))
-        rows = operands.of_rows(value - self.lowest, self.layout, U8)
-        row_term = self._row_term(reduce("sum", over, value) * MIDDLE_CODE)
-        residual = self._residual()
-
-        columns = self._columns()
-        fold = Fold(self.instruction.name, self.instruction.widen, chain=1)
-        kernel = Expr(
-            Kind.FOLD, I32, (self.layout.word_indices[0], const(0, I32), rows.kernel, columns.read), fold
-        )
-        dense = replace(
-            product,
-            kernel=kernel,
-            row_operands=operands.row_operands,
-            column_operands=(columns,),
-            residual=residual,
-        )
-        sums = [node for node in traverse.loads(tiled.epilogue) if node.tensor is product.sums]
-        column_term = load(residual.column_sums, tiled.roles.column) * self.lowest
-        epilogue = traverse.replace(tiled.epilogue, {node: node + row_term + column_term for node in sums})
-        variant = Variant({columns: Packing.IN_PLACE}, edge_tiles(tiled.tile.mr if tiled.roles.rows else 1))
-        return SparseVariant(
-            self._is_sparse(residual.starts),
-            tuple(operands.row_stages),
-            replace(tiled, products=(dense,), epilogue=epilogue, variants=(variant,)),
-            residual,
-        )
-
-    def _row_term(self, value: Expr) -> Expr:
-        axes = self.tiled.roles.rows
-        tensor = Tensor(f"{self.name}_row_sums", I32, tuple(axis.hi for axis in axes))
-        self.operands.store(tensor, axes, axes, value)
-        return load(tensor, *axes)
-
-    def _columns(self) -> ColumnOperand:
-        """Return the operand that reads the same plane, once `prepare` has rewritten it."""
-        tiled, (wide,) = self.tiled, self.product.column_operands
-        (plane,) = (plane.tensor for component in tiled.components for plane in component.planes)
-        words = load(plane, tiled.panel, self.layout.word(), tiled.panel_column)
-        return ColumnOperand(wide.value, self.layout, words, Prepacked((), words, is_direct=True))
-
-    def _residual(self) -> Residual:
-        tiled, name = self.tiled, f"{self.name}_residual"
-        starts = Tensor(f"{name}_starts", I64, (tiled.panel.hi + 1,))
-        return Residual(
-            self.product.instructions[0],
-            self.span,
-            starts,
-            Tensor(name, I32, (load(starts, tiled.panel.hi), const(2))),
-            Tensor(f"{self.name}_column_sums", I32, (tiled.panel.hi * tiled.tile.nr,)),
-        )
-
-    def _is_sparse(self, starts: Tensor) -> Expr:
-        tiled, words = self.tiled, self.layout.words()
-        is_short = load(starts, tiled.panel.hi) * _WORDS_AN_ENTRY <= words * tiled.roles.column.hi
-        return is_short & (words <= I32.max // tiled.tile.nr)
+    # B is the same plane, once `prepare` has rewritten it.
+    words = load(tiled.components[0].planes[0].tensor, tiled.panel, layout.word(), tiled.panel_column)
+    columns = ColumnOperand(product.column_operands[0].value, layout, words, Prepacked((), words, True))
+    kernel = fold(layout.word_indices[0], const(0, I32), rows.kernel, words, step=Fold(dot.name, dot.widen))
+    sums = [node for node in traverse.loads(tiled.epilogue) if node.tensor is product.sums]
+    corrected = {node: node + row_term + load(column_sums, roles.column) * lo for node in sums}
+    dense = replace(
+        tiled,
+        products=(Product(kernel, product.sums, operands.row_operands, (columns,), residual),),
+        epilogue=traverse.replace(tiled.epilogue, corrected),
+        variants=(Variant({columns: Packing.IN_PLACE}, edge_tiles(tiled.tile.mr if roles.rows else 1)),),
+    )
+    is_sparse = is_short & (layout.words() <= I32.max // tiled.tile.nr)
+    return SparseVariant(is_sparse, tuple(operands.row_stages), dense, residual)
 
 
 def plan_sparsify(context: Context, tiled: Contraction, sparse: SparseVariant) -> list[Phase]:
     """Return the phases of `prepare` that count the residual, and take a sparse one off the weights."""
     residual, panel, column, width = sparse.residual, tiled.panel, tiled.panel_column, tiled.tile.nr
     ((wide,), (dense,), simplify) = tiled.column_operands, sparse.dense.products, context.facts.simplify
-    (safe,), word = dense.column_operands, dense.over
+    (safe,), word, place = dense.column_operands, dense.over, panel * width + column
 
     def weight(at: int) -> Expr:
         """Return a field of the word, counted from the middle code; or zero, past the end of either axis."""
         assert wide.stored is not None
         fields = traverse.rebind(wide.stored.decoded, {wide.layout.word_indices[0]: word * 2 + at // 2})
-        exists = (word * 4 + at < wide.layout.indices[0].hi) & (
-            panel * width + column < tiled.roles.column.hi
-        )
+        exists = (word * 4 + at < wide.layout.indices[0].hi) & (place < tiled.roles.column.hi)
         return simplify(where(exists, (fields >> at % 2 * 16 & 255) - MIDDLE_CODE, 0))
 
     def each_panel(target: Tensor, at: Expr, value: Expr, *axes: Expr) -> Phase:
@@ -181,15 +129,10 @@ def plan_sparsify(context: Context, tiled: Contraction, sparse: SparseVariant) -
     in_word, before = reduce("sum", column, cast(I32, unequal(first | second, 0))), index("before", 0, later)
     sizes = Sizes()
     workers = sizes.workers(context, panel.hi * word.hi * (width * _OPERATIONS_A_WORD), panel.hi)
-    store = Store(
-        safe.panels, safe.read.args, a - first & 255 | (b & 255) << 8 | (c - second & 255) << 16 | d << 24
-    )
-    phases = (
-        each_panel(
-            residual.column_sums, panel * width + column, reduce("sum", word, a + b + c + d), panel, column
-        ),
-        Sparsify(tiled, residual, word, store, first & 0xFFFF | second << 16, tuple(sizes), workers),
-    )
+    cut = a - first & 255 | (b & 255) << 8 | (c - second & 255) << 16 | d << 24
+    store = Store(safe.panels, safe.read.args, cut)
+    sums = each_panel(residual.column_sums, place, reduce("sum", word, a + b + c + d), panel, column)
+    phases = sums, Sparsify(tiled, residual, word, store, first & 0xFFFF | second << 16, sizes, workers)
     return [
         each_panel(counts, panel, reduce("sum", word, cast(I64, in_word)), panel),
         each_panel(residual.starts, later, reduce("sum", before, load(counts, before)), later),

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from qcc.ir.expr import Expr, Kind, const, equal, maximum, minimum, where
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.traverse import walk
 from qcc.ir.types import I32
-from qcc.passes.access import UnitAxes, far_loads, outer_reductions
-from qcc.passes.schedule.gemm.record import (
-    ColumnOperand,
-    Contraction,
-    KLayout,
-    Packing,
-    Product,
-    Tile,
-    Variant,
-)
+from qcc.passes.access import far_loads, outer_reductions
+from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Product, Tile, Variant
 from qcc.passes.schedule.gemm.words import find_whole_words
 from qcc.passes.schedule.reductions import SHORT_SUM
 
@@ -27,19 +20,16 @@ _TABLE_REGISTERS = 9  # for decoding small floats
 _SPARE_ALONG_K = 3  # registers for a row's words, a product and a constant
 
 
-def choose_tile(
-    products: Sequence[Product], machine: Machine, facts: Facts, is_bound: Callable[[Expr], bool]
-) -> Tile:
+def choose_tile(context: Context, products: Sequence[Product]) -> Tile:
     """Return the tile with the fewest loads per product that leaves a register for each operand."""
-    gemv_rows = machine.tuning.gemv_rows
+    machine, facts, gemv_rows = context.machine, context.facts, context.tuning.gemv_rows
     codes = [o.value for product in products for o in product.column_operands if o.layout.group > 1]
-    is_b_bound = all(map(is_bound, codes))
+    is_b_bound = all(map(context.is_bound, codes))
     live = max(_live_accumulators(product.kernel, facts, is_b_bound) for product in products)
     names = {name for product in products for name in product.instructions}
     has_tables = machine.bf16_dot in names
-    spare = 1 + max(
-        [_TABLE_REGISTERS * has_tables, *(dot.temporaries for dot in machine.dots if dot.name in names)]
-    )
+    temporaries = [dot.temporaries for dot in machine.dots if dot.name in names]
+    spare = 1 + max([_TABLE_REGISTERS * has_tables, *temporaries])
     is_nested = all(outer_reductions(*product.kernel.args[1:]) for product in products)
     tiles = []
     for vectors in (4, 2):
@@ -49,7 +39,7 @@ def choose_tile(
         if rows:
             tiles.append(Tile(rows - rows % 2 * (rows > gemv_rows), vectors, vectors * machine.lanes))
     if has_tables:
-        # Decoding is shared by as gemm rows as fit, but a single row needs a wide panel's accumulators.
+        # Decoding is shared by as many rows as fit, but a single row needs a wide panel's accumulators.
         return Tile(tiles[-1].mr, tiles[0].vectors, tiles[0].nr, tiles[0].vectors // tiles[-1].vectors)
     # A stays in L1, and B comes from L2.
     return min(tiles, key=lambda tile: 2 / tile.mr + 1 / tile.vectors)
@@ -70,26 +60,21 @@ def _is_integer_fold(node: Expr) -> bool:
     return node.kind is Kind.FOLD and node.type == I32
 
 
-def choose_variants(contraction: Contraction, machine: Machine, unit_axes: UnitAxes) -> tuple[Variant, ...]:
+def choose_variants(context: Context, tiled: Contraction) -> tuple[Variant, ...]:
     """Return one variant for every M, or a GEMV and a GEMM."""
-    operands, column = contraction.column_operands, contraction.roles.column
-    gemv_rows = machine.tuning.gemv_rows
-    mr = contraction.tile.mr if contraction.roles.rows else 1
-    gemm: dict[ColumnOperand, Packing] = {}
-    for operand in operands:
-        if operand.stored is None:
-            gemm[operand] = choose_packing(operand.value, operand.layout, column, unit_axes)
-        else:
-            gemm[operand] = Packing.IN_PLACE if operand.stored.is_direct else Packing.DECODED
+    operands, machine, gemv_rows = tiled.column_operands, context.machine, context.tuning.gemv_rows
+    mr, unit_axes = tiled.tile.mr if tiled.roles.rows else 1, context.unit_axes
+    gemm = {own: choose_packing(context, tiled, own.value, own.layout) for own in operands if not own.stored}
+    gemm |= {o: Packing.IN_PLACE if o.stored.is_direct else Packing.DECODED for o in operands if o.stored}
     general = Variant(gemm, edge_tiles(mr))
 
-    kernels = [product.kernel for product in contraction.products]
+    kernels = [product.kernel for product in tiled.products]
     is_flat = all(map(_is_integer_fold, kernels))
     if is_flat and all(not o.stored and find_whole_words(o.value, o.layout, unit_axes) for o in operands):
-        return _along_k(operands, machine, mr), general
+        return _along_k(tiled, machine, mr), general
     in_registers = {Packing.DECODED: Packing.IN_PLACE, Packing.COPIED: Packing.UNPACKED}
     gemv = {operand: in_registers.get(packing, packing) for operand, packing in gemm.items()}
-    if gemv == gemm or (not contraction.roles.rows and Packing.UNPACKED not in gemv.values()):
+    if gemv == gemm or (not tiled.roles.rows and Packing.UNPACKED not in gemv.values()):
         return (Variant(gemv, edge_tiles(mr)),)
     short = edge_tiles(min(mr, gemv_rows))
     if all(operand.stored for operand in operands) and any(map(_is_integer_fold, walk(*kernels))):
@@ -102,12 +87,12 @@ def edge_tiles(mr: int) -> tuple[int, ...]:
     return mr, *(count for count in (4, 2, 1) if count < mr)
 
 
-def _along_k(operands: Sequence[ColumnOperand], machine: Machine, mr: int) -> Variant:
+def _along_k(tiled: Contraction, machine: Machine, mr: int) -> Variant:
     """Plan the GEMV that is vectorized along K.
 
     Each output needs a horizontal sum, so the largest M that uses it grows with K.
     """
-    gemv_rows = machine.tuning.gemv_rows
+    operands, gemv_rows = tiled.column_operands, machine.tuning.gemv_rows
     most = const(machine.tuning.gemv_rows_along_k)
     for layout in dict.fromkeys(operand.layout for operand in operands):
         length = layout.indices[0].hi
@@ -117,9 +102,7 @@ def _along_k(operands: Sequence[ColumnOperand], machine: Machine, mr: int) -> Va
     return Variant(dict.fromkeys(operands, Packing.ALONG_K), edge_tiles(min(mr, room, gemv_rows)), most)
 
 
-def choose_packing(value: Expr, layout: KLayout, column: Expr, unit_axes: UnitAxes) -> Packing:
+def choose_packing(context: Context, tiled: Contraction, value: Expr, layout: KLayout) -> Packing:
     """Pack by reading along whichever of N and K is contiguous in memory."""
-    gathers_along_n = far_loads(value, column, unit_axes)
-    if layout.indices and far_loads(value, layout.indices[-1], unit_axes) < gathers_along_n:
-        return Packing.TRANSPOSED
-    return Packing.COPIED
+    n, *k = (far_loads(value, axis, context.unit_axes) for axis in (tiled.roles.column, *layout.indices[-1:]))
+    return Packing.TRANSPOSED if k and k[0] < n else Packing.COPIED

@@ -55,9 +55,8 @@ class WholeWords(NamedTuple):
     def word_at(self, values: Mapping[Expr, Expr], facts: Facts) -> Expr:
         """Return the word that starts where the indices have `values`. All its fields must exist."""
         element = I32 if self.load.type.bits == self.field_bits else U16
-        read = load(
-            alias(self.load.tensor, element), *(facts.simplify(rebind(at, values)) for at in self.load.args)
-        )
+        at = map(facts.simplify, rebind(self.load, values).args)
+        read = load(alias(self.load.tensor, element), *at)
         word = read if element == I32 else intrinsic("spread_bytes", I32, convert(I32, read))
         return _flipped(word, self.flip, self.field_bits)
 
@@ -68,10 +67,8 @@ def zipped_word(context: Context, tiled: Contraction, value: Expr, layout: KLayo
     found = _find_fields(value, layout, tiled.roles.column, context.unit_axes)
     if found is None or not can_zip:
         return None
-    column = {tiled.roles.column: tiled.panel * tiled.tile.nr + tiled.panel_column}
-    rows = [
-        rebind(found.load, {layout.indices[-1]: at, **column}) for at in _field_places(layout, context.facts)
-    ]
+    places = _field_places(layout, context.facts)
+    rows = [rebind(found.load, {layout.indices[-1]: at, **tiled.in_panel}) for at in places]
     return _flipped(intrinsic(ZIP_BYTES, I32, tiled.panel_column, *rows), found.flip, layout.bits)
 
 
