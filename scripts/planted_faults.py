@@ -39,7 +39,7 @@ FAULTS = (
     ),
     _in_passes("nan-to-integer", "legalize/integers.py", "if known.nan and type_.signed:", "if False:"),
     _in_passes(
-        "unsaturated-i32", "legalize/integers.py", "value < 2.0**31, _round", "value <= 2.0**32, _round"
+        "unsaturated-i32", "legalize/integers.py", "value < 2.0**31, round", "value <= 2.0**32, round"
     ),
     _in_passes(
         "division-truncates",

@@ -1,7 +1,5 @@
 """Answer what several passes ask about how stages use tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -90,6 +88,10 @@ def holds_vectors(size: Expr, facts: Facts) -> bool:
     """Return whether blocks of `size` may be long enough to strip-mine."""
     known = facts.range(size)
     return bool(known.lo >= 0 and known.hi >= _SHORTEST_BLOCK)
+
+
+def interval(value: Expr, facts: Facts) -> tuple[int, int]:
+    return int(facts.range(value).lo), int(facts.range(value).hi)
 
 
 def count_points(axes: Sequence[Expr], facts: Facts) -> Expr:

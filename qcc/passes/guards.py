@@ -1,7 +1,5 @@
 """Build the conditions under which a load is in range, and guard the loads that may not be."""
 
-from __future__ import annotations
-
 from functools import reduce
 
 from qcc.ir.analysis.existence import guarded

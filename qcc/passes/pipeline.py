@@ -1,7 +1,5 @@
 """The passes, in order: from an op to its Schedule, its scalar loop nest, and its vector loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial

@@ -8,7 +8,7 @@ from qcc.codegen.targets import TARGETS
 from qcc.frontend import parse
 from qcc.ir.machine import Specialization
 from qcc.ir.traverse import loads
-from qcc.passes.pipeline import plan_op
+from qcc.passes.pipeline import compile_op
 from qcc.passes.schedule.plan import MAY_OVERFLOW
 from qcc.passes.schedule.record import Choice
 
@@ -133,7 +133,7 @@ def test_a_wide_zero_point_is_judged_by_its_values():
 def test_checks_depend_on_sizes_or_are_left_out():
     def prechecks(name):
         op = parse(SOURCE).instantiate(name)
-        phases = plan_op(op, TARGETS["avx2"].machine, Specialization()).schedule.run.phases
+        phases = compile_op(op, TARGETS["avx2"].machine, Specialization()).schedule.run.phases
         return [phase for phase in phases if isinstance(phase, Choice) and phase.reason == MAY_OVERFLOW]
 
     assert not prechecks("blocks")

@@ -23,7 +23,7 @@ def test_every_path_that_the_passes_name_is_listed():
         called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
         if called.endswith("selected.add"):
             named.add(node.args[0].value)
-        elif called in ("self._detail", "self._under"):
-            named.update(part.value for part in node.args[1:2] if isinstance(part, ast.Constant))
+        elif called == "self._decisions":
+            named.update(key.value for key in node.args[0].keys if isinstance(key, ast.Constant))
     assert len(named) > 20
     assert named - {""} <= set(PATHS), "add them to PATHS in qcc/fuzz/coverage.py"

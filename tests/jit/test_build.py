@@ -69,7 +69,7 @@ def test_when_a_build_ends_early_all_its_compilers_are_stopped(fault, tmp_path, 
 
 
 def test_bind_plans_each_likely_kernel_once(files, monkeypatch):
-    jobs, plan_op = [], pipeline.plan_op
-    monkeypatch.setattr(pipeline, "plan_op", lambda *job: jobs.append(job) or plan_op(*job))
+    jobs, scheduler = [], pipeline.Scheduler
+    monkeypatch.setattr(pipeline, "Scheduler", lambda *job: jobs.append(job) or scheduler(*job))
     qcc.compile("use std").q8_0_linear.bind(w=GGUF["Q8_0"].random(256, 256))
-    assert len(jobs) == len({(id(op), specialization) for op, _, specialization, *_ in jobs}) == 6
+    assert len(jobs) == len({(op.params, specialization) for op, _, specialization, *_ in jobs}) == 6

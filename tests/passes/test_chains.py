@@ -6,7 +6,7 @@ import pytest
 import qcc
 from qcc.codegen.targets import TARGETS
 from qcc.frontend import parse
-from qcc.passes.pipeline import plan_op
+from qcc.passes.pipeline import compile_op
 from qcc.passes.schedule.record import Gemm, temporaries_of
 from tests.faults.processes import output, start
 
@@ -34,7 +34,7 @@ NAMES = ("masked", "ragged")
 
 @pytest.mark.parametrize("name", NAMES)
 def test_both_products_share_one_group_that_holds_a_tile_of_scores(name):
-    schedule = plan_op(parse(SOURCE).instantiate(name), TARGETS["avx2"].machine).schedule
+    schedule = compile_op(parse(SOURCE).instantiate(name), TARGETS["avx2"].machine).schedule
     (choice,) = schedule.run.phases
     (group,) = choice.then.phases
     assert group.tasks and sum(isinstance(member, Gemm) for member in group.members) == 2

@@ -37,7 +37,7 @@ def test_linear_fuses_its_quantizer_and_its_epilogue_around_the_dot(target, inst
     (product,) = contractions_of(compilation)
     assert instructions(compilation) == [instruction]
     assert product.stage.target.name == "y"
-    assert set(targets_of(quantizer)) >= {row.stored for row in product.row_operands}
+    assert set(targets_of(quantizer)) >= {row.stored for row in product.products[0].row_operands}
     # Nothing of the weights' or the result's size is stored, and the codes only once.
     stored = temporaries_of(quantizer)
     assert [tensor.rank for tensor in stored if tensor.rank > 1] == [2]

@@ -8,19 +8,18 @@ The primitives, each scalar or lane-wise:
 - BITCAST between `i32` and `f32`; CODE and FROM_CODE, which cost nothing;
 - CAST from `bool` to `i32`, from `i32` to `i64`, from either to `f32`, and from an `i64` that fits to `i32`;
 - sums, dots, and an integer `min` or `max`;
-- the intrinsics in `primitives.py`, and loads from constant tables.
+- intrinsics, whose meanings are in `qcc/codegen/intrinsics.py`, and loads from constant tables.
 """
 
-from __future__ import annotations
+from functools import partial
 
 from qcc.ir.elementary import define
-from qcc.ir.expr import Expr, Kind, const
+from qcc.ir.expr import Expr, Kind, const, intrinsic
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.types import F32
 from qcc.passes.legalize.arithmetic import legalize_division, legalize_min_max, legalize_shift, legalize_sum
 from qcc.passes.legalize.casts import legalize_bitcast, legalize_cast, legalize_nan_test
-from qcc.passes.legalize.primitives import scale
 from qcc.passes.legalize.reductions import legalize_reduction
 
 
@@ -44,7 +43,8 @@ def legalize(e: Expr, facts: Facts, machine: Machine) -> Expr:
         case Kind.FLOORDIV | Kind.MOD:
             return legalize_division(e, facts)
         case Kind.ELEMENTARY:
-            return define(e.attr, e.args[0], scale if "scale" in machine.intrinsics else None)
+            scale = partial(intrinsic, "scale", F32) if "scale" in machine.intrinsics else None
+            return define(e.attr, e.args[0], scale)
         case Kind.REDUCE:
             return legalize_reduction(e, facts)
     return e

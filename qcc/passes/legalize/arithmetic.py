@@ -1,7 +1,5 @@
 """Legalize float minimum and maximum, shifts and integer division, which are defined for every operand."""
 
-from __future__ import annotations
-
 from qcc.ir.elementary import one_plus_exp
 from qcc.ir.expr import Expr, Kind, cast, const, convert, equal, maximum, unary, unequal, where
 from qcc.ir.facts import Facts

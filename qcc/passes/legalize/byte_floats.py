@@ -4,8 +4,6 @@ Where byte tables are long enough, each byte is looked up. Elsewhere shifts give
 a short table corrects the few codes at either end: the subnormals, infinity and NaN.
 """
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 from typing import NamedTuple
@@ -115,15 +113,13 @@ def decode_field(node: Expr, machine: Machine) -> Expr | None:
         return None
     type_, field = node.args[0].type, node.args[0].args[0]
     is_byte = field.kind is Kind.AND and field.args[1] is const(255, I32)
-    if not is_byte or not decodes_words(type_, machine):
+    if not is_byte or (shifted := field.args[0]).attr != "shift_right_unsigned":
         return None
-    shifted = field.args[0]
-    if shifted.attr != "shift_right_unsigned" or shifted.args[1].kind is not Kind.CONST:
+    word, count = shifted.args
+    if count.kind is not Kind.CONST or count.value % 8 or not decodes_words(type_, machine):
         return None
-    place, spare = divmod(shifted.args[1].value, 8)
-    if spare:
-        return None
+    place = count.value // 8
     if not can_look_up(type_, machine) and isinstance(type_, FloatType) and (fixups := _fixups(type_)):
-        return _decode_by_shifts(type_, fixups, shifted.args[0], place)
-    pair = decoded_pair(type_, shifted.args[0], place // 2)
+        return _decode_by_shifts(type_, fixups, word, place)
+    pair = decoded_pair(type_, word, place // 2)
     return as_float(pair << 16 if place % 2 else pair & -65536)

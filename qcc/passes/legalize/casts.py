@@ -1,7 +1,5 @@
 """Legalize a cast as an exact widening and then a narrowing, and a bitcast by fixing the unused bits."""
 
-from __future__ import annotations
-
 from qcc.ir.expr import CastMode, Expr, Kind, cast, code, const, convert, from_code, intrinsic, unequal, where
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
@@ -11,12 +9,12 @@ from qcc.passes.legalize.decoding import decode
 from qcc.passes.legalize.encoding import encode_float
 from qcc.passes.legalize.integers import (
     float_to_integer,
-    float_to_low_bits,
     integer_to_float,
     integer_to_integer,
+    round_to_i32,
     widen_integer,
 )
-from qcc.passes.legalize.primitives import as_bits, as_float, has_clear_sign, sign_extend, unless_nan
+from qcc.passes.legalize.primitives import as_bits, as_float, clamp, has_clear_sign, sign_extend, unless_nan
 from qcc.passes.legalize.tapered import encode_tapered
 
 _ZERO_IF_NAN = "zero_if_nan"
@@ -69,7 +67,8 @@ def stored_bits(e: Expr, facts: Facts) -> Expr:
     value = _without_nan_test(e.args[0])
     if value.kind is Kind.ROUND or e.attr.rounding == "away":
         return e
-    return float_to_low_bits(e.type, value, e.attr.rounding, facts.range(value))
+    # A NaN passes the clamps, and becomes 0 or `I32.min`.
+    return round_to_i32(clamp(e.type, value, facts.range(value)), e.attr.rounding)
 
 
 def plainly_rounded(e: Expr) -> Expr | None:

@@ -1,7 +1,5 @@
 """Encode an `f32` as the nearest entry of a code book."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_right
 from fractions import Fraction

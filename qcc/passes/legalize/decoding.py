@@ -3,8 +3,6 @@
 No route multiplies an `f32` subnormal unless the value is one: that is slow on some CPUs.
 """
 
-from __future__ import annotations
-
 import math
 
 from qcc.ir.expr import Expr, code, equal, fma, maximum, where

@@ -1,7 +1,5 @@
 """Encode an `f32` as the code of a float format, rounding once."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 
@@ -16,6 +14,7 @@ from qcc.ir.expr import (
     equal,
     fma,
     from_code,
+    intrinsic,
     maximum,
     minimum,
     where,
@@ -32,12 +31,10 @@ from qcc.passes.legalize.primitives import (
     as_bits,
     as_float,
     bits_of,
-    float_to_half,
-    greater,
+    clamp,
     has_exponent_of,
     least_above,
     lesser,
-    lesser_magnitude,
     lookup,
     select_bits,
     shift_right_unsigned,
@@ -51,25 +48,19 @@ def encode_float(
     type_: FloatType, value: Expr, mode: CastMode, known: Range, is_positive: bool, machine: Machine
 ) -> Expr:
     """Return `value` as a `type_`. `is_positive` says that its sign bit is clear."""
+    limited = clamp(type_, value, known) if mode.saturate else value
     if type_ == F32:
-        return _clamp(type_, value, known) if mode.saturate else value
+        return limited
     if has_exponent_of(type_, F16) and type_.man == F16.man and mode.rounding == "even":
-        return from_code(type_, float_to_half(_clamp(type_, value, known) if mode.saturate else value))
+        return from_code(type_, intrinsic("float_to_half", I32, limited))
     if has_exponent_of(type_, F32) and type_.man > 0:
-        bits = as_bits(_clamp(type_, value, known) if mode.saturate else value)
+        bits = as_bits(limited)
         word = _drop_bits(type_, bits, const(F32.man - type_.man, I32), mode.rounding, bits < 0)
     elif not type_.signed:
         word = _power_of_two(type_, value, mode)
     else:
         return from_code(type_, _signed(type_, value, mode, known, is_positive, machine))
     return from_code(type_, unless_nan(value, word, _nan_code(type_)) if known.nan else word)
-
-
-def _clamp(type_: FloatType, value: Expr, known: Range) -> Expr:
-    """Saturate, passing NaN on."""
-    if known.lo < type_.min:
-        value = greater(type_.min, value)
-    return lesser(type_.max, value) if known.hi > type_.max else value
 
 
 def _nan_code(type_: FloatType) -> int:
@@ -93,12 +84,12 @@ def _power_of_two(type_: FloatType, value: Expr, mode: CastMode) -> Expr:
 def _signed(
     type_: FloatType, value: Expr, mode: CastMode, known: Range, is_positive: bool, machine: Machine
 ) -> Expr:
-    size = value if is_positive else absolute(value)
-    negative = as_bits(value) < 0
-    may_overflow = known.magnitude > type_.max
-    clamped = size
-    if may_overflow:
-        clamped = lesser(size, type_.max) if is_positive else lesser_magnitude(value, type_.max, machine)
+    clamped = size = value if is_positive else absolute(value)
+    negative, may_overflow = as_bits(value) < 0, known.magnitude > type_.max
+    if may_overflow and not is_positive and "lesser_magnitude" in machine.intrinsics:
+        clamped = intrinsic("lesser_magnitude", F32, value, const(type_.max, F32))  # anything for a NaN
+    elif may_overflow:
+        clamped = lesser(size, type_.max)
     if mode.rounding in ("even", "away") and _fits_adder(type_):
         magnitude = _round_by_adding(type_, clamped, mode.rounding, machine)
     else:

@@ -1,7 +1,5 @@
 """Legalize casts to and from integer types. All of them saturate, and take NaN to 0."""
 
-from __future__ import annotations
-
 from qcc.ir.expr import (
     Expr,
     Kind,
@@ -11,6 +9,7 @@ from qcc.ir.expr import (
     convert,
     equal,
     from_code,
+    intrinsic,
     maximum,
     minimum,
     unary,
@@ -27,9 +26,7 @@ from qcc.passes.legalize.primitives import (
     bits_of,
     greater,
     lesser,
-    round_to_int,
     sign_extend,
-    truncate_to_int,
     unless_nan,
 )
 
@@ -66,40 +63,33 @@ def float_to_integer(type_: IntType, value: Expr, rounding: Rounding, known: Ran
     if known.lo < type_.min or (known.nan and not type_.signed):
         clamped = greater(clamped, type_.min)
     if known.hi <= type_.max:
-        word = _round(clamped, rounding)
+        word = round_to_i32(clamped, rounding)
     elif type_ == I32:  # whose largest value is not an f32
-        word = where(value < 2.0**31, _round(clamped, rounding), I32.max)
+        word = where(value < 2.0**31, round_to_i32(clamped, rounding), I32.max)
     else:
-        word = _round(lesser(clamped, type_.max), rounding)
+        word = round_to_i32(lesser(clamped, type_.max), rounding)
     if known.nan and type_.signed:
         word = unless_nan(value, word, 0)
     return cast(I64, word) if type_ == I64 else from_code(type_, word)
 
 
-def float_to_low_bits(type_: IntType, value: Expr, rounding: Rounding, known: Range) -> Expr:
-    """Match the low 16 bits of `float_to_integer`. A NaN passes the clamps, and becomes 0 or `I32.min`."""
-    if known.lo < type_.min:
-        value = greater(type_.min, value)
-    return _round(lesser(type_.max, value) if known.hi > type_.max else value, rounding)
-
-
-def _round(value: Expr, rounding: Rounding) -> Expr:
+def round_to_i32(value: Expr, rounding: Rounding) -> Expr:
     """Round a float in the range of `i32` to an `i32`."""
     match rounding:
         case "even":
-            return round_to_int(value)
+            return intrinsic("round_to_int", I32, value)
         case "floor" | "ceil":
             value = unary(Kind.FLOOR if rounding == "floor" else Kind.CEIL, value)
         case "away":
             # Adding a whole half would round the float just below it up to 1.
             value = value + as_float(as_bits(value) & SIGN | bits_of(0.5) - 1)
-    return truncate_to_int(value)
+    return intrinsic("truncate_to_int", I32, value)
 
 
 def _to_u32(value: Expr, rounding: Rounding) -> Expr:
     positive = greater(value, 0)
     wrapped = where(positive < 2.0**31, positive, positive - 2.0**32)
-    return where(positive < 2.0**32, _round(wrapped, rounding), -1)
+    return where(positive < 2.0**32, round_to_i32(wrapped, rounding), -1)
 
 
 def _to_i64(value: Expr, rounding: Rounding) -> Expr:
@@ -111,7 +101,7 @@ def _wrap_to_i64(value: Expr, rounding: Rounding) -> Expr:
     """Scale a large value, which is whole, down into an `i32`, and shift the result back up."""
     word = as_bits(value)
     excess = maximum((word >> MANTISSA_BITS & 0xFF) - (BIAS + 30), 0)
-    scaled = _round(as_float(word - (excess << MANTISSA_BITS)), rounding)
+    scaled = round_to_i32(as_float(word - (excess << MANTISSA_BITS)), rounding)
     return cast(I64, scaled) << (cast(I64, excess) & 63)
 
 

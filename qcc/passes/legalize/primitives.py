@@ -1,7 +1,5 @@
 """Build the intrinsics and bit operations that the rules are written in."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 from functools import lru_cache
 
@@ -19,7 +17,7 @@ from qcc.ir.expr import (
     unary,
     where,
 )
-from qcc.ir.facts import Facts
+from qcc.ir.facts import Facts, Range
 from qcc.ir.machine import Machine
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.types import F32, I32, I64, FloatType, IntType, Type
@@ -43,32 +41,14 @@ def greater(a: Operand, b: Operand) -> Expr:
     return intrinsic("greater", F32, as_expr(a, F32), as_expr(b, F32))
 
 
-def scale(value: Expr, power: Expr) -> Expr:
-    """Return `value * 2^power` for a whole `power`, or +0 if that is below -150. Not every machine has it."""
-    return intrinsic("scale", F32, value, power)
-
-
-def lesser_magnitude(value: Expr, limit: float, machine: Machine) -> Expr:
-    """Return the lesser of a positive `limit` and the magnitude of `value`, or anything if that is NaN."""
-    if "lesser_magnitude" in machine.intrinsics:
-        return intrinsic("lesser_magnitude", F32, value, const(limit, F32))
-    return lesser(absolute(value), limit)
-
-
-def round_to_int(value: Expr) -> Expr:
-    return intrinsic("round_to_int", I32, value)
-
-
-def truncate_to_int(value: Expr) -> Expr:
-    return intrinsic("truncate_to_int", I32, value)
+def clamp(type_: FloatType | IntType, value: Expr, known: Range) -> Expr:
+    """Saturate, passing NaN on."""
+    value = greater(type_.min, value) if known.lo < type_.min else value
+    return lesser(type_.max, value) if known.hi > type_.max else value
 
 
 def half_to_float(code: Expr) -> Expr:
     return intrinsic("half_to_float", F32, code)
-
-
-def float_to_half(value: Expr) -> Expr:
-    return intrinsic("float_to_half", I32, value)
 
 
 def shift_right_unsigned(word: Expr, count: Operand) -> Expr:
@@ -108,18 +88,12 @@ def sign_extend(word: Expr, bits: int) -> Expr:
     return shift_right(shift_left(word, spare), spare)
 
 
-def _reinterpret(type_: Type, value: Expr) -> Expr:
-    if value.kind is Kind.BITCAST and value.args[0].type == type_:
-        return value.args[0]
-    return bitcast(type_, value)
-
-
 def as_bits(value: Expr) -> Expr:
-    return _reinterpret(I32, value)
+    return value.args[0] if value.kind is Kind.BITCAST and value.args[0].type == I32 else bitcast(I32, value)
 
 
 def as_float(word: Expr) -> Expr:
-    return _reinterpret(F32, word)
+    return word.args[0] if word.kind is Kind.BITCAST and word.args[0].type == F32 else bitcast(F32, word)
 
 
 def bits_of(number: float) -> int:

@@ -1,7 +1,5 @@
 """Rewrite float `max`, `min`, `argmax` and `argmin` as integer reductions, which are exact in any order."""
 
-from __future__ import annotations
-
 import math
 
 from qcc.ir.expr import ZERO, Expr, Kind, Reduction, equal, maximum, minimum, reduce, where
@@ -34,19 +32,13 @@ def _min_max(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) -> E
     if is_positive and reduction == "max":
         largest = reduce("max", over, _positive_bits(operand))
         return as_float(maximum(largest, bits_of(-math.inf)))
-    offset = _nan_offset(reduction)
+    # This wraps the NaNs at the losing end round to the winning one, and gives the losing infinity the key
+    # that the integer reduction starts from.
+    offset = -MANTISSA if reduction == "max" else MANTISSA
     if is_positive:
         return as_float(reduce(reduction, over, _positive_bits(operand) + offset) - offset)
     key = _flip_negative(as_bits(operand)) + offset
     return as_float(_flip_negative(reduce(reduction, over, key) - offset))
-
-
-def _nan_offset(reduction: Reduction) -> int:
-    """Return the offset to a key that wraps the NaNs at the losing end round to the winning one.
-
-    The losing infinity then has the key that the integer reduction starts from.
-    """
-    return -MANTISSA if reduction == "max" else MANTISSA
 
 
 def _flip_negative(word: Expr) -> Expr:

@@ -4,8 +4,6 @@ Such a table has a sign bit, one zero, infinities and a NaN. Between two powers 
 spaced, and have consecutive codes. Its ties go away from zero.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left, bisect_right
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Append statements to a nest, and claim the memory of its tensors and its workers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -136,9 +134,8 @@ class Builder:
             scratch = self.worker and self.scratch(tensor.name, view.element, sizes or [ONE], ONE)
             if not scratch:
                 self.claim(view.buffer, sizes or [ONE], self.slots.get(tensor))
-        self.place(
-            tensor, replace(view, buffer=scratch.buffer, base=self.start(scratch)) if scratch else view
-        )
+        view = replace(view, buffer=scratch.buffer, base=self.start(scratch)) if scratch else view
+        self.place(tensor, view)
 
     def claim(self, buffer: Buffer, sizes: Sequence[Expr], slot: int | None = None) -> None:
         first = sizes[0] if self.wanted is TRUE else where(self.wanted, sizes[0], 0)

@@ -1,7 +1,5 @@
 """The `prepare` and `run` functions of an op: their arguments, their checks, and the table between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """Build a GEMM's loop nest: tasks, MC x NC blocks, KC blocks, microkernels and the epilogue."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -28,7 +26,7 @@ class GemmNest:
         self.builder, self.gemm, self.tiled = builder, gemm, gemm.contraction
         tiled, (mc, panels, _, _), workers = self.tiled, gemm.blocks, gemm.workers
         builder.allocate(tiled.stage.target)
-        for operand in tiled.row_operands:
+        for operand in dict.fromkeys(own for product in tiled.products for own in product.row_operands):
             # A is dense, so the last of its row axes steps through all of them.
             stored, batch = builder.view(operand.stored), operand.words.rank - 2
             row_stride = stored.strides[-2] if tiled.roles.rows else ZERO
@@ -145,12 +143,8 @@ class GemmNest:
 
     def _microkernel(self, loop: KLoop, kernel: Microkernel, steps: Span, hints: Hints) -> None:
         """Emit the MR x NR tile, whose lanes are columns."""
-        builder, tiled, product, turns = (
-            self.builder,
-            self.tiled,
-            loop.product,
-            self.tiled.tile.nr // kernel.nr,
-        )
+        builder, tiled, product = self.builder, self.tiled, loop.product
+        turns = tiled.tile.nr // kernel.nr
         with builder.counting("turn", 0, turns) if turns > 1 else nullcontext(ZERO) as turn:
             column = index("column", 0, kernel.nr) if turns > 1 else tiled.panel_column
             at = turn * kernel.nr + column if turns > 1 else column

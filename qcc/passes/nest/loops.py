@@ -1,7 +1,5 @@
 """The loops of a `Nest`, and the loop over segments of rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """The nests that pack B into panels, a word of each column beside the next."""
 
-from __future__ import annotations
-
 from qcc.ir import loops, nest
 from qcc.ir.analysis.conditions import conjunction
 from qcc.ir.expr import ONE, TRUE, ZERO, Expr, cdiv, const, equal, maximum, minimum, where

@@ -1,7 +1,5 @@
 """Peel the whole blocks off a loop, so that the loops inside them have fixed lengths."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from qcc.ir import nest

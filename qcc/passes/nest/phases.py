@@ -1,7 +1,5 @@
 """The nest of each kind of phase, and the tasks and tiles of a group."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -61,11 +59,8 @@ class Phases:
     def _side(self, condition: Expr, body: Body) -> None:
         builder = self.builder
         wanted = TRUE if builder.planned is None else conjunction([builder.wanted, condition])
-        views = dict(builder.views)
-        with (
-            builder.inside(nest.If(condition)),
-            builder.setting(facts=body.facts, wanted=wanted, views=views),
-        ):
+        state = {"facts": body.facts, "wanted": wanted, "views": dict(builder.views)}
+        with builder.inside(nest.If(condition)), builder.setting(**state):
             builder.emit(nest.Assume(body.facts))
             self.emit(body.phases)
 

@@ -1,7 +1,5 @@
 """Build a GEMM's prefetches. Each microkernel on a KC block of B prefetches its share of the next."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Build the nests that list a sparse residual, and that start accumulators from its product with A."""
 
-from __future__ import annotations
-
 from qcc.ir import loops, nest
 from qcc.ir.expr import ONE, ZERO, Expr, cast, cdiv, const, index, intrinsic, load, minimum, reduce, unequal
 from qcc.ir.nest import Span, Store, Strategy, Vectorization, symbol
@@ -14,7 +12,7 @@ _FIRST_FIELDS = 0x00FF00FF  # of each pair of bytes, as `i16`s
 
 
 def _vectors(over: Expr, store: Store) -> nest.For:
-    return nest.For(over, None, Vectorization(), None, (store,))
+    return nest.For(over, vector=Vectorization(), body=(store,))
 
 
 def emit_sparsify(builder: Builder, phase: Sparsify) -> None:
@@ -80,9 +78,8 @@ class ResidualProduct:
         panel, nr = self.tiled.panel, self.tiled.tile.nr
         held, every = builder.local("by_column", I32, nr, lanes), index("part", 0, nr * lanes)
         builder.emit(_vectors(every, Store(nest.alias(held, I32), (ZERO, every), const(0, I32))))
-        with builder.counting(
-            "entry", load(residual.starts, panel), load(residual.starts, panel + 1)
-        ) as entry:
+        first, end = (load(residual.starts, at) for at in (panel, panel + 1))
+        with builder.counting("entry", first, end) as entry:
             place = builder.let("place", cast(I64, load(residual.entries, entry, ZERO)))
             at = (place % nr, self.lane)
             factors = load(self.a, vector, place // nr, self.lane), load(residual.entries, entry, ONE)

@@ -1,7 +1,5 @@
 """The nest of a group whose points are rows. A task runs all the stages on one row before the next."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

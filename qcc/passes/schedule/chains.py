@@ -6,8 +6,6 @@ longest, where it is written. Where it is summed, the GEMM takes the tile's shor
 on from that sum: a masked term is skipped, never multiplied by zero.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -55,10 +53,7 @@ class Chain:
     row: Expr
     last_axes: tuple[Expr, ...]  # those of the last stage, which may have them in another order
     lasting: tuple[Tensor, ...]  # its targets that are results, or are read after it
-
-    def is_worthwhile(self, context: Context) -> Expr:
-        depth = _products(self.stages[0])[0].args[0].hi
-        return (self.row.hi >= context.tuning.min_chained_rows) & (depth <= context.tuning.max_chained_k)
+    is_worthwhile: Expr
 
 
 def find_chains(context: Context, op: Op) -> tuple[Op, list[Chain]]:
@@ -108,8 +103,11 @@ def _chain_from(body: Sequence[Statement], mutable: set[Tensor], context: Contex
     rows = [pair[0] for pair in pairs if set(pair).isdisjoint(mentioned(*columns))]
     if not rows or first.target in lasting or any(t.rows or t.type.is_packed for t in lasting):
         return None
-    is_plain = not _products(first)[0].args[0].hi.free and not any(map(context.is_bound, columns))
-    return Chain(tuple(stages), shared, rows[-1], own, lasting) if is_plain else None
+    depth, tuning = _products(first)[0].args[0].hi, context.tuning
+    if depth.free or any(map(context.is_bound, columns)):
+        return None
+    is_worthwhile = (rows[-1].hi >= tuning.min_chained_rows) & (depth <= tuning.max_chained_k)
+    return Chain(tuple(stages), shared, rows[-1], own, lasting, is_worthwhile)
 
 
 def _keeps_to_its_row(stage: Stage, own: Sequence[Expr], shared: Sequence[Expr], written: Kept) -> bool:

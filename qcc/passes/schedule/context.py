@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from qcc.ir.expr import Expr
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Tuning
+from qcc.ir.tensor import Stage
 from qcc.passes.access import UnitAxes
+from qcc.passes.schedule.gemm.record import Contraction
 from qcc.passes.tensor.specialize import Bound
 
 
@@ -18,6 +21,7 @@ class Context:
     unit_axes: UnitAxes
     disabled: frozenset[str]
     is_bound: Bound
+    contractions: Mapping[Stage, Contraction]  # the stages that are tiled
     optimizes_size: bool = False  # for code that runs once or seldom
 
     @property

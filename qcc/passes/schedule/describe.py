@@ -102,9 +102,8 @@ class Report:
     def _nest(self, nest: Nest) -> None:
         vector, stores = nest.vector, nest.all_stores
         loops = f"loops over {_names(nest.axes)}" if nest.axes else "no loop of its own"
-        with self._under(
-            f"{_names(s.target for s in stores)}: {loops}; {vector or 'scalar'}", is_detail=True
-        ):
+        title = f"{_names(store.target for store in stores)}: {loops}; {vector or 'scalar'}"
+        with self._under(title, is_detail=True):
             if vector:
                 self._decisions({"interleaved": vector.interleaves, "software pipelining": vector.early})
                 self._decisions({"vectors within blocks": vector.block})
@@ -118,10 +117,9 @@ class Report:
     def _reductions(self, value: Expr) -> None:
         for node in (node for node in walk(value) if node.kind in BINDERS):
             name, how = getattr(node.attr, "intrinsic", node.attr) or "dot", strategy_of(node)
-            serial = (
-                how.matrix.name if how.matrix else "strip-mined" if how.strip_mines else "serial reduction"
-            )
+            serial = "strip-mined" if how.strip_mines else "serial reduction"
             feature = "absmax of codes" if how.on_codes else "vector reduction" if how.is_vector else serial
+            feature = how.matrix.name if how.matrix else feature
             self._say(f"{name}[{node.args[0].name}]: {how}", feature, is_detail=True)
 
     def _gemm(self, gemm: record.Gemm) -> None:
@@ -139,10 +137,8 @@ class Report:
             self._decisions({"batch": roles.batch, "segments": tuple(roles.keys.values())})
             self._sizes(gemm.sizes)
             for variant, loops in gemm.variants.items():
-                name = (
-                    "GEMM:" if variant.most_rows is None else f"GEMV, for up to {variant.most_rows!r} rows:"
-                )
-                with self._under(name, is_detail=True):
+                most = variant.most_rows
+                with self._under("GEMM:" if most is None else f"GEMV, for M <= {most!r}:", is_detail=True):
                     for loop in loops:
                         self._k_loop(loop)
             self._nest(gemm.epilogue)

@@ -1,7 +1,5 @@
 """Fuse stages that share leading axes, so that a row is finished while it is in the cache."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -39,14 +37,12 @@ class Fusion:
 
 
 Unit = Check | Fusion | Contraction
-Tiled = Mapping[Stage, Contraction]
 Kept = Collection[Tensor]
 
 
-def fuse(context: Context, body: Sequence[Statement], contractions: Tiled, lasting: Kept) -> list[Unit]:
+def fuse(context: Context, body: Sequence[Statement], lasting: Kept) -> list[Unit]:
     """Divide `body` into phases. `lasting` tensors are used outside it."""
-    unit_axes = context.unit_axes
-    phases: list[Unit] = []
+    unit_axes, contractions, phases = context.unit_axes, context.contractions, list[Unit]()
     for statement in body:
         if isinstance(statement, Check) or statement in contractions:
             phases.append(statement if isinstance(statement, Check) else contractions[statement])
@@ -123,16 +119,12 @@ def _shared_depth(group: Fusion, alone: Fusion) -> int:
     depth = 0
     while depth < most and stage.axes[depth].hi is leader.axes[depth].hi and _stays_in_row(stages, depth):
         depth += 1
-    if any(depth < own.depth and _has_long_rows(own) for own in (group, alone)):
+    # Threads need the rows that multiply a whole matrix more than fusion does.
+    lost = [s.value for own in (group, alone) for s in own.stages if depth < own.depth < len(s.axes)]
+    if any(is_dot(node) and node.args[0].hi.kind is not Kind.CONST for node in outer_reductions(*lost)):
         return 0
     is_needed = any(_conflicts(stage, other) for other in group.stages)
     return depth if is_needed or depth == group.depth == alone.depth else 0
-
-
-def _has_long_rows(group: Fusion) -> bool:
-    """Return whether a row multiplies a whole matrix. Threads need such rows more than fusion does."""
-    nodes = outer_reductions(*(stage.value for stage in group.stages if len(stage.axes) > group.depth))
-    return any(is_dot(node) and node.args[0].hi.kind is not Kind.CONST for node in nodes)
 
 
 def _conflicts(one: Stage, other: Stage) -> bool:

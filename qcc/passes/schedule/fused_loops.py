@@ -1,7 +1,5 @@
 """Fuse the loops of stages that go along the same row, so that one's arithmetic hides another's waits."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Schedule fused stages as a `Group` whose points are rows: its tasks, scratch, segments and stores."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Decide the loops around a store: vectorization, unrolling, software pipelining and peeling."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Run a whole op on one outer tile of M at a time, so that its temporaries stay small."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index, load, maximum, minimum
@@ -40,15 +38,11 @@ def find_outer_dim(op: Op, run: Sequence[Statement], axes: list[Expr], bound: fr
     tensors = [*op.arguments, *(stage.target for stage in stages)]
     required = set(walk(*(check.condition for check in op.requires)))
     for size in (axis.hi for axis in axes if axis.hi.kind is Kind.DIM and axis.hi not in required):
-        if all(_can_shift(t, size, bound) for t in tensors) and all(_is_by_row(s, size) for s in stages):
+        is_fixed = any(size in t.shape and (t.type.is_packed or t.name in bound) for t in tensors)
+        is_derived = size in walk(*(other for t in tensors for other in t.shape if other is not size))
+        if not is_fixed and not is_derived and all(_is_by_row(stage, size) for stage in stages):
             return size
     return None
-
-
-def _can_shift(tensor: Tensor, size: Expr, bound: frozenset[str]) -> bool:
-    if size in tensor.shape and (tensor.type.is_packed or tensor.name in bound):
-        return False
-    return size not in walk(*(other for other in tensor.shape if other is not size))
 
 
 def _is_by_row(stage: Stage, size: Expr) -> bool:

@@ -1,7 +1,5 @@
 """Make an op's Schedule: tile its contractions, cut off what `bind` can do, and fuse and plan the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -18,7 +16,7 @@ from qcc.passes.access import actual_shape
 from qcc.passes.guards import guard_unproven
 from qcc.passes.schedule.chains import Chain, find_chains, tiled_chain, whole_chain
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.fuse import Fusion, Kept, Tiled, fuse
+from qcc.passes.schedule.fuse import Fusion, Kept, fuse
 from qcc.passes.schedule.gemm.loops import plan_gemm
 from qcc.passes.schedule.gemm.packs import plan_prepacks
 from qcc.passes.schedule.gemm.record import Contraction
@@ -51,14 +49,16 @@ class Scheduler:
         self.unit_axes = {tensor: named[tensor.name] for tensor in op.arguments if tensor.name in named}
         # `run` reads a dense copy of a bound argument.
         in_run = {tensor: axis for tensor, axis in self.unit_axes.items() if tensor.name not in self.bound}
-        context = Context(machine, Facts(op), in_run, off, Bound(op, self.bound))
+        context = Context(machine, Facts(op), in_run, off, Bound(op, self.bound), {})
         op, self.chains = find_chains(context, op) if context.allows("tile", "chains") else (op, [])
         chained = [stage for chain in self.chains for stage in chain.stages]
-        tiling = tile_contractions(context, op, chained)
-        self.rewrites = finish(tiling.op, {*chained, *tiling.contractions})
-        self.op, self.contractions, self.refusals = self.rewrites[-1][1], tiling.contractions, tiling.refusals
-        self.context = replace(context, facts=Facts(self.op))
-        operands = [operand.stored for tiled in self.contractions.values() for operand in tiled.row_operands]
+        self.refusals: list[str] = []
+        op, self.contractions = tile_contractions(context, op, chained, self.refusals)
+        self.rewrites = finish(op, {*chained, *self.contractions})
+        self.op = self.rewrites[-1][1]
+        self.context = replace(context, facts=Facts(self.op), contractions=self.contractions)
+        products = (product for tiled in self.contractions.values() for product in tiled.products)
+        operands = [operand.stored for product in products for operand in product.row_operands]
         unbound = {*operands, *(stage.target for stage in (*chained, *self.contractions))}
         self.is_bound = Bound(self.op, self.bound, unbound)
         self.requires = tuple(check for check in op.requires if self.is_bound(check.condition))
@@ -143,7 +143,7 @@ class Scheduler:
             others = [statement for statement in run if statement not in own]
             lasting = {tensor for statement in others for tensor in statement.reads}
             lasting.update(statement.target for statement in others if isinstance(statement, Stage))
-            phases += [self._chain(chain)] if chain else _phases(context, own, self.contractions, lasting)
+            phases += [self._chain(chain)] if chain else _phases(context, own, lasting)
         rows = [axis for tiled in self.contractions.values() for axis in tiled.roles.rows]
         may_tile = context.allows("outer-tiles") and not chains
         size = find_outer_dim(self.op, run, rows, self.bound) if may_tile else None
@@ -154,7 +154,7 @@ class Scheduler:
         context, name = self.context.without("nontemporal"), chain.stages[-1].target.name
         tiled = self._with_members(context.without("threads"), *tiled_chain(context, self.op, chain, name))
         whole = self._with_members(context, *whole_chain(self.op, chain))
-        return Choice(chain.is_worthwhile(context), IS_TILED, tiled, whole)
+        return Choice(chain.is_worthwhile, IS_TILED, tiled, whole)
 
     def _with_members(self, context: Context, op: Op, group: Group) -> Body:
         """Schedule `op`, whose results are the windows of `group`, as the members of that group."""
@@ -165,23 +165,21 @@ class Scheduler:
             if unit_axes[tensor] == tensor.rank - 1:
                 del unit_axes[tensor]
         context = replace(context, facts=Facts(op), unit_axes=unit_axes, is_bound=Bound(op, frozenset()))
-        tiling = tile_contractions(context, op, ())
-        self.refusals += tiling.refusals if group.axes else []
-        op = self._finish(tiling.op, tiling.contractions)[-1][1]
-        context = replace(context, facts=Facts(op))
-        members = _phases(context, op.body, tiling.contractions)
-        return Body((replace(group, members=members),), context.facts)
+        op, contractions = tile_contractions(context, op, (), self.refusals if group.axes else [])
+        op = self._finish(op, contractions)[-1][1]
+        context = replace(context, facts=Facts(op), contractions=contractions)
+        return Body([replace(group, members=_phases(context, op.body))], context.facts)
 
 
-def _phases(context: Context, body: Sequence[Statement], tiled: Tiled = {}, kept: Kept = ()) -> list[Phase]:
+def _phases(context: Context, body: Sequence[Statement], kept: Kept = ()) -> list[Phase]:
     phases: list[Phase] = []
-    for unit in fuse(context, body, tiled, kept):
+    for unit in fuse(context, body, kept):
         if isinstance(unit, Check):
             phases.append(unit.map(lambda condition: plan_reductions(context.for_size(), condition)))
         elif isinstance(unit, Fusion):
             phases.append(plan_group(context, unit))
         elif sparse := unit.sparse:
-            rows = _phases(context, sparse.row_stages, {}, [stage.target for stage in sparse.row_stages])
+            rows = _phases(context, sparse.row_stages, [stage.target for stage in sparse.row_stages])
             sides = [*rows, plan_gemm(context, sparse.dense)], [plan_gemm(context, unit)]
             phases.append(Choice(sparse.is_sparse, IS_SPARSE, *(Body(own, context.facts) for own in sides)))
         else:

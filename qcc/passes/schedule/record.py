@@ -126,8 +126,7 @@ class Pack:
     rows: Rows | None = None  # the operand is just these, so where they are dense they need no `copy`
 
 
-@dataclass(frozen=True, eq=False)
-class Microkernel:
+class Microkernel(NamedTuple):
     """Computes `mr` rows of a panel of accumulators, `nr` columns at a time."""
 
     mr: int
@@ -138,8 +137,7 @@ class Microkernel:
     prefetch_share: float = 0  # of the next block of B, that it prefetches in its own time
 
 
-@dataclass(frozen=True, eq=False)
-class KLoop:
+class KLoop(NamedTuple):
     """The loop of one product over blocks of `kc` steps, each of which is packed and then multiplied."""
 
     product: Product

@@ -1,10 +1,7 @@
 """Choose the `Strategy` of each reduction: which index the lanes go along, and how its loop is unrolled."""
 
-from __future__ import annotations
-
 from qcc.ir.expr import ZERO, Expr, Kind, dim, index, maximum, reduce, where
 from qcc.ir.facts import Facts
-from qcc.ir.machine import MatrixInstruction
 from qcc.ir.nest import CODE_RUN, Strategy
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import recursive
@@ -141,8 +138,10 @@ class ReductionPlanner:
         context, (over, *operands) = self.context, node.args
         if node.attr == "sum" and node.type == F32:
             return Strategy()
-        unroll, matrix = _unroll_factor(node, length), self._matrix(node, lane)
+        unroll, machine = _unroll_factor(node, length), context.machine
         if node.kind is Kind.FOLD:
+            fitting = (m for m in machine.matrices if m.dot == node.attr.intrinsic and lane is not None)
+            matrix = next((own for own in fitting if not self.mr % max(own.shape[:2])), None)
             depth = matrix.shape[2] if matrix else 1
             return Strategy(unroll=depth if unroll % depth else unroll, matrix=matrix)
         strategy = Strategy(unroll=unroll, pair_dot=self._pair_dot(node, lane))
@@ -155,12 +154,6 @@ class ReductionPlanner:
             return strategy
         accesses = [part for part in outer_nodes(*operands) if part.kind is Kind.LOAD]
         return strategy._replace(transposes=any(self._can_transpose(part, over, lane) for part in accesses))
-
-    def _matrix(self, node: Expr, lane: Expr | None) -> MatrixInstruction | None:
-        for matrix in self.context.machine.matrices if node.kind is Kind.FOLD and lane is not None else ():
-            if matrix.dot == node.attr.intrinsic and not self.mr % max(matrix.shape[:2]):
-                return matrix
-        return None
 
     def _pair_dot(self, node: Expr, lane: Expr | None) -> str | None:
         """Return an instruction for pairs of `i16`s that is no slower than a multiply and an add."""

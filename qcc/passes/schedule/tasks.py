@@ -1,7 +1,5 @@
 """How many threads and tasks a phase gets."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 

@@ -1,7 +1,5 @@
 """Compute ahead what a scatter needs, when writing as it goes would be wrong or slow."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from qcc.ir.expr import Expr, load

@@ -3,8 +3,6 @@
 The machine's arithmetic leaves a NaN's sign and payload to chance, and its `bitcast` only moves bits.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import partial
@@ -15,7 +13,7 @@ from qcc.ir.recursion import recursive
 from qcc.ir.storage import encode
 from qcc.ir.tensor import Op, Tensor
 from qcc.ir.traverse import rewrite, walk
-from qcc.ir.types import F32, I32, IntType
+from qcc.ir.types import BOOL, F32, I32, IntType
 
 _EXACT_BITS = (Kind.CONST, Kind.LOAD, Kind.BITCAST, Kind.FROM_CODE)
 
@@ -45,17 +43,11 @@ def _has_many_nans(e: Expr) -> bool:
 
 def _tensors_copied_to(values: list[Expr], op: Op) -> set[Tensor]:
     """Return the tensors whose elements can become one of `values` with no arithmetic on the way."""
-    tensors: set[Tensor] = set()
-    visited: set[Expr] = set()
-    pending = list(values)
+    tensors, pending = set[Tensor](), values
     while pending:
-        node = pending.pop()
-        if node.kind is Kind.WHERE and node not in visited:
-            visited.add(node)
-            pending += node.args[1:]
-        elif node.kind is Kind.LOAD and node.tensor not in tensors:
-            tensors.add(node.tensor)
-            pending += [stage.value for stage in op.stages if stage.target is node.tensor]
+        nodes = walk(*pending, enter=lambda node: node.kind is Kind.WHERE)
+        found = {node.tensor for node in nodes if node.kind is Kind.LOAD and node.type != BOOL} - tensors
+        tensors, pending = tensors | found, [stage.value for stage in op.stages if stage.target in found]
     return tensors
 
 

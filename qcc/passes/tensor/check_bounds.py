@@ -4,8 +4,6 @@ Afterwards a load is safe wherever its own free indices are in range, once the c
 so later passes may evaluate both sides of a `where` and hoist out of loops.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from qcc.ir.analysis.conditions import conjunction, disjunction, negation

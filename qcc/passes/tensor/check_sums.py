@@ -33,7 +33,7 @@ from qcc.ir.expr import (
 from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
 from qcc.ir.scopes import find_scopes
-from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
+from qcc.ir.tensor import Check, Op, Role, Statement, Tensor
 from qcc.ir.traverse import loads
 from qcc.ir.types import F32, I32, I64, IntType
 from qcc.passes.access import with_new_intermediates
@@ -112,11 +112,8 @@ class _Bounds:
     """
 
     def __init__(self, op: Op, facts: Facts, reads_data: bool) -> None:
-        self._facts, self._reads_data = facts, reads_data
+        self._stages, self._facts, self._reads_data = op.stages, facts, reads_data
         self._known: dict[Expr | Tensor, Expr] = {}
-        self._stores: dict[Tensor, list[Stage]] = defaultdict(list)
-        for stage in op.stages:
-            self._stores[stage.target].append(stage)
 
     def of_sum(self, node: Expr) -> Expr:
         return fold(Expr.__mul__, map(self._of, summed_factors(node)), fold(minimum, self._lengths(node)))
@@ -169,17 +166,12 @@ class _Bounds:
     def _of_tensor(self, tensor: Tensor) -> Expr:
         if tensor not in self._known:
             self._known[tensor] = const(2.0**tensor.type.bits, F32)  # for an update that reads its target
-            parts = [self._of(stage.value) for stage in self._stores[tensor]]
+            parts = [self._of(stage.value) for stage in self._stages if stage.target is tensor]
             if tensor.role in (Role.INPUT, Role.INOUT):
-                may_read = self._reads_data or not tensor.rank
-                parts.append(_absmax(tensor) if may_read else self._known[tensor])
+                axes = [index(f"i{axis}", 0, size) for axis, size in enumerate(tensor.shape)]
+                largest = _magnitude(load(tensor, *axes))
+                for over in reversed(axes):
+                    largest = reduce("max", over, largest)
+                parts.append(maximum(largest, 0) if self._reads_data or not axes else self._known[tensor])
             self._known[tensor] = fold(maximum, parts)
         return self._known[tensor]
-
-
-def _absmax(tensor: Tensor) -> Expr:
-    axes = [index(f"i{axis}", 0, size) for axis, size in enumerate(tensor.shape)]
-    largest = _magnitude(load(tensor, *axes))
-    for over in reversed(axes):
-        largest = reduce("max", over, largest)
-    return maximum(largest, 0)

@@ -1,7 +1,5 @@
 """Give a reduction, a dot's factor or a block's scale a stage of its own, so that it is computed once."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -51,7 +49,7 @@ def hoist_factors(op: Op, pinned: Collection[Statement] = ()) -> Op:
 
 
 def _hoist_factors(stage: Stage) -> list[Stage]:
-    parts = {}
+    parts: dict[Expr, Sequence[Expr]] = {}
     for dot in filter(is_float_dot, outer_reductions(stage.value)):
         axes = (*stage.axes[:-1], dot.args[0])
         if len(axes) > 1 and _is_storable(axes[-1]):

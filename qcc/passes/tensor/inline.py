@@ -1,7 +1,5 @@
 """Compute a stage where it is read, simplify what results, and drop the stages that nothing reads."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple

@@ -1,9 +1,6 @@
 """Do all that can fail before the first write to an output: checks, and the sizes of allocations."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from itertools import dropwhile, takewhile
 
 from qcc.ir.expr import Expr, Kind, index, load
 from qcc.ir.tensor import Check, Op, Origin, Role, Stage, Statement, Tensor
@@ -20,27 +17,23 @@ def order_checks(op: Op) -> Op:
 
 def order_allocations(op: Op) -> Op:
     """Compute the sizes that come from data before any output is written, so that memory is claimed first."""
-    sizing = _late_sizes(op.body)
+    head, sizing = _late_sizes(op.body)
     needed = {tensor for tensors in sizing.values() for tensor in tensors}
-    late = dropwhile(lambda statement: not _writes_output(statement), op.stages)
-    return _reordered(op, sizing) if any(stage.target in needed for stage in late) else op
+    is_late = any(isinstance(own, Stage) and own.target in needed for own in op.body[head:])
+    return _reordered(op, sizing) if is_late else op
 
 
 def count_sizing(body: Sequence[Statement]) -> int:
     """Return how many leading statements compute the sizes that are needed once outputs are being written."""
-    needed = {tensor for tensors in _late_sizes(body).values() for tensor in tensors}
-    heads = enumerate(takewhile(lambda statement: not _writes_output(statement), body), 1)
-    return max((count for count, s in heads if isinstance(s, Stage) and s.target in needed), default=0)
+    head, sizing = _late_sizes(body)
+    needed = {tensor for tensors in sizing.values() for tensor in tensors}
+    return max([0, *(n for n, s in enumerate(body[:head], 1) if isinstance(s, Stage) and s.target in needed)])
 
 
-def _writes_output(statement: Statement) -> bool:
-    return isinstance(statement, Stage) and statement.target.is_output
-
-
-def _late_sizes(body: Sequence[Statement]) -> dict[Statement, list[Tensor]]:
-    """Return the tensors that give the loop bounds of each statement after the first write to an output."""
-    late = list(dropwhile(lambda statement: not _writes_output(statement), body))[1:]
-    return {statement: tensors for statement in late if (tensors := bounds_read(statement))}
+def _late_sizes(body: Sequence[Statement]) -> tuple[int, _Sizing]:
+    """Return where an output is first written, and the tensors that give each later statement its bounds."""
+    head = next((at for at, s in enumerate(body) if isinstance(s, Stage) and s.target.is_output), len(body))
+    return head, {statement: tensors for statement in body[head + 1 :] if (tensors := bounds_read(statement))}
 
 
 def _reordered(op: Op, sizing: _Sizing) -> Op:

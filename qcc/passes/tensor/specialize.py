@@ -1,7 +1,5 @@
 """Use what is known of the call: which tensors are left out, and what `bind` can compute."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from qcc.ir import traverse

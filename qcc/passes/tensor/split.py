@@ -1,7 +1,5 @@
 """Split an axis that appears as `k // size` or `k % size` into blocks, so that both become plain indices."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The absmax of 16-bit floats from their codes, two to a lane. Codes rise with the magnitude, up to NaN."""
 
-from __future__ import annotations
-
 import functools
 
 from qcc.ir.expr import ZERO, Expr, Kind, cast, const, from_code, intrinsic, load, maximum, reduce

@@ -1,8 +1,7 @@
 """Drop the variables that nothing uses, and put those used once back into their expression."""
 
-from __future__ import annotations
-
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -33,9 +32,7 @@ def _mapped(instruction: Instruction, on_expr: Callable[[Expr], Expr]) -> Instru
         return loops.Let(instruction.variable, on_expr(instruction.value), instruction.mutable)
     if isinstance(instruction, loops.Allocate):
         return dataclasses.replace(instruction, sizes=tuple(map(on_expr, instruction.sizes)))
-    parts: list[Any] = [
-        on_expr(item) if isinstance(item, Expr) else item for item in vars(instruction).values()
-    ]
+    parts: list[Any] = [on_expr(own) if isinstance(own, Expr) else own for own in vars(instruction).values()]
     return type(instruction)(*parts)
 
 
@@ -48,9 +45,7 @@ def _unfolded(nodes: list[Expr]) -> list[Expr]:
 
 class _Cleaner:
     def __init__(self, temporaries: Collection[Variable]) -> None:
-        self._temporaries = temporaries
-        self._uses: dict[Variable, int] = {}
-        self._mutable: set[Variable] = set()
+        self._temporaries, self._uses, self._mutable = temporaries, Counter[Variable](), set[Variable]()
         self._used_by: dict[Instruction, list[Variable]] = {}
 
     @recursive
@@ -66,15 +61,11 @@ class _Cleaner:
                 instruction = dataclasses.replace(instruction, body=self.pruned(instruction.body))
                 if isinstance(instruction, loops.For | loops.If) and not instruction.body:
                     continue
-            self._count_uses(instruction)
+            nodes = _unfolded(_expressions(instruction))
+            self._used_by[instruction] = [node.attr for node in nodes if node.kind is Kind.VARIABLE]
+            self._uses.update(self._used_by[instruction])
             kept.append(instruction)
         return tuple(reversed(kept))
-
-    def _count_uses(self, instruction: Instruction) -> None:
-        nodes = _unfolded(_expressions(instruction))
-        self._used_by[instruction] = [node.attr for node in nodes if node.kind is Kind.VARIABLE]
-        for variable in self._used_by[instruction]:
-            self._uses[variable] = self._uses.get(variable, 0) + 1
 
     @recursive
     def inlined(self, block: Block) -> Block:
@@ -116,7 +107,7 @@ def _is_short(node: Expr, room: int = 6) -> bool:
 
 
 def _without_needless_test(instruction: Instruction) -> Instruction:
-    """A loop needs no test for being empty, if nothing was hoisted out of it."""
+    """Drop the test for a loop's being empty, if nothing was hoisted out of that loop."""
     if isinstance(instruction, loops.If) and len(instruction.body) == 1:
         loop = instruction.body[0]
         if isinstance(loop, loops.For) and instruction.condition is (loop.lo < loop.hi):

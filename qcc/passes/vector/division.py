@@ -4,8 +4,6 @@ The correction gives the correctly rounded quotient (Brisebarre, Muller and Rain
 overflows or underflows, so a vector that holds a zero or an extreme value is divided after all.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from qcc.ir import loops

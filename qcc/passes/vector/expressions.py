@@ -1,7 +1,5 @@
 """Instruction selection for expressions. Each node is legalized as it is met."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from qcc.ir import loops
@@ -44,9 +42,8 @@ class Selector(Values):
             if node.type != I64:
                 return self.constant(Expr(Kind.VECTOR, node.type, (), pattern))
             if I32.min <= min(pattern) and max(pattern) <= I32.max:
-                return self.compute(
-                    Kind.CAST, I64, self.constant(loops.vector(pattern)), attr=cast(I64, ZERO).attr
-                )
+                narrow_lanes = self.constant(loops.vector(pattern))
+                return self.compute(Kind.CAST, I64, narrow_lanes, attr=cast(I64, ZERO).attr)
         if (resolved := self.resolve(node)) is not node:
             return self.value(resolved)
         if node.kind is Kind.LOAD:

@@ -1,10 +1,9 @@
 """Serial reductions, whose accumulators take one step at a time."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import cache
 from typing import NamedTuple
 
 from qcc.ir import loops
@@ -59,9 +58,8 @@ def one_step(node: Expr, total: Expr, operands: Sequence[Expr]) -> Expr:
     if node.kind is Kind.REDUCE:
         return combine(node, total, operands[0])
     if node.attr.widen:
-        return intrinsic(
-            node.attr.widen, I32, total, intrinsic(node.attr.intrinsic, I32, const(0, I32), *operands)
-        )
+        narrow = intrinsic(node.attr.intrinsic, I32, const(0, I32), *operands)
+        return intrinsic(node.attr.widen, I32, total, narrow)
     for at in range(0, len(operands), 2):
         total = intrinsic(node.attr.intrinsic, node.type, total, *operands[at : at + 2])
     return total
@@ -73,88 +71,72 @@ def fold(values: Values, nodes: Sequence[Expr]) -> list[Value]:
     pairs = zip(nodes, starts, strict=True)
     totals = [in_register(values, start.expr, lane_of(node) is not None) for node, start in pairs]
     with strip_mined(values, nodes) as inner:
-        fold_into(values, inner, totals)
+        Folder(values, inner, totals, lambda _: None).run()
     return [Value(total.value, values.scope, total.is_vector) for total in totals]
 
 
-def fold_into(
-    values: Values,
-    nodes: Sequence[Expr],
-    totals: Sequence[Accumulator],
-    span: Span | None = None,
-    beside: Beside = lambda _: None,
-) -> None:
-    """Add the steps in `span`, which starts on a multiple of the unroll factor, to `totals`."""
-    over, simplify = nodes[0].args[0], values.facts.simplify
-    unroll, first = max(strategy_of(node).unroll for node in nodes), over.lo
-    matrix = strategy_of(nodes[0]).matrix
-    with values.unless_empty(over, span):
-        if unroll > 1:
-            whole = index(f"{over.name}_step", 0, simplify(maximum(over.hi, 0) // unroll))
-            first = simplify(whole.hi * unroll)
-            positions = [whole * unroll + part for part in range(unroll)]
-            steps = span and Span(span.lo // unroll, span.hi // unroll)
-            if matrix and not values.is_empty(whole):
-                tiles = _Tiles(values, matrix, nodes, totals)
-                with values.loop(whole, steps):
-                    tiles.advance(positions, beside)
-                tiles.finish()
-            elif not values.is_empty(whole):
-                # The reads of a single step would all move ahead of it, and spill.
-                with values.loop(whole, steps), values.in_order() if whole.hi is ONE else nullcontext():
-                    _advance(values, nodes, totals, positions, beside)
-            span = span and Span(span.hi // unroll * unroll, span.hi)
-        rest = index(over.name, first, over.hi)
-        if not values.is_empty(rest):
-            with values.loop(rest, span):
-                _advance(values, nodes, totals, [rest], beside)
+class Folder(NamedTuple):
+    """Adds the steps of reductions that have one range to their `totals`."""
 
+    values: Values
+    nodes: Sequence[Expr]
+    totals: Sequence[Accumulator]
+    beside: Beside
 
-def _advance(
-    values: Values,
-    nodes: Sequence[Expr],
-    totals: Sequence[Accumulator],
-    positions: Sequence[Expr],
-    beside: Beside,
-) -> None:
-    moved: dict[tuple[Expr, Expr], Expr] = {}
-    partials: dict[int, Expr] = {}
+    def run(self, span: Span | None = None) -> None:
+        """Emit the loops. `span` starts on a multiple of the unroll factor."""
+        values, over, simplify = self.values, self.nodes[0].args[0], self.values.facts.simplify
+        unroll, first = max(strategy_of(node).unroll for node in self.nodes), over.lo
+        with values.unless_empty(over, span):
+            if unroll > 1:
+                whole = index(f"{over.name}_step", 0, simplify(maximum(over.hi, 0) // unroll))
+                if not values.is_empty(whole):
+                    self._unrolled(whole, unroll, span and Span(span.lo // unroll, span.hi // unroll))
+                first, span = simplify(whole.hi * unroll), span and Span(span.hi // unroll * unroll, span.hi)
+            if not values.is_empty(rest := index(over.name, first, over.hi)):
+                with values.loop(rest, span):
+                    self._advance([rest])
 
-    def at(operand: Expr, over: Expr, position: Expr) -> Expr:
-        if (operand, position) not in moved:
-            result = rebind(operand, {over: position})
-            moved[operand, position] = values.facts.simplify(result) if len(positions) > 1 else result
-        return moved[operand, position]
+    def _unrolled(self, whole: Expr, unroll: int, steps: Span | None) -> None:
+        values, positions = self.values, [whole * unroll + part for part in range(unroll)]
+        if matrix := strategy_of(self.nodes[0]).matrix:
+            tiles = _Tiles(self, matrix)
+            with values.loop(whole, steps):
+                tiles.advance(positions, self.beside)
+            tiles.finish()
+        else:
+            # The reads of a single step would all move ahead of it, and spill.
+            with values.loop(whole, steps), values.in_order() if whole.hi is ONE else nullcontext():
+                self._advance(positions)
 
-    for count, position in enumerate(positions, 1):
-        beside(position)
-        steps = [[at(operand, node.args[0], position) for operand in operands_of(node)] for node in nodes]
-        values.reduce_together([operand for step in steps for operand in step])
-        for number, (node, total, step) in enumerate(zip(nodes, totals, steps, strict=True)):
-            if (pair_dot := strategy_of(node).pair_dot) and total.is_vector:
-                shared, varying = sorted(step, key=lambda factor: lane_of(factor) is not None)
-                words = values.expr(varying), values.expr(shared & 0xFFFF)  # the second pair adds zero
-                values.emit(total.update(intrinsic(pair_dot, I32, total.value, *words)))
-                continue
-            operands = [values.expr(operand) for operand in step]
-            name, widen, chain = node.attr if node.kind is Kind.FOLD else Fold()
-            if chain == 1:
-                values.emit(total.update(one_step(node, total.value, operands)))
-                continue
-            assert name and widen
-            partial = intrinsic(name, I32, partials.pop(number, const(0, I32)), *operands)
-            if count % chain and count < len(positions):
-                partials[number] = values.let("partial", partial, total.is_vector).expr
-            else:
-                values.emit(total.update(intrinsic(widen, I32, total.value, partial)))
+    def _advance(self, positions: Sequence[Expr]) -> None:
+        values, nodes, partials = self.values, self.nodes, dict[int, Expr]()
+        at = cache(values.at if len(positions) > 1 else lambda node, over, to: rebind(node, {over: to}))
+        for count, position in enumerate(positions, 1):
+            self.beside(position)
+            steps = [[at(operand, node.args[0], position) for operand in operands_of(node)] for node in nodes]
+            values.reduce_together([operand for step in steps for operand in step])
+            for number, (node, total, step) in enumerate(zip(nodes, self.totals, steps, strict=True)):
+                name, widen, chain = node.attr if node.kind is Kind.FOLD else Fold()
+                if (pair_dot := strategy_of(node).pair_dot) and total.is_vector:
+                    shared, varying = sorted(step, key=lambda factor: lane_of(factor) is not None)
+                    words = values.expr(varying), values.expr(shared & 0xFFFF)  # the second pair adds zero
+                    values.emit(total.update(intrinsic(pair_dot, I32, total.value, *words)))
+                elif name and widen and chain > 1:
+                    own = intrinsic(name, I32, partials.pop(number, const(0, I32)), *map(values.expr, step))
+                    if count % chain and count < len(positions):
+                        partials[number] = values.let("partial", own, total.is_vector).expr
+                    else:
+                        values.emit(total.update(intrinsic(widen, I32, total.value, own)))
+                else:
+                    values.emit(total.update(one_step(node, total.value, list(map(values.expr, step)))))
 
 
 class _Tiles:
     """A microkernel's accumulators as a matrix instruction holds them. Its layouts give every shuffle."""
 
-    def __init__(
-        self, values: Values, matrix: MatrixInstruction, nodes: Sequence[Expr], totals: Sequence[Accumulator]
-    ) -> None:
+    def __init__(self, folder: Folder, matrix: MatrixInstruction) -> None:
+        values, nodes, totals, _ = folder
         self.values, self.name, self.over, self.depth = values, matrix.name, nodes[0].args[0], matrix.shape[2]
         self.order = order = 1 if lane_of(nodes[0].args[2]) is None else -1  # -1 if B is the first operand
         a, b = (matrix.a, matrix.b)[::order]
@@ -188,12 +170,10 @@ class _Tiles:
             steps = positions[start : start + self.depth]
             for position in steps:
                 beside(position)
-            a = {
-                words: self._shuffle(
-                    [values.expr(values.at(w, self.over, steps[0] + lane)) for w in words], self.a_picks
-                )
-                for words in dict.fromkeys(words for tiles in self.tiles.values() for words, _, _ in tiles)
-            }
+            a = {}
+            for words in dict.fromkeys(words for tiles in self.tiles.values() for words, _, _ in tiles):
+                rows = [values.expr(values.at(word, self.over, steps[0] + lane)) for word in words]
+                a[words] = self._shuffle(rows, self.a_picks)
             for b_word, tiles in self.tiles.items():
                 vectors = [values.expr(values.at(b_word, self.over, position)) for position in steps]
                 for part, picks in enumerate(self.b_picks):

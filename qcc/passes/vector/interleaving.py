@@ -1,7 +1,5 @@
 """Interleave the FMA chains of unrolled vectors, so that each hides the others' latency."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import chain
 

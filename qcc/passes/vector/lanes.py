@@ -1,7 +1,5 @@
 """Vectors as an index: an expression is a vector if it uses the lane."""
 
-from __future__ import annotations
-
 from qcc.ir.expr import ZERO, Expr, Kind, index
 from qcc.ir.polynomial import Polynomial, sort_key
 from qcc.ir.types import I64

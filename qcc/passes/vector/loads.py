@@ -1,7 +1,5 @@
 """Loads: one element, a run of neighbours, a fixed shuffle of runs, a table in registers, or a gather."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +27,7 @@ from qcc.ir.narrow import low_bits
 from qcc.ir.nest import View
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.storage import encode
-from qcc.ir.tensor import Role, Tensor
+from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import rebind
 from qcc.ir.types import BOOL, F16, F32, I32, I64, IntType, Type
 from qcc.passes.guards import in_range
@@ -81,6 +79,8 @@ class _Read:
     def __init__(self, values: Values, node: Expr, view: View, element: Type) -> None:
         self.values, self.node, self.view, self.element = values, node, view, element
         self.shared, self.varying = split_offset(view.offset(node.args))
+        self.tensor, self.access = node.tensor, MemoryAccess(view.buffer, element, is_vector=True)
+        self.guards = [values.facts.simplify(in_range(node))] if node.attr.guarded else []
 
     def value(self) -> Value:
         values, node = self.values, self.node
@@ -103,28 +103,14 @@ class _Read:
     @property
     def _stays_in_row(self) -> bool:
         *outer, last = self.node.args
-        fixed = [*outer, self.node.tensor.extent(len(outer), self.node.args)]
+        fixed = [*outer, self.tensor.extent(len(outer), self.node.args)]
         is_dense = self.view.strides[-1] is ONE and lane_of(last) is not None
         return is_dense and all(lane_of(part) is None for part in fixed)
 
-    @property
-    def _vector_bits(self) -> int:
-        return self.values.machine.lanes * self.element.bits
-
-    def _placed(self, expr: Expr, operands: list[Value], is_vector: bool) -> Value:
-        tensor = self.node.tensor
-        never_changes = tensor.role is Role.INPUT and not tensor.rank
-        return self.values.place(expr, operands, is_vector, not never_changes, tensor.name)
-
     def _scalar(self) -> Value:
-        operands = [self.values.offset(self.shared)]
-        if self.node.attr.guarded:
-            operands.append(self.values.value(self._guard()))
-        access = MemoryAccess(self.view.buffer, self.element, is_vector=False)
-        return self._placed(loops.read(access, *[operand.expr for operand in operands]), operands, False)
-
-    def _guard(self) -> Expr:
-        return self.values.facts.simplify(in_range(self.node))
+        values, access = self.values, MemoryAccess(self.view.buffer, self.element, is_vector=False)
+        operands = [values.offset(self.shared), *map(values.value, self.guards)]
+        return values.place(loops.read(access, *[v.expr for v in operands]), operands, False, self.tensor)
 
     def _span(self, lane: Expr) -> tuple[Expr, ...] | None:
         """Return the first and the end lane, nothing if that is all, or None if they may be no run."""
@@ -148,18 +134,14 @@ class _Read:
 
     def _run(self, start: int, *span: Expr) -> Value:
         values, view = self.values, self.view
-        operands = [values.offset(self.shared + start), *map(values.value, span)]
-        expr = loops.read(
-            MemoryAccess(view.buffer, self.element, True), *[operand.expr for operand in operands]
-        )
+        at, *_ = operands = [values.offset(self.shared + start), *map(values.value, span)]
+        expr = loops.read(self.access, *[operand.expr for operand in operands])
         # Of the vectors that share a cache line, one prefetches.
-        bit = (self.shared.constant + start) * view.buffer.element.bits
-        is_first = bit % CACHE_LINE_BITS < self._vector_bits and values.recall(expr) is None
+        bit = (self.shared.constant + start) * view.buffer.element.bits % CACHE_LINE_BITS
+        is_first = bit < values.machine.lanes * self.element.bits and values.recall(expr) is None
         if is_first and (ahead := values.prefetch_distance(self.node)) is not None:
-            values.emit(
-                loops.Prefetch(view.buffer, operands[0].expr + values.expr(ahead), view.prefetch_level)
-            )
-        return self._placed(expr, operands, True)
+            values.emit(loops.Prefetch(view.buffer, at.expr + values.expr(ahead), view.prefetch_level))
+        return values.place(expr, operands, True, self.tensor)
 
     def _shuffled(self, pattern: tuple[int, ...], lane: Expr) -> Value | None:
         values, lanes = self.values, self.values.machine.lanes
@@ -186,7 +168,7 @@ class _Read:
 
     def _shuffled_if_dense(self, lane: Expr) -> Value | None:
         """Read along the axis before a short last one, whose stride is unknown but usually that length."""
-        values, view, tensor = self.values, self.view, self.node.tensor
+        values, view, tensor = self.values, self.view, self.tensor
         if tensor.rank < 2 or view.strides[-1] is not ONE or view.strides[-2].kind is not Kind.SETTING:
             return None
         (*outer, stride, _), length = view.strides, tensor.shape[-1]
@@ -215,7 +197,7 @@ class _Read:
         return _Read(self.values, run, self.view, self.element).value()
 
     def _from_registers(self) -> Value | None:
-        values, tensor, lanes = self.values, self.node.tensor, self.values.machine.lanes
+        values, tensor, lanes = self.values, self.tensor, self.values.machine.lanes
         if not tensor.data or not permutes(len(tensor.data), values.machine):
             return None
         if self.element == I64 or self.element != self.view.element:
@@ -225,12 +207,9 @@ class _Read:
         position = low_bits(values.facts.simplify((self.shared + self.varying).to_expr()), values.facts)
         if len(codes) <= lanes and position.kind is Kind.AND and position.args[1] is const(lanes - 1, I32):
             position = position.args[0]  # a permutation ignores the other bits
-        parts = []
-        for start in range(0, len(codes), lanes):
-            entries = Expr(Kind.VECTOR, type_, (), (codes[start : start + lanes] + (0,) * lanes)[:lanes])
-            parts.append(
-                values.compute(Kind.PERMUTE, type_, values.constant(entries), values.value(position))
-            )
+        tables = ((codes[at : at + lanes] + (0,) * lanes)[:lanes] for at in range(0, len(codes), lanes))
+        vectors = [values.constant(Expr(Kind.VECTOR, type_, (), table)) for table in tables]
+        parts = [values.compute(Kind.PERMUTE, type_, vector, values.value(position)) for vector in vectors]
         if len(parts) == 1:
             return parts[0]
         return values.compute(Kind.WHERE, type_, values.value(position < lanes), *parts)
@@ -240,8 +219,7 @@ class _Read:
         varying, mask = self.varying.to_expr(), values.active_lanes(lane)
         if values.facts.range(varying).fits(I32):
             varying = low_bits(varying, values.facts)
-        if self.node.attr.guarded:
-            mask = values.compute(Kind.AND, BOOL, mask, values.value(self._guard()))
-        operands = [values.offset(self.shared), values.value(varying), mask]
-        access = MemoryAccess(self.view.buffer, self.element, is_vector=True)
-        return self._placed(loops.gather(access, *[operand.expr for operand in operands]), operands, True)
+        for guard in self.guards:
+            mask = values.compute(Kind.AND, BOOL, mask, values.value(guard))
+        args = [values.offset(self.shared), values.value(varying), mask]
+        return values.place(loops.gather(self.access, *[arg.expr for arg in args]), args, True, self.tensor)

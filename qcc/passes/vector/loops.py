@@ -1,7 +1,5 @@
 """The loops of a vectorized index: whole steps and a masked tail, software pipelined, or within blocks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,6 +30,7 @@ class Step(NamedTuple):
 
 
 Body = Callable[[Step], None]
+_At = Callable[[Expr], Step]
 
 
 def vector_loops(values: Values, over: Expr, span: Span | None, plan: Vectorization, body: Body) -> None:
@@ -66,14 +65,7 @@ def vector_loops(values: Values, over: Expr, span: Span | None, plan: Vectorizat
             body(Step([vector(rest * lanes, lane)], is_tail=True))
 
 
-def _pipelined(
-    values: Values,
-    counter: Expr,
-    steps: Span,
-    plan: Vectorization,
-    step_at: Callable[[Expr], Step],
-    body: Body,
-) -> None:
+def _pipelined(values: Values, counter: Expr, steps: Span, plan: Vectorization, at: _At, body: Body) -> None:
     """Emit a loop `distance` steps longer. Each iteration finishes an earlier step and starts its own."""
     early, distance, width = plan.early, plan.distance, plan.unroll
     assert early is not None
@@ -81,7 +73,7 @@ def _pipelined(
     def own_step(number: Expr) -> tuple[Step, list[Expr]]:
         own = index(counter.name, counter.lo, counter.hi)
         values.bind(own, number)
-        step = step_at(own)
+        step = at(own)
         return step, [vector.place(early) for vector in step.vectors]
 
     first, end = values.expr(steps.lo), values.expr(steps.hi)
@@ -126,18 +118,15 @@ def _within_blocks(values: Values, over: Expr, span: Span, plan: Vectorization, 
         vectors = []
         for _ in range(plan.unroll):
             start, block, within = at
-            length = values.named(
-                "length", maximum(minimum(minimum(size - within, span.hi - start), lanes), 1), 1
-            )
+            room = minimum(minimum(size - within, span.hi - start), lanes)
+            length = values.named("length", maximum(room, 1), lowest=1)
             vectors.append(vector(start, block, within, lane_index(length)))
             if plan.prefetches_blocks:
                 values.next_blocks[block] = minimum(block + blocks_ahead, last_block)
             end = within + length
             after = start + length, where(equal(end, size), block + 1, block), where(end < size, end, 0)
-            at = [
-                values.named(name, where(after[0] < span.hi, *pair))
-                for name, *pair in zip(names, after, at, strict=True)
-            ]
+            moved = (where(after[0] < span.hi, *pair) for pair in zip(after, at, strict=True))
+            at = list(map(values.named, names, moved))
         body(Step(vectors))
         for cursor, value in zip(cursors.values(), after, strict=True):
             values.assign(cursor, values.expr(value))

@@ -8,7 +8,7 @@ from typing import Literal
 
 from qcc.ir import loops
 from qcc.ir.expr import ZERO, Expr, Kind, const, index, where
-from qcc.ir.loops import Buffer, MemoryAccess
+from qcc.ir.loops import MemoryAccess
 from qcc.ir.nest import Vectorization, strategy_of
 from qcc.ir.polynomial import sort_key
 from qcc.ir.recursion import recursive
@@ -35,9 +35,8 @@ def reduce_together(values: Values, nodes: Sequence[Expr]) -> list[Value]:
         home, method = values.home([values.value(free) for free in scalars], can_fault=True), _method(node)
         lane = lane_of(node) if method is _lane_by_lane else None
         matrix = strategy_of(node).matrix
-        groups[method, home, (node.args[0].args, lane, matrix and (matrix, lane_of(node.args[2])))].append(
-            node
-        )
+        key = node.args[0].args, lane, matrix and (matrix, lane_of(node.args[2]))
+        groups[method, home, key].append(node)
     found: dict[Expr, Value] = {}
     for (method, home, _), group in groups.items():
         with values.back_in(home):
@@ -47,7 +46,7 @@ def reduce_together(values: Values, nodes: Sequence[Expr]) -> list[Value]:
 
 
 def _method(node: Expr) -> _Method:
-    """A vector of reductions takes its lanes one by one if they differ in length, or each needs the lanes."""
+    """Take a vector of reductions lane by lane if they differ in length, or if each needs the lanes."""
     is_vector = strategy_of(node).is_vector
     if lane_of(node) is not None and (is_vector or lane_of(node.args[0]) is not None):
         return _lane_by_lane
@@ -58,9 +57,7 @@ def along_lanes(values: Values, nodes: Sequence[Expr], beside: Beside = lambda _
     return _accumulated(values, nodes, beside).finish()
 
 
-def _accumulated(
-    values: Values, nodes: Sequence[Expr], beside: Beside = lambda _: None
-) -> VectorAccumulators:
+def _accumulated(values: Values, nodes: Sequence[Expr], beside: Beside) -> VectorAccumulators:
     totals, over = VectorAccumulators(values, nodes), nodes[0].args[0]
 
     def body(step: Step) -> None:
@@ -89,9 +86,7 @@ class VectorAccumulators:
         """Add the vectors of `step`. A whole step has a multiple of `chains`."""
         values, nodes = self._values, self._nodes
         for part, (position, lane, _) in enumerate(step.vectors):
-            operands = [
-                [values.at(arg, node.args[0], position) for arg in operands_of(node)] for node in nodes
-            ]
+            operands = [[values.at(arg, n.args[0], position) for arg in operands_of(n)] for n in nodes]
             values.reduce_together([operand for own in operands for operand in own])
             for node, own, args in zip(nodes, self._totals, operands, strict=True):
                 advanced = one_step(node, own[part % self.chains].value, list(map(values.expr, args)))
@@ -109,16 +104,11 @@ class VectorAccumulators:
 
     def finish(self) -> list[Value]:
         """Reduce the accumulators horizontally, which gives the reductions their values."""
-        return [
-            self._values.remember(
-                node, self._values.let(_kind_of(node), loops.across(_kind_of(node), vector))
-            )
-            for node, vector in zip(self._nodes, self.vectors(), strict=True)
-        ]
-
-
-def _kind_of(node: Expr) -> Literal["sum", "min", "max"]:
-    return "max" if node.attr == "max" else "min" if node.attr == "min" else "sum"
+        values, found = self._values, []
+        for node, vector in zip(self._nodes, self.vectors(), strict=True):
+            kind: Literal["sum", "min", "max"] = node.attr if node.attr in ("max", "min") else "sum"
+            found.append(values.remember(node, values.let(kind, loops.across(kind, vector))))
+        return found
 
 
 def _tree(node: Expr, parts: list[Expr]) -> Expr:
@@ -135,10 +125,7 @@ def _partial_sums(values: Values, nodes: Sequence[Expr]) -> list[Value]:
     longest = int(min(max(values.facts.range(over.hi).hi, 1), PARTIAL_SUMS))
     count, is_vector = 1 << (longest - 1).bit_length(), any(lane_of(node) is not None for node in nodes)
     width = values.machine.lanes if is_vector else 1
-    accesses = [MemoryAccess(Buffer("partial_sums", F32), F32, is_vector) for _ in nodes]
-    for access in accesses:
-        values.emit(loops.Local(access.buffer, count * width))
-        values.emit(loops.Clear(access.buffer, ZERO, const(count * width)))
+    accesses = [MemoryAccess(values.local("sums", F32, count * width, True), F32, is_vector) for _ in nodes]
 
     def add(access: MemoryAccess, at: Expr, term: Expr) -> None:
         values.emit(loops.Write(access, at, loops.read(access, at) + term))
@@ -152,14 +139,9 @@ def _partial_sums(values: Values, nodes: Sequence[Expr]) -> list[Value]:
         with values.counting("part", ZERO, const(count)) as part:
             for access in accesses:
                 add(access, part.expr * width, loops.read(access, (part.expr + count) * width))
-    results = [values.let("sum", loops.read(access, ZERO), is_vector) for access in accesses]
     # A scalar beside vectors was summed in every lane alike.
-    return [
-        result
-        if lane_of(node) is not None
-        else values.let("sum", loops.read(t._replace(is_vector=False), ZERO))
-        for node, result, t in zip(nodes, results, accesses, strict=True)
-    ]
+    own = [a._replace(is_vector=lane_of(node) is not None) for node, a in zip(nodes, accesses, strict=True)]
+    return [values.let("sum", loops.read(access, ZERO), access.is_vector) for access in own]
 
 
 def _lane_by_lane(values: Values, nodes: Sequence[Expr]) -> list[Value]:
@@ -171,23 +153,17 @@ def _lane_by_lane(values: Values, nodes: Sequence[Expr]) -> list[Value]:
     length = singles[0].args[0].hi if singles[0].kind is Kind.REDUCE else None
     in_vectors = all(_stays_in_lanes(values, single, length) for single in singles)
     width = lanes if in_vectors else 1
-    held = [MemoryAccess(Buffer(f"{node.attr}_lanes", node.type), node.type, in_vectors) for node in nodes]
-    for access in held:
-        values.emit(loops.Local(access.buffer, lanes * width))
-        if not values.is_whole(lane):
-            values.emit(loops.Clear(access.buffer, ZERO, const(lanes * width)))
+    buffers = [values.local("lanes", n.type, lanes * width, not values.is_whole(lane)) for n in nodes]
     with values.loop(one):
-        results = (
-            _accumulated(values, singles).vectors()
-            if in_vectors
-            else [v.expr for v in values.together(singles)]
-        )
-        for access, value in zip(held, results, strict=True):
-            values.emit(loops.Write(access, values.expr(one * width), value))
-    return [
-        values.let(node.attr, _across_each(values, node, access._replace(is_vector=True), width), True)
-        for node, access in zip(nodes, held, strict=True)
-    ]
+        if in_vectors:
+            results = _accumulated(values, singles, lambda _: None).vectors()
+        else:
+            results = [value.expr for value in values.together(singles)]
+        at = values.expr(one * width)
+        for held, value in zip(buffers, results, strict=True):
+            values.emit(loops.Write(MemoryAccess(held, held.element, in_vectors), at, value))
+    pairs = ((node, MemoryAccess(held, node.type, True)) for node, held in zip(nodes, buffers, strict=True))
+    return [values.let(node.attr, _across_each(values, node, held, width), True) for node, held in pairs]
 
 
 def _stays_in_lanes(values: Values, node: Expr, length: Expr | None) -> bool:

@@ -1,7 +1,5 @@
 """Value numbering and hoisting: each value is computed once, in the outermost scope that has its operands."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,10 +7,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import Expr, Kind
+from qcc.ir.expr import ZERO, Expr, Kind, const
 from qcc.ir.loops import Block, Instruction, Variable
+from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import walk
 from qcc.ir.types import I64, Type
+
+_Wrap = Callable[[Block], Instruction]
 
 
 class Fence(IntEnum):
@@ -83,14 +84,13 @@ class Scopes:
         floor = self.scope.read_floor if can_fault else self.scope.floor
         return self._chain[max([floor, *[operand.scope.depth for operand in operands]])]
 
-    def place(
-        self, expr: Expr, operands: Sequence[Value], is_vector: bool, can_fault: bool = False, name: str = "v"
-    ) -> Value:
-        """Return a variable that holds `expr`, which is made of `operands`."""
+    def place(self, expr: Expr, args: Sequence[Value], is_vector: bool, reads: Tensor | None = None) -> Value:
+        """Return a variable that holds `expr`, which is made of `args`, and perhaps `reads` a tensor."""
         if (known := self.recall(expr)) is not None:
             return known
-        scope, variable = self.home(operands, can_fault), Variable(name, expr.type, is_vector)
-        self.temporaries.add(variable)
+        can_fault = reads is not None and (reads.role is not Role.INPUT or reads.rank > 0)
+        scope = self.home(args, can_fault)
+        self.temporaries.add(variable := Variable(reads.name if reads else "v", expr.type, is_vector))
         if can_fault:
             scope.buffers.add(expr.attr.buffer)
         scope.instructions.append(loops.Let(variable, expr))
@@ -106,13 +106,17 @@ class Scopes:
         self.emit(loops.Let(variable, expr, mutable))
         return Value(variable.expr, self.scope, is_vector)
 
+    def local(self, name: str, type_: Type, count: int, is_cleared: bool = False) -> loops.Buffer:
+        self.emit(loops.Local(buffer := loops.Buffer(name, type_), count))
+        if is_cleared:
+            self.emit(loops.Clear(buffer, ZERO, const(count)))
+        return buffer
+
     def assign(self, variable: Value, expr: Expr) -> None:
         self.emit(loops.Assign(variable.expr.attr, expr))
 
     @contextmanager
-    def nested(
-        self, wrap: Callable[[Block], Instruction] | None, fence: Fence = Fence.NOTHING
-    ) -> Iterator[None]:
+    def nested(self, wrap: _Wrap | None, fence: Fence = Fence.NOTHING) -> Iterator[None]:
         """Open a scope whose instructions go into `wrap`, or straight into the scope around it."""
         outer, depth = self.scope, len(self._chain)
         floor = depth if fence is Fence.EVERYTHING else outer.floor

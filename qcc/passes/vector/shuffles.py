@@ -1,7 +1,6 @@
 """The intrinsics of a GEMM's words that take several shuffles."""
 
-from __future__ import annotations
-
+import struct
 from collections.abc import Sequence
 
 from qcc.ir import loops
@@ -24,18 +23,13 @@ def decode_pair(values: Values, node: Expr) -> Value:
     assert table is not None
 
     def vector(entries: Sequence[int]) -> Value:
-        words = (
-            int.from_bytes(bytes(entries[at : at + 4]), "little", signed=True) for at in range(0, size, 4)
-        )
-        return values.constant(loops.vector(tuple(words)))
+        return values.constant(loops.vector(struct.unpack(f"<{size // 4}i", bytes(entries))))
 
     def look_up(picks: Value, first: Value, second: Value) -> Value:
         return values.compute(Kind.INTRINSIC, I32, picks, first, second, attr=LOOK_UP)
 
-    low, high = (
-        look_up(word, vector(entries[:size]), vector(entries[size:]))
-        for entries in ([entry >> shift & 255 for entry in table] for shift in (0, 8))
-    )
+    planes = ([entry >> shift & 255 for entry in table] for shift in (0, 8))
+    low, high = (look_up(word, vector(plane[:size]), vector(plane[size : 2 * size])) for plane in planes)
     if type_.bits == 8:
         signs = values.compute(Kind.AND, I32, word, values.constant(const(_SIGNS, I32)))
         high = values.compute(Kind.XOR, I32, high, signs)
@@ -56,6 +50,5 @@ def zip_bytes(values: Values, node: Expr) -> Expr:
     words = [load(alias(row.tensor, I32), *(values.at(at, lane, start) for at in row.args)) for row in rows]
     a, b, c, d = (word if lanes == 4 else Expr(Kind.PERMUTE, I32, (word, dealt)) for word in words)
     outer, inner = (("low", "high")[bit] for bit in divmod(part, 2))
-    return intrinsic(
-        f"zip_{inner}_16", I32, *(intrinsic(f"zip_{outer}_8", I32, *pair) for pair in ((a, b), (c, d)))
-    )
+    halves = (intrinsic(f"zip_{outer}_8", I32, *pair) for pair in ((a, b), (c, d)))
+    return intrinsic(f"zip_{inner}_16", I32, *halves)

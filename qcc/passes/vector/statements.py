@@ -1,7 +1,5 @@
 """The walk over a scalar nest that emits its vector loops. It carries out decisions, and makes none."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -9,7 +7,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from qcc.ir import loops, nest
-from qcc.ir.expr import ZERO, Expr, Kind, const
+from qcc.ir.expr import ZERO, Expr, Kind, const, unary
 from qcc.ir.loops import Buffer, Kernel, MemoryAccess, Variable
 from qcc.ir.machine import CACHE_LINE_BITS, Machine
 from qcc.ir.nest import Alias, Block, Statement, Store, strategy_of
@@ -21,7 +19,7 @@ from qcc.ir.types import I64
 from qcc.passes.vector.cleanup import clean_up
 from qcc.passes.vector.division import mark_reciprocals
 from qcc.passes.vector.expressions import Selector
-from qcc.passes.vector.folds import Accumulator, fold_into, in_register
+from qcc.passes.vector.folds import Accumulator, Folder, in_register
 from qcc.passes.vector.interleaving import interleave
 from qcc.passes.vector.lanes import lane_of, split_offset
 from qcc.passes.vector.loads import table_of
@@ -54,17 +52,15 @@ class _Copies(NamedTuple):
     jammed: Sequence[Mapping[Expr, Expr]] = ({},)
     is_jam_outside: bool = False
 
-    def of(
-        self, statement: S, apply: Callable[[S, Callable[[Expr], Expr]], S]
-    ) -> list[tuple[S, Expr | None]]:
+    def of(self, statement: S) -> list[tuple[S, Expr | None]]:
         """Return each copy of `statement` with its lane, in the order of the loops."""
         vectors: list[tuple[S, Expr | None]] = [(statement, None)]
         if self.step:
-            vectors = [(apply(statement, vector.place), vector.lane) for vector in self.step.vectors]
+            vectors = [(_mapped(statement, vector.place), vector.lane) for vector in self.step.vectors]
         pairs = [(vector, jam) for jam in self.jammed for vector in vectors]
         if not self.is_jam_outside:
             pairs = [(vector, jam) for vector in vectors for jam in self.jammed]
-        return [(apply(own, partial(rebind, values=jam)) if jam else own, lane) for (own, lane), jam in pairs]
+        return [(_mapped(s, partial(rebind, values=jam)) if jam else s, lane) for (s, lane), jam in pairs]
 
 
 _ONE_COPY = _Copies()
@@ -79,9 +75,7 @@ class _Walker:
         self._block(body)
         return clean_up(tuple(self.values.root.instructions), self.values.temporaries)
 
-    def _block(
-        self, block: Block, copies: _Copies = _ONE_COPY, then: Callable[[], None] | None = None
-    ) -> None:
+    def _block(self, block: Block, copies: _Copies = _ONE_COPY) -> None:
         """Emit `block`. No read moves across a statement that writes its memory."""
         values = self.values
         views, facts = dict(values.views), values.facts
@@ -100,8 +94,6 @@ class _Walker:
                     self._forget_reads(statement)
                     with values.in_order() if len(effects) > 1 else nullcontext():
                         self._statement(statement, copies)
-            if then:
-                then()
         values.views, values.facts = views, facts
         values.names.update({name: value for name, value in names.items() if value})
 
@@ -171,15 +163,11 @@ class _Walker:
         """Emit a loop. Reads are hoisted out of a perfect nest, as far as the test for its being empty."""
         values, over, span, plan = self.values, loop.over, loop.span, loop.vector
         if plan:
-            own = [s for s in nest.statements_in(loop.body) if isinstance(s, nest.Accumulate)]
-            self._accumulating |= {
-                s: VectorAccumulators(values, values.pending_reductions([s.value])) for s in own
-            }
-            copies = copies._replace(interleaves=plan.interleaves)
+            for own in (s for s in nest.statements_in(loop.body) if isinstance(s, nest.Accumulate)):
+                self._accumulating[own] = VectorAccumulators(values, values.pending_reductions([own.value]))
+            within = partial(copies._replace, interleaves=plan.interleaves)
             with values.unless_empty(over, span):
-                vector_loops(
-                    values, over, span, plan, lambda step: self._block(loop.body, copies._replace(step=step))
-                )
+                vector_loops(values, over, span, plan, lambda step: self._block(loop.body, within(step=step)))
         elif len(loop.body) == 1 and isinstance(loop.body[0], nest.For | nest.Jam | Store):
             with values.unless_empty(over, span), values.loop(over, span):
                 self._statement(loop.body[0], copies)
@@ -192,7 +180,8 @@ class _Walker:
         cursor, end = values.let("cursor", values.expr(loop.span.lo), mutable=True), values.expr(loop.span.hi)
         with values.nested(lambda body: loops.While(cursor.expr < end, body)), values.in_order():
             values.define(loop.first, values.let(loop.first.name, cursor.expr))
-            self._block(loop.body, then=lambda: values.assign(cursor, values.expr(loop.following)))
+            self._block(loop.body)
+            values.assign(cursor, values.expr(loop.following))
 
     def _parallel(self, loop: nest.Parallel) -> None:
         values, task, worker = self.values, Variable(loop.task.name, I64), Variable(loop.worker.name, I64)
@@ -206,7 +195,7 @@ class _Walker:
         values, step = self.values, copies.step
         for accumulate in [s for s in self._accumulating if s.value is store.value and not step]:
             self._accumulating.pop(accumulate).finish()
-        parts, lanes = zip(*copies.of(store, Store.map), strict=True)
+        parts, lanes = zip(*copies.of(store), strict=True)
         is_whole = step is not None and not step.is_tail
         if step and is_whole and store.reciprocals:
             mark_reciprocals(values, [part.value for part in parts], store.reciprocals, step.counter)
@@ -220,7 +209,7 @@ class _Walker:
 
     def _reduce(self, statement: nest.Reduce, copies: _Copies) -> None:
         values = self.values
-        parts = [part for part, _ in copies.of(statement, _map_reduce)]
+        parts = [part for part, _ in copies.of(statement)]
         nodes, over = [part.value for part in parts], statement.value.args[0]
         sums = [self._in_memory(part, bool(copies.step)) for part in parts]
         # The copies of a step prefetch the same, unless they are jammed along K.
@@ -235,19 +224,13 @@ class _Walker:
             for total, value in zip(sums, along_lanes(values, nodes, prefetch), strict=True):
                 values.emit(total.update(value.expr))
             return
-        zero = const(0, statement.value.type)
-        if statement.in_memory:
-            with values.when(Expr(Kind.NOT, statement.resumes.type, (statement.resumes,))):
-                for stored in sums:
-                    values.emit(stored.update(loops.splat(zero)))
-            fold_into(values, nodes, sums, statement.span, prefetch)
-            return
-        totals = [in_register(values, zero, True) for _ in sums]
-        with values.when(statement.resumes):
+        zero, resumes = const(0, statement.value.type), statement.resumes
+        totals = sums if statement.in_memory else [in_register(values, zero, True) for _ in sums]
+        with values.when(unary(Kind.NOT, resumes) if statement.in_memory else resumes):
             for stored, total in zip(sums, totals, strict=True):
-                values.emit(total.update(stored.value))
-        fold_into(values, nodes, totals, statement.span, prefetch)
-        for stored, total in zip(sums, totals, strict=True):
+                values.emit(total.update(loops.splat(zero) if total is stored else stored.value))
+        Folder(values, nodes, totals, prefetch).run(statement.span)
+        for stored, total in () if statement.in_memory else zip(sums, totals, strict=True):
             values.emit(stored.update(total.value))
 
     def _in_memory(self, part: nest.Reduce, is_vector: bool) -> Accumulator:
@@ -272,7 +255,9 @@ class _Walker:
         return values.offset(Polynomial.of(values.at(offset, lane, ZERO))).expr
 
 
-def _map_reduce(statement: nest.Reduce, function: Callable[[Expr], Expr]) -> nest.Reduce:
-    """Map the reduction's operands apart, so that it stays a reduction."""
-    value = statement.value.with_args(tuple(map(function, statement.value.args)))
-    return replace(statement, subscripts=tuple(map(function, statement.subscripts)), value=value)
+def _mapped(statement: S, function: Callable[[Expr], Expr]) -> S:
+    """Map a reduction's operands apart, so that it stays a reduction."""
+    if isinstance(statement, nest.Reduce):
+        value = statement.value.with_args(tuple(map(function, statement.value.args)))
+        return replace(statement, subscripts=tuple(map(function, statement.subscripts)), value=value)
+    return statement.map(function)

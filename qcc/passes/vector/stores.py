@@ -1,26 +1,11 @@
 """Stores: whole vectors where their elements are neighbours, and otherwise a lane at a time, in order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
 from qcc.ir import loops
-from qcc.ir.expr import (
-    ZERO,
-    Expr,
-    Kind,
-    cast,
-    code,
-    const,
-    convert,
-    equal,
-    index,
-    intrinsic,
-    load,
-    where,
-)
-from qcc.ir.loops import Buffer, MemoryAccess
+from qcc.ir.expr import ZERO, Expr, Kind, cast, code, const, convert, equal, index, intrinsic, load, where
+from qcc.ir.loops import MemoryAccess
 from qcc.ir.nest import Store, View
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Tensor
@@ -38,11 +23,7 @@ _TOP_BYTES = "join_top_bytes"
 
 def write_all(values: Values, stores: Sequence[Store], lanes: Sequence[Expr | None]) -> None:
     """Compute all the values before any is stored, so that they share loops and loads."""
-    codes = [convert(I32, store.value) if store.value.type == BOOL else store.value for store in stores]
-    codes = [
-        stored_bits(code, values.facts) if _cuts_to_size(values, store) else code
-        for store, code in zip(stores, codes, strict=True)
-    ]
+    codes = [_stored(values, store) for store in stores]
     values.together(codes)
     for store, value, lane in zip(stores, codes, lanes, strict=True):
         store = replace(store, value=value)
@@ -52,8 +33,11 @@ def write_all(values: Values, stores: Sequence[Store], lanes: Sequence[Expr | No
             _write_each_lane(values, store, lane)
 
 
-def _cuts_to_size(values: Values, store: Store) -> bool:
-    return values.view(store.target).element.bits == store.value.type.bits
+def _stored(values: Values, store: Store) -> Expr:
+    if store.value.type == BOOL:
+        return convert(I32, store.value)
+    is_cut_to_size = values.view(store.target).element.bits == store.value.type.bits
+    return stored_bits(store.value, values.facts) if is_cut_to_size else store.value
 
 
 def _write_scalar(values: Values, store: Store) -> None:
@@ -115,12 +99,9 @@ def _write_vector(values: Values, store: Store, lane: Expr) -> bool:
     with values.when(store.condition):
         count = None if values.is_whole(lane) else values.expr(lane.hi)
         vector = lowered.expr if lowered.is_vector else loops.splat(lowered.expr)
-        write = loops.Write(
-            MemoryAccess(view.buffer, element, True), values.offset(shared).expr, vector, count
-        )
-        if store.nontemporal is not None and count is None:
-            write = replace(write, nontemporal=values.expr(store.nontemporal))
-        values.emit(_keeping_spare_bits(store, write))
+        access, offset = MemoryAccess(view.buffer, element, is_vector=True), values.offset(shared).expr
+        hint = None if store.nontemporal is None or count is not None else values.expr(store.nontemporal)
+        values.emit(_keeping_spare_bits(store, loops.Write(access, offset, vector, count, hint)))
     return True
 
 
@@ -142,10 +123,8 @@ def _write_each_lane(values: Values, store: Store, lane: Expr) -> None:
     computed, one = values.value(store.value), index("lane", 0, lane.hi)
     value = store.value
     if lane_of(value) is not None:
-        buffer = Buffer(f"{store.target.name}_lanes", held)
-        spilled = Tensor(buffer.name, held, (const(lanes),))
-        values.views[spilled] = View(buffer, held, (const(1),))
-        values.emit(loops.Local(buffer, lanes))
+        buffer = values.local(f"{store.target.name}_lanes", held, lanes)
+        values.views[spilled := Tensor(buffer.name, held, (const(lanes),))] = View(buffer, held, (const(1),))
         vector = computed.expr if computed.is_vector else loops.splat(computed.expr)
         values.emit(loops.Write(MemoryAccess(buffer, held, is_vector=True), ZERO, vector))
         value = load(spilled, one)
@@ -160,9 +139,7 @@ def write_narrowed(values: Values, parts: Sequence[Store]) -> None:
     narrowed = _narrowed(values, [part.value for part in parts])
     start = values.offset(split_offset(view.offset(first.subscripts))[0]).expr
     hint = None if first.nontemporal is None else values.expr(first.nontemporal)
-    values.emit(
-        loops.Write(MemoryAccess(view.buffer, I32, is_vector=True), start, narrowed, nontemporal=hint)
-    )
+    values.emit(loops.Write(MemoryAccess(view.buffer, I32, True), start, narrowed, nontemporal=hint))
 
 
 def _narrowed(values: Values, nodes: Sequence[Expr]) -> Expr:

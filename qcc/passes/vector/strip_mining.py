@@ -4,23 +4,22 @@ In a block of `k // size`, a page or a scale stays the same. A load whose lanes 
 `k`, is transposed a block at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum, where
 from qcc.ir.facts import Facts
-from qcc.ir.loops import Buffer
 from qcc.ir.nest import View, strategy_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Tensor
-from qcc.ir.traverse import BINDERS, rebind, replace, uses, walk
-from qcc.passes.access import divisors_of, holds_vectors
+from qcc.ir.traverse import rebind, replace, uses
+from qcc.passes.access import divisors_of, holds_vectors, outer_nodes, with_bounds
 from qcc.passes.vector.lanes import lane_of
 from qcc.passes.vector.values import Values
+
+_Nodes = Sequence[Expr]
+_Rows = tuple[Polynomial, Polynomial, Expr]  # where a load's lanes start, how far apart, and how many exist
 
 
 @contextmanager
@@ -52,14 +51,12 @@ def _operands(nodes: Sequence[Expr]) -> list[Expr]:
 
 
 @contextmanager
-def _each_block(
-    values: Values, nodes: Sequence[Expr], size: Expr, steps_ahead: int
-) -> Iterator[Sequence[Expr]]:
+def _each_block(values: Values, nodes: _Nodes, size: Expr, steps_ahead: int) -> Iterator[_Nodes]:
     """Open a loop over blocks. Dividing by zero gives zero, so a size of zero makes one block."""
     over, simplify = nodes[0].args[0], values.facts.simplify
     length = simplify(where(size > 0, size, maximum(over.hi, 1)))
     block = index(f"{over.name}_block", 0, simplify(cdiv(maximum(over.hi, 0), length)))
-    within = over.new_index(over.name, ZERO, minimum(length, over.hi - block * length), *over.attr[2:])
+    within = with_bounds(over, ZERO, minimum(length, over.hi - block * length))
     parts = {over // size: block, over % size: simplify(within * minimum(size, 1))}
     with values.unless_empty(block), values.loop(block):
         if steps_ahead:
@@ -68,19 +65,11 @@ def _each_block(
         yield [_with_index(node, within, block * length + within, parts) for node in nodes]
 
 
-class _Rows(NamedTuple):
-    """Where the lanes of a load start, how far apart, and how many of them are in range."""
-
-    start: Polynomial
-    stride: Polynomial
-    present: Expr
-
-
 def _row_loads(values: Values, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
     """Find the loads that can be transposed."""
     over = nodes[0].args[0]
     found: dict[Expr, _Rows] = {}
-    for node in walk(*_operands(nodes), enter=lambda node: node.kind not in (*BINDERS, Kind.INDEX)):
+    for node in outer_nodes(*_operands(nodes)):
         if node.kind is not Kind.LOAD or node.tensor.data:
             continue
         lane, view = lane_of(node), values.view(node.tensor)
@@ -92,7 +81,7 @@ def _row_loads(values: Values, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
             atoms = [*across[0].atoms, *across[1].atoms]
             present = _rows_in_range(values.facts, node, lane, over) if node.attr.guarded else lane.hi
             if present is not None and not any(uses(atom, over) or uses(atom, lane) for atom in atoms):
-                found[node] = _Rows(across[1], across[0], present)
+                found[node] = across[1], across[0], present
     return found
 
 
@@ -113,29 +102,23 @@ def _rows_in_range(facts: Facts, node: Expr, lane: Expr, over: Expr) -> Expr | N
 
 
 @contextmanager
-def _each_transpose(
-    values: Values, nodes: Sequence[Expr], rows: dict[Expr, _Rows]
-) -> Iterator[Sequence[Expr]]:
+def _each_transpose(values: Values, nodes: _Nodes, rows: dict[Expr, _Rows]) -> Iterator[_Nodes]:
     over, lanes, simplify = nodes[0].args[0], values.machine.lanes, values.facts.simplify
     width = 32 * lanes // max(values.view(node.tensor).element.bits for node in rows)
     strip = index(f"{over.name}_strip", 0, simplify(cdiv(maximum(over.hi, 0), width)))
-    within = over.new_index(
-        over.name, ZERO, simplify(minimum(width, over.hi - strip * width)), *over.attr[2:]
-    )
+    within = with_bounds(over, ZERO, simplify(minimum(width, over.hi - strip * width)))
     with values.unless_empty(strip), values.loop(strip):
         columns = {}
         for node, (start, stride, present) in rows.items():
             view, lane = values.view(node.tensor), lane_of(node)
             assert lane is not None
-            buffer = Buffer(f"{node.tensor.name}_columns", view.element)
             held = 32 * lanes // view.element.bits
+            buffer = values.local(f"{node.tensor.name}_columns", view.element, held * lanes)
             tensor = Tensor(buffer.name, node.type, (const(held), const(lanes)))
-            values.views[tensor] = View(
-                buffer, view.element, (const(lanes), ONE), is_foreign=view.is_foreign, is_padded=True
-            )
+            strides, is_foreign = (const(lanes), ONE), view.is_foreign
+            values.views[tensor] = View(buffer, view.element, strides, is_foreign=is_foreign, is_padded=True)
             offset = values.offset(start + Polynomial.of(strip * width)).expr
             block = map(values.expr, (stride.to_expr(), present, within.hi))
-            values.emit(loops.Local(buffer, held * lanes))
             values.emit(loops.PartialTranspose(buffer, view.buffer, offset, *block))
             if (ahead := values.prefetch_distance(node)) is not None:
                 first, step = offset + values.expr(ahead), values.expr(stride.to_expr())

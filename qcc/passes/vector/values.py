@@ -1,11 +1,9 @@
 """The values of one function: what its indices, dimensions and tensors stand for."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import partial, reduce
 
 from qcc.ir import loops
 from qcc.ir.expr import TRUE, Expr, Kind, cast, const
@@ -108,15 +106,11 @@ class Values(Scopes, ABC):
 
     def offset(self, offset: Polynomial) -> Value:
         """Add up the terms from the outermost in, so that each loop adds only its own."""
-        terms = [
-            self.value(Polynomial({term: count}).to_expr()) for term, count in offset.terms.items() if term
-        ]
-        terms.sort(key=lambda term: term.scope.depth)
+        parts = (Polynomial({term: count}).to_expr() for term, count in offset.terms.items() if term)
+        terms = sorted(map(self.value, parts), key=lambda term: term.scope.depth)
         if not terms:
             return self.constant(const(offset.constant))
-        total = terms[0]
-        for term in terms[1:]:
-            total = self.compute(Kind.ADD, I64, total, term)
+        total = reduce(partial(self.compute, Kind.ADD, I64), terms)
         return total._replace(expr=total.expr + offset.constant) if offset.constant else total
 
     def view(self, tensor: Tensor) -> View:

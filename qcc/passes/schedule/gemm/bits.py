@@ -1,7 +1,5 @@
 """Bit provenance: find which bit of memory each bit of a value is, at many points of its indices at once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 

@@ -4,8 +4,6 @@ An MC x NC block of accumulators stays in L2 while B streams by, a KC x NC block
 then run over that whole block.
 """
 
-from __future__ import annotations
-
 import math
 from functools import reduce
 
@@ -32,13 +30,13 @@ def choose_blocks(
     # One task for each thread; those wanted even if M must be split; and those wanted if N is long enough.
     (least, wanted, most), name = tasks, sizes.name
     tile, rows, panels = tiled.tile, maximum(rows, 1), maximum(panels, 1)
-    words = _cache(2) // 16
-    max_mc = maximum(words // tuning.nc // tile.mr, 1) * tile.mr
+    words, mr = _cache(2) // 16, tile.mr
+    max_mc = maximum(words // tuning.nc // mr, 1) * mr
     m_tasks = name("down", maximum(cdiv(rows, max_mc), cdiv(wanted, panels)), 1)
-    mc = task_rows = name("task_rows", minimum(_round_up_to_mr(cdiv(rows, m_tasks), tiled), rows), 1)
+    mc = task_rows = name("task_rows", minimum(cdiv(cdiv(rows, m_tasks), mr) * mr, rows), 1)
     if tiled.roles.keys:
         segments = maximum(math.prod((key.hi - key.lo for key in tiled.roles.keys), start=ONE), 1)
-        longest = _round_up_to_mr(maximum(cdiv(rows, segments) * _UNEVEN_SEGMENTS, tuning.l1_rows), tiled)
+        longest = cdiv(maximum(cdiv(rows, segments) * _UNEVEN_SEGMENTS, tuning.l1_rows), mr) * mr
         mc = name("mc", minimum(task_rows, longest), 1)
 
     nc = where(mc <= tuning.l1_rows, const(tile.nr), tuning.nc)
@@ -58,10 +56,6 @@ def choose_blocks(
     share = name("share", cdiv(panels, name("across", n_tasks, 1)), 1)
     block_panels = name("block_panels", cdiv(share, name("blocks", cdiv(share, max_panels), 1)), 1)
     return Blocks(mc, block_panels, task_rows, share)
-
-
-def _round_up_to_mr(rows: Expr, tiled: Contraction) -> Expr:
-    return cdiv(rows, tiled.tile.mr) * tiled.tile.mr
 
 
 def choose_kc(

@@ -1,7 +1,5 @@
 """Map a product of A and B to a dot instruction, and to the terms that correct its result."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from qcc.ir.expr import Expr, Fold, Kind, cdiv, code, const, convert, fold, index, minimum, reduce, where
@@ -9,9 +7,11 @@ from qcc.ir.machine import Machine
 from qcc.ir.narrow import narrow
 from qcc.ir.traverse import substitute
 from qcc.ir.types import F32, I32, integer
+from qcc.passes.access import interval
 from qcc.passes.legalize import byte_floats
 from qcc.passes.legalize.primitives import as_bits, as_float
-from qcc.passes.schedule.gemm.instructions import choose_instruction, interval, split_affine
+from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.gemm.instructions import choose_instruction, split_affine
 from qcc.passes.schedule.gemm.operands import Forms, Operands
 from qcc.passes.schedule.gemm.recognize import is_product
 from qcc.passes.schedule.gemm.record import KLayout
@@ -29,16 +29,13 @@ class Dot(NamedTuple):
     shift: Expr | None = None
 
 
-def find_dot(node: Expr, layout: KLayout, operands: Operands, machine: Machine) -> Dot | None:
+def find_dot(node: Expr, layout: KLayout, operands: Operands, context: Context) -> Dot | None:
     """Return the reduction `node`, over the innermost index of `layout`, as a dot instruction if one fits."""
-    if not is_product(node, operands.roles):
+    if not is_product(node, operands.roles) or not context.allows("instructions"):
         return None
-    _, a, b = node.args
-    if operands.roles.column in a.free:
-        a, b = b, a
-    if not a.free.isdisjoint(operands.roles.keys):
-        return None
-    return (_bf16_dot if node.type == F32 else _integer_dot)(a, b, layout, operands, machine)
+    a, b = sorted(node.args[1:], key=lambda factor: operands.roles.column in factor.free)
+    find = _bf16_dot if node.type == F32 else _integer_dot
+    return find(a, b, layout, operands, context.machine) if a.free.isdisjoint(operands.roles.keys) else None
 
 
 def _integer_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Machine) -> Dot | None:

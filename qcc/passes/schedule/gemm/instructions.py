@@ -1,12 +1,9 @@
 """Pick the cheapest dot instruction whose operand ranges cover an integer product."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from qcc.ir.expr import Expr, Kind, const
-from qcc.ir.facts import Facts
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.recursion import recursive
 from qcc.ir.types import I16, I32
@@ -23,11 +20,6 @@ class DotChoice(NamedTuple):
     row_offset: int
     column_offset: int
     chain: int  # how many results add up in 16 bits, if the instruction has such sums
-
-
-def interval(value: Expr, facts: Facts) -> Interval:
-    known = facts.range(value)
-    return int(known.lo), int(known.hi)
 
 
 def choose_instruction(row: Interval, column: Interval, machine: Machine) -> DotChoice | None:

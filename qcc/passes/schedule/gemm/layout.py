@@ -1,7 +1,5 @@
 """Choose what `bind` stores of B: of the values that it is made from, the set with the fewest bits."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 
@@ -24,10 +22,10 @@ from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import replace, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
+from qcc.passes.access import interval
 from qcc.passes.legalize.byte_floats import decodes_words
 from qcc.passes.legalize.primitives import lookup_bytes, repeated
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.gemm.instructions import interval
 from qcc.passes.schedule.gemm.record import ColumnOperand, Component, Contraction, KLayout, Plane, Prepacked
 
 # Stands in for a run-time length when two layouts are compared.
@@ -167,7 +165,7 @@ class _Cutter:
         if not isinstance(node.type, IntType):
             return node.type.bits
         lo, hi = interval(node, self.facts)
-        return (hi - lo).bit_length() if lo >= I32.min and hi <= I32.max else 64
+        return (hi - lo).bit_length() if self.facts.range(node).fits(I32) else 64
 
     def _lowest(self, node: Expr) -> int:
         return interval(node, self.facts)[0] if self._bits(node) <= 16 else 0

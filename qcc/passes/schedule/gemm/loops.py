@@ -1,7 +1,5 @@
 """Schedule a contraction as a `Gemm`: its tasks, its KC loops, its microkernels and their prefetches."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 The packed words are a component's own, or those of its source if the component only moves the source's bits.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Lay out a contraction's operands: A in stages of its own, and B in panels."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -12,8 +10,7 @@ from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import I32, I64, Type
-from qcc.passes.access import fresh_axes
-from qcc.passes.schedule.gemm.instructions import interval
+from qcc.passes.access import fresh_axes, interval
 from qcc.passes.schedule.gemm.recognize import NotTiled
 from qcc.passes.schedule.gemm.record import ColumnOperand, KLayout, Product, Roles, RowOperand
 
@@ -41,12 +38,8 @@ class Operands:
         self.products: dict[Expr, Product] = {}  # by plain form
         self._indices: dict[tuple[KLayout, Expr], Expr] = {}
         self._layouts: dict[KLayout, KLayout] = {}
-        self._rows: dict[tuple[Expr, KLayout], tuple[RowOperand, Forms]] = {}
+        self.rows: dict[tuple[Expr, KLayout], tuple[RowOperand, Forms]] = {}
         self._columns: dict[tuple[Expr, KLayout], ColumnOperand] = {}
-
-    @property
-    def row_operands(self) -> tuple[RowOperand, ...]:
-        return tuple(operand for operand, _ in self._rows.values())
 
     def inside(self, outer: KLayout, over: Expr) -> KLayout:
         """Return `outer` with one more index, which is as long as `over` but starts at 0."""
@@ -73,23 +66,23 @@ class Operands:
 
     def of_rows(self, value: Expr, layout: KLayout, type_: Type) -> Forms:
         """Return the load of `value` from a packed A, whose stage is added on first use."""
-        if (value, layout) not in self._rows:
+        if (value, layout) not in self.rows:
             batch = tuple(axis for axis in self.roles.batch if axis in value.free)
             axes = (*batch, *self.roles.rows)
             # With an odd number of cache lines each, the MR rows do not share cache sets.
             lines = cdiv(layout.words() + _SPARE_WORDS, _LINE_WORDS) // 2 * 2 + 1
             words = self.facts.simplify(lines * _LINE_WORDS)
-            name = f"{self.stage.target.name}_rows{len(self._rows) or ''}"
+            name = f"{self.stage.target.name}_rows{len(self.rows) or ''}"
             stored = Tensor(name, type_, (*(axis.hi for axis in axes), words * layout.group))
             word_type = type_ if layout.group == 1 else I32
             flat = Tensor(name, word_type, (*(axis.hi for axis in batch), self.row.hi, words))
             forms = Forms(load(stored, *axes, layout.field), load(flat, *batch, self.row, layout.word()))
             self.store(forms.plain, (*axes, *layout.indices), convert(type_, value))
-            self._rows[value, layout] = RowOperand(stored, flat, layout), forms
+            self.rows[value, layout] = RowOperand(stored, flat, layout), forms
             if layout.group > 1:
                 # Zeros pad the last word, so that whatever B holds there adds nothing.
                 self.extend_rows(forms, layout, layout.spare_fields, cast(type_, const(0, I32)))
-        return self._rows[value, layout][1]
+        return self.rows[value, layout][1]
 
     def extend_rows(self, rows: Forms, layout: KLayout, count: Expr, value: Expr) -> None:
         """Pad A with `value` for `count` more steps of the innermost index."""
@@ -117,6 +110,6 @@ class Operands:
     def add_product(self, forms: Forms) -> None:
         reads, name = loads(forms.kernel), f"{self.stage.target.name}_sums{len(self.products) or ''}"
         sums = Tensor(name, forms.kernel.type, (self.panel.hi, self.row.hi, self.panel_column.hi))
-        rows = tuple(own for own in self.row_operands if any(node.tensor is own.words for node in reads))
+        rows = tuple(own for own, _ in self.rows.values() if any(n.tensor is own.words for n in reads))
         columns = tuple(operand for operand in self._columns.values() if operand.read in reads)
         self.products.setdefault(forms.plain, Product(forms.kernel, sums, rows, columns))

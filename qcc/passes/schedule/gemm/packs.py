@@ -1,7 +1,5 @@
 """Plan the packing of B into panels: for each KC block of a call, or once, in `bind`."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator

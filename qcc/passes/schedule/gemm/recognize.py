@@ -1,7 +1,5 @@
 """Recognize a GEMM: find which axes of a stage are M, N and batch from the axes that its factors use."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import NamedTuple
 
@@ -9,14 +7,7 @@ from qcc.ir.expr import Expr, Kind, index, maximum, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.tensor import Stage
 from qcc.ir.traverse import loads, replace, walk
-from qcc.passes.access import (
-    far_loads,
-    is_dot,
-    is_float_dot,
-    is_one_to_one,
-    mentioned,
-    outer_reductions,
-)
+from qcc.passes.access import far_loads, is_dot, is_float_dot, is_one_to_one, mentioned, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Roles
 

@@ -242,10 +242,6 @@ class Contraction:
         return list(dict.fromkeys(own for product in self.products for own in product.column_operands))
 
     @property
-    def row_operands(self) -> list[RowOperand]:
-        return list(dict.fromkeys(operand for product in self.products for operand in product.row_operands))
-
-    @property
     def reads(self) -> list[Tensor]:
         """What a call reads, beside the planes."""
         columns = [own.stored.decoded if own.stored else own.value for own in self.column_operands]

@@ -1,25 +1,22 @@
 """Separate a contraction into A, which depends on M, B, which depends on N, and the microkernel's work."""
 
-from __future__ import annotations
-
 from qcc.ir.analysis.existence import guarded
 from qcc.ir.expr import Expr, Kind, cast, code, from_code, unequal
-from qcc.ir.machine import Machine
 from qcc.ir.recursion import recursive
 from qcc.ir.traverse import substitute, walk
 from qcc.ir.types import BOOL, I32, I64, Type
+from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.dots import Dot, find_dot
-from qcc.passes.schedule.gemm.instructions import interval
 from qcc.passes.schedule.gemm.operands import Forms, Operands
 from qcc.passes.schedule.gemm.recognize import NotTiled, is_joint, is_product
 from qcc.passes.schedule.gemm.record import KLayout, Roles
 
 
 class Separator:
-    """Fills `operands` from a stage's reductions. With no `machine`, it uses no dot instruction."""
+    """Fills `operands` from a stage's reductions."""
 
-    def __init__(self, operands: Operands, machine: Machine | None) -> None:
-        self.operands, self.machine = operands, machine
+    def __init__(self, context: Context, operands: Operands) -> None:
+        self.context, self.operands = context, operands
         self.roles, self.facts = operands.roles, operands.facts
         self._visited: dict[tuple[Expr, KLayout], Forms] = {}
 
@@ -42,7 +39,7 @@ class Separator:
         operands = [self._visit(arg, layout) for arg in node.args]
         plain, kernel = (node.with_args(tuple(form)) for form in zip(*operands, strict=True))
         # A panel's spare columns may give any subscripts.
-        return Forms(plain, guarded(kernel) if node.kind is Kind.LOAD else kernel)
+        return Forms(plain, guarded(kernel))
 
     def _one_sided(self, node: Expr, layout: KLayout) -> Forms:
         """Make `node`, which needs only one of M and N, an operand A or B."""
@@ -52,23 +49,18 @@ class Separator:
             return Forms(node, node)
         if not has_column and not node.free.isdisjoint(self.roles.keys):
             raise NotTiled("a value depends both on a row and on the columns that it chooses")
-        word = self._as_word(node)
+        if node.type == I64 and not self.facts.range(node).fits(I32):
+            raise NotTiled("a factor needs 64 bits")
+        word = cast(I32, node) if node.type in (I64, BOOL) else code(node)
         if has_column:
             forms = self.operands.of_columns(word, layout.used_by(node, at_least=1))
         else:
             forms = self.operands.of_rows(word, layout.used_by(node), word.type)
         return Forms(*(_from_word(node.type, form) for form in forms))
 
-    def _as_word(self, node: Expr) -> Expr:
-        if node.type == I64:
-            lo, hi = interval(node, self.facts)
-            if lo < I32.min or hi > I32.max:
-                raise NotTiled("a factor needs 64 bits")
-        return cast(I32, node) if node.type in (I64, BOOL) else code(node)
-
     def _reduction(self, node: Expr, outer: KLayout) -> Forms:
         node, layout = self._from_zero(node, outer)
-        if dot := self._dot(node, layout):
+        if dot := find_dot(node, layout, self.operands, self.context):
             return self._corrected(dot, outer)
         over, *operands = node.args
         plain, kernel = zip(*(self._visit(operand, layout) for operand in operands), strict=True)
@@ -84,9 +76,6 @@ class Separator:
         start = {node.args[0]: node.args[0].lo + layout.indices[-1]}
         operands = [self.facts.simplify(substitute(operand, start)) for operand in node.args[1:]]
         return node.with_args((layout.indices[-1], *operands)), layout
-
-    def _dot(self, node: Expr, layout: KLayout) -> Dot | None:
-        return find_dot(node, layout, self.operands, self.machine) if self.machine else None
 
     def _corrected(self, dot: Dot, outer: KLayout) -> Forms:
         """Apply a dot's corrections. For an outermost product they are left to the epilogue."""
@@ -105,7 +94,8 @@ class Separator:
         products: list[Forms] = []
         others: list[Expr] = []
         for term in _terms(node, self.roles):
-            dot = self._dot(*self._from_zero(term, outer)) if is_product(term, self.roles) else None
+            is_dot = is_product(term, self.roles)
+            dot = find_dot(*self._from_zero(term, outer), self.operands, self.context) if is_dot else None
             if dot and dot.scale is None:
                 products.append(dot.instruction)
                 others += dot.corrections

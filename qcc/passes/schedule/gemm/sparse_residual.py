@@ -4,8 +4,6 @@ Few pairs of real weights are so large that any row could make them clip. `prepa
 and lists what it took off. If that list would be long, it leaves the weights to the instruction for `i16`s.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from qcc.ir import traverse
@@ -29,9 +27,9 @@ from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.nest import Store
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.types import I16, I32, I64, U8
+from qcc.passes.access import interval
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.fuse import Fusion
-from qcc.passes.schedule.gemm.instructions import interval
 from qcc.passes.schedule.gemm.operands import Operands
 from qcc.passes.schedule.gemm.record import (
     ColumnOperand,
@@ -96,7 +94,9 @@ def _split(tiled: Contraction, operands: Operands, dot: DotInstruction, lo: int,
     corrected = {node: node + row_term + load(column_sums, roles.column) * lo for node in sums}
     dense = replace(
         tiled,
-        products=(Product(kernel, product.sums, operands.row_operands, (columns,), residual),),
+        products=(
+            Product(kernel, product.sums, (operands.rows[value - lo, layout][0],), (columns,), residual),
+        ),
         epilogue=traverse.replace(tiled.epilogue, corrected),
         variants=(Variant({columns: Packing.IN_PLACE}, edge_tiles(tiled.tile.mr if roles.rows else 1)),),
     )

@@ -1,7 +1,5 @@
 """Choose the register tile, MR x NR, and how B reaches the microkernels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from qcc.ir.expr import Expr, Kind, const, equal, maximum, minimum, where

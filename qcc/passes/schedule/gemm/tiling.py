@@ -1,12 +1,9 @@
 """Plan every contraction of an op, and add the stages that pack its A."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
 
 from qcc.ir import traverse
 from qcc.ir.expr import ONE, Expr, cdiv, index, load
@@ -24,19 +21,12 @@ from qcc.passes.tensor.hoist import hoist_from
 from qcc.passes.tensor.inline import inlinable_stages, inline_loads
 
 Pinned = Collection[Statement]
+Tiled = dict[Stage, Contraction]
 
 
-class Tiling(NamedTuple):
-    op: Op
-    contractions: dict[Stage, Contraction]
-    refusals: list[str]
-
-
-def tile_contractions(context: Context, op: Op, pinned: Pinned) -> Tiling:
-    """Plan each contraction that is not pinned, and say why any other stays as plain loops."""
-    body: list[Statement] = []
-    contractions: dict[Stage, Contraction] = {}
-    refusals: list[str] = []
+def tile_contractions(context: Context, op: Op, pinned: Pinned, refusals: list[str]) -> tuple[Op, Tiled]:
+    """Plan each contraction that is not pinned. Add to `refusals` why any other stays as plain loops."""
+    body, contractions = list[Statement](), Tiled()
     for statement in op.body:
         if isinstance(statement, Stage) and statement not in pinned and context.allows("tile"):
             try:
@@ -48,7 +38,7 @@ def tile_contractions(context: Context, op: Op, pinned: Pinned) -> Tiling:
             except NotTiled as reason:
                 refusals.append(f"{statement.target.name} is not tiled, since {reason}")
         body.append(statement)
-    return Tiling(op.with_body(body), contractions, refusals)
+    return op.with_body(body), contractions
 
 
 def _recognize(context: Context, op: Op, stage: Stage, pinned: Pinned) -> tuple[Stage, Recognized] | None:
@@ -94,6 +84,6 @@ def _separate(context: Context, stage: Stage, found: Recognized, nr: int) -> tup
     row = index("row", 0, simplify(prod((axis.hi for axis in roles.rows), start=ONE)))
     panel, column = index("panel", 0, simplify(cdiv(roles.column.hi, nr))), index("column", 0, nr)
     operands = Operands(stage, roles, context.facts, (row, panel, column))
-    separator = Separator(operands, context.machine if context.allows("instructions") else None)
+    separator = Separator(context, operands)
     separated = {root: separator.separate(keyed) for root, keyed in found.roots.items()}
     return operands, traverse.replace(stage.value, separated)

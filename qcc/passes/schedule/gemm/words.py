@@ -1,7 +1,5 @@
 """Build the 32-bit words of a B that is not prepacked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,11 +14,10 @@ from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Contraction, KLayout
 
 
-def _without_flip(value: Expr, bits: int) -> tuple[Expr, int]:
+def _without_offset(value: Expr, amount: int) -> tuple[Expr, int]:
     """Strip an offset of half a field's range: it flips the top bit, which one XOR does for a whole word."""
-    half = 1 << bits - 1
     has_offset = value.kind in (Kind.ADD, Kind.SUB) and value.args[1].kind is Kind.CONST
-    return (value.args[0], half) if has_offset and abs(value.args[1].value) == half else (value, 0)
+    return (value.args[0], amount) if has_offset and abs(value.args[1].value) == amount else (value, 0)
 
 
 def _flipped(word: Expr, flip: int, bits: int) -> Expr:
@@ -37,7 +34,7 @@ def assembled_word(value: Expr, layout: KLayout, facts: Facts) -> Expr:
     """Return the word at `layout.word_indices`, built from its fields by shifts."""
     if layout.group == 1:
         return value
-    value, flip = _without_flip(value, layout.bits)
+    value, flip = _without_offset(value, 1 << layout.bits - 1)
     *fields, top = (substitute(value, {layout.indices[-1]: place}) for place in _field_places(layout, facts))
     result = top << 32 - layout.bits
     for at, field in enumerate(fields):
@@ -78,23 +75,17 @@ def find_whole_words(value: Expr, layout: KLayout, unit_axes: UnitAxes) -> Whole
 
 def _find_fields(value: Expr, layout: KLayout, along: Expr, unit_axes: UnitAxes) -> WholeWords | None:
     """Match a factor that is a load of whole fields, which are contiguous in `along`."""
-    unsigned = _unsigned_bytes(value) if layout.bits == 16 else None
-    value, flip = unsigned or (_without_flip(value, layout.bits) if layout.group > 1 else (value, 0))
+    byte, added = _without_offset(value, -I8.min) if value.kind is Kind.ADD else (value, 0)
+    # Zero extension widens a byte that is unsigned, or is once its top bit is flipped.
+    is_byte = byte.kind is Kind.CAST and (byte.args[0].type, added) in ((U8, 0), (I8, -I8.min))
+    unsigned = layout.bits == 16 and is_byte and (not added or value.args[1].value > 0)
+    value, flip = (byte, added) if unsigned else _without_offset(value, 1 << layout.bits - 1)
     source = value.args[0] if value.kind in (Kind.CAST, Kind.CODE) else value
     if source.kind is not Kind.LOAD or source.attr.guarded or source.tensor.data:
         return None
     if source.type == BOOL:  # any byte but zero is true
         return None
     keeps_bits = value.kind is not Kind.CAST or (layout.group > 1 and isinstance(source.type, IntType))
-    is_field = keeps_bits and source.type.bits == layout.bits
+    is_field = keeps_bits and source.type.bits == layout.bits and (layout.group > 1 or not flip)
     is_contiguous = stride_along(source.tensor, source.args, along, unit_axes) is Stride.UNIT
     return WholeWords(source, flip, layout.bits) if (is_field or unsigned) and is_contiguous else None
-
-
-def _unsigned_bytes(value: Expr) -> tuple[Expr, int] | None:
-    """Return the bytes and their flip if `value` is an unsigned byte, which zero extension can widen."""
-    byte, added = value, 0
-    if value.kind is Kind.ADD and value.args[1].kind is Kind.CONST:
-        byte, added = value.args[0], value.args[1].value
-    is_unsigned = byte.kind is Kind.CAST and (byte.args[0].type, added) in ((U8, 0), (I8, -I8.min))
-    return (byte, added) if is_unsigned else None
