@@ -13,6 +13,7 @@ from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import LARGEST_SIZE, Compound, Span, Statement, View, element_of, symbol, view_of
+from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Origin, Tensor
 from qcc.ir.types import Type
 from qcc.passes.access import dense_strides
@@ -147,8 +148,8 @@ class Builder:
         workers = self.worker[1] if self.worker else workers
         if any(size.kind is not Kind.CONST for size in sizes):
             gap = cdiv(const(_GAP_BYTES * 8 // element.bits), maximum(prod(sizes[1:], start=ONE), 1))
-            sizes = [sizes[0] + where(workers > 1, self.facts.simplify(gap), 0), *sizes[1:]]
-        size = self.facts.simplify(prod(sizes, start=ONE))
+            sizes = [sizes[0] + where(workers > 1, gap, 0), *sizes[1:]]
+        size = Polynomial.of(prod(sizes, start=ONE)).to_expr()
         if size.kind is Kind.CONST and 0 <= size.value * element.bits <= _LARGEST_LOCAL * 8:
             return Scratch(buffer, size, is_local=True)
         # The sizes are given one by one, so that an overflow is seen.

@@ -131,10 +131,9 @@ def reading_ahead(builder: Builder, distances: Mapping[Tensor, ReadAhead]) -> It
 def next_block_distances(builder: Builder, loop: KLoop, steps: Span) -> dict[Tensor, ReadAhead]:
     """Return how far the next KC block of an unpacked B is. Hardware is slow to start on each new row."""
     distances = {}
-    for operand in loop.unpacked:
-        over, *inner = operand.layout.indices
-        count = (steps.hi - steps.lo) * (1 if inner else operand.layout.group)
-        for node in (node for node in _plain_loads(operand.value) if uses(node, over)):
+    for value, layout in loop.unpacked.items():
+        over, count = layout.indices[0], (steps.hi - steps.lo) * (1 if layout.indices[1:] else layout.group)
+        for node in (node for node in _plain_loads(value) if uses(node, over)):
             view, start = builder.view(node.tensor), dict.fromkeys(node.free, ZERO)
             here, there = (view.offset(rebind(node, start | {over: k}).args) for k in (ZERO, count))
             distances[node.tensor] = ReadAhead((there - here).to_expr() * view.element.bits // 8, 2)

@@ -66,7 +66,9 @@ def _divide(context: Context, fusion: Fusion, sizes: Sizes, most: Expr | None, g
     if any(stage.target.rows for stage in fusion.stages):
         wanted = where(workers > 1, wanted * FINER_IF_RAGGED, 1)
     grain = grain if grain is ONE else sizes.name("grain", maximum(minimum(grain, rows // workers), 1), 1)
-    shares = sizes.name("shares", simplify(maximum(minimum(cdiv(rows, grain), wanted), 1)), lowest=1)
+    shares = (
+        ONE if workers is ONE else sizes.name("shares", maximum(minimum(cdiv(rows, grain), wanted), 1), 1)
+    )
     if cut is None:
         return Tasks(workers, shares, grain)
     pieces = sizes.name("pieces", minimum(wanted // shares, most_pieces), 1)

@@ -14,15 +14,7 @@ from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import Let, Store, Vectorization
 from qcc.ir.tensor import Check, Op, Origin, Tensor
-from qcc.passes.schedule.gemm.record import (
-    ColumnOperand,
-    Contraction,
-    KLayout,
-    Packing,
-    Product,
-    Residual,
-    Variant,
-)
+from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Product, Residual, Variant
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +136,7 @@ class KLoop(NamedTuple):
     kc: Expr
     packs: tuple[Pack, ...]
     microkernels: tuple[Microkernel, ...]  # the tallest first
-    unpacked: tuple[ColumnOperand, ...]  # those that the microkernels read where they lie, along N
+    unpacked: Mapping[Expr, KLayout]  # the parts of B that the microkernels read where they lie, along N
 
 
 class Blocks(NamedTuple):

@@ -6,6 +6,7 @@ from math import prod
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, maximum, minimum, where
 from qcc.ir.loops import Setting, setting
 from qcc.ir.nest import Let, symbol
+from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Stage
 from qcc.ir.traverse import BINDERS
@@ -38,7 +39,7 @@ class Sizes(list[Let]):
 
 
 def count_grains(context: Context, work: Expr) -> Expr:
-    return context.facts.simplify(work) // (context.tuning.grain * context.machine.lanes)
+    return Polynomial.of(work).to_expr() // (context.tuning.grain * context.machine.lanes)
 
 
 def wanted_tasks(context: Context, workers: Expr, grains: Expr = ZERO) -> Expr:

@@ -80,7 +80,7 @@ class _Read:
         self.values, self.node, self.view, self.element = values, node, view, element
         self.shared, self.varying = split_offset(view.offset(node.args))
         self.tensor, self.access = node.tensor, MemoryAccess(view.buffer, element, is_vector=True)
-        self.guards = [values.facts.simplify(in_range(node))] if node.attr.guarded else []
+        self.guards = [in_range(node)] if node.attr.guarded else []
 
     def value(self) -> Value:
         values, node = self.values, self.node
@@ -109,7 +109,10 @@ class _Read:
 
     def _scalar(self) -> Value:
         values, access = self.values, MemoryAccess(self.view.buffer, self.element, is_vector=False)
-        operands = [values.offset(self.shared), *map(values.value, self.guards)]
+        operands = [
+            values.offset(self.shared),
+            *[values.value(values.facts.simplify(e)) for e in self.guards],
+        ]
         return values.place(loops.read(access, *[v.expr for v in operands]), operands, False, self.tensor)
 
     def _span(self, lane: Expr) -> tuple[Expr, ...] | None:
@@ -220,6 +223,6 @@ class _Read:
         if values.facts.range(varying).fits(I32):
             varying = low_bits(varying, values.facts)
         for guard in self.guards:
-            mask = values.compute(Kind.AND, BOOL, mask, values.value(guard))
+            mask = values.compute(Kind.AND, BOOL, mask, values.value(values.facts.simplify(guard)))
         args = [values.offset(self.shared), values.value(varying), mask]
         return values.place(loops.gather(self.access, *[arg.expr for arg in args]), args, True, self.tensor)

@@ -50,7 +50,9 @@ class _KLoopPlanner:
         self.context, self.tiled, self.product, self.variant = context, tiled, product, variant
         self.column = tiled.panel_column
         self.packing = {operand: variant.packing[operand] for operand in product.column_operands}
-        self.unpacked = tuple(o for o, method in self.packing.items() if method is Packing.UNPACKED)
+        self.unpacked = {
+            o.value: o.layout for o, method in self.packing.items() if method is Packing.UNPACKED
+        }
 
     def plan(self, blocks: Blocks, sizes: Sizes) -> KLoop:
         context, tiled = self.context, self.tiled
