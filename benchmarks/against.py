@@ -15,7 +15,7 @@ from benchmarks.workloads import ROWS
 
 SLOWER, SUSPICIOUS = 0.95, 0.96
 # The first needs a model that llama.cpp makes, and the others count pages, which vary from run to run.
-_ONLY_IF_NAMED = ("llama", "memory", "growth/*/scratch")
+_ONLY_IF_NAMED = ("llama", "memory", "growth/*/scratch", "natural/scratch")
 _RETRIES, _RETRY_FACTOR = 3, 3
 
 
@@ -78,14 +78,17 @@ def summary(matches: Mapping[Row, Match]) -> tuple[list[str], bool]:
     faults = {
         f"under {SLOWER}": [row for row, ratio in ratios.items() if ratio < SLOWER],
         "with other bits": [row for row, match in matches.items() if not match.has_same_bits],
-        "not measured": [row for row, match in matches.items() if match.error],
+        "not measured": [row for row, match in matches.items() if match.error and not match.is_skipped],
     }
-    for heading, rows in faults.items():
+    skipped = [row for row, match in matches.items() if match.is_skipped]
+    for heading, rows in {**({"skipped": skipped} if skipped else {}), **faults}.items():
         lines += [f"rows {heading}: {len(rows)}", *(_line(row, matches[row]) for row in rows)]
     return lines, not any(faults.values())
 
 
 def _line(row: Row, match: Match) -> str:
+    if match.is_skipped:
+        return f"{row.name:48} skipped, since the other checkout cannot compile it: {match.error}"
     if match.error:
         return f"{row.name:48} failed: {match.error}"
     line = f"{row.name:48}{match.ours:11.3e}{match.theirs:11.3e}{match.ratio:10.3f}"

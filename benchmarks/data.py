@@ -11,6 +11,7 @@ import numpy.typing as npt
 Array = npt.NDArray[Any]
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+PROGRAMS = Path(__file__).resolve().parent / "programs"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTH = 4096
 ROW_COUNTS = (1, 16, 512)
@@ -30,12 +31,21 @@ def aligned(values: Any, dtype: npt.DTypeLike | None = None) -> Array:
     return copy
 
 
+def packed(codes: Array, bits: int) -> Array:
+    """Packs codes of 1, 2 or 4 bits into bytes, lowest bits first."""
+    fields = codes.reshape(*codes.shape[:-1], -1, 8 // bits) << np.arange(0, 8, bits)
+    return aligned(fields.sum(-1), np.uint8)
+
+
 class Random:
     def __init__(self, seed: int = 0) -> None:
         self._generator = np.random.default_rng(seed)
 
     def normal(self, *shape: int, dtype: npt.DTypeLike = np.float32, deviation: float = 1.0) -> Array:
         return aligned(self._generator.standard_normal(shape, np.float32) * np.float32(deviation), dtype)
+
+    def normals(self, *shapes: tuple[int, ...]) -> list[Array]:
+        return [self.normal(*shape) for shape in shapes]
 
     def uniform(self, low: float, high: float, *shape: int, dtype: npt.DTypeLike = np.float32) -> Array:
         return aligned(self._generator.uniform(low, high, shape), dtype)

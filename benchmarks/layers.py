@@ -2,13 +2,14 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import qcc
 from benchmarks import machine
-from benchmarks.data import Array
+from benchmarks.data import PROGRAMS, Array
 from benchmarks.rows import Setting
 from benchmarks.timing import Call
 
@@ -39,6 +40,13 @@ class Layer:
 @functools.cache
 def operators(threads: int, source: str = "use std") -> Any:
     return qcc.compile(source, threads=threads)
+
+
+def program(name: str, setting: Setting, /, **bound: Any) -> Any:
+    """Compiles a file of `programs/`, and binds its last op."""
+    source = (PROGRAMS / f"{name}.q").read_text("utf-8")
+    op = operators(setting.threads, source)[re.findall(r"^op (\w+)", source, re.MULTILINE)[-1]]
+    return op.bind(**bound) if bound else op
 
 
 def copies_for(rows: int, nbytes: int) -> int:

@@ -7,12 +7,14 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import qcc
 from benchmarks import agreement, runner, threads, timing
 from benchmarks.processes import process_in
 from benchmarks.results import describe_error
@@ -34,6 +36,11 @@ class Match:
     ratio: float = math.nan
     has_same_bits: bool = True
     error: str = ""
+    is_skipped: bool = False  # the second cannot compile it, and `error` says why
+
+
+class _Skipped(Exception):
+    """The second checkout lacks a construct or a library op that the row uses."""
 
 
 def play_all(rows: Sequence[Row], checkouts: Sequence[Path], setting: Setting) -> Iterator[tuple[Row, Match]]:
@@ -48,6 +55,8 @@ def play_all(rows: Sequence[Row], checkouts: Sequence[Path], setting: Setting) -
                 row = waiting.pop(0)
                 try:
                     match = _play(row, sides, setting)
+                except _Skipped as reason:
+                    yield row, Match(error=str(reason), is_skipped=True)
                 except Exception as error:
                     yield row, Match(error=describe_error(error))
                     if isinstance(error, BrokenProcessPool):
@@ -58,18 +67,27 @@ def play_all(rows: Sequence[Row], checkouts: Sequence[Path], setting: Setting) -
 
 def _play(row: Row, sides: Sequence[ProcessPoolExecutor], setting: Setting) -> Match:
     """Both sides prepare at once, and are timed alone."""
-    for preparing in [side.submit(_prepare, row, setting) for side in sides]:
-        preparing.result()
+    for side, preparing in enumerate([process.submit(_prepare, row, setting) for process in sides]):
+        _result(side, preparing)
     values: tuple[list[float], list[float]] = [], []
     digests, order, start = set(), [0, 1], time.perf_counter()
     while not _is_enough(len(values[0]), time.perf_counter() - start, setting):
         for _ in range(2):
             for side in order:
-                value, digest = sides[side].submit(_take_turn).result()
+                value, digest = _result(side, sides[side].submit(_take_turn))
                 values[side].append(value)
                 digests.add(digest)
             order.reverse()
     return Match(*map(min, values), ratio_of(*values), len(digests) == 1)
+
+
+def _result(side: int, work: Future[Any]) -> Any:
+    try:
+        return work.result()
+    except qcc.CompileError as error:
+        if side:
+            raise _Skipped(str(error).partition("\n")[0]) from None
+        raise
 
 
 def _is_enough(rounds: int, elapsed: float, setting: Setting) -> bool:

@@ -19,16 +19,26 @@ def graph_call(nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: 
     return bound_call(session(nodes, constants, x, y, threads), x, y)
 
 
-def bound_call(runner: Any, x: Array, y: Array) -> Call:
+def one_node(operator: str, inputs: Sequence[Array], fed: int, threads: int, **attributes: Any) -> Call:
+    """Runs a float node. The inputs after the first `fed` are constants, which it may pack."""
+    names = [f"x{i or ''}" for i in range(len(inputs))]
+    named = list(zip(names, inputs, strict=True))
+    feed = dict(named[:fed])
+    runner = _session([node(operator, names, ["y"], **attributes)], dict(named[fed:]), feed, None, threads)
+    return bound_call(runner, y=aligned(runner.run(None, feed)[0]), **feed)
+
+
+def bound_call(runner: Any, x: Array, y: Array, **others: Array) -> Call:
     """Runs nodes that read "x". Their output "y" goes to `y`, and any "y1", "y2" and so on to a spare."""
     binding = runner.io_binding()
-    binding.bind_cpu_input("x", x)
+    for name, array in {"x": x, **others}.items():
+        binding.bind_cpu_input(name, array)
     spare = aligned(y) if len(runner.get_outputs()) > 1 else y
     for output in runner.get_outputs():
         address = (y if output.name == "y" else spare).ctypes.data
         binding.bind_output(output.name, "cpu", 0, y.dtype, y.shape, address)
 
-    def call(kept: object = (x, spare)) -> Array:  # the binding does not keep its arrays alive
+    def call(kept: object = (x, others, spare)) -> Array:  # the binding does not keep its arrays alive
         runner.run_with_iobinding(binding)
         return y
 
@@ -39,13 +49,25 @@ def session(
     nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: Array, threads: int, exact: bool = False
 ) -> Any:
     """If `x` and `y` have no rows, it takes any number. `exact` avoids the kernels that clip without VNNI."""
+    return _session(nodes, constants, {"x": x}, y, threads, exact)
 
-    def declare(name: str, array: Array) -> Any:
+
+def _session(
+    nodes: Sequence[Any],
+    constants: Mapping[str, Any],
+    inputs: Mapping[str, Array],
+    y: Array | None,
+    threads: int,
+    exact: bool = False,
+) -> Any:
+    def declare(name: str, array: Array | None) -> Any:
+        if array is None:
+            return helper.make_empty_tensor_value_info(name)
         shape = len(array) or "M", *array.shape[1:]
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
 
     outputs = [declare(name, y) for each in nodes for name in each.output if name.startswith("y")]
-    graph = helper.make_graph(nodes, "peer", [declare("x", x)], outputs)
+    graph = helper.make_graph(nodes, "peer", [declare(*named) for named in inputs.items()], outputs)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     for name, value in constants.items():

@@ -18,6 +18,7 @@ from benchmarks.workloads import (
     llama,
     memory,
     mxfp8,
+    natural,
     nbits,
     own_formats,
     quant_matmul,
@@ -48,6 +49,7 @@ ROWS = [
     *mxfp8.ROWS,
     *quant_matmul.ROWS,
     *grouped_matmul.ROWS,
+    *natural.ROWS,
     *tiny_call.ROWS,
     *two_threads.ROWS,
     *growth.ROWS,
@@ -59,6 +61,7 @@ MEANS = [*gguf.MEANS, *w8a8.MEANS]
 if avx2.cpu_has_more():
     ROWS += avx2.held([*gguf.ROWS, *gguf.SWEEP, *w8a8.ROWS, *w8a8.SWEEP])
     MEANS += [replace(mean, family=f"avx2/{mean.family}") for mean in MEANS]
+MEANS += natural.MEANS
 if "avx2" in machine.features():
     ROWS += avx2.held(w8a8.BESIDE_CLIPPING)
 
@@ -74,4 +77,5 @@ CHARTED = {
     "MXFP8 product, against torch.compile": ["mxfp8"],
     "attention, against torch": ["attention"],
     "row operators, against torch and onnxruntime": ["rms_norm", "row_operators", "block_quant", "scatter"],
+    "naturally worded programs": ["natural/speed"],
 }

@@ -11,18 +11,34 @@ from benchmarks.rows import Row, Setting
 CHANGES = runpy.run_path(str(TREE / "scripts/loop_changes.py"))
 
 
-def test_each_side_runs_its_own_qcc_and_other_bits_are_reported(tmp_path, capsys):
-    (tmp_path / "qcc").mkdir()
-    (tmp_path / "qcc/__init__.py").write_text(
+def checkout(folder, body):
+    """Makes a qcc whose `compile` has this body."""
+    (folder / "qcc").mkdir()
+    (folder / "qcc/__init__.py").write_text(
         f"""
 import types
 __path__.append({str(TREE / "qcc")!r})
+from qcc.ir.errors import CompileError
 def compile(source, threads):
-    return types.SimpleNamespace(quantize=lambda x, scale: x)
+    {body}
 """
     )
-    assert against.main([str(tmp_path), "tiny_call", "-m", "1"]) == 1
+    return str(folder)
+
+
+def test_each_side_runs_its_own_qcc_and_other_bits_are_reported(tmp_path, capsys):
+    other = checkout(tmp_path, "return types.SimpleNamespace(quantize=lambda x, scale: x)")
+    assert against.main([other, "tiny_call", "-m", "1"]) == 1
     assert "rows with other bits: 1\ntiny_call" in capsys.readouterr().out
+
+
+def test_a_row_is_skipped_only_if_it_is_the_other_checkout_that_cannot_compile_it(tmp_path, capsys):
+    old = checkout(tmp_path, "raise CompileError('no such syntax')")
+    assert against.main([old, "tiny_call", "natural/bind_size/one_bit", "-m", "1"]) == 0
+    out = capsys.readouterr().out
+    assert "rows skipped: 2" in out and "cannot compile it: no such syntax" in out
+    assert against.main([str(TREE), "tiny_call", "--tree", old]) == 1
+    assert "rows not measured: 1" in capsys.readouterr().out
 
 
 def test_a_folder_without_qcc_is_refused(tmp_path, capsys):

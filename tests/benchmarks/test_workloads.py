@@ -20,6 +20,7 @@ from benchmarks.workloads import (
     scatter,
     w8a8,
 )
+from benchmarks.workloads.natural import speed
 
 CONTESTS = {
     "rms_norm": partial(rms_norm.contest, 1, 128),
@@ -33,6 +34,7 @@ CONTESTS = {
     "scatter": partial(scatter.contest, 4),
     "mxfp8": partial(mxfp8.contest, 1, 128),
     "quant_matmul": partial(quant_matmul.contest, 3, "KN", 128),
+    "natural": speed.column_sums,
 }
 ONLY_IN_THE_BENCH_EXTRA = ("onnxruntime", "OpenVINO")
 CLIP_WITHOUT_VNNI = ("oneDNN", "fbgemm")

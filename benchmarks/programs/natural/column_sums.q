@@ -1,0 +1,3 @@
+op column_sums(x: f32[M, N]) -> (y: f32[N]) {
+    y[n] = sum[m](x[m, n])
+}
