@@ -1,6 +1,7 @@
 """Inputs that are the same in every run, and that give no library an edge."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,27 @@ def packed(codes: Array, bits: int) -> Array:
     """Packs codes of 1, 2 or 4 bits into bytes, lowest bits first."""
     fields = codes.reshape(*codes.shape[:-1], -1, 8 // bits) << np.arange(0, 8, bits)
     return aligned(fields.sum(-1), np.uint8)
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The operands as torch and ONNX index them: x[N, C, H, W], stored channels last, and w[O, C, R, S]."""
+
+    x: Array
+    w: Array
+    w_scale: Array
+    bias: Array  # i32, in steps of `w_scale`
+    stride: int
+    pad: int
+    zero: int  # of x and of the result, which are u8 with a scale of 1
+
+    @property
+    def groups(self) -> int:
+        return int(self.x.shape[1] // self.w.shape[1])
+
+    @property
+    def float_bias(self) -> Array:
+        return aligned(self.bias * self.w_scale, np.float32)
 
 
 class Random:

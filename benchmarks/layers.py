@@ -42,11 +42,11 @@ def operators(threads: int, source: str = "use std") -> Any:
     return qcc.compile(source, threads=threads)
 
 
-def program(name: str, setting: Setting, /, **bound: Any) -> Any:
-    """Compiles a file of `programs/`, and binds its last op."""
+def program(name: str, setting: Setting, op: str = "", /, **bound: Any) -> Any:
+    """Compiles a file of `programs/`, and binds the op, which by default is its last."""
     source = (PROGRAMS / f"{name}.q").read_text("utf-8")
-    op = operators(setting.threads, source)[re.findall(r"^op (\w+)", source, re.MULTILINE)[-1]]
-    return op.bind(**bound) if bound else op
+    found = operators(setting.threads, source)[op or re.findall(r"^op (\w+)", source, re.MULTILINE)[-1]]
+    return found.bind(**bound) if bound else found
 
 
 def copies_for(rows: int, nbytes: int) -> int:

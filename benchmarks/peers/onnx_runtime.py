@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from benchmarks.data import Array, aligned
+from benchmarks.data import Array, Convolution, aligned
 from benchmarks.peers import avx2
 from benchmarks.timing import Call
 
@@ -23,8 +23,15 @@ def one_node(operator: str, inputs: Sequence[Array], fed: int, threads: int, **a
     """Runs a float node. The inputs after the first `fed` are constants, which it may pack."""
     names = [f"x{i or ''}" for i in range(len(inputs))]
     named = list(zip(names, inputs, strict=True))
-    feed = dict(named[:fed])
-    runner = _session([node(operator, names, ["y"], **attributes)], dict(named[fed:]), feed, None, threads)
+    nodes = [node(operator, names, ["y"], **attributes)]
+    return _inferred_call(nodes, dict(named[fed:]), dict(named[:fed]), threads)
+
+
+def _inferred_call(
+    nodes: Sequence[Any], constants: Mapping[str, Any], feed: Mapping[str, Array], threads: int
+) -> Call:
+    """Runs the graph once, to learn its output's shape and type."""
+    runner = _session(nodes, constants, feed, None, threads)
     return bound_call(runner, y=aligned(runner.run(None, feed)[0]), **feed)
 
 
@@ -92,6 +99,34 @@ def four_bit_products(
     for i in range(copies):  # only the first has its rows in order, so that no two can share their memory
         constants[f"w{i}"], constants[f"s{i}"] = (np.roll(a, i, 0) for a in (codes, scales))
     return graph_call(nodes, constants, x, aligned(np.zeros((len(x), len(codes)), np.float32)), threads)
+
+
+def _geometry(conv: Convolution) -> dict[str, Any]:
+    return {"strides": [conv.stride] * 2, "pads": [conv.pad] * 4, "group": conv.groups}
+
+
+def quantized_convolution(conv: Convolution, is_unsigned: bool, threads: int) -> Call:
+    """Runs QLinearConv, channels last. With unsigned weights it does not clip, even without VNNI."""
+    w, w_zero = (conv.w.view(np.uint8) ^ 0x80, np.uint8(128)) if is_unsigned else (conv.w, np.int8(0))
+    weights = {"w": w, "w_scale": conv.w_scale, "w_zero": w_zero}
+    inputs = ["x", "one", "zero", *weights, "one", "zero", "bias"]
+    nodes = [node("QLinearConv", inputs, ["y"], domain="com.microsoft", channels_last=1, **_geometry(conv))]
+    constants = {**weights, "one": np.float32(1), "zero": np.uint8(conv.zero), "bias": conv.bias}
+    return _inferred_call(nodes, constants, {"x": conv.x.transpose(0, 2, 3, 1)}, threads)
+
+
+def integer_convolution(conv: Convolution, threads: int) -> Call:
+    """Runs ConvInteger, and quantizes its sums. It gets its channels first, and its result is only viewed."""
+    nodes = [
+        node("ConvInteger", ["x", "w", "zero"], ["sums"], **_geometry(conv)),
+        node("Add", ["sums", "bias"], ["total"]),
+        node("DequantizeLinear", ["total", "w_scale"], ["value"], axis=1),
+        node("QuantizeLinear", ["value", "one", "zero"], ["y"]),
+    ]
+    weights = {"w": conv.w, "w_scale": conv.w_scale, "bias": conv.bias[:, None, None]}
+    constants = {**weights, "one": np.float32(1), "zero": np.uint8(conv.zero)}
+    call = _inferred_call(nodes, constants, {"x": aligned(conv.x)}, threads)
+    return lambda: np.transpose(call(), (0, 2, 3, 1))
 
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import

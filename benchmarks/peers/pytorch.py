@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.data import Array, to_torch
+from benchmarks.data import Array, Convolution, to_torch
 from benchmarks.timing import Call
 
 warnings.filterwarnings("ignore", module=r"torch\.|benchmarks\.peers")  # of deprecated quantized tensors
@@ -43,3 +43,24 @@ def fbgemm_int8_linear(x: Array, x_scale: float, packed: Any) -> Call:
     """`x` is f32. fbgemm quantizes it as it packs it; no other form of it gives f32 results."""
     linear = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
     return partial(linear, to_torch(x), x_scale, 128, packed)
+
+
+def _geometry(conv: Convolution) -> tuple[list[int], list[int], list[int], int]:
+    return [conv.stride] * 2, [conv.pad] * 2, [1, 1], conv.groups
+
+
+def onednn_int8_convolution(conv: Convolution) -> Call:
+    x, w, w_scale, bias = map(to_torch, (conv.x, conv.w, conv.w_scale, conv.float_bias))
+    packed = torch.ops.onednn.qconv_prepack(w, w_scale, 1.0, conv.zero, *_geometry(conv), list(x.shape))
+    weights = packed, w_scale, torch.zeros(len(w), dtype=torch.int64), bias, *_geometry(conv)
+    output: tuple[Any, ...] = 1.0, conv.zero, None, "none", [], ""
+    return partial(torch.ops.onednn.qconv_pointwise.default, x, 1.0, conv.zero, *weights, *output)
+
+
+def quantized_convolution(conv: Convolution, engine: str) -> Call:
+    torch.backends.quantized.engine = engine
+    scales = to_torch(conv.w_scale).double(), torch.zeros(len(conv.w), dtype=torch.int64)
+    w = torch._make_per_channel_quantized_tensor(to_torch(conv.w), *scales, 0)
+    packed = torch.ops.quantized.conv2d_prepack(w, to_torch(conv.float_bias), *_geometry(conv))
+    x = torch._make_per_tensor_quantized_tensor(to_torch(conv.x), 1.0, conv.zero)
+    return partial(torch.ops.quantized.conv2d.new, x, packed, 1.0, conv.zero)

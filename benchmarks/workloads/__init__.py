@@ -10,6 +10,8 @@ from benchmarks.workloads import (
     binding,
     block_quant,
     cold_compile,
+    convolutions,
+    experts,
     f32_matmul,
     fp8_weights,
     gguf,
@@ -22,7 +24,9 @@ from benchmarks.workloads import (
     nbits,
     own_formats,
     quant_matmul,
+    rewording,
     rms_norm,
+    rotated,
     row_operators,
     scatter,
     tiny_call,
@@ -49,7 +53,11 @@ ROWS = [
     *mxfp8.ROWS,
     *quant_matmul.ROWS,
     *grouped_matmul.ROWS,
+    *experts.ROWS,
+    *rotated.ROWS,
+    *convolutions.ROWS,
     *natural.ROWS,
+    *rewording.ROWS,
     *tiny_call.ROWS,
     *two_threads.ROWS,
     *growth.ROWS,
@@ -59,7 +67,7 @@ ROWS = [
 ]
 MEANS = [*gguf.MEANS, *w8a8.MEANS]
 if avx2.cpu_has_more():
-    ROWS += avx2.held([*gguf.ROWS, *gguf.SWEEP, *w8a8.ROWS, *w8a8.SWEEP])
+    ROWS += avx2.held([*gguf.ROWS, *gguf.SWEEP, *w8a8.ROWS, *w8a8.SWEEP, *convolutions.ROWS])
     MEANS += [replace(mean, family=f"avx2/{mean.family}") for mean in MEANS]
 MEANS += natural.MEANS
 if "avx2" in machine.features():
@@ -77,5 +85,6 @@ CHARTED = {
     "MXFP8 product, against torch.compile": ["mxfp8"],
     "attention, against torch": ["attention"],
     "row operators, against torch and onnxruntime": ["rms_norm", "row_operators", "block_quant", "scatter"],
+    "int8 convolutions, against the fastest exact library": ["convolutions"],
     "naturally worded programs": ["natural/speed"],
 }

@@ -1,4 +1,4 @@
-"""Each family with an outside peer, at a small size: qcc and the peers must compute the same thing."""
+"""Families at a small size: qcc and the peers must compute the same thing."""
 
 from dataclasses import replace
 from functools import partial
@@ -11,11 +11,14 @@ from benchmarks.rows import Setting
 from benchmarks.workloads import (
     attention,
     block_quant,
+    convolutions,
+    experts,
     f32_matmul,
     fp8_weights,
     mxfp8,
     quant_matmul,
     rms_norm,
+    rotated,
     row_operators,
     scatter,
     w8a8,
@@ -34,6 +37,10 @@ CONTESTS = {
     "scatter": partial(scatter.contest, 4),
     "mxfp8": partial(mxfp8.contest, 1, 128),
     "quant_matmul": partial(quant_matmul.contest, 3, "KN", 128),
+    "experts": partial(experts.contest, 2, 64, 16),
+    "rotated": partial(rotated.contest, 2, 128, 16),
+    "convolutions": partial(convolutions.contest, convolutions.Shape(9, 8, 16, 3, stride=2)),
+    "depthwise": partial(convolutions.contest, convolutions.Shape(9, 8, None, 3)),
     "natural": speed.column_sums,
 }
 ONLY_IN_THE_BENCH_EXTRA = ("onnxruntime", "OpenVINO")

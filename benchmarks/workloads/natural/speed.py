@@ -199,7 +199,13 @@ def nf4_one_row(op: str = "nf4_linear_int8") -> Contest:
         Target(LEAST_RATIO, baseline, is_same_work=False),
         Target(None, {"torch, decoded": decoded}, tolerance=0.02),
     ]
-    return Contest(partial(Layer(op, {"w": w, "absmax": absmax}).products, x, 1), targets)
+    layer = Layer("layer", {"w": w, "absmax": absmax}, source=f"use std\nop layer = {op}")
+    return Contest(partial(layer.products, x, 1), targets)
+
+
+def nf4_rounded() -> Contest:
+    """The library's faster op, whose other rounding keeps it out of the mean."""
+    return nf4_one_row("nf4_rounded_linear_int8")
 
 
 def cumsum() -> Contest:
@@ -226,5 +232,5 @@ _CONTESTS = (
     *(nearest_code, l2_distances, column_sums, unbound_q4_0, unbound_f32, small_matmuls),
     *(masked_gqa, embedding_bag, nf4_one_row, cumsum, byte_histogram, top_8),
 )
-ROWS = [row("speed", build) for build in _CONTESTS]
-MEANS = [Mean("natural/speed", 1, len(ROWS))]
+ROWS = [*(row("speed", build) for build in _CONTESTS), row("library", nf4_rounded)]
+MEANS = [Mean("natural/speed", 1, len(_CONTESTS))]

@@ -54,3 +54,17 @@ op nf4_linear_int8<X, Y = f32, G = 64, R = G>(
     code, d = _nf4_groups<G = G, R = R>(w, absmax)
     y = linear_int8<G = R>(x, code, d, bias)
 }
+
+# NF4's entries times 127, each rounded to the nearest integer.
+const _rounded: i8[16] = [-127, -88, -67, -50, -36, -23, -12, 0, 10, 20, 31, 43, 56, 71, 92, 127]
+
+# `nf4_linear_int8` in integer products, with the table rounded to multiples of 1 / 127.
+# That moves a weight by at most 0.0037 of its block's absmax; -1, 0 and 1 stay.
+op nf4_rounded_linear_int8<X, Y = f32, G = 64, R = G>(
+    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    code, d = _nf4_groups<G = G, R = R>(w, absmax)
+    whole[n, k] = _rounded[bitcast(u4, code[n, k])]
+    step[n, b] = d[n, b] / 127
+    y = linear_int8<G = R>(x, whole, step, bias)
+}

@@ -1,5 +1,6 @@
 # GGUF's formats of plain integers with one scale a block.
 
+use "../experts.q"
 use "families.q"
 use "fields.q"
 
@@ -30,6 +31,10 @@ op q4_0_linear = decoded_linear<DECODE = q4_0_decode, BYTES = 18>
 op q4_0_linear_int8 = scaled_linear_int8<UNPACK = _q4_0, BYTES = 18>
 # The rows of a Q4_0 table that `ids` names.
 op q4_0_embedding = decoded_embedding<DECODE = q4_0_decode, BYTES = 18>
+# `routed_experts` for Q4_0 weights.
+op q4_0_experts = decoded_experts<DECODE = q4_0_decode, BYTES = 18>
+# `q4_0_experts`, with x quantized to int8 in blocks of 32.
+op q4_0_experts_int8 = scaled_experts_int8<UNPACK = _q4_0, BYTES = 18>
 
 op _q4_1(w: u8[N, B, 20]) -> (code: i8[N, 32 * B], d: f16[N, B], low: f16[N, B]) {
     d[n, b] = read_half(w, n, b, 0)
