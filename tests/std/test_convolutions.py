@@ -53,6 +53,13 @@ def test_unsigned_activations_with_a_zero_point_to_a_quantized_result(name):
     assert_same(STD[name](x[0], **options), expected[0])
 
 
+@each_kind
+def test_bound_weights_take_any_type_of_activation(name):
+    x, weights = operands(name)
+    layer = STD[name].bind(**weights)
+    assert_same(layer(x.astype(np.float32)), layer(x))
+
+
 def test_the_largest_window_adds_up_exactly():
     x, w = np.full((1, 65536), -128, np.int8), np.full((1, 1, 65536), -128, np.int8)
     assert STD.conv1d_int8(x, w, np.float32([1]), x_zero=127).item() == 255 * 128 * 65536
@@ -63,7 +70,7 @@ def test_the_largest_window_adds_up_exactly():
 @each_kind
 @pytest.mark.parametrize(
     ("dtype", "options", "message"),
-    [(np.int8, {"STRIDE": 0}, "STRIDE must"), (np.int8, {"PAD": -1}, "PAD must"), (np.int16, {}, "i8 or u8")],
+    [(np.int8, {"STRIDE": 0}, "STRIDE must"), (np.int8, {"PAD": -1}, "PAD must"), (np.int16, {}, "i8, u8")],
 )
 def test_bad_arguments_are_explained(name, dtype, options, message):
     x, weights = operands(name)
