@@ -1,21 +1,18 @@
 """Build the nests that list a sparse residual, and that start accumulators from its product with A."""
 
-from __future__ import annotations
-
 from qcc.ir import loops, nest
 from qcc.ir.expr import ONE, ZERO, Expr, cast, cdiv, const, index, intrinsic, load, minimum, reduce, unequal
-from qcc.ir.machine import CACHE_LINE_BITS
-from qcc.ir.nest import Span, Store, Strategy, Vectorization
+from qcc.ir.nest import Span, Store, Strategy, Vectorization, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import I32, I64
 from qcc.passes.nest.builder import Builder
-from qcc.passes.schedule.record import Gemm, ReadAhead, Sparsify
+from qcc.passes.schedule.record import Gemm, Sparsify
 
 _FIRST_FIELDS = 0x00FF00FF  # of each pair of bytes, as `i16`s
 
 
 def _vectors(over: Expr, store: Store) -> nest.For:
-    return nest.For(over, None, Vectorization(), None, (store,))
+    return nest.For(over, vector=Vectorization(), body=(store,))
 
 
 def emit_sparsify(builder: Builder, phase: Sparsify) -> None:
@@ -71,12 +68,9 @@ class ResidualProduct:
 
     def start_sums(self, rows: Span, panels: Span) -> None:
         """Start the accumulators of whole vectors of rows, for which they need a margin on either side."""
-        builder = self.builder
-        with (
-            builder.inside(nest.Outline(f"start_{self.product.sums.name}")),
-            builder.counting("vector", rows.lo // self.lanes, cdiv(rows.hi, self.lanes)) as vector,
-            builder.inside(nest.For(self.tiled.panel, panels)),
-        ):
+        vector, vectors = symbol("vector"), Span(rows.lo // self.lanes, cdiv(rows.hi, self.lanes))
+        outline = nest.Outline(f"start_{self.product.sums.name}")
+        with self.builder.inside(outline, nest.For(vector, vectors), nest.For(self.tiled.panel, panels)):
             self._start_vector(vector)
 
     def _start_vector(self, vector: Expr) -> None:
@@ -84,11 +78,9 @@ class ResidualProduct:
         panel, nr = self.tiled.panel, self.tiled.tile.nr
         held, every = builder.local("by_column", I32, nr, lanes), index("part", 0, nr * lanes)
         builder.emit(_vectors(every, Store(nest.alias(held, I32), (ZERO, every), const(0, I32))))
-        start = builder.let("first_entry", load(residual.starts, panel))
-        with builder.counting("entry", start, load(residual.starts, panel + 1)) as entry:
+        first, end = (load(residual.starts, at) for at in (panel, panel + 1))
+        with builder.counting("entry", first, end) as entry:
             place = builder.let("place", cast(I64, load(residual.entries, entry, ZERO)))
-            if self.gemm.residual_ahead:
-                self._prefetch(entry, start, self.gemm.residual_ahead)
             at = (place % nr, self.lane)
             factors = load(self.a, vector, place // nr, self.lane), load(residual.entries, entry, ONE)
             total = intrinsic(residual.instruction, I32, load(held, *at), *factors)
@@ -98,12 +90,3 @@ class ResidualProduct:
             to = sums.offset((panel, vector * lanes, part * lanes)).to_expr()
             at_part = source.offset((part * lanes, ZERO)).to_expr()
             builder.emit(loops.Transpose(sums.buffer, to, const(nr), source.buffer, at_part, const(lanes)))
-
-    def _prefetch(self, entry: Expr, start: Expr, ahead: ReadAhead) -> None:
-        """Prefetch later entries, and a line of the panel with each."""
-        line = (self.tiled.panel, ZERO, (entry - start) * (CACHE_LINE_BITS // 32))
-        wanted = {self.residual.entries: (entry, ZERO), self.product.column_operands[0].panels: line}
-        for tensor, at in wanted.items():
-            view = self.builder.view(tensor)
-            offset = view.offset(at).to_expr() + ahead.bytes // 4
-            self.builder.emit(loops.Prefetch(view.buffer, offset, ahead.level))

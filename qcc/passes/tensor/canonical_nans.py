@@ -3,18 +3,17 @@
 The machine's arithmetic leaves a NaN's sign and payload to chance, and its `bitcast` only moves bits.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
+from functools import partial
 
 from qcc.ir.expr import Expr, Kind, const, convert, from_code, unequal, where
 from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
 from qcc.ir.storage import encode
-from qcc.ir.tensor import Op, Stage, Tensor
+from qcc.ir.tensor import Op, Tensor
 from qcc.ir.traverse import rewrite, walk
-from qcc.ir.types import F32, I32, IntType
+from qcc.ir.types import BOOL, F32, I32, IntType
 
 _EXACT_BITS = (Kind.CONST, Kind.LOAD, Kind.BITCAST, Kind.FROM_CODE)
 
@@ -27,20 +26,14 @@ def canonical_nans(op: Op) -> Op:
         return op
     exposed = _tensors_copied_to(seen, op)
 
-    def fix_bitcasts(e: Expr, facts: Facts) -> Expr:
-        return rewrite(
-            e, lambda n: n.with_args((_canonical(n.args[0], facts, {}),)) if n.kind is Kind.BITCAST else n
-        )
+    def fix(node: Expr, facts: Facts) -> Expr:
+        return node.with_args((_canonical(node.args[0], facts, {}),)) if node.kind is Kind.BITCAST else node
 
     facts, plain = Facts(op), Facts()
-    requires = tuple(check.map(lambda e: fix_bitcasts(e, plain)) for check in op.requires)
-    body = [
-        replace(s, value=_canonical(s.value, facts, {}))
-        if isinstance(s, Stage) and s.target in exposed
-        else s
-        for s in op.map(lambda e: fix_bitcasts(e, facts)).body
-    ]
-    return replace(op, requires=requires, body=tuple(body))
+    requires = tuple(check.map(partial(rewrite, rule=partial(fix, facts=plain))) for check in op.requires)
+    op = replace(op, requires=requires).map(partial(rewrite, rule=partial(fix, facts=facts)))
+    others = [stage for stage in op.stages if stage.target not in exposed]
+    return op.map_stages(lambda stage: [replace(stage, value=_canonical(stage.value, facts, {}))], {*others})
 
 
 def _has_many_nans(e: Expr) -> bool:
@@ -50,17 +43,11 @@ def _has_many_nans(e: Expr) -> bool:
 
 def _tensors_copied_to(values: list[Expr], op: Op) -> set[Tensor]:
     """Return the tensors whose elements can become one of `values` with no arithmetic on the way."""
-    tensors: set[Tensor] = set()
-    visited: set[Expr] = set()
-    pending = list(values)
+    tensors, pending = set[Tensor](), values
     while pending:
-        node = pending.pop()
-        if node.kind is Kind.WHERE and node not in visited:
-            visited.add(node)
-            pending += node.args[1:]
-        elif node.kind is Kind.LOAD and node.tensor not in tensors:
-            tensors.add(node.tensor)
-            pending += [stage.value for stage in op.stages if stage.target is node.tensor]
+        nodes = walk(*pending, enter=lambda node: node.kind is Kind.WHERE)
+        found = {node.tensor for node in nodes if node.kind is Kind.LOAD and node.type != BOOL} - tensors
+        tensors, pending = tensors | found, [stage.value for stage in op.stages if stage.target in found]
     return tensors
 
 
