@@ -8,6 +8,7 @@ from qcc.frontend import arithmetic, functions, syntax
 from qcc.frontend.arguments import match_arguments, refuse_missing
 from qcc.frontend.arithmetic import need_integer, promote, widen_to
 from qcc.frontend.conversions import folded, typed_constant
+from qcc.frontend.flattening import nested_dot
 from qcc.frontend.modules import Declared
 from qcc.frontend.ranges import Indices, trip_count
 from qcc.frontend.scope import Scope
@@ -57,8 +58,7 @@ class Evaluator:
         elif isinstance(node, syntax.Call):
             result = self._call(node)
         elif isinstance(node, syntax.Reduction):
-            functions.check_reduction(node)
-            result = self._reduction(node, node.indices)
+            result = self._reduction(node)
         elif isinstance(node, syntax.Ranged):
             raise node.span.error("a range cannot be given here", "give it on the left, or in a reduction")
         else:
@@ -127,27 +127,35 @@ class Evaluator:
             )
         return self.access(variable.tensor, [self.integer(item, "a subscript") for item in node.items], node)
 
-    @recursive
-    def _reduction(self, node: syntax.Reduction, remaining: Sequence[syntax.Name | syntax.Ranged]) -> Expr:
-        name, names = syntax.name_of(remaining[0]), self.scope.names
-        if any(syntax.name_of(other).text == name.text for other in remaining[1:]):
-            raise name.span.error(
-                f"the index {name.text} is named twice", "each axis has an index of its own"
-            )
-        hidden = names.get(name.text)
-        over = self.bind_index(remaining[0])
-        if remaining[1:]:
-            self._budget.descend(remaining[1].span)
-            operands = [self._reduction(node, remaining[1:])]
+    def _reduction(self, node: syntax.Reduction) -> Expr:
+        functions.check_reduction(node)
+        names, indices = self.scope.names, []
+        hidden: dict[str, Value | None] = {}
+        for position, item in enumerate(node.indices):
+            name = syntax.name_of(item)
+            if any(syntax.name_of(other).text == name.text for other in node.indices[position + 1 :]):
+                hint = "each axis has an index of its own"
+                raise name.span.error(f"the index {name.text} is named twice", hint)
+            if position:
+                self._budget.descend(item.span)
+            hidden[name.text] = names.get(name.text)
+            indices.append(self.bind_index(item))
+        operands = promote(*[self.expr(operand) for operand in node.operands])
+        for _ in indices[1:]:
             self._budget.ascend()
-        else:
-            operands = [self.expr(operand) for operand in node.operands]
-        del names[name.text]
-        if hidden is not None:
-            names[name.text] = hidden
-        if node.name.text == "mean":
-            return reduce("sum", over, widen_to(F32, operands[0])) / widen_to(F32, trip_count(over))
-        return reduce(node.name.text, over, *promote(*operands))  # type: ignore[arg-type]
+        for text, value in hidden.items():
+            del names[text]
+            if value is not None:
+                names[text] = value
+        if node.name.text == "dot":
+            return nested_dot(indices, *operands)
+        result = operands[0]
+        for over in reversed(indices):
+            if node.name.text == "mean":
+                result = reduce("sum", over, widen_to(F32, result)) / widen_to(F32, trip_count(over))
+            else:
+                result = reduce(node.name.text, over, result)  # type: ignore[arg-type]
+        return result
 
     def _call(self, node: syntax.Call) -> Expr:
         name = node.callee.text

@@ -161,9 +161,11 @@ def check_reduction(node: syntax.Reduction) -> None:
     if name not in REDUCTIONS:
         hint = suggestion(name, REDUCTIONS) or f"the reductions are {', '.join(REDUCTIONS)}"
         raise node.name.span.error(f"there is no reduction {name}", hint)
+    for option in node.options:
+        raise option.span.error(f"{name} takes no named arguments", "give its operands in order")
     wanted = 2 if name == "dot" else 1
     if len(node.operands) != wanted:
         example = f"write {name}[k]({'a, b' if name == 'dot' else 'v'})"
         raise node.span.error(f"{name} takes {count(wanted, 'operand')}, not {len(node.operands)}", example)
-    if len(node.indices) > 1 and name in ("dot", "argmax", "argmin"):
+    if len(node.indices) > 1 and name in ("argmax", "argmin"):
         raise node.indices[1].span.error(f"{name} takes one index", "put one reduction inside another")

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from qcc.frontend.arithmetic import ceiling_quotient, combine
 from qcc.frontend.builder import Builder
+from qcc.frontend.flattening import OUTER_DOT, flatten_dot
 from qcc.frontend.source import Span
 from qcc.ir.errors import CompileError
 from qcc.ir.expr import ZERO, Expr, Kind, index
@@ -105,6 +106,8 @@ class Indices:
                 done[node] = node.with_args(self._bounds(node))
             elif node.kind is Kind.DIM and node.args:
                 done[node] = _count(done[node.args[0]])
+            elif node.kind is Kind.REDUCE and node.attr == OUTER_DOT:
+                done[node] = flatten_dot(node.with_args(tuple([done[arg] for arg in node.args])), _count)
             elif node.kind is Kind.WHERE and node.args[0].kind is Kind.CONST:
                 done[node] = done[node.args[1 if node.args[0].value else 2]]
             else:

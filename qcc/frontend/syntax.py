@@ -101,6 +101,7 @@ class Reduction(Node):
     name: Name
     indices: tuple[Name | Ranged, ...]
     operands: tuple[Node, ...]
+    options: tuple[Argument, ...] = ()  # the named arguments
 
 
 @dataclass(eq=False)
@@ -233,7 +234,7 @@ def scoped_children(node: Node, bound: frozenset[str]) -> list[tuple[Node, froze
         return [(value, bound) for value in values]
     if not isinstance(node, Reduction):
         return [(child, bound) for child in node.children]
-    children = []
+    children = [(option.value, bound) for option in node.options]
     for item in node.indices:
         children += [(child, bound) for child in item.children]
         bound |= {name_of(item).text}

@@ -152,13 +152,9 @@ class TreeBuilder(Transformer[Token, Any]):
                 raise item.span.error(
                     "a reduction names its index here", "write sum[k](...) or sum[k in 0..n](...)"
                 )
-        for argument in arguments:
-            if argument.name:
-                raise argument.span.error(
-                    "a reduction takes no named arguments", "give its operands in order"
-                )
-        operands = tuple(argument.value for argument in arguments)
-        return syntax.Reduction(head.span.to(span_of(last)), head.name, head.items, operands)
+        operands = tuple(argument.value for argument in arguments if not argument.name)
+        options = tuple(argument for argument in arguments if argument.name)
+        return syntax.Reduction(head.span.to(span_of(last)), head.name, head.items, operands, options)
 
     def group(self, children: Children) -> Node:
         first, inner, last = children
