@@ -37,6 +37,7 @@ static const struct cpu_feature {
     {"avx512vbmi", 7, 0, ECX, 1, SAVES_ZMM},
     {"avx512_vbmi2", 7, 0, ECX, 6, SAVES_ZMM},
     {"avx512_vnni", 7, 0, ECX, 11, SAVES_ZMM},
+    {"avx512_vpopcntdq", 7, 0, ECX, 14, SAVES_ZMM},
     {"avx512_bf16", 7, 1, EAX, 5, SAVES_ZMM},
     {"avx512_fp16", 7, 0, EDX, 23, SAVES_ZMM},
 };

@@ -32,6 +32,13 @@ def _intrinsic(name: str, result: Type, meaning: str, **operands: Type) -> Intri
     return Intrinsic(name, result, tuple(operands.items()), meaning)
 
 
+# Sums of 2, 4 and 8 bits, and then of the bytes. The compiler's builtin may call a library.
+_POPCOUNT = """\
+{unsigned} n = a, ones = ({unsigned})-1 / 255;
+n -= n >> 1 & ones * 0x55, n = (n & ones * 0x33) + (n >> 2 & ones * 0x33);
+return ((n + (n >> 4)) & ones * 15) * ones >> {top};"""
+
+
 def _integer_intrinsics(t: Type) -> Iterator[Intrinsic]:
     signed, unsigned = f"int{t.bits}_t", f"uint{t.bits}_t"
     for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*"), ("shl", "<<")):
@@ -39,6 +46,7 @@ def _integer_intrinsics(t: Type) -> Iterator[Intrinsic]:
     yield _intrinsic(f"shr_{t}", t, f"a >> (b & {t.bits - 1})", a=t, b=t)
     yield _intrinsic(f"neg_{t}", t, f"qcc_sub_{t}(0, a)", a=t)
     yield _intrinsic(f"abs_{t}", t, f"a < 0 ? qcc_neg_{t}(a) : a", a=t)
+    yield _intrinsic(f"popcount_{t}", t, _POPCOUNT.format(unsigned=unsigned, top=t.bits - 8), a=t)
     yield _intrinsic(f"min_{t}", t, "a < b ? a : b", a=t, b=t)
     yield _intrinsic(f"max_{t}", t, "a > b ? a : b", a=t, b=t)
     # A lane past a row's end, or a loop that never runs, may hold any divisor, and must not trap.

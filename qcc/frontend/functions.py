@@ -21,6 +21,7 @@ from qcc.frontend.arithmetic import (
 )
 from qcc.frontend.source import Span, count, suggestion
 from qcc.ir import expr as ir
+from qcc.ir.analysis.folding import fold
 from qcc.ir.expr import FALSE, TRUE, Expr, Kind, Rounding, const
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, TableType, Type
 
@@ -32,6 +33,11 @@ _ELEMENTARY = ("exp", "exp2", "log", "log2", "tanh", "erf", "sigmoid", "sin", "c
 def _absolute(v: Expr) -> Expr:
     v = widen(v)
     return const(abs(v.value), v.type) if v.kind is Kind.CONST and v.type != F32 else ir.unary(Kind.ABS, v)
+
+
+def _popcount(v: Expr) -> Expr:
+    result = ir.unary(Kind.POPCOUNT, widen(v))
+    return result if (folded := fold(result)) is None else folded
 
 
 def _extreme(kind: Kind, *operands: Expr) -> Expr:
@@ -79,6 +85,7 @@ _FUNCTIONS = {
     "ceil": _Function(1, partial(_whole, Kind.CEIL)),
     "round": _Function(1, partial(_whole, Kind.ROUND)),
     "isnan": _Function(1, lambda v: ir.unequal(widen(v), widen(v))),
+    "popcount": _Function(1, _popcount),
     "cdiv": _Function(2, lambda a, b: ceiling_quotient(*promote(a, b))),
     **{name: _Function(1, partial(_elementary, name)) for name in _ELEMENTARY},
 }
@@ -98,9 +105,9 @@ def check_arguments(name: str, call: syntax.Call) -> None:
 
 
 def apply_function(name: str, operands: Sequence[Expr], call: syntax.Call) -> Expr:
-    if name == "cdiv":
+    if name in ("cdiv", "popcount"):
         for operand, argument in zip(operands, call.arguments, strict=True):
-            need_integer(operand, argument.span, "cdiv takes integers")
+            need_integer(operand, argument.span, f"{name} takes integers")
     return _FUNCTIONS[name].build(*operands)
 
 

@@ -29,6 +29,7 @@ class Kind(Enum):
     MOD = auto()
     NEG = auto()
     ABS = auto()
+    POPCOUNT = auto()  # i32 or i64
     MIN = auto()
     MAX = auto()
     SHL = auto()  # the count has the left operand's type, and is taken modulo its width

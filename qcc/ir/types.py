@@ -163,6 +163,7 @@ BUILTIN_TYPES: dict[str, Type] = {
     type_.name: type_
     for type_ in (
         *(BOOL, I8, U8, I16, U16, I32, U32, I64, F32, F16),
+        integer(1, False),
         *(integer(bits, signed) for bits in (2, 4) for signed in (True, False)),
         floating("bf16", 8, 7, 127, "ieee", "bfloat16"),
         floating("e4m3", 4, 3, 7, "fn", "float8_e4m3fn"),

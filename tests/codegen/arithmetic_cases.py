@@ -121,12 +121,18 @@ _BINARY = {
 FLOAT, WORD, FLAG = Domain(F32), Domain(I32), Domain(BOOL)
 
 
+def _popcount(a):
+    return sum(a >> bit & 1 for bit in range(8 * a.itemsize))
+
+
 def _shared_primitives():
     for t in (I32, I64, F32):
         for kind, meaning in _BINARY.items():
             yield Primitive(f"{kind.name}_{t}", (Domain(t),) * 2, partial(binary, kind), meaning)
         for kind, meaning in ((Kind.NEG, np.negative), (Kind.ABS, np.abs)):
             yield Primitive(f"{kind.name}_{t}", (Domain(t),), partial(unary, kind), meaning, keeps_nans=True)
+    for t in (I32, I64):
+        yield Primitive(f"popcount_{t}", (Domain(t),), partial(unary, Kind.POPCOUNT), _popcount)
     for t in (BOOL, I32, I64, F32):
         yield Primitive(f"where_{t}", (FLAG, Domain(t), Domain(t)), where, np.where, keeps_nans=True)
     for name, t, zero in (("i32", I32, 0), ("f32", F32, 0.0), ("negative", F32, -0.0)):

@@ -108,7 +108,8 @@ _BF16_AND_VBMI: Templates = {
 # The load clears the upper half of the register, which gives the zeros.
 _TO_HIGH_16_BITS = constant(0x01002020 + 0x02020000 * lane for lane in range(LANES))
 _VBMI_TEMPLATES: Templates = {
-    "vec_read_high_u16": asm("vmovdqu32 $p, $t:r; vpermb $r, $picks, $r", size=32, picks=_TO_HIGH_16_BITS)
+    "vec_read_high_u16": asm("vmovdqu32 $p, $t:r; vpermb $r, $picks, $r", size=32, picks=_TO_HIGH_16_BITS),
+    "vec_popcount_i32": asm("vpopcntd $?a, $r"),  # every CPU with VBMI and BF16 has it
 }
 
 
@@ -139,6 +140,5 @@ def _target(
 
 AVX512 = _target("avx512", x86.MULTIPLY_ADD_DOTS, (), {})
 AVX512_VNNI = _target("avx512vnni", x86.VNNI_DOTS, ("avx512_vnni",), {})
-AVX512_BF16 = _target(
-    "avx512bf16", x86.VNNI_DOTS, ("avx512_vnni", "avx512_bf16", "avx512vbmi"), _BF16_AND_VBMI
-)
+_BF16_FEATURES = ("avx512_vnni", "avx512_bf16", "avx512vbmi", "avx512_vpopcntdq")
+AVX512_BF16 = _target("avx512bf16", x86.VNNI_DOTS, _BF16_FEATURES, _BF16_AND_VBMI)

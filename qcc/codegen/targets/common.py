@@ -19,6 +19,10 @@ _ARITHMETIC = {
     "vec_f32_from_i32": "__builtin_convertvector((vec_signed32)a, vec_f32)",
     "vec_i64_from_i32": "(vec_i64)__builtin_convertvector((vec_signed32)a, vec_signed64)",
     "vec_i32_from_i64": "__builtin_convertvector(a, vec_i32)",
+    "vec_popcount_i32": "a -= a >> 1 & 0x55555555, a = (a & 0x33333333) + (a >> 2 & 0x33333333);\n"
+    "a = (a + (a >> 4)) & 0x0f0f0f0f, a += a >> 8;\nreturn (a + (a >> 16)) & 63;",
+    "vec_popcount_i64": "vec_i32 low = vec_i32_from_i64(a), high = vec_i32_from_i64(a >> 32);\n"
+    "return vec_i64_from_i32(vec_popcount_i32(low) + vec_popcount_i32(high));",
     "vec_where_bool": "(mask & a) | (~mask & b)",
 }
 

@@ -99,6 +99,7 @@ _VECTORS: Templates = {
     "vec_dot_pairs": asm(_PAIRS, updates="acc"),
     "vec_fms": "vec_fma(a, b, vec_neg_f32(c))",
     "vec_abs_i32": asm("abs $r.4s, $a.4s"),
+    "vec_popcount_i32": asm("cnt $r.16b, $a.16b; uaddlp $r.8h, $r.16b; uaddlp $r.4s, $r.8h"),
     "vec_min_i32": asm("smin $r.4s, $a.4s, $b.4s"),
     "vec_max_i32": asm("smax $r.4s, $a.4s, $b.4s"),
     # `fmin` and `fmax` treat NaNs and zeros in another way.

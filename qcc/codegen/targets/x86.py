@@ -30,6 +30,7 @@ WIDENING_READS = {
 }
 ROUNDING_MODES = {"round": 8, "floor": 9, "ceil": 10}
 FUSED = {"fma": "vfmadd", "fms": "vfmsub", "fnma": "vfnmadd"}
+_POPCOUNT = '__asm__("popcnt %0, %0" : "+r"(a) : : "cc");\nreturn a;'
 
 
 def extensions_for(features: tuple[str, ...]) -> tuple[str, ...]:
@@ -61,6 +62,7 @@ def _scalar_templates() -> Templates:
     return {
         **{f"qcc_{name}": asm(f"{op}231ss $?b, $a, $c", updates="c") for name, op in FUSED.items()},
         **{f"qcc_{name}_f32": asm(f"vroundss ${mode}, $a, $a, $r") for name, mode in ROUNDING_MODES.items()},
+        **{f"qcc_popcount_{t}": _POPCOUNT for t in ("i32", "i64")},
         "qcc_sqrt_f32": asm("vsqrtss $a, $a, $r"),
         "qcc_round_to_int": asm("vcvtss2si $a, $r", result="r"),
         "qcc_truncate_to_int": asm("vcvttss2si $a, $r", result="r"),
@@ -93,6 +95,19 @@ def _by_field(asm: Assembler, lanes: int, size: int) -> str:
     return asm("vpshufb $?picks, $a, $r; vpermd $r, $order, $r", picks=picks, order=constant(words))
 
 
+def _popcount(asm: Assembler, lanes: int) -> str:
+    """Look up the count of each half of a byte, and add those of a word."""
+    return asm(
+        "vpshufb $low, $table, $t; vpshufb $high, $table, $r; vpaddb $t, $r, $r; "
+        "vpmaddubsw $?bytes, $r, $r; vpmaddwd $?pairs, $r, $r",
+        low="a & 0x0f0f0f0f",
+        high="a >> 4 & 0x0f0f0f0f",
+        table=as_words([nibble.bit_count() for nibble in range(16)] * (lanes // 4)),
+        bytes="vec_splat_i32(0x01010101)",
+        pairs="vec_splat_i32(0x10001)",
+    )
+
+
 def avx_templates(asm: Assembler, lanes: int) -> Templates:
     reads = WIDENING_READS.items()
     return {
@@ -103,6 +118,7 @@ def avx_templates(asm: Assembler, lanes: int) -> Templates:
         "vec_write_f16": asm("vcvtps2ph $0, $a, $p", size=2 * lanes),
         **{f"vec_by_field_u{8 * size}": _by_field(asm, lanes, size) for size in (1, 2)},
         "vec_abs_i32": asm("vpabsd $?a, $r"),
+        "vec_popcount_i32": _popcount(asm, lanes),
         "vec_min_i32": asm("vpminsd $?b, $a, $r"),
         "vec_max_i32": asm("vpmaxsd $?b, $a, $r"),
         "vec_max_halves": asm("vpmaxsw $?b, $a, $r"),

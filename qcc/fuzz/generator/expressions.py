@@ -143,7 +143,7 @@ def _unary(scope: Scope, sort: Sort, depth: int, core: Value | None) -> Value:
     value = scope.expression(sort, depth, core)
     if sort == "bool":
         return Value(f"not {grouped(value.text)}", BOOL)
-    own = ("~",) if sort == "int" else ("sqrt", "rsqrt", "floor", "ceil", "round")
+    own = ("~", "popcount") if sort == "int" else ("sqrt", "rsqrt", "floor", "ceil", "round")
     name = scope.draft.file.pick(("-", "abs", "abs", *own))
     return call(name, value) if name.isalpha() else Value(name + grouped(value.text), mixed(value))
 

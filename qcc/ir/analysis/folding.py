@@ -76,6 +76,8 @@ def fold(e: Expr) -> Expr | None:
     if e.kind in (Kind.SHL, Kind.SHR):
         value, count = e.args[0].value, e.args[1].value % e.type.bits
         return const(value << count if e.kind is Kind.SHL else value >> count, e.type)
+    if e.kind is Kind.POPCOUNT:
+        return const((e.args[0].value % (1 << e.type.bits)).bit_count(), e.type)
     if e.kind not in _OPERATIONS or any([arg.kind is not Kind.CONST for arg in e.args]):
         return None
     with np.errstate(all="ignore"):

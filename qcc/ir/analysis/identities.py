@@ -9,10 +9,11 @@ from qcc.ir.analysis.conditions import negation
 from qcc.ir.analysis.division import simplify_division
 from qcc.ir.analysis.range import step_of
 from qcc.ir.analysis.ranges import Ranges
-from qcc.ir.expr import FALSE, TRUE, Expr, Kind, cast, const
+from qcc.ir.expr import FALSE, TRUE, Expr, Kind, cast, const, unary
+from qcc.ir.narrow import truncate
 from qcc.ir.polynomial import is_arithmetic
 from qcc.ir.traverse import walk
-from qcc.ir.types import F32, I32, I64, IntType
+from qcc.ir.types import F32, I32, I64, U32, IntType
 
 Rule = Callable[[Expr, Ranges], Expr | None]
 
@@ -94,6 +95,12 @@ def _absolute(e: Expr, ranges: Ranges) -> Expr | None:
         return e.with_args(operand.args)
     is_plain = ranges.of(operand).lo >= 0 and (e.type != F32 or _is_never_minus_zero(operand, ranges))
     return _as_computed(operand, ranges) if is_plain else None
+
+
+def _popcount(e: Expr, ranges: Ranges) -> Expr | None:
+    """Count the bits of a `u32` in 32-bit lanes."""
+    is_wide = e.type == I64 and ranges.of(e.args[0]).fits(U32)
+    return cast(I64, unary(Kind.POPCOUNT, truncate(e.args[0], ranges.of))) if is_wide else None
 
 
 def _extreme(e: Expr, ranges: Ranges) -> Expr | None:
@@ -210,5 +217,6 @@ RULES: dict[Kind, Rule] = {
     **{Kind.AND: _and, Kind.OR: _or, Kind.XOR: _or, Kind.WHERE: _where},
     **{Kind.FLOOR: _whole, Kind.CEIL: _whole, Kind.ROUND: _whole},
     **{Kind.CAST: _cast, Kind.BITCAST: _bitcast, Kind.CODE: _code, Kind.FROM_CODE: _code},
+    Kind.POPCOUNT: _popcount,
     Kind.NOT: lambda e, _: negation(e.args[0]),
 }

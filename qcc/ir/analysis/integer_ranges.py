@@ -112,4 +112,6 @@ def unbounded_range(kind: Kind, bits: int, operands: list[Range]) -> Range | Non
         return multiply(operands[0], _powers(operands[1], bits))
     if kind is Kind.SHR:
         return _floor_divide(operands[0], _powers(operands[1], bits))
+    if kind is Kind.POPCOUNT:
+        return Range(0, int(operands[0].hi).bit_length() if operands[0].lo >= 0 else bits, 1)
     return _RULES[kind](*operands) if kind in _RULES else None

@@ -92,6 +92,8 @@ def pointwise(node: Expr) -> Function:
             shift = np.left_shift if kind is Kind.SHL else np.right_shift
             mask = code_dtype(type_).type(type_.bits - 1)
             return lambda value, count: shift(value, count & mask)
+        case Kind.POPCOUNT:
+            return _popcount
         case Kind.WHERE:
             first, second = map(settled, node.args[1:])
             return lambda condition, chosen, otherwise: np.where(condition, first(chosen), second(otherwise))
@@ -137,6 +139,11 @@ def _float_minimum(a: Value, b: Value) -> Value:
 
 def _float_maximum(a: Value, b: Value) -> Value:
     return np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b))
+
+
+def _popcount(value: Value) -> Value:
+    octets = np.ascontiguousarray(value)[..., None].view(np.uint8)
+    return np.unpackbits(octets, axis=-1).sum(axis=-1, dtype=value.dtype).reshape(value.shape)
 
 
 def _conversion(type_: Type) -> Function:
