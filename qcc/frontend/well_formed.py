@@ -8,7 +8,7 @@ from qcc.ir.types import BUILTIN_TYPES
 
 
 def refuse_reserved(name: syntax.Name) -> None:
-    if name.text in BUILTIN_TYPES:
+    if name.text in BUILTIN_TYPES and name.text != "u1":  # a common name, which may hide the type
         raise name.span.error(f"{name.text} is a type, so it cannot be a name", "choose another name")
 
 
