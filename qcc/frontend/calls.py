@@ -9,7 +9,7 @@ from qcc.frontend import reshape, syntax
 from qcc.frontend.arguments import match_arguments, refuse_missing
 from qcc.frontend.assigning import fresh_name, writable
 from qcc.frontend.builder import axes_over, is_known_at_call
-from qcc.frontend.conversions import fit_argument, is_lossless
+from qcc.frontend.conversions import fit_argument, is_constant, is_lossless
 from qcc.frontend.expressions import Evaluator
 from qcc.frontend.functions import FUNCTION_NAMES
 from qcc.frontend.limits import MAX_RANK, TOO_MANY_AXES
@@ -20,16 +20,18 @@ from qcc.frontend.signatures import (
     bind_statics,
     call_statics,
     default_of,
+    dimension_in,
     dimension_names,
     scalars_first,
     shape_of,
 )
+from qcc.frontend.sizes import Equations, plainest
 from qcc.frontend.source import Span, called_from, count
 from qcc.frontend.values import Variable, describe, is_op
 from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
-from qcc.ir.expr import Expr
-from qcc.ir.tensor import Tensor
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, equal
+from qcc.ir.tensor import Check, Tensor
 from qcc.ir.types import Type
 
 _NODES_OF_A_CALL = 4  # so that calls of empty ops reach the limit quickly too
@@ -206,12 +208,31 @@ class Inliner:
             for node, size in zip(param.annotation.shape, tensor.shape, strict=True):
                 if isinstance(node, syntax.Name):
                     sizes.setdefault(node.text, size)
+        for param, tensor in tensors.items():
+            for node, size in zip(param.annotation.shape, tensor.shape, strict=True):
+                if (name := dimension_in(node, self._op)) and name not in sizes:
+                    sizes[name] = self._divided(name, node, size, self._nodes[param.name.text].span)
         for name in dimension_names(self._op):
             if name not in sizes:
                 raise self._call.span.error(
                     f"nothing gives the dimension {name}", "pass a tensor that has it"
                 )
             self._callee.names[name] = sizes[name]
+
+    def _divided(self, name: str, multiple: syntax.Node, size: Expr, span: Span) -> Expr:
+        """The value of the dimension `name` for which `multiple` is `size`. The caller requires one."""
+        with self._in_callee():
+            evaluator = Evaluator(self._callee.enter(self._op.module, {**self._callee.names, name: ONE}))
+            factor = plainest(evaluator.integer(multiple, "a dimension"))
+        if factor.kind is Kind.CONST and factor.value <= 0:
+            raise span.error(f"{multiple.span.text} cannot give {name}", "its factor must be positive")
+        divides = equal(size % factor, 0)
+        if self._builder.are_equal(size % factor, ZERO):
+            return Equations().polynomial(size // factor).to_expr()
+        if is_known_at_call(divides) and not is_constant(divides):
+            message = f"{self._op.name} requires {shown(size)} to be a multiple of {shown(factor)}"
+            self._builder.requires.setdefault(divides, Check(divides, message, self._origin))
+        return plainest(size // factor)
 
     def _filled(self, name: str, value: Expr, shape: Sequence[Expr]) -> Variable:
         """A scalar argument, or a tensor that was left out."""

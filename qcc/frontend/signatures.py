@@ -15,6 +15,7 @@ from qcc.frontend.scope import Scope, is_scalar_constant
 from qcc.frontend.sizes import plainest
 from qcc.frontend.source import suggestion
 from qcc.frontend.values import Value, Variable, is_callable
+from qcc.ir.dimensions import dims_given
 from qcc.ir.expr import Expr, Kind, dim
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import tensors_read, walk
@@ -22,19 +23,24 @@ from qcc.ir.types import I64
 
 
 def dimension_names(op: Declared[syntax.Op]) -> list[str]:
-    """The names that stand alone in an input's shape, and that nothing else declares."""
-    node = op.node
-    declared = {name.text for name in node.declared_names} | {fixed.name for fixed in op.fixed}
-    sizes = [size for param in node.params for size in param.annotation.shape]
-    return list(
-        dict.fromkeys(
-            size.text
-            for size in sizes
-            if isinstance(size, syntax.Name)
-            and size.text not in declared
-            and not is_scalar_constant(op.module.find(size.text, size.span))
-        )
-    )
+    """The names that nothing declares, and that stand alone or in a multiple in an input's shape."""
+    names = (dimension_in(size, op) for param in op.node.params for size in param.annotation.shape)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def dimension_in(size: syntax.Node, op: Declared[syntax.Op]) -> str | None:
+    """The dimension of which `size` is a multiple. Its other factors are known at compile time."""
+    statics = {static.name.text for static in op.node.statics} | {fixed.name for fixed in op.fixed}
+    factors, unknown = [size], []
+    for factor in factors:
+        if isinstance(factor, syntax.Chain) and set(factor.operators) == {"*"}:
+            factors += factor.operands
+        elif not isinstance(factor, syntax.Name | syntax.Number):
+            return None
+        elif isinstance(factor, syntax.Name) and factor.text not in statics:
+            unknown += [] if is_scalar_constant(op.module.find(factor.text, factor.span)) else [factor.text]
+    is_new = len(unknown) == 1 and all(name.text != unknown[0] for name in op.node.declared_names)
+    return unknown[0] if is_new else None
 
 
 def static_value(node: syntax.Node, scope: Scope, allow_dimensions: bool = False) -> Value:
@@ -132,6 +138,10 @@ def declare_arguments(op: Declared[syntax.Op], scope: Scope) -> dict[str, Tensor
             raise annotation.shape[0].span.error("only a dimension can have a *", "give it a name of its own")
         tensor = tensors[name] = Tensor(name, type_, shape, role, starred=annotation.starred, default=default)
         scope.names[name] = Variable(tensor, is_writable=tensor.is_output, is_defined=role is not Role.RESULT)
+    given = {size.name for size in dims_given(tensors[param.name.text] for param in op.node.params)}
+    for size in (size for param in op.node.params for size in param.annotation.shape):
+        if (missing := dimension_in(size, op)) and missing not in given:
+            raise size.span.error(f"this size cannot give {missing}", "its factor must be positive")
     return tensors
 
 
@@ -141,7 +151,8 @@ def _need_known_names(size: syntax.Node, scope: Scope) -> None:
         parts += part.children if isinstance(part, syntax.Chain | syntax.Unary | syntax.Call) else ()
         if isinstance(part, syntax.Name) and scope.find(part) is None:
             hint = suggestion(part.text, scope.names) or f"give it one, or add the parameter {part.text}: i64"
-            raise part.span.error(f"the dimension {part.text} stands alone in no input's shape", hint)
+            problem = "stands alone in no input's shape, and no axis is a multiple of it"
+            raise part.span.error(f"the dimension {part.text} {problem}", hint)
 
 
 def _need_closed(e: Expr, node: syntax.Node, scope: Scope, noun: str) -> None:

@@ -15,7 +15,7 @@ from qcc.fuzz.builds import Build
 from qcc.fuzz.findings import Finding
 from qcc.fuzz.inputs import Sample
 from qcc.fuzz.trial import Outputs, difference, place_arguments, stray_write
-from qcc.ir.expr import Kind
+from qcc.ir.dimensions import as_multiple
 from qcc.ir.storage import Array, numpy_dtype
 from qcc.ir.tensor import Role, Tensor
 from qcc.jit.build import Job
@@ -58,8 +58,8 @@ def _call(
     bound = [tensor for tensor in arrays if tensor.name in job.specialization.bound]
     free = {tensor.name: array for tensor, array in arrays.items() if tensor not in (*results, *bound)}
     # Bytes do not tell the length of a packed row.
-    lengths = [tensor.shape[-1] for tensor in bound if tensor.type.is_packed and tensor.rank]
-    dims = {size.name: sample.dims[size.name] for size in lengths if size.kind is Kind.DIM}
+    lengths = [as_multiple(tensor.shape[-1]) for tensor in bound if tensor.type.is_packed and tensor.rank]
+    dims = {size.name: sample.dims[size.name] for size, _ in filter(None, lengths)}
     out = tuple(arrays[tensor] for tensor in results) if is_out_given and results else None
     try:
         callee = (

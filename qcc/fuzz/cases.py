@@ -13,7 +13,7 @@ from qcc.frontend import parse
 from qcc.fuzz.builds import Build
 from qcc.fuzz.generator import LARGE, OP_NAME, family_of, generate_program
 from qcc.ir.errors import ArgumentError
-from qcc.ir.expr import Kind
+from qcc.ir.dimensions import dims_given
 from qcc.ir.machine import Specialization
 from qcc.ir.tensor import Op, Role, Tensor
 from qcc.jit.build import Job
@@ -134,11 +134,5 @@ def _draw_bound(inputs: list[Tensor], random: Random) -> frozenset[str]:
 
 def omissible(op: Op) -> list[Tensor]:
     """The tensors that have a default, and give no dimension that the others do not."""
-    given = {size for tensor in op.params if tensor.default is None for size in tensor.shape}
-    return [
-        tensor
-        for tensor in op.params
-        if tensor.rank
-        and tensor.default is not None
-        and all(size in given for size in tensor.shape if size.kind is Kind.DIM)
-    ]
+    given = set(dims_given(tensor for tensor in op.params if tensor.default is None))
+    return [t for t in op.params if t.rank and t.default is not None and given.issuperset(dims_given([t]))]

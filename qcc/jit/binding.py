@@ -12,6 +12,7 @@ import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from qcc.ir.dimensions import dims_given
 from qcc.ir.errors import ArgumentError, CompileError
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.machine import Specialization
@@ -150,8 +151,8 @@ def _dims_in(size: Expr) -> list[Expr]:
 def _guesses_a_length(sizes: Sizes) -> bool:
     """Whether an argument that is not bound may yet say that a packed row is shorter than its bytes allow."""
     packed = [tensor.shape[-1] for tensor in sizes.given if tensor.type.is_packed and tensor.rank]
-    told_later = {size for tensor in sizes.op.params if tensor not in sizes.given for size in tensor.shape}
-    filled = {source.tensor.shape[-1] for source in sizes.sources.values() if source.per_item > 1}
+    told_later = {size.name for size in dims_given(t for t in sizes.op.params if t not in sizes.given)}
+    filled = {name for name, source in sizes.sources.items() if not source.is_exact}
     return not all(map(sizes.knows, packed)) or not filled.isdisjoint(told_later)
 
 

@@ -256,7 +256,10 @@ class _Writer:
             if size.kind is Kind.DIM:
                 source = self._sizes.sources[size.name]
                 items = self._steps.compute(Step.SHAPE, self._slots[source.tensor.name], source.axis)
-                return self._steps.compute(Step.MUL, items, self._constant(source.per_item))
+                length = self._steps.compute(Step.MUL, items, self._constant(source.per_item))
+                if (factor := source.multiple[1]) == 1:
+                    return length
+                return self._steps.compute(Step.FLOORDIV, length, self._constant(factor))
             if size.kind is Kind.LOAD and size.tensor.role is not Role.CONSTANT:
                 return self._scalar(size.tensor)
             if size.kind in _ARITHMETIC and size.type == I64:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qcc.ir.dimensions import as_multiple, dims_given
 from qcc.ir.errors import ArgumentError
 from qcc.ir.expr import FALSE, Expr, Kind, convert
 from qcc.ir.storage import Array, encode
@@ -44,6 +45,17 @@ class Source(NamedTuple):
         """The elements in one item of the array."""
         is_packed = self.tensor.type.is_packed and self.axis == self.tensor.rank - 1
         return 8 // self.tensor.type.bits if is_packed else 1
+
+    @property
+    def multiple(self) -> tuple[str, int]:
+        """The name of the dimension, or none, and its factor in the axis's size."""
+        found = as_multiple(self.tensor.shape[self.axis])
+        return (found[0].name, found[1]) if found else ("", 1)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the items tell the dimension. Else it is taken to fill a packed row's bytes."""
+        return self.multiple[1] >= self.per_item
 
 
 @functools.lru_cache(maxsize=1024)
@@ -100,11 +112,11 @@ class Sizes:
         for tensor in self.given:
             self._check_rank(tensor)
         axes = [Source(tensor, axis) for tensor in self.given for axis in range(tensor.rank)]
-        for source in sorted(axes, key=lambda source: source.per_item):
-            size = source.tensor.shape[source.axis]
-            if size.kind is Kind.DIM and size.name not in self.dims:
-                self.dims[size.name] = self._items(source) * source.per_item
-                self.sources[size.name] = source
+        for source in sorted(axes, key=lambda each: (not each.is_exact, each.multiple[1], each.per_item)):
+            name, factor = source.multiple
+            if name and name not in self.dims:
+                self.dims[name] = self._items(source) * source.per_item // factor
+                self.sources[name] = source
 
     def knows(self, expr: Expr) -> bool:
         return all(name_of(leaf) in self.dims or name_of(leaf) in self.scalars for leaf in inputs_of(expr))
@@ -185,7 +197,7 @@ class Sizes:
 
     def _dim(self, name: str) -> int:
         if name not in self.dims:
-            givers = [t.name for t in self.op.params if any(_is_dim(size, name) for size in t.shape)]
+            givers = [t.name for t in self.op.params if any(d.name == name for d in dims_given([t]))]
             raise ArgumentError(f"nothing gives the dimension {name}; pass {' or '.join(givers)}")
         return self.dims[name]
 
@@ -226,6 +238,9 @@ class Sizes:
         axis = source.axis + len(self._shapes[source.tensor.name]) - source.tensor.rank
         wanted = f"{items} bytes for {length} elements" if source.per_item > 1 and length >= 0 else length
         place = f"axis {axis} must have" if source.axis or not source.tensor.starred else "its rows must be"
+        if self.sources.get(source.multiple[0]) == source:
+            wanted = f"a multiple of {source.multiple[1]} elements"
+            raise ArgumentError(f"{self._quote(source.tensor)}, but {place} {wanted}")
         raise ArgumentError(f"{self._quote(source.tensor)}, but {place} {wanted}{self._explain(size)}")
 
     def _quote(self, tensor: Tensor) -> str:
@@ -240,10 +255,6 @@ class Sizes:
                 f"{name_of(leaf)} = {self.value(leaf)}" + (f" from {source.tensor}" if source else "")
             )
         return f" ({', '.join(parts)})" if parts else ""
-
-
-def _is_dim(size: Expr, name: str) -> bool:
-    return size.kind is Kind.DIM and size.name == name
 
 
 def _axes(count: int) -> str:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from qcc.codegen.names import safe_name
+from qcc.ir.dimensions import dims_given
 from qcc.ir.errors import ArgumentError
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Op, Tensor
@@ -80,7 +81,7 @@ class Function:
     @cached_property
     def parameters(self) -> list[Parameter]:
         """The dimensions, then the op's arguments."""
-        dims = dict.fromkeys(_lone_dims(self.op.params))
+        dims = dict.fromkeys(size.name for size in dims_given(self.op.params))
         taken = {"options", "bound", *_CPP_KEYWORDS.split(), *self.c_names, *_own_names(self.library)}
         parameters = []
         for name, tensor in [*dims.items(), *((tensor.name, tensor) for tensor in self.op.arguments)]:

@@ -134,7 +134,7 @@ class Draft:
             if name not in given and by_scalars and self.file.chance(0.5):
                 self.arrays.append(Array(name, self.file.pick((I32, I64)), (), Role.INPUT))
             elif name not in given:
-                self.add("sized", I32, [name])
+                self.add("sized", I32, [self.file.pick((name, name, f"2 * {name}", f"{name} * 3"))])
 
     def text(self) -> str:
         starred = self._starred()
