@@ -16,6 +16,7 @@ from qcc.passes.schedule.gemm.record import Packing
 _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that the passes name. A test holds this to their source.
 PATHS = (
+    "A read as a window",
     "absmax of codes",
     "an integer sum has enough large terms to overflow",
     "batch",

@@ -89,6 +89,7 @@ class Tuning:
 
     # Vector loops.
     jammed_vectors: int = 4  # independent chains that hide the latency of an FMA
+    column_vectors: int = 8  # of a step of a reduction that goes down the columns
     jammed_rows: int = 4
     long_loop: int = 16  # vectors that repay a longer body, or some steps to fill a pipeline
     min_vector_reduction: int = 8  # terms that repay a horizontal reduction

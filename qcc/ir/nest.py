@@ -106,6 +106,7 @@ class Strategy(NamedTuple):
     on_codes: bool = False  # an absmax of 16-bit floats compares their codes, two to a lane
     pair_dot: str | None = None  # the instruction that multiplies factors that fit an `i16`
     matrix: MatrixInstruction | None = None
+    is_carried: bool = False  # the reduction that is its operand adds to the same accumulator
 
     def __str__(self) -> str:
         parts = {
@@ -114,6 +115,7 @@ class Strategy(NamedTuple):
             "masked": self.is_masked,
             "strip-mined": self.strip_mines,
             f"prefetching {self.prefetch_steps} steps ahead": self.prefetch_steps,
+            "sharing its accumulator": self.is_carried,
             "transposing": self.transposes,
             "on 16-bit codes": self.on_codes,
             f"with {self.matrix.name if self.matrix else self.pair_dot}": self.matrix or self.pair_dot,

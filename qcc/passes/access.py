@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from itertools import pairwise
 from math import prod
+from operator import itemgetter
 
 from qcc.ir import traverse
-from qcc.ir.expr import ONE, TRUE, Expr, Fold, Kind, dim, index, load, maximum
+from qcc.ir.analysis.prover import divide_terms
+from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Fold, Kind, const, dim, index, load, maximum
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
@@ -71,6 +74,14 @@ def is_float_dot(node: Expr) -> bool:
     return is_dot(node) and node.type == F32
 
 
+def shares_accumulator(node: Expr) -> bool:
+    """Return whether `node` is an integer sum of sums or dots, which can all add to one total."""
+    if node.attr != "sum" or node.type == F32 or (inner := node.args[1]).kind not in BINDERS:
+        return False
+    is_dot_from_zero = inner.kind is Kind.FOLD and inner.args[1] is const(0, node.type)
+    return inner.args[0].lo is ZERO and (is_dot_from_zero or inner.attr in ("sum", "dot"))
+
+
 def has_serial_lanes(value: Expr, along: Expr) -> bool:
     """Return whether each lane would have a dot of its own if `value` were vectorized along `along`."""
     return any(is_dot(node) and along in node.free for node in outer_reductions(value))
@@ -82,6 +93,27 @@ def divisors_of(over: Expr, *roots: Expr) -> list[Expr]:
     sizes = [node.args[1] for node in nodes if node.kind is Kind.FLOORDIV and node.args[0] is over]
     outer = frozenset().union(*(root.free for root in roots)) - {over}
     return [size for size in sizes if size.free <= outer and over not in size.free]
+
+
+def multiples_of(size: Expr, others: Sequence[Expr], facts: Facts) -> dict[Expr, Expr]:
+    """Return those of `others` that are `size` times a natural number, with that number."""
+    found = {}
+    for other in others if size is not ZERO else ():
+        times, rest = divide_terms(Polynomial.of(other), Polynomial.of(size))
+        if not rest.terms and facts.is_exact(Polynomial.of(other)) and facts.range(times.to_expr()).lo >= 0:
+            found[other] = times.to_expr()
+    return found | ({size: ONE} if size in others else {})
+
+
+def overlaps(subscript: Expr) -> bool:
+    """Return whether two indices may give `subscript` one value in several ways, as a window's do."""
+    terms = Polynomial.of(subscript).terms
+    steps = sorted(((abs(c), t[0]) for t, c in terms.items() if len(t) == 1 and t[0].free), key=itemgetter(0))
+    for (short, inner), (long, _) in pairwise(steps):
+        is_fixed = inner.kind is Kind.INDEX and inner.lo is ZERO and inner.hi.kind is Kind.CONST
+        if short * inner.hi.value > long if is_fixed else long < _SHORTEST_BLOCK * short:
+            return True
+    return False
 
 
 def holds_vectors(size: Expr, facts: Facts) -> bool:

@@ -22,12 +22,13 @@ from qcc.passes.tensor.inline import inline_stages, simplify
 from qcc.passes.tensor.order_checks import order_allocations
 from qcc.passes.tensor.specialize import apply_defaults, prefer_bound_dims
 from qcc.passes.tensor.split import split_axes
+from qcc.passes.tensor.unroll import unroll_reductions
 from qcc.passes.vector.statements import vectorize
 
 # Passes and decisions that can be turned off to find a fault. Without "grain", even tiny phases get threads,
 # and a few rows make an outer tile.
 OPTIONAL = (
-    *("inline", "simplify", "hoist", "split"),
+    *("inline", "simplify", "hoist", "split", "unroll"),
     *("tile", "instructions", "layouts", "fuse", "outer-tiles", "chains"),
     *("threads", "grain", "vectorize", "peel", "strip-mine", "unroll-and-jam", "reciprocal", "prefetch"),
     *("pipeline", "narrow", "fuse-loops", "pipeline-rows", "interleave", "nontemporal"),
@@ -47,6 +48,7 @@ _BEFORE_TILING: tuple[_Pass, ...] = (
 # These leave the stages that were tiled as they are.
 _AFTER_TILING: tuple[_Pass, ...] = (
     ("inline", partial(inline_stages, is_buffered=True)),
+    ("unroll", unroll_reductions),
     ("simplify", simplify),
     ("hoist", hoist_factors),
     ("hoist", hoist_scales),

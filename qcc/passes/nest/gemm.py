@@ -26,7 +26,8 @@ class GemmNest:
         self.builder, self.gemm, self.tiled = builder, gemm, gemm.contraction
         tiled, (mc, panels, _, _), workers = self.tiled, gemm.blocks, gemm.workers
         builder.allocate(tiled.stage.target)
-        for operand in dict.fromkeys(own for product in tiled.products for own in product.row_operands):
+        operands = dict.fromkeys(own for product in tiled.products for own in product.row_operands)
+        for operand in (own for own in operands if not own.is_window):
             # A is dense, so the last of its row axes steps through all of them.
             stored, batch = builder.view(operand.stored), operand.words.rank - 2
             row_stride = stored.strides[-2] if tiled.roles.rows else ZERO

@@ -135,6 +135,8 @@ class Report:
                 self._say(_HINT)
             self._say(f"M is {_names(roles.rows) or 'absent'}, and N is {roles.column.name}", is_detail=True)
             self._decisions({"batch": roles.batch, "segments": tuple(roles.keys.values())})
+            windows = (a.stored for own in tiled.products for a in own.row_operands if a.is_window)
+            self._decisions({"A read as a window": tuple(windows)})
             self._sizes(gemm.sizes)
             for variant, loops in gemm.variants.items():
                 most = variant.most_rows

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from qcc.ir.expr import TRUE, Expr, Kind, index, maximum
-from qcc.ir.nest import Store, Vectorization
+from qcc.ir.nest import Store, Vectorization, strategy_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Stage
 from qcc.ir.traverse import BINDERS, rebind, uses, walk
@@ -12,6 +12,7 @@ from qcc.ir.types import BOOL, F32
 from qcc.passes.access import (
     Stride,
     divisors_of,
+    far_loads,
     holds_vectors,
     is_dot,
     outer_nodes,
@@ -48,7 +49,12 @@ def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = No
         store = with_narrowing(context, store, axis)
         return replace(plain, stores=(store,), vector=plan_stream(context, [store], axis))
     if not any(is_dot(node) and uses(node, axis) for node in reductions):
-        return plain
+        # Each step of a reduction down the columns should take several cache lines of its row.
+        serial = [n for n in outer_reductions(store.value) if uses(n, axis) and not strategy_of(n).is_vector]
+        is_strided = any(far_loads(node, node.args[0], context.unit_axes) for node in serial)
+        is_worthwhile = is_strided and context.is_long(axis) and not context.optimizes_size
+        vectors = context.tuning.column_vectors if is_worthwhile else 1
+        return replace(plain, vector=replace(plain.vector, unroll=vectors))
     vectors, block = context.tuning.jammed_vectors, None
     if not store.is_scatter and not store.target.type.is_packed:
         sizes = [size for size in divisors_of(axis, store.value) if holds_vectors(size, context.facts)]

@@ -2,7 +2,7 @@
 
 from qcc.ir.expr import ZERO, Expr, Kind, dim, index, maximum, reduce, where
 from qcc.ir.facts import Facts
-from qcc.ir.nest import CODE_RUN, Strategy
+from qcc.ir.nest import CODE_RUN, Strategy, strategy_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Role
@@ -19,6 +19,8 @@ from qcc.passes.access import (
     mentioned,
     outer_nodes,
     outer_reductions,
+    overlaps,
+    shares_accumulator,
     stride_along,
 )
 from qcc.passes.legalize.reductions import from_zero
@@ -60,8 +62,12 @@ class ReductionPlanner:
             strategy, lane = self._vector(node, length), over
         else:
             strategy = self._serial(node, length, lane)
+        operands = [self.plan(arg, lane) for arg in node.args[1:]]
+        if lane is not None and shares_accumulator(node.with_args((over, inner := operands[0]))):
+            is_serial = not strategy.is_vector and not strategy_of(inner).is_vector
+            strategy = strategy._replace(is_carried=is_serial and not uses(inner.args[0], lane))
         own = over.new_index(over.name, over.lo, over.hi, strategy)
-        return node.with_args((own, *[rebind(self.plan(arg, lane), {over: own}) for arg in node.args[1:]]))
+        return node.with_args((own, *[rebind(operand, {over: own}) for operand in operands]))
 
     def _prefers_own_lanes(self, node: Expr, length: Expr, lane: Expr | None) -> bool:
         context, (over, *operands) = self.context, node.args
@@ -145,8 +151,11 @@ class ReductionPlanner:
             depth = matrix.shape[2] if matrix else 1
             return Strategy(unroll=depth if unroll % depth else unroll, matrix=matrix)
         strategy = Strategy(unroll=unroll, pair_dot=self._pair_dot(node, lane))
-        if node is self._blocked or not context.allows("strip-mine"):
+        if not context.allows("strip-mine"):
             return strategy
+        if node is self._blocked:  # only for the rows of a window, which each find their own place
+            places = [at for part in loads(*operands) for at in part.args if overlaps(at)]
+            return strategy._replace(strip_mines=True, unroll=1) if divisors_of(over, *places) else strategy
         if any(holds_vectors(size, self.facts) for size in divisors_of(over, *operands)):
             ahead = context.tuning.steps_ahead * context.allows("prefetch")
             strategy = strategy._replace(strip_mines=True, prefetch_steps=ahead)

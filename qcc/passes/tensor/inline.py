@@ -10,7 +10,14 @@ from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, rewrite, substitute, tensors_read, walk
-from qcc.passes.access import is_one_to_one, mentioned, mutable_tensors, outer_nodes, outer_reductions
+from qcc.passes.access import (
+    is_one_to_one,
+    mentioned,
+    mutable_tensors,
+    outer_nodes,
+    outer_reductions,
+    overlaps,
+)
 from qcc.passes.guards import guard_parts
 
 # Work that is no dearer to repeat than to store and load again.
@@ -125,6 +132,8 @@ def _reads_once(reader: Statement, node: Expr, producer: Stage, cost: _Cost) -> 
     if not isinstance(reader, Stage) or node not in mentioned(reader.value):
         return False
     if any(part.kind in (Kind.FLOORDIV, Kind.MOD, Kind.SHR, Kind.AND) for part in outer_nodes(*node.args)):
+        return False
+    if any(map(overlaps, node.args)):
         return False
     around = [part.args[0] for part in walk(reader.value) if part.kind is Kind.REDUCE and node in walk(part)]
     if cost.reduces and not (is_one_to_one(reader) and all(_is_batch(k, node, producer) for k in around)):

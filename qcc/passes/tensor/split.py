@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from qcc.ir.expr import Expr, Kind, cdiv, index, minimum
+from qcc.ir import traverse
+from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index, minimum, reduce
 from qcc.ir.facts import Facts
 from qcc.ir.tensor import Op, Stage, Statement
-from qcc.ir.traverse import substitute, walk
-from qcc.passes.access import has_serial_lanes, holds_vectors
+from qcc.ir.traverse import loads, substitute, walk
+from qcc.ir.types import I32
+from qcc.passes.access import divisors_of, has_serial_lanes, holds_vectors, multiples_of, overlaps
 
 
 def split_axes(op: Op, pinned: Collection[Statement] = ()) -> Op:
@@ -44,3 +46,23 @@ def _is_left_to_vectors(stage: Stage, size: Expr, facts: Facts) -> bool:
     """Return whether vectors hold whole blocks, blocks whole vectors, or a dot's lanes are strip-mined."""
     is_simple = size.kind is Kind.CONST and (size.value & (size.value - 1) == 0 or size.value % 16 == 0)
     return is_simple or (has_serial_lanes(stage.value, stage.axes[-1]) and holds_vectors(size, facts))
+
+
+def split_windows(value: Expr, facts: Facts) -> Expr:
+    """Nest each integer dot whose index is a flattened window, so that its innermost loop is contiguous."""
+
+    def rule(node: Expr) -> Expr:
+        if node.attr != "dot" or node.type != I32 or (over := node.args[0]).lo is not ZERO:
+            return node
+        sizes = divisors_of(over, *(at for part in loads(node) for at in part.args if overlaps(at)))
+        multiples = {size: multiples_of(size, [over.hi, *sizes], facts) for size in sizes}
+        size = max(sizes, key=lambda own: len(multiples[own]), default=None)
+        if size is None or over.hi not in multiples[size] or facts.range(size).lo < 0:
+            return node
+        block, within = index(f"{over.name}_block", 0, multiples[size][over.hi]), index(over.name, 0, size)
+        parts = {over // other: block // times for other, times in multiples[size].items()}
+        parts[over % size], place = within, {over: block * size + within}
+        factors = (substitute(traverse.replace(factor, parts), place) for factor in node.args[1:])
+        return reduce("sum", block, reduce("dot", within, *factors))
+
+    return traverse.rewrite(value, rule)

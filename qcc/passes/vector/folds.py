@@ -7,12 +7,12 @@ from functools import cache
 from typing import NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, Expr, Fold, Kind, const, fma, index, intrinsic, maximum, minimum
+from qcc.ir.expr import ONE, ZERO, Expr, Fold, Kind, const, fma, index, intrinsic, maximum, minimum
 from qcc.ir.machine import MatrixInstruction
 from qcc.ir.nest import Span, strategy_of
 from qcc.ir.traverse import rebind
 from qcc.ir.types import F32, I32, IntType
-from qcc.passes.access import is_dot
+from qcc.passes.access import is_dot, shares_accumulator
 from qcc.passes.vector.lanes import lane_index, lane_of
 from qcc.passes.vector.scopes import Value
 from qcc.passes.vector.strip_mining import strip_mined
@@ -70,8 +70,7 @@ def fold(values: Values, nodes: Sequence[Expr]) -> list[Value]:
     starts = values.together([node.args[1] if node.kind is Kind.FOLD else identity(node) for node in nodes])
     pairs = zip(nodes, starts, strict=True)
     totals = [in_register(values, start.expr, lane_of(node) is not None) for node, start in pairs]
-    with strip_mined(values, nodes) as inner:
-        Folder(values, inner, totals, lambda _: None).run()
+    Folder(values, nodes, totals, lambda _: None).run()
     return [Value(total.value, values.scope, total.is_vector) for total in totals]
 
 
@@ -85,6 +84,11 @@ class Folder(NamedTuple):
 
     def run(self, span: Span | None = None) -> None:
         """Emit the loops. `span` starts on a multiple of the unroll factor."""
+        with strip_mined(self.values, self.nodes, span) as (nodes, position, span):
+            beside = self.beside if position is ZERO else lambda step: self.beside(position + step)
+            self._replace(nodes=nodes, beside=beside)._loops(span)
+
+    def _loops(self, span: Span | None) -> None:
         values, over, simplify = self.values, self.nodes[0].args[0], self.values.facts.simplify
         unroll, first = max(strategy_of(node).unroll for node in self.nodes), over.lo
         with values.unless_empty(over, span):
@@ -115,6 +119,10 @@ class Folder(NamedTuple):
         for count, position in enumerate(positions, 1):
             self.beside(position)
             steps = [[at(operand, node.args[0], position) for operand in operands_of(node)] for node in nodes]
+            inner = [step[0] for step in steps]
+            if all(map(_carries, nodes, inner)) and len({own.args[0].args for own in inner}) == 1:
+                Folder(values, inner, self.totals, lambda _: None).run()
+                continue
             values.reduce_together([operand for step in steps for operand in step])
             for number, (node, total, step) in enumerate(zip(nodes, self.totals, steps, strict=True)):
                 name, widen, chain = node.attr if node.kind is Kind.FOLD else Fold()
@@ -130,6 +138,10 @@ class Folder(NamedTuple):
                         values.emit(total.update(intrinsic(widen, I32, total.value, own)))
                 else:
                     values.emit(total.update(one_step(node, total.value, list(map(values.expr, step)))))
+
+
+def _carries(node: Expr, operand: Expr) -> bool:
+    return strategy_of(node).is_carried and shares_accumulator(node.with_args((node.args[0], operand)))
 
 
 class _Tiles:

@@ -12,12 +12,12 @@ from qcc.ir.loops import MemoryAccess
 from qcc.ir.nest import Vectorization, strategy_of
 from qcc.ir.polynomial import sort_key
 from qcc.ir.recursion import recursive
-from qcc.ir.traverse import rebind
 from qcc.ir.types import F32, I32
 from qcc.passes.access import PARTIAL_SUMS
 from qcc.passes.vector.folds import Beside, combine, fold, identity, in_register, one_step, operands_of
 from qcc.passes.vector.lanes import LANE, lane_of
 from qcc.passes.vector.loops import Step, vector_loops
+from qcc.passes.vector.partial_sums import partial_sums
 from qcc.passes.vector.scopes import Scope, Value
 from qcc.passes.vector.values import Values
 
@@ -50,7 +50,7 @@ def _method(node: Expr) -> _Method:
     is_vector = strategy_of(node).is_vector
     if lane_of(node) is not None and (is_vector or lane_of(node.args[0]) is not None):
         return _lane_by_lane
-    return along_lanes if is_vector else _partial_sums if node.attr == "sum" and node.type == F32 else fold
+    return along_lanes if is_vector else partial_sums if node.attr == "sum" and node.type == F32 else fold
 
 
 def along_lanes(values: Values, nodes: Sequence[Expr], beside: Beside = lambda _: None) -> list[Value]:
@@ -116,32 +116,6 @@ def _tree(node: Expr, parts: list[Expr]) -> Expr:
         half = len(parts) // 2
         parts = [combine(node, low, high) for low, high in zip(parts[:half], parts[half:], strict=True)]
     return parts[0]
-
-
-def _partial_sums(values: Values, nodes: Sequence[Expr]) -> list[Value]:
-    """Emit serial float sums, whose partial sums are too many for registers. Those never reached are +0."""
-    values.selected.add("partial sums in memory")
-    over = index(nodes[0].args[0].name, 0, nodes[0].args[0].hi)
-    longest = int(min(max(values.facts.range(over.hi).hi, 1), PARTIAL_SUMS))
-    count, is_vector = 1 << (longest - 1).bit_length(), any(lane_of(node) is not None for node in nodes)
-    width = values.machine.lanes if is_vector else 1
-    accesses = [MemoryAccess(values.local("sums", F32, count * width, True), F32, is_vector) for _ in nodes]
-
-    def add(access: MemoryAccess, at: Expr, term: Expr) -> None:
-        values.emit(loops.Write(access, at, loops.read(access, at) + term))
-
-    with values.unless_empty(over), values.loop(over):
-        terms = values.together([rebind(node.args[1], {node.args[0]: over}) for node in nodes])
-        for access, term in zip(accesses, terms, strict=True):
-            add(access, values.expr(over % count * width), term.expr)
-    while count > 1:
-        count //= 2
-        with values.counting("part", ZERO, const(count)) as part:
-            for access in accesses:
-                add(access, part.expr * width, loops.read(access, (part.expr + count) * width))
-    # A scalar beside vectors was summed in every lane alike.
-    own = [a._replace(is_vector=lane_of(node) is not None) for node, a in zip(nodes, accesses, strict=True)]
-    return [values.let("sum", loops.read(access, ZERO), access.is_vector) for access in own]
 
 
 def _lane_by_lane(values: Values, nodes: Sequence[Expr]) -> list[Value]:

@@ -10,34 +10,35 @@ from contextlib import ExitStack, contextmanager
 from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum, where
 from qcc.ir.facts import Facts
-from qcc.ir.nest import View, strategy_of
+from qcc.ir.nest import Span, View, strategy_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import rebind, replace, uses
-from qcc.passes.access import divisors_of, holds_vectors, outer_nodes, with_bounds
+from qcc.passes.access import divisors_of, holds_vectors, multiples_of, outer_nodes, with_bounds
 from qcc.passes.vector.lanes import lane_of
 from qcc.passes.vector.values import Values
 
 _Nodes = Sequence[Expr]
+_Strip = tuple[Expr, Expr, dict[Expr, Expr]]
+_Inner = tuple[_Nodes, Expr, Span | None]
 _Rows = tuple[Polynomial, Polynomial, Expr]  # where a load's lanes start, how far apart, and how many exist
 
 
 @contextmanager
-def strip_mined(values: Values, nodes: Sequence[Expr]) -> Iterator[Sequence[Expr]]:
-    """Open the outer loops of reductions that have one range, and give those of the inner loop."""
-    over, strategies = nodes[0].args[0], [strategy_of(node) for node in nodes]
+def strip_mined(values: Values, nodes: _Nodes, span: Span | None) -> Iterator[_Inner]:
+    """Open the outer loops of reductions that have one range. Give the inner ones, their start and span."""
+    over, strategies, start = nodes[0].args[0], [strategy_of(node) for node in nodes], ZERO
     by_blocks, transposes = any(s.strip_mines for s in strategies), any(s.transposes for s in strategies)
     with ExitStack() as opened:
         if (by_blocks or transposes) and all(node.kind is Kind.REDUCE for node in nodes):
             nodes = [_with_index(node, over, over, {}) for node in nodes]
             sizes = divisors_of(over, *_operands(nodes)) if by_blocks else []
             if sizes := [own for own in sizes if holds_vectors(own, values.facts) and lane_of(own) is None]:
-                blocks = _each_block(values, nodes, sizes[0], strategies[0].prefetch_steps)
-                nodes = opened.enter_context(blocks)
-            if transposes and (rows := _row_loads(values, nodes)):
-                values.selected.add("transposed read")
-                nodes = opened.enter_context(_each_transpose(values, nodes, rows))
-        yield nodes
+                nodes, start, span = opened.enter_context(_each_block(values, nodes, sizes, span))
+            if transposes and (rows := row_loads(values, nodes[0].args[0], _operands(nodes))):
+                within, position, parts = opened.enter_context(each_transpose(values, nodes[0].args[0], rows))
+                nodes = [_with_index(node, within, position, parts) for node in nodes]
+        yield nodes, start, span
 
 
 def _with_index(node: Expr, over: Expr, position: Expr, parts: Mapping[Expr, Expr]) -> Expr:
@@ -51,25 +52,29 @@ def _operands(nodes: Sequence[Expr]) -> list[Expr]:
 
 
 @contextmanager
-def _each_block(values: Values, nodes: _Nodes, size: Expr, steps_ahead: int) -> Iterator[_Nodes]:
+def _each_block(values: Values, nodes: _Nodes, sizes: _Nodes, span: Span | None) -> Iterator[_Inner]:
     """Open a loop over blocks. Dividing by zero gives zero, so a size of zero makes one block."""
     over, simplify = nodes[0].args[0], values.facts.simplify
+    multiples = {size: multiples_of(size, sizes, values.facts) for size in sizes}
+    size = max(sizes, key=lambda own: len(multiples[own]))
     length = simplify(where(size > 0, size, maximum(over.hi, 1)))
     block = index(f"{over.name}_block", 0, simplify(cdiv(maximum(over.hi, 0), length)))
-    within = with_bounds(over, ZERO, minimum(length, over.hi - block * length))
-    parts = {over // size: block, over % size: simplify(within * minimum(size, 1))}
-    with values.unless_empty(block), values.loop(block):
-        if steps_ahead:
+    within, start = with_bounds(over, ZERO, minimum(length, over.hi - block * length)), block * length
+    parts = {over // other: block if n is ONE else block // n for other, n in multiples[size].items()}
+    parts[over % size] = simplify(within * minimum(size, 1))
+    blocks = span and Span(span.lo // length, cdiv(span.hi, length))
+    with values.unless_empty(block, blocks), values.loop(block, blocks):
+        if steps_ahead := strategy_of(nodes[0]).prefetch_steps:
             later = minimum(block + cdiv(const(steps_ahead), length), block.hi - 1)
             values.next_blocks[block] = values.named(f"next_{block.name}", later)
-        yield [_with_index(node, within, block * length + within, parts) for node in nodes]
+        span = span and Span(maximum(span.lo - start, 0), minimum(span.hi - start, within.hi))
+        yield [_with_index(node, within, start + within, parts) for node in nodes], start, span
 
 
-def _row_loads(values: Values, nodes: Sequence[Expr]) -> dict[Expr, _Rows]:
-    """Find the loads that can be transposed."""
-    over = nodes[0].args[0]
+def row_loads(values: Values, over: Expr, roots: Sequence[Expr]) -> dict[Expr, _Rows]:
+    """Find the loads that run along `over` and have a row in each lane, and so can be transposed."""
     found: dict[Expr, _Rows] = {}
-    for node in outer_nodes(*_operands(nodes)):
+    for node in outer_nodes(*roots):
         if node.kind is not Kind.LOAD or node.tensor.data:
             continue
         lane, view = lane_of(node), values.view(node.tensor)
@@ -102,8 +107,10 @@ def _rows_in_range(facts: Facts, node: Expr, lane: Expr, over: Expr) -> Expr | N
 
 
 @contextmanager
-def _each_transpose(values: Values, nodes: _Nodes, rows: dict[Expr, _Rows]) -> Iterator[_Nodes]:
-    over, lanes, simplify = nodes[0].args[0], values.machine.lanes, values.facts.simplify
+def each_transpose(values: Values, over: Expr, rows: dict[Expr, _Rows]) -> Iterator[_Strip]:
+    """Open a loop over strips. Give the index within one, the value of `over`, and the loads' stand-ins."""
+    values.selected.add("transposed read")
+    lanes, simplify = values.machine.lanes, values.facts.simplify
     width = 32 * lanes // max(values.view(node.tensor).element.bits for node in rows)
     strip = index(f"{over.name}_strip", 0, simplify(cdiv(maximum(over.hi, 0), width)))
     within = with_bounds(over, ZERO, simplify(minimum(width, over.hi - strip * width)))
@@ -126,4 +133,4 @@ def _each_transpose(values: Values, nodes: _Nodes, rows: dict[Expr, _Rows]) -> I
                     values.emit(loops.Prefetch(view.buffer, first + row.expr * step))
             columns[node] = load(tensor, within, lane)
         with values.in_order():
-            yield [_with_index(node, within, strip * width + within, columns) for node in nodes]
+            yield within, strip * width + within, columns

@@ -94,7 +94,8 @@ class _KLoopPlanner:
         vectors = tile.vectors if is_gemv or self.unpacked else tile.vectors // tile.turns
         is_nested, can_resume = bool(outer_reductions(*kernel.args[1:])), self.product.can_resume
         value = ReductionPlanner(context, mr, kernel if can_resume else None).plan(kernel, column)
-        in_memory = is_nested and (2 * mr + 1) * vectors >= context.machine.registers
+        is_crowded = (2 * mr + 1) * vectors >= context.machine.registers
+        in_memory = is_nested and is_crowded and not strategy_of(value).is_carried
         share = 1 if self.unpacked else min(mr / tuning.hiding_rows, 1) * (can_resume and not is_gemv)
         ahead = self._read_ahead(mr) if may_prefetch else {}
         return Microkernel(mr, vectors * context.machine.lanes, value, in_memory, ahead, share * may_prefetch)

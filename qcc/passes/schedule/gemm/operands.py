@@ -4,13 +4,15 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from qcc.ir.expr import Expr, cast, cdiv, const, convert, index, load, maximum, minimum
+from qcc.ir import traverse
+from qcc.ir.expr import ZERO, Expr, Kind, cast, cdiv, const, convert, index, load, maximum, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.nest import alias
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import I32, I64, Type
-from qcc.passes.access import fresh_axes, interval
+from qcc.passes.access import fresh_axes, interval, overlaps
 from qcc.passes.schedule.gemm.recognize import NotTiled
 from qcc.passes.schedule.gemm.record import ColumnOperand, KLayout, Product, Roles, RowOperand
 
@@ -66,13 +68,15 @@ class Operands:
 
     def of_rows(self, value: Expr, layout: KLayout, type_: Type) -> Forms:
         """Return the load of `value` from a packed A, whose stage is added on first use."""
+        if (value, layout) not in self.rows and (source := self._window(value, layout)) is not None:
+            self.rows[value, layout] = self._of_window(value, source, layout, type_)
         if (value, layout) not in self.rows:
             batch = tuple(axis for axis in self.roles.batch if axis in value.free)
             axes = (*batch, *self.roles.rows)
             # With an odd number of cache lines each, the MR rows do not share cache sets.
             lines = cdiv(layout.words() + _SPARE_WORDS, _LINE_WORDS) // 2 * 2 + 1
             words = self.facts.simplify(lines * _LINE_WORDS)
-            name = f"{self.stage.target.name}_rows{len(self.rows) or ''}"
+            name = self._name_for_rows()
             stored = Tensor(name, type_, (*(axis.hi for axis in axes), words * layout.group))
             word_type = type_ if layout.group == 1 else I32
             flat = Tensor(name, word_type, (*(axis.hi for axis in batch), self.row.hi, words))
@@ -83,6 +87,43 @@ class Operands:
                 # Zeros pad the last word, so that whatever B holds there adds nothing.
                 self.extend_rows(forms, layout, layout.spare_fields, cast(type_, const(0, I32)))
         return self.rows[value, layout][1]
+
+    def _window(self, value: Expr, layout: KLayout) -> Expr | None:
+        """Return the load that `value` is made from, if rows share its elements, as a convolution's do."""
+        source, *others = [node for node in loads(value) if node.free] or [value]
+        if source.kind is not Kind.LOAD or others or source.attr.guarded or source.tensor.rows:
+            return None
+        rest = walk(value, enter=lambda node: node is not source and node.kind is not Kind.INDEX)
+        if not layout.indices or not any(map(overlaps, source.args)) or Kind.INDEX in {n.kind for n in rest}:
+            return None
+        *outer, last = source.args
+        fills_words = last is layout.indices[-1] and last.hi is self.facts.simplify(source.tensor.shape[-1])
+        is_apart = fills_words and not any(last in at.free for at in outer)
+        return source if layout.group == 1 or is_apart else None
+
+    def _of_window(self, value: Expr, source: Expr, layout: KLayout, type_: Type) -> tuple[RowOperand, Forms]:
+        """Convert each element of `source` once, if need be, and have the microkernel find its own rows."""
+        stored, group = source.tensor, layout.group
+        if value is not source:
+            *outer, last = axes = [index(f"i{n}", 0, size) for n, size in enumerate(stored.shape)]
+            length = (cdiv(last.hi, group) + _SPARE_WORDS) * group if group > 1 else last.hi
+            stored = Tensor(self._name_for_rows(), type_, (*stored.shape[:-1], self.facts.simplify(length)))
+            converted = traverse.replace(value, {source: load(source.tensor, *axes)})
+            self.store(load(stored, *axes), (*axes,), convert(type_, converted))
+            spare = index("spare", 0, self.facts.simplify(-last.hi % group))
+            if spare.hi is not ZERO:
+                zero = cast(type_, const(0, I32))
+                self.store(load(stored, *outer, last.hi + spare), (*outer, spare), zero, is_scatter=True)
+        place, position = {}, self.row
+        for axis in reversed(self.roles.rows):
+            place[axis], position = position % axis.hi, position // axis.hi
+        words, plain = alias(stored, I32) if group > 1 else stored, load(stored, *source.args)
+        place |= {layout.indices[-1]: layout.word_indices[-1] * group} if group > 1 else {}
+        kernel = substitute(load(words, *source.args), place)
+        return RowOperand(stored, words, layout, is_window=True), Forms(plain, kernel)
+
+    def _name_for_rows(self) -> str:
+        return f"{self.stage.target.name}_rows{len(self.rows) or ''}"
 
     def extend_rows(self, rows: Forms, layout: KLayout, count: Expr, value: Expr) -> None:
         """Pad A with `value` for `count` more steps of the innermost index."""

@@ -104,6 +104,7 @@ class RowOperand(NamedTuple):
     stored: Tensor
     words: Tensor
     layout: KLayout
+    is_window: bool = False  # rows share its elements, so `words` has the subscripts of `stored`
 
 
 class Plane(NamedTuple):

@@ -1,7 +1,9 @@
 """Separate a contraction into A, which depends on M, B, which depends on N, and the microkernel's work."""
 
+from functools import partial
+
 from qcc.ir.analysis.existence import guarded
-from qcc.ir.expr import Expr, Kind, cast, code, from_code, unequal
+from qcc.ir.expr import Expr, Kind, cast, code, from_code, reduce, unequal
 from qcc.ir.recursion import recursive
 from qcc.ir.traverse import substitute, walk
 from qcc.ir.types import BOOL, I32, I64, Type
@@ -60,7 +62,7 @@ class Separator:
 
     def _reduction(self, node: Expr, outer: KLayout) -> Forms:
         node, layout = self._from_zero(node, outer)
-        if dot := find_dot(node, layout, self.operands, self.context):
+        if dot := self._dot(node, layout, through_sums=not outer.indices):
             return self._corrected(dot, outer)
         over, *operands = node.args
         plain, kernel = zip(*(self._visit(operand, layout) for operand in operands), strict=True)
@@ -76,6 +78,17 @@ class Separator:
         start = {node.args[0]: node.args[0].lo + layout.indices[-1]}
         operands = [self.facts.simplify(substitute(operand, start)) for operand in node.args[1:]]
         return node.with_args((layout.indices[-1], *operands)), layout
+
+    def _dot(self, node: Expr, layout: KLayout, through_sums: bool) -> Dot | None:
+        """Return the dot instruction of `node`. Integer sums around a dot make one product with it."""
+        over, inner = node.args[:2]
+        if not through_sums or (node.attr, node.type, inner.kind) != ("sum", I32, Kind.REDUCE):
+            return find_dot(node, layout, self.operands, self.context)
+        dot = self._dot(*self._from_zero(inner, layout), True) if is_joint(inner, self.roles) else None
+        if not dot or dot.scale is not None:
+            return None
+        summed = partial(reduce, "sum", over)
+        return Dot(Forms(*map(summed, dot.instruction)), tuple(map(summed, dot.corrections)))
 
     def _corrected(self, dot: Dot, outer: KLayout) -> Forms:
         """Apply a dot's corrections. For an outermost product they are left to the epilogue."""

@@ -6,8 +6,8 @@ from qcc.ir.expr import Expr, Kind, const, equal, maximum, minimum, where
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
 from qcc.ir.traverse import walk
-from qcc.ir.types import I32
-from qcc.passes.access import far_loads, outer_reductions
+from qcc.ir.types import F32, I32
+from qcc.passes.access import far_loads, outer_reductions, shares_accumulator
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Product, Tile, Variant
 from qcc.passes.schedule.gemm.words import find_whole_words
@@ -46,6 +46,8 @@ def choose_tile(context: Context, products: Sequence[Product]) -> Tile:
 def _live_accumulators(kernel: Expr, facts: Facts, is_b_bound: bool) -> int:
     """Count the registers for each element of the tile. An outermost accumulator can stay in memory."""
     inner = outer_reductions(*kernel.args[1:])
+    if shares_accumulator(kernel) or (len(inner) == 1 and (kernel.attr, kernel.type) == ("sum", F32)):
+        return _live_accumulators(inner[0], facts, is_b_bound)  # a float sum's are on its stack
     if not inner:
         return 2 if kernel.kind is Kind.FOLD and kernel.attr.widen and kernel.attr.chain > 1 else 1
     is_deep = any(outer_reductions(*node.args[1:]) for node in inner)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from math import prod
 
 from qcc.ir import traverse
-from qcc.ir.expr import ONE, Expr, cdiv, index, load
+from qcc.ir.expr import ONE, Expr, Kind, cdiv, index, load
 from qcc.ir.tensor import Op, Stage, Statement
-from qcc.passes.access import mutable_tensors, outer_reductions
+from qcc.passes.access import mutable_tensors, outer_reductions, overlaps
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.layout import with_storage
 from qcc.passes.schedule.gemm.operands import Operands
@@ -19,6 +19,7 @@ from qcc.passes.schedule.gemm.sparse_residual import find_sparse_variant
 from qcc.passes.schedule.gemm.tiles import choose_tile, choose_variants
 from qcc.passes.tensor.hoist import hoist_from
 from qcc.passes.tensor.inline import inlinable_stages, inline_loads
+from qcc.passes.tensor.split import split_windows
 
 Pinned = Collection[Statement]
 Tiled = dict[Stage, Contraction]
@@ -52,10 +53,15 @@ def _recognize(context: Context, op: Op, stage: Stage, pinned: Pinned) -> tuple[
         is_plain = not outer_reductions(own.value) and own not in pinned and overwritten.isdisjoint(own.reads)
         if is_plain and (readers[tensor] == 1 or context.is_bound(own.value)):
             decoders[tensor] = own
-    columns = [node for node in traverse.loads(*found.roots) if found.roles.column in node.free]
-    decoded = {n: inline_loads(n, decoders, context.facts) for n in columns if n.tensor in decoders}
-    inlined = replace(stage, value=context.facts.simplify(traverse.replace(stage.value, decoded)))
-    refound = recognize(context, inlined) if decoded else None
+    decoded = {}
+    for node in (node for node in traverse.loads(*found.roots) if node.tensor in decoders):
+        own = decoders[node.tensor].value
+        is_window = own.kind is Kind.LOAD and any(map(overlaps, own.args))
+        if found.roles.column in node.free or is_window:
+            decoded[node] = inline_loads(node, decoders, context.facts)
+    value = split_windows(traverse.replace(stage.value, decoded), context.facts)
+    inlined = replace(stage, value=context.facts.simplify(value))
+    refound = recognize(context, inlined) if value is not stage.value else None
     return (inlined, refound) if refound else (stage, found)
 
 
