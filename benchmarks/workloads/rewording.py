@@ -27,6 +27,7 @@ _OPERANDS: dict[str, Callable[[Random], tuple[list[Array], dict[str, Array]]]] =
     ),
     "nearest": lambda random: ([random.normal(1024, 64)], {"book": random.normal(1024, 64)}),
     "convolution": lambda random: ([random.normal(1, 30, 30, 64)], {"w": random.normal(64, 576)}),
+    "int8_convolution": lambda random: ([random.bytes(1, 30, 30, 64)], {"w": random.int8(64, 3, 3, 64)}),
     "attention": lambda random: (random.normals((8, 256, 64), (2, 256, 64), (2, 256, 64)), {}),
 }
 

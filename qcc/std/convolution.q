@@ -42,7 +42,7 @@ op depthwise_conv2d_int8<X = i8, Y = f32, STRIDE = 1, PAD = 0, F = identity>(
     p = _pad<ROWS = PAD, COLUMNS = PAD>(x, x_zero)
     w_sum[c] = sum[r, s](w[r, s, c])
     y[n, i, j, c] = Y(F(_restore(
-        sum[r](dot[s](p[n, STRIDE * i + r, STRIDE * j + s, c], w[r, s, c])),
+        dot[r, s](p[n, STRIDE * i + r, STRIDE * j + s, c], w[r, s, c]),
         w_sum[c], x_zero, x_scale * w_scale[c], bias[c])))
 }
 
