@@ -19,8 +19,6 @@ from qcc.passes.schedule.nests import plan_stage
 from qcc.passes.schedule.record import Group, Scratch, Segment, Tasks
 from qcc.passes.schedule.tasks import Sizes, stage_work, wanted_tasks
 
-# A piece of a vector axis is whole unrolled steps, and whole bytes of a packed type.
-_PIECE_ALIGNMENT = 64
 FINER_IF_RAGGED = 4  # rows of different lengths are dealt out in smaller tasks
 # Where no dot makes a chain of them, a core runs about so many of the counted operations at once.
 _ISSUE_WIDTH = 4
@@ -56,7 +54,9 @@ def _divide(context: Context, fusion: Fusion, sizes: Sizes, most: Expr | None, g
     """Divide the rows among tasks. `most` is the length of the longest ragged row, if that is at hand."""
     cut, simplify, axes = fusion.cut_axis, context.facts.simplify, fusion.stages[0].axes
     rows = sizes.name("rows", count_points(axes[: fusion.depth], context.facts))
-    alignment = _PIECE_ALIGNMENT if fusion.depth == len(axes) - 1 else 1
+    # A piece of a vector axis is whole unrolled steps, and whole bytes of a packed type.
+    step = max(context.tuning.column_vectors * context.machine.lanes, 64)
+    alignment = step if fusion.depth == len(axes) - 1 else 1
     most_pieces = ONE if cut is None else maximum(cdiv(maximum(cut.hi, 0), alignment), 1)
     works = [(stage_work(context, s, most), any(map(is_dot, walk(s.value)))) for s in fusion.stages]
     work = sum((own if has_dot else own // _ISSUE_WIDTH for own, has_dot in works), ZERO) // mr

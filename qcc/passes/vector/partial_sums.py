@@ -10,7 +10,7 @@ from qcc.ir import loops
 from qcc.ir.expr import ZERO, Expr, cast, cdiv, const, index, maximum, minimum
 from qcc.ir.traverse import rebind
 from qcc.ir.types import F32, I32, I64
-from qcc.passes.access import PARTIAL_SUMS, interval
+from qcc.passes.access import PARTIAL_SUMS, interval, outer_reductions
 from qcc.passes.legalize.primitives import lookup
 from qcc.passes.vector.lanes import lane_of
 from qcc.passes.vector.scopes import Value
@@ -49,10 +49,12 @@ def _partial_sum(values: Values, nodes: Sequence[Expr], totals: Sequence[Value],
 
     length = nodes[0].args[0].hi
     is_short = values.facts.range(length).hi <= PARTIAL_SUMS
-    for total, start in zip(totals, terms(leaf) if is_short else [None] * len(totals), strict=True):
+    # Peeling the first term saves an addition, but would double the loops inside it.
+    peeled = int(is_short or not outer_reductions(*(node.args[1] for node in nodes)))
+    for total, start in zip(totals, terms(leaf) if peeled else [None] * len(totals), strict=True):
         values.assign(total, start.expr if start else const(0, F32))
     if not is_short:
-        with values.loop(turn := index("turn", 0, cdiv(maximum(length - leaf, 1), PARTIAL_SUMS))):
+        with values.loop(turn := index("turn", peeled, cdiv(maximum(length - leaf, 1), PARTIAL_SUMS))):
             for total, term in zip(totals, terms(turn * PARTIAL_SUMS + leaf), strict=True):
                 values.assign(total, total.expr + term.expr)
 

@@ -94,7 +94,8 @@ class Operands:
         if source.kind is not Kind.LOAD or others or source.attr.guarded or source.tensor.rows:
             return None
         rest = walk(value, enter=lambda node: node is not source and node.kind is not Kind.INDEX)
-        if not layout.indices or not any(map(overlaps, source.args)) or Kind.INDEX in {n.kind for n in rest}:
+        is_window = self.roles.rows and layout.indices and any(map(overlaps, source.args))
+        if not is_window or any(node.kind is Kind.INDEX for node in rest):
             return None
         *outer, last = source.args
         fills_words = last is layout.indices[-1] and last.hi is self.facts.simplify(source.tensor.shape[-1])
@@ -114,9 +115,10 @@ class Operands:
             if spare.hi is not ZERO:
                 zero = cast(type_, const(0, I32))
                 self.store(load(stored, *outer, last.hi + spare), (*outer, spare), zero, is_scatter=True)
-        place, position = {}, self.row
-        for axis in reversed(self.roles.rows):
-            place[axis], position = position % axis.hi, position // axis.hi
+        (first, *others), place, position = self.roles.rows, {}, self.row
+        for axis in reversed(others):
+            place[axis], position = position % maximum(axis.hi, 1), position // maximum(axis.hi, 1)
+        place[first] = position
         words, plain = alias(stored, I32) if group > 1 else stored, load(stored, *source.args)
         place |= {layout.indices[-1]: layout.word_indices[-1] * group} if group > 1 else {}
         kernel = substitute(load(words, *source.args), place)
