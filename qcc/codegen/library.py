@@ -9,6 +9,7 @@ from qcc.codegen.helpers import Helper, arithmetic_helpers
 from qcc.codegen.memory import memory_helpers
 from qcc.codegen.names import words_in
 from qcc.codegen.prelude import SUPPORT, type_definitions
+from qcc.codegen.sorting import sorting_helpers
 from qcc.codegen.target import CTemplate, Target
 from qcc.codegen.transposes import transposing_helpers
 
@@ -36,10 +37,8 @@ def _definition(helper: Helper, template: str | CTemplate | None) -> str:
 
 @cache
 def helpers_of(target: Target) -> dict[str, Helper]:
-    return {
-        helper.name: helper
-        for helper in (*arithmetic_helpers(target), *memory_helpers(target), *transposing_helpers())
-    }
+    helpers = *arithmetic_helpers(target), *memory_helpers(target), *transposing_helpers(), *sorting_helpers()
+    return {helper.name: helper for helper in helpers}
 
 
 def definitions_for(code: str, target: Target) -> str:

@@ -70,6 +70,8 @@ class StatementPrinter:
                 self._function.line(f"__builtin_prefetch({address}, 0, {4 - instruction.level});")
             case loops.Clear():
                 self._clear(instruction)
+            case loops.Sort():
+                self._sort(instruction)
             case loops.For():
                 self._for(instruction)
             case loops.While():
@@ -170,6 +172,13 @@ class StatementPrinter:
         block = [start, self._bytes(source, stride), rows.text]
         arguments = [target, *block, self._bytes(source, count)]
         self._function.list_line(f"vec_columns_of_{move.target.element.bits}_bits(", arguments, ");")
+
+    def _sort(self, sort: loops.Sort) -> None:
+        offset, spare, *sizes = self._expressions.print(
+            sort.offset, sort.spare_offset, sort.length, sort.count
+        )
+        rows = self._expressions.address(sort.keys, offset), self._expressions.address(sort.spare, spare)
+        self._function.list_line("qcc_sort(", [*rows, *(size.text for size in sizes)], ");")
 
     def _clear(self, clear: loops.Clear) -> None:
         offset, count = self._expressions.print(clear.offset, clear.count)

@@ -16,7 +16,7 @@ from qcc.frontend.source import called_from, count, suggestion
 from qcc.frontend.values import Builtin, Value, Variable, describe, is_op
 from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
-from qcc.ir.expr import Expr, Kind, const, load, reduce
+from qcc.ir.expr import ZERO, Expr, Kind, const, load, reduce
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import F32, I32, I64, FloatType, IntType, TableType, Type, widened
@@ -129,6 +129,7 @@ class Evaluator:
 
     def _reduction(self, node: syntax.Reduction) -> Expr:
         functions.check_reduction(node)
+        ranks = [self.integer(option.value, "a rank") for option in node.options]
         names, indices = self.scope.names, []
         hidden: dict[str, Value | None] = {}
         for position, item in enumerate(node.indices):
@@ -149,12 +150,12 @@ class Evaluator:
                 names[text] = value
         if node.name.text == "dot":
             return nested_dot(indices, *operands)
-        result = operands[0]
+        result, ranks = operands[0], [rank for rank in ranks if rank is not ZERO]
         for over in reversed(indices):
             if node.name.text == "mean":
                 result = reduce("sum", over, widen_to(F32, result)) / widen_to(F32, trip_count(over))
             else:
-                result = reduce(node.name.text, over, result)  # type: ignore[arg-type]
+                result = reduce(node.name.text, over, result, *ranks)  # type: ignore[arg-type]
         return result
 
     def _call(self, node: syntax.Call) -> Expr:

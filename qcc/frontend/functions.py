@@ -168,11 +168,20 @@ def check_reduction(node: syntax.Reduction) -> None:
     if name not in REDUCTIONS:
         hint = suggestion(name, REDUCTIONS) or f"the reductions are {', '.join(REDUCTIONS)}"
         raise node.name.span.error(f"there is no reduction {name}", hint)
-    for option in node.options:
-        raise option.span.error(f"{name} takes no named arguments", "give its operands in order")
+    for position, option in enumerate(node.options):
+        assert option.name is not None
+        if name not in ("argmax", "argmin"):
+            raise option.span.error(f"{name} takes no named arguments", "give its operands in order")
+        if option.name.text != "rank":
+            raise option.span.error(
+                f"{name} has no option {option.name.text}", f"write {name}[k](v, rank = r)"
+            )
+        if position:
+            raise option.span.error("rank is given twice", "remove one of them")
     wanted = 2 if name == "dot" else 1
     if len(node.operands) != wanted:
         example = f"write {name}[k]({'a, b' if name == 'dot' else 'v'})"
+        example += f", or {name}[k](v, rank = r)" * (name in ("argmax", "argmin"))
         raise node.span.error(f"{name} takes {count(wanted, 'operand')}, not {len(node.operands)}", example)
     if len(node.indices) > 1 and name in ("argmax", "argmin"):
         raise node.indices[1].span.error(f"{name} takes one index", "put one reduction inside another")

@@ -282,9 +282,17 @@ def bitcast(type_: Type, operand: Expr) -> Expr:
 
 
 def reduce(reduction: Reduction, over: Expr, *operands: Expr) -> Expr:
-    """A reduction of widened operands over the index `over`. `argmax` and `argmin` give an `i64`."""
+    """A reduction of widened operands over the index `over`. `argmax` and `argmin` give an `i64`.
+
+    Those two may have a rank as a second operand: an `i64` that does not depend on `over`.
+    """
     type_ = I64 if reduction in ("argmax", "argmin") else operands[0].type
     return Expr(Kind.REDUCE, type_, (over, *operands), reduction)
+
+
+def is_ranked(node: Expr) -> bool:
+    """Return whether `node` is an `argmax` or an `argmin` with a rank."""
+    return node.kind is Kind.REDUCE and len(node.args) == 3 and node.attr in ("argmax", "argmin")
 
 
 def summed_factors(node: Expr) -> tuple[Expr, ...]:

@@ -16,6 +16,7 @@ from qcc.ir.tensor import Op
 from qcc.ir.types import F16, F32, I32, I64, Type, register_type
 
 SHUFFLE = "shuffle"
+SORT_ROOM = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +181,21 @@ class Clear:
 
 
 @dataclass(frozen=True, eq=False)
+class Sort:
+    """Writes the positions of the `count` least of `length` keys over the first keys, by a stable sort.
+
+    Both buffers hold `i64`s. The other keys, and `SORT_ROOM * length` elements of `spare`, become anything.
+    """
+
+    keys: Buffer
+    offset: Expr
+    length: Expr
+    count: Expr  # at most `length`
+    spare: Buffer
+    spare_offset: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class For:
     """`variable` (an `i64`) runs over `lo..hi`; `hi` does not change meanwhile."""
 
@@ -273,7 +289,7 @@ class Comment:
 
 Instruction = (
     Let | Assign | Write | Transpose | PartialTranspose | Prefetch | Clear | For | While | If | Parallel
-    | Outline | Argument | Allocate | Local | StoreFence | Fail | Comment
+    | Sort | Outline | Argument | Allocate | Local | StoreFence | Fail | Comment
 )  # fmt: skip
 Block = tuple[Instruction, ...]
 

@@ -294,7 +294,7 @@ class Outline:
 Compound = For | Jam | While | If | Parallel | Outline
 Shared = (
     loops.Argument | loops.Allocate | loops.Local | loops.Clear | loops.Transpose | loops.PartialTranspose
-    | loops.Prefetch | loops.StoreFence | loops.Fail | loops.Comment
+    | loops.Sort | loops.Prefetch | loops.StoreFence | loops.Fail | loops.Comment
 )  # fmt: skip
 Statement = Let | Bind | Place | Assume | Store | Reduce | Accumulate | Compound | Shared
 Block = tuple[Statement, ...]

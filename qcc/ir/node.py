@@ -51,7 +51,7 @@ class Kind(Enum):
     ELEMENTARY = auto()  # exp and its kin; attr is the name
     CAST = auto()  # from any type to any; attr is a CastMode
     BITCAST = auto()
-    REDUCE = auto()  # args are (index, operand) or, for a dot, (index, a, b); attr is a Reduction
+    REDUCE = auto()  # args are (index, operand), (index, a, b) or (index, key, rank); attr is a Reduction
 
     # Only the back end makes the kinds below.
     CODE = auto()  # a narrow value's bits as an i32, sign-extended if it is a signed integer

@@ -90,6 +90,8 @@ class Printer:
             return infix(kind, *operands)
         if kind in BINDERS:
             name = node.attr if kind is Kind.REDUCE else f"fold.{node.attr.intrinsic or 'dot'}"
+            if name in ("argmax", "argmin"):
+                operands[2:] = [(f"rank = {text}", ATOM) for text, _ in operands[2:]]
             return call(f"{name}[{self.ranged(node.args[0])}]", *operands[1:])
         match kind:
             case Kind.CONST:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from qcc.ir.expr import COMPARISONS, TRUE, ZERO, Expr, Kind
+from qcc.ir.expr import COMPARISONS, TRUE, ZERO, Expr, Kind, is_ranked
 from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import BINDERS, tensors_read, walk
 from qcc.ir.types import BOOL, F32, I32, I64, Type, register_type
@@ -118,6 +118,9 @@ def is_well_typed(node: Expr) -> bool:
             return types == [register_type(result)]
         case Kind.REDUCE:
             is_position = node.attr in ("argmax", "argmin")
+            if is_ranked(node):
+                is_fixed = node.args[0] not in node.args[2].free
+                return is_fixed and types[1] in _NUMBERS and result == types[2] == I64
             operands = [types[-1]] * (2 if node.attr == "dot" else 1)
             return (
                 types[1:] == operands

@@ -185,6 +185,8 @@ class _Verifier:
             case loops.Allocate(buffer, sizes, kept_slot):
                 _need(kept_slot is None or 0 <= kept_slot < program.kept_slots, "{} has no slot", buffer.name)
                 self._scalars(scope, I64, *sizes)
+            case loops.Sort(keys=keys, spare=spare):
+                _need(keys.element == spare.element == I64, "{} is not sorted as i64", keys.name)
         if isinstance(statement, loops.Argument | loops.Allocate | loops.Local):
             scope.names.add(statement.buffer)
         check = self._values if isinstance(statement, loops.Prefetch) else self._scalars

@@ -180,7 +180,7 @@ IN_A_FILE = [
     ("op f($out$: f32) {}", "cannot be called out", "out="),
     ("op f(x: $float32$) {}", "no type float32", "did you mean f32?"),
     ("op f(x: $T$) {}", "no type T", "op f<X>"),
-    ("op f(x: f32[2 * $K$]) {}", "the dimension K stands alone in no input's shape", "K: i64"),
+    ("op f(x: f32[2 + $K$]) {}", "the dimension K stands alone in no input's shape", "K: i64"),
     ("op f(x: f32[Rows]) -> (y: f32[$rows$]) {}", "stands alone", "did you mean Rows?"),
     ("op f(x: f32[N, $*T$]) {}", "only the first axis", "[*T, H]"),
     ("op f<T = 2>(x: f32[*$T$]) {}", "only a dimension can have a *", "name"),

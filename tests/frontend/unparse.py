@@ -86,6 +86,8 @@ class _Writer:
             case Kind.LOAD:
                 return node.tensor.name + _brackets(", ".join(map(self._size, node.args))), ATOM
             case Kind.REDUCE:
+                if node.attr != "dot":
+                    operands[2:] = [(f"rank = {text}", ATOM) for text, _ in operands[2:]]
                 return call(f"{node.attr}[{self._ranged(node.args[0])}]", *operands[1:])
             case Kind.NEG:
                 return f"-{bracket(operands[0], ATOM)}", SIGN

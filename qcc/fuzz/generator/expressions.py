@@ -11,7 +11,7 @@ from qcc.fuzz.generator.palette import Sort, mixed, sort_of
 from qcc.ir.types import BOOL, F32, I32, I64, widened
 
 _ELEMENTARY = ("exp", "exp2", "log", "log2", "tanh", "erf", "sigmoid", "sin", "cos")
-_REDUCTIONS = {"sum": 5, "max": 4, "min": 2, "mean": 2, "dot": 3, "argmax": 1, "argmin": 1}
+_REDUCTIONS = {"sum": 5, "max": 4, "min": 2, "mean": 2, "dot": 3, "argmax": 1.5, "argmin": 1.5}
 _MOST_INDICES = 4
 
 
@@ -106,11 +106,20 @@ class Scope:
         """A reduction of an expression around `core`, in which each of `axes` stands alone."""
         file, inner = self.draft.file, self.within(*axes)
         name = file.weighted(_REDUCTIONS)
-        if len(axes) > 1 and name in ("dot", "argmax", "argmin"):
+        if len(axes) > 1 and name in ("argmax", "argmin"):
             return self.reduced(axes[:1], 0, self.within(axes[0]).reduced(axes[1:], depth, core))
         indices = ", ".join(axis.ranged if axis.span or file.chance(0.05) else axis.name for axis in axes)
         sort = sort_of(core.type) if file.chance(0.85) else palette.any_sort(file)
-        return reduction(name, indices, *inner.operands([sort] * (1 + (name == "dot")), depth, core))
+        operands = inner.operands([sort] * (1 + (name == "dot")), depth, core)
+        if name in ("argmax", "argmin") and file.chance(0.5):
+            operands.append(Value(f"rank = {self.rank().text}", I64))
+        return reduction(name, indices, *operands)
+
+    def rank(self) -> Value:
+        file = self.draft.file
+        if self.axes and file.chance(0.4):
+            return Value(file.pick(self.axes).name, I64)
+        return number(file.pick((1, 1, 2, 7, -1))) if file.chance(0.5) else self.expression("int", 1)
 
 
 Form = Callable[[Scope, Sort, int, Value | None], Value]

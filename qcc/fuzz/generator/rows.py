@@ -7,7 +7,7 @@ from qcc.fuzz.generator.draft import Array, Axis, Draft, Value
 from qcc.fuzz.generator.expressions import call, infix, reduction
 from qcc.fuzz.generator.palette import named
 from qcc.ir.tensor import Role
-from qcc.ir.types import F32
+from qcc.ir.types import F32, I64
 
 _INPUTS = {"bf16": 3, "f16": 2, "f32": 1}
 _NARROW = ("bf16", "bf16", "f16", "i8", "i8", "u8", "i16", "e4m3", "e4m3", "e5m2", "e2m1")
@@ -54,10 +54,20 @@ def _in_blocks(draft: Draft, last: Array) -> Value:
     return infix(x, "/", scales.at("m", f"k // {size}"))
 
 
+def _sorted(draft: Draft, last: Array) -> Value:
+    """Sorts the row, or repeats its top few, at times within a block or up to the row's number."""
+    file = draft.file
+    over = file.weighted({"j": 6, "j in 0..min(m + 1, K)": 1, "j in block(k // 8, 8)": 1})
+    rank = file.weighted({"k": 3, "k % 4": 2, "k // 8": 1})
+    place = f"{file.pick(('argmax', 'argmin'))}[{over}]({last.at('m', 'j').text}, rank = {rank})"
+    order = draft.define("order", last.axes, Value(place, I64))
+    return infix(last.at("m", f"max({order.element.text}, 0)"), "-", last.element)
+
+
 def _narrowed(draft: Draft, value: Value) -> Value:
     if draft.file.chance(0.3):
         value = Value(f"where(isnan({value.text}), 0.0, {value.text})", F32)
     return palette.cast(draft.file, named(draft.file.pick(_NARROW)), value)
 
 
-_STEPS = (_gated, _added, _scaled, _scaled, _in_blocks, _out_of_step)
+_STEPS = (_gated, _added, _scaled, _scaled, _in_blocks, _out_of_step, _sorted)

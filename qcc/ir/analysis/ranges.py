@@ -8,7 +8,7 @@ from qcc.ir.analysis import float_ranges, integer_ranges
 from qcc.ir.analysis.cast_ranges import cast_range, code_range, decoded_range
 from qcc.ir.analysis.prover import Known, Prover, is_integer_comparison
 from qcc.ir.analysis.range import Range, range_of_values, step_of, type_range
-from qcc.ir.expr import COMPARISONS, Expr, Kind
+from qcc.ir.expr import COMPARISONS, ZERO, Expr, Kind
 from qcc.ir.polynomial import Polynomial, is_arithmetic
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Op, Role, Stage, Tensor
@@ -131,6 +131,8 @@ class Ranges:
         over, first = e.args[0], self.of(e.args[1])
         least, most = self.trips(over)
         if e.attr in ("argmax", "argmin"):
+            for rank in e.args[2:]:
+                least = over.lo is ZERO and self.of(rank).lo >= 0 and self.of(rank < over.hi).lo > 0
             return self.of(over) if least else self.of(over).union(Range(-1, -1, 1))
         if e.attr in ("max", "min"):
             whole = type_range(e.type)

@@ -217,6 +217,8 @@ class _Call:
             case loops.Clear(buffer):
                 offset, count = self._numbers(scope, statement.offset, statement.count)
                 self._write_rows(buffer, offset, 0, np.zeros((1, count * buffer.element.bits // 8), np.uint8))
+            case loops.Sort():
+                self._sort(statement, scope)
             case loops.Transpose(target, _, _, source):
                 to = self._numbers(scope, statement.target_offset, statement.target_stride)
                 offset, stride = self._numbers(scope, statement.source_offset, statement.source_stride)
@@ -228,6 +230,18 @@ class _Call:
                 length, block = columns * source.element.bits // 8, np.zeros((lanes, 4 * lanes), np.uint8)
                 block[:rows, :length] = self._read_rows(source, offset, stride, rows, length)
                 self._write_rows(target, 0, lanes, block.view(code_dtype(target.element)).T)
+
+    def _sort(self, sort: loops.Sort, scope: _Scope) -> None:
+        offset, spare = self._numbers(scope, sort.offset, sort.spare_offset)
+        length, count = self._numbers(scope, sort.length, sort.count)
+        if count > max(length, 0):
+            raise NestError(f"{sort.keys.name} has fewer keys than are selected")
+        if count > 0:
+            keys = self._read_rows(sort.keys, offset, 0, 1, 8 * length).view(np.int64)
+            order, poison = np.argsort(keys, kind="stable"), np.iinfo(np.int64).min
+            order[:, count:] = poison
+            self._write_rows(sort.keys, offset, 0, order)
+            self._write_rows(sort.spare, spare, 0, np.full((1, loops.SORT_ROOM * length), poison))
 
     def _allocate(self, buffer: Buffer, sizes: Sequence[int]) -> None:
         size = math.prod(sizes) * buffer.element.bits // 8

@@ -11,7 +11,7 @@ import numpy as np
 
 from qcc.ir import elementary
 from qcc.ir.errors import overflow_message
-from qcc.ir.expr import Expr, Kind, load, summed_factors
+from qcc.ir.expr import Expr, Kind, is_ranked, load, summed_factors
 from qcc.ir.interpreter import reductions
 from qcc.ir.interpreter.arithmetic import Function, Value, constant, constant_elements, pointwise, reader
 from qcc.ir.interpreter.memory import Fault, Memory, Outcome, merged, only_where, row_lengths
@@ -159,6 +159,7 @@ def _where(node: Expr) -> _Recipe:
 @recursive
 def _reduction(node: Expr) -> _Recipe:
     over, *operands = node.args
+    ranks = [operands.pop()] if is_ranked(node) else []
     body = Program(summed_factors(node) or operands, [over], over)
     message = overflow_message(node.attr, over.name, node.type.name)
     reducer = reductions.Reducer(node.attr, operands[0].type, node.type, body.budget)
@@ -169,7 +170,13 @@ def _reduction(node: Expr) -> _Recipe:
         value, fault = reducer.reduce(partial(body.run, memory), lo, hi, outer, faults[2:], on_overflow)
         return value, merged((*faults[:2], fault))
 
-    return _Recipe((over.lo, over.hi, *body.inputs[1:]), effect=effect, size=body.size)
+    def ranked_effect(memory: Memory, values: list[Value], faults: list[Fault]) -> Outcome:
+        lo, hi, *outer, rank = values
+        value, fault = reducer.select(partial(body.run, memory), lo, hi, outer, faults[2:-1], rank)
+        return value, merged((*faults[:2], fault, only_where(lo < hi, faults[-1])))
+
+    inputs = (over.lo, over.hi, *body.inputs[1:], *ranks)
+    return _Recipe(inputs, effect=ranked_effect if ranks else effect, size=body.size)
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,6 +62,18 @@ class Reducer:
             return sweep.result_by_length()
         return sweep.result()
 
+    def select(
+        self, body: Body, lo: Value, hi: Value, outer: Sequence[Value], faults: Sequence[Fault], rank: Value
+    ) -> Outcome:
+        """Return the indices of `rank`. Points that differ only in that share one sort."""
+        shape = _common_shape((lo, hi, *outer))
+        # The index must be a new first axis beside the ranks too.
+        shape = (1,) * (rank.ndim - len(shape)) + shape
+        sweep = _Sweep(self, body, shape, lo, _lengths(lo, hi), outer, faults, None, rank=rank)
+        if len(shape) < _MAX_AXES:
+            return sweep.result()
+        return replace(sweep, shape=np.broadcast_shapes(shape, rank.shape)).result_by_length()
+
 
 def _common_shape(values: Sequence[Value]) -> Shape:
     shapes = {value.shape for value in values if value.ndim}
@@ -95,10 +107,17 @@ class _Sweep:
     outer_faults: Sequence[Fault]
     on_overflow: OnOverflow
     fault: Fault = None
+    rank: Value = None
 
     def result(self) -> Outcome:
         reduction, type_ = self.reducer.reduction, self.reducer.operand_type
-        if reduction in ("argmax", "argmin"):
+        if self.rank is not None:
+            exists = (self.rank >= 0) & (self.rank < self.lengths)
+            offsets = _of_rank(
+                self._runs(), self.shape, reduction == "argmax", np.where(exists, self.rank, 0)
+            )
+            value = np.where(exists, self.lo + offsets, -1)
+        elif reduction in ("argmax", "argmin"):
             offsets = _first_extreme(self._runs(), self.shape, reduction == "argmax")
             value = np.where(self.lengths > 0, self.lo + offsets, -1)
         elif reduction in ("max", "min"):
@@ -130,7 +149,8 @@ class _Sweep:
 
         lo, lengths = pick(self.lo), pick(self.lengths)
         outer, faults = list(map(pick, self.outer)), list(map(pick, self.outer_faults))
-        return _Sweep(self.reducer, self.body, lo.shape, lo, lengths, outer, faults, self.on_overflow)
+        sweep = _Sweep(self.reducer, self.body, lo.shape, lo, lengths, outer, faults, self.on_overflow)
+        return replace(sweep, rank=pick(self.rank))
 
     def _runs(self) -> Iterator[Run]:
         lengths = self.lengths
@@ -237,3 +257,28 @@ def _first_extreme(runs: Iterator[Run], shape: Shape, largest: bool) -> Value:
         offsets = np.where(top > best, run.offset + ranks.argmax(axis=0), offsets)
         best = np.maximum(best, top)
     return offsets
+
+
+def _of_rank(runs: Iterator[Run], shape: Shape, largest: bool, rank: Value) -> Value:
+    """Return the offset that comes at `rank`, by stable sorts that keep only as many as are asked for."""
+    wanted = int(rank.max(initial=0)) + 1
+    keys, offsets = [np.zeros((0, *shape), np.int64)], [np.zeros((0, *shape), np.int64)]
+
+    def sort() -> None:
+        order = np.argsort(np.concatenate(keys), axis=0, kind="stable")[:wanted]
+        keys[:], offsets[:] = ([np.take_along_axis(np.concatenate(own), order, 0)] for own in (keys, offsets))
+
+    held = 0
+    for run in runs:
+        run.terms = ~_ranks(run.terms, largest).astype(np.int64)
+        keys.append(run.padded(np.int64(I64.max)))
+        own = run.offset + np.arange(len(run.terms), dtype=np.int64).reshape(-1, *(1,) * len(shape))
+        offsets.append(np.broadcast_to(own, run.terms.shape))
+        if (held := held + len(own)) > 2 * wanted:
+            sort()
+            held = wanted
+    sort()
+    # A fault may have ended the runs early, and an empty range has none.
+    found = np.concatenate([offsets[0], np.zeros((1, *shape), np.int64)])
+    at = np.minimum(rank, len(found) - 1).reshape((1,) * (found.ndim - rank.ndim) + rank.shape)
+    return np.take_along_axis(found, at, 0)[0]
