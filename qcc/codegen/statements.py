@@ -174,9 +174,8 @@ class StatementPrinter:
         self._function.list_line(f"vec_columns_of_{move.target.element.bits}_bits(", arguments, ");")
 
     def _sort(self, sort: loops.Sort) -> None:
-        offset, spare, *sizes = self._expressions.print(
-            sort.offset, sort.spare_offset, sort.length, sort.count
-        )
+        offset, spare = self._expressions.print(sort.offset, sort.spare_offset)
+        sizes = self._expressions.print(sort.length, sort.count)
         rows = self._expressions.address(sort.keys, offset), self._expressions.address(sort.spare, spare)
         self._function.list_line("qcc_sort(", [*rows, *(size.text for size in sizes)], ");")
 

@@ -173,9 +173,8 @@ def check_reduction(node: syntax.Reduction) -> None:
         if name not in ("argmax", "argmin"):
             raise option.span.error(f"{name} takes no named arguments", "give its operands in order")
         if option.name.text != "rank":
-            raise option.span.error(
-                f"{name} has no option {option.name.text}", f"write {name}[k](v, rank = r)"
-            )
+            hint = f"write {name}[k](v, rank = r)"
+            raise option.span.error(f"{name} has no option {option.name.text}", hint)
         if position:
             raise option.span.error("rank is given twice", "remove one of them")
     wanted = 2 if name == "dot" else 1

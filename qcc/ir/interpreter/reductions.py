@@ -113,9 +113,7 @@ class _Sweep:
         reduction, type_ = self.reducer.reduction, self.reducer.operand_type
         if self.rank is not None:
             exists = (self.rank >= 0) & (self.rank < self.lengths)
-            offsets = _of_rank(
-                self._runs(), self.shape, reduction == "argmax", np.where(exists, self.rank, 0)
-            )
+            offsets = _of_rank(self._runs(), self.shape, reduction == "argmax", self.rank * exists)
             value = np.where(exists, self.lo + offsets, -1)
         elif reduction in ("argmax", "argmin"):
             offsets = _first_extreme(self._runs(), self.shape, reduction == "argmax")
