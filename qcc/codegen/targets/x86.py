@@ -33,6 +33,23 @@ FUSED = {"fma": "vfmadd", "fms": "vfmsub", "fnma": "vfnmadd"}
 _POPCOUNT = '__asm__("popcnt %0, %0" : "+r"(a) : : "cc");\nreturn a;'
 
 
+# A part of a vector of `i64`s moves as parts of two vectors of words, which have masked instructions.
+_WIDE_PARTS = {
+    "vec_read_part_i64": """\
+first *= 2, end *= 2;
+const void *upper = QCC_AT((const char *)p, sizeof(vec_i32));
+union { vec_i32 halves[2]; vec_i64 whole; } r = {{
+    vec_read_part_i32(p, qcc_min_i64(first, QCC_LANES), qcc_min_i64(end, QCC_LANES)),
+    vec_read_part_i32(upper, qcc_max_i64(first - QCC_LANES, 0), qcc_max_i64(end - QCC_LANES, 0))}};
+return r.whole;""",
+    "vec_write_part_i64": """\
+union { vec_i64 whole; vec_i32 halves[2]; } words = {a};
+vec_write_part_i32(p, words.halves[0], qcc_min_i64(2 * count, QCC_LANES));
+if (2 * count > QCC_LANES)
+    vec_write_part_i32((char *)p + sizeof(vec_i32), words.halves[1], 2 * count - QCC_LANES);""",
+}
+
+
 def extensions_for(features: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(feature.replace("_", "") for feature in features)
 
@@ -112,6 +129,7 @@ def avx_templates(asm: Assembler, lanes: int) -> Templates:
     reads = WIDENING_READS.items()
     return {
         **vector_templates(lanes),
+        **_WIDE_PARTS,
         **_scalar_templates(),
         **_fused_templates(asm),
         **{f"vec_read_{element}": asm(f"{op} $p, $r", size=size * lanes) for element, (op, size) in reads},

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from qcc.ir.analysis.float_ranges import is_exact_sum, product
 from qcc.ir.analysis.range import type_range
-from qcc.ir.analysis.ranges import Ranges
-from qcc.ir.expr import Expr, Kind, cast, const, reduce
+from qcc.ir.analysis.ranges import MAX_DIM, Ranges
+from qcc.ir.expr import ZERO, Expr, Kind, cast, cdiv, const, index, minimum, reduce
 from qcc.ir.narrow import truncate
 from qcc.ir.recursion import recursive
+from qcc.ir.traverse import substitute
 from qcc.ir.types import F32, I32, I64
 
 _SMALLEST_STEP = 2.0**-60
+_SMALL_TERM, _BLOCK = 64, 1 << 24  # their product fits an `i32`
 
 
 def as_dot(e: Expr) -> Expr | None:
@@ -39,7 +41,20 @@ def simplify_reduction(e: Expr, ranges: Ranges) -> Expr | None:
         return _in_integers(e, most, ranges)
     if e.type == I64 and all([ranges.of(part).fits(I32) for part in (e, *e.args[1:])]):
         return cast(I64, reduce(e.attr, e.args[0], *[truncate(part, ranges.of) for part in e.args[1:]]))
+    if e.type == I64 and e.attr == "sum" and ranges.of(e.args[1]).magnitude <= _SMALL_TERM:
+        return _in_blocks(e, ranges)
     return _as_dots(e)
+
+
+def _in_blocks(e: Expr, ranges: Ranges) -> Expr | None:
+    """Add up counts in 32-bit lanes, a block at a time. Real rows are one block."""
+    over, term = e.args
+    if over.lo is not ZERO or term.kind is not Kind.CAST or ranges.of(over.hi).magnitude > MAX_DIM:
+        return _as_dots(e)
+    block = index(f"{over.name}_block", 0, cdiv(over.hi, _BLOCK))
+    within = index(over.name, 0, minimum(over.hi - block * _BLOCK, _BLOCK))
+    narrow = substitute(truncate(term, ranges.of), {over: block * _BLOCK + within})
+    return reduce("sum", block, cast(I64, reduce("sum", within, narrow)))
 
 
 @recursive
