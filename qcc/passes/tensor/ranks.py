@@ -3,7 +3,7 @@
 from qcc.ir import expr as ir
 from qcc.ir.expr import ZERO, Expr, Kind, index, is_ranked
 from qcc.ir.facts import Facts
-from qcc.ir.tensor import Op, Stage, Statement
+from qcc.ir.tensor import Check, Op, Stage, Statement
 from qcc.ir.traverse import rewrite, substitute, walk
 from qcc.ir.types import F32, I32, I64
 from qcc.passes.access import materialize, outer_reductions, reads_data
@@ -24,6 +24,8 @@ class _Lowering:
         self._names.update(tensor.name for statement in op.body for tensor in statement.reads)
 
     def lowered(self, statement: Statement) -> list[Statement]:
+        if not isinstance(statement, Stage | Check):
+            return [statement]
         self._ahead, done = [], dict[Expr, Expr]()
 
         def rule(node: Expr) -> Expr:
@@ -34,7 +36,7 @@ class _Lowering:
         reader = statement.map(lambda e: rewrite(e, rule))
         return [*self._ahead, reader] if done else [statement]
 
-    def _sorted(self, node: Expr, within: Statement) -> Expr:
+    def _sorted(self, node: Expr, within: Stage | Check) -> Expr:
         """Emit the keys of `node` and their sort. Return what reads its result from them."""
         over, key, rank = node.args
         places = {axis.attr: at for at, axis in enumerate(within.axes if isinstance(within, Stage) else ())}
@@ -65,7 +67,7 @@ class _Lowering:
                 return bound
         return ir.const(self._facts.range(rank).hi)
 
-    def _stored(self, noun: str, value: Expr, axes: list[Expr], within: Statement) -> Expr:
+    def _stored(self, noun: str, value: Expr, axes: list[Expr], within: Stage | Check) -> Expr:
         name = f"{within.target.name if isinstance(within, Stage) else 'check'}_{noun}"
         while name in self._names:
             name += "_"
