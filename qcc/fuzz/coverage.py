@@ -47,6 +47,7 @@ PATHS = (
     "shuffled if dense",
     "shuffled read",
     "software pipelining",
+    "sort",
     "spread bytes",
     "strip-mined",
     "table in registers",

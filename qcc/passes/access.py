@@ -210,7 +210,7 @@ def bounds_read(statement: Statement) -> list[Tensor]:
     return reads_data(*shape, *(node for node in walk(*statement.expressions) if node.kind is Kind.INDEX))
 
 
-def materialize(name: str, value: Expr, axes: Sequence[Expr], within: Stage) -> tuple[Stage, Expr]:
+def materialize(name: str, value: Expr, axes: Sequence[Expr], within: Statement) -> tuple[Stage, Expr]:
     """Return a stage that stores `value` over `axes`, and the load that reads it back."""
     fresh = fresh_axes(axes)
     own = tuple(fresh.values())

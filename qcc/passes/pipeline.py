@@ -20,6 +20,7 @@ from qcc.passes.tensor.check_sums import find_overflow_checks
 from qcc.passes.tensor.hoist import hoist_factors, hoist_reductions, hoist_scales
 from qcc.passes.tensor.inline import inline_stages, simplify
 from qcc.passes.tensor.order_checks import order_allocations
+from qcc.passes.tensor.ranks import lower_ranks
 from qcc.passes.tensor.specialize import apply_defaults, prefer_bound_dims
 from qcc.passes.tensor.split import split_axes
 from qcc.passes.tensor.unroll import unroll_reductions
@@ -43,6 +44,7 @@ _BEFORE_TILING: tuple[_Pass, ...] = (
     ("inline", inline_stages),
     ("simplify", simplify),
     ("buffer scatters", buffer_scatters),
+    ("ranks", lower_ranks),
     ("hoist", hoist_reductions),
 )
 # These leave the stages that were tiled as they are.

@@ -2,7 +2,7 @@
 
 import math
 
-from qcc.ir.expr import ZERO, Expr, Kind, Reduction, equal, maximum, minimum, reduce, where
+from qcc.ir.expr import ZERO, Expr, Kind, Reduction, equal, is_ranked, maximum, minimum, reduce, where
 from qcc.ir.facts import Facts
 from qcc.ir.traverse import rebind, substitute
 from qcc.ir.types import F32
@@ -21,6 +21,7 @@ from qcc.passes.legalize.primitives import (
 def legalize_reduction(e: Expr, facts: Facts) -> Expr:
     over, operand = e.args[:2]
     if e.attr in ("argmax", "argmin"):
+        assert not is_ranked(e), "a rank was not lowered to a sort"
         return _arg_min_max("max" if e.attr == "argmax" else "min", over, operand, facts)
     if e.attr in ("max", "min") and e.type == F32:
         return _min_max(e.attr, over, operand, facts)

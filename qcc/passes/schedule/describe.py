@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
-from qcc.ir.expr import ONE, Expr
+from qcc.ir.expr import ONE, Expr, is_ranked
 from qcc.ir.nest import Let, strategy_of
 from qcc.ir.tensor import Check, Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
@@ -101,6 +101,9 @@ class Report:
 
     def _nest(self, nest: Nest) -> None:
         vector, stores = nest.vector, nest.all_stores
+        if is_ranked(stores[0].value):
+            self._say(f"{stores[0].target.name}: the first {nest.axes[-1].hi!r} of each row sorted", "sort")
+            return
         loops = f"loops over {_names(nest.axes)}" if nest.axes else "no loop of its own"
         title = f"{_names(store.target for store in stores)}: {loops}; {vector or 'scalar'}"
         with self._under(title, is_detail=True):

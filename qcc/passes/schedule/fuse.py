@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import permutations, takewhile
 
-from qcc.ir.expr import Expr, Kind
+from qcc.ir.expr import Expr, Kind, is_ranked
 from qcc.ir.tensor import Check, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, tensors_read
 from qcc.passes.access import UnitAxes, far_loads, is_dot, is_float_dot, outer_reductions
@@ -88,7 +88,8 @@ def _is_independent(stage: Stage, axis: Expr, is_aligned: bool = False) -> bool:
     """Return whether different values of `axis` write different bytes, and it has one range throughout."""
     shares_bytes = stage.target.type.is_packed and any(axis in last.free for last in stage.subscripts[-1:])
     is_apart = not stage.is_scatter or axis in stage.subscripts
-    return is_apart and not axis.hi.free and (is_aligned or not shares_bytes)
+    is_sorted = is_ranked(stage.value) and axis is stage.axes[-1]  # one call sorts a whole row
+    return is_apart and not is_sorted and not axis.hi.free and (is_aligned or not shares_bytes)
 
 
 def _reach(stage: Stage) -> int:

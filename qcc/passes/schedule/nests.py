@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from qcc.ir.expr import TRUE, Expr, Kind, index, maximum
+from qcc.ir.expr import TRUE, Expr, Kind, index, is_ranked, maximum
 from qcc.ir.nest import Store, Vectorization, strategy_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Stage
@@ -41,6 +41,8 @@ def plan_nest(context: Context, store: Store, axes: Sequence[Expr], unroll: int 
 
 def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = None, mr: int = 1) -> Nest:
     """Plan a stage's loops from `depth` on. `mr` values of `row` are jammed around the last."""
+    if is_ranked(stage.value):
+        return Nest((Store.of(stage),), stage.axes[depth:], origins=(stage.origin,))
     plain = replace(plan_nest(context, Store.of(stage), stage.axes[depth:]), origins=(stage.origin,))
     if plain.vector is None:
         return plain

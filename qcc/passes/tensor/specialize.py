@@ -3,10 +3,11 @@
 from collections.abc import Collection
 
 from qcc.ir import traverse
-from qcc.ir.expr import Expr, Kind, const, from_code, where
+from qcc.ir.dimensions import dims_given
+from qcc.ir.expr import Expr, Kind, const, from_code, is_ranked, where
 from qcc.ir.tensor import Check, Op, Role, Statement, Tensor
 from qcc.ir.types import register_type
-from qcc.passes.access import mutable_tensors, with_new_intermediates
+from qcc.passes.access import with_new_intermediates
 from qcc.passes.guards import in_range
 
 
@@ -27,8 +28,7 @@ def apply_defaults(op: Op, omitted: frozenset[str]) -> Op:
 
 
 def bound_dims(op: Op, bound: frozenset[str]) -> list[Expr]:
-    sizes = (size for tensor in op.params if tensor.name in bound for size in tensor.shape)
-    return list(dict.fromkeys(size for size in sizes if size.kind is Kind.DIM))
+    return dims_given(tensor for tensor in op.params if tensor.name in bound)
 
 
 def prefer_bound_dims(op: Op, bound: frozenset[str]) -> Op:
@@ -54,11 +54,13 @@ class Bound:
         for param in sorted(op.params, key=lambda param: param.rank):
             if param.name in names and all(map(self, param.shape)):
                 self.tensors.add(param)
-        excluded = {*mutable_tensors(op), *unbound}
+        excluded = {*(s.target for s in op.stages if s.is_scatter and not is_ranked(s.value)), *unbound}
         for stage in op.stages:
             is_eligible = stage.target.role is Role.INTERMEDIATE and stage.target not in excluded
             if is_eligible and all(map(self, (*stage.expressions, *stage.target.shape))):
                 self.tensors.add(stage.target)
+            else:
+                self.tensors.discard(stage.target)  # keys whose sort needs more than is bound
 
     def __call__(self, root: Expr) -> bool:
         if not self.names:
