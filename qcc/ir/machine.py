@@ -59,6 +59,7 @@ class Tuning:
 
     # Microkernels.
     max_mr: int = 8
+    tiny_product: int = 256  # vector multiplications that take about as long as setting up a GEMM
     gemv_rows: int = 4  # up to this M, B is decoded in registers, and no panel of it is stored
     gemv_rows_of_codes: int = 16  # the same for integer codes, which take only a mask or a shuffle
     gemv_rows_along_k: int = 32
@@ -67,6 +68,7 @@ class Tuning:
     # Cache blocks.
     # Enough to repay packing B once more. Half as many fit a Zen 1's caches, but pack B twice as often.
     outer_rows: int = 512
+    outer_elements: int = 1 << 25  # of an outer tile's temporaries, which wide rows reach sooner
     chained_rows: int = 48  # of a task that runs a chain of GEMMs, such as attention's
     min_chained_rows: int = 16
     max_chained_k: int = 512  # each task packs B anew, which only a small B repays
@@ -90,6 +92,7 @@ class Tuning:
     # Vector loops.
     jammed_vectors: int = 4  # independent chains that hide the latency of an FMA
     column_vectors: int = 8  # of a step of a reduction that goes down the columns
+    transposed_block: int = 64  # elements of each row that a transposing loop takes at a time
     jammed_rows: int = 4
     long_loop: int = 16  # vectors that repay a longer body, or some steps to fill a pipeline
     min_vector_reduction: int = 8  # terms that repay a horizontal reduction

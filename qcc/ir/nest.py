@@ -142,6 +142,7 @@ class Vectorization:
     distance: int = 0
     block: Expr | None = None  # no vector crosses a multiple of this
     prefetches_blocks: bool = False
+    looks_ahead: Expr | None = None  # the rows that the next value of this index looks up are prefetched
 
     def __str__(self) -> str:
         parts = {
@@ -151,6 +152,7 @@ class Vectorization:
             f"software pipelined by {self.distance} steps": self.distance,
             f"within blocks of {self.block!r}": self.block is not None,
             "prefetching the next blocks": self.prefetches_blocks,
+            f"prefetching the lookups of the next {self.looks_ahead!r}": self.looks_ahead is not None,
         }
         return ", ".join(text for text, holds in parts.items() if holds)
 

@@ -33,6 +33,7 @@ class Stride(Enum):
 
 
 def stride_along(tensor: Tensor, subscripts: Sequence[Expr], along: Expr, unit_axes: UnitAxes) -> Stride:
+    along = next((free for at in subscripts for free in at.free if free.attr is along.attr), along)
     moving = [axis for axis, subscript in enumerate(subscripts) if along in subscript.free]
     if not moving:
         return Stride.NONE
@@ -44,6 +45,13 @@ def stride_along(tensor: Tensor, subscripts: Sequence[Expr], along: Expr, unit_a
     # The index is in the bounds of another one, which steps over whole blocks.
     steps_over_blocks = any(along in other.lo.free for other in rest.free)
     return Stride.FAR if steps_over_blocks else Stride.NEAR
+
+
+def can_transpose(access: Expr, over: Expr, lane: Expr, unit_axes: UnitAxes) -> bool:
+    """Return whether a load runs along `over`, and has a row of its own for each value of `lane`."""
+    is_plain = not access.tensor.data and not access.type.is_packed and access.type.bits <= 32
+    strides = [stride_along(access.tensor, access.args, own, unit_axes) for own in (over, lane)]
+    return is_plain and strides == [Stride.UNIT, Stride.FAR]
 
 
 def far_loads(value: Expr, along: Expr, unit_axes: UnitAxes) -> int:
@@ -128,6 +136,14 @@ def interval(value: Expr, facts: Facts) -> tuple[int, int]:
 
 def count_points(axes: Sequence[Expr], facts: Facts) -> Expr:
     return facts.simplify(prod((maximum(axis.hi - axis.lo, 0) for axis in axes), start=ONE))
+
+
+def unflattened(axes: Sequence[Expr], position: Expr) -> dict[Expr, Expr]:
+    """Return the values that `axes`, which start at 0, have at `position` in their row-major order."""
+    values = {}
+    for axis in reversed(axes[1:]):
+        values[axis], position = position % maximum(axis.hi, 1), position // maximum(axis.hi, 1)
+    return values | {axes[0]: position}
 
 
 def dense_strides(sizes: Sequence[Expr]) -> tuple[Expr, ...]:

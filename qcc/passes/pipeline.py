@@ -19,6 +19,7 @@ from qcc.passes.tensor.check_bounds import check_bounds
 from qcc.passes.tensor.check_sums import find_overflow_checks
 from qcc.passes.tensor.hoist import hoist_factors, hoist_reductions, hoist_scales
 from qcc.passes.tensor.inline import inline_stages, simplify
+from qcc.passes.tensor.materialize import transpose_lookups
 from qcc.passes.tensor.order_checks import order_allocations
 from qcc.passes.tensor.ranks import lower_ranks
 from qcc.passes.tensor.specialize import apply_defaults, prefer_bound_dims
@@ -29,8 +30,8 @@ from qcc.passes.vector.statements import vectorize
 # Passes and decisions that can be turned off to find a fault. Without "grain", even tiny phases get threads,
 # and a few rows make an outer tile.
 OPTIONAL = (
-    *("inline", "simplify", "hoist", "split", "unroll"),
-    *("tile", "instructions", "layouts", "fuse", "outer-tiles", "chains"),
+    *("inline", "simplify", "hoist", "split", "unroll", "materialize"),
+    *("tile", "instructions", "layouts", "fuse", "outer-tiles", "chains", "sort-rows", "transpose"),
     *("threads", "grain", "vectorize", "peel", "strip-mine", "unroll-and-jam", "reciprocal", "prefetch"),
     *("pipeline", "narrow", "fuse-loops", "pipeline-rows", "interleave", "nontemporal"),
 )
@@ -52,6 +53,7 @@ _AFTER_TILING: tuple[_Pass, ...] = (
     ("inline", partial(inline_stages, is_buffered=True)),
     ("unroll", unroll_reductions),
     ("simplify", simplify),
+    ("materialize", transpose_lookups),
     ("hoist", hoist_factors),
     ("hoist", hoist_scales),
     ("split", split_axes),

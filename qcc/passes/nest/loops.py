@@ -25,6 +25,8 @@ def loop_body(builder: Builder, record: Nest) -> Block:
 def wrap(record: Nest, body: Block, spans: Mapping[Expr, Span] = {}) -> Block:
     """Return `body` inside the record's loops. `spans` narrows some of them."""
     by_identity = {axis.attr: span for axis, span in spans.items()}
+    if (inner := record.transposed) is not None:
+        body = (nest.For(inner, body=body),)
     for axis in reversed(record.axes):
         vector = record.vector if axis is record.axes[-1] else None
         body = (nest.For(axis, by_identity.get(axis.attr), vector, record.peels.get(axis), body),)

@@ -111,7 +111,7 @@ class Report:
                 self._decisions({"interleaved": vector.interleaves, "software pipelining": vector.early})
                 self._decisions({"vectors within blocks": vector.block})
             self._decisions({"fused loop": len(stores) > 1, "peeled": dict(nest.peels)})
-            self._decisions({"next rows prefetched": nest.prefetches})
+            self._decisions({"next rows prefetched": nest.prefetches, "transposed block": nest.transposed})
             for store in stores:
                 self._decisions({"narrowing store": store.narrowing > 1, "reciprocal": store.reciprocals})
                 self._decisions({"non-temporal store": store.nontemporal})

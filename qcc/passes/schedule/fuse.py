@@ -5,12 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import permutations, takewhile
 
-from qcc.ir.expr import Expr, Kind, is_ranked
+from qcc.ir.expr import Expr, Kind, const, is_ranked
 from qcc.ir.tensor import Check, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, tensors_read
 from qcc.passes.access import UnitAxes, far_loads, is_dot, is_float_dot, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Contraction
+from qcc.passes.schedule.nests import is_transposing
+from qcc.passes.tensor.split import split_axis
 
 # The C compiler's time grows faster than a function does.
 _MOST_STAGES = 16
@@ -47,7 +49,7 @@ def fuse(context: Context, body: Sequence[Statement], lasting: Kept) -> list[Uni
         if isinstance(statement, Check) or statement in contractions:
             phases.append(statement if isinstance(statement, Check) else contractions[statement])
             continue
-        stage, last = _in_loop_order(statement, unit_axes), phases[-1] if phases else None
+        stage, last = _blocked(context, _in_loop_order(statement, unit_axes)), phases[-1] if phases else None
         alone = Fusion((stage,), _own_depth(stage, unit_axes))
         if not isinstance(last, Fusion) or not context.allows("fuse"):
             phases.append(alone)
@@ -82,6 +84,17 @@ def _in_loop_order(stage: Stage, unit_axes: UnitAxes) -> Stage:
 
     best = min(reversed(stage.axes), key=distance, default=None)
     return replace(stage, axes=tuple(sorted(stage.axes, key=lambda axis: axis is best)))
+
+
+def _blocked(context: Context, stage: Stage) -> Stage:
+    """Split the axis along which a transposed load runs, and put its inner part beside the vector axis."""
+    for axis in stage.axes[:-1] if not any(own.hi.free for own in stage.axes) else ():
+        if is_transposing(context, stage, axis):
+            at, size = stage.axes.index(axis), const(context.tuning.transposed_block)
+            stage = split_axis(stage, axis, size, context.facts)
+            *outer, last = stage.axes
+            return replace(stage, axes=(*outer[: at + 1], *outer[at + 2 :], outer[at + 1], last))
+    return stage
 
 
 def _is_independent(stage: Stage, axis: Expr, is_aligned: bool = False) -> bool:

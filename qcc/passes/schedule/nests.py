@@ -7,10 +7,11 @@ from qcc.ir.expr import TRUE, Expr, Kind, index, is_ranked, maximum
 from qcc.ir.nest import Store, Vectorization, strategy_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Stage
-from qcc.ir.traverse import BINDERS, rebind, uses, walk
+from qcc.ir.traverse import BINDERS, loads, rebind, uses, walk
 from qcc.ir.types import BOOL, F32
 from qcc.passes.access import (
     Stride,
+    can_transpose,
     divisors_of,
     far_loads,
     holds_vectors,
@@ -26,6 +27,7 @@ from qcc.passes.schedule.reductions import plan_reductions
 
 _LATENCIES = {Kind.DIV: 12, Kind.SQRT: 16, Kind.ELEMENTARY: 36}  # in cycles
 _ROUNDING_LATENCY, _USUAL_LATENCY = 14, 3
+_SHUFFLED_ROW = 4  # up to this length, rows are read together and shuffled
 _PIPELINE_EIGHTHS = 3  # of the registers, that may hold values between the stages of a pipeline
 
 
@@ -47,16 +49,13 @@ def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = No
     if plain.vector is None:
         return plain
     (store,), axis, reductions = plain.stores, stage.axes[-1], outer_reductions(stage.value)
+    if len(plain.axes) > 1 and (inner := plain.axes[-2]).hi.free and is_transposing(context, stage, inner):
+        return replace(plain, axes=(*plain.axes[:-2], axis), transposed=inner)
     if not reductions:
         store = with_narrowing(context, store, axis)
         return replace(plain, stores=(store,), vector=plan_stream(context, [store], axis))
     if not any(is_dot(node) and uses(node, axis) for node in reductions):
-        # Each step of a reduction down the columns should take several cache lines of its row.
-        serial = [n for n in outer_reductions(store.value) if uses(n, axis) and not strategy_of(n).is_vector]
-        is_strided = any(far_loads(node, node.args[0], context.unit_axes) for node in serial)
-        is_worthwhile = is_strided and context.is_long(axis) and not context.optimizes_size
-        vectors = context.tuning.column_vectors if is_worthwhile else 1
-        return replace(plain, vector=replace(plain.vector, unroll=vectors))
+        return replace(plain, vector=_down_columns(context, stage, store, plain.vector))
     vectors, block = context.tuning.jammed_vectors, None
     if not store.is_scatter and not store.target.type.is_packed:
         sizes = [size for size in divisors_of(axis, store.value) if holds_vectors(size, context.facts)]
@@ -65,6 +64,28 @@ def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = No
     prefetches = block is not None and context.allows("prefetch")
     vector = replace(plain.vector, unroll=unroll, block=block, prefetches_blocks=prefetches)
     return replace(plain, vector=vector)
+
+
+def _down_columns(context: Context, stage: Stage, store: Store, vector: Vectorization) -> Vectorization:
+    """Have each step of a reduction down the columns take several cache lines, and prefetch its lookups."""
+    *rows, axis = stage.axes
+    serial = [n for n in outer_reductions(store.value) if uses(n, axis) and not strategy_of(n).is_vector]
+    is_strided = any(far_loads(node, node.args[0], context.unit_axes) for node in serial)
+    if not is_strided or not context.is_long(axis) or context.optimizes_size:
+        return vector
+    is_ragged = any(node.kind is Kind.INDEX and node.hi.free for node in walk(axis, store.value))
+    row = rows[-1] if rows and not is_ragged and context.allows("prefetch") else None
+    return replace(vector, unroll=context.tuning.column_vectors, looks_ahead=row)
+
+
+def is_transposing(context: Context, stage: Stage, axis: Expr) -> bool:
+    """Return whether a pointwise stage has a load that runs along `axis`, and not along its vector axis."""
+    last, is_wanted = stage.axes[-1], context.allows("transpose", "vectorize") and not context.optimizes_size
+    if not is_wanted or stage.is_scatter or stage.target.type.is_packed or outer_reductions(stage.value):
+        return False
+    if axis in last.free or any(context.facts.range(own.hi).hi <= _SHUFFLED_ROW for own in (axis, last)):
+        return False
+    return any(can_transpose(node, axis, last, context.unit_axes) for node in loads(stage.value))
 
 
 def plan_stream(context: Context, stores: Sequence[Store], axis: Expr, unroll: int = 1) -> Vectorization:

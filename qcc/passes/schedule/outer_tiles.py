@@ -1,21 +1,28 @@
 """Run a whole op on one outer tile of M at a time, so that its temporaries stay small."""
 
 from collections.abc import Sequence
+from math import prod
 
-from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index, load, maximum, minimum
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum
 from qcc.ir.tensor import Op, Stage, Statement, Tensor
 from qcc.ir.traverse import walk
 from qcc.passes.access import bounds_read
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.record import Group, Phase, TileSize, Window
+from qcc.passes.schedule.record import Group, Phase, TileSize, Window, temporaries_of
 from qcc.passes.schedule.tasks import Sizes
+from qcc.passes.tensor.materialize import materialize_products
+from qcc.passes.tensor.specialize import Bound
 
 _ROWS_WITHOUT_GRAIN = 40
 
 
 def outer_tiles(context: Context, arguments: Sequence[Tensor], size: Expr, phases: Sequence[Phase]) -> Group:
     """Return the group that runs `phases` on each tile of the dimension `size`."""
-    sizes, most = Sizes(), context.tuning.outer_rows if context.allows("grain") else _ROWS_WITHOUT_GRAIN
+    sizes, tuning = Sizes(), context.tuning
+    held = [tensor for tensor in temporaries_of(*phases) if size in tensor.shape and not tensor.is_output]
+    row = sum((prod((n for n in t.shape if n is not size and not n.free), start=ONE) for t in held), ONE)
+    most = minimum(maximum(const(tuning.outer_elements) // maximum(row, 1), 1), tuning.outer_rows)
+    most = most if context.allows("grain") else const(_ROWS_WITHOUT_GRAIN)
     total = sizes.name("all_rows", size)
     count = sizes.name("outer_tiles", maximum(cdiv(total, most), 1), lowest=1)
     length, tile = sizes.name("outer_rows", cdiv(total, count)), index(f"{size.name}_tile", 0, count)
@@ -23,6 +30,18 @@ def outer_tiles(context: Context, arguments: Sequence[Tensor], size: Expr, phase
     starts = {tensor: tuple(start if own is size else ZERO for own in tensor.shape) for tensor in arguments}
     windows = {t: Window(t, at, tuple(range(t.rank))) for t, at in starts.items() if size in t.shape}
     return Group((tile,), phases, sizes, tile=(TileSize(size, length, length),), windows=windows)
+
+
+def with_products(context: Context, op: Op) -> Op:
+    """Materialize the products that are nested in searches, if outer tiles will keep them small."""
+    own = materialize_products(op) if context.allows("materialize", "tile", "outer-tiles") else op
+    known = {stage.target for stage in op.stages}
+    if not (added := [stage for stage in own.stages if stage.target not in known]):
+        return op
+    is_bound = Bound(own, context.is_bound.names)
+    run = [statement for statement in own.body if not is_bound.holds(statement)]
+    rows = [axis for stage in added for axis in stage.axes[:-1]]
+    return op if find_outer_dim(own, run, rows, is_bound.names) is None else own
 
 
 def find_outer_dim(op: Op, run: Sequence[Statement], axes: list[Expr], bound: frozenset[str]) -> Expr | None:

@@ -17,13 +17,13 @@ from qcc.passes.guards import guard_unproven
 from qcc.passes.schedule.chains import Chain, find_chains, tiled_chain, whole_chain
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.fuse import Fusion, Kept, fuse
-from qcc.passes.schedule.gemm.loops import plan_gemm
+from qcc.passes.schedule.gemm.loops import find_tiny_case, plan_gemm
 from qcc.passes.schedule.gemm.packs import plan_prepacks
 from qcc.passes.schedule.gemm.record import Contraction
 from qcc.passes.schedule.gemm.sparse_residual import IS_SPARSE, plan_sparsify
 from qcc.passes.schedule.gemm.tiling import tile_contractions
 from qcc.passes.schedule.groups import plan_group
-from qcc.passes.schedule.outer_tiles import find_outer_dim, outer_tiles
+from qcc.passes.schedule.outer_tiles import find_outer_dim, outer_tiles, with_products
 from qcc.passes.schedule.record import Body, Choice, Group, Phase, Schedule
 from qcc.passes.schedule.reductions import plan_reductions
 from qcc.passes.tensor.check_sums import OverflowCheck
@@ -50,6 +50,8 @@ class Scheduler:
         # `run` reads a dense copy of a bound argument.
         in_run = {tensor: axis for tensor, axis in self.unit_axes.items() if tensor.name not in self.bound}
         context = Context(machine, Facts(op), in_run, off, Bound(op, self.bound), {})
+        if (searched := with_products(context, op)) is not op:
+            context = replace(context, facts=Facts(op := searched), is_bound=Bound(searched, self.bound))
         op, self.chains = find_chains(context, op) if context.allows("tile", "chains") else (op, [])
         chained = [stage for chain in self.chains for stage in chain.stages]
         self.refusals: list[str] = []
@@ -182,6 +184,10 @@ def _phases(context: Context, body: Sequence[Statement], kept: Kept = ()) -> lis
             rows = _phases(context, sparse.row_stages, [stage.target for stage in sparse.row_stages])
             sides = [*rows, plan_gemm(context, sparse.dense)], [plan_gemm(context, unit)]
             phases.append(Choice(sparse.is_sparse, IS_SPARSE, *(Body(own, context.facts) for own in sides)))
+        elif (is_tiny := find_tiny_case(context, unit)) is not None:
+            plain = _phases(replace(context, contractions={}), [unit.stage], kept)
+            sides = Body(plain, context.facts), Body([plan_gemm(context, unit)], context.facts)
+            phases.append(Choice(is_tiny, "each product of the batch is tiny", *sides))
         else:
             phases.append(plan_gemm(context, unit))
     return phases

@@ -29,6 +29,7 @@ class Nest:
     prefetches: tuple[Expr, ...] = ()  # loads of a later row, which may be out of range
     keys: tuple[Expr, ...] | None = None  # the rows of a segment are unrolled and jammed, and agree in these
     origins: tuple[Origin, ...] = ()
+    transposed: Expr | None = None  # an axis whose loop is inside the vector loop, and transposes its loads
 
     @property
     def all_stores(self) -> tuple[Store, ...]:

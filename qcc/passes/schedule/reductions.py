@@ -11,6 +11,7 @@ from qcc.ir.types import F32, I16, I32, I64, FloatType
 from qcc.passes.access import (
     PARTIAL_SUMS,
     Stride,
+    can_transpose,
     dense_strides,
     divisors_of,
     holds_vectors,
@@ -96,11 +97,10 @@ class ReductionPlanner:
             return True
         accesses = [part for part in loads(*parts) if not part.tensor.data]
         gathered = [part for part in accesses if self._is_gathered(part, lane)]
-        transposed = [part for part in gathered if is_dot(node) and self._can_transpose(part, own, lane)]
+        transposed = [n for n in gathered if is_dot(node) and can_transpose(n, own, lane, context.unit_axes)]
         return sum(self._is_gathered(part, own) for part in accesses) < len(gathered) - len(transposed)
 
     def _stride(self, access: Expr, along: Expr) -> Stride:
-        along = next((free for free in access.free if free.attr is along.attr), along)
         return stride_along(access.tensor, access.args, along, self.context.unit_axes)
 
     def _is_gathered(self, access: Expr, along: Expr) -> bool:
@@ -116,11 +116,6 @@ class ReductionPlanner:
         parts = [n for n in mentioned(*(term[0] for term, _ in moving)) if n.kind in (Kind.LOAD, Kind.INDEX)]
         is_looked_up = any(uses(part, along) and part.attr is not along.attr for part in parts)
         return is_looked_up or any(len(term) > 1 or abs(count) > 2 for term, count in moving)
-
-    def _can_transpose(self, access: Expr, over: Expr, lane: Expr) -> bool:
-        is_plain = not access.tensor.data and not access.type.is_packed and access.type.bits <= 32
-        strides = self._stride(access, over), self._stride(access, lane)
-        return is_plain and strides == (Stride.UNIT, Stride.FAR)
 
     def _vector(self, node: Expr, length: Expr) -> Strategy:
         context, lanes = self.context, self.context.machine.lanes
@@ -162,7 +157,8 @@ class ReductionPlanner:
         if lane is None or self.facts.range(length).hi < _NARROWEST_TRANSPOSE:
             return strategy
         accesses = [part for part in outer_nodes(*operands) if part.kind is Kind.LOAD]
-        return strategy._replace(transposes=any(self._can_transpose(part, over, lane) for part in accesses))
+        transposes = any(can_transpose(part, over, lane, context.unit_axes) for part in accesses)
+        return strategy._replace(transposes=transposes)
 
     def _pair_dot(self, node: Expr, lane: Expr | None) -> str | None:
         """Return an instruction for pairs of `i16`s that is no slower than a multiply and an add."""
@@ -180,7 +176,7 @@ def _unroll_factor(node: Expr, length: Expr) -> int:
     parts = list(mentioned(*node.args[1 + is_fold :]))
     if any(part.kind in BINDERS for part in parts) or (is_fold and not node.attr.intrinsic):
         return 1
-    if is_fold and length.kind is Kind.CONST and 1 < length.value <= SHORT_SUM:
+    if (is_fold or is_dot(node)) and length.kind is Kind.CONST and 1 < length.value <= SHORT_SUM:
         return int(length.value)
     remainders = [part for part in parts if part.kind is Kind.MOD and uses(part, node.args[0])]
     periods = [part.args[1].value for part in remainders if part.args[1].kind is Kind.CONST]

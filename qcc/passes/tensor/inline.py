@@ -144,5 +144,5 @@ def _reads_once(reader: Statement, node: Expr, producer: Stage, cost: _Cost) -> 
 def _is_batch(over: Expr, node: Expr, producer: Stage) -> bool:
     """Return whether `over`, in the load `node`, is a batch axis of all the producer's dots."""
     axes = {axis for axis, subscript in zip(producer.axes, node.args, strict=True) if over in subscript.free}
-    dots = [root if root.attr == "dot" else as_dot(root) for root in outer_reductions(producer.value)]
+    dots = [n if n.attr == "dot" else as_dot(n) for n in walk(producer.value) if n.kind is Kind.REDUCE]
     return bool(dots) and all(dot is not None and axes <= dot.args[1].free & dot.args[2].free for dot in dots)

@@ -17,7 +17,7 @@ def split_axes(op: Op, pinned: Collection[Statement] = ()) -> Op:
     return op.map_stages(lambda stage: [_split_all(stage, facts)], pinned)
 
 
-def _split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
+def split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
     """Strip-mine `axis` into a block number and a position in that block. The last block may be short."""
     block = index(f"{axis.name}_block", 0, cdiv(axis.hi, size))
     within = index(axis.name, 0, minimum(size, axis.hi - block * size))
@@ -37,7 +37,7 @@ def _split_all(stage: Stage, facts: Facts) -> Stage:
         for size in (node.args[1] for node in divisions if node.args[0] is axis):
             is_free = position == len(stage.axes) - 1 and _is_left_to_vectors(stage, size, facts)
             if not is_free and not size.free and facts.proves(size > 0):
-                stage = _split_axis(stage, axis, size, facts)
+                stage = split_axis(stage, axis, size, facts)
                 break
     return stage
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from qcc.ir import loops, nest
-from qcc.ir.expr import ZERO, Expr, Kind, const, unary
+from qcc.ir import loops, nest, traverse
+from qcc.ir.expr import ZERO, Expr, Kind, const, minimum, unary
 from qcc.ir.loops import Buffer, Kernel, MemoryAccess, Variable
 from qcc.ir.machine import CACHE_LINE_BITS, Machine
 from qcc.ir.nest import Alias, Block, Statement, Store, strategy_of
@@ -27,6 +27,7 @@ from qcc.passes.vector.loops import Step, vector_loops
 from qcc.passes.vector.reductions import VectorAccumulators, along_lanes
 from qcc.passes.vector.scopes import Fence, Value
 from qcc.passes.vector.stores import write_all, write_narrowed
+from qcc.passes.vector.strip_mining import each_transpose, row_loads
 
 S = TypeVar("S", Store, nest.Reduce)
 _DECLARATIONS = (nest.Let, nest.Bind, nest.Place, nest.Assume, loops.Argument, loops.Allocate, loops.Local)
@@ -165,15 +166,29 @@ class _Walker:
         if plan:
             for own in (s for s in nest.statements_in(loop.body) if isinstance(s, nest.Accumulate)):
                 self._accumulating[own] = VectorAccumulators(values, values.pending_reductions([own.value]))
+            if (row := plan.looks_ahead) is not None:
+                values.next_blocks[row] = minimum(row + 1, row.hi - 1)
             within = partial(copies._replace, interleaves=plan.interleaves)
             with values.unless_empty(over, span):
                 vector_loops(values, over, span, plan, lambda step: self._block(loop.body, within(step=step)))
+        elif copies.step:
+            self._transposing(over, loop.body, copies)
         elif len(loop.body) == 1 and isinstance(loop.body[0], nest.For | nest.Jam | Store):
             with values.unless_empty(over, span), values.loop(over, span):
                 self._statement(loop.body[0], copies)
         else:
             with values.loop(over, span), values.in_order():
                 self._block(loop.body, copies)
+
+    def _transposing(self, over: Expr, body: Block, copies: _Copies) -> None:
+        """Emit a serial loop of stores inside a vector loop."""
+        values = self.values
+        for store, lane in (copy for own in body if isinstance(own, Store) for copy in copies.of(own)):
+            store = store.map(partial(rebind, values={over: over}))
+            with each_transpose(values, over, row_loads(values, over, [store.value])) as (within, at, parts):
+                moved = store.map(lambda e: rebind(traverse.replace(e, parts), {over: at}))
+                with values.loop(within):
+                    write_all(values, [moved], [lane])
 
     def _while(self, loop: nest.While) -> None:
         values = self.values

@@ -109,14 +109,14 @@ def _rows_in_range(facts: Facts, node: Expr, lane: Expr, over: Expr) -> Expr | N
 @contextmanager
 def each_transpose(values: Values, over: Expr, rows: dict[Expr, _Rows]) -> Iterator[_Strip]:
     """Open a loop over strips. Give the index within one, the value of `over`, and the loads' stand-ins."""
-    values.selected.add("transposed read")
     lanes, simplify = values.machine.lanes, values.facts.simplify
-    width = 32 * lanes // max(values.view(node.tensor).element.bits for node in rows)
+    width = 32 * lanes // max([8, *(values.view(node.tensor).element.bits for node in rows)])
     strip = index(f"{over.name}_strip", 0, simplify(cdiv(maximum(over.hi, 0), width)))
     within = with_bounds(over, ZERO, simplify(minimum(width, over.hi - strip * width)))
     with values.unless_empty(strip), values.loop(strip):
         columns = {}
         for node, (start, stride, present) in rows.items():
+            values.selected.add("transposed read")
             view, lane = values.view(node.tensor), lane_of(node)
             assert lane is not None
             held = 32 * lanes // view.element.bits

@@ -81,9 +81,10 @@ class _Cutter:
             return None
         lo, hi = interval(value, self.facts)
         bits = hi.bit_length() if lo >= 0 else layout.bits
-        if bits > _LOOKUP_BITS and (layout.bits == 8 or (lo >= 0 and hi < 256)):
+        fewest = min(bits - 1, _LOOKUP_BITS)  # a table pays only if it saves a bit
+        if fewest and (layout.bits == 8 or (lo >= 0 and hi < 256)):
             for node in walk(value):
-                if (table := self._table(value, node)) is not None:
+                if self._bits(node) <= fewest and (table := self._table(value, node)) is not None:
                     codes = self._store(self._code(node), layout, self._bits(node), layout.word())
                     found = lookup_bytes(table, codes)
                     # The upper byte of a wider field looks up entry 0.
@@ -92,7 +93,7 @@ class _Cutter:
 
     def _table(self, value: Expr, node: Expr) -> bytes | None:
         """Return `value` for each code of `node`, if that is small and decides it."""
-        if self.contraction.roles.column not in node.free or self._bits(node) > _LOOKUP_BITS:
+        if self.contraction.roles.column not in node.free:
             return None
         lo, hi = interval(node, self.facts) if isinstance(node.type, IntType) else (1, 1 << self._bits(node))
         decoded = (self._from_code(node, const(number, I32)) for number in range(hi - lo + 1))

@@ -8,7 +8,7 @@ from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, maximum
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import Store, Strategy, strategy_of
 from qcc.ir.tensor import Tensor
-from qcc.passes.access import count_points, outer_reductions
+from qcc.passes.access import count_points, far_loads, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.blocks import choose_blocks, choose_kc
 from qcc.passes.schedule.gemm.packs import plan_pack
@@ -22,6 +22,17 @@ from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
 _ROWS_PER_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
 _PRODUCTS_AT_ONCE = 2  # a microkernel gets through so many in the time of one ordinary operation
 _OPERATIONS_PER_TRANSPOSED_WORD = 8
+
+
+def find_tiny_case(context: Context, tiled: Contraction) -> Expr | None:
+    """Return the condition under which plain loops finish a batch's product before a GEMM has packed it."""
+    roles, (operand, *others) = tiled.roles, tiled.column_operands or [None]
+    if not roles.batch or not operand or others or operand.stored or tiled.stage.axes[-1] is not roles.column:
+        return None
+    if far_loads(operand.value, roles.column, context.unit_axes):
+        return None
+    steps = tiled.row.hi * operand.layout.words() * operand.layout.group
+    return steps * cdiv(roles.column.hi, context.machine.lanes) <= context.tuning.tiny_product
 
 
 def plan_gemm(context: Context, tiled: Contraction) -> Gemm:

@@ -12,7 +12,7 @@ from qcc.ir.nest import alias
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import I32, I64, Type
-from qcc.passes.access import fresh_axes, interval, overlaps
+from qcc.passes.access import fresh_axes, interval, overlaps, unflattened
 from qcc.passes.schedule.gemm.recognize import NotTiled
 from qcc.passes.schedule.gemm.record import ColumnOperand, KLayout, Product, Roles, RowOperand
 
@@ -115,10 +115,7 @@ class Operands:
             if spare.hi is not ZERO:
                 zero = cast(type_, const(0, I32))
                 self.store(load(stored, *outer, last.hi + spare), (*outer, spare), zero, is_scatter=True)
-        (first, *others), place, position = self.roles.rows, {}, self.row
-        for axis in reversed(others):
-            place[axis], position = position % maximum(axis.hi, 1), position // maximum(axis.hi, 1)
-        place[first] = position
+        place = unflattened(self.roles.rows, self.row)
         words, plain = alias(stored, I32) if group > 1 else stored, load(stored, *source.args)
         place |= {layout.indices[-1]: layout.word_indices[-1] * group} if group > 1 else {}
         kernel = substitute(load(words, *source.args), place)

@@ -10,6 +10,7 @@ from qcc.ir.traverse import loads, replace, walk
 from qcc.passes.access import far_loads, is_dot, is_float_dot, is_one_to_one, mentioned, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Roles
+from qcc.passes.tensor.materialize import find_lookup
 
 
 class NotTiled(Exception):
@@ -40,6 +41,8 @@ def recognize(context: Context, stage: Stage) -> Recognized | None:
     """Return the best assignment of roles, or None if no operand would be reused or repacked."""
     roots = [root for root in outer_reductions(stage.value) if root.attr in ("sum", "dot", "max", "min")]
     found = []
+    if find_lookup(stage):
+        return None
     for position, column in enumerate(stage.axes):
         candidate = _with_column(stage, roots, column, context.facts)
         if candidate is None:

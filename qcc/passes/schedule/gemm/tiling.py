@@ -14,6 +14,7 @@ from qcc.passes.schedule.gemm.layout import with_storage
 from qcc.passes.schedule.gemm.operands import Operands
 from qcc.passes.schedule.gemm.recognize import NotTiled, Recognized, recognize
 from qcc.passes.schedule.gemm.record import Contraction
+from qcc.passes.schedule.gemm.segments import sort_rows
 from qcc.passes.schedule.gemm.separate import Separator
 from qcc.passes.schedule.gemm.sparse_residual import find_sparse_variant
 from qcc.passes.schedule.gemm.tiles import choose_tile, choose_variants
@@ -23,6 +24,7 @@ from qcc.passes.tensor.split import split_windows
 
 Pinned = Collection[Statement]
 Tiled = dict[Stage, Contraction]
+_Sorted = tuple[list[Statement], tuple[Stage, Recognized]]
 
 
 def tile_contractions(context: Context, op: Op, pinned: Pinned, refusals: list[str]) -> tuple[Op, Tiled]:
@@ -32,7 +34,9 @@ def tile_contractions(context: Context, op: Op, pinned: Pinned, refusals: list[s
         if isinstance(statement, Stage) and statement not in pinned and context.allows("tile"):
             try:
                 if found := _recognize(context, op, statement, pinned):
+                    ahead, found = _with_sorted_rows(context, op, *found)
                     before, contraction = _plan(context, *found)
+                    body += ahead
                     body += before
                     statement = contraction.stage
                     contractions[statement] = contraction
@@ -63,6 +67,12 @@ def _recognize(context: Context, op: Op, stage: Stage, pinned: Pinned) -> tuple[
     inlined = replace(stage, value=context.facts.simplify(value))
     refound = recognize(context, inlined) if value is not stage.value else None
     return (inlined, refound) if refound else (stage, found)
+
+
+def _with_sorted_rows(context: Context, op: Op, stage: Stage, found: Recognized) -> _Sorted:
+    ahead, moved = sort_rows(context, op, stage, found.roles) or ([], stage)
+    refound = recognize(context, moved) if ahead else None
+    return (ahead, (moved, refound)) if refound else ([], (stage, found))
 
 
 def _plan(context: Context, stage: Stage, found: Recognized) -> tuple[list[Stage], Contraction]:

@@ -1,0 +1,80 @@
+"""Store the parts of a stage that are faster in another shape: a nested product, or a looked-up operand."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from qcc.ir import traverse
+from qcc.ir.expr import ZERO, Expr, Kind, index, is_ranked, load
+from qcc.ir.tensor import Op, Stage, Statement
+from qcc.passes.access import is_dot, materialize, outer_reductions, reads_data
+from qcc.passes.tensor.hoist import hoist_from
+
+
+def materialize_products(op: Op) -> Op:
+    """Give a GEMM that is nested in a search, such as an `argmin`, a stage of its own, which can be tiled."""
+    return op.map_stages(_with_products)
+
+
+def _with_products(stage: Stage) -> list[Stage]:
+    stages: list[Stage] = []
+    for root in outer_reductions(stage.value):
+        over, operand = root.args[:2]
+        axes = [*(axis for axis in stage.axes if axis in operand.free), over]
+        is_dense = all(axis.lo is ZERO and not axis.hi.free and not reads_data(axis.hi) for axis in axes)
+        if is_dense and not is_dot(root) and not is_ranked(root) and _has_rows_and_columns(operand, over):
+            own, stored = materialize(f"{stage.target.name}_terms{len(stages) or ''}", operand, axes, stage)
+            stages += hoist_from(own)
+            stage = replace(
+                stage, value=traverse.replace(stage.value, {root: root.with_args((over, stored))})
+            )
+    return [*stages, stage]
+
+
+def _has_rows_and_columns(value: Expr, column: Expr) -> bool:
+    """Return whether `value` reduces over one index, with loads that use only `column` or only a row."""
+    for node in outer_reductions(value):
+        uses = [part.free - {node.args[0]} for part in traverse.loads(node) if node.args[0] in part.free]
+        if (
+            node.attr in ("sum", "dot")
+            and {column} in uses
+            and any(own and column not in own for own in uses)
+        ):
+            return True
+    return False
+
+
+def find_lookup(stage: Stage) -> tuple[Expr, Expr] | None:
+    """Return a dot's load from a row at places that each column looks up, and the axis of those rows."""
+    dots = [node for node in outer_reductions(stage.value) if is_dot(node)]
+    if len(dots) != 1 or len(stage.axes) < 2 or stage.is_scatter or any(axis.hi.free for axis in stage.axes):
+        return None
+    (row, column), over = stage.axes[-2:], dots[0].args[0]
+    node, *others = [part for part in traverse.loads(dots[0]) if row in part.free] or [over]
+    if (
+        node.kind is not Kind.LOAD
+        or others
+        or row in over.free
+        or node.tensor.rows
+        or node.args[-2:-1] != (row,)
+    ):
+        return None
+    is_looked_up = any({column, over} <= part.free for part in traverse.loads(node.args[-1]))
+    return (node, row) if is_looked_up and row not in node.args[-1].free else None
+
+
+def transpose_lookups(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    """Make rows the lanes of a sparse product, so that a lookup serves them all and nothing is gathered."""
+    return op.map_stages(_with_rows_as_lanes, pinned)
+
+
+def _with_rows_as_lanes(stage: Stage) -> list[Stage]:
+    if (found := find_lookup(stage)) is None:
+        return [stage]
+    (node, row), name = found, stage.target.name
+    *outer, m, k = axes = [index(f"i{axis}", 0, size) for axis, size in enumerate(node.tensor.shape)]
+    copy, _ = materialize(f"{name}_operand", load(node.tensor, *axes), [*outer, k, m], stage)
+    swapped = load(copy.target, *node.args[:-2], node.args[-1], row, guarded=node.attr.guarded)
+    (dot,) = filter(is_dot, outer_reductions(stage.value))
+    order = [*stage.axes[:-2], stage.axes[-1], row]
+    product, stored = materialize(f"{name}_product", traverse.replace(dot, {node: swapped}), order, stage)
+    return [copy, product, replace(stage, value=traverse.replace(stage.value, {dot: stored}))]
