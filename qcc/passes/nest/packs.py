@@ -82,6 +82,8 @@ class Packer:
         source = builder.view(rows.tensor)
         is_dense = map(equal, source.strides[len(rows.subscripts) :], dense_strides(rows.shape))
         end = minimum(steps.hi, layout.indices[0].hi // layout.group)
+        if self.pack.copy.vector:  # the copy of a last, partial word starts on a whole vector
+            end = where(end < steps.hi, end // lanes * lanes, end)
         is_possible = conjunction([*is_dense, first + lanes <= column.hi, steps.lo + lanes <= end])
         end = builder.let("transposed", where(is_possible, end, steps.lo))
         row = source.offset((*rows.subscripts, *(ZERO for _ in rows.shape))).to_expr()
