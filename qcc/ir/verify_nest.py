@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qcc.ir import loops, nest
-from qcc.ir.expr import FALSE, Expr, Kind
+from qcc.ir.expr import FALSE, ZERO, Expr, Kind
 from qcc.ir.loops import Buffer
 from qcc.ir.nest import Alias, Block, Program, Statement, View, strategy_of
 from qcc.ir.recursion import recursive
@@ -54,6 +54,13 @@ class _Scope:
         return replace(self, names=self.names | {n.attr for n in names}, views=dict(self.views), **changes)
 
 
+def _fits_vector_loop(statement: Statement) -> bool:
+    if isinstance(statement, nest.For):
+        is_plain = statement.vector is statement.span is None and statement.over.lo is ZERO
+        return is_plain and all(isinstance(own, nest.Store) for own in statement.body)
+    return isinstance(statement, _IN_VECTOR_LOOPS)
+
+
 class _Verifier:
     def __init__(self, program: Program, is_peeled: bool) -> None:
         self._program, self._is_peeled = program, is_peeled
@@ -64,7 +71,7 @@ class _Verifier:
         """Verify `block`, whose declarations go into `scope`."""
         for at, statement in enumerate(block):
             kind = type(statement).__name__
-            is_supported = isinstance(statement, _IN_VECTOR_LOOPS) or not scope.in_vector_loop
+            is_supported = not scope.in_vector_loop or _fits_vector_loop(statement)
             _need(is_supported, "a vector loop holds a {}", kind)
             if isinstance(statement, nest.For):
                 self._for(statement, block[at + 1 :], scope)

@@ -15,6 +15,7 @@ from qcc.fuzz.generator.formats import quantized_layer
 from qcc.fuzz.generator.prefill import prefill
 from qcc.fuzz.generator.rows import row_operator
 from qcc.fuzz.generator.state import stateful
+from qcc.fuzz.generator.windows import windowed
 from qcc.ir.tensor import Role
 
 OP_NAME = "fuzzed"
@@ -68,9 +69,8 @@ def _product(draft: Draft) -> Array:
 def _large(draft: Draft) -> Array:
     # The API would take a compile-time type from an array's dtype, which several types share.
     draft.file.static_share = 0
-    return draft.file.weighted({_product: 5, quantized_layer: 2, row_operator: 2, prefill: 1.5, casts: 0.5})(
-        draft
-    )
+    families = {_product: 5, quantized_layer: 2, row_operator: 2, prefill: 1.5, windowed: 2, casts: 0.5}
+    return draft.file.weighted(families)(draft)
 
 
 def _continue(draft: Draft, last: Array, count: int) -> Array:
@@ -134,5 +134,6 @@ FAMILIES: dict[str, tuple[Callable[[Draft], Array], float]] = {
     "formats": (quantized_layer, 4),
     "attention": (attention, 1.2),
     "prefill": (prefill, 2),
+    "windows": (windowed, 5),
     LARGE: (_large, 0.8),
 }

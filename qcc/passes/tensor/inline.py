@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from qcc.ir.analysis.reductions import as_dot
@@ -9,7 +10,7 @@ from qcc.ir.expr import Expr, Kind
 from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
-from qcc.ir.traverse import loads, rewrite, substitute, tensors_read, walk
+from qcc.ir.traverse import loads, rebind, rewrite, tensors_read, walk
 from qcc.passes.access import (
     is_one_to_one,
     mentioned,
@@ -59,7 +60,7 @@ def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool 
         is_stale = readers[stage.target][-1][0] > cost.valid_until - is_buffered
         if is_stale or any(reader in pinned for reader, _ in uses):
             continue
-        is_cheap = cost.operations <= _CHEAP_OPERATIONS and not cost.reduces
+        is_cheap = (cost.operations <= _CHEAP_OPERATIONS and not cost.reduces) or _moves_rows(stage, costs)
         is_small = cost.operations <= _LARGEST_INLINED
         is_moved = len(uses) == 1 and is_small and _reads_once(*uses[0], stage, cost)
         if is_cheap or is_moved:
@@ -85,10 +86,17 @@ def inline_loads(value: Expr, producers: Mapping[Tensor, Stage], facts: Facts) -
     """Replace each load of a producer in `value` by what the producer computes."""
     inlined: dict[Expr, Expr] = {}
 
+    @cache
     @recursive
+    def value_of(stage: Stage) -> Expr:
+        """Simplify where two reshapes may cancel, while the axes still have their ranges."""
+        inner = rewrite(stage.value, rule)
+        is_reshape = inner is not stage.value and stage.value.kind is Kind.LOAD
+        return facts.simplify(inner) if is_reshape else inner
+
     def computed(node: Expr) -> Expr:
         stage = producers[node.tensor]
-        return rewrite(substitute(stage.value, dict(zip(stage.axes, node.args, strict=True))), rule)
+        return rebind(value_of(stage), dict(zip(stage.axes, node.args, strict=True)))
 
     def rule(node: Expr) -> Expr:
         if node.kind is not Kind.LOAD or node.tensor not in producers:
@@ -114,6 +122,14 @@ def remove_dead_stages(op: Op) -> Op:
             needed.update(statement.reads)
             body.append(statement)
     return op.with_body(body[::-1])
+
+
+def _moves_rows(stage: Stage, inlined: Collection[Tensor]) -> bool:
+    """Return whether a stage only numbers the rows of a stored tensor in another way."""
+    source, last = stage.value, stage.axes[-1:]
+    if source.kind is not Kind.LOAD or source.tensor in inlined or source.args[-1:] != last:
+        return False
+    return not loads(*source.args) and not any(at.free & set(last) for at in source.args[:-1])
 
 
 def _cost(stage: Stage, inlined: Mapping[Tensor, _Cost], valid_until: int) -> _Cost:

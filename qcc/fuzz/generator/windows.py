@@ -1,0 +1,97 @@
+"""Convolutions, searches, sums down columns, and products whose operands are looked up."""
+
+from qcc.fuzz.generator import loads, statements
+from qcc.fuzz.generator.draft import Array, Axis, Draft, Value
+from qcc.fuzz.generator.expressions import call, infix, reduction
+from qcc.fuzz.generator.palette import named
+from qcc.ir.types import F32, Type
+
+_FACTORS = {"f32": 5, "bf16": 1, "i8": 4, "u8": 1, "e4m3": 0.5, "i16": 0.3}
+
+
+def windowed(draft: Draft) -> Array:
+    file = draft.file
+    writers = {_convolution: 6, _search: 2, _columns: 1.5, _sparse: 1, _experts: 1.5, _batched: 1}
+    return file.weighted(writers)(draft, named(file.weighted(_FACTORS)))
+
+
+def _axis(draft: Draft, name: str, sizes: tuple[int, ...]) -> Axis:
+    return Axis(name, str(draft.file.pick(sizes))) if draft.file.chance(0.6) else draft.axis(name)
+
+
+def _weight(draft: Draft, type_: Type, axes: list[Axis]) -> Value:
+    return draft.input("w", named("i8") if type_.name == "u8" else type_, axes)
+
+
+def _convolution(draft: Draft, type_: Type) -> Array:
+    """Write a dense or depthwise convolution over one axis or two, in one of its usual wordings."""
+    file, two = draft.file, draft.file.chance(0.5)
+    places, stride = [draft.axis(name) for name in "ij"[: 1 + two]], file.pick((1, 1, 2))
+    taps, channel = (
+        [_axis(draft, name, (1, 2, 3, 3, 5)) for name in "rs"[: 1 + two]],
+        _axis(draft, "c", (3, 8, 17)),
+    )
+    sizes = [f"{stride} * {place.extent} + {tap.extent}" for place, tap in zip(places, taps, strict=True)]
+    at = [f"{stride} * {place.name} + {tap.name}" for place, tap in zip(places, taps, strict=True)]
+    position = len(sizes) * file.chance(0.7)
+    sizes.insert(position, channel.extent)
+    at.insert(position, "c")
+    x = draft.add("x", type_, sizes).at(*at)
+    is_dense = file.chance(0.75)
+    window = [*taps[:position], channel, *taps[position:]]
+    columns = draft.axis("n") if is_dense else channel
+    w = _weight(draft, type_, [columns, *window] if is_dense else window)
+    *outer, last = [axis.ranged for axis in (window if is_dense else taps)]
+    match file.weighted({"dot": 2, "sum": 1, "nested": 2 * bool(outer)}):
+        case "dot":
+            value = reduction("dot", ", ".join([*outer, last]), x, w)
+        case "sum":
+            value = reduction("sum", ", ".join([*outer, last]), infix(x, "*", w))
+        case _:
+            value = reduction("sum", ", ".join(outer), reduction("dot", last, x, w))
+    return draft.define("p", [*places[:position], columns, *places[position:]], value)
+
+
+def _search(draft: Draft, type_: Type) -> Array:
+    file, (m, n, k) = draft.file, map(draft.axis, "mnk")
+    x, w = statements.source(draft, (m, k), type_).element, _weight(draft, type_, [n, k])
+    difference = infix(x, "-", w)
+    distance = (
+        reduction("sum", "k", call("abs", difference)) if file.chance(0.3) else reduction("dot", "k", x, w)
+    )
+    score = infix(draft.input("s", F32, [n]), "-", distance) if file.chance(0.5) else distance
+    return draft.define("p", (m,), reduction(file.pick(("argmin", "argmax", "max", "sum")), "n", score))
+
+
+def _columns(draft: Draft, type_: Type) -> Array:
+    file, (m, n, k) = draft.file, map(draft.axis, "mnk")
+    row = loads.gathered_place(draft, (m, k), draft.dim("V")) if file.chance(0.5) else None
+    x = (
+        draft.add("w", type_, ["V", "N"]).at(row.subscript, "n")
+        if row
+        else draft.input("x", type_, (m, k, n))
+    )
+    return draft.define("p", (m, n), reduction(file.pick(("sum", "sum", "max")), k.ranged, x))
+
+
+def _sparse(draft: Draft, type_: Type) -> Array:
+    m, n, j = map(draft.axis, "mnj")
+    place = draft.input("s", named("u2"), (n, j))
+    x = draft.add("x", type_, ["M", "2 * J + 4"]).at("m", f"j // 2 * 4 + {place.text}")
+    return draft.define("p", (m, n), reduction("dot", "j", x, _weight(draft, type_, [n, j])))
+
+
+def _experts(draft: Draft, type_: Type) -> Array:
+    (m, n, k), slot = map(draft.axis, "mnk"), _axis(draft, "a", (1, 2, 3))
+    expert = loads.gathered_place(draft, (m, slot), _axis(draft, "e", (2, 5)).extent)
+    w = draft.add("w", type_, [expert.extent, "N", "K"]).at(expert.subscript, "n", "k")
+    products = draft.define("t", (m, slot, n), reduction("dot", "k", draft.input("x", type_, (m, k)), w))
+    return draft.define(
+        "p", (m, n), reduction("dot", "a", draft.input("gate", F32, (m, slot)), products.element)
+    )
+
+
+def _batched(draft: Draft, type_: Type) -> Array:
+    batch, (m, n, k) = draft.axis("b"), (_axis(draft, name, (2, 3, 8, 20)) for name in "mnk")
+    factors = draft.input("x", type_, (batch, m, k)), draft.input("v", type_, (batch, k, n))
+    return draft.define("p", (batch, m, n), reduction("dot", "k", *factors))
