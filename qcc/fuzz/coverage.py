@@ -17,6 +17,7 @@ _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that the passes name. A test holds this to their source.
 PATHS = (
     "A read as a window",
+    "B packed in each call",
     "absmax of codes",
     "an integer sum has enough large terms to overflow",
     "batch",

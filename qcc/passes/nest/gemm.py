@@ -8,10 +8,10 @@ from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, index, 
 from qcc.ir.nest import Span, Store, Vectorization, View, strategy_of, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import loads, rebind
-from qcc.passes.access import count_points
+from qcc.passes.access import count_points, dense_strides
 from qcc.passes.nest.builder import Builder
 from qcc.passes.nest.loops import emit_nest, segments
-from qcc.passes.nest.packs import Packer
+from qcc.passes.nest.packs import Packer, Prepacker
 from qcc.passes.nest.prefetch import next_block, next_block_distances, reading_ahead
 from qcc.passes.nest.residual import ResidualProduct
 from qcc.passes.schedule.gemm.record import Packing, Variant
@@ -41,6 +41,9 @@ class GemmNest:
             shape = [self.room, panels * tiled.tile.nr]
             self.sums = {own: builder.scratch(own.name, own.type, shape, workers) for own in sums}
             packs = {pack: loop.kc for own in gemm.variants.values() for loop in own for pack in loop.packs}
+            self.prepackers = [Prepacker(builder, own, workers) for own in gemm.prepacks]
+            planes = {plane: [panels, *plane.shape[-2:]] for own in gemm.prepacks for plane in own.planes}
+            self.planes = {t: builder.scratch(t.name, t.type, shape, workers) for t, shape in planes.items()}
             self.packers = {p: Packer(builder, tiled, p, kc, panels, workers) for p, kc in packs.items()}
 
     def emit(self) -> None:
@@ -57,7 +60,7 @@ class GemmNest:
             builder.bind_flat(tiled.roles.batch, outer // maximum(down, 1))
             rows = builder.part("row", outer % maximum(down, 1) * task_rows, task_rows, m)
             share = builder.part("task_panel", task % maximum(across, 1) * task_panels, task_panels, n)
-            starts = {sums: builder.start(scratch) for sums, scratch in self.sums.items()}
+            starts = {tensor: builder.start(own) for tensor, own in (self.sums | self.planes).items()}
             for packer in self.packers.values():
                 packer.start(share)
             with segments(builder, axes, [*keys.values()], rows, mc) if keys else nullcontext(rows) as rows:
@@ -69,7 +72,8 @@ class GemmNest:
         builder, nr, count = self.builder, self.tiled.tile.nr, self.gemm.blocks.panels
         with builder.counting("block", 0, cdiv(maximum(share.hi - share.lo, 0), count)) as block:
             panels = builder.part("panel", share.lo + block * count, count, share.hi)
-            for sums, start in starts.items():
+            self._prepack(panels, starts)
+            for sums, start in ((sums, starts[sums]) for sums in self.sums):
                 # A microkernel's accumulators are contiguous, so that one pointer reaches them all.
                 base = builder.signed("base", start - (panels.lo * self.room + rows.lo - self.margin) * nr)
                 strides = (self.room * nr, const(nr), ONE)
@@ -77,6 +81,16 @@ class GemmNest:
             if self.residual:
                 self.residual.start_sums(rows, panels)
             self._variants(rows, panels)
+
+    def _prepack(self, panels: Span, starts: Mapping[Tensor, Expr]) -> None:
+        builder = self.builder
+        for plane, (buffer, _, _) in self.planes.items():
+            strides = dense_strides(plane.shape[-3:])
+            base = builder.signed("base", starts[plane] - panels.lo * strides[0])
+            builder.place(plane, View(buffer, plane.type, (*[ZERO] * (plane.rank - 3), *strides), base))
+        for prepacker in self.prepackers:
+            with builder.inside(nest.For(self.tiled.panel, panels), nest.Outline("prepack")):
+                prepacker.emit()
 
     def _variants(self, rows: Span, panels: Span) -> None:
         """Emit each variant on its rows and panels. The GEMV also takes what the GEMM leaves over."""

@@ -108,25 +108,36 @@ class Packer:
         emit_nest(builder, pack.copy, {outermost: fields if is_flat else steps})
 
 
-def emit_prepack(builder: Builder, prepack: Prepack) -> None:
-    tiled = prepack.contraction
-    for plane in prepack.planes:
-        builder.allocate(plane)
-    builder.emit(*prepack.sizes)
-    packers = [Packer(builder, tiled, own.pack, own.steps, ONE, prepack.workers) for own in prepack.packs]
-    count = count_points(prepack.axes, builder.facts)
-    with builder.tasks(f"{tiled.stage.target.name}_kept", count, prepack.workers) as task:
-        builder.bind_flat(prepack.axes, task)
-        number = builder.let("panel", tiled.panel)
-        for (pack, size, read_ahead, moves), packer in zip(prepack.packs, packers, strict=True):
+class Prepacker:
+    """Fills the planes of one panel at a time."""
+
+    def __init__(self, builder: Builder, prepack: Prepack, workers: Expr) -> None:
+        self.builder, self.packs, tiled = builder, prepack.packs, prepack.contraction
+        self.packers = [Packer(builder, tiled, own.pack, own.steps, ONE, workers) for own in self.packs]
+        self.panel = tiled.panel
+
+    def emit(self) -> None:
+        builder = self.builder
+        number = builder.let("panel", self.panel)
+        for (pack, size, read_ahead, moves), packer in zip(self.packs, self.packers, strict=True):
             packer.start(panel := Span(number, number + 1))
             total = builder.let("steps", pack.layout.word_capacities[0]) if pack.layout.indices else ONE
             with builder.counting("block", 0, cdiv(total, size)) as block:
                 steps = builder.part("step", block * size, size, total)
                 with reading_ahead(builder, read_ahead):
                     packer.emit(panel, steps)
-                builder.emit(nest.Bind(tiled.panel, number))
+                builder.emit(nest.Bind(self.panel, number))
                 for record, words in moves:
                     _, period, _ = record.axes
                     first, end = (cdiv(step * pack.layout.words(1), words) for step in steps)
                     emit_nest(builder, record, {period: Span(first, minimum(end, period.hi))})
+
+
+def emit_prepack(builder: Builder, prepack: Prepack) -> None:
+    for plane in prepack.planes:
+        builder.allocate(plane)
+    builder.emit(*prepack.sizes)
+    prepacker, count = Prepacker(builder, prepack, prepack.workers), count_points(prepack.axes, builder.facts)
+    with builder.tasks(f"{prepack.contraction.stage.target.name}_kept", count, prepack.workers) as task:
+        builder.bind_flat(prepack.axes, task)
+        prepacker.emit()

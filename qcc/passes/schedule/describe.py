@@ -140,7 +140,9 @@ class Report:
             self._decisions({"batch": roles.batch, "segments": tuple(roles.keys.values())})
             windows = (a.stored for own in tiled.products for a in own.row_operands if a.is_window)
             self._decisions({"A read as a window": tuple(windows)})
+            self._decisions({"B packed in each call": bool(gemm.prepacks)})
             self._sizes(gemm.sizes)
+            self._records(*(part.pack for own in gemm.prepacks for part in own.packs))
             for variant, loops in gemm.variants.items():
                 most = variant.most_rows
                 with self._under("GEMM:" if most is None else f"GEMV, for M <= {most!r}:", is_detail=True):

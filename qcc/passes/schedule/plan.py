@@ -93,7 +93,7 @@ class Scheduler:
         return tensor in self.op.params and tensor.name in self.bound
 
     def _repacking(self, tiled: Contraction) -> str | None:
-        sources = [loads(operand.value) for operand in tiled.column_operands if not operand.stored]
+        sources = [loads(own.value) for own in tiled.column_operands if tiled.packs_in_call or not own.stored]
         is_bound = any(nodes and all(node.tensor.name in self.bound for node in nodes) for nodes in sources)
         refusal = f"{tiled.stage.target.name} packs bound values in each call, since {_UNKNOWN_SIZE}"
         return refusal if is_bound and self.context.allows("layouts") else None
@@ -110,7 +110,7 @@ class Scheduler:
             own = _phases(context if condition is TRUE else context.for_size(), [stage])
             phases += own if condition is TRUE else [Choice(condition, MAY_OVERFLOW, Body(own, facts))]
         for tiled in self.contractions.values():
-            phases += plan_prepacks(context, tiled)
+            phases += [] if tiled.packs_in_call else plan_prepacks(context, tiled)
             phases += plan_sparsify(context, tiled, tiled.sparse) if tiled.sparse else []
         return Body(phases, facts)
 

@@ -158,7 +158,8 @@ class Gemm:
     variants: Mapping[Variant, tuple[KLoop, ...]]  # the GEMV, if there is one, and then the GEMM
     epilogue: Nest
     gemv_rows: int  # a shorter microkernel takes no share of the prefetches
-    residual_workers: Expr = ONE
+    residual_workers: Expr
+    prepacks: Sequence[Prepack]  # of a B that is not bound; a task runs them on its own panels
 
 
 class ComponentPack(NamedTuple):

@@ -1,8 +1,10 @@
 """Choose what `bind` stores of B: of the values that it is made from, the set with the fewest bits."""
 
-import dataclasses
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
+from qcc.ir import traverse
 from qcc.ir.expr import (
     Expr,
     Kind,
@@ -20,30 +22,50 @@ from qcc.ir.expr import (
 )
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
-from qcc.ir.traverse import replace, substitute, walk
+from qcc.ir.traverse import substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
 from qcc.passes.access import interval
 from qcc.passes.legalize.byte_floats import decodes_words
 from qcc.passes.legalize.primitives import lookup_bytes, repeated
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.gemm.record import ColumnOperand, Component, Contraction, KLayout, Plane, Prepacked
+from qcc.passes.schedule.gemm.moves import find_rows, trace_period
+from qcc.passes.schedule.gemm.record import (
+    ColumnOperand,
+    Component,
+    Contraction,
+    KLayout,
+    Packing,
+    Plane,
+    Prepacked,
+)
+from qcc.passes.schedule.gemm.tiles import choose_packing
+from qcc.passes.schedule.gemm.words import find_whole_words
 
 # Stands in for a run-time length when two layouts are compared.
 _TYPICAL_LENGTH = 128
 _LOOKUP_BITS = 4
+_Test = Callable[[Expr], bool]
 
 
-def with_storage(context: Context, tiled: Contraction, operand: ColumnOperand) -> ColumnOperand:
-    """Return `operand` with the way in which `prepare` stores it, unless it changes from call to call."""
-    layout, cutter = operand.layout, _Cutter(context, tiled, operand)
-    if not all(map(context.is_bound, (tiled.roles.column, *layout.indices, *layout.capacities))):
-        return operand
-    if (decoded := cutter.cut_words() if layout.group > 1 else cutter.cut_values()) is None:
-        return operand
-    decoded = context.facts.simplify(decoded)
-    nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD)
-    is_direct = len(cutter.components) == 1 and all(map(_is_free, nodes))
-    return dataclasses.replace(operand, stored=Prepacked(tuple(cutter.components), decoded, is_direct))
+def with_storage(context: Context, tiled: Contraction) -> Contraction:
+    """Choose what is stored of each B. Codes that are not bound, but only move bits, are packed in calls."""
+    bound = _with_operands(tiled, context.is_bound, context)
+    codes = [own for own in bound.column_operands if own.layout.group > 1]
+    if bound.components or any(find_whole_words(b.value, b.layout, context.unit_axes) for b in codes):
+        return bound
+    if not any(choose_packing(context, tiled, b.value, b.layout) is Packing.TRANSPOSED for b in codes):
+        return bound
+    in_call = replace(_with_operands(tiled, lambda _: True, context), packs_in_call=True)
+    parts = [own for own in in_call.components if own.layout.group > 1]
+    rows = [find_rows(context, tiled.roles.column, own) for own in parts]
+    are_moved = (found and trace_period(context, own, found) for own, found in zip(parts, rows, strict=True))
+    return in_call if parts and all(are_moved) else bound
+
+
+def _with_operands(tiled: Contraction, is_known: _Test, context: Context) -> Contraction:
+    stored = {own: _stored(_Cutter(context, tiled, own, is_known)) for own in tiled.column_operands}
+    own = (replace(p, column_operands=[stored[b] for b in p.column_operands]) for p in tiled.products)
+    return replace(tiled, products=tuple(own))
 
 
 def _is_free(node: Expr) -> bool:
@@ -68,9 +90,9 @@ def _moved(word: Expr, start: Expr, to: int) -> Expr:
 
 
 class _Cutter:
-    def __init__(self, context: Context, contraction: Contraction, operand: ColumnOperand) -> None:
-        self.operand, self.contraction, self.components = operand, contraction, list[Component]()
-        self.is_bound, self.facts, self.machine = context.is_bound, context.facts, context.machine
+    def __init__(self, context: Context, tiled: Contraction, operand: ColumnOperand, is_known: _Test) -> None:
+        self.operand, self.contraction, self.components = operand, tiled, list[Component]()
+        self.is_bound, self.facts, self.machine = is_known, context.facts, context.machine
         self._best: dict[Expr, tuple[float, tuple[Expr, ...]]] = {}
         self._splits: dict[tuple[Expr, int], tuple[Expr, Expr]] = {}
 
@@ -97,7 +119,7 @@ class _Cutter:
             return None
         lo, hi = interval(node, self.facts) if isinstance(node.type, IntType) else (1, 1 << self._bits(node))
         decoded = (self._from_code(node, const(number, I32)) for number in range(hi - lo + 1))
-        entries = [self.facts.simplify(replace(value, {node: each})) for each in decoded]
+        entries = [self.facts.simplify(traverse.replace(value, {node: each})) for each in decoded]
         if any(entry.kind is not Kind.CONST for entry in entries):
             return None
         return bytes(entry.value & 0xFF for entry in entries)
@@ -106,7 +128,7 @@ class _Cutter:
         size, nodes = self._cheapest(self.operand.value)
         if size == math.inf:
             return None
-        return replace(self.operand.value, {node: self._store_value(node) for node in nodes})
+        return traverse.replace(self.operand.value, {node: self._store_value(node) for node in nodes})
 
     @recursive
     def _cheapest(self, node: Expr) -> tuple[float, tuple[Expr, ...]]:
@@ -208,3 +230,16 @@ class _Cutter:
         self.components.append(Component(self.facts.simplify(value), layout, batch, tuple(planes)))
         assert word is not None
         return word
+
+
+def _stored(cutter: _Cutter) -> ColumnOperand:
+    """Return the cutter's operand with the way in which it is stored, if it is known in time."""
+    operand, layout, column = cutter.operand, cutter.operand.layout, cutter.contraction.roles.column
+    if not all(map(cutter.is_bound, (column, *layout.indices, *layout.capacities))):
+        return operand
+    if (decoded := cutter.cut_words() if layout.group > 1 else cutter.cut_values()) is None:
+        return operand
+    decoded = cutter.facts.simplify(decoded)
+    nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD)
+    is_direct = len(cutter.components) == 1 and all(map(_is_free, nodes))
+    return replace(operand, stored=Prepacked(tuple(cutter.components), decoded, is_direct))

@@ -11,7 +11,7 @@ from qcc.ir.tensor import Tensor
 from qcc.passes.access import count_points, far_loads, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.blocks import choose_blocks, choose_kc
-from qcc.passes.schedule.gemm.packs import plan_pack
+from qcc.passes.schedule.gemm.packs import plan_pack, plan_prepacks
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
@@ -49,11 +49,12 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
     planners = {v: [_KLoopPlanner(context, tiled, own, v) for own in tiled.products] for v in tiled.variants}
     variants = {variant: tuple(p.plan(blocks, sizes) for p in own) for variant, own in planners.items()}
     epilogue = plan_nest(context, replace(Store.of(stage), value=tiled.epilogue), (tiled.roles.column,))
-    residual_workers = ONE
+    a_workers = ONE
     if (product := tiled.products[0]).residual:
         work = rows * product.over.hi * _OPERATIONS_PER_TRANSPOSED_WORD
-        residual_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
-    return Gemm(tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, residual_workers)
+        a_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
+    prepacks = plan_prepacks(context, tiled) if tiled.packs_in_call else []
+    return Gemm(tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, a_workers, prepacks)
 
 
 class _KLoopPlanner:

@@ -191,7 +191,7 @@ class Product:
 class Packing(Enum):
     """How a column operand reaches the kernel."""
 
-    IN_PLACE = "read as `bind` stored it"
+    IN_PLACE = "read as it was prepacked"
     DECODED = "decoded a panel at a time"
     COPIED = "packed a panel at a time"
     TRANSPOSED = "transposed a panel at a time"
@@ -232,6 +232,7 @@ class Contraction:
     panel_column: Expr
     variants: tuple[Variant, ...] = ()
     sparse: SparseVariant | None = None
+    packs_in_call: bool = False  # B is not bound, so each task makes the planes of the panels that it takes
 
     @property
     def in_panel(self) -> dict[Expr, Expr]:
@@ -245,7 +246,8 @@ class Contraction:
     @property
     def reads(self) -> list[Tensor]:
         """What a call reads, beside the planes."""
-        columns = [own.stored.decoded if own.stored else own.value for own in self.column_operands]
+        operands = self.column_operands
+        columns = [b.stored.decoded if b.stored and not self.packs_in_call else b.value for b in operands]
         kernels, stage = [product.kernel for product in self.products], self.stage
         where = (*stage.axes, *stage.subscripts, *stage.target.shape, *self.roles.keys.values())
         return tensors_read(self.epilogue, *kernels, *columns, *where)
@@ -255,7 +257,7 @@ class Contraction:
         """What `prepare` stores for it."""
         residuals = [product.residual for product in self.products if product.residual]
         return [
-            *(plane.tensor for component in self.components for plane in component.planes),
+            *(plane.tensor for own in self.components for plane in own.planes if not self.packs_in_call),
             *(tensor for own in residuals for tensor in (own.starts, own.column_sums, own.entries)),
             *(self.sparse.dense.kept if self.sparse else ()),
         ]

@@ -64,7 +64,7 @@ def find_sparse_variant(tiled: Contraction, wide: Operands, machine: Machine) ->
         return None
     (rows, *_), (columns, *_) = product.row_operands, product.column_operands
     planes = [(own.value, plane.bits, plane.per_word) for own in tiled.components for plane in own.planes]
-    if columns.layout.bits != 16 or planes != [(columns.value, 8, 2)]:
+    if tiled.packs_in_call or columns.layout.bits != 16 or planes != [(columns.value, 8, 2)]:
         return None
     lo, hi = interval(next(own.value for own in wide.row_stages if own.target is rows.stored), wide.facts)
     operands = Operands(tiled.stage, roles, wide.facts, wide.coordinates)

@@ -87,10 +87,7 @@ def _plan(context: Context, stage: Stage, found: Recognized) -> tuple[list[Stage
     at = (roles.column // tile.nr, operands.row, roles.column % tile.nr)
     epilogue = traverse.replace(stage.value, {plain: load(own.sums, *at) for plain, own in products.items()})
     tiled = Contraction(stage, roles, tile, (*products.values(),), epilogue, *operands.coordinates)
-    if context.allows("layouts"):
-        stored = {operand: with_storage(context, tiled, operand) for operand in tiled.column_operands}
-        own = (replace(p, column_operands=[stored[o] for o in p.column_operands]) for p in tiled.products)
-        tiled = replace(tiled, products=tuple(own))
+    tiled = with_storage(context, tiled) if context.allows("layouts") else tiled
     variants, sparse = choose_variants(context, tiled), find_sparse_variant(tiled, operands, context.machine)
     return [*operands.row_stages, *hoisted], replace(tiled, variants=variants, sparse=sparse)
 
