@@ -148,6 +148,14 @@ def ceiling_quotient(a: Expr, b: Expr) -> Expr:
     return ir.cdiv(a, b) if b.kind is Kind.DIM else -(negate(a) // b)
 
 
+def length_of(lo: Expr, hi: Expr) -> Expr:
+    """Return how many values `lo..hi` has, or any number up to 0 if it has none."""
+    length = combine(Kind.SUB, hi, lo)
+    if _is_size(lo) and _is_size(hi):
+        return length
+    return ir.where(lo < hi, ir.where(length > 0, length, I64.max), 0)
+
+
 def _is_size(e: Expr, depth: int = 6) -> bool:
     """Whether an `i64` is made of sizes and narrower integers, and so is far from wrapping."""
     if e.kind is Kind.CAST:

@@ -12,6 +12,8 @@ def writable(name: syntax.Name, scope: Scope) -> Variable | None:
     value = scope.names.get(name.text)
     if value is None or (isinstance(value, Variable) and value.is_writable):
         return value
+    if name.text in scope.loop_indices:
+        raise name.span.error(f"{name.text} is a loop's index, so it cannot be assigned", "choose another name")
     if isinstance(value, Variable):
         hint = f"declare it as inout {name.text}, or choose another name"
         raise name.span.error(f"{name.text} is an input, so it cannot be assigned", hint)
@@ -21,5 +23,5 @@ def writable(name: syntax.Name, scope: Scope) -> Variable | None:
 
 
 def fresh_name(name: str, scope: Scope) -> str:
-    """The outermost op's names are kept free for it; an inlined op's give way."""
-    return scope.builder.fresh_name(name) if scope.builder.calls else name
+    """The outermost op's names are kept free for it; an inlined op's give way, as does one that is reused."""
+    return scope.builder.fresh_name(name) if scope.builder.calls or name in scope.expired else name

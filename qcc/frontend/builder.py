@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from qcc.frontend.arithmetic import length_of
 from qcc.frontend.budget import Budget
 from qcc.frontend.sizes import Equations
 from qcc.frontend.source import Span, called_from
 from qcc.ir import traverse
 from qcc.ir.errors import CompileError
-from qcc.ir.expr import ZERO, Expr, Kind, index, load
+from qcc.ir.expr import ZERO, Expr, Kind, dim, index, load
 from qcc.ir.recursion import recursive
-from qcc.ir.tensor import Check, Origin, Role, Stage, Statement, Tensor
-from qcc.ir.types import I64, Type
+from qcc.ir.tensor import Check, Loop, Origin, Role, Stage, Statement, Tensor
+from qcc.ir.types import I32, I64, Type
 
 
 class _Agreement(NamedTuple):
@@ -55,6 +57,7 @@ class Builder:
         self.requires: dict[Expr, Check] = {}
         self.writes: Counter[Tensor] = Counter()
         self.calls: list[Span] = []  # the op calls that are being inlined
+        self.loop_indices: list[Expr] = []  # of the open loops
         self._taken = set(taken)
         self._suffixes: dict[str, itertools.count[int]] = {}
         self._constants: dict[Tensor, Tensor] = {}
@@ -79,6 +82,27 @@ class Builder:
     def emit(self, stage: Stage) -> None:
         self.body.append(stage)
         self.writes[stage.target] += 1
+
+    @contextmanager
+    def loop(self, name: str, lo: Expr, hi: Expr, carried: Iterable[Tensor], origin: Origin) -> Iterator[Expr]:
+        """Emit a loop around what is emitted meanwhile, and give the value of its index.
+
+        A dimension is never negative, so unless `lo` is plainly small the loop counts rounds from 0.
+        """
+        lo, hi = (self._as_size(bound, (), name, origin) for bound in (lo, hi))
+        if lo.kind is Kind.DIM or (lo.kind is Kind.CONST and 0 <= lo.value <= I32.max):
+            value = counter = dim(self.fresh_name(name))
+        else:
+            counter = dim(self.fresh_name(f"{name}_round"))
+            value, lo, hi = lo + counter, ZERO, length_of(lo, hi)
+        outer, lengths = self.body, dict(self._lengths_by_formula)
+        self.body = []
+        self.writes.update(carried)  # by the round before
+        self.loop_indices.append(counter)
+        yield value
+        self.loop_indices.pop()
+        outer.append(Loop(counter, lo, hi, tuple(self.body), origin))
+        self.body, self._lengths_by_formula = outer, lengths
 
     def define(self, name: str, axes: Sequence[Expr], value: Expr, origin: Origin) -> Tensor:
         """A new intermediate. `name` must be unique."""

@@ -39,7 +39,7 @@ def called_op(statement: syntax.Assignment, scope: Scope) -> Declared[syntax.Op]
     call = statement.value
     if not isinstance(call, syntax.Call) or not all(isinstance(t, syntax.Name) for t in statement.targets):
         return None
-    callee = scope.find_callee(call.callee)
+    callee = None if statement.accumulates else scope.find_callee(call.callee)
     if not is_op(callee) or (callee.name in FUNCTION_NAMES and callee.node in scope.builder.budget.inlining):
         return None
     return callee

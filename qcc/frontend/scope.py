@@ -33,6 +33,8 @@ class Scope:
         self.module = module
         self.builder = builder
         self.names: dict[str, Value] = {}
+        self.loop_indices: list[str] = []  # of the open loops of this op
+        self.expired: set[str] = set()  # the names that ended with a loop
         self._value_of = value_of
 
     def enter(self, module: Module, names: dict[str, Value] | None = None) -> Scope:
@@ -96,6 +98,9 @@ class Scope:
             return name.span.error(f"{text} is a reduction", f"name its index: {text}[k](...)")
         if isinstance(self.module.declarations.get(text), syntax.Export):
             return name.span.error(f"{text} is an export", "call the op that it is made from")
+        if text in self.expired:
+            hint = "to keep a value, define its name before the loop and update it inside"
+            return name.span.error(f"{text} lives only inside its loop", hint)
         hint = self.suggest(text)
         if noun == "name" and len(text) == 1 and text.islower():
             advice = f"an index is named on the left, or by a reduction such as sum[{text}](...)"

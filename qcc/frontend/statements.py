@@ -1,30 +1,34 @@
-"""An op's body: definitions, scatters and `require`."""
+"""An op's body: definitions, updates, loops and `require`."""
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from qcc.frontend import syntax
-from qcc.frontend.arithmetic import truth
+from qcc.frontend.arithmetic import length_of, promote, truth
 from qcc.frontend.assigning import fresh_name, writable
 from qcc.frontend.builder import is_known_at_call
 from qcc.frontend.calls import Inliner, called_op
 from qcc.frontend.conversions import fit
 from qcc.frontend.expressions import Evaluator
 from qcc.frontend.limits import MAX_RANK, TOO_MANY_AXES
+from qcc.frontend.loops import inside_loop
 from qcc.frontend.ranges import shown
 from qcc.frontend.scope import Scope, is_scalar_constant
 from qcc.frontend.source import suggestion
 from qcc.frontend.values import Variable, describe, is_op
 from qcc.frontend.well_formed import refuse_reserved
 from qcc.ir.errors import CompileError
-from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind
+from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, Kind, index, load
 from qcc.ir.misspellings import closest
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Check, Role, Stage, Tensor
 from qcc.ir.traverse import replace, tensors_read, walk
+from qcc.ir.types import F32, I32, I64
 
 # A scalar whose formula is longer is read from memory, which keeps the work linear.
 _LONGEST_KNOWN = 64
@@ -32,14 +36,7 @@ _LONGEST_KNOWN = 64
 
 @recursive
 def run_body(op: syntax.Op, scope: Scope) -> None:
-    for statement in op.body:
-        scope.builder.budget.spend(statement.span)
-        if isinstance(statement, syntax.Require):
-            _require(statement, scope)
-        elif callee := called_op(statement, scope):
-            Inliner(callee, statement, scope).inline(run_body)
-        else:
-            _Assignment(statement, scope).run()
+    _run(op.body, scope)
     for result in op.results:
         variable = scope.names[result.name.text]
         if isinstance(variable, Variable) and not variable.is_defined:
@@ -48,7 +45,24 @@ def run_body(op: syntax.Op, scope: Scope) -> None:
             raise result.name.span.error(f"the result {result.name.text} is never defined", hint)
 
 
+@recursive
+def _run(body: Sequence[syntax.Statement], scope: Scope) -> None:
+    for statement in body:
+        scope.builder.budget.spend(statement.span)
+        if isinstance(statement, syntax.Require):
+            _require(statement, scope)
+        elif isinstance(statement, syntax.Loop):
+            with inside_loop(statement, scope):
+                _run(statement.body, scope)
+        elif callee := called_op(statement, scope):
+            Inliner(callee, statement, scope).inline(run_body)
+        else:
+            _Assignment(statement, scope).run()
+
+
 def _require(statement: syntax.Require, scope: Scope) -> None:
+    if scope.loop_indices:
+        raise statement.span.error("require cannot stand in a loop", "it is checked first; move it out")
     node, builder = statement.condition, scope.builder
     is_conjunction = isinstance(node, syntax.Chain) and node.operators[0] == "and"
     for part in node.children if is_conjunction else (node,):
@@ -60,7 +74,8 @@ def _require(statement: syntax.Require, scope: Scope) -> None:
             raise part.span.error(message, f"in this call, {_numbers_in(part, scope)}")
         read = tensors_read(condition)
         is_plain = not any(t.rank for t in read) and not any(n.kind is Kind.INDEX for n in walk(condition))
-        if is_plain and all(t.role in (Role.INPUT, Role.INOUT) and not builder.writes[t] for t in read):
+        is_given = all(t.role in (Role.INPUT, Role.INOUT) and not builder.writes[t] for t in read)
+        if is_plain and is_given and set(builder.loop_indices).isdisjoint(walk(condition)):
             if condition is not TRUE:
                 builder.requires.setdefault(condition, check)
         elif is_plain and builder.calls:
@@ -101,6 +116,9 @@ class _Assignment:
         variable = writable(self._name, self._scope)
         if variable and variable.is_defined:
             self._scatter(variable)
+        elif self._statement.accumulates:
+            hint = f"define all of {self._name.text} first, for example as 0"
+            raise self._name.span.error(f"{self._name.text} has no value to add to", hint)
         elif self._statement.condition:
             hint = f"define all of {self._name.text} first, or write where(condition, a, b)"
             raise self._statement.condition.span.error("a definition cannot skip elements", hint)
@@ -143,12 +161,25 @@ class _Assignment:
             subscripts.append(
                 evaluator.integer(item.name if isinstance(item, syntax.Ranged) else item, "a subscript")
             )
-        place, value = evaluator.access(tensor, subscripts, self._target), self._value_for(tensor)
+        place = evaluator.access(tensor, subscripts, self._target)
+        value = self._term_for(tensor) if statement.accumulates else self._value_for(tensor)
         condition = truth(evaluator.expr(statement.condition)) if statement.condition else TRUE
         place, value, condition, *axes = self._resolve(place, value, condition, *axes)
+        # A term that meets no other is added by a plain update.
+        accumulates = statement.accumulates and not (condition is TRUE and set(axes) <= set(place.args))
+        value = place + value if statement.accumulates and not accumulates else value
         origin = statement.span.origin
-        self._builder.emit(Stage(tensor, tuple(axes), place.args, value, origin, True, condition))
+        stage = Stage(tensor, tuple(axes), place.args, value, origin, True, condition, accumulates)
+        self._builder.emit(_from_zero(stage))
         variable.known = None
+
+    def _term_for(self, tensor: Tensor) -> Expr:
+        element, term = promote(load(tensor), self._evaluator.expr(self._statement.value))
+        if element.type != tensor.type:
+            name, is_wide = self._name.text, tensor.type in (I32, I64, F32)
+            hint = f"cast the term with {tensor.type}(...)" if is_wide else "add up in an i32, an i64 or an f32"
+            raise self._statement.span.error(f"{name} is {tensor.type}, but the sum is {element.type}", hint)
+        return term
 
     def _value_for(self, tensor: Tensor) -> Expr:
         node = self._statement.value
@@ -162,6 +193,9 @@ class _Assignment:
                 raise item.span.error("the subscripts of a definition are new names", hint)
             self._refuse_known(syntax.name_of(item))
             axes.append(self._bind(item))
+            if isinstance(item, syntax.Ranged) and (item.is_block or axes[-1].lo is not ZERO):
+                hint = f"write {item.name.text} in 0..n; only an update's range may start elsewhere"
+                raise item.span.error("a definition's range starts at 0", hint)
         return axes
 
     def _refuse_known(self, name: syntax.Name) -> None:
@@ -170,7 +204,8 @@ class _Assignment:
                 f"the index {name.text} is named twice", "each axis has an index of its own"
             )
         if (value := self._scope.names.get(name.text)) is not None:
-            message = f"{name.text} is already {describe(value)}, so it cannot be a new index"
+            meaning = "a loop's index" if name.text in self._scope.loop_indices else describe(value)
+            message = f"{name.text} is already {meaning}, so it cannot be a new index"
             raise name.span.error(message, "choose another name")
 
     def _bind(self, node: syntax.Name | syntax.Ranged) -> Expr:
@@ -180,10 +215,7 @@ class _Assignment:
         self._index_names.append(name)
         # A misspelt name among computed subscripts looks like an index.
         is_doubtful = node not in self._items and len(name) > 2
-        over = self._evaluator.bind_index(node, suggestion(name, self._scope.names) if is_doubtful else None)
-        if isinstance(node, syntax.Ranged) and (node.is_block or over.lo is not ZERO):
-            raise node.span.error("a range on the left starts at 0", f"write {name} in 0..n")
-        return over
+        return self._evaluator.bind_index(node, suggestion(name, self._scope.names) if is_doubtful else None)
 
     def _new_indices(self, node: syntax.Node, bound: frozenset[str]) -> Iterator[syntax.Name | syntax.Ranged]:
         """The names in a subscript that mean nothing yet. Each is bound before the next is found."""
@@ -220,6 +252,17 @@ class _Assignment:
             return item.span.error(message, "a definition covers the whole tensor")
 
         self._builder.need_equal(given, size, error)
+
+
+def _from_zero(stage: Stage) -> Stage:
+    """Shift each axis to start at 0."""
+    for position in range(len(stage.axes)):
+        axis = stage.axes[position]
+        if axis.lo is not ZERO:
+            shifted = index(axis.name, 0, length_of(axis.lo, axis.hi))
+            stage = dataclasses.replace(stage, axes=tuple(shifted if a is axis else a for a in stage.axes))
+            stage = stage.map(partial(replace, replacements={axis: axis.lo + shifted}))
+    return stage
 
 
 def _known(value: Expr, axes: Sequence[Expr]) -> Expr | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from qcc.frontend.source import Span
@@ -121,12 +122,24 @@ class Assignment(Node):
     targets: tuple[Name | Subscript, ...]
     value: Node
     condition: Node | None = None
+    accumulates: bool = False
 
 
 @dataclass(eq=False)
 class Require(Node):
     condition: Node
     message: str | None
+
+
+@dataclass(eq=False)
+class Loop(Node):
+    """A `for`. Its span ends with its range."""
+
+    index: Ranged
+    body: tuple[Statement, ...]
+
+
+Statement = Assignment | Require | Loop
 
 
 @dataclass(eq=False)
@@ -161,7 +174,7 @@ class Op(Declaration):
     statics: tuple[Static, ...]
     params: tuple[Parameter, ...]
     results: tuple[Parameter, ...]
-    body: tuple[Assignment | Require, ...]
+    body: tuple[Statement, ...]
 
     @property
     def declared_names(self) -> list[Name]:
@@ -220,9 +233,16 @@ def literal(node: Node) -> int | float | None:
     return node.value if isinstance(node, Number) else None
 
 
+def assignments_in(body: Sequence[Statement]) -> Iterator[Assignment]:
+    for statement in body:
+        if isinstance(statement, Loop):
+            yield from assignments_in(statement.body)
+        elif isinstance(statement, Assignment):
+            yield statement
+
+
 def assigned_names(op: Op) -> list[str]:
-    statements = [statement for statement in op.body if isinstance(statement, Assignment)]
-    return [name_of(target).text for statement in statements for target in statement.targets]
+    return [name_of(target).text for statement in assignments_in(op.body) for target in statement.targets]
 
 
 def scoped_children(node: Node, bound: frozenset[str]) -> list[tuple[Node, frozenset[str]]]:

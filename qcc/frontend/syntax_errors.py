@@ -45,15 +45,16 @@ _CHARACTER_HINTS = {
     "\u2013": "write a plain '-'",
     **dict.fromkeys("\u2018\u2019\u201c\u201d\u201e", "this is a curly quote; write a plain '\"'"),
 }
+_LOOP = "a loop looks like for i in 0..N { ... }"
 # Habits from other languages, by the text that ends with the token at fault.
 _HABITS = {
     r"\*\*": "there is no power operator; multiply, or use exp2",
     r"&&": "write and",
     r"\|\|": "write or",
-    r"[-+*/]=|\][ \t]*[-+*/]": "write the update in full, as in y[i] = y[i] + ...",
+    r"[-*/]=|\][ \t]*[-*/]": "only += accumulates; write the update in full, as in y[i] = y[i] * ...",
     r"(^|\s)//|/\*": "a comment starts with #",
     r"\belse|\n[ \t]*if": "write where(condition, a, b)",
-    r"\b(for|while) +\w+": "there are no loops; y[i] = ... defines y for every i",
+    r"\b(for|while) +\w+": _LOOP,
     r"\breturn +\S+": "assign each result by its name, as in y[i] = ...",
     r"\bassert +\w+": "write require",
     r"\]\[": "one pair of brackets holds all the axes, as in x[i, j]",
@@ -108,6 +109,8 @@ def _hint(token: Token, accepted: set[str], layout: Layout) -> str:
     for pattern, hint in _HABITS.items():
         if re.search(f"({pattern})\\Z", before):
             return hint
+    if "LBRACE" in accepted and layout.open:
+        return _LOOP
     if token.type == "_NEWLINE" or ("REQUIRE" in accepted and not token.isalpha() and token.type != "$END"):
         return "a statement ends with its line; to continue it, put the expression in parentheses"
     if "OP" in accepted:

@@ -1,4 +1,4 @@
-"""What happens between the lexer and the parser: line ends, brackets, `<`, and the limits on them."""
+"""What happens between the lexer and the parser: line ends, brackets, `<`, `for`, and the limits on them."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 
 from lark import Token
 
-from qcc.frontend.limits import MAX_NESTING, MAX_NODES, TOO_BIG, TOO_DEEP
+from qcc.frontend.limits import MAX_LOOPS, MAX_NESTING, MAX_NODES, TOO_BIG, TOO_DEEP, TOO_MANY_LOOPS
 from qcc.frontend.source import Source, Span
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DECLARATIONS = frozenset({"OP", "FN", "CONST", "FORMAT", "USE", "EXPORT"})
 _PREFIXES = frozenset({"PLUS", "MINUS", "TILDE", "NOT"})
 _OPERAND_ENDS = frozenset({"NAME", "NUMBER", "RPAR", "RSQB"})
+_LOOP_HEAD = re.compile(r"for[ \t\f]+\w+[ \t\f]+in\b")
 _NAMED_STATIC = re.compile(r"<\s*\w+\s*=(?!=)")
 _STATICS_THEN_CALL = re.compile(r"<([^<>\n#]*)>[ \t]*\(")
 
@@ -47,6 +48,10 @@ class Layout:
                 continue
             if token.type == "LESS" and self._opens_statics(start):
                 token.type = "_STATICS"
+            if token == "for" and self._opens_loop(start):
+                token.type = "FOR"
+                if len(self.open) > MAX_LOOPS:
+                    raise span_of(token).error(TOO_MANY_LOOPS, "merge two loops")
             yield token
             self._track(token)
             self.recent = (self.recent[1], token.type)
@@ -56,6 +61,10 @@ class Layout:
 
     def _in_statement(self) -> bool:
         return bool(self.open) and self.open[-1].type == "LBRACE"
+
+    def _opens_loop(self, position: int) -> bool:
+        starts_statement = self._in_statement() and self.recent[1] in ("_NEWLINE", "LBRACE")
+        return starts_statement and _LOOP_HEAD.match(self.source.text, position) is not None
 
     def _opens_statics(self, position: int) -> bool:
         """Comparisons do not chain, so `f<a>(b)` at the head of a statement's value can only be a call."""

@@ -111,9 +111,18 @@ class TreeBuilder(Transformer[Token, Any]):
             for node in children
         )
 
-    def assignment(self, children: Children) -> Node:
+    def assignment(self, children: Children) -> syntax.Assignment:
         targets, value, condition = children
         return syntax.Assignment(targets[0].span.to((condition or value).span), targets, value, condition)
+
+    def accumulation(self, children: Children) -> Node:
+        return replace(self.assignment(children), accumulates=True)
+
+    def loop(self, children: Children) -> Node:
+        keyword, ranged, body = children
+        if ranged.is_block:
+            raise ranged.span.error("a loop has no axis to take blocks of", "write lo..hi")
+        return syntax.Loop(span_of(keyword).to(ranged.span), ranged, body)
 
     def require(self, children: Children) -> Node:
         keyword, condition, message = children

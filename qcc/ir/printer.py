@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from qcc.ir.expr import TRUE
 from qcc.ir.notation import Printer, format_expr
-from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
+from qcc.ir.tensor import Check, Loop, Op, Role, Stage, Statement, Tensor
 
 
 def format_tensor(tensor: Tensor) -> str:
@@ -15,6 +15,9 @@ def format_tensor(tensor: Tensor) -> str:
 
 def format_statement(statement: Statement) -> list[str]:
     """Return the statement's line, then a line for each part of it that was named."""
+    if isinstance(statement, Loop):
+        head = f"for {statement.index.name} in {format_expr(statement.lo)}..{format_expr(statement.hi)} {{"
+        return [head, *(f"    {line}" for inner in statement.body for line in format_statement(inner)), "}"]
     printer = Printer(statement.expressions)
     if isinstance(statement, Check):
         line = f"check {printer.text(statement.condition)}  # {' '.join(statement.message.split())}"
@@ -27,7 +30,7 @@ def _stage_line(stage: Stage, printer: Printer) -> str:
     is_plain = stage.subscripts == stage.axes
     subscripts = ", ".join(map(printer.ranged if is_plain else printer.text, stage.subscripts))
     line = stage.target.name + f"[{subscripts}]" * bool(subscripts)
-    line += f" {'<-' if stage.is_scatter else '='} {printer.text(stage.value)}"
+    line += f" {'+=' if stage.accumulates else '<-' if stage.is_scatter else '='} {printer.text(stage.value)}"
     if stage.axes and not is_plain:
         line += f" for {', '.join(map(printer.ranged, stage.axes))}"
     return line if stage.condition is TRUE else f"{line} if {printer.text(stage.condition)}"

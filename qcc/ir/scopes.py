@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from qcc.ir.analysis.conditions import negation
 from qcc.ir.expr import TRUE, Expr, Kind, load
-from qcc.ir.tensor import Check, Statement
+from qcc.ir.tensor import Check, Stage
 from qcc.ir.traverse import walk
 
 
@@ -59,7 +59,7 @@ def operand_uses(node: Expr) -> list[Use]:
     return [] if node.kind is Kind.INDEX else [Use(arg) for arg in node.args]
 
 
-def statement_uses(statement: Statement) -> list[Use]:
+def statement_uses(statement: Stage | Check) -> list[Use]:
     """Return the uses of a statement's expressions. The place that a scatter writes counts as a load."""
     if isinstance(statement, Check):
         return [Use(statement.condition)]
@@ -71,7 +71,7 @@ def statement_uses(statement: Statement) -> list[Use]:
     return uses
 
 
-def find_scopes(statement: Statement) -> dict[Expr, Scope]:
+def find_scopes(statement: Stage | Check) -> dict[Expr, Scope]:
     """Return the scope of each node that is evaluated, operands first."""
     scopes: dict[Expr, Scope] = {}
 

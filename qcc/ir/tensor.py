@@ -1,12 +1,13 @@
-"""The tensor IR: an op is a list of stages, each of which stores one expression over some axes."""
+"""The tensor IR: an op is a list of stages, checks and loops. A stage stores an expression over some axes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
-from qcc.ir.expr import TRUE, Expr
+from qcc.ir import traverse
+from qcc.ir.expr import TRUE, Expr, index
 from qcc.ir.expr import Role as Role
 from qcc.ir.expr import Tensor as Tensor
 from qcc.ir.traverse import tensors_read
@@ -28,6 +29,8 @@ class Stage:
     A definition writes each element of a new tensor once; as the front end gives it, its subscripts are its
     axes. A scatter updates a tensor where `condition` holds: `value` sees the old contents, and the last
     write in axis order wins. Every write to an `inout` is a scatter.
+
+    A scatter that `accumulates` adds each `value`, in axis order, to what its element holds by then.
     """
 
     target: Tensor
@@ -37,6 +40,11 @@ class Stage:
     origin: Origin = Origin()
     is_scatter: bool = False
     condition: Expr = TRUE
+    accumulates: bool = False
+
+    @property
+    def targets(self) -> tuple[Tensor, ...]:
+        return (self.target,)
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -66,6 +74,10 @@ class Check:
     origin: Origin = Origin()
 
     @property
+    def targets(self) -> tuple[Tensor, ...]:
+        return ()
+
+    @property
     def expressions(self) -> tuple[Expr, ...]:
         return (self.condition,)
 
@@ -77,7 +89,83 @@ class Check:
         return replace(self, condition=function(self.condition))
 
 
-Statement = Stage | Check
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Runs `body` once for each value of the dimension `index` in `lo..hi`. `lo` is not negative.
+
+    The bounds are like the sizes of a shape, so `body` cannot change them. A tensor that `body` defines lives
+    for one round.
+    """
+
+    index: Expr
+    lo: Expr
+    hi: Expr
+    body: tuple[Statement, ...]
+    origin: Origin = Origin()
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages_in(self.body)
+
+    @cached_property
+    def locals(self) -> frozenset[Tensor]:
+        return frozenset(stage.target for stage in self.stages if not stage.is_scatter)
+
+    @cached_property
+    def targets(self) -> tuple[Tensor, ...]:
+        """The tensors that it carries from round to round."""
+        return tuple(dict.fromkeys(stage.target for stage in self.stages if stage.target not in self.locals))
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.lo, self.hi, *(e for statement in self.body for e in statement.expressions))
+
+    @cached_property
+    def reads(self) -> list[Tensor]:
+        """The tensors from outside that it uses, with those that it carries."""
+        inner = (tensor for statement in self.body for tensor in statement.reads if tensor not in self.locals)
+        return list(dict.fromkeys((*tensors_read(self.lo, self.hi), *inner, *self.targets)))
+
+    def map(self, function: Callable[[Expr], Expr]) -> Loop:
+        body = tuple(statement.map(function) for statement in self.body)
+        return replace(self, lo=function(self.lo), hi=function(self.hi), body=body)
+
+
+Statement = Stage | Check | Loop
+
+
+def statements_in(body: Sequence[Statement]) -> Iterator[Statement]:
+    """Yield each statement, and then those inside it."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements_in(statement.body)
+
+
+def stages_in(body: Sequence[Statement]) -> list[Stage]:
+    return [statement for statement in statements_in(body) if isinstance(statement, Stage)]
+
+
+def with_stages(body: Sequence[Statement], rule: Callable[[Stage], Sequence[Statement]]) -> list[Statement]:
+    """Replace each stage, in loops too, by the statements that `rule` returns for it."""
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Loop):
+            statement = replace(statement, body=tuple(with_stages(statement.body, rule)))
+        result += rule(statement) if isinstance(statement, Stage) else [statement]
+    return result
+
+
+def stages_by_round(body: Sequence[Statement]) -> Iterator[Stage]:
+    """Yield each stage with the loops around it as its first axes. That serves to count work, not to run."""
+    for statement in body:
+        if isinstance(statement, Stage):
+            yield statement
+        elif isinstance(statement, Loop):
+            over = index(statement.index.name, statement.lo, statement.hi)
+            for stage in stages_by_round(statement.body):
+                stage = stage.map(partial(traverse.replace, replacements={statement.index: over}))
+                yield replace(stage, axes=(over, *stage.axes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +189,8 @@ class Op:
 
     @property
     def stages(self) -> list[Stage]:
-        return [statement for statement in self.body if isinstance(statement, Stage)]
+        """All its stages, with those in loops."""
+        return stages_in(self.body)
 
     def with_body(self, body: Sequence[Statement]) -> Op:
         return replace(self, body=tuple(body))
@@ -110,7 +199,7 @@ class Op:
         return self.with_body([statement.map(function) for statement in self.body])
 
     def map_stages(self, rule: Callable[[Stage], Sequence[Stage]], pinned: Collection[Statement] = ()) -> Op:
-        """Replace each stage that is not `pinned` by those that `rule` returns for it."""
+        """Replace each stage outside loops that is not `pinned` by those that `rule` returns for it."""
         body: list[Statement] = []
         for statement in self.body:
             body += (

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from qcc.ir.expr import COMPARISONS, TRUE, ZERO, Expr, Kind
-from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
+from qcc.ir.tensor import Check, Loop, Op, Role, Stage, Statement, Tensor, statements_in
 from qcc.ir.traverse import BINDERS, tensors_read, walk
 from qcc.ir.types import BOOL, F32, I32, I64, Type, register_type
 
@@ -35,13 +37,28 @@ def verify(op: Op) -> None:
     ready = set(op.params)
     for check in op.requires:
         _verify_statement(check, ready)
-    for statement in op.body:
+    indices = [loop.index for loop in statements_in(op.body) if isinstance(loop, Loop)]
+    _verify_body(op.body, ready, op, set(indices))
+    for result in op.results:
+        _need(result in ready, "the result {} is never written", result)
+
+
+def _verify_body(body: Sequence[Statement], ready: set[Tensor], op: Op, unbound: set[Expr]) -> None:
+    """Verify statements outside the loops whose indices are `unbound`."""
+    for statement in body:
+        own = (statement.lo, statement.hi) if isinstance(statement, Loop) else statement.expressions
+        _need(not unbound or unbound.isdisjoint(walk(*own)), "a loop's index is used outside it")
+        if isinstance(statement, Loop):
+            _verify_statement(Check(statement.lo < statement.hi, ""), ready)
+            _need(statement.index.kind is Kind.DIM, "the loop's index {} is no dimension", statement.index)
+            _need(statement.index in unbound, "a loop reuses the index {}", statement.index)
+            _need(set(statement.targets).isdisjoint(tensors_read(*own)), "a loop changes its own bounds")
+            _verify_body(statement.body, set(ready), op, unbound - {statement.index})
+            continue
         _verify_statement(statement, ready)
         if isinstance(statement, Stage):
             _verify_target(statement, ready, op)
             ready.add(statement.target)
-    for result in op.results:
-        _need(result in ready, "the result {} is never written", result)
 
 
 def _need(holds: bool, complaint: str, *subjects: object) -> None:
@@ -64,7 +81,7 @@ def _verify_signature(op: Op) -> None:
             _need(is_valid, "axis {} of {} has a bad size, {}", axis, tensor, size)
 
 
-def _verify_statement(statement: Statement, ready: set[Tensor]) -> None:
+def _verify_statement(statement: Stage | Check, ready: set[Tensor]) -> None:
     for node in walk(*statement.expressions):
         _need(is_well_typed(node), "the types do not agree in {}", node)
     for tensor in statement.reads:
@@ -85,6 +102,7 @@ def _verify_target(stage: Stage, ready: set[Tensor], op: Op) -> None:
     _need(not target.is_output or target in op.arguments, "{} is not an argument", target)
     _need(stage.value.type == target.type, "{} is {}, but is given {}", target, target.type, stage.value.type)
     _need([e.type for e in stage.subscripts] == [I64] * target.rank, "bad subscripts for {}", target)
+    _need(not stage.accumulates or (stage.is_scatter and target.type in _NUMBERS), "{} cannot add up", target)
     if stage.is_scatter:
         _need(target in ready, "{} is updated before it is defined", target)
     else:

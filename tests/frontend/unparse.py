@@ -9,19 +9,19 @@ from qcc.frontend.budget import Budget
 from qcc.frontend.builder import Builder
 from qcc.ir.expr import COMPARISONS, TRUE, Expr, Kind, cast, const
 from qcc.ir.notation import ATOM, INFIX, LOGIC, SIGN, Phrase, bracket, call, cast_options, format_float, infix
-from qcc.ir.tensor import Op, Role, Stage, Tensor
+from qcc.ir.tensor import Check, Loop, Op, Role, Stage, Statement, Tensor, statements_in
 from qcc.ir.traverse import walk
 from qcc.ir.types import BOOL, BUILTIN_TYPES, I32, I64, FloatType, IntType, TableType, Type
 
 
 def unparse(op: Op) -> str:
     """A program whose one op gives the same bits as `op`, which has been through no pass."""
-    if len(op.stages) < len(op.body):
+    if any(isinstance(statement, Check) for statement in statements_in(op.body)):
         raise ValueError("the language cannot spell a check among the statements")
     writer = _Writer(op)
     params, results = (", ".join(map(writer.parameter, group)) for group in (op.params, op.results))
     lines = [f'require {writer.text(check.condition)}, "{check.message}"' for check in op.requires]
-    lines += map(writer.stage, op.stages)
+    lines += writer.lines(op.body)
     head = f"op {op.name}({params}){f' -> ({results})' * bool(results)} {{"
     return "\n".join([*writer.declarations(), head, *(f"    {line}" for line in lines), "}\n"])
 
@@ -56,6 +56,15 @@ class _Writer:
         text = f"{'inout ' * (tensor.role is Role.INOUT)}{tensor.name}: {tensor.type}{_brackets(sizes)}"
         return text if tensor.default is None else f"{text} = {self.text(tensor.default)}"
 
+    def lines(self, body: Sequence[Statement]) -> Iterator[str]:
+        for statement in body:
+            if isinstance(statement, Loop):
+                yield f"for {statement.index.name} in {self._size(statement.lo)}..{self._size(statement.hi)} {{"
+                yield from (f"    {line}" for line in self.lines(statement.body))
+                yield "}"
+            elif isinstance(statement, Stage):
+                yield self.stage(statement)
+
     def stage(self, stage: Stage) -> str:
         """An axis that first appears inside a subscript gets its range as it did before."""
         items, seen = [], set[Expr]()
@@ -63,7 +72,8 @@ class _Writer:
             is_new = subscript in stage.axes and subscript not in seen
             items.append(self._ranged(subscript) if is_new else self._size(subscript))
             seen |= subscript.free
-        line = f"{stage.target.name}{_brackets(', '.join(items))} = {self.text(stage.value)}"
+        sign = "+=" if stage.accumulates else "="
+        line = f"{stage.target.name}{_brackets(', '.join(items))} {sign} {self.text(stage.value)}"
         return line if stage.condition is TRUE else f"{line} if {self.text(stage.condition)}"
 
     def _size(self, e: Expr) -> str:

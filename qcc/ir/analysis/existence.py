@@ -8,12 +8,12 @@ from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import recursive
 from qcc.ir.scopes import Scope, Use, operand_uses, statement_uses
-from qcc.ir.tensor import Statement
+from qcc.ir.tensor import Check, Stage
 from qcc.ir.traverse import rewrite, substitute
 from qcc.ir.types import I32, I64
 
 
-def ever(statement: Statement, scopes: dict[Expr, Scope], site: Expr, miss: Expr, facts: Facts) -> Expr:
+def ever(statement: Stage | Check, scopes: dict[Expr, Scope], site: Expr, miss: Expr, facts: Facts) -> Expr:
     """Return whether the statement ever evaluates `site` where `miss` holds. Its loads are all guarded."""
     below = {site: miss}
 

@@ -147,9 +147,11 @@ class Ranges:
         if tensor not in self._contents:
             whole = self._contents[tensor] = type_range(tensor.type)
             stages = self._stores.get(tensor, [])
+            is_defined = tensor.role is not Role.INOUT and not all(stage.is_scatter for stage in stages)
             if tensor.role is Role.CONSTANT and tensor.data:
                 self._contents[tensor] = range_of_values([element.value for element in tensor.data])
-            elif tensor.role is not Role.INOUT and not all(stage.is_scatter for stage in stages):
+            elif is_defined and not any(stage.accumulates for stage in stages):
+                # A stage that reads the tensor sees the whole type, so this holds after any number of rounds.
                 stored = [self.of(stage.value) for stage in stages]
                 for other in stored[1:]:
                     stored[0] = stored[0].union(other)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,7 +16,7 @@ from qcc.ir.interpreter.memory import Memory, merged
 from qcc.ir.interpreter.program import Program
 from qcc.ir.interpreter.stages import StageRunner
 from qcc.ir.storage import Array, code_dtype
-from qcc.ir.tensor import Check, Op, Origin, Role, Tensor
+from qcc.ir.tensor import Check, Loop, Op, Origin, Role, Stage, Statement, Tensor, statements_in
 from qcc.ir.traverse import tensors_read
 
 
@@ -52,13 +52,13 @@ class _OpRunner:
         self._results = op.results
         self._outputs = [tensor.name for tensor in op.arguments if tensor.is_output]
         self._requires = [(check, Program([check.condition])) for check in op.requires]
-        self._body = [
-            (
-                statement,
-                Program([statement.condition]) if isinstance(statement, Check) else StageRunner(statement),
-            )
-            for statement in op.body
-        ]
+        self._body = op.body
+        self._stages = {stage: StageRunner(stage) for stage in op.stages}
+        self._closed = {
+            s: Program([s.lo, s.hi] if isinstance(s, Loop) else [s.condition])
+            for s in statements_in(op.body)
+            if not isinstance(s, Stage)
+        }
         read = dict.fromkeys(tensor for statement in (*op.requires, *op.body) for tensor in statement.reads)
         read.update(dict.fromkeys(tensors_read(*(size for tensor in op.arguments for size in tensor.shape))))
         self._constants = {t.name: _constant_tensor(t) for t in read if t.role is Role.CONSTANT}
@@ -75,17 +75,23 @@ class _OpRunner:
             _run_check(check, program, memory, ArgumentError)
         for tensor in self._results:
             memory.arrays[tensor.name] = _zeros(tensor, self._shape(tensor, memory))
-        for statement, runner in self._body:
-            if isinstance(statement, Check):
-                assert isinstance(runner, Program)
-                _run_check(statement, runner, memory, BoundsError)
-                continue
-            assert isinstance(runner, StageRunner)
-            target = statement.target
-            if target.name not in memory.arrays:
-                memory.arrays[target.name] = _zeros(target, self._shape(target, memory, statement.origin))
-            runner.run(memory)
+        self._run_body(self._body, memory)
         return {name: memory.arrays[name] for name in self._outputs}
+
+    def _run_body(self, body: Sequence[Statement], memory: Memory) -> None:
+        for statement in body:
+            if isinstance(statement, Check):
+                _run_check(statement, self._closed[statement], memory, BoundsError)
+            elif isinstance(statement, Loop):
+                bounds = _closed_values(self._closed[statement], memory, statement.origin)
+                for value in range(*map(int, bounds)):
+                    memory.dims = {**memory.dims, statement.index.name: value}
+                    self._run_body(statement.body, memory)
+            else:
+                target = statement.target
+                if target.role is Role.INTERMEDIATE and not statement.is_scatter:
+                    memory.arrays[target.name] = _zeros(target, self._shape(target, memory, statement.origin))
+                self._stages[statement].run(memory)
 
     def _shape(self, tensor: Tensor, memory: Memory, origin: Origin | None = None) -> tuple[int, ...]:
         shape = tuple(map(int, _closed_values(self._shapes[tensor], memory, origin)))

@@ -43,13 +43,18 @@ class StageRunner:
 
     def run(self, memory: Memory) -> None:
         """Write the target, which `memory` holds already."""
-        stage = self._stage
-        array = memory.arrays[stage.target.name]
-        if stage.is_scatter and stage.target in stage.reads:
-            array = array.copy()
-        for box in self._boxes(memory):
-            self._run_box(memory, box, array)
-        memory.arrays[stage.target.name] = array
+        stage, target = self._stage, self._stage.target
+        array = memory.arrays[target.name]
+        writes = (self._run_box(memory, box, array) for box in self._boxes(memory))
+        elements = array.reshape(-1)
+        for offsets, codes in list(writes) if target in stage.reads else writes:
+            if stage.accumulates:
+                np.add.at(elements, offsets, codes)  # in order, and in the type of the elements
+                codes = settled(stage.value + stage.value)(elements[offsets])
+            elif target.role is Role.INOUT and target.type.bits < target.type.storage_bits:
+                codes |= elements[offsets] >> target.type.bits << target.type.bits
+            # NumPy assigns in order, so the last write to an element wins.
+            elements[offsets] = codes
 
     def _boxes(self, memory: Memory) -> Iterator[_Box]:
         pending = [[_ANY] * len(self._bounds)]
@@ -81,7 +86,8 @@ class StageRunner:
                 live = _both(live, indices[-1] < hi)
         return _Box(indices, live)
 
-    def _run_box(self, memory: Memory, box: _Box, array: Array) -> None:
+    def _run_box(self, memory: Memory, box: _Box, array: Array) -> tuple[Array, Array]:
+        """Return the flat offsets that the box writes, and their codes."""
         stage, target = self._stage, self._stage.target
         (value, condition, *place), (value_fault, condition_fault, *faults) = self._body.run(
             memory, box.indices
@@ -100,11 +106,7 @@ class StageRunner:
         if written is not None:
             chosen = _in_order(written, shape, np.bool_)
             offsets, codes = offsets[chosen], codes[chosen]
-        elements = array.reshape(-1)
-        if target.role is Role.INOUT and target.type.bits < target.type.storage_bits:
-            codes |= elements[offsets] >> target.type.bits << target.type.bits
-        # NumPy assigns in order, so the last write to an element wins.
-        elements[offsets] = codes
+        return offsets, codes
 
 
 def _in_order(value: Value, shape: Sequence[int], dtype: Value) -> Array:
