@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a C compiler; may be repeated (default: CC, or gcc and clang)",
     )
-    families = "statements, casts, state, rows, products, formats, attention, prefill or large"
+    families = "statements, casts, state, loops, rows, products, formats, attention, prefill or large"
     add_list(parser, "--family", "FAMILY", f"only these programs: {families}")
     add("--sanitize", action="store_true", help="build with the address and undefined-behaviour sanitizers")
     add("--fail-fast", action="store_true", help="stop after the first batch that has a failure")

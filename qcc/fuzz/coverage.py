@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from qcc.codegen.targets import TARGETS
 from qcc.fuzz.batch import Subject
 from qcc.ir.expr import Kind
-from qcc.ir.tensor import Op
+from qcc.ir.tensor import Loop, Op
 from qcc.ir.traverse import walk
 from qcc.ir.types import BUILTIN_TYPES, FloatType, Type
 from qcc.passes.schedule.gemm.record import Packing
@@ -17,6 +17,7 @@ _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that the passes name. A test holds this to their source.
 PATHS = (
     "absmax of codes",
+    "accumulation",
     "an integer sum has enough large terms to overflow",
     "batch",
     "bounds check",
@@ -42,6 +43,8 @@ PATHS = (
     "pipelined rows",
     "reciprocal",
     "reduction for each lane",
+    "resized rounds",
+    "rounds",
     "segments",
     "serial reduction",
     "shuffled if dense",
@@ -97,7 +100,9 @@ def _type_name(type_: Type) -> str:
 
 def language_of(op: Op) -> Iterator[str]:
     yield from (f"argument: {_type_name(tensor.type)}" for tensor in op.arguments)
+    yield from ("node: loop" for statement in op.body if isinstance(statement, Loop))
     for stage in op.stages:
+        yield from ["node: accumulation"] * stage.accumulates
         yield from ["node: scatter"] * stage.is_scatter + ["node: ragged"] * bool(stage.target.rows)
     for node in walk(*(part for stage in op.stages for part in stage.expressions)):
         yield f"node: {node.attr if node.kind in (Kind.REDUCE, Kind.ELEMENTARY) else node.kind.name.lower()}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterator
 
 from qcc.frontend import syntax
@@ -14,12 +15,17 @@ from qcc.ir.tensor import Op, Role, Tensor
 
 # The generator writes an op's head on one line, and each declaration and statement on another.
 _HEAD = re.compile(rf"op {OP_NAME}(?:<(.*?)>)?\((.*?)\)(?: -> \((.*)\))? {{")
+_LOOP = re.compile(r"^(?=(?P<indent> +)for (?P<index>\w+) .*\n(?P<body>((?P=indent) .*\n)*))", re.MULTILINE)
 _TOP_COMMA = re.compile(r", (?=(?:inout )?\w+(?::| =))")
 
 
 def smaller_texts(text: str, op: Op) -> Iterator[str]:
     """The boldest edits come first."""
     yield from _cuts(text, op)
+    for loop in _LOOP.finditer(text):
+        before, after = text[: loop.start()], text[loop.end("body") + len(loop["indent"]) + 2 :]
+        yield before + after
+        yield before + re.sub(rf"\b{loop['index']}\b", "1", textwrap.indent(textwrap.dedent(loop["body"]), loop["indent"])) + after
     lines = text.splitlines(keepends=True)
     for number in reversed(range(len(lines))):
         if lines[number].startswith("    "):
@@ -64,7 +70,7 @@ def _split(text: str) -> tuple[list[str], list[str], list[str], list[str], list[
     assert head, "the op's head must be on one line"
     statics, params, results = (_TOP_COMMA.split(group) if group else [] for group in head.groups())
     before = [part for part in re.split(r"\n(?=\w)", text[: head.start()].strip()) if part]
-    return before, statics, params, results, [line.strip() for line in text[head.end() :].splitlines()[1:-1]]
+    return before, statics, params, results, [line[4:] for line in text[head.end() :].splitlines()[1:-1]]
 
 
 def _joined(
@@ -76,7 +82,7 @@ def _joined(
 
 
 def _name(text: str) -> str:
-    return str(re.findall(r"\w+", text.removeprefix("inout "))[0])
+    return str(re.findall(r"\w+|}", text.removeprefix("inout "))[0])
 
 
 def _declared(declaration: str) -> str:
@@ -89,7 +95,7 @@ def _mentions(name: str, text: str) -> bool:
 
 def _is_dead(line: str, statements: str, outputs: set[str]) -> bool:
     name = _name(line)
-    is_definition = re.match(r"\w+(\[| =)", line) and name not in outputs
+    is_definition = re.match(r" *\w+(\[| =)", line) and name not in outputs
     return bool(is_definition) and len(re.findall(rf"\b{name}\b", statements)) == 1
 
 
@@ -118,11 +124,10 @@ def _replacements(text: str) -> Iterator[tuple[int, int, str]]:
     for declaration in parse_source(Source("case.q", text)):
         if isinstance(declaration, syntax.Fn):
             nodes.append(declaration.body)
-        for statement in declaration.body if isinstance(declaration, syntax.Op) else ():
-            if isinstance(statement, syntax.Assignment):
-                nodes += [statement.value, *filter(None, [statement.condition])]
-                if statement.condition:
-                    yield text.rindex(" if ", 0, statement.condition.span.start), statement.span.end, ""
+        for statement in syntax.assignments_in(declaration.body if isinstance(declaration, syntax.Op) else ()):
+            nodes += [statement.value, *filter(None, [statement.condition])]
+            if statement.condition:
+                yield text.rindex(" if ", 0, statement.condition.span.start), statement.span.end, ""
     for node in nodes:
         is_reduction = isinstance(node, syntax.Reduction)
         children = node.operands if isinstance(node, syntax.Reduction) else node.children

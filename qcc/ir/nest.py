@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from qcc.ir import loops
-from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, index
+from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, index, load
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer, Failure
 from qcc.ir.machine import MatrixInstruction
@@ -178,6 +178,7 @@ class Place:
 @dataclass(frozen=True, eq=False)
 class Assume:
     facts: Facts
+    is_local: bool = False  # they do not hold outside the block, so nothing may be computed before it
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,13 +193,17 @@ class Store:
     value: Expr
     condition: Expr = TRUE
     is_scatter: bool = False
+    accumulates: bool = False  # `value` reads the element, which an earlier iteration may have written
     narrowing: int = 1  # so many vectors are narrowed into one register, and stored at once
     reciprocals: int = 0  # so many of its divisions by an invariant multiply by the reciprocal
     nontemporal: Expr | None = None  # where this holds, whole vectors bypass the caches
 
     @staticmethod
     def of(stage: Stage) -> Store:
-        return Store(stage.target, stage.subscripts, stage.value, stage.condition, stage.is_scatter)
+        target, at, value = stage.target, stage.subscripts, stage.value
+        if stage.accumulates:
+            value = load(target, *at, guarded=stage.condition is not TRUE) + value
+        return Store(target, at, value, stage.condition, stage.is_scatter, stage.accumulates)
 
     def map(self, function: Callable[[Expr], Expr]) -> Store:
         subscripts = tuple(map(function, self.subscripts))

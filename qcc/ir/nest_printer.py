@@ -200,7 +200,7 @@ def _declaration(statement: _Statement) -> list[_Piece] | None:
 def _effect(statement: _Statement) -> list[_Piece]:
     match statement:
         case nest.Store(
-            target, subscripts, value, condition, is_scatter, narrowing, reciprocals, nontemporal
+            target, subscripts, value, condition, is_scatter, _, narrowing, reciprocals, nontemporal
         ):
             return [
                 *(target, "[", subscripts, "] <- " if is_scatter else "] = ", value),

@@ -195,6 +195,13 @@ class Op:
     def with_body(self, body: Sequence[Statement]) -> Op:
         return replace(self, body=tuple(body))
 
+    def assuming(self, *conditions: Expr) -> Op:
+        return replace(self, requires=(*self.requires, *(Check(condition, "") for condition in conditions)))
+
+    def round_of(self, loop: Loop) -> Op:
+        """Return one round of `loop` as an op. It updates tensors that it does not define."""
+        return self.assuming(loop.lo <= loop.index, loop.index < loop.hi).with_body(loop.body)
+
     def map(self, function: Callable[[Expr], Expr]) -> Op:
         return self.with_body([statement.map(function) for statement in self.body])
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from qcc.frontend.budget import Budget
 from qcc.frontend.builder import Builder
-from qcc.ir.expr import COMPARISONS, TRUE, Expr, Kind, cast, const
+from qcc.ir.expr import COMPARISONS, TRUE, Expr, Kind, cast, const, index
 from qcc.ir.notation import ATOM, INFIX, LOGIC, SIGN, Phrase, bracket, call, cast_options, format_float, infix
-from qcc.ir.tensor import Check, Loop, Op, Role, Stage, Statement, Tensor, statements_in
-from qcc.ir.traverse import walk
+from qcc.ir.tensor import Check, Loop, Op, Role, Stage, Statement, Tensor, statements_in, with_stages
+from qcc.ir.traverse import replace, walk
 from qcc.ir.types import BOOL, BUILTIN_TYPES, I32, I64, FloatType, IntType, TableType, Type
 
 
@@ -18,12 +20,24 @@ def unparse(op: Op) -> str:
     """A program whose one op gives the same bits as `op`, which has been through no pass."""
     if any(isinstance(statement, Check) for statement in statements_in(op.body)):
         raise ValueError("the language cannot spell a check among the statements")
+    op = op.with_body(with_stages(op.body, _unshifted))
     writer = _Writer(op)
     params, results = (", ".join(map(writer.parameter, group)) for group in (op.params, op.results))
     lines = [f'require {writer.text(check.condition)}, "{check.message}"' for check in op.requires]
     lines += writer.lines(op.body)
     head = f"op {op.name}({params}){f' -> ({results})' * bool(results)} {{"
     return "\n".join([*writer.declarations(), head, *(f"    {line}" for line in lines), "}\n"])
+
+
+def _unshifted(stage: Stage) -> list[Stage]:
+    """A subscript `lo + k` stands for an index whose range starts at `lo`."""
+    for position in range(len(stage.subscripts)):
+        at, earlier = stage.subscripts[position], set(walk(*stage.subscripts[:position]))
+        if at.kind is Kind.ADD and (axis := at.args[1]) in set(stage.axes) - earlier - at.args[0].free:
+            own = index(axis.name, at.args[0], at.args[0] + axis.hi)
+            stage = dataclasses.replace(stage, axes=tuple(own if a is axis else a for a in stage.axes))
+            stage = stage.map(partial(replace, replacements={at: own, axis: own - own.lo}))
+    return [stage]
 
 
 class _Writer:

@@ -12,6 +12,7 @@ from qcc.fuzz.generator.casts import casts
 from qcc.fuzz.generator.contractions import contraction
 from qcc.fuzz.generator.draft import Array, Axis, Draft, File, renamed
 from qcc.fuzz.generator.formats import quantized_layer
+from qcc.fuzz.generator.loops import looping
 from qcc.fuzz.generator.prefill import prefill
 from qcc.fuzz.generator.rows import row_operator
 from qcc.fuzz.generator.state import stateful
@@ -63,6 +64,12 @@ def _product(draft: Draft) -> Array:
             draft, statements.quantize(draft, rows, palette.named(file.pick(("i8", "i8", "u8"))))
         )
     return contraction(draft, statements.pointwise(draft, rows))
+
+
+def _loops(draft: Draft) -> Array:
+    # A result cannot be defined in a loop, and a quantizer may make its scale one.
+    steps = {step: share for step, share in _STEPS.items() if step is not statements.quantize}
+    return looping(draft, lambda draft, last: draft.file.weighted({**steps, _call: 5})(draft, last))
 
 
 def _large(draft: Draft) -> Array:
@@ -129,6 +136,7 @@ FAMILIES: dict[str, tuple[Callable[[Draft], Array], float]] = {
     "statements": (_statements, 64),
     "casts": (casts, 10),  # enough for one in every batch
     "state": (stateful, 4),
+    "loops": (_loops, 5),
     "rows": (row_operator, 4),
     "products": (_product, 10),
     "formats": (quantized_layer, 4),

@@ -10,7 +10,7 @@ from qcc.fuzz.generator.expressions import Scope, call, infix, number, reduction
 from qcc.fuzz.generator.loads import Place
 from qcc.fuzz.generator.palette import sort_of
 from qcc.ir.tensor import Role
-from qcc.ir.types import BOOL, F32, IntType, Type
+from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type
 
 _QUANTIZED = {"i8": 8, "u8": 2, "i4": 2, "u4": 1, "i2": 0.5, "e4m3": 3, "e5m2": 1, "e2m1": 1, "hif8": 0.5}
 
@@ -197,7 +197,8 @@ def _write(draft: Draft, target: Array, places: Sequence[Place], new: Array) -> 
         core = target.at(*at) if file.chance(0.3) else None
         conditions.append(grouped(Scope(draft, new.axes).expression("bool", 0, core).text))
     condition = " and ".join(filter(None, conditions))
-    draft.lines.append(f"{target.at(*at).text} = {value.text}{f' if {condition}' * bool(condition)}")
+    sign = "+=" if target.type in (I32, I64, F32) and file.chance(0.5) else "="
+    draft.lines.append(f"{target.at(*at).text} {sign} {value.text}{f' if {condition}' * bool(condition)}")
 
 
 def finish(draft: Draft, last: Array) -> None:

@@ -41,7 +41,9 @@ def learn(ranges: Ranges, conditions: Sequence[Expr]) -> None:
 
 
 def _is_lasting(part: Expr) -> bool:
-    return part.kind in COMPARISONS and all(tensor.role is Role.INPUT for tensor in tensors_read(part))
+    """The only intermediates that such conditions read are the bounds of loops, which never change."""
+    roles = {tensor.role for tensor in tensors_read(part)}
+    return part.kind in COMPARISONS and roles <= {Role.INPUT, Role.INTERMEDIATE}
 
 
 def _narrow_sides(ranges: Ranges, comparison: Expr) -> None:
