@@ -1,6 +1,7 @@
 """Inputs that are the same in every run, and that give no library an edge."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy.typing as npt
 Array = npt.NDArray[Any]
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+PROGRAMS = Path(__file__).resolve().parent / "programs"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTH = 4096
 ROW_COUNTS = (1, 16, 512)
@@ -30,12 +32,42 @@ def aligned(values: Any, dtype: npt.DTypeLike | None = None) -> Array:
     return copy
 
 
+def packed(codes: Array, bits: int) -> Array:
+    """Packs codes of 1, 2 or 4 bits into bytes, lowest bits first."""
+    fields = codes.reshape(*codes.shape[:-1], -1, 8 // bits) << np.arange(0, 8, bits)
+    return aligned(fields.sum(-1), np.uint8)
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The operands as torch and ONNX index them: x[N, C, H, W], stored channels last, and w[O, C, R, S]."""
+
+    x: Array
+    w: Array
+    w_scale: Array
+    bias: Array  # i32, in steps of `w_scale`
+    stride: int
+    pad: int
+    zero: int  # of x and of the result, which are u8 with a scale of 1
+
+    @property
+    def groups(self) -> int:
+        return int(self.x.shape[1] // self.w.shape[1])
+
+    @property
+    def float_bias(self) -> Array:
+        return aligned(self.bias * self.w_scale, np.float32)
+
+
 class Random:
     def __init__(self, seed: int = 0) -> None:
         self._generator = np.random.default_rng(seed)
 
     def normal(self, *shape: int, dtype: npt.DTypeLike = np.float32, deviation: float = 1.0) -> Array:
         return aligned(self._generator.standard_normal(shape, np.float32) * np.float32(deviation), dtype)
+
+    def normals(self, *shapes: tuple[int, ...]) -> list[Array]:
+        return [self.normal(*shape) for shape in shapes]
 
     def uniform(self, low: float, high: float, *shape: int, dtype: npt.DTypeLike = np.float32) -> Array:
         return aligned(self._generator.uniform(low, high, shape), dtype)
