@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from qcc.fuzz.generator import loads, palette, statements
 from qcc.fuzz.generator.draft import Array, Axis, Draft, Value, grouped
-from qcc.fuzz.generator.expressions import Scope, call, infix, reduction
+from qcc.fuzz.generator.expressions import Scope, infix, reduction
 from qcc.fuzz.generator.palette import named, sort_of
 from qcc.ir.tensor import Role
-from qcc.ir.types import I64
+from qcc.ir.types import F32, I64
 
 Step = Callable[[Draft, Array], Array]
 _STATES = {"f32": 10, "i32": 4, "i64": 1, "f16": 1, "i8": 1, "u4": 1}
@@ -127,7 +127,7 @@ class _Writer:
         file, at = self.draft.file, self.indices[-1]
         end = file.pick((f"{at} + 1", f"K - {at}", f"min({self._any_scalar()}, K)"))
         along = Axis("j", "K", f"0..{end}")
-        terms = self.draft.define("part", (*self._rows, along), call("tanh", self._at("j"))).element
+        terms = self.draft.define("part", (*self._rows, along), Value(f"tanh({self._at('j').text})", F32)).element
         self._update(at, self._rows, infix(reduction("sum", "j", terms), "-", reduction("max", "j", terms)))
 
     def _scalar(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from qcc.ir.analysis.prover import Prover, atom_polynomial, divide_terms
-from qcc.ir.expr import Expr, Kind
+from qcc.ir.expr import Expr, Kind, const
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.types import I64
 
@@ -137,3 +137,18 @@ def recombined(p: Polynomial) -> Polynomial:
             if quotient not in joined.atoms:
                 p = joined
     return p
+
+
+def split_bitwise(e: Expr, prover: Prover) -> Expr | None:
+    """Apply `& constant` or `^ constant` apart to a block's start and to the index within it, such as a lane."""
+    if e.type != I64 or (mask := e.args[1]).kind is not Kind.CONST:
+        return None
+    position = Polynomial.of(e.args[0])
+    for within in (atom for atom in position.atoms if atom.kind is Kind.INDEX):
+        lo, hi = prover.bounds(atom_polynomial(within))
+        size = 1 << hi.bit_length()
+        blocks, rest = _split(position, size)
+        if lo >= 0 and blocks.terms and rest == atom_polynomial(within):
+            start = e.with_args(((blocks * size).to_expr(), const(mask.value & -size)))
+            return start + e.with_args((within, const(mask.value & size - 1)))
+    return None

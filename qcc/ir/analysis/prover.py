@@ -19,7 +19,7 @@ from qcc.ir.expr import COMPARISONS, Expr, Kind
 from qcc.ir.polynomial import MAX_DEGREE, MAX_TERMS, Polynomial, is_arithmetic, sort_key
 from qcc.ir.recursion import recursive
 from qcc.ir.traverse import walk
-from qcc.ir.types import I32, IntType
+from qcc.ir.types import I32, I64, IntType
 
 Known = tuple[Polynomial, ...]
 
@@ -248,6 +248,11 @@ class Prover:
                 return [value - self.exact(arg) for arg in atom.args]
             case Kind.FLOORDIV | Kind.MOD:
                 return self._describe_division(atom)
+            case Kind.XOR if atom.type == I64 and (mask := atom.args[1]).kind is Kind.CONST and 0 <= mask.value <= I32.max:
+                # It stays in its block.
+                size = 1 << mask.value.bit_length()
+                start = self.exact(atom.args[0] // size) * size
+                return [value - start, start + (size - 1) - value]
             case Kind.REDUCE if atom.attr in ("argmax", "argmin"):
                 end = self.exact(atom.args[0].hi)
                 return [end - 1 - value] if self.is_nonnegative(end) else []

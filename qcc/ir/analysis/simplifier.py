@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from qcc.ir.analysis.division import recombined
+from qcc.ir.analysis.division import recombined, split_bitwise
 from qcc.ir.analysis.folding import fold
 from qcc.ir.analysis.identities import RULES
 from qcc.ir.analysis.ranges import Ranges
@@ -69,7 +69,10 @@ class Simplifier:
             return constant
         if e.kind is Kind.REDUCE:
             return simplify_reduction(e, self._ranges)
-        return RULES[e.kind](e, self._ranges) if e.kind in RULES else None
+        better = RULES[e.kind](e, self._ranges) if e.kind in RULES else None
+        if better is None and e.kind in (Kind.AND, Kind.XOR):
+            return split_bitwise(e, self._ranges.prover)
+        return better
 
     def _constant(self, e: Expr) -> Expr:
         """Return the one value that `e` can have, or else `e`."""
