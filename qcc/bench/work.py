@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from qcc.ir.expr import ONE, Expr, Kind, maximum, minimum, reduce
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cast, maximum, minimum, reduce
 from qcc.ir.interpreter import interpret
 from qcc.ir.storage import Array
-from qcc.ir.tensor import Op, Role, Stage, Tensor
-from qcc.ir.traverse import walk
+from qcc.ir.tensor import Loop, Op, Role, Stage, Tensor, stages_by_round
+from qcc.ir.traverse import rewrite, walk
 from qcc.ir.types import F32, I64
 from qcc.passes.tensor.bind import Bound
 from qcc.passes.tensor.specialize import prefer_bound_dims
@@ -51,11 +51,14 @@ def count_work(
     """Each value counts once for each point of the indices that it uses, unless `bind` can work it out."""
     op = prefer_bound_dims(op, bound)
     is_bound = Bound(op, bound)
-    operations = Counter(term for stage in op.stages for term in _operations(stage, is_bound))
-    loads = {node for stage in op.stages for node in walk(*stage.expressions) if node.kind is Kind.LOAD}
+    stages = {stage: rounds for rounds, stage in stages_by_round(op.body)}
+    operations = Counter(
+        (kind, indices.union(rounds)) for s, rounds in stages.items() for kind, indices in _operations(s, is_bound)
+    )
+    loads = {node for stage in stages for node in walk(*stage.expressions) if node.kind is Kind.LOAD}
     inputs = [tensor for tensor in op.params if tensor.rank and tensor.name not in omitted]
     reads = [(node.tensor, _elements(node.tensor, node.args)) for node in loads if node.tensor in inputs]
-    writes = [(s.target, _elements(s.target, s.subscripts)) for s in op.stages if s.target.is_output]
+    writes = [(s.target, _elements(s.target, s.subscripts)) for s in stages if s.target.is_output]
     lengths = [size for tensor in op.arguments for size in tensor.shape]
     counts = {indices: _points(indices) for _, indices in operations}
     values = _evaluate(op, [*counts.values(), *lengths, *(count for _, count in reads + writes)], codes, dims)
@@ -78,6 +81,7 @@ def count_work(
 
 def _operations(stage: Stage, is_bound: Bound) -> Iterator[tuple[str, Indices]]:
     """A kind and a loop nest for each operation. Subscripts are not counted."""
+    yield from [("other", frozenset(stage.axes))] * stage.accumulates
     for node in walk(stage.value, stage.condition, enter=lambda node: node.kind not in _LEAVES):
         if node.kind in _FREE or is_bound(node):
             continue
@@ -126,15 +130,20 @@ def _inner_first(indices: Indices) -> list[Expr]:
 def _evaluate(
     op: Op, counts: list[Expr], codes: Mapping[str, Array], dims: Mapping[str, int]
 ) -> dict[Expr, int]:
-    """Runs only the stages that give ragged lengths."""
+    """Runs only the stages that give ragged lengths. A length that lives for one round counts as 0."""
+    fleeting = {tensor for statement in op.body if isinstance(statement, Loop) for tensor in statement.locals}
+
+    def lasting(node: Expr) -> Expr:
+        return cast(node.type, ZERO) if node.kind is Kind.LOAD and node.tensor in fleeting else node
+
     results = {count: Tensor(f"count {n}", I64, (), Role.RESULT) for n, count in enumerate(counts)}
-    stages = [Stage(result, (), (), count) for count, result in results.items()]
+    stages = [Stage(result, (), (), rewrite(count, lasting)) for count, result in results.items()]
     read = {tensor for stage in stages for tensor in stage.reads}
     needed = []
-    for stage in reversed(op.stages):
-        if stage.target in read:
-            read.update(stage.reads)
-            needed.append(stage)
+    for statement in reversed(op.body):
+        if not read.isdisjoint(statement.targets):
+            read.update(statement.reads)
+            needed.append(statement)
     kept = [result for result in op.results if result in read]
     counting = replace(op, results=(*kept, *results.values()), body=(*needed[::-1], *stages))
     outputs = interpret(counting, codes, dims)

@@ -156,16 +156,15 @@ def with_stages(body: Sequence[Statement], rule: Callable[[Stage], Sequence[Stat
     return result
 
 
-def stages_by_round(body: Sequence[Statement]) -> Iterator[Stage]:
-    """Yield each stage with the loops around it as its first axes. That serves to count work, not to run."""
+def stages_by_round(body: Sequence[Statement]) -> Iterator[tuple[tuple[Expr, ...], Stage]]:
+    """Yield the loops around each stage as indices, and the stage in terms of those, for counting its work."""
     for statement in body:
         if isinstance(statement, Stage):
-            yield statement
+            yield (), statement
         elif isinstance(statement, Loop):
             over = index(statement.index.name, statement.lo, statement.hi)
-            for stage in stages_by_round(statement.body):
-                stage = stage.map(partial(traverse.replace, replacements={statement.index: over}))
-                yield replace(stage, axes=(over, *stage.axes))
+            inside = statement.map(partial(traverse.replace, replacements={statement.index: over}))
+            yield from (((over, *rounds), stage) for rounds, stage in stages_by_round(inside.body))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import qcc
 from qcc.frontend import parse
 from qcc.ir.interpreter import evaluate
 from qcc.ir.storage import code_dtype
-from qcc.passes.schedule.record import Gemm, Group, Rounds, records_in, temporaries_of
+from qcc.passes.schedule.record import Gemm, Group, Prepack, Rounds, records_in, temporaries_of
 from tests.passes.planning import compiled
 
 FILE = Path(__file__).with_name("loops.q")
@@ -98,3 +98,13 @@ def test_a_nan_that_terms_add_up_to_has_the_defined_bits():
     }""").f
     x, at = np.array([np.inf, -np.inf, 1], np.float32), np.array([0, 0, 1], np.int32)
     assert op(x, at).tolist() == op.interpret(x, at).tolist() == [0x7FC00000, 0x3F800000]
+
+
+def test_bound_weights_are_packed_once_and_not_in_each_round():
+    schedule = compiled(FILE, "recurrent", "avx2", bound=["w"]).schedule
+    assert [type(phase) for phase in schedule.prepare.phases] == [Prepack] and not schedule.copies
+    op, random = qcc.load(FILE).recurrent, np.random.default_rng(0)
+    w = random.standard_normal((37, 37), np.float32)
+    for rows in (1, 30):
+        x = random.standard_normal((5, rows, 37), np.float32)
+        assert op.bind(w=w)(x).tobytes() == op.interpret(x, w).tobytes()

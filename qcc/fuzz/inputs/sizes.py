@@ -179,11 +179,10 @@ def _whole_bytes(params: Sequence[Tensor]) -> list[Expr]:
 def _nests(op: Op, known: set[Expr], element_work: int) -> list[tuple[float, tuple[Expr, ...]]]:
     """The op's loop nests: the work at each point, and the extents that are known before it runs."""
     nests: dict[tuple[Expr, ...], float] = {tensor.shape: element_work for tensor in op.arguments}
-    for stage in stages_by_round(op.body):
+    for rounds, stage in stages_by_round(op.body):
         reductions = [node for node in walk(*stage.expressions) if node.kind is Kind.REDUCE]
-        rounds = stage.axes[: max(len(stage.axes) - stage.target.rank, 0)]
         loops = [{node.args[0], *node.free, *rounds} for node in reductions]
-        for weight, indices in [(element_work, stage.axes), *((1, indices) for indices in loops)]:
+        for weight, indices in [(element_work, {*rounds, *stage.axes}), *((1, indices) for indices in loops)]:
             ordered = sorted(indices, key=lambda over: over.attr[1])
             extents = [_extent(over, known) for over in ordered]
             closed = tuple(

@@ -23,16 +23,17 @@ op rope_interleaved<X, I, Y = X>(x: X[*T, H, D], position: I[*T], frequency: f32
         x[t, h, d] * c[t, d // 2] + x[t, h, d + 1 - d % 2 * 2] * (s[t, d // 2] * (d % 2 * 2 - 1)), x[t, h, d]))
 }
 
-fn _fold(v, n) = v ^ v >> n
+# For a power of two, up to 2^20.
+fn _log2(n) = (n & 0xAAAAA > 0) + 2 * (n & 0xCCCCC > 0) + 4 * (n & 0xF0F0 > 0) + 8 * (n & 0xFF00 > 0) + 16 * (n > 0xFFFF)
 
-# Sylvester's matrix: -1 where i and j have an odd number of bits in common.
-fn _sign(i, j) = f32(1 - 2 * (_fold(_fold(_fold(_fold(i & j, 8), 4), 2), 1) & 1))
-
-# The orthonormal Walsh-Hadamard transform of each G elements of a row. It is its own inverse.
+# The orthonormal Walsh-Hadamard transform of each G elements of a row, by butterflies. It is its own inverse.
 op hadamard<X, Y = X, G = 32>(x: X[*T, K]) -> (y: Y[*T, K]) {
     require G > 0 and G & G - 1 == 0 and G <= 1 << 20, "G must be a power of two, up to 2^20"
     require K % G == 0, "the rows must be whole blocks"
-    L = min(G, 16)  # the matrix is the Kronecker product of two smaller ones
-    near[t, j in 0..K // L, i in 0..L] = dot[p in 0..L](x[t, L * j + p], _sign(p, i))
-    y[t, k] = Y(dot[p in 0..G // L](_sign(k % G // L, p), near[t, k // G * (G // L) + p, k % L]) * rsqrt(G))
+    v[t, k] = f32(x[t, k])
+    for stage in 0.._log2(G) {
+        h = 1 << stage
+        v[t, k] = where(k & h, v[t, k ^ h] - v[t, k], v[t, k] + v[t, k ^ h])
+    }
+    y[t, k] = Y(v[t, k] * rsqrt(G))
 }

@@ -1,0 +1,59 @@
+"""The ops that carry a state along an axis, beside their textbook forms in NumPy."""
+
+import numpy as np
+import pytest
+
+import qcc
+
+STD = qcc.compile("use std")
+
+
+def normal(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def test_cumsum_adds_in_order():
+    x = normal(0, 2, 11, 300)
+    assert STD.cumsum(x).tobytes() == STD.cumsum.interpret(x).tobytes() == x.cumsum(-1).tobytes()
+    counts = np.int8([127, 127, -5])
+    assert STD.cumsum(counts, Y="i32").tolist() == [127, 254, 249]
+
+
+def test_gated_delta_rule():
+    tokens, heads, d, e = 9, 3, 20, 33
+    q, k, v = normal(0, tokens, heads, d), normal(1, tokens, heads, d) / 5, normal(2, tokens, heads, e)
+    gate, beta, start = -abs(normal(3, tokens, heads)), abs(normal(4, tokens, heads)) / 2, normal(5, heads, d, e)
+    state, expected = start.astype(np.float64), []
+    for t in range(tokens):
+        state *= np.exp(gate[t])[:, None, None]
+        delta = (v[t] - np.einsum("hd,hde->he", k[t], state)) * beta[t, :, None]
+        state += k[t, :, :, None] * delta[:, None]
+        expected.append(np.einsum("hd,hde->he", q[t], state))
+    compiled, interpreted = start.copy(), start.copy()
+    y = STD.gated_delta_rule(q, k, v, gate, beta, compiled)
+    assert y.tobytes() == STD.gated_delta_rule.interpret(q, k, v, gate, beta, interpreted).tobytes()
+    assert compiled.tobytes() == interpreted.tobytes()
+    np.testing.assert_allclose(y, expected, atol=2e-5)
+    np.testing.assert_allclose(compiled, state, atol=2e-5)
+
+
+@pytest.mark.parametrize("group", [16, 128])
+def test_error_feedback_is_gptq(group):
+    w, x = normal(0, 70, 50), normal(1, 200, 50) + normal(2, 200, 1)
+    u = np.linalg.cholesky(np.linalg.inv(np.float64(x.T @ x))).T.astype(np.float32).copy()
+    scale = abs(normal(3, 70, -(-50 // group))) / 10 + 0.2
+    zero = np.full_like(scale, 3)
+    left, expected = w.astype(np.float64), np.empty(w.shape)
+    for j in range(50):
+        expected[:, j] = np.clip(np.round(left[:, j] / scale[:, j // group] + 3), -128, 127)
+        error = (left[:, j] - (expected[:, j] - 3) * scale[:, j // group]) / u[j, j]
+        left[:, j:] -= np.outer(error, u[j, j:])
+    code = STD.error_feedback(w, u, scale, zero, Q="i8", G=group)
+    assert code.tobytes() == STD.error_feedback.interpret(w, u, scale, zero, Q="i8", G=group).tobytes()
+    assert (code == expected).all()
+    assert (code != np.round(w / scale.repeat(group, 1)[:, :50] + 3)).any()
+
+
+def test_error_feedback_gives_a_group_with_no_scale_its_zero():
+    w, u = np.float32([[0, 0, 2, 4]]), np.eye(4, dtype=np.float32)
+    assert STD.error_feedback.interpret(w, u, np.float32([[0, 2]]), Q="i8", G=2).tolist() == [[0, 0, 1, 2]]
