@@ -101,3 +101,7 @@ op folded(inout x: f32[T, N]) {
 op one_cell(x: f32[N], inout total: f32[T + 1], y: f32[T]) {
     total[0 * n] += x[n]
 }
+
+export cumsum_in_c = cumsum
+export feedback_in_c = feedback
+export histogram_in_c = histogram

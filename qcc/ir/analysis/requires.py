@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from qcc.ir.analysis.cast_ranges import keeps_value
 from qcc.ir.analysis.conditions import conjuncts
@@ -28,6 +28,7 @@ def learn(ranges: Ranges, conditions: Sequence[Expr]) -> None:
             facts += _solve(ranges, _equation(ranges, part))
     prover = ranges.prover
     facts = [prover.lift(fact) for fact in facts] + list(prover.facts_of(parts))
+    facts += [weaker for fact in facts for weaker in _through_extremes(ranges, fact)]
     for fact in facts:
         _narrow_atom(ranges, fact)
     ranges.refresh()
@@ -44,6 +45,14 @@ def _is_lasting(part: Expr) -> bool:
     """The only intermediates that such conditions read are the bounds of loops, which never change."""
     roles = {tensor.role for tensor in tensors_read(part)}
     return part.kind in COMPARISONS and roles <= {Role.INPUT, Role.INTERMEDIATE}
+
+
+def _through_extremes(ranges: Ranges, fact: Polynomial) -> Iterator[Polynomial]:
+    """What is below a minimum is below each of its operands, and likewise above a maximum."""
+    for atom in fact.atoms:
+        linear = fact.linear_in(atom) if atom.kind in (Kind.MIN, Kind.MAX) else None
+        if linear and linear[0].is_constant and (linear[0].constant > 0) == (atom.kind is Kind.MIN):
+            yield from (fact.substitute(atom, ranges.prover.exact(operand)) for operand in atom.args)
 
 
 def _narrow_sides(ranges: Ranges, comparison: Expr) -> None:
