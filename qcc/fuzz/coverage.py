@@ -36,7 +36,6 @@ PATHS = (
     "non-temporal store",
     "outer tiles",
     "packed field write",
-    "packed in bulk",
     "packed vector write",
     "partial sums in memory",
     "peeled",
@@ -56,6 +55,7 @@ PATHS = (
     "there are rows enough for tiles, and B is small",
     "tiled group",
     "transposed read",
+    "transposed words",
     "unroll-and-jam",
     "vector reduction",
     "vectors within blocks",
@@ -124,7 +124,7 @@ def on_offer(target_names: Iterable[str]) -> Iterator[str]:
         machine = TARGETS[name].machine
         yield from (f"schedule: {dot.name}" for dot in machine.dots)
         yield from (f"schedule: {matrix.name}" for matrix in machine.matrices)
-    packings = (f"B {packing.name.lower().replace('_', ' ')}" for packing in Packing)
+    packings = (packing.feature for packing in Packing)
     yield from (f"schedule: {path}" for path in (*PATHS, "fma", *packings))
 
 

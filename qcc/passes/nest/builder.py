@@ -1,7 +1,5 @@
 """Append statements to a nest, and claim the memory of its tensors and its workers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +13,7 @@ from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import LARGEST_SIZE, Compound, Span, Statement, View, element_of, symbol, view_of
+from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Origin, Tensor
 from qcc.ir.types import Type
 from qcc.passes.access import dense_strides
@@ -51,12 +50,13 @@ class Builder:
         self.emit(*(loops.Comment(origin.text.strip()) for origin in origins if origin.text))
 
     @contextmanager
-    def inside(self, statement: Compound) -> Iterator[None]:
-        """Emit `statement`, with what is emitted meanwhile as its body."""
-        outer, self.block = self.block, []
-        yield
-        outer.append(replace(statement, body=tuple(self.block)))
-        self.block = outer
+    def inside(self, *statements: Compound) -> Iterator[None]:
+        """Emit `statements`, each in the one before, with what is emitted meanwhile as the innermost body."""
+        with self.setting(block=(body := list[Statement]())):
+            yield
+        for statement in reversed(statements):
+            body = [replace(statement, body=tuple(body))]
+        self.emit(*body)
 
     @contextmanager
     def setting(self, **fields: object) -> Iterator[None]:
@@ -109,6 +109,12 @@ class Builder:
     def view(self, tensor: Tensor) -> View:
         return view_of(tensor, self.views)
 
+    def offset(self, node: Expr) -> Expr:
+        return self.view(node.tensor).offset(node.args).to_expr()
+
+    def prefetch(self, node: Expr) -> loops.Prefetch:
+        return loops.Prefetch(self.view(node.tensor).buffer, self.offset(node))
+
     def place(self, tensor: Tensor, view: View) -> None:
         self.views[tensor] = view
         self.emit(nest.Place(tensor, view))
@@ -126,14 +132,11 @@ class Builder:
             return
         with self.planning():
             view, sizes = self.dense(tensor)
-            if self.worker is None:
+            scratch = self.worker and self.scratch(tensor.name, view.element, sizes or [ONE], ONE)
+            if not scratch:
                 self.claim(view.buffer, sizes or [ONE], self.slots.get(tensor))
-            else:
-                scratch = self.scratch(tensor.name, view.element, sizes or [ONE], ONE)
-        self.place(
-            tensor,
-            view if self.worker is None else replace(view, buffer=scratch.buffer, base=self.start(scratch)),
-        )
+        view = replace(view, buffer=scratch.buffer, base=self.start(scratch)) if scratch else view
+        self.place(tensor, view)
 
     def claim(self, buffer: Buffer, sizes: Sequence[Expr], slot: int | None = None) -> None:
         first = sizes[0] if self.wanted is TRUE else where(self.wanted, sizes[0], 0)
@@ -145,8 +148,8 @@ class Builder:
         workers = self.worker[1] if self.worker else workers
         if any(size.kind is not Kind.CONST for size in sizes):
             gap = cdiv(const(_GAP_BYTES * 8 // element.bits), maximum(prod(sizes[1:], start=ONE), 1))
-            sizes = [sizes[0] + where(workers > 1, self.facts.simplify(gap), 0), *sizes[1:]]
-        size = self.facts.simplify(prod(sizes, start=ONE))
+            sizes = [sizes[0] + where(workers > 1, gap, 0), *sizes[1:]]
+        size = Polynomial.of(prod(sizes, start=ONE)).to_expr()
         if size.kind is Kind.CONST and 0 <= size.value * element.bits <= _LARGEST_LOCAL * 8:
             return Scratch(buffer, size, is_local=True)
         # The sizes are given one by one, so that an overflow is seen.
@@ -175,9 +178,6 @@ class Builder:
             with self.counting("task", 0, count) as task, self.inside(nest.Outline(name)):
                 yield task
             return
-        task, worker = symbol("task"), symbol("worker")
-        with (
-            self.inside(nest.Parallel(name, task, worker, count, workers)),
-            self.setting(worker=(worker, workers)),
-        ):
+        loop = nest.Parallel(name, task := symbol("task"), worker := symbol("worker"), count, workers)
+        with self.inside(loop), self.setting(worker=(worker, workers)):
             yield task

@@ -5,7 +5,7 @@ Sizes are expressions, since shapes and cache sizes come at run time. A record's
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,6 @@ from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import Let, Store, Vectorization
 from qcc.ir.tensor import Check, Op, Origin, Tensor
-from qcc.passes.access import UnitAxes
 from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Product, Residual, Variant
 
 
@@ -82,8 +81,8 @@ class Group:
     """Runs `members` in turn at each point of `axes`. A point is a row for `Nest`s, and a tile for phases."""
 
     axes: tuple[Expr, ...]
-    members: tuple[Nest | Phase, ...]
-    sizes: tuple[Let, ...] = ()
+    members: Sequence[Nest | Phase]
+    sizes: Sequence[Let] = ()
     tasks: Tasks | None = None  # None if the points are taken in order, and the members have the threads
     storage: Mapping[Tensor, Scratch] = field(default_factory=dict)
     segment: Segment | None = None
@@ -100,11 +99,11 @@ class ReadAhead(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Each column's part of `tensor`: the elements at `subscripts`, which are bytes if its type is packed."""
+    """Each column's part of `tensor` from `subscripts` on, along any further axes, which have `shape`."""
 
     tensor: Tensor
     subscripts: tuple[Expr, ...]
-    shape: tuple[Expr, ...]
+    shape: tuple[Expr, ...] = ()  # in bytes, if the type is packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,33 +114,29 @@ class Pack:
     layout: KLayout
     method: Packing
     copy: Nest
-    bulk: Nest | None = None  # takes whole panels or whole words at a time, and leaves `copy` the rest
     padding: Nest | None = None
     rows: Rows | None = None  # the operand is just these, so where they are dense they need no `copy`
 
 
-@dataclass(frozen=True, eq=False)
-class Microkernel:
+class Microkernel(NamedTuple):
     """Computes `mr` rows of a panel of accumulators, `nr` columns at a time."""
 
     mr: int
     nr: int
     value: Expr  # of one accumulator
     in_memory: bool  # the accumulators of the outermost reduction do not fit the registers
-    read_ahead: Mapping[Tensor, ReadAhead]
-    prefetch_share: float = 0  # of the next KC block, that it can prefetch in its own time
-    prefetches_results: bool = False
+    read_ahead: dict[Tensor, ReadAhead]
+    prefetch_share: float = 0  # of the next block of B, that it prefetches in its own time
 
 
-@dataclass(frozen=True, eq=False)
-class KLoop:
+class KLoop(NamedTuple):
     """The loop of one product over blocks of `kc` steps, each of which is packed and then multiplied."""
 
     product: Product
     kc: Expr
     packs: tuple[Pack, ...]
     microkernels: tuple[Microkernel, ...]  # the tallest first
-    prefetches_unpacked: bool
+    unpacked: Mapping[Expr, KLayout]  # the parts of B that the microkernels read where they lie, along N
 
 
 class Blocks(NamedTuple):
@@ -156,14 +151,13 @@ class Blocks(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Gemm:
     contraction: Contraction
-    sizes: tuple[Let, ...]
+    sizes: Sequence[Let]
     workers: Expr
     blocks: Blocks
     variants: Mapping[Variant, tuple[KLoop, ...]]  # the GEMV, if there is one, and then the GEMM
     epilogue: Nest
     gemv_rows: int  # a shorter microkernel takes no share of the prefetches
     residual_workers: Expr = ONE
-    residual_ahead: ReadAhead | None = None
 
 
 class ComponentPack(NamedTuple):
@@ -181,7 +175,7 @@ class Prepack:
 
     contraction: Contraction
     axes: tuple[Expr, ...]
-    sizes: tuple[Let, ...]
+    sizes: Sequence[Let]
     workers: Expr
     planes: tuple[Tensor, ...]
     packs: tuple[ComponentPack, ...]
@@ -196,14 +190,14 @@ class Sparsify:
     word: Expr
     safe: Store
     excess: Expr
-    sizes: tuple[Let, ...]
+    sizes: Sequence[Let]
     workers: Expr
 
 
 class Body(NamedTuple):
     """Phases, each of which ends before the next starts, and the facts that hold in them."""
 
-    phases: tuple[Phase, ...]
+    phases: Sequence[Phase]
     facts: Facts
 
 
@@ -218,6 +212,7 @@ class Choice:
 
 
 Phase = Check | Group | Gemm | Prepack | Sparsify | Choice
+Record = Phase | Nest | Pack
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,7 +220,6 @@ class Schedule:
     op: Op
     machine: Machine
     specialization: Specialization
-    unit_axes: UnitAxes
     prepare_requires: tuple[Check, ...]
     prepare: Body
     run: Body
@@ -263,7 +257,6 @@ def temporaries_of(*records: Nest | Phase) -> list[Tensor]:
         elif isinstance(record, Group) and record.tile:
             found += [window.parent for window in record.windows.values()]
         else:
-            found += [
-                t for t in targets_of(record) if not (isinstance(record, Group) and t in record.storage)
-            ]
+            held = record.storage if isinstance(record, Group) else ()
+            found += [tensor for tensor in targets_of(record) if tensor not in held]
     return list(dict.fromkeys(found))

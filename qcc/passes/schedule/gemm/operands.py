@@ -1,8 +1,6 @@
 """Lay out a contraction's operands: A in stages of its own, and B in panels."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,8 +10,7 @@ from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.tensor import Stage, Tensor
 from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import I32, I64, Type
-from qcc.passes.access import fresh_axes
-from qcc.passes.schedule.gemm.instructions import interval
+from qcc.passes.access import fresh_axes, interval
 from qcc.passes.schedule.gemm.recognize import NotTiled
 from qcc.passes.schedule.gemm.record import ColumnOperand, KLayout, Product, Roles, RowOperand
 
@@ -30,26 +27,19 @@ class Forms(NamedTuple):
     kernel: Expr
 
 
-@dataclass
 class Operands:
     """Collects the operands and products of one stage. Its reductions share those that are equal."""
 
-    stage: Stage
-    roles: Roles
-    facts: Facts
-    row: Expr
-    panel: Expr
-    panel_column: Expr
-    row_stages: list[Stage] = field(default_factory=list)
-    products: dict[Expr, Product] = field(default_factory=dict)  # by plain form
-    _indices: dict[tuple[KLayout, Expr], Expr] = field(default_factory=dict)
-    _layouts: dict[KLayout, KLayout] = field(default_factory=dict)
-    _rows: dict[tuple[Expr, KLayout], tuple[RowOperand, Forms]] = field(default_factory=dict)
-    _columns: dict[tuple[Expr, KLayout], ColumnOperand] = field(default_factory=dict)
-
-    @property
-    def row_operands(self) -> tuple[RowOperand, ...]:
-        return tuple(operand for operand, _ in self._rows.values())
+    def __init__(
+        self, stage: Stage, roles: Roles, facts: Facts, coordinates: tuple[Expr, Expr, Expr]
+    ) -> None:
+        self.stage, self.roles, self.facts, self.row_stages = stage, roles, facts, list[Stage]()
+        self.row, self.panel, self.panel_column = self.coordinates = coordinates
+        self.products: dict[Expr, Product] = {}  # by plain form
+        self._indices: dict[tuple[KLayout, Expr], Expr] = {}
+        self._layouts: dict[KLayout, KLayout] = {}
+        self.rows: dict[tuple[Expr, KLayout], tuple[RowOperand, Forms]] = {}
+        self._columns: dict[tuple[Expr, KLayout], ColumnOperand] = {}
 
     def inside(self, outer: KLayout, over: Expr) -> KLayout:
         """Return `outer` with one more index, which is as long as `over` but starts at 0."""
@@ -61,7 +51,7 @@ class Operands:
 
     def packed(self, layout: KLayout, bits: int) -> KLayout:
         """Return `layout` with fields of `bits`. Equal layouts are one object, so they share word indices."""
-        return self._layouts.setdefault(layout.packed(bits), layout.packed(bits))
+        return self._layouts.setdefault(own := replace(layout, bits=bits), own)
 
     def _capacity(self, extent: Expr) -> Expr:
         if not extent.free:
@@ -76,42 +66,36 @@ class Operands:
 
     def of_rows(self, value: Expr, layout: KLayout, type_: Type) -> Forms:
         """Return the load of `value` from a packed A, whose stage is added on first use."""
-        if (value, layout) not in self._rows:
+        if (value, layout) not in self.rows:
             batch = tuple(axis for axis in self.roles.batch if axis in value.free)
             axes = (*batch, *self.roles.rows)
             # With an odd number of cache lines each, the MR rows do not share cache sets.
             lines = cdiv(layout.words() + _SPARE_WORDS, _LINE_WORDS) // 2 * 2 + 1
             words = self.facts.simplify(lines * _LINE_WORDS)
-            name = f"{self.stage.target.name}_rows{len(self._rows) or ''}"
+            name = f"{self.stage.target.name}_rows{len(self.rows) or ''}"
             stored = Tensor(name, type_, (*(axis.hi for axis in axes), words * layout.group))
             word_type = type_ if layout.group == 1 else I32
             flat = Tensor(name, word_type, (*(axis.hi for axis in batch), self.row.hi, words))
-            self.store(stored, (*axes, *layout.indices), (*axes, layout.field), convert(type_, value))
             forms = Forms(load(stored, *axes, layout.field), load(flat, *batch, self.row, layout.word()))
-            self._rows[value, layout] = RowOperand(stored, flat, layout), forms
+            self.store(forms.plain, (*axes, *layout.indices), convert(type_, value))
+            self.rows[value, layout] = RowOperand(stored, flat, layout), forms
             if layout.group > 1:
                 # Zeros pad the last word, so that whatever B holds there adds nothing.
                 self.extend_rows(forms, layout, layout.spare_fields, cast(type_, const(0, I32)))
-        return self._rows[value, layout][1]
+        return self.rows[value, layout][1]
 
     def extend_rows(self, rows: Forms, layout: KLayout, count: Expr, value: Expr) -> None:
         """Pad A with `value` for `count` more steps of the innermost index."""
-        (*axes, position), (*outer, last) = rows.plain.args, layout.indices
+        *outer, last = layout.indices
         spare = index("spare", 0, self.facts.simplify(count))
         if not self.facts.proves(spare.hi <= 0):
-            position, value = (substitute(part, {last: last.hi + spare}) for part in (position, value))
-            self.store(rows.plain.tensor, (*axes, *outer, spare), (*axes, position), value, is_scatter=True)
+            element, value = (substitute(part, {last: last.hi + spare}) for part in (rows.plain, value))
+            self.store(element, (*element.args[:-1], *outer, spare), value, is_scatter=True)
 
-    def store(
-        self,
-        target: Tensor,
-        axes: tuple[Expr, ...],
-        at: tuple[Expr, ...],
-        value: Expr,
-        is_scatter: bool = False,
-    ) -> None:
+    def store(self, element: Expr, axes: tuple[Expr, ...], value: Expr, is_scatter: bool = False) -> None:
+        """Add the stage that stores `value` where the load `element` reads."""
+        stage = Stage(element.tensor, axes, element.args, value, self.stage.origin, is_scatter)
         fresh = fresh_axes(axes)
-        stage = Stage(target, axes, at, value, self.stage.origin, is_scatter)
         self.row_stages.append(stage.map(lambda part: self.facts.simplify(substitute(part, fresh))))
 
     def of_columns(self, value: Expr, layout: KLayout) -> Forms:
@@ -124,13 +108,8 @@ class Operands:
         return Forms(value, self._columns[value, layout].read)
 
     def add_product(self, forms: Forms) -> None:
-        nodes = set(walk(forms.kernel))
-        tensors = {node.tensor for node in loads(forms.kernel)}
-        name = f"{self.stage.target.name}_sums{len(self.products) or ''}"
-        product = Product(
-            forms.kernel,
-            Tensor(name, forms.kernel.type, (self.panel.hi, self.row.hi, self.panel_column.hi)),
-            tuple(operand for operand in self.row_operands if operand.words in tensors),
-            tuple(operand for operand in self._columns.values() if operand.read in nodes),
-        )
-        self.products.setdefault(forms.plain, product)
+        reads, name = loads(forms.kernel), f"{self.stage.target.name}_sums{len(self.products) or ''}"
+        sums = Tensor(name, forms.kernel.type, (self.panel.hi, self.row.hi, self.panel_column.hi))
+        rows = tuple(own for own, _ in self.rows.values() if any(n.tensor is own.words for n in reads))
+        columns = tuple(operand for operand in self._columns.values() if operand.read in reads)
+        self.products.setdefault(forms.plain, Product(forms.kernel, sums, rows, columns))

@@ -1,16 +1,13 @@
 """Plan the packing of B into panels: for each KC block of a call, or once, in `bind`."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import pairwise
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, convert, index, load
 from qcc.ir.facts import Facts
-from qcc.ir.nest import Store, Vectorization, alias, element_of
+from qcc.ir.nest import Store, alias, element_of
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import rebind
 from qcc.ir.types import I32, integer
@@ -20,65 +17,55 @@ from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.moves import Period, find_rows, own_period, plan_moves, trace_period
 from qcc.passes.schedule.gemm.record import Component, Contraction, KLayout, Packing
 from qcc.passes.schedule.gemm.tiles import choose_packing
-from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
+from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words
 from qcc.passes.schedule.nests import plan_nest
-from qcc.passes.schedule.record import ComponentPack, Nest, Pack, Prepack, ReadAhead, Rows
+from qcc.passes.schedule.record import ComponentPack, Pack, Prepack, ReadAhead, Rows
 from qcc.passes.schedule.tasks import Sizes
 
 _OPERATIONS_A_FIELD = 8
 _L1_BYTES = 24 << 10
 _LEAST_SHARE = 1 / 4  # of the bits of rows, for which it pays to pack them all
 _MOST_IN_A_WORD = 32
+_Source = tuple[list[Period], Rows | None]
 
 
 def plan_pack(
     context: Context, tiled: Contraction, value: Expr, layout: KLayout, panels: Tensor, method: Packing
 ) -> Pack:
-    column, tile, words = tiled.roles.column, tiled.tile, layout.word_indices
-    in_panel = (tiled.panel, layout.word(), tiled.panel_column)
-    if method is Packing.DECODED:
-        decode = plan_nest(context, Store(panels, in_panel, value), (tiled.panel, *words, tiled.panel_column))
-        return Pack(panels, layout, method, decode)
+    column, nr, words = tiled.roles.column, tiled.tile.nr, layout.word_indices
     if method is Packing.TRANSPOSED:
-        return _transposing(context, column, value, layout, panels)
-    store = Store(
-        panels,
-        (column // tile.nr, layout.word(), column % tile.nr),
-        assembled_word(value, layout, context.facts),
-    )
-    copy, zipped = (
-        plan_nest(context, store, (*words, column), tile.vectors),
-        zipped_word(context, tiled, value, layout),
-    )
-    if zipped is None:
-        return Pack(panels, layout, method, copy)
-    axes = (*words, tiled.panel, tiled.panel_column)
-    return Pack(
-        panels,
-        layout,
-        method,
-        copy,
-        Nest((Store(panels, in_panel, zipped),), axes, Vectorization(tile.vectors)),
-    )
+        return _transposing(context, column, value, layout, panels, _rows_of(context, column, value, layout))
+    if method is Packing.DECODED:
+        store = Store(panels, (tiled.panel, layout.word(), tiled.panel_column), value)
+        decode = plan_nest(context, store, (tiled.panel, *words, tiled.panel_column))
+        return Pack(panels, layout, method, decode)
+    word = assembled_word(value, layout, context.facts)
+    store = Store(panels, (column // nr, layout.word(), column % nr), word)
+    return Pack(panels, layout, method, plan_nest(context, store, (*words, column), tiled.tile.vectors))
 
 
-def _transposing(context: Context, column: Expr, value: Expr, layout: KLayout, panels: Tensor) -> Pack:
+def _rows_of(context: Context, column: Expr, value: Expr, layout: KLayout) -> Rows | None:
+    """Return the operand's rows, if its words lie in memory just as a panel holds them."""
+    found = find_whole_words(value, layout, context.unit_axes)
+    if not found or found.flip or found.load.type.bits != layout.bits:
+        return None
+    is_affine = [at for at in found.load.args if column in at.free] == [column]
+    return Rows(found.load.tensor, rebind(found.load, {layout.indices[0]: ZERO}).args) if is_affine else None
+
+
+def _transposing(
+    context: Context, column: Expr, value: Expr, layout: KLayout, panels: Tensor, rows: Rows | None
+) -> Pack:
     """Plan the nests that put one column's fields in order. A vector of such columns is then transposed."""
     fields = Tensor(f"{panels.name}_in_order", value.type, (column.hi, layout.words() * layout.group))
-    copy = plan_nest(context, Store(fields, (column, layout.field), value), layout.indices)
-    bulk = padding = None
-    if found := find_whole_words(value, layout, context.unit_axes):
-        word = index("word", 0, context.facts.simplify(layout.indices[0].hi // layout.group))
-        whole = found.word_at({layout.indices[0]: word * layout.group}, context.facts)
-        bulk = plan_nest(context, Store(alias(fields, I32), (column, word * layout.group), whole), (word,))
-        copy = replace(copy, vector=None)
+    copy, padding = plan_nest(context, Store(fields, (column, layout.field), value), layout.indices), None
     if layout.group > 1 and value.kind is Kind.CODE:
         # The zeros that fill A's last word would not hide a stray NaN.
         *outer, last = layout.indices
         spare = index("spare", 0, context.facts.simplify(-last.hi % layout.group))
         at = (column, rebind(layout.field, {last: last.hi + spare}))
         padding = plan_nest(context, Store(fields, at, const(0, I32)), (*outer, spare))
-    return Pack(panels, layout, Packing.TRANSPOSED, copy, bulk, padding)
+    return Pack(panels, layout, Packing.TRANSPOSED, copy, padding, rows)
 
 
 def plan_prepacks(context: Context, tiled: Contraction) -> list[Prepack]:
@@ -91,17 +78,15 @@ def plan_prepacks(context: Context, tiled: Contraction) -> list[Prepack]:
         fields = sum((component.layout.words() * component.layout.group for component in own), ZERO)
         workers = sizes.workers(context, count * fields * (tiled.tile.nr * _OPERATIONS_A_FIELD), count)
         planes = tuple(plane.tensor for component in own for plane in component.planes)
-        packs = tuple(_component_packs(context, tiled, own))
-        prepacks.append(Prepack(tiled, axes, tuple(sizes), workers, planes, packs))
+        packs = tuple(_component_pack(context, tiled, each) for each in _sources(context, tiled, own))
+        prepacks.append(Prepack(tiled, axes, sizes, workers, planes, packs))
     return prepacks
 
 
-def _component_packs(
-    context: Context, tiled: Contraction, components: Sequence[Component]
-) -> Iterator[ComponentPack]:
-    """Pack the source's rows once for the components that only move their bits, and each other component."""
+def _sources(context: Context, tiled: Contraction, parts: list[Component]) -> Iterator[_Source]:
+    """Yield the source's rows once for the components that only move their bits, and each other component."""
     sharing, moved = defaultdict(list), set[Component]()
-    for component in components:
+    for component in parts:
         rows = find_rows(context, tiled.roles.column, component)
         if rows and (period := trace_period(context, component, rows)):
             # Periods that differ by powers of two have a small common multiple.
@@ -109,11 +94,8 @@ def _component_packs(
     for (rows, _), periods in sharing.items():
         if sum(own.origins.size / (32 * own.words) for own in periods) >= _LEAST_SHARE:
             moved.update(own.component for own in periods)
-            yield _component_pack(context, tiled, *_elements_of(rows, context.facts), periods, rows)
-    for own in (own for own in components if own not in moved):
-        # What only `run` checks cannot keep these loads in range.
-        value = guard_unproven(own.value, context.facts)
-        yield _component_pack(context, tiled, value, own.layout, [own_period(own)])
+            yield periods, rows
+    yield from (([own_period(own)], None) for own in parts if own not in moved)
 
 
 def _elements_of(rows: Rows, facts: Facts) -> tuple[Expr, KLayout]:
@@ -125,26 +107,22 @@ def _elements_of(rows: Rows, facts: Facts) -> tuple[Expr, KLayout]:
     return convert(I32, read), KLayout((element,), (count,), bits)
 
 
-def _component_pack(
-    context: Context,
-    tiled: Contraction,
-    value: Expr,
-    layout: KLayout,
-    periods: Sequence[Period],
-    rows: Rows | None = None,
-) -> ComponentPack:
-    planes, nr = [(own, plane) for own in periods for plane in own.component.planes], tiled.tile.nr
-    name = f"{periods[0].component.planes[0].tensor.name}_words"
-    words = Tensor(name, value.type, (tiled.panel.hi, layout.words(), const(nr)))
+def _component_pack(context: Context, tiled: Contraction, source: _Source) -> ComponentPack:
+    (periods, rows), nr, column = source, tiled.tile.nr, tiled.roles.column
+    first, facts = periods[0].component, context.facts
+    # What only `run` checks cannot keep the component's own loads in range.
+    value, layout = _elements_of(rows, facts) if rows else (guard_unproven(first.value, facts), first.layout)
+    name, count = f"{first.planes[0].tensor.name}_words", layout.words()
+    words = Tensor(name, value.type, (tiled.panel.hi, count, const(nr)))
     if rows:
-        pack = _transposing(context.without("vectorize"), tiled.roles.column, value, layout, words)
-        pack, ahead = replace(pack, rows=rows), {rows.tensor: ReadAhead(layout.words() * (4 * nr), 2)}
+        pack = _transposing(context.without("vectorize"), column, value, layout, words, rows)
     else:
-        method = choose_packing(value, layout, tiled.roles.column, context.unit_axes)
-        pack, ahead = plan_pack(context, tiled, value, layout, words, method), {}
+        pack = plan_pack(context, tiled, value, layout, words, choose_packing(context, tiled, value, layout))
+    ahead = {rows.tensor: ReadAhead(count * (4 * nr), 2)} if rows and context.allows("prefetch") else {}
     steps = _l1_steps(layout, math.lcm(*(own.words for own in periods)), context.machine.lanes, nr)
+    planes = [(own, plane) for own in periods for plane in own.component.planes]
     moves = tuple((plan_moves(context, tiled, own, plane, words), own.words) for own, plane in planes)
-    return ComponentPack(pack, const(steps), ahead if context.allows("prefetch") else {}, moves)
+    return ComponentPack(pack, const(steps), ahead, moves)
 
 
 def _l1_steps(layout: KLayout, period: int, lanes: int, nr: int) -> int:
