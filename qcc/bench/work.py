@@ -52,7 +52,9 @@ def count_work(
     is_bound = Bound(op, bound)
     stages = {stage: rounds for rounds, stage in stages_by_round(op.body)}
     operations = Counter(
-        (kind, indices.union(rounds)) for s, rounds in stages.items() for kind, indices in _operations(s, is_bound)
+        (kind, indices.union(rounds))
+        for s, rounds in stages.items()
+        for kind, indices in _operations(s, is_bound)
     )
     loads = {node for stage in stages for node in walk(*stage.expressions) if node.kind is Kind.LOAD}
     inputs = [tensor for tensor in op.params if tensor.rank and tensor.name not in omitted]

@@ -99,8 +99,8 @@ class Scope:
         if isinstance(self.module.declarations.get(text), syntax.Export):
             return name.span.error(f"{text} is an export", "call the op that it is made from")
         if text in self.expired:
-            hint = "to keep a value, define its name before the loop and update it inside"
-            return name.span.error(f"{text} lives only inside its loop", hint)
+            advice = "to keep a value, define its name before the loop and update it inside"
+            return name.span.error(f"{text} lives only inside its loop", advice)
         hint = self.suggest(text)
         if noun == "name" and len(text) == 1 and text.islower():
             advice = f"an index is named on the left, or by a reduction such as sum[{text}](...)"

@@ -25,7 +25,13 @@ def smaller_texts(text: str, op: Op) -> Iterator[str]:
     for loop in _LOOP.finditer(text):
         before, after = text[: loop.start()], text[loop.end("body") + len(loop["indent"]) + 2 :]
         yield before + after
-        yield before + re.sub(rf"\b{loop['index']}\b", "1", textwrap.indent(textwrap.dedent(loop["body"]), loop["indent"])) + after
+        yield (
+            before
+            + re.sub(
+                rf"\b{loop['index']}\b", "1", textwrap.indent(textwrap.dedent(loop["body"]), loop["indent"])
+            )
+            + after
+        )
     lines = text.splitlines(keepends=True)
     for number in reversed(range(len(lines))):
         if lines[number].startswith("    "):
@@ -124,7 +130,9 @@ def _replacements(text: str) -> Iterator[tuple[int, int, str]]:
     for declaration in parse_source(Source("case.q", text)):
         if isinstance(declaration, syntax.Fn):
             nodes.append(declaration.body)
-        for statement in syntax.assignments_in(declaration.body if isinstance(declaration, syntax.Op) else ()):
+        for statement in syntax.assignments_in(
+            declaration.body if isinstance(declaration, syntax.Op) else ()
+        ):
             nodes += [statement.value, *filter(None, [statement.condition])]
             if statement.condition:
                 yield text.rindex(" if ", 0, statement.condition.span.start), statement.span.end, ""

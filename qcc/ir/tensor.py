@@ -157,7 +157,7 @@ def with_stages(body: Sequence[Statement], rule: Callable[[Stage], Sequence[Stat
 
 
 def stages_by_round(body: Sequence[Statement]) -> Iterator[tuple[tuple[Expr, ...], Stage]]:
-    """Yield the loops around each stage as indices, and the stage in terms of those, for counting its work."""
+    """Yield the loops around each stage as indices, and the stage in terms of those, to count its work."""
     for statement in body:
         if isinstance(statement, Stage):
             yield (), statement

@@ -9,7 +9,7 @@ from qcc.ir import traverse
 from qcc.ir.expr import ONE, TRUE, Expr, Fold, Kind, dim, index, load, maximum
 from qcc.ir.facts import Facts
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
+from qcc.ir.tensor import Check, Loop, Op, Role, Stage, Statement, Tensor, with_stages
 from qcc.ir.traverse import BINDERS, loads, rewrite, substitute, walk
 from qcc.ir.types import F32
 
@@ -112,7 +112,20 @@ def actual_shape(tensor: Tensor) -> list[Expr]:
 
 def is_one_to_one(stage: Stage) -> bool:
     """Return whether every point of the stage writes, and writes an element of its own."""
-    return not stage.is_scatter or (stage.condition is TRUE and set(stage.axes) <= set(stage.subscripts))
+    if not stage.is_scatter or stage.condition is not TRUE or stage.accumulates:
+        return not stage.is_scatter
+    shifted = stage.subscripts[: -1 if stage.target.type.is_packed else None]
+    return all(axis in stage.subscripts or find_shift(shifted, axis) for axis in stage.axes)
+
+
+def find_shift(subscripts: Sequence[Expr], axis: Expr) -> tuple[int, Expr] | None:
+    """Find a subscript that is `axis` plus an offset with no index. Return its position and that offset."""
+    for position, subscript in enumerate(subscripts):
+        if axis in subscript.free:
+            offset = (Polynomial.of(subscript) - Polynomial.of(axis)).to_expr()
+            if not offset.free:
+                return position, offset
+    return None
 
 
 def mutable_tensors(op: Op) -> set[Tensor]:
@@ -142,29 +155,23 @@ def redirect(value: Expr, tensors: Mapping[Tensor, Tensor]) -> Expr:
     return rewrite(value, rule)
 
 
-def redirected(statement: Statement, tensors: Mapping[Tensor, Tensor]) -> Statement:
-    """Return `statement` with each of `tensors` replaced, where it is read and where it is written."""
-    if isinstance(statement, Stage):
-        statement = replace(statement, target=tensors.get(statement.target, statement.target))
-    return statement.map(lambda value: redirect(value, tensors))
-
-
-def with_new_intermediates(op: Op, sizes: Mapping[Expr, Expr] = {}) -> Op:
+def with_new_intermediates(op: Op, sizes: Mapping[Expr, Expr] = {}, suffix: str = "") -> Op:
     """Return `op` with a new tensor for each intermediate, and with `sizes` replaced throughout its body."""
     renewed: dict[Tensor, Tensor] = {}
 
     def update(value: Expr) -> Expr:
         return redirect(traverse.replace(value, sizes), renewed)
 
-    body = []
-    for statement in op.body:
-        if isinstance(statement, Stage):
-            old = statement.target
-            if old.role is Role.INTERMEDIATE and old not in renewed:
-                shape, rows = tuple(map(update, old.shape)), tuple(map(update, old.rows))
-                renewed[old] = replace(old, shape=shape, rows=rows)
-        body.append(redirected(statement.map(lambda value: traverse.replace(value, sizes)), renewed))
-    return op.with_body(body)
+    for old in (s.target for s in op.stages if s.target.role is Role.INTERMEDIATE and not s.is_scatter):
+        shape, rows = tuple(map(update, old.shape)), tuple(map(update, old.rows))
+        renewed[old] = replace(old, name=old.name + suffix, shape=shape, rows=rows)
+    return op.with_body(redirected(op.map(lambda value: traverse.replace(value, sizes)).body, renewed))
+
+
+def redirected(body: Sequence[Statement], tensors: Mapping[Tensor, Tensor]) -> list[Statement]:
+    """Return `body` with the replacement of each of `tensors` read and written in its place."""
+    mapped = [statement.map(lambda value: redirect(value, tensors)) for statement in body]
+    return with_stages(mapped, lambda s: [replace(s, target=tensors.get(s.target, s.target))])
 
 
 def reads_data(*sizes: Expr) -> list[Tensor]:
@@ -174,8 +181,22 @@ def reads_data(*sizes: Expr) -> list[Tensor]:
 
 def bounds_read(statement: Statement) -> list[Tensor]:
     """Return the tensors whose elements decide how long the statement's loops are."""
+    if isinstance(statement, Loop):
+        inner = (tensor for own in statement.body for tensor in bounds_read(own))
+        return list(dict.fromkeys((*reads_data(statement.lo, statement.hi), *inner)))
     shape = statement.target.shape if isinstance(statement, Stage) else ()
     return reads_data(*shape, *(node for node in walk(*statement.expressions) if node.kind is Kind.INDEX))
+
+
+def resizes(loop: Loop) -> bool:
+    """Return whether `loop` computes some of its own sizes, so that its rounds must claim their memory."""
+    return not loop.locals.union(loop.targets).isdisjoint(bounds_read(loop))
+
+
+def can_fail(statement: Statement) -> bool:
+    if isinstance(statement, Loop):
+        return resizes(statement) or any(map(can_fail, statement.body))
+    return isinstance(statement, Check)
 
 
 def materialize(name: str, value: Expr, axes: Sequence[Expr], within: Stage) -> tuple[Stage, Expr]:

@@ -22,13 +22,14 @@ from qcc.passes.tensor.inline import inline_stages, simplify
 from qcc.passes.tensor.order_checks import order_allocations
 from qcc.passes.tensor.specialize import apply_defaults, prefer_bound_dims
 from qcc.passes.tensor.split import split_axes
+from qcc.passes.tensor.unroll import unroll_loops
 from qcc.passes.vector.statements import vectorize
 
 # Passes and decisions that can be turned off to find a fault. Without "grain", even tiny phases get threads,
 # and a few rows make an outer tile.
 OPTIONAL = (
-    *("inline", "simplify", "hoist", "split"),
-    *("tile", "instructions", "layouts", "fuse", "outer-tiles", "chains"),
+    *("unroll", "inline", "simplify", "hoist", "split"),
+    *("tile", "instructions", "layouts", "fuse", "outer-tiles", "chains", "loop-tiles"),
     *("threads", "grain", "vectorize", "peel", "strip-mine", "unroll-and-jam", "reciprocal", "prefetch"),
     *("pipeline", "narrow", "fuse-loops", "pipeline-rows", "interleave", "nontemporal"),
 )
@@ -83,19 +84,23 @@ def compile_op(
     def rewritten(op: Op, *passes: _Pass, **options: object) -> Rewrites:
         return [(name, op := rewrite(op, **options)) for name, rewrite in passes if name not in disabled]
 
+    def before_tiling(op: Op) -> Op:
+        return rewritten(op, *_BEFORE_TILING)[-1][1]
+
     def after_tiling(op: Op, pinned: Collection[Statement]) -> Rewrites:
         return [("tile", op), *rewritten(op, *_AFTER_TILING, pinned=pinned)]
 
     first = rewritten(
         replace(op, sums_wrap=True),
-        ("check bounds", check_bounds),  # first, since a tensor that is left out still has its shape
+        ("unroll", unroll_loops),
+        ("check bounds", check_bounds),  # early, since a tensor that is left out still has its shape
         ("defaults", partial(apply_defaults, omitted=specialization.omitted)),
         ("canonical NaNs", canonical_nans),
         ("bound sizes", partial(prefer_bound_dims, bound=specialization.bound - specialization.omitted)),
     )
-    checks = find_overflow_checks(first[-1][1], lambda op: rewritten(op, *_BEFORE_TILING)[-1][1])
+    checks = find_overflow_checks(first[-1][1], before_tiling)
     first += rewritten(first[-1][1], *_BEFORE_TILING, ("order allocations", order_allocations))
-    scheduler = Scheduler(first[-1][1], machine, specialization, disabled, after_tiling)
+    scheduler = Scheduler(first[-1][1], machine, specialization, disabled, (before_tiling, after_tiling))
     schedule = scheduler.schedule(checks, with_run)
     nests = [("build", built := build_nest(schedule)), ("peel", peeled := peel(built))]
     return Compilation([*first, *scheduler.rewrites], schedule, nests, *vectorize(peeled, machine))

@@ -31,7 +31,10 @@ op doubled(a: i32[N]) -> (b: i32[N]) {
         ("for i in 0..2 { y = doubled(y) }", [12, 4, 16, 4, 20]),
         ("for i in 0..2 { t = 1\n y[i] = t }\n for i in 2..4 { t = 7\n y[i] = t }", [1, 1, 7, 7, 5]),
         ("for i in 0..N { t[k in 0..i] = x[k]\n y[i] = sum[k](t[k]) }", [0, 3, 4, 8, 9]),
-        ("u[k in 0..y[0]] = 1\n for i in 1..3 { t[k in 0..y[0]] = 1\n y[0] += sum[k](t[k]) }", [12, 1, 4, 1, 5]),
+        (
+            "u[k in 0..y[0]] = 1\n for i in 1..3 { t[k in 0..y[0]] = 1\n y[0] += sum[k](t[k]) }",
+            [12, 1, 4, 1, 5],
+        ),
         ("for = 2\n for i in 0..for { y[i] = for }", [2, 2, 4, 1, 5]),
         ("y[k in 2..N] = y[k - 1]", [3, 1, 1, 4, 1]),
         ("y[k in block(1, 3)] = x[k] + i32(k)", [3, 1, 4, 4, 9]),

@@ -73,7 +73,8 @@ class _Writer:
     def lines(self, body: Sequence[Statement]) -> Iterator[str]:
         for statement in body:
             if isinstance(statement, Loop):
-                yield f"for {statement.index.name} in {self._size(statement.lo)}..{self._size(statement.hi)} {{"
+                lo, hi = self._size(statement.lo), self._size(statement.hi)
+                yield f"for {statement.index.name} in {lo}..{hi} {{"
                 yield from (f"    {line}" for line in self.lines(statement.body))
                 yield "}"
             elif isinstance(statement, Stage):

@@ -22,7 +22,11 @@ def test_cumsum_adds_in_order():
 def test_gated_delta_rule():
     tokens, heads, d, e = 9, 3, 20, 33
     q, k, v = normal(0, tokens, heads, d), normal(1, tokens, heads, d) / 5, normal(2, tokens, heads, e)
-    gate, beta, start = -abs(normal(3, tokens, heads)), abs(normal(4, tokens, heads)) / 2, normal(5, heads, d, e)
+    gate, beta, start = (
+        -abs(normal(3, tokens, heads)),
+        abs(normal(4, tokens, heads)) / 2,
+        normal(5, heads, d, e),
+    )
     state, expected = start.astype(np.float64), []
     for t in range(tokens):
         state *= np.exp(gate[t])[:, None, None]

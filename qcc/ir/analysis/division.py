@@ -140,7 +140,7 @@ def recombined(p: Polynomial) -> Polynomial:
 
 
 def split_bitwise(e: Expr, prover: Prover) -> Expr | None:
-    """Apply `& constant` or `^ constant` apart to a block's start and to the index within it, such as a lane."""
+    """Apply an `&` or a `^` with a constant apart to a block's start and to its index, such as a lane."""
     if e.type != I64 or (mask := e.args[1]).kind is not Kind.CONST:
         return None
     position = Polynomial.of(e.args[0])

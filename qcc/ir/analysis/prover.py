@@ -248,7 +248,9 @@ class Prover:
                 return [value - self.exact(arg) for arg in atom.args]
             case Kind.FLOORDIV | Kind.MOD:
                 return self._describe_division(atom)
-            case Kind.XOR if atom.type == I64 and (mask := atom.args[1]).kind is Kind.CONST and 0 <= mask.value <= I32.max:
+            case Kind.XOR if (
+                atom.type == I64 and (mask := atom.args[1]).kind is Kind.CONST and 0 <= mask.value <= I32.max
+            ):
                 # It stays in its block.
                 size = 1 << mask.value.bit_length()
                 start = self.exact(atom.args[0] // size) * size

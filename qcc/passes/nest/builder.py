@@ -4,18 +4,35 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from functools import reduce as fold
 from math import prod
 from typing import NamedTuple
 
 from qcc.ir import loops, nest, traverse
-from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, as_expr, cdiv, const, index, maximum, minimum, where
+from qcc.ir.analysis.existence import guarded
+from qcc.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Kind,
+    as_expr,
+    cast,
+    cdiv,
+    const,
+    index,
+    maximum,
+    minimum,
+    reduce,
+    where,
+)
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import LARGEST_SIZE, Compound, Span, Statement, View, element_of, symbol, view_of
 from qcc.ir.polynomial import Polynomial
-from qcc.ir.tensor import Origin, Tensor
-from qcc.ir.types import Type
+from qcc.ir.tensor import Loop, Origin, Tensor
+from qcc.ir.types import F32, Type
 from qcc.passes.access import dense_strides
 
 _LARGEST_LOCAL = 1024  # bytes
@@ -42,9 +59,15 @@ class Builder:
         self.capacities: Mapping[Expr, Expr] = {}  # what planning takes the sizes of open tiles to be
         self.wanted = TRUE  # memory is claimed only if this holds
         self.worker: tuple[Expr, Expr] | None = None  # inside a task: its worker, and how many there are
+        self._loops: tuple[Loop, ...] = ()  # the open loops whose memory is claimed ahead, in `_claims`
+        self._claims: list[Statement] = []
+        self._lets: dict[Expr, Expr] = {}  # what the symbols in those loops stand for
 
     def emit(self, *statements: Statement) -> None:
         self.block += statements
+        for let in statements if self._loops else ():
+            if isinstance(let, nest.Let):
+                self._lets[let.symbol] = self._spelled_out(let.value)
 
     def quote(self, *origins: Origin) -> None:
         self.emit(*(loops.Comment(origin.text.strip()) for origin in origins if origin.text))
@@ -73,6 +96,37 @@ class Builder:
         at_capacity = partial(traverse.replace, replacements=self.capacities)
         target = self.block if self.planned is None else self.planned
         target += nest.mapped(tuple(own), at_capacity) if self.capacities else own
+
+    @contextmanager
+    def rounds(self, loop: Loop, facts: Facts, resizes: bool) -> Iterator[None]:
+        """Emit `loop`. Each round plans for its own sizes, in the memory that the largest round needs."""
+        claims = self._claims if self._loops else self.block if self.planned is None else self.planned
+        over, opened = index(loop.index.name, loop.lo, loop.hi), () if resizes else (*self._loops, loop)
+        with (
+            self.inside(nest.If(loop.lo < loop.hi)),
+            self.setting(_loops=opened, _claims=claims, planned=None, facts=facts, views=dict(self.views)),
+        ):
+            self.emit(nest.Assume(facts, is_local=True))
+            with self.inside(nest.For(over)):
+                self.emit(nest.Bind(loop.index, over))
+                yield
+
+    def _spelled_out(self, size: Expr) -> Expr:
+        return traverse.replace(traverse.replace(size, self.capacities), self._lets)
+
+    @contextmanager
+    def _ahead_of_loops(self, *products: Sequence[Expr]) -> Iterator[list[Expr]]:
+        """Emit before the open loops, and give the most that each product of sizes is in any round."""
+        peaks = []
+        for sizes in products:
+            peak = self._spelled_out(self.facts.simplify(fold(_saturating_product, sizes)))
+            for loop in () if peak.kind is Kind.CONST else reversed(self._loops):
+                over = index(loop.index.name, loop.lo, loop.hi)
+                own = traverse.replace(peak, {loop.index: over})
+                peak = where(loop.lo < loop.hi, peak, 0) if own is peak else reduce("max", over, own)
+            peaks.append(Facts().simplify(maximum(traverse.rewrite(peak, guarded), 0)))
+        with self.setting(block=self._claims, _loops=(), worker=None, facts=Facts()):
+            yield [self.let("peak", peak) for peak in peaks]
 
     def let(self, name: str, value: Expr, lowest: int = 0) -> Expr:
         if value.kind is Kind.CONST:
@@ -139,6 +193,9 @@ class Builder:
         self.place(tensor, view)
 
     def claim(self, buffer: Buffer, sizes: Sequence[Expr], slot: int | None = None) -> None:
+        if self._loops:
+            with self._ahead_of_loops(sizes) as peaks:
+                return self.claim(buffer, peaks, slot)
         first = sizes[0] if self.wanted is TRUE else where(self.wanted, sizes[0], 0)
         self.emit(loops.Allocate(buffer, (first, *sizes[1:]), slot))
 
@@ -146,6 +203,9 @@ class Builder:
         """Claim `sizes` elements for each of `workers`, or of the workers whose task is open."""
         buffer, line = Buffer(name, element), CACHE_LINE_BITS // element.bits
         workers = self.worker[1] if self.worker else workers
+        if self._loops:
+            with self._ahead_of_loops(sizes or [ONE], [workers]) as (size, workers):
+                return self.scratch(name, element, [size], workers)
         if any(size.kind is not Kind.CONST for size in sizes):
             gap = cdiv(const(_GAP_BYTES * 8 // element.bits), maximum(prod(sizes[1:], start=ONE), 1))
             sizes = [sizes[0] + where(workers > 1, gap, 0), *sizes[1:]]
@@ -158,11 +218,12 @@ class Builder:
 
     def start(self, scratch: Scratch) -> Expr:
         """Return where this worker's part of `scratch` begins. It is called once in a task."""
-        assert self.worker is not None
         if scratch.is_local:
             self.emit(loops.Local(scratch.buffer, scratch.size.value))
             return ZERO
-        return self.let(f"{scratch.buffer.name}_start", self.worker[0] * scratch.size)
+        return self.let(
+            f"{scratch.buffer.name}_start", self.worker[0] * scratch.size if self.worker else ZERO
+        )
 
     def local(self, name: str, type_: Type, *shape: int) -> Tensor:
         """Return a small tensor on the stack."""
@@ -181,3 +242,7 @@ class Builder:
         loop = nest.Parallel(name, task := symbol("task"), worker := symbol("worker"), count, workers)
         with self.inside(loop), self.setting(worker=(worker, workers)):
             yield task
+
+
+def _saturating_product(a: Expr, b: Expr) -> Expr:
+    return where(cast(F32, a) * cast(F32, b) < float(LARGEST_SIZE), a * b, LARGEST_SIZE)

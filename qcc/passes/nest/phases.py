@@ -17,7 +17,18 @@ from qcc.passes.nest.loops import Spans, emit_nest
 from qcc.passes.nest.packs import emit_prepack
 from qcc.passes.nest.residual import emit_sparsify
 from qcc.passes.nest.rows import claim_rows, emit_rows, place_rows
-from qcc.passes.schedule.record import Body, Choice, Gemm, Group, Nest, Phase, Prepack, Tasks, targets_of
+from qcc.passes.schedule.record import (
+    Body,
+    Choice,
+    Gemm,
+    Group,
+    Nest,
+    Phase,
+    Prepack,
+    Rounds,
+    Tasks,
+    targets_of,
+)
 
 
 class Phases:
@@ -43,6 +54,10 @@ class Phases:
                 GemmNest(builder, phase).emit()
             elif isinstance(phase, Choice):
                 self._choice(phase)
+            elif isinstance(phase, Rounds):
+                builder.quote(phase.loop.origin)
+                with builder.rounds(phase.loop, phase.body.facts, phase.resizes):
+                    self.emit(phase.body.phases)
             elif isinstance(phase, Prepack):
                 emit_prepack(builder, phase)
             else:
@@ -77,12 +92,13 @@ class Phases:
         planned = builder.block if builder.planned is None else builder.planned
         with builder.setting(planned=planned), ExitStack() as opened:
             points, spans = Span(ZERO, count), dict[Expr, Span]()
-            if tasks:
+            if tasks or nests:
                 opened.enter_context(builder.inside(nest.If(builder.facts.simplify(count > 0))))
+            if tasks:
                 name = targets_of(group)[-1].name
                 task = opened.enter_context(builder.tasks(name, tasks.shares * tasks.pieces, tasks.workers))
-                place_rows(builder, group, scratch)
                 points, spans = self._share(tasks, task, count)
+            place_rows(builder, group, scratch)
             self._points(group, points, spans)
             for condition in dict.fromkeys(store.nontemporal for own in nests for store in own.stores):
                 builder.emit(*([] if condition is None else [nest.If(condition, (loops.StoreFence(),))]))

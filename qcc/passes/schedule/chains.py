@@ -131,7 +131,7 @@ def _ragged_indices(stage: Stage, shared: Sequence[Expr]) -> list[Expr]:
 def whole_chain(op: Op, chain: Chain) -> tuple[Op, Group]:
     """Return the chain as an op of its own, and a group with no members yet that gives it its results."""
     results = {tensor: replace(tensor, role=Role.RESULT) for tensor in chain.lasting}
-    body = [redirected(stage, results) for stage in chain.stages]
+    body = redirected(chain.stages, results)
     windows = {own: Window(t, (ZERO,) * t.rank, tuple(range(t.rank))) for t, own in results.items()}
     return replace(op, results=tuple(windows), body=tuple(body)), Group((), (), windows=windows)
 

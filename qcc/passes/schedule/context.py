@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from qcc.ir.expr import Expr
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Tuning
-from qcc.ir.tensor import Stage
+from qcc.ir.tensor import Loop, Stage
 from qcc.passes.access import UnitAxes
 from qcc.passes.schedule.gemm.record import Contraction
+from qcc.passes.schedule.record import Phase
 from qcc.passes.tensor.specialize import Bound
 
 
@@ -23,6 +24,8 @@ class Context:
     is_bound: Bound
     contractions: Mapping[Stage, Contraction]  # the stages that are tiled
     optimizes_size: bool = False  # for code that runs once or seldom
+    is_in_loop: bool = False  # so it runs once a round
+    loops: Mapping[Loop, Phase] = field(default_factory=dict)  # as they are planned
 
     @property
     def tuning(self) -> Tuning:

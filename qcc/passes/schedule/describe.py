@@ -71,6 +71,10 @@ class Report:
                         self._records(*own.then.phases)
                     with self._under("otherwise:") if own.otherwise else nullcontext():
                         self._records(*(own.otherwise.phases if own.otherwise else ()))
+                case record.Rounds(loop, body):
+                    with self._under(f"for {loop.index.name} in {loop.lo!r}..{loop.hi!r}:", "rounds"):
+                        self._decisions({"resized rounds": own.resizes})
+                        self._records(*body.phases)
                 case Group():
                     self._group(own)
                 case Nest():
@@ -111,7 +115,7 @@ class Report:
             self._decisions({"next rows prefetched": nest.prefetches})
             for store in stores:
                 self._decisions({"narrowing store": store.narrowing > 1, "reciprocal": store.reciprocals})
-                self._decisions({"non-temporal store": store.nontemporal})
+                self._decisions({"non-temporal store": store.nontemporal, "accumulation": store.accumulates})
                 self._reductions(store.value)
 
     def _reductions(self, value: Expr) -> None:

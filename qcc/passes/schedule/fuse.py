@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import permutations, takewhile
 
 from qcc.ir.expr import Expr, Kind
-from qcc.ir.tensor import Check, Role, Stage, Statement, Tensor
+from qcc.ir.tensor import Check, Loop, Role, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, tensors_read
-from qcc.passes.access import UnitAxes, far_loads, is_dot, is_float_dot, outer_reductions
+from qcc.passes.access import UnitAxes, far_loads, find_shift, is_dot, is_float_dot, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Contraction
 
@@ -36,7 +36,7 @@ class Fusion:
         return axis if _is_independent(stage, axis, is_aligned) else None
 
 
-Unit = Check | Fusion | Contraction
+Unit = Check | Loop | Fusion | Contraction
 Kept = Collection[Tensor]
 
 
@@ -44,8 +44,8 @@ def fuse(context: Context, body: Sequence[Statement], lasting: Kept) -> list[Uni
     """Divide `body` into phases. `lasting` tensors are used outside it."""
     unit_axes, contractions, phases = context.unit_axes, context.contractions, list[Unit]()
     for statement in body:
-        if isinstance(statement, Check) or statement in contractions:
-            phases.append(statement if isinstance(statement, Check) else contractions[statement])
+        if not isinstance(statement, Stage) or statement in contractions:
+            phases.append(contractions[statement] if isinstance(statement, Stage) else statement)
             continue
         stage, last = _in_loop_order(statement, unit_axes), phases[-1] if phases else None
         alone = Fusion((stage,), _own_depth(stage, unit_axes))
@@ -87,7 +87,7 @@ def _in_loop_order(stage: Stage, unit_axes: UnitAxes) -> Stage:
 def _is_independent(stage: Stage, axis: Expr, is_aligned: bool = False) -> bool:
     """Return whether different values of `axis` write different bytes, and it has one range throughout."""
     shares_bytes = stage.target.type.is_packed and any(axis in last.free for last in stage.subscripts[-1:])
-    is_apart = not stage.is_scatter or axis in stage.subscripts
+    is_apart = not stage.is_scatter or find_shift(stage.subscripts, axis) is not None
     return is_apart and not axis.hi.free and (is_aligned or not shares_bytes)
 
 

@@ -40,6 +40,7 @@ def plan_group(context: Context, fusion: Fusion) -> Group:
         named = tuple(sizes.name(f"{tensor.name}_length", length) for length in lengths)
         storage[tensor] = Scratch(positions, named)
     longest = next((own.lengths[-1] for t, own in storage.items() if t.shape and t.shape[-1].free), None)
+    lengths_alone = tuple(sizes)
     tasks = _divide(context, fusion, sizes, longest, grain, segment.heights[0] if segment else 1)
     if segment:
         jammed = {stage: (shared[-1], segment.heights[0]) for stage in keys}
@@ -49,6 +50,8 @@ def plan_group(context: Context, fusion: Fusion) -> Group:
         nests, is_pipelined = plan_row(context, stages, depth, fusion.private)
     read = {tensor for stage in stages for tensor in stage.reads}
     members = [replace(n, stores=tuple(_nontemporal(context, s, read) for s in n.stores)) for n in nests]
+    if context.is_in_loop and tasks.workers is ONE:  # a round may be too short to repay a call
+        return Group(shared, members, lengths_alone, None, storage, segment, is_pipelined)
     return Group(shared, members, sizes, tasks, storage, segment, is_pipelined)
 
 

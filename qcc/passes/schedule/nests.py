@@ -12,6 +12,7 @@ from qcc.ir.types import BOOL, F32
 from qcc.passes.access import (
     Stride,
     divisors_of,
+    find_shift,
     holds_vectors,
     is_dot,
     outer_nodes,
@@ -30,12 +31,23 @@ _PIPELINE_EIGHTHS = 3  # of the registers, that may hold values between the stag
 
 def plan_nest(context: Context, store: Store, axes: Sequence[Expr], unroll: int = 1) -> Nest:
     """Plan plain loops, whose last takes `unroll` vectors at a time."""
-    is_vector = axes and context.facts.range(axes[-1].hi - axes[-1].lo).hi > 1 and context.allows("vectorize")
+    is_vector = axes and _has_lanes(context, store, axes[-1])
     store = store.map(lambda part: plan_reductions(context, part, axes[-1] if is_vector else None))
     store = with_reciprocals(context, store, axes[-1]) if is_vector else store
     counts = {axis: _whole_blocks(context, store, axis, axes[at + 1 :]) for at, axis in enumerate(axes)}
     vector = Vectorization(unroll, context.optimizes_size) if is_vector else None
     return Nest((store,), tuple(axes), vector, {axis: n for axis, n in counts.items() if n is not None})
+
+
+def _has_lanes(context: Context, store: Store, axis: Expr) -> bool:
+    if store.accumulates and find_shift(store.subscripts, axis) is None:
+        return False  # two lanes might add to one element
+    if context.is_in_loop and store.is_scatter:
+        # A column is stored an element at a time, which only much arithmetic repays.
+        is_cheap = not any(node.kind in (*_LATENCIES, *BINDERS) for node in outer_nodes(store.value))
+        if is_cheap and stride_along(store.target, store.subscripts, axis, context.unit_axes) is Stride.FAR:
+            return False
+    return context.facts.range(axis.hi - axis.lo).hi > 1 and context.allows("vectorize")
 
 
 def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = None, mr: int = 1) -> Nest:

@@ -9,10 +9,10 @@ from qcc.ir.expr import FALSE, TRUE, Expr, cdiv, index, load
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import alias, element_of
-from qcc.ir.tensor import Check, Op, Stage, Statement, Tensor
+from qcc.ir.tensor import Check, Loop, Op, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, tensors_read
 from qcc.ir.types import BOOL, U8
-from qcc.passes.access import actual_shape
+from qcc.passes.access import actual_shape, bounds_read, can_fail
 from qcc.passes.guards import guard_unproven
 from qcc.passes.schedule.chains import Chain, find_chains, tiled_chain, whole_chain
 from qcc.passes.schedule.context import Context
@@ -23,6 +23,7 @@ from qcc.passes.schedule.gemm.record import Contraction
 from qcc.passes.schedule.gemm.sparse_residual import IS_SPARSE, plan_sparsify
 from qcc.passes.schedule.gemm.tiling import tile_contractions
 from qcc.passes.schedule.groups import plan_group
+from qcc.passes.schedule.loops import plan_loop
 from qcc.passes.schedule.outer_tiles import find_outer_dim, outer_tiles
 from qcc.passes.schedule.record import Body, Choice, Group, Phase, Schedule
 from qcc.passes.schedule.reductions import plan_reductions
@@ -31,20 +32,22 @@ from qcc.passes.tensor.order_checks import count_sizing
 from qcc.passes.tensor.specialize import Bound
 
 Rewrites = list[tuple[str, Op]]  # the op after each pass
-Finish = Callable[[Op, Collection[Statement]], Rewrites]
+Passes = tuple[Callable[[Op], Op], Callable[[Op, Collection[Statement]], Rewrites]]
 _Wanted = dict[Tensor, Expr]
 MAY_OVERFLOW = "an integer sum has enough large terms to overflow"
 IS_TILED = "there are rows enough for tiles, and B is small"
+_CHECKS_ITSELF = "it computes a subscript that must be checked, or a size; clamp the one and fix the other"
 _UNKNOWN_SIZE = "a size that it needs is not an axis of a bound argument"
 
 
 class Scheduler:
-    """Schedules one op. `finish` runs the passes that follow tiling, on all but the given statements."""
+    """Schedules one op. The first of `passes` runs before tiling, and the second on what was not tiled."""
 
     def __init__(
-        self, op: Op, machine: Machine, specialization: Specialization, off: frozenset[str], finish: Finish
+        self, op: Op, machine: Machine, specialization: Specialization, off: frozenset[str], passes: Passes
     ) -> None:
-        self.specialization, self._finish = specialization, finish
+        self.specialization, (self._start, self._finish) = specialization, passes
+        self._in_rounds: list[Statement] = []
         self.bound, named = specialization.bound - specialization.omitted, dict(specialization.unit_axes)
         self.unit_axes = {tensor: named[tensor.name] for tensor in op.arguments if tensor.name in named}
         # `run` reads a dense copy of a bound argument.
@@ -54,7 +57,7 @@ class Scheduler:
         chained = [stage for chain in self.chains for stage in chain.stages]
         self.refusals: list[str] = []
         op, self.contractions = tile_contractions(context, op, chained, self.refusals)
-        self.rewrites = finish(op, {*chained, *self.contractions})
+        self.rewrites = self._finish(op, {*chained, *self.contractions})
         self.op = self.rewrites[-1][1]
         self.context = replace(context, facts=Facts(self.op), contractions=self.contractions)
         products = (product for tiled in self.contractions.values() for product in tiled.products)
@@ -66,9 +69,11 @@ class Scheduler:
     def schedule(self, checks: list[OverflowCheck], with_run: bool) -> Schedule:
         op, tiles = self.op, self.contractions.values()
         run = [statement for statement in op.body if not self.is_bound.holds(statement)]
+        context = self._with_loops(replace(self.context, is_bound=self.is_bound), op)
         read = [param for param in op.params if not param.rank]
-        for statement in run:
-            read += self.contractions[statement].reads if statement in self.contractions else statement.reads
+        for statement in (*run, *self._in_rounds):
+            own = bounds_read(statement) if isinstance(statement, Loop) else statement.reads
+            read += self.contractions[statement].reads if statement in self.contractions else own
         kept = [t for t in _with_lengths(read) if t in self.is_bound.tensors or self._is_bound_argument(t)]
         flags, wanted, prechecks = self._overflow_checks(checks)
         wanted |= {tensor: TRUE for tensor in kept if tensor in op.params}
@@ -81,7 +86,7 @@ class Scheduler:
             self.specialization,
             self.requires,
             prepare,
-            Body((*prechecks, *self._run(run)) if with_run else (), self.context.facts),
+            Body((*prechecks, *self._run(context, run)) if with_run else (), self.context.facts),
             (*kept, *(tensor for tiled in tiles for tensor in tiled.kept)),
             {stage.target: param for param, stage in copies.items()},
             (*self.refusals, *filter(None, map(self._repacking, tiles))),
@@ -126,7 +131,7 @@ class Scheduler:
             for tensor in (*tensors_read(*tests), *(tensor for s in op.body for tensor in s.reads)):
                 if self._is_bound_argument(tensor):
                     wanted[tensor] = disjunction([wanted.get(tensor, FALSE), needed])
-            own = _phases(context, op.body)
+            own = _phases(self._with_loops(context.without("tile"), op), op.body)
             for test in reversed([test for test in tests if test is not TRUE] or [TRUE]):
                 own = [Choice(test, MAY_OVERFLOW, Body(own, context.facts))]
             phases += own
@@ -134,15 +139,15 @@ class Scheduler:
                 self.refusals.append("a sum is computed again in 64 bits, since nothing bounds its terms")
         return flags, wanted, phases
 
-    def _run(self, run: Sequence[Statement]) -> list[Phase]:
+    def _run(self, context: Context, run: Sequence[Statement]) -> list[Phase]:
         """Plan `run` in parts that share no phase: each chain, and the stages that size later allocations."""
-        context, sizing, phases = self.context, run[: count_sizing(run)], list[Phase]()
+        sizing, phases = run[: count_sizing(run)], list[Phase]()
         chains: dict[Statement, Chain] = {stage: chain for chain in self.chains for stage in chain.stages}
         for (chain, _), members in groupby(run, lambda s: (chains.get(s), s in sizing)):
             own = list(members)
             others = [statement for statement in run if statement not in own]
             lasting = {tensor for statement in others for tensor in statement.reads}
-            lasting.update(statement.target for statement in others if isinstance(statement, Stage))
+            lasting.update(target for statement in others for target in statement.targets)
             phases += [self._chain(chain)] if chain else _phases(context, own, lasting)
         rows = [axis for tiled in self.contractions.values() for axis in tiled.roles.rows]
         may_tile = context.allows("outer-tiles") and not chains
@@ -164,11 +169,29 @@ class Scheduler:
             unit_axes[tensor] = axes.index(unit) if unit in axes else None
             if unit_axes[tensor] == tensor.rank - 1:
                 del unit_axes[tensor]
-        context = replace(context, facts=Facts(op), unit_axes=unit_axes, is_bound=Bound(op, frozenset()))
-        op, contractions = tile_contractions(context, op, (), self.refusals if group.axes else [])
-        op = self._finish(op, contractions)[-1][1]
-        context = replace(context, facts=Facts(op), contractions=contractions)
+        context = replace(context, unit_axes=unit_axes, is_bound=Bound(op, frozenset()))
+        context, op = self._tiled(context, op, self.refusals if group.axes else [])
         return Body([replace(group, members=_phases(context, op.body))], context.facts)
+
+    def _tiled(self, context: Context, op: Op, refusals: list[str]) -> tuple[Context, Op]:
+        """Tile and finish an op that runs inside a phase."""
+        op, contractions = tile_contractions(replace(context, facts=Facts(op)), op, (), refusals)
+        op = self._finish(op, contractions)[-1][1]
+        return replace(context, facts=Facts(op), contractions=contractions), op
+
+    def _with_loops(self, context: Context, op: Op) -> Context:
+        """Plan the loops of `op`."""
+        loops = [statement for statement in op.body if isinstance(statement, Loop)]
+        for loop in filter(can_fail, loops) if context.allows("tile") else ():
+            self.refusals.append(f"the loop over {loop.index.name} is not tiled, since {_CHECKS_ITSELF}")
+        return replace(context, loops={loop: plan_loop(context, op, loop, self._round) for loop in loops})
+
+    def _round(self, context: Context, op: Op, carried: Kept) -> Body:
+        """Schedule one round of a loop as an op of its own."""
+        context, op = self._tiled(context, self._start(op), self.refusals)
+        self.contractions.update(context.contractions)
+        self._in_rounds += op.body
+        return Body(_phases(self._with_loops(context, op), op.body, carried), context.facts)
 
 
 def _phases(context: Context, body: Sequence[Statement], kept: Kept = ()) -> list[Phase]:
@@ -176,6 +199,8 @@ def _phases(context: Context, body: Sequence[Statement], kept: Kept = ()) -> lis
     for unit in fuse(context, body, kept):
         if isinstance(unit, Check):
             phases.append(unit.map(lambda condition: plan_reductions(context.for_size(), condition)))
+        elif isinstance(unit, Loop):
+            phases.append(context.loops[unit])
         elif isinstance(unit, Fusion):
             phases.append(plan_group(context, unit))
         elif sparse := unit.sparse:

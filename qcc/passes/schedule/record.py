@@ -13,7 +13,7 @@ from qcc.ir.expr import ONE, Expr
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import Let, Store, Vectorization
-from qcc.ir.tensor import Check, Op, Origin, Tensor
+from qcc.ir.tensor import Check, Loop, Op, Origin, Tensor
 from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Product, Residual, Variant
 
 
@@ -211,7 +211,16 @@ class Choice:
     otherwise: Body | None = None
 
 
-Phase = Check | Group | Gemm | Prepack | Sparsify | Choice
+@dataclass(frozen=True, eq=False)
+class Rounds:
+    """Runs `body` for each value of the index of `loop`."""
+
+    loop: Loop
+    body: Body
+    resizes: bool  # each round claims its own memory; otherwise what the largest needs is claimed once
+
+
+Phase = Check | Group | Gemm | Prepack | Sparsify | Choice | Rounds
 Record = Phase | Nest | Pack
 
 
@@ -236,6 +245,8 @@ def records_in(*records: Nest | Phase) -> Iterator[Nest | Phase]:
             yield from records_in(*record.members)
         elif isinstance(record, Choice):
             yield from records_in(*record.then.phases, *(record.otherwise.phases if record.otherwise else ()))
+        elif isinstance(record, Rounds):
+            yield from records_in(*record.body.phases)
         elif isinstance(record, Gemm):
             yield record.epilogue
 
@@ -254,6 +265,8 @@ def temporaries_of(*records: Nest | Phase) -> list[Tensor]:
     for record in records:
         if isinstance(record, Choice):
             found += temporaries_of(*record.then.phases) if record.otherwise else []
+        elif isinstance(record, Rounds):
+            found += temporaries_of(*record.body.phases)
         elif isinstance(record, Group) and record.tile:
             found += [window.parent for window in record.windows.values()]
         else:

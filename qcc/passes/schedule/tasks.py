@@ -49,16 +49,21 @@ def wanted_tasks(context: Context, workers: Expr, grains: Expr = ZERO) -> Expr:
     return ONE if workers is ONE else where(workers > 1, count, 1)
 
 
+def extent_of(context: Context, over: Expr, longest: Expr | None = None) -> Expr:
+    """Estimate the trips of an index. `longest` stands for the lengths that vary."""
+    extent = context.facts.simplify(maximum(over.hi - over.lo, 0))
+    if not extent.free and not reads_data(extent):
+        return extent
+    if (most := context.facts.range(extent).hi) <= _LONGEST_KNOWN:
+        return const(most)
+    return const(_TYPICAL_LENGTH) if longest is None else longest
+
+
 def stage_work(context: Context, stage: Stage, longest: Expr | None = None) -> Expr:
-    """Estimate the operations on single elements. `longest` stands for the lengths that vary."""
+    """Estimate the operations on single elements."""
 
     def length(over: Expr) -> Expr:
-        extent = context.facts.simplify(maximum(over.hi - over.lo, 0))
-        if not extent.free and not reads_data(extent):
-            return extent
-        if (most := context.facts.range(extent).hi) <= _LONGEST_KNOWN:
-            return const(most)
-        return const(_TYPICAL_LENGTH) if longest is None else longest
+        return extent_of(context, over, longest)
 
     @recursive
     def work(roots: Sequence[Expr]) -> Expr:

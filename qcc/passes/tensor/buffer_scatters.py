@@ -2,24 +2,34 @@
 
 from dataclasses import replace
 
-from qcc.ir.expr import Expr, load
+from qcc.ir.expr import Expr, load, unequal
+from qcc.ir.facts import Facts
 from qcc.ir.tensor import Op, Stage
-from qcc.ir.traverse import loads, tensors_read, walk
+from qcc.ir.traverse import loads, substitute, tensors_read, walk
 from qcc.ir.traverse import replace as replace_nodes
-from qcc.passes.access import is_dot, is_one_to_one, materialize, outer_reductions
+from qcc.passes.access import (
+    fresh_axes,
+    is_dot,
+    is_one_to_one,
+    materialize,
+    mutable_tensors,
+    outer_reductions,
+)
 
 
 def buffer_scatters(op: Op) -> Op:
     """Give a scatter's reads of its target an earlier stage, except of the element that it writes."""
-    return op.map_stages(lambda stage: _buffered(stage) if stage.is_scatter else [stage])
+    facts = Facts(op) if mutable_tensors(op) else Facts()
+    return op.map_stages(lambda stage: buffered(stage, facts) if stage.is_scatter else [stage])
 
 
-def _buffered(stage: Stage) -> list[Stage]:
+def buffered(stage: Stage, facts: Facts) -> list[Stage]:
     ahead: list[Stage] = []
     own_element = load(stage.target, *stage.subscripts) if is_one_to_one(stage) else None
 
     def sees_new_values(value: Expr) -> bool:
-        return any(node.tensor is stage.target and node is not own_element for node in loads(value))
+        reads = (node for node in loads(value) if node.tensor is stage.target and node is not own_element)
+        return not all(_is_never_written(node, stage, facts) for node in reads)
 
     def stored(value: Expr, name: str, axes: tuple[Expr, ...]) -> Expr:
         producer, read = materialize(f"{stage.target.name}_{name}", value, axes, stage)
@@ -40,3 +50,9 @@ def _buffered(stage: Stage) -> list[Stage]:
     parts = {"wanted": stage.condition} | {f"at{axis}": at for axis, at in enumerate(stage.subscripts)}
     condition, *at = (stored(e, name, stage.axes) if sees_new_values(e) else e for name, e in parts.items())
     return [*ahead, replace(stage, subscripts=tuple(at), value=value, condition=condition)]
+
+
+def _is_never_written(read: Expr, stage: Stage, facts: Facts) -> bool:
+    fresh = fresh_axes(stage.axes)
+    pairs = zip(read.args, stage.subscripts, strict=True)
+    return any(facts.proves(unequal(at, substitute(written, fresh))) for at, written in pairs)

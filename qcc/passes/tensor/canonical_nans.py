@@ -7,13 +7,14 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from qcc.ir.expr import Expr, Kind, const, convert, from_code, unequal, where
+from qcc.ir.expr import Expr, Kind, const, convert, from_code, load, unequal, where
 from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
 from qcc.ir.storage import encode
-from qcc.ir.tensor import Op, Tensor
+from qcc.ir.tensor import Op, Stage, Tensor, with_stages
 from qcc.ir.traverse import rewrite, walk
 from qcc.ir.types import BOOL, F32, I32, IntType
+from qcc.passes.tensor.buffer_scatters import buffered
 
 _EXACT_BITS = (Kind.CONST, Kind.LOAD, Kind.BITCAST, Kind.FROM_CODE)
 
@@ -32,8 +33,17 @@ def canonical_nans(op: Op) -> Op:
     facts, plain = Facts(op), Facts()
     requires = tuple(check.map(partial(rewrite, rule=partial(fix, facts=plain))) for check in op.requires)
     op = replace(op, requires=requires).map(partial(rewrite, rule=partial(fix, facts=facts)))
-    others = [stage for stage in op.stages if stage.target not in exposed]
-    return op.map_stages(lambda stage: [replace(stage, value=_canonical(stage.value, facts, {}))], {*others})
+    return op.with_body(
+        with_stages(op.body, lambda s: _canonical_stores(s, facts) if s.target in exposed else [s])
+    )
+
+
+def _canonical_stores(stage: Stage, facts: Facts) -> list[Stage]:
+    if not stage.accumulates or stage.target.type != F32:
+        return [replace(stage, value=_canonical(stage.value, facts, {}))]
+    *ahead, stage = buffered(stage, facts)
+    total = load(stage.target, *stage.subscripts, guarded=True)
+    return [*ahead, stage, replace(stage, value=_with_quiet_nan(total), accumulates=False)]
 
 
 def _has_many_nans(e: Expr) -> bool:

@@ -5,6 +5,7 @@ so later passes may evaluate both sides of a `where` and hoist out of loops.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from qcc.ir.analysis.conditions import conjunction, disjunction, negation
 from qcc.ir.analysis.existence import ever, guarded
@@ -14,29 +15,36 @@ from qcc.ir.notation import format_expr
 from qcc.ir.polynomial import sort_key
 from qcc.ir.recursion import recursive
 from qcc.ir.scopes import Scope, find_scopes
-from qcc.ir.tensor import Check, Op, Statement
+from qcc.ir.tensor import Check, Loop, Op, Stage, Statement
 from qcc.ir.traverse import rewrite, substitute, walk
 from qcc.ir.types import I64, IntType
 from qcc.passes.access import mentioned
 from qcc.passes.guards import subscript_limits
-from qcc.passes.tensor.order_checks import order_checks
+from qcc.passes.tensor.order_checks import checks_first, order_checks
 
 _LONGEST_QUOTE = 80
 
 
 def check_bounds(op: Op) -> Op:
     """Put a `Check` before each subscript that is not proven, and guard the loads that may be moved."""
+    return order_checks(op.with_body(_checked(op)))
+
+
+def _checked(op: Op) -> list[Statement]:
     facts = Facts(op)
     body: list[Statement] = []
     for statement in op.body:
+        if isinstance(statement, Loop):
+            body += checks_first(replace(statement, body=tuple(_checked(op.round_of(statement)))), facts)
+            continue
         statement = _skip_unchosen_loops(statement)
         scopes = find_scopes(statement)
         body += _checks(statement, scopes, facts)
         body.append(_guard_exposed(statement, scopes, facts))
-    return order_checks(op.with_body(body))
+    return body
 
 
-def _skip_unchosen_loops(statement: Statement) -> Statement:
+def _skip_unchosen_loops(statement: Stage | Check) -> Stage | Check:
     """Empty a reduction's range where it is not chosen, since its loaded bounds may be anything there."""
     scopes = find_scopes(statement)
     done: dict[Expr, Expr] = {}
@@ -61,7 +69,7 @@ def _not_empty(loops: tuple[Expr, ...] | frozenset[Expr]) -> list[Expr]:
     return [over.lo < over.hi for over in sorted(loops, key=sort_key)]
 
 
-def _checks(statement: Statement, scopes: dict[Expr, Scope], facts: Facts) -> Iterator[Check]:
+def _checks(statement: Stage | Check, scopes: dict[Expr, Scope], facts: Facts) -> Iterator[Check]:
     for node, scope in scopes.items():
         if node.kind is not Kind.LOAD or node.attr.guarded:
             continue
@@ -81,10 +89,11 @@ def _message(access: Expr, axis: int) -> str:
 
     text = format_expr(rewrite(access.args[axis], as_written))
     quote = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
-    return f"subscript `{quote}` is out of range for axis {axis} of {access.tensor.name}"
+    name = access.tensor.name.partition(".")[0]  # without the number of an unrolled round
+    return f"subscript `{quote}` is out of range for axis {axis} of {name}"
 
 
-def _guard_exposed(statement: Statement, scopes: dict[Expr, Scope], facts: Facts) -> Statement:
+def _guard_exposed(statement: Stage | Check, scopes: dict[Expr, Scope], facts: Facts) -> Statement:
     """Guard the unproven loads that only a condition, or a loop that they do not mention, keeps in range."""
     done: dict[Expr, Expr] = {}
     for node in walk(*statement.expressions):

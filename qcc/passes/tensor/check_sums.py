@@ -33,10 +33,10 @@ from qcc.ir.expr import (
 from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
 from qcc.ir.scopes import find_scopes
-from qcc.ir.tensor import Check, Op, Role, Statement, Tensor
+from qcc.ir.tensor import Check, Loop, Op, Role, Statement, Tensor, stages_in, statements_in, with_stages
 from qcc.ir.traverse import loads
 from qcc.ir.types import F32, I32, I64, IntType
-from qcc.passes.access import with_new_intermediates
+from qcc.passes.access import can_fail, with_new_intermediates
 from qcc.passes.tensor.inline import remove_dead_stages
 from qcc.passes.tensor.order_checks import order_checks
 
@@ -77,10 +77,10 @@ def _may_overflow(bound: Expr, bits: int) -> Expr:
 
 def _checks_alone(op: Op, checks: dict[Statement, list[Check]]) -> Op:
     """Return the part of `op` that leads up to `checks`, with temporaries of its own. It writes no output."""
-    end = 1 + max(map(op.body.index, checks))
-    body = [part for statement in op.body[:end] for part in (*checks.get(statement, ()), statement)]
+    end = 1 + max(at for at, s in enumerate(op.body) if not checks.keys().isdisjoint(stages_in([s])))
+    body = with_stages(op.body[:end], lambda stage: [*checks.get(stage, ()), stage])
     ordered = order_checks(op.with_body(body)).body
-    end = 1 + max(at for at, statement in enumerate(ordered) if isinstance(statement, Check))
+    end = 1 + max(at for at, statement in enumerate(ordered) if can_fail(statement))
     return with_new_intermediates(remove_dead_stages(op.with_body(ordered[:end])))
 
 
@@ -114,6 +114,7 @@ class _Bounds:
     def __init__(self, op: Op, facts: Facts, reads_data: bool) -> None:
         self._stages, self._facts, self._reads_data = op.stages, facts, reads_data
         self._known: dict[Expr | Tensor, Expr] = {}
+        self._ends = {loop.index: loop.hi for loop in statements_in(op.body) if isinstance(loop, Loop)}
 
     def of_sum(self, node: Expr) -> Expr:
         return fold(Expr.__mul__, map(self._of, summed_factors(node)), fold(minimum, self._lengths(node)))
@@ -146,7 +147,7 @@ class _Bounds:
     def _derived(self, e: Expr) -> Expr | None:
         match e.kind:
             case Kind.DIM:
-                return _magnitude(e)
+                return self._of(self._ends[e]) if e in self._ends else _magnitude(e)
             case Kind.LOAD if e.tensor.role is not Role.CONSTANT:
                 return self._of_tensor(e.tensor)
             case Kind.ADD | Kind.SUB:
@@ -166,7 +167,8 @@ class _Bounds:
     def _of_tensor(self, tensor: Tensor) -> Expr:
         if tensor not in self._known:
             self._known[tensor] = const(2.0**tensor.type.bits, F32)  # for an update that reads its target
-            parts = [self._of(stage.value) for stage in self._stages if stage.target is tensor]
+            stages = [stage for stage in self._stages if stage.target is tensor]
+            parts = [self._known[tensor] if stage.accumulates else self._of(stage.value) for stage in stages]
             if tensor.role in (Role.INPUT, Role.INOUT):
                 axes = [index(f"i{axis}", 0, size) for axis, size in enumerate(tensor.shape)]
                 largest = _magnitude(load(tensor, *axes))

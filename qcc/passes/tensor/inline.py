@@ -8,9 +8,16 @@ from qcc.ir.analysis.reductions import as_dot
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.facts import Facts
 from qcc.ir.recursion import recursive
-from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
+from qcc.ir.tensor import Loop, Op, Role, Stage, Statement, Tensor, statements_in
 from qcc.ir.traverse import loads, rewrite, substitute, tensors_read, walk
-from qcc.passes.access import is_one_to_one, mentioned, mutable_tensors, outer_nodes, outer_reductions
+from qcc.passes.access import (
+    can_fail,
+    is_one_to_one,
+    mentioned,
+    mutable_tensors,
+    outer_nodes,
+    outer_reductions,
+)
 from qcc.passes.guards import guard_parts
 
 # Work that is no dearer to repeat than to store and load again.
@@ -39,8 +46,8 @@ def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool 
     for position, statement in enumerate(op.body):
         for node in loads(*statement.expressions):
             readers[node.tensor].append((position, node))
-        if isinstance(statement, Stage):
-            writes[statement.target].append(position)
+        for target in statement.targets:
+            writes[target].append(position)
 
     costs: dict[Tensor, _Cost] = {}
     for position, stage in enumerate(op.body):
@@ -49,7 +56,9 @@ def inline_stages(op: Op, pinned: Collection[Statement] = (), is_buffered: bool 
         later_writes = [at for tensor in stage.reads for at in writes[tensor] if at > position]
         cost = _cost(stage, costs, min(later_writes, default=len(op.body)))
         uses = [(op.body[at], node) for at, node in readers[stage.target]]
-        is_stale = readers[stage.target][-1][0] > cost.valid_until - is_buffered
+        # A loop reads again after it has written.
+        last = readers[stage.target][-1][0]
+        is_stale = last > cost.valid_until - (is_buffered or isinstance(op.body[last], Loop))
         if is_stale or any(reader in pinned for reader, _ in uses):
             continue
         is_cheap = cost.operations <= _CHEAP_OPERATIONS and not cost.reduces
@@ -70,6 +79,8 @@ def inlinable_stages(op: Op) -> dict[Tensor, Stage]:
         excluded.update(node.tensor for node in loads(*statement.expressions) if node.attr.guarded)
     for stage in op.stages:
         excluded.update(tensors_read(*stage.target.shape))
+    for loop in statements_in(op.body):
+        excluded.update(tensors_read(loop.lo, loop.hi) if isinstance(loop, Loop) else ())
     stages = (s for s in op.stages if s.target.role is Role.INTERMEDIATE and s.subscripts == s.axes)
     return {stage.target: stage for stage in stages if stage.target not in excluded}
 
@@ -100,10 +111,11 @@ def simplify(op: Op, pinned: Collection[Statement] = ()) -> Op:
 
 
 def remove_dead_stages(op: Op) -> Op:
-    needed: set[Tensor] = set()
+    needed = {stage.target for stage in op.stages}
+    needed -= {stage.target for stage in op.stages if not stage.is_scatter and not stage.target.is_output}
     body: list[Statement] = []
     for statement in reversed(op.body):
-        if not isinstance(statement, Stage) or statement.target.is_output or statement.target in needed:
+        if can_fail(statement) or not needed.isdisjoint(statement.targets):
             needed.update(statement.reads)
             body.append(statement)
     return op.with_body(body[::-1])

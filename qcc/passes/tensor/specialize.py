@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from qcc.ir import traverse
 from qcc.ir.expr import Expr, Kind, const, from_code, where
-from qcc.ir.tensor import Check, Op, Role, Statement, Tensor
+from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
 from qcc.ir.types import register_type
 from qcc.passes.access import mutable_tensors, with_new_intermediates
 from qcc.passes.guards import in_range
@@ -55,7 +55,7 @@ class Bound:
             if param.name in names and all(map(self, param.shape)):
                 self.tensors.add(param)
         excluded = {*mutable_tensors(op), *unbound}
-        for stage in op.stages:
+        for stage in (statement for statement in op.body if isinstance(statement, Stage)):
             is_eligible = stage.target.role is Role.INTERMEDIATE and stage.target not in excluded
             if is_eligible and all(map(self, (*stage.expressions, *stage.target.shape))):
                 self.tensors.add(stage.target)
@@ -71,4 +71,6 @@ class Bound:
         return known[root]
 
     def holds(self, statement: Statement) -> bool:
-        return self(statement.condition) if isinstance(statement, Check) else statement.target in self.tensors
+        if isinstance(statement, Check):
+            return self(statement.condition)
+        return isinstance(statement, Stage) and statement.target in self.tensors

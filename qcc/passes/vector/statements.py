@@ -85,6 +85,8 @@ class _Walker:
             for statement in block:
                 if isinstance(statement, _WITHOUT_WRITES):
                     self._statement(statement, copies)
+                    if isinstance(statement, nest.Assume) and statement.is_local:
+                        fences.enter_context(values.nested(None, Fence.EVERYTHING))
                 elif copies.step:
                     # The statements of a step share what they compute, so each fence stays open.
                     self._statement(statement, copies)
@@ -133,7 +135,8 @@ class _Walker:
             case nest.Assume(facts):
                 values.facts = facts
             case Store():
-                self._store(statement, copies)
+                with values.in_order() if statement.accumulates else nullcontext():
+                    self._store(statement, copies)
             case nest.Reduce():
                 self._reduce(statement, copies)
             case nest.Accumulate():
