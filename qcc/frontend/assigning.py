@@ -13,9 +13,8 @@ def writable(name: syntax.Name, scope: Scope) -> Variable | None:
     if value is None or (isinstance(value, Variable) and value.is_writable):
         return value
     if name.text in scope.loop_indices:
-        raise name.span.error(
-            f"{name.text} is a loop's index, so it cannot be assigned", "choose another name"
-        )
+        message = f"{name.text} is a loop's index, so it cannot be assigned"
+        raise name.span.error(message, "choose another name")
     if isinstance(value, Variable):
         hint = f"declare it as inout {name.text}, or choose another name"
         raise name.span.error(f"{name.text} is an input, so it cannot be assigned", hint)

@@ -84,9 +84,7 @@ class Builder:
         self.writes[stage.target] += 1
 
     @contextmanager
-    def loop(
-        self, name: str, lo: Expr, hi: Expr, carried: Iterable[Tensor], origin: Origin
-    ) -> Iterator[Expr]:
+    def loop(self, name: str, lo: Expr, hi: Expr, carried: list[Tensor], origin: Origin) -> Iterator[Expr]:
         """Emit a loop around what is emitted meanwhile, and give the value of its index.
 
         A dimension is never negative, so unless `lo` is plainly small the loop counts rounds from 0.

@@ -49,10 +49,8 @@ def _bound(node: syntax.Node, scope: Scope) -> Expr:
 
 def _carried(loop: syntax.Loop, scope: Scope) -> list[Variable]:
     """Return the variables from outside `loop` that it writes."""
-    carried = []
-    for name in (
-        name for statement in syntax.assignments_in(loop.body) for name in _written(statement, scope)
-    ):
+    carried, statements = [], syntax.assignments_in(loop.body)
+    for name in (name for statement in statements for name in _written(statement, scope)):
         variable = scope.names.get(name.text)
         if isinstance(variable, Variable) and variable.is_writable:
             if not variable.is_defined:
@@ -69,6 +67,4 @@ def _written(statement: syntax.Assignment, scope: Scope) -> Iterator[syntax.Name
         inouts = {param.name.text for param in params if param.inout}
         names = [param.name.text for param in params]
         arguments = match_arguments(callee.name, names, statement.value.arguments) if inouts else {}
-        yield from (
-            node for key, node in arguments.items() if key in inouts and isinstance(node, syntax.Name)
-        )
+        yield from (own for key, own in arguments.items() if key in inouts and isinstance(own, syntax.Name))

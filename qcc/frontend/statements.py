@@ -177,9 +177,7 @@ class _Assignment:
         element, term = promote(load(tensor), self._evaluator.expr(self._statement.value))
         if element.type != tensor.type:
             name, is_wide = self._name.text, tensor.type in (I32, I64, F32)
-            hint = (
-                f"cast the term with {tensor.type}(...)" if is_wide else "add up in an i32, an i64 or an f32"
-            )
+            hint = f"cast the term with {tensor.type}(...)" if is_wide else "add up in i32, i64 or f32"
             raise self._statement.span.error(f"{name} is {tensor.type}, but the sum is {element.type}", hint)
         return term
 

@@ -25,13 +25,8 @@ def smaller_texts(text: str, op: Op) -> Iterator[str]:
     for loop in _LOOP.finditer(text):
         before, after = text[: loop.start()], text[loop.end("body") + len(loop["indent"]) + 2 :]
         yield before + after
-        yield (
-            before
-            + re.sub(
-                rf"\b{loop['index']}\b", "1", textwrap.indent(textwrap.dedent(loop["body"]), loop["indent"])
-            )
-            + after
-        )
+        body = textwrap.indent(textwrap.dedent(loop["body"]), loop["indent"])
+        yield before + re.sub(rf"\b{loop['index']}\b", "1", body) + after
     lines = text.splitlines(keepends=True)
     for number in reversed(range(len(lines))):
         if lines[number].startswith("    "):
@@ -130,9 +125,8 @@ def _replacements(text: str) -> Iterator[tuple[int, int, str]]:
     for declaration in parse_source(Source("case.q", text)):
         if isinstance(declaration, syntax.Fn):
             nodes.append(declaration.body)
-        for statement in syntax.assignments_in(
-            declaration.body if isinstance(declaration, syntax.Op) else ()
-        ):
+        body = declaration.body if isinstance(declaration, syntax.Op) else ()
+        for statement in syntax.assignments_in(body):
             nodes += [statement.value, *filter(None, [statement.condition])]
             if statement.condition:
                 yield text.rindex(" if ", 0, statement.condition.span.start), statement.span.end, ""

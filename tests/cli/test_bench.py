@@ -114,3 +114,13 @@ def test_a_plot_without_matplotlib_names_the_fix(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     status, out, err = command("bench", EXAMPLES / "rows.q", "--plot")
     assert (status, out) == (1, "") and "pip install matplotlib" in err
+
+
+def test_a_loop_counts_each_round():
+    kernels = qcc.compile("""op f(inout y: f32[T], x: f32[N]) {
+        for i in 0..N {
+            e[k in 0..i32(y[0])] = x[i]
+            y[t] = y[t] * y[t] + x[i]
+        }
+    }""").__kernels__
+    assert work(kernels.op(kernels.instance("f", {})), T=3, N=5) == Work(0, 2 * 3 * 5, 32, 12)

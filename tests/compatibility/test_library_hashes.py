@@ -1,5 +1,6 @@
 """Whole library ops give the bits that release 0.1.0 gave, which library_hashes.json records.
 
+The exception is `hadamard`, whose hash is that of its butterflies.
 The formulas of gguf/families.q are reached through the formats that use them.
 """
 

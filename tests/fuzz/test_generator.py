@@ -43,6 +43,7 @@ def test_programs_are_valid_and_cover_the_language():
             "state",
             ["inout count", "require count", "count = ", "0..min(count, ", "lengths[m] = ", "local = "],
         ),
+        ("loops", ["for round in", "    for round_2 in", " += ", "k in round + 1..K", "= callee", "carried"]),
         ("casts", ["f16(x[m, k])", "e4m3(x[m, k])", "round = "]),
         ("large", ["dot[k", "in block(b", "exp("]),
     ],

@@ -103,5 +103,4 @@ op one_cell(x: f32[N], inout total: f32[T + 1], y: f32[T]) {
 }
 
 export cumsum_in_c = cumsum
-export feedback_in_c = feedback
 export histogram_in_c = histogram

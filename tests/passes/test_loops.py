@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import qcc
+from qcc.cli import main
 from qcc.frontend import parse
 from qcc.ir.interpreter import evaluate
 from qcc.ir.storage import code_dtype
@@ -108,3 +109,16 @@ def test_bound_weights_are_packed_once_and_not_in_each_round():
     for rows in (1, 30):
         x = random.standard_normal((5, rows, 37), np.float32)
         assert op.bind(w=w)(x).tobytes() == op.interpret(x, w).tobytes()
+
+
+def test_a_loop_with_no_rounds_reads_none_of_its_sizes():
+    op = qcc.compile("op f(inout y: f32[T], n: i64[N]) { for i in 0..N { y[t in 0..n[1 << 40]] += 1 } }").f
+    op(y := np.zeros(3, np.float32), np.zeros(0, np.int64))
+    assert not y.any()
+
+
+def test_a_compiled_folder_runs_loops(tmp_path):
+    assert main(["compile", str(FILE), "-o", str(tmp_path)]) == 0
+    folder, x = qcc.load(tmp_path), np.arange(40, dtype=np.uint8).reshape(4, 10) // 7
+    assert (folder.cumsum_in_c(np.float32(x)) == x.cumsum(1)).all()
+    assert (folder.histogram_in_c(x.ravel()) == np.bincount(x.ravel(), minlength=256)).all()

@@ -68,19 +68,15 @@ class _Writer:
         first, known = len(draft.lines), len(draft.arrays)
         yield
         draft.lines[first:] = [*(f"    {line}" for line in draft.lines[first:]), "}"]
-        draft.arrays[known:] = [
-            array for array in draft.arrays[known:] if array.role is not Role.INTERMEDIATE
-        ]
+        draft.arrays[known:] = [own for own in draft.arrays[known:] if own.role is not Role.INTERMEDIATE]
         self.indices.pop()
 
     def _span(self) -> str:
         """Return a range that is short, and is usually within the state's columns."""
         file, most = self.draft.file, self.draft.file.pick((3, 9, 40))
         if self.indices:
-            outer = self.indices[-1]
-            return file.pick(
-                (f"max({outer} - 2, 0)..{outer}", f"{outer}..min({outer} + 3, K)", "0..min(K, 2)")
-            )
+            at = self.indices[-1]
+            return file.pick((f"max({at} - 2, 0)..{at}", f"{at}..min({at} + 3, K)", "0..min(K, 2)"))
         if file.chance(0.15):
             loaded = loads.loaded_index(self.draft, ()).text if file.chance(0.5) else self._any_scalar()
             return file.pick((f"0..min({loaded}, min(K, 9))", f"clamp({loaded}, 0, K)..min(K, 9)"))
@@ -98,9 +94,8 @@ class _Writer:
         value = scope.expression(sort_of(type_), file.pick((0, 0, 1)), core)
         sign = "+=" if type_.bits >= 32 and file.chance(0.3) else "="
         condition = f" if {grouped(scope.expression('bool', 0, core).text)}" if file.chance(0.1) else ""
-        self.draft.lines.append(
-            f"{self._at(place or column).text} {sign} {type_.name}({value.text}){condition}"
-        )
+        target = self._at(place or column).text
+        self.draft.lines.append(f"{target} {sign} {type_.name}({value.text}){condition}")
 
     def _column(self) -> None:
         file, at = self.draft.file, self.indices[-1]
@@ -111,9 +106,8 @@ class _Writer:
         draft, file, at = self.draft, self.draft.file, self.indices[-1]
         pivot = self._at(at)
         if file.chance(0.5):
-            pivot = draft.define(
-                "pivot", self._rows, Scope(draft, self._rows).expression("float", 1, pivot)
-            ).element
+            pivot = Scope(draft, self._rows).expression("float", 1, pivot)
+            pivot = draft.define("pivot", self._rows, pivot).element
         factor = draft.add("x", named("f32"), ["K", "K"]).at(at, "k")
         span = file.pick((f"{at} + 1..K", f"{at}..K", f"0..{at}", f"block({at}, 4)"))
         value = infix(self._at("k"), "-", infix(pivot, "*", factor))
@@ -134,10 +128,8 @@ class _Writer:
         """Define a tensor whose size differs from round to round."""
         file, at = self.draft.file, self.indices[-1]
         end = file.pick((f"{at} + 1", f"K - {at}", f"min({self._any_scalar()}, K)"))
-        along = Axis("j", "K", f"0..{end}")
-        terms = self.draft.define(
-            "part", (*self._rows, along), Value(f"tanh({self._at('j').text})", F32)
-        ).element
+        along, term = Axis("j", "K", f"0..{end}"), Value(f"tanh({self._at('j').text})", F32)
+        terms = self.draft.define("part", (*self._rows, along), term).element
         self._update(at, self._rows, infix(reduction("sum", "j", terms), "-", reduction("max", "j", terms)))
 
     def _scalar(self) -> None:

@@ -248,11 +248,11 @@ class Prover:
                 return [value - self.exact(arg) for arg in atom.args]
             case Kind.FLOORDIV | Kind.MOD:
                 return self._describe_division(atom)
-            case Kind.XOR if (
-                atom.type == I64 and (mask := atom.args[1]).kind is Kind.CONST and 0 <= mask.value <= I32.max
-            ):
+            case Kind.XOR if atom.type == I64 and atom.args[1].kind is Kind.CONST and atom.args[1].value >= 0:
                 # It stays in its block.
-                size = 1 << mask.value.bit_length()
+                size = 1 << atom.args[1].value.bit_length()
+                if size > I32.max:
+                    return []
                 start = self.exact(atom.args[0] // size) * size
                 return [value - start, start + (size - 1) - value]
             case Kind.REDUCE if atom.attr in ("argmax", "argmin"):

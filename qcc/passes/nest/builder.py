@@ -221,9 +221,8 @@ class Builder:
         if scratch.is_local:
             self.emit(loops.Local(scratch.buffer, scratch.size.value))
             return ZERO
-        return self.let(
-            f"{scratch.buffer.name}_start", self.worker[0] * scratch.size if self.worker else ZERO
-        )
+        start = self.worker[0] * scratch.size if self.worker else ZERO
+        return self.let(f"{scratch.buffer.name}_start", start)
 
     def local(self, name: str, type_: Type, *shape: int) -> Tensor:
         """Return a small tensor on the stack."""

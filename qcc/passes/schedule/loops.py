@@ -36,16 +36,12 @@ def plan_loop(context: Context, op: Op, loop: Loop, plan_round: PlanRound) -> Ph
     may_tile = context.allows("loop-tiles") and loop.targets and not can_fail(loop)
     seeds = range(len(loop.stages[-1].axes) if may_tile else 0)
     found = {seed: rows for seed in seeds if (rows := _find_rows(loop, seed))}
-    chosen = [seed for seed, rows in found.items() if not _is_contiguous(context, loop, rows)] or list(found)[
-        :1
-    ]
-    if not chosen:
+    strided = [seed for seed, rows in found.items() if not _is_contiguous(context, loop, rows)]
+    if not (chosen := strided or list(found)[:1]):
         return rounds(context, op, loop)
     sizes, axes, tile = Sizes(), list[Expr](), list[TileSize]()
-    work = sum(
-        (stage_work(context, replace(s, axes=(*outer, *s.axes))) for outer, s in stages_by_round([loop])),
-        ZERO,
-    )
+    stages = [replace(stage, axes=(*outer, *stage.axes)) for outer, stage in stages_by_round([loop])]
+    work = sum((stage_work(context, stage) for stage in stages), ZERO)
     workers = sizes.workers(context, work, prod((maximum(found[seed].size, 0) for seed in chosen), start=ONE))
     for seed in chosen:
         if (rows := _find_rows(loop, seed)) is None:
@@ -61,9 +57,7 @@ def plan_loop(context: Context, op: Op, loop: Loop, plan_round: PlanRound) -> Ph
         loop = _in_tile(loop, rows, first, count)
     shares = minimum(count_points(axes, context.facts), wanted_tasks(context, workers))
     tasks = Tasks(workers, ONE if workers is ONE else sizes.name("shares", maximum(shares, 1), lowest=1))
-    return Group(
-        tuple(axes), (rounds(context.without("threads"), op, loop),), tuple(sizes), tasks, tile=tuple(tile)
-    )
+    return Group(axes, [rounds(context.without("threads"), op, loop)], sizes, tasks, tile=tuple(tile))
 
 
 def _find_rows(loop: Loop, seed: int) -> _Rows | None:
@@ -98,7 +92,9 @@ def _find_rows(loop: Loop, seed: int) -> _Rows | None:
         rows.axes.update({} if axis is None else {stage: axis})
         return True
 
-    if rows.size.free or not is_invariant(rows.size) or not fits(last, last.axes[seed]):
+    # The size is evaluated before the loop, where only a scalar is sure to be in range.
+    is_scalar = not rows.size.free and not any(node.args for node in loads(rows.size))
+    if not is_scalar or not is_invariant(rows.size) or not fits(last, last.axes[seed]):
         return None
     for stage in reversed(loop.stages[:-1]):
         if not any(fits(stage, axis) for axis in (*(a for a in stage.axes if a.hi is rows.size), None)):

@@ -33,9 +33,8 @@ def canonical_nans(op: Op) -> Op:
     facts, plain = Facts(op), Facts()
     requires = tuple(check.map(partial(rewrite, rule=partial(fix, facts=plain))) for check in op.requires)
     op = replace(op, requires=requires).map(partial(rewrite, rule=partial(fix, facts=facts)))
-    return op.with_body(
-        with_stages(op.body, lambda s: _canonical_stores(s, facts) if s.target in exposed else [s])
-    )
+    body = with_stages(op.body, lambda own: _canonical_stores(own, facts) if own.target in exposed else [own])
+    return op.with_body(body)
 
 
 def _canonical_stores(stage: Stage, facts: Facts) -> list[Stage]:

@@ -31,17 +31,11 @@ def _short_range(loop: Loop, facts: Facts) -> range:
     """Return the values of the index, or none if the loop is better left rolled."""
     lo, hi = facts.range(loop.lo), facts.range(loop.hi)
     shifts = [node.args[1] for node in walk(*loop.expressions) if node.kind in (Kind.SHL, Kind.SHR)]
-    is_short = (
-        lo.is_point
-        and hi.is_point
-        and (hi.lo - lo.lo) * max(sum(bool(s.axes) for s in loop.stages), 1) <= _MOST_STAGES
-    )
     is_innermost = not any(isinstance(statement, Loop) for statement in loop.body)
-    return (
-        range(int(lo.lo), int(hi.lo))
-        if is_short and is_innermost and loop.index in walk(*shifts)
-        else range(0)
-    )
+    if not (lo.is_point and hi.is_point and is_innermost and loop.index in walk(*shifts)):
+        return range(0)
+    stages = max(sum(bool(stage.axes) for stage in loop.stages), 1)
+    return range(int(lo.lo), int(hi.lo) if (hi.lo - lo.lo) * stages <= _MOST_STAGES else 0)
 
 
 def _followed_by(body: Sequence[Statement], last: Statement) -> list[Statement]:
