@@ -12,8 +12,8 @@ from random import Random
 from qcc.frontend import parse
 from qcc.fuzz.builds import Build
 from qcc.fuzz.generator import LARGE, OP_NAME, family_of, generate_program
-from qcc.ir.errors import ArgumentError
 from qcc.ir.dimensions import dims_given
+from qcc.ir.errors import ArgumentError
 from qcc.ir.machine import Specialization
 from qcc.ir.tensor import Op, Role, Tensor
 from qcc.jit.build import Job

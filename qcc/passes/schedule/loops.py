@@ -57,7 +57,7 @@ def plan_loop(context: Context, op: Op, loop: Loop, plan_round: PlanRound) -> Ph
         loop = _in_tile(loop, rows, first, count)
     shares = minimum(count_points(axes, context.facts), wanted_tasks(context, workers))
     tasks = Tasks(workers, ONE if workers is ONE else sizes.name("shares", maximum(shares, 1), lowest=1))
-    return Group(axes, [rounds(context.without("threads"), op, loop)], sizes, tasks, tile=tuple(tile))
+    return Group((*axes,), [rounds(context.without("threads"), op, loop)], sizes, tasks, tile=tuple(tile))
 
 
 def _find_rows(loop: Loop, seed: int) -> _Rows | None:
