@@ -204,6 +204,11 @@ class Op:
     def map(self, function: Callable[[Expr], Expr]) -> Op:
         return self.with_body([statement.map(function) for statement in self.body])
 
+    def map_rounds(self, rewrite: Callable[[Op], Op]) -> Op:
+        """Rewrite the body of each outermost loop, as the op of one round."""
+        bodies = {own: rewrite(self.round_of(own)).body for own in self.body if isinstance(own, Loop)}
+        return self.with_body([replace(s, body=bodies[s]) if isinstance(s, Loop) else s for s in self.body])
+
     def map_stages(self, rule: Callable[[Stage], Sequence[Stage]], pinned: Collection[Statement] = ()) -> Op:
         """Replace each stage outside loops that is not `pinned` by those that `rule` returns for it."""
         body: list[Statement] = []

@@ -20,15 +20,17 @@ from qcc.passes.tensor.check_sums import find_overflow_checks
 from qcc.passes.tensor.hoist import hoist_factors, hoist_reductions, hoist_scales
 from qcc.passes.tensor.inline import inline_stages, simplify
 from qcc.passes.tensor.order_checks import order_allocations
+from qcc.passes.tensor.ranks import lower_ranks
 from qcc.passes.tensor.specialize import apply_defaults, prefer_bound_dims
 from qcc.passes.tensor.split import split_axes
-from qcc.passes.tensor.unroll import unroll_loops
+from qcc.passes.tensor.unroll import unroll_reductions
+from qcc.passes.tensor.unroll_loops import unroll_loops
 from qcc.passes.vector.statements import vectorize
 
 # Passes and decisions that can be turned off to find a fault. Without "grain", even tiny phases get threads,
 # and a few rows make an outer tile.
 OPTIONAL = (
-    *("unroll", "inline", "simplify", "hoist", "split"),
+    *("inline", "simplify", "hoist", "split", "unroll"),
     *("tile", "instructions", "layouts", "fuse", "outer-tiles", "chains", "loop-tiles"),
     *("threads", "grain", "vectorize", "peel", "strip-mine", "unroll-and-jam", "reciprocal", "prefetch"),
     *("pipeline", "narrow", "fuse-loops", "pipeline-rows", "interleave", "nontemporal"),
@@ -43,11 +45,13 @@ _BEFORE_TILING: tuple[_Pass, ...] = (
     ("inline", inline_stages),
     ("simplify", simplify),
     ("buffer scatters", buffer_scatters),
+    ("ranks", lower_ranks),
     ("hoist", hoist_reductions),
 )
 # These leave the stages that were tiled as they are.
 _AFTER_TILING: tuple[_Pass, ...] = (
     ("inline", partial(inline_stages, is_buffered=True)),
+    ("unroll", unroll_reductions),
     ("simplify", simplify),
     ("hoist", hoist_factors),
     ("hoist", hoist_scales),
@@ -85,7 +89,10 @@ def compile_op(
         return [(name, op := rewrite(op, **options)) for name, rewrite in passes if name not in disabled]
 
     def before_tiling(op: Op) -> Op:
-        return rewritten(op, *_BEFORE_TILING)[-1][1]
+        return in_loops(rewritten(op, *_BEFORE_TILING)[-1][1])
+
+    def in_loops(op: Op) -> Op:
+        return op.map_rounds(before_tiling)
 
     def after_tiling(op: Op, pinned: Collection[Statement]) -> Rewrites:
         return [("tile", op), *rewritten(op, *_AFTER_TILING, pinned=pinned)]
@@ -99,8 +106,9 @@ def compile_op(
         ("bound sizes", partial(prefer_bound_dims, bound=specialization.bound - specialization.omitted)),
     )
     checks = find_overflow_checks(first[-1][1], before_tiling)
-    first += rewritten(first[-1][1], *_BEFORE_TILING, ("order allocations", order_allocations))
-    scheduler = Scheduler(first[-1][1], machine, specialization, disabled, (before_tiling, after_tiling))
+    first += rewritten(first[-1][1], *_BEFORE_TILING, ("the same in loops", in_loops))
+    first += rewritten(first[-1][1], ("order allocations", order_allocations))
+    scheduler = Scheduler(first[-1][1], machine, specialization, disabled, after_tiling)
     schedule = scheduler.schedule(checks, with_run)
     nests = [("build", built := build_nest(schedule)), ("peel", peeled := peel(built))]
     return Compilation([*first, *scheduler.rewrites], schedule, nests, *vectorize(peeled, machine))

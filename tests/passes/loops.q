@@ -104,3 +104,13 @@ op one_cell(x: f32[N], inout total: f32[T + 1], y: f32[T]) {
 
 export cumsum_in_c = cumsum
 export histogram_in_c = histogram
+
+op ranked(x: f32[T, N], n: i8[T]) -> (y: f32[T, N]) {
+    y[t, k] = x[t, k]
+    for i in 0..min(N, 6) {
+        y[t, i] = argmax[k](y[t, k], rank = i % 3)
+    }
+    for i in 0..min(N, 6) {
+        y[t, i] += argmin[k in 0..min(n[t] + i, N)](y[t, k], rank = 1)
+    }
+}

@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from qcc.ir import loops, nest
 from qcc.ir.analysis.conditions import conjunction
+from qcc.ir.dimensions import as_multiple
 from qcc.ir.expr import ONE, Expr, Kind, cdiv, const, equal, load
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer, Failure, Setting, setting
@@ -95,11 +96,12 @@ class _Entry:
         return buffer
 
     def _read_shape(self, tensor: Tensor, sizes: Sequence[Expr]) -> None:
-        """Bind an argument's sizes. A dimension gets its value where it first stands alone."""
+        """Bind an argument's sizes. A dimension gets its value from its first multiple."""
         for declared, actual, size in zip(tensor.shape, actual_shape(tensor), sizes, strict=True):
-            if declared.kind is Kind.DIM and self._sources.setdefault(declared, actual) is actual:
-                self.builder.emit(nest.Bind(declared, size))
-                size = declared
+            name, factor = as_multiple(declared) or (None, 1)
+            if name is not None and self._sources.setdefault(name, actual) is actual:
+                self.builder.emit(nest.Bind(name, size if factor == 1 else size // factor))
+                size = name if factor == 1 else size
             self.builder.emit(nest.Bind(actual, size))
 
     def _check(self, requires: Sequence[Check], tensors: Sequence[Tensor], facts: Facts) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
-from qcc.ir.expr import ONE, Expr
+from qcc.ir.expr import ONE, Expr, is_ranked
 from qcc.ir.nest import Let, strategy_of
 from qcc.ir.tensor import Check, Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
@@ -105,6 +105,9 @@ class Report:
 
     def _nest(self, nest: Nest) -> None:
         vector, stores = nest.vector, nest.all_stores
+        if is_ranked(stores[0].value):
+            self._say(f"{stores[0].target.name}: the first {nest.axes[-1].hi!r} of each row sorted", "sort")
+            return
         loops = f"loops over {_names(nest.axes)}" if nest.axes else "no loop of its own"
         title = f"{_names(store.target for store in stores)}: {loops}; {vector or 'scalar'}"
         with self._under(title, is_detail=True):
@@ -139,6 +142,8 @@ class Report:
                 self._say(_HINT)
             self._say(f"M is {_names(roles.rows) or 'absent'}, and N is {roles.column.name}", is_detail=True)
             self._decisions({"batch": roles.batch, "segments": tuple(roles.keys.values())})
+            windows = (a.stored for own in tiled.products for a in own.row_operands if a.is_window)
+            self._decisions({"A read as a window": tuple(windows)})
             self._sizes(gemm.sizes)
             for variant, loops in gemm.variants.items():
                 most = variant.most_rows

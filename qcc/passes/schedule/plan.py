@@ -32,7 +32,7 @@ from qcc.passes.tensor.order_checks import count_sizing
 from qcc.passes.tensor.specialize import Bound
 
 Rewrites = list[tuple[str, Op]]  # the op after each pass
-Passes = tuple[Callable[[Op], Op], Callable[[Op, Collection[Statement]], Rewrites]]
+Finish = Callable[[Op, Collection[Statement]], Rewrites]
 _Wanted = dict[Tensor, Expr]
 MAY_OVERFLOW = "an integer sum has enough large terms to overflow"
 IS_TILED = "there are rows enough for tiles, and B is small"
@@ -41,12 +41,12 @@ _UNKNOWN_SIZE = "a size that it needs is not an axis of a bound argument"
 
 
 class Scheduler:
-    """Schedules one op. The first of `passes` runs before tiling, and the second on what was not tiled."""
+    """Schedules one op. `finish` runs the passes that follow tiling, on all but the given statements."""
 
     def __init__(
-        self, op: Op, machine: Machine, specialization: Specialization, off: frozenset[str], passes: Passes
+        self, op: Op, machine: Machine, specialization: Specialization, off: frozenset[str], finish: Finish
     ) -> None:
-        self.specialization, (self._start, self._finish) = specialization, passes
+        self.specialization, self._finish = specialization, finish
         self._in_rounds: list[Statement] = []
         self.bound, named = specialization.bound - specialization.omitted, dict(specialization.unit_axes)
         self.unit_axes = {tensor: named[tensor.name] for tensor in op.arguments if tensor.name in named}
@@ -57,7 +57,7 @@ class Scheduler:
         chained = [stage for chain in self.chains for stage in chain.stages]
         self.refusals: list[str] = []
         op, self.contractions = tile_contractions(context, op, chained, self.refusals)
-        self.rewrites = self._finish(op, {*chained, *self.contractions})
+        self.rewrites = finish(op, {*chained, *self.contractions})
         self.op = self.rewrites[-1][1]
         self.context = replace(context, facts=Facts(self.op), contractions=self.contractions)
         products = (product for tiled in self.contractions.values() for product in tiled.products)
@@ -188,7 +188,7 @@ class Scheduler:
 
     def _round(self, context: Context, op: Op, carried: Kept) -> Body:
         """Schedule one round of a loop as an op of its own."""
-        context, op = self._tiled(context, self._start(op), self.refusals)
+        context, op = self._tiled(context, op, self.refusals)
         self.contractions.update(context.contractions)
         self._in_rounds += op.body
         return Body(_phases(self._with_loops(context, op), op.body, carried), context.facts)

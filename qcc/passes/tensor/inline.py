@@ -17,6 +17,7 @@ from qcc.passes.access import (
     mutable_tensors,
     outer_nodes,
     outer_reductions,
+    overlaps,
 )
 from qcc.passes.guards import guard_parts
 
@@ -137,6 +138,8 @@ def _reads_once(reader: Statement, node: Expr, producer: Stage, cost: _Cost) -> 
     if not isinstance(reader, Stage) or node not in mentioned(reader.value):
         return False
     if any(part.kind in (Kind.FLOORDIV, Kind.MOD, Kind.SHR, Kind.AND) for part in outer_nodes(*node.args)):
+        return False
+    if any(map(overlaps, node.args)):
         return False
     around = [part.args[0] for part in walk(reader.value) if part.kind is Kind.REDUCE and node in walk(part)]
     if cost.reduces and not (is_one_to_one(reader) and all(_is_batch(k, node, producer) for k in around)):

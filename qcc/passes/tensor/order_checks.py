@@ -24,7 +24,7 @@ def order_allocations(op: Op) -> Op:
     """Compute the sizes that come from data before any output is written, so that memory is claimed first."""
     head, sizing = _late_sizes(op.body)
     needed = {tensor for tensors in sizing.values() for tensor in tensors}
-    is_late = any(needed.intersection(own.targets) for own in op.body[head:])
+    is_late = any(can_fail(own) or needed.intersection(own.targets) for own in op.body[head:])
     return _reordered(op, sizing) if is_late else op
 
 

@@ -1,53 +1,42 @@
-"""Unroll a short loop whose index sets a stride, as a butterfly's does, so that each stride is a constant."""
+"""Write out short sums and dots, such as a stencil's, so that their weights stay in registers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
+from functools import reduce
 
-from qcc.ir.expr import TRUE, Kind, const
-from qcc.ir.facts import Facts
-from qcc.ir.tensor import Loop, Op, Role, Stage, Statement, Tensor
-from qcc.ir.traverse import walk
-from qcc.passes.access import redirected, with_new_intermediates
+from qcc.ir import traverse
+from qcc.ir.expr import Expr, Kind, const, fma
+from qcc.ir.tensor import Op, Stage, Statement
+from qcc.ir.types import F32
+from qcc.passes.access import outer_reductions
 
-_MOST_STAGES = 32
-
-
-def unroll_loops(op: Op) -> Op:
-    body: list[Statement] = []
-    for statement in op.body:
-        if not isinstance(statement, Loop):
-            body.append(statement)
-        elif rounds := _short_range(statement, Facts(op)):
-            for value in rounds:
-                sizes, suffix = {statement.index: const(value)}, f".{statement.index.name}{value}"
-                for own in with_new_intermediates(op.with_body(statement.body), sizes, suffix).body:
-                    body = _followed_by(body, own)
-        else:
-            body.append(replace(statement, body=unroll_loops(op.round_of(statement)).body))
-    return op.with_body(body)
+_LONGEST = 7  # a longer reduction may be vectorized along its own index
+_MOST_NODES = 400
 
 
-def _short_range(loop: Loop, facts: Facts) -> range:
-    """Return the values of the index, or none if the loop is better left rolled."""
-    lo, hi = facts.range(loop.lo), facts.range(loop.hi)
-    shifts = [node.args[1] for node in walk(*loop.expressions) if node.kind in (Kind.SHL, Kind.SHR)]
-    is_innermost = not any(isinstance(statement, Loop) for statement in loop.body)
-    if not (lo.is_point and hi.is_point and is_innermost and loop.index in walk(*shifts)):
-        return range(0)
-    stages = max(sum(bool(stage.axes) for stage in loop.stages), 1)
-    return range(int(lo.lo), int(hi.lo) if (hi.lo - lo.lo) * stages <= _MOST_STAGES else 0)
+def unroll_reductions(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    def rule(stage: Stage) -> list[Stage]:
+        found = {node: traverse.rewrite(node, _unrolled) for node in outer_reductions(stage.value)}
+        whole = {node: own for node, own in found.items() if not outer_reductions(own)}
+        return [replace(stage, value=traverse.replace(stage.value, whole)) if whole else stage]
+
+    return op.map_stages(rule, pinned)
 
 
-def _followed_by(body: Sequence[Statement], last: Statement) -> list[Statement]:
-    """Append `last`. If it overwrites all of a tensor that `body` defines, `body` gets another tensor."""
-    if not isinstance(last, Stage) or last.condition is not TRUE or last.accumulates:
-        return [*body, last]
-    target = last.target
-    is_whole = last.subscripts == last.axes and tuple(axis.hi for axis in last.axes) == target.shape
-    is_own = any(isinstance(s, Stage) and s.target is target and not s.is_scatter for s in body)
-    if not is_whole or not is_own or target.rows:
-        return [*body, last]
-    old = Tensor(f"{target.name}.{len(body)}", target.type, target.shape, Role.INTERMEDIATE)
-    *earlier, last = redirected([*body, last], {target: old})
-    assert isinstance(last, Stage)
-    return [*earlier, replace(last, target=target, is_scatter=False)]
+def _unrolled(node: Expr) -> Expr:
+    if node.kind is not Kind.REDUCE or node.attr not in ("sum", "dot"):
+        return node
+    over, *operands = node.args
+    length = over.hi.value - over.lo.value if over.lo.kind is over.hi.kind is Kind.CONST else 0
+    if not 0 < length <= _LONGEST or length * len(list(traverse.walk(*operands))) > _MOST_NODES:
+        return node
+    places = [{over: const(over.lo.value + step)} for step in range(length)]
+    terms = [[traverse.substitute(operand, place) for operand in operands] for place in places]
+    if node.type == F32 and node.attr == "dot":
+        return reduce(lambda total, factors: fma(factors[0], factors[1], total), terms, const(0, F32))
+    return _tree([reduce(Expr.__mul__, factors) for factors in terms]) + 0
+
+
+def _tree(terms: list[Expr]) -> Expr:
+    """Add in the order of a float sum's partial sums."""
+    return _tree(terms[::2]) + _tree(terms[1::2]) if terms[1:] else terms[0]

@@ -23,15 +23,12 @@ op rope_interleaved<X, I, Y = X>(x: X[*T, H, D], position: I[*T], frequency: f32
         x[t, h, d] * c[t, d // 2] + x[t, h, d + 1 - d % 2 * 2] * (s[t, d // 2] * (d % 2 * 2 - 1)), x[t, h, d]))
 }
 
-# For a power of two, up to 2^20.
-fn _log2(n) = (n & 0xAAAAA > 0) + 2 * (n & 0xCCCCC > 0) + 4 * (n & 0xF0F0 > 0) + 8 * (n & 0xFF00 > 0) + 16 * (n > 0xFFFF)
-
 # The orthonormal Walsh-Hadamard transform of each G elements of a row, by butterflies. It is its own inverse.
 op hadamard<X, Y = X, G = 32>(x: X[*T, K]) -> (y: Y[*T, K]) {
     require G > 0 and G & G - 1 == 0 and G <= 1 << 20, "G must be a power of two, up to 2^20"
     require K % G == 0, "the rows must be whole blocks"
     v[t, k] = f32(x[t, k])
-    for stage in 0.._log2(G) {
+    for stage in 0..popcount(G - 1) {
         h = 1 << stage
         v[t, k] = where(k & h, v[t, k ^ h] - v[t, k], v[t, k] + v[t, k ^ h])
     }
