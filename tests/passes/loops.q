@@ -108,7 +108,7 @@ export histogram_in_c = histogram
 op ranked(x: f32[T, N], n: i8[T]) -> (y: f32[T, N]) {
     y[t, k] = x[t, k]
     for i in 0..min(N, 6) {
-        y[t, i] = argmax[k](y[t, k], rank = i % 3)
+        y[t, i] = f32(argmax[k](y[t, k], rank = i % 3))
     }
     for i in 0..min(N, 6) {
         y[t, i] += argmin[k in 0..min(n[t] + i, N)](y[t, k], rank = 1)
