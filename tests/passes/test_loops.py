@@ -112,9 +112,8 @@ def test_bound_weights_are_packed_once_and_not_in_each_round():
 
 
 def test_a_loop_with_no_rounds_reads_none_of_its_sizes():
-    op = qcc.compile(
-        "op f(inout y: f32[T], n: i64[N]) { for i in 0..N { y[t in 0..n[0x100_0000_0000]] += 1 } }"
-    ).f
+    text = "op f(inout y: f32[T], n: i64[N]) { for i in 0..N { y[t in 0..n[0x100_0000_0000]] += 1 } }"
+    op = qcc.compile(text).f
     op(y := np.zeros(3, np.float32), np.zeros(0, np.int64))
     assert not y.any()
 
