@@ -56,7 +56,7 @@ class _Scope:
 
 def _fits_vector_loop(statement: Statement) -> bool:
     if isinstance(statement, nest.For):
-        is_plain = statement.vector is statement.span is None and statement.over.lo is ZERO
+        is_plain = not statement.vector and not statement.span and statement.over.lo is ZERO
         return is_plain and all(isinstance(own, nest.Store) for own in statement.body)
     return isinstance(statement, _IN_VECTOR_LOOPS)
 

@@ -211,8 +211,8 @@ def _phases(context: Context, body: Sequence[Statement], kept: Kept = ()) -> lis
             phases.append(Choice(sparse.is_sparse, IS_SPARSE, *(Body(own, context.facts) for own in sides)))
         elif (is_tiny := find_tiny_case(context, unit)) is not None:
             plain = _phases(replace(context, contractions={}), [unit.stage], kept)
-            sides = Body(plain, context.facts), Body([plan_gemm(context, unit)], context.facts)
-            phases.append(Choice(is_tiny, "each product of the batch is tiny", *sides))
+            bodies = Body(plain, context.facts), Body([plan_gemm(context, unit)], context.facts)
+            phases.append(Choice(is_tiny, "each product of the batch is tiny", *bodies))
         else:
             phases.append(plan_gemm(context, unit))
     return phases

@@ -26,10 +26,10 @@ _OPERATIONS_PER_TRANSPOSED_WORD = 8
 
 def find_tiny_case(context: Context, tiled: Contraction) -> Expr | None:
     """Return the condition under which plain loops finish a batch's product before a GEMM has packed it."""
-    roles, (operand, *others) = tiled.roles, tiled.column_operands or [None]
-    if not roles.batch or not operand or others or operand.stored or tiled.stage.axes[-1] is not roles.column:
+    roles, operands = tiled.roles, tiled.column_operands
+    if not roles.batch or len(operands) != 1 or tiled.stage.axes[-1] is not roles.column:
         return None
-    if far_loads(operand.value, roles.column, context.unit_axes):
+    if (operand := operands[0]).stored or far_loads(operand.value, roles.column, context.unit_axes):
         return None
     steps = tiled.row.hi * operand.layout.words() * operand.layout.group
     return steps * cdiv(roles.column.hi, context.machine.lanes) <= context.tuning.tiny_product

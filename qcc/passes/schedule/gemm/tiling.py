@@ -59,8 +59,8 @@ def _recognize(context: Context, op: Op, stage: Stage, pinned: Pinned) -> tuple[
             decoders[tensor] = own
     decoded = {}
     for node in (node for node in traverse.loads(*found.roots) if node.tensor in decoders):
-        own = decoders[node.tensor].value
-        is_window = own.kind is Kind.LOAD and any(map(overlaps, own.args))
+        source = decoders[node.tensor].value
+        is_window = source.kind is Kind.LOAD and any(map(overlaps, source.args))
         if found.roles.column in node.free or is_window:
             decoded[node] = inline_loads(node, decoders, context.facts)
     value = split_windows(traverse.replace(stage.value, decoded), context.facts)
