@@ -47,6 +47,7 @@ PATHS = (
     "reduction for each lane",
     "resized rounds",
     "rounds",
+    "runs read",
     "segments",
     "serial reduction",
     "shuffled if dense",

@@ -38,8 +38,8 @@ OPTIONAL = (
 )
 _PLAIN_CALL = Specialization()
 _SLOW_ACCESSES = {
-    "gather": "some vectors are gathered, since their elements are not neighbours in memory",
-    "write by lanes": "some vectors are stored an element at a time",
+    "gather": "some vectors are gathered; give the last axis on the left to the last axis of what is read",
+    "write by lanes": "some vectors are stored an element at a time; end the left side with a plain index",
 }
 _Pass = tuple[str, Callable[..., Op]]
 _BEFORE_TILING: tuple[_Pass, ...] = (

@@ -135,9 +135,11 @@ class GemmNest:
                         with builder.inside(nest.If(equal(following - first, kernel.mr))):
                             builder.emit(nest.Bind(tiled.row, first))
                             self._across_panels(loop, kernel, rows, panels, steps)
-                    if loop.product is tiled.products[-1]:
+                    if loop.product is tiled.products[-1] and self.gemm.epilogue.transposed is None:
                         with builder.inside(nest.If(block + 1 >= count)):
                             self._epilogue(Span(first, following), panels)
+        if self.gemm.epilogue.transposed is not None:
+            self._transposing_epilogue(rows, panels)
 
     def _across_panels(self, loop: KLoop, kernel: Microkernel, rows: Span, panels: Span, steps: Span) -> None:
         """Emit a microkernel for each panel. With an unpacked B, its function has that loop too."""
@@ -192,3 +194,15 @@ class GemmNest:
         with builder.inside(nest.Outline(f"{tiled.stage.target.name}_epilogue"), nest.For(tiled.row, rows)):
             builder.bind_flat(tiled.roles.rows, tiled.row)
             emit_nest(builder, self.gemm.epilogue, {column: columns})
+
+    def _transposing_epilogue(self, rows: Span, panels: Span) -> None:
+        """Emit the epilogue of a whole block, for one line of the last row axis at a time."""
+        builder, tiled, first, following = self.builder, self.tiled, symbol("first"), symbol("next")
+        outline, last = nest.Outline(f"{tiled.stage.target.name}_epilogue"), tiled.roles.rows[-1]
+        with builder.inside(outline, nest.While(first, rows, following)):
+            builder.emit(nest.Bind(tiled.row, first))
+            builder.bind_flat(tiled.roles.rows, first)
+            count = self.gemm.epilogue.axes[-1].hi
+            builder.emit(nest.Let(count, minimum(last.hi - last, rows.hi - first)))
+            builder.emit(nest.Let(following, first + count))
+            emit_nest(builder, self.gemm.epilogue, {tiled.panel: panels})

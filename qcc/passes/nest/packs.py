@@ -119,12 +119,12 @@ class Prepacker:
     def emit(self) -> None:
         builder = self.builder
         number = builder.let("panel", self.panel)
-        for (pack, size, read_ahead, moves), packer in zip(self.packs, self.packers, strict=True):
+        for (pack, size, moves), packer in zip(self.packs, self.packers, strict=True):
             packer.start(panel := Span(number, number + 1))
             total = builder.let("steps", pack.layout.word_capacities[0]) if pack.layout.indices else ONE
             with builder.counting("block", 0, cdiv(total, size)) as block:
                 steps = builder.part("step", block * size, size, total)
-                with reading_ahead(builder, read_ahead):
+                with reading_ahead(builder, pack.read_ahead):
                     packer.emit(panel, steps)
                 builder.emit(nest.Bind(self.panel, number))
                 for record, words in moves:

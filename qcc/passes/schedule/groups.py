@@ -105,6 +105,8 @@ def _segment_keys(stages: Sequence[Stage], shared: Sequence[Expr]) -> dict[Stage
             keys = _keys(node, shared)
             if keys is not None and written.isdisjoint(part.tensor for part in loads(*keys)):
                 found[stage] = keys
+            elif any({row, dots[0].args[0]} <= part.free for part in loads(*node.args)):
+                found.setdefault(stage, ())  # nothing is shared, but the chains hide each other's latency
     return found
 
 

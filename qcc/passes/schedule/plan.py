@@ -1,6 +1,6 @@
 """Make an op's Schedule: tile its contractions, cut off what `bind` can do, and fuse and plan the rest."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -37,7 +37,10 @@ _Wanted = dict[Tensor, Expr]
 MAY_OVERFLOW = "an integer sum has enough large terms to overflow"
 IS_TILED = "there are rows enough for tiles, and B is small"
 _CHECKS_ITSELF = "it computes a subscript that must be checked, or a size; clamp the one and fix the other"
-_UNKNOWN_SIZE = "a size that it needs is not an axis of a bound argument"
+_UNKNOWN_SIZE = "no bound argument gives a size that it needs; for `K` and `K // 4`, write `4 * J` and `J`"
+_CODE_BOOK = "their table is an argument; for speed in place of memory, decode them first and bind the result"
+_WIDE = "they are stored scaled; take the scale out: dot[b](scale[b], dot[k in block(b, 32)](q[k], code[k]))"
+_NOTABLE_GROWTH = 1.25
 
 
 class Scheduler:
@@ -91,17 +94,23 @@ class Scheduler:
             Body((*prechecks, *self._run(context, run)) if with_run else (), self.context.facts),
             (*kept, *(tensor for tiled in tiles for tensor in tiled.kept)),
             {stage.target: param for param, stage in copies.items()},
-            (*self.refusals, *filter(None, map(self._repacking, tiles))),
+            (*self.refusals, *dict.fromkeys(text for tiled in tiles for text in self._warnings(tiled))),
         )
 
     def _is_bound_argument(self, tensor: Tensor) -> bool:
         return tensor in self.op.params and tensor.name in self.bound
 
-    def _repacking(self, tiled: Contraction) -> str | None:
-        sources = [loads(own.value) for own in tiled.column_operands if tiled.packs_in_call or not own.stored]
-        is_bound = any(nodes and all(node.tensor.name in self.bound for node in nodes) for nodes in sources)
-        refusal = f"{tiled.stage.target.name} packs bound values in each call, since {_UNKNOWN_SIZE}"
-        return refusal if is_bound and self.context.allows("layouts") else None
+    def _warnings(self, tiled: Contraction) -> Iterator[str]:
+        """Yield what is slow or large about the way in which `bind` stores a contraction's B."""
+        name = tiled.stage.target.name
+        for own in tiled.column_operands if self.context.allows("layouts") else ():
+            sources = [node.tensor.name in self.bound for node in loads(own.value) if not node.tensor.data]
+            if own.is_code_book:
+                yield f"{name} looks its weights up in each call, since {_CODE_BOOK}"
+            elif sources and all(sources) and (tiled.packs_in_call or not own.stored):
+                yield f"{name} packs bound values in each call, since {_UNKNOWN_SIZE}"
+            elif own.stored and own.stored.growth > _NOTABLE_GROWTH and own.layout.group > 1:
+                yield f"bind holds {own.stored.growth:.1f} times the bits of {name}'s weights, since {_WIDE}"
 
     def _prepare(self, flags: list[Stage], kept: list[Tensor], copies: list[tuple[Expr, Stage]]) -> Body:
         facts = Facts(replace(self.op, requires=self.requires))

@@ -117,6 +117,7 @@ class Pack:
     copy: Nest
     padding: Nest | None = None
     rows: Rows | None = None  # the operand is just these, so where they are dense they need no `copy`
+    read_ahead: Mapping[Tensor, ReadAhead] = field(default_factory=dict)
 
 
 class Microkernel(NamedTuple):
@@ -167,7 +168,6 @@ class ComponentPack(NamedTuple):
 
     pack: Pack
     steps: Expr
-    read_ahead: Mapping[Tensor, ReadAhead]
     moves: tuple[tuple[Nest, int], ...]  # each with the packed words of its period
 
 

@@ -15,6 +15,7 @@ from qcc.ir.expr import (
     const,
     convert,
     equal,
+    index,
     load,
     maximum,
     minimum,
@@ -28,7 +29,7 @@ from qcc.ir.nest import View
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.storage import encode
 from qcc.ir.tensor import Tensor
-from qcc.ir.traverse import rebind
+from qcc.ir.traverse import loads, rebind
 from qcc.ir.types import BOOL, F16, F32, I32, I64, IntType, Type
 from qcc.passes.guards import in_range
 from qcc.passes.legalize.primitives import permutes, sign_extend
@@ -91,11 +92,15 @@ class _Read:
             return self._run(0, *span)
         if not node.attr.guarded and (found := self._from_registers()) is not None:
             return found
+        if not node.attr.guarded and (found := self._from_row()) is not None:
+            return found
         if self.view.step == 1 and (not node.attr.guarded or self._stays_in_row):
             pattern = values.pattern(self.varying.to_expr())
             if pattern is not None and (found := self._shuffled(pattern, lane)) is not None:
                 return found
         if not node.attr.guarded and (found := self._shuffled_if_dense(lane)) is not None:
+            return found
+        if not node.attr.guarded and (found := self._from_runs(lane)) is not None:
             return found
         values.selected.add("gather")
         return self._gather(lane)
@@ -163,10 +168,7 @@ class _Read:
             run = self._window(low + start, count)
             picks = values.constant(loops.vector(tuple((at - low) % lanes for at in pattern)))
             part = values.compute(Kind.PERMUTE, run.expr.type, run, picks)
-            if result is not None:
-                is_here = Expr(Kind.VECTOR, BOOL, (), tuple(int(at - low >= start) for at in pattern))
-                part = values.compute(Kind.WHERE, run.expr.type, values.constant(is_here), part, result)
-            result = part
+            result = self._blended(part, result, [at - low >= start for at in pattern])
         return result
 
     def _shuffled_if_dense(self, lane: Expr) -> Value | None:
@@ -212,10 +214,56 @@ class _Read:
             position = position.args[0]  # a permutation ignores the other bits
         tables = ((codes[at : at + lanes] + (0,) * lanes)[:lanes] for at in range(0, len(codes), lanes))
         vectors = [values.constant(Expr(Kind.VECTOR, type_, (), table)) for table in tables]
+        return self._permuted(vectors, position)
+
+    def _from_row(self) -> Value | None:
+        """Look data up in a short row that all lanes share, by reading it whole and permuting it."""
+        values, (*outer, last), length = self.values, self.node.args, self.tensor.shape[-1]
+        lanes = values.machine.lanes
+        if length.kind is not Kind.CONST or not 0 < length.value <= 2 * lanes:
+            return None
+        if any(lane_of(at) is not None for at in outer) or not loads(last) or self.element == I64:
+            return None
+        if self.view.strides[-1] is not ONE or self.view.step != 1 or self.tensor.data:
+            return None
+        values.selected.add("table in registers")
+        row = _Read(values, load(self.tensor, *outer, 0), self.view, self.element)
+        counts = {start: min(length.value - start, lanes) for start in range(0, length.value, lanes)}
+        vectors = [row._run(start, *(() if n == lanes else (ZERO, const(n)))) for start, n in counts.items()]
+        return self._permuted(vectors, low_bits(last, values.facts))
+
+    def _permuted(self, vectors: list[Value], position: Expr) -> Value:
+        values, type_ = self.values, vectors[0].expr.type
         parts = [values.compute(Kind.PERMUTE, type_, vector, values.value(position)) for vector in vectors]
-        if len(parts) == 1:
-            return parts[0]
-        return values.compute(Kind.WHERE, type_, values.value(position < lanes), *parts)
+        is_first = position < values.machine.lanes
+        return values.compute(Kind.WHERE, type_, values.value(is_first), *parts) if parts[1:] else parts[0]
+
+    def _from_runs(self, lane: Expr) -> Value | None:
+        """Read the vectors of a code book, each of which fills a few neighbouring lanes."""
+        values, lanes, last = self.values, self.values.machine.lanes, self.node.args[-1]
+        pattern = values.pattern(split_offset(Polynomial.of(last))[1].to_expr()) or ()
+        length = max(pattern, default=0) + 1
+        if pattern != tuple(at % length for at in range(lanes)) or not 1 < lanes // length <= _WIDEST_WINDOW:
+            return None
+        if not values.is_whole(lane) or lanes % length or self.view.strides[-1] is not const(self.view.step):
+            return None
+        starts = [values.at(self.node, lane, const(first)) for first in range(0, lanes, length)]
+        within = index("within", 0, length)
+        firsts = range(0, lanes, length)
+        others = (values.at(at, lane, within + first) for at in self.node.args[:-1] for first in firsts)
+        if any(within in at.free for at in others) or any(start.kind is not Kind.LOAD for start in starts):
+            return None
+        values.selected.add("runs read")
+        result: Value | None = None
+        for first, start in zip(firsts, starts, strict=True):
+            span = const(first), const(first + length)
+            run = _Read(values, start, self.view, self.element)._run(-first * self.view.step, *span)
+            result = self._blended(run, result, [at >= first for at in range(lanes)])
+        return result
+
+    def _blended(self, own: Value, other: Value | None, mask: list[bool]) -> Value:
+        is_own = self.values.constant(Expr(Kind.VECTOR, BOOL, (), tuple(map(int, mask))))
+        return self.values.compute(Kind.WHERE, own.expr.type, is_own, own, other) if other else own
 
     def _gather(self, lane: Expr) -> Value:
         values = self.values

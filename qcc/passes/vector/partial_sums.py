@@ -22,7 +22,7 @@ def partial_sums(values: Values, nodes: Sequence[Expr]) -> list[Value]:
     over, lanes = nodes[0].args[0], values.machine.lanes
     count = values.facts.simplify(minimum(maximum(over.hi, 0), PARTIAL_SUMS))
     (fewest, most), size = interval(count, values.facts), len(nodes) * lanes
-    stack = values.local("subtrees", F32, (most.bit_length() + 1) * size)
+    stack = values.local("subtrees", F32, max(most.bit_length(), 1) * size)
     top = values.let("top", ZERO, mutable=True)
     totals = [values.let("sum", const(0, F32), lane_of(node) is not None, mutable=True) for node in nodes]
     slots = [
@@ -31,16 +31,17 @@ def partial_sums(values: Values, nodes: Sequence[Expr]) -> list[Value]:
     step, leaf = index("step", 0, count), index(over.name, 0, count)
     entry = cast(I64, lookup("tree", I32, _table(fewest, most), (count - fewest) * most + step))
     with values.unless_empty(step), values.loop(step):
-        for total, slot in zip(totals, slots, strict=True):
-            values.emit(loops.Write(*slot, total.expr))
-        values.assign(top, top.expr + size)
+        with values.when(step > 0):
+            for total, slot in zip(totals, slots, strict=True):
+                values.emit(loops.Write(*slot, total.expr))
+            values.assign(top, top.expr + size)
         values.bind(leaf, entry % PARTIAL_SUMS)
         _partial_sum(values, nodes, totals, leaf)
         with values.counting("merge", ZERO, values.expr(entry // PARTIAL_SUMS)):
             values.assign(top, top.expr - size)
             for total, slot in zip(totals, slots, strict=True):
                 values.assign(total, total.expr + loops.read(*slot))
-    return totals
+    return [values.let("sum", total.expr + 0.0, total.is_vector) for total in totals]  # never -0
 
 
 def _partial_sum(values: Values, nodes: Sequence[Expr], totals: Sequence[Value], leaf: Expr) -> None:
@@ -61,9 +62,9 @@ def _partial_sum(values: Values, nodes: Sequence[Expr], totals: Sequence[Value],
 
 @cache
 def _table(fewest: int, most: int) -> list[int]:
-    """Return each step's leaf and merges, for each count. The last merge adds +0, as a missing leaf would."""
+    """Return each step's leaf and merges, for each count of leaves."""
 
-    def steps(count: int, first: int = 0, stride: int = 1, merges: int = 1) -> Iterator[int]:
+    def steps(count: int, first: int = 0, stride: int = 1, merges: int = 0) -> Iterator[int]:
         if first + stride >= count:
             yield first + merges * PARTIAL_SUMS
         else:

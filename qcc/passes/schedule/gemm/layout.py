@@ -22,7 +22,7 @@ from qcc.ir.expr import (
 )
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
-from qcc.ir.traverse import substitute, walk
+from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
 from qcc.passes.access import interval
 from qcc.passes.legalize.byte_floats import decodes_words
@@ -44,6 +44,7 @@ from qcc.passes.schedule.gemm.words import find_whole_words
 # Stands in for a run-time length when two layouts are compared.
 _TYPICAL_LENGTH = 128
 _LOOKUP_BITS = 4
+_MOST_GROWTH = 1.25  # beyond this, codes are stored as they came, and looked up in each call
 _Test = Callable[[Expr], bool]
 
 
@@ -51,7 +52,11 @@ def with_storage(context: Context, tiled: Contraction) -> Contraction:
     """Choose what is stored of each B. Codes that are not bound, but only move bits, are packed in calls."""
     bound = _with_operands(tiled, context.is_bound, context)
     codes = [own for own in bound.column_operands if own.layout.group > 1]
-    if bound.components or any(find_whole_words(b.value, b.layout, context.unit_axes) for b in codes):
+    if (
+        any(own.is_code_book for own in codes)
+        or bound.components
+        or any(find_whole_words(b.value, b.layout, context.unit_axes) for b in codes)
+    ):
         return bound
     if not any(choose_packing(context, tiled, b.value, b.layout) is Packing.TRANSPOSED for b in codes):
         return bound
@@ -68,9 +73,18 @@ def _with_operands(tiled: Contraction, is_known: _Test, context: Context) -> Con
     return replace(tiled, products=tuple(own))
 
 
+def _has_code_book(value: Expr, column: Expr) -> bool:
+    tables = (node for node in loads(value) if not node.tensor.data)
+    return any(column in part.free for node in tables for part in loads(*node.args))
+
+
 def _is_free(node: Expr) -> bool:
     is_native = isinstance(node.type, IntType) or node.type.bits >= 16
     return is_native and node.kind in (Kind.LOAD, Kind.CAST, Kind.CODE, Kind.FROM_CODE)
+
+
+def _count(layout: KLayout) -> int:
+    return math.prod(size.value if size.kind is Kind.CONST else _TYPICAL_LENGTH for size in layout.capacities)
 
 
 def _plane_widths(bits: int) -> list[int]:
@@ -95,6 +109,14 @@ class _Cutter:
         self.is_bound, self.facts, self.machine = is_known, context.facts, context.machine
         self._best: dict[Expr, tuple[float, tuple[Expr, ...]]] = {}
         self._splits: dict[tuple[Expr, int], tuple[Expr, Expr]] = {}
+
+    def growth(self) -> float:
+        """Return the bits that are stored, over those of the codes that they are made from."""
+        column = self.contraction.roles.column
+        own = [node for node in loads(self.operand.value) if column in node.free]
+        codes = [node for node in own if not any(column in part.free for part in loads(*node.args))]
+        stored = sum(_count(own.layout) * plane.bits for own in self.components for plane in own.planes)
+        return stored / max(sum(map(self._size, codes)), 1)
 
     def cut_words(self) -> Expr | None:
         """Store a factor of a dot instruction, so that masks or a byte shuffle unpack a word at a time."""
@@ -148,9 +170,8 @@ class _Cutter:
 
     def _size(self, node: Expr) -> float:
         layout, step = self._coarsest(node)
-        lengths = (size.value if size.kind is Kind.CONST else _TYPICAL_LENGTH for size in layout.capacities)
         bits = self._bits(node)
-        return math.inf if bits > 32 else sum(_plane_widths(bits)) * math.prod(lengths) / step
+        return math.inf if bits > 32 else sum(_plane_widths(bits)) * _count(layout) / step
 
     def _coarsest(self, node: Expr) -> tuple[KLayout, int]:
         """Return the indices that `node` uses, and for how many steps of the innermost it stays the same."""
@@ -239,7 +260,9 @@ def _stored(cutter: _Cutter) -> ColumnOperand:
         return operand
     if (decoded := cutter.cut_words() if layout.group > 1 else cutter.cut_values()) is None:
         return operand
+    if (growth := cutter.growth()) > _MOST_GROWTH and _has_code_book(operand.value, column):
+        return replace(operand, is_code_book=True)
     decoded = cutter.facts.simplify(decoded)
     nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD)
     is_direct = len(cutter.components) == 1 and all(map(_is_free, nodes))
-    return replace(operand, stored=Prepacked(tuple(cutter.components), decoded, is_direct))
+    return replace(operand, stored=Prepacked(tuple(cutter.components), decoded, is_direct, growth))

@@ -4,18 +4,19 @@ import math
 from dataclasses import replace
 
 from qcc.ir import traverse
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, maximum
+from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index, maximum, minimum
 from qcc.ir.machine import CACHE_LINE_BITS
-from qcc.ir.nest import Store, Strategy, strategy_of
+from qcc.ir.nest import Store, Strategy, Vectorization, strategy_of, symbol
 from qcc.ir.tensor import Tensor
-from qcc.passes.access import count_points, far_loads, outer_reductions
+from qcc.ir.types import F32
+from qcc.passes.access import Stride, count_points, far_loads, outer_reductions, stride_along
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.blocks import choose_blocks, choose_kc
 from qcc.passes.schedule.gemm.packs import plan_pack, plan_prepacks
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
-from qcc.passes.schedule.record import Blocks, Gemm, KLoop, Microkernel, ReadAhead
+from qcc.passes.schedule.record import Blocks, Gemm, KLoop, Microkernel, Nest, ReadAhead
 from qcc.passes.schedule.reductions import ReductionPlanner
 from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
 
@@ -48,13 +49,29 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
     blocks = choose_blocks(tuning, tiled, sizes, rows, panels, counts)
     planners = {v: [_KLoopPlanner(context, tiled, own, v) for own in tiled.products] for v in tiled.variants}
     variants = {variant: tuple(p.plan(blocks, sizes) for p in own) for variant, own in planners.items()}
-    epilogue = plan_nest(context, replace(Store.of(stage), value=tiled.epilogue), (tiled.roles.column,))
+    epilogue = _plan_epilogue(context, tiled)
     a_workers = ONE
     if (product := tiled.products[0]).residual:
         work = rows * product.over.hi * _OPERATIONS_PER_TRANSPOSED_WORD
         a_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
     prepacks = plan_prepacks(context, tiled) if tiled.packs_in_call else []
     return Gemm(tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, a_workers, prepacks)
+
+
+def _plan_epilogue(context: Context, tiled: Contraction) -> Nest:
+    """Make the lanes columns; or rows, if it is those that are neighbours in the result."""
+    store, nr = replace(Store.of(tiled.stage), value=tiled.epilogue), tiled.tile.nr
+    rows, column = tiled.roles.rows, tiled.roles.column
+    stride = rows and stride_along(store.target, store.subscripts, rows[-1], context.unit_axes)
+    is_plain = not store.target.type.is_packed and not outer_reductions(store.value)
+    if stride is not Stride.UNIT or not is_plain or not context.allows("transpose", "vectorize"):
+        return plan_nest(context, store, (column,))
+    row = index("row", 0, symbol("rows"))
+    within = index("column", 0, minimum(nr, column.hi - tiled.panel * nr))
+    parts = {column // nr: tiled.panel, column % nr: within}
+    place = {column: tiled.panel * nr + within, rows[-1]: rows[-1] + row, tiled.row: tiled.row + row}
+    store = store.map(lambda part: traverse.substitute(traverse.replace(part, parts), place))
+    return Nest((store,), (tiled.panel, row), Vectorization(), transposed=within)
 
 
 class _KLoopPlanner:
@@ -109,7 +126,7 @@ class _KLoopPlanner:
         is_crowded = (2 * mr + 1) * vectors >= context.machine.registers
         in_memory = is_nested and is_crowded and not strategy_of(value).is_carried
         share = 1 if self.unpacked else min(mr / tuning.hiding_rows, 1) * (can_resume and not is_gemv)
-        ahead = self._read_ahead(mr) if may_prefetch else {}
+        ahead = self._read_ahead(mr) if may_prefetch and (kernel.attr, kernel.type) != ("sum", F32) else {}
         return Microkernel(mr, vectors * context.machine.lanes, value, in_memory, ahead, share * may_prefetch)
 
     def _read_ahead(self, mr: int) -> dict[Tensor, ReadAhead]:

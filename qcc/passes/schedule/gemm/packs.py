@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, convert, index, load
@@ -122,7 +123,7 @@ def _component_pack(context: Context, tiled: Contraction, source: _Source) -> Co
     steps = _l1_steps(layout, math.lcm(*(own.words for own in periods)), context.machine.lanes, nr)
     planes = [(own, plane) for own in periods for plane in own.component.planes]
     moves = tuple((plan_moves(context, tiled, own, plane, words), own.words) for own, plane in planes)
-    return ComponentPack(pack, const(steps), ahead, moves)
+    return ComponentPack(replace(pack, read_ahead=ahead), const(steps), moves)
 
 
 def _l1_steps(layout: KLayout, period: int, lanes: int, nr: int) -> int:

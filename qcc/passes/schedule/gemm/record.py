@@ -130,6 +130,7 @@ class Prepacked(NamedTuple):
     components: tuple[Component, ...]
     decoded: Expr  # the operand's word, from the planes
     is_direct: bool  # so cheap to decode that a panel would not pay
+    growth: float = 1  # of its bits, over those of its source
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +139,7 @@ class ColumnOperand:
     layout: KLayout
     read: Expr  # stands for its word in the kernel: a load from its panels, [panel, word, column]
     stored: Prepacked | None = None
+    is_code_book: bool = False  # it is looked up in a table that is not constant, so `bind` keeps its codes
 
     @property
     def panels(self) -> Tensor:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from qcc.ir.expr import Expr, Kind, const, equal, maximum, minimum, where
+from qcc.ir.expr import ZERO, Expr, Kind, const, equal, maximum, minimum, where
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
-from qcc.ir.traverse import walk
+from qcc.ir.traverse import replace, walk
 from qcc.ir.types import F32, I32
-from qcc.passes.access import far_loads, outer_reductions, shares_accumulator
+from qcc.passes.access import divisors_of, far_loads, outer_reductions, shares_accumulator
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Product, Tile, Variant
 from qcc.passes.schedule.gemm.words import find_whole_words
@@ -103,6 +103,10 @@ def _along_k(tiled: Contraction, machine: Machine, mr: int) -> Variant:
 
 
 def choose_packing(context: Context, tiled: Contraction, value: Expr, layout: KLayout) -> Packing:
-    """Pack by reading along whichever of N and K is contiguous in memory."""
-    n, *k = (far_loads(value, axis, context.unit_axes) for axis in (tiled.roles.column, *layout.indices[-1:]))
-    return Packing.TRANSPOSED if k and k[0] < n else Packing.COPIED
+    """Pack by reading along whichever of N and K is contiguous in memory. A block's number does not count."""
+    if not layout.indices:
+        return Packing.COPIED
+    k, unit_axes = layout.indices[-1], context.unit_axes
+    in_block = replace(value, {k // size: ZERO for size in divisors_of(k, value) if size.kind is Kind.CONST})
+    is_along_k = far_loads(in_block, k, unit_axes) < far_loads(value, tiled.roles.column, unit_axes)
+    return Packing.TRANSPOSED if is_along_k else Packing.COPIED
