@@ -140,7 +140,7 @@ def test_fast_paths_fire(name, target, feature):
     [
         ("length_unknown_to_bind", "packs bound values in each call"),
         ("triangle", "is not tiled"),
-        ("nearest", "its dot is inside a reduction"),
+        ("nearest", None),
         ("bytes", None),
     ],
 )

@@ -48,21 +48,37 @@ def _is_left_to_vectors(stage: Stage, size: Expr, facts: Facts) -> bool:
     return is_simple or (has_serial_lanes(stage.value, stage.axes[-1]) and holds_vectors(size, facts))
 
 
-def split_windows(value: Expr, facts: Facts) -> Expr:
-    """Nest each integer dot whose index is a flattened window, so that its innermost loop is contiguous."""
+def split_dots(value: Expr, facts: Facts) -> Expr:
+    """Nest each integer dot over a flattened window, or over blocks that have a scale or a zero point.
+
+    The inner loop is then contiguous, and what a block shares can move out of it.
+    """
 
     def rule(node: Expr) -> Expr:
         if node.attr != "dot" or node.type != I32 or (over := node.args[0]).lo is not ZERO:
             return node
-        sizes = divisors_of(over, *(at for part in loads(node) for at in part.args if overlaps(at)))
+        windows = [at for part in loads(node) for at in part.args if overlaps(at)]
+        sizes = divisors_of(over, *windows) or _scaled_blocks(node)
         multiples = {size: multiples_of(size, [over.hi, *sizes], facts) for size in sizes}
         size = max(sizes, key=lambda own: len(multiples[own]), default=None)
-        if size is None or over.hi not in multiples[size] or facts.range(size).lo < 0:
+        if size is None or facts.range(size).lo < (over.hi not in multiples[size]):
             return node
-        block, within = index(f"{over.name}_block", 0, multiples[size][over.hi]), index(over.name, 0, size)
+        block = index(f"{over.name}_block", 0, multiples[size].get(over.hi, cdiv(over.hi, size)))
+        length = size if over.hi in multiples[size] else minimum(size, over.hi - block * size)
+        within = index(over.name, 0, length)
         parts = {over // other: block // times for other, times in multiples[size].items()}
         parts[over % size], place = within, {over: block * size + within}
         factors = (substitute(traverse.replace(factor, parts), place) for factor in node.args[1:])
         return reduce("sum", block, reduce("dot", within, *factors))
 
     return traverse.rewrite(value, rule)
+
+
+def _scaled_blocks(dot: Expr) -> list[Expr]:
+    """Return the sizes of the blocks for which a factor's outermost arithmetic has an operand."""
+    over, found = dot.args[0], []
+    for node in walk(*dot.args[1:], enter=lambda node: node.kind in (Kind.ADD, Kind.SUB, Kind.MUL)):
+        for size in divisors_of(over, node) if node not in dot.args else ():
+            is_whole = size.kind is Kind.CONST and size.value > 0 and not size.value % 16
+            found += [size] * (is_whole and over not in traverse.replace(node, {over // size: ZERO}).free)
+    return found

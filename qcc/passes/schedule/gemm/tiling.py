@@ -20,7 +20,7 @@ from qcc.passes.schedule.gemm.sparse_residual import find_sparse_variant
 from qcc.passes.schedule.gemm.tiles import choose_tile, choose_variants
 from qcc.passes.tensor.hoist import hoist_from
 from qcc.passes.tensor.inline import inlinable_stages, inline_loads
-from qcc.passes.tensor.split import split_windows
+from qcc.passes.tensor.split import split_dots
 
 Pinned = Collection[Statement]
 Tiled = dict[Stage, Contraction]
@@ -63,7 +63,7 @@ def _recognize(context: Context, op: Op, stage: Stage, pinned: Pinned) -> tuple[
         is_window = source.kind is Kind.LOAD and any(map(overlaps, source.args))
         if found.roles.column in node.free or is_window:
             decoded[node] = inline_loads(node, decoders, context.facts)
-    value = split_windows(traverse.replace(stage.value, decoded), context.facts)
+    value = split_dots(traverse.replace(stage.value, decoded), context.facts)
     inlined = replace(stage, value=context.facts.simplify(value))
     refound = recognize(context, inlined) if value is not stage.value else None
     return (inlined, refound) if refound else (stage, found)
