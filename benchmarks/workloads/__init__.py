@@ -11,9 +11,11 @@ from benchmarks.workloads import (
     block_quant,
     cold_compile,
     convolutions,
+    error_feedback,
     experts,
     f32_matmul,
     fp8_weights,
+    further,
     gguf,
     grouped_matmul,
     growth,
@@ -56,7 +58,9 @@ ROWS = [
     *experts.ROWS,
     *rotated.ROWS,
     *convolutions.ROWS,
+    *error_feedback.ROWS,
     *natural.ROWS,
+    *further.ROWS,
     *rewording.ROWS,
     *tiny_call.ROWS,
     *two_threads.ROWS,
@@ -69,7 +73,7 @@ MEANS = [*gguf.MEANS, *w8a8.MEANS]
 if avx2.cpu_has_more():
     ROWS += avx2.held([*gguf.ROWS, *gguf.SWEEP, *w8a8.ROWS, *w8a8.SWEEP, *convolutions.ROWS])
     MEANS += [replace(mean, family=f"avx2/{mean.family}") for mean in MEANS]
-MEANS += natural.MEANS
+MEANS += [*natural.MEANS, *further.MEANS]
 if "avx2" in machine.features():
     ROWS += avx2.held(w8a8.BESIDE_CLIPPING)
 
@@ -86,5 +90,5 @@ CHARTED = {
     "attention, against torch": ["attention"],
     "row operators, against torch and onnxruntime": ["rms_norm", "row_operators", "block_quant", "scatter"],
     "int8 convolutions, against the fastest exact library": ["convolutions"],
-    "naturally worded programs": ["natural/speed"],
+    "naturally worded programs": ["natural/speed", "further/speed"],
 }

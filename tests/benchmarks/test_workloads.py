@@ -7,14 +7,16 @@ import pytest
 
 from benchmarks import contest, timing
 from benchmarks.peers import pytorch
-from benchmarks.rows import Setting
+from benchmarks.rows import Setting, select
 from benchmarks.workloads import (
     attention,
     block_quant,
     convolutions,
+    error_feedback,
     experts,
     f32_matmul,
     fp8_weights,
+    further,
     mxfp8,
     quant_matmul,
     rms_norm,
@@ -42,6 +44,8 @@ CONTESTS = {
     "convolutions": partial(convolutions.contest, convolutions.Shape(9, 8, 16, 3, stride=2)),
     "depthwise": partial(convolutions.contest, convolutions.Shape(9, 8, None, 3)),
     "natural": speed.column_sums,
+    "further": select(further.ROWS, ["*/cluster_sums"])[0].build,
+    "error_feedback": partial(error_feedback.contest, 256),
 }
 ONLY_IN_THE_BENCH_EXTRA = ("onnxruntime", "OpenVINO")
 CLIP_WITHOUT_VNNI = ("oneDNN", "fbgemm")

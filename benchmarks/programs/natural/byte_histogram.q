@@ -1,3 +1,4 @@
 op histogram(x: u8[N]) -> (count: i32[256]) {
-    count[b] = sum[i](x[i] == b)
+    count[b] = 0
+    count[x[i]] += 1
 }

@@ -1,3 +1,6 @@
 op cumsum(x: f32[T, N]) -> (y: f32[T, N]) {
-    y[t, i] = sum[j](where(j <= i, x[t, j], 0))
+    y[t, n] = x[t, n]
+    for i in 1..N {
+        y[t, i] = y[t, i - 1] + y[t, i]
+    }
 }

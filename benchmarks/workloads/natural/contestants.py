@@ -10,6 +10,7 @@ from benchmarks.data import Array, to_torch
 from benchmarks.layers import program
 from benchmarks.rows import Row, Setting
 from benchmarks.timing import Call
+from benchmarks.weights import gguf_layer
 
 Peers = dict[str, Contestant]
 
@@ -31,6 +32,13 @@ def beside(
     ours: Contestant, peers: Peers, tolerance: float = TOLERANCE, factor: float | None = LEAST_RATIO
 ) -> Contest:
     return Contest(ours, [Target(factor, peers, tolerance)])
+
+
+def beside_integer_table(ours: Contestant, x: Array, outputs: int, decoded: Contestant) -> Contest:
+    """Takes IQ4_NL as the baseline, whose codes are for a table of int8. `decoded` checks the result."""
+    baseline = {"qcc, bound IQ4_NL": partial(gguf_layer("IQ4_NL", x.shape[1], outputs).products, x, 1)}
+    check = Target(None, {"torch, decoded": decoded}, tolerance=0.02)
+    return Contest(ours, [Target(LEAST_RATIO, baseline, is_same_work=False), check])
 
 
 def in_qcc(name: str, *arguments: Array, **bound: Any) -> Contestant:
@@ -66,9 +74,12 @@ def linear(torch: Any, x: Any, w: Any) -> Any:
     return torch.nn.functional.linear(x, w)
 
 
+def attention(torch: Any, *operands: Any, **options: bool) -> Any:
+    return torch.nn.functional.scaled_dot_product_attention(*operands, **options)
+
+
 def causal_attention(torch: Any, q: Any, k: Any, v: Any) -> Any:
-    attend = torch.nn.functional.scaled_dot_product_attention
-    return attend(q[None], k[None], v[None], is_causal=True, enable_gqa=True)[0]
+    return attention(torch, q[None], k[None], v[None], is_causal=True, enable_gqa=True)[0]
 
 
 def linear_peers(x: Array, w: Array) -> Peers:

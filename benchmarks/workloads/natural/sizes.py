@@ -1,6 +1,6 @@
 """The programs whose natural wording may take much memory, in a call or in `bind`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -37,9 +37,10 @@ class Case:
     reference: Contestant
     tolerance: float = TOLERANCE
     dimensions: dict[str, int] = field(default_factory=dict)
+    op: str = ""
 
     def layer(self, setting: Setting) -> Any:
-        return program(f"natural/{self.program}", setting, **self.stored, **self.dimensions)
+        return program(self.program, setting, self.op, **self.stored, **self.dimensions)
 
     def outcome(self, result: Array, used: int, limit: str, most: float, setting: Setting) -> Outcome:
         """Counts the bytes only if the result is the reference's."""
@@ -53,15 +54,15 @@ class Case:
 
 def attention_scores() -> Case:
     qkv = Random().normals((8, 2048, 64), (2, 2048, 64), (2, 2048, 64))
-    return Case("masked_gqa", qkv, {}, in_torch(causal_attention, *qkv))
+    return Case("natural/masked_gqa", qkv, {}, in_torch(causal_attention, *qkv))
 
 
 def im2col() -> Case:
     x, w = Random().normals((8, 114, 114, 64), (64, 3, 3, 64))
-    return Case("im2col", [x], {"w": w.reshape(64, -1)}, nhwc_peers(x, w)["torch"])
+    return Case("natural/im2col", [x], {"w": w.reshape(64, -1)}, nhwc_peers(x, w)["torch"])
 
 
-def _layer(name: str, stored: dict[str, Array], w: Array, **options: Any) -> Case:
+def layer_case(name: str, stored: dict[str, Array], w: Array, **options: Any) -> Case:
     x = Random(seed=1).normal(4, 2048)
     return Case(name, [x], stored, in_torch(linear, x, w.astype(np.float32)), **options)
 
@@ -72,14 +73,14 @@ def vector_code_books() -> Case:
     code, book = random.bytes(2048, 256, 2), random.normal(2, 256, 8, dtype=np.float16)
     scale = random.uniform(0, 1, 2048)
     w = book.astype(np.float32)[np.arange(2), code].sum(2).reshape(2048, -1) * scale[:, None]
-    return _layer("vector_code_books", {"code": code, "book": book, "scale": scale}, w)
+    return layer_case("natural/vector_code_books", {"code": code, "book": book, "scale": scale}, w)
 
 
 def table_per_row() -> Case:
     random = Random()
     code, table = random.integers(0, 16, 2048, 2048), random.normal(2048, 16, dtype=np.float16)
     w = np.take_along_axis(table, code, 1)
-    return _layer("table_per_row", {"code": packed(code, 4), "table": table}, w)
+    return layer_case("natural/table_per_row", {"code": packed(code, 4), "table": table}, w)
 
 
 def signed_grid() -> Case:
@@ -89,14 +90,14 @@ def signed_grid() -> Case:
     sign, d = random.integers(0, 2, 2048, 2048), random.uniform(0, 1, 2048, 64, dtype=np.float16)
     w = grid[code].reshape(2048, -1) * (1 - 2 * sign) * d.repeat(32, 1)
     stored = {"code": code, "sign": packed(sign, 1), "grid": grid, "d": d}
-    return _layer("signed_grid", stored, w, tolerance=_INT8_TOLERANCE)
+    return layer_case("natural/signed_grid", stored, w, tolerance=_INT8_TOLERANCE)
 
 
 def one_bit() -> Case:
     random = Random()
     bit, d = random.integers(0, 2, 2048, 2048), random.uniform(0, 1, 2048, 16, dtype=np.float16)
     stored, w = {"code": packed(bit, 1), "d": d}, (2 * bit - 1) * d.repeat(128, 1)
-    return _layer("one_bit", stored, w, tolerance=_INT8_TOLERANCE, dimensions={"K": 2048})
+    return layer_case("natural/one_bit", stored, w, tolerance=_INT8_TOLERANCE, dimensions={"K": 2048})
 
 
 def _scratch_bytes(build: Callable[[], Case], setting: Setting) -> tuple[int, Array]:
@@ -122,12 +123,19 @@ def bound_bytes(build: Callable[[], Case], setting: Setting) -> Outcome:
     return case.outcome(layer(*case.arguments), layer.nbytes, limit, MOST_BOUND * stored, setting)
 
 
-_GROUPS = {
-    "scratch": (peak_bytes, [attention_scores, im2col]),
-    "bind_size": (bound_bytes, [vector_code_books, table_per_row, signed_grid, one_bit]),
-}
-ROWS = [
-    Row(f"natural/{group}/{build.__name__}", DESCRIPTION, partial(measure, build), only_threads=1)
-    for group, (measure, builds) in _GROUPS.items()
-    for build in builds
-]
+_Builds = Sequence[Callable[[], Case]]
+
+
+def size_rows(family: str, description: str, scratch: _Builds, bind_size: _Builds) -> list[Row]:
+    return [
+        Row(f"{family}/{group}/{build.__name__}", description, partial(measure, build), only_threads=1)
+        for group, measure, builds in (
+            ("scratch", peak_bytes, scratch),
+            ("bind_size", bound_bytes, bind_size),
+        )
+        for build in builds
+    ]
+
+
+_LAYERS = vector_code_books, table_per_row, signed_grid, one_bit
+ROWS = size_rows("natural", DESCRIPTION, [attention_scores, im2col], _LAYERS)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.contest import Contest, Contestant, Target
+from benchmarks.contest import Contest, Contestant
 from benchmarks.data import Array, Random, aligned, packed, to_numpy
 from benchmarks.layers import Layer, operators
 from benchmarks.rows import Mean, Setting
 from benchmarks.timing import Call
 from benchmarks.weights import gguf_layer
 from benchmarks.workloads.natural.contestants import (
-    LEAST_RATIO,
     beside,
+    beside_integer_table,
     causal_attention,
     in_numpy,
     in_onnxruntime,
@@ -187,20 +187,14 @@ def embedding_bag() -> Contest:
 
 
 def nf4_one_row(op: str = "nf4_linear_int8") -> Contest:
-    """The baseline is IQ4_NL: also 4-bit codes, but for a table of int8. torch checks the result."""
     x, weights = Random().normals((1, 4096), (2048, 4096))
     w, absmax = operators(1).nf4_encode(weights)
 
     def decoded(setting: Setting) -> Call:
         return in_torch(linear, x, operators(1).nf4_decode(w, absmax))(setting)
 
-    baseline = {"qcc, bound IQ4_NL": partial(gguf_layer("IQ4_NL", 4096, 2048).products, x, 1)}
-    targets = [
-        Target(LEAST_RATIO, baseline, is_same_work=False),
-        Target(None, {"torch, decoded": decoded}, tolerance=0.02),
-    ]
     layer = Layer("layer", {"w": w, "absmax": absmax}, source=f"use std\nop layer = {op}")
-    return Contest(partial(layer.products, x, 1), targets)
+    return beside_integer_table(partial(layer.products, x, 1), x, 2048, decoded)
 
 
 def nf4_rounded() -> Contest:
