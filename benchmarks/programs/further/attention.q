@@ -9,7 +9,8 @@ op local_window(q: f32[T, H, D], k: f32[T, H, D], v: f32[T, H, D]) -> (y: f32[T,
 }
 
 # An encoder's batch, where the keys past each sentence's length are padding.
-op padded_keys(q: f32[B, H, T, D], k: f32[B, H, T, D], v: f32[B, H, T, D], length: i32[B]) -> (y: f32[B, H, T, D]) {
+op padded_keys(q: f32[B, H, T, D], k: f32[B, H, T, D], v: f32[B, H, T, D], length: i32[B])
+    -> (y: f32[B, H, T, D]) {
     s[b, h, i, j] = dot[d](q[b, h, i, d], k[b, h, j, d]) * rsqrt(D) + where(j < length[b], 0, -inf)
     top[b, h, i] = max[j](s[b, h, i, j])
     e[b, h, i, j] = exp(s[b, h, i, j] - top[b, h, i])
