@@ -29,20 +29,21 @@ op error_feedback<X, Q = i4, G = 128>(
 ) -> (code: Q[N, K]) {
     require G > 0
     error[k in 0..K, n in 0..N] = 0.0
-    chosen[k in 0..K, n in 0..N] = Q(0)
+    code[n, k] = Q(0)
     for group in 0..cdiv(K, G) {
         first = G * group
         count = min(G, K - first)
         # The earlier groups' errors arrive as one product.
         v[k in 0..count, n] = w[n, first + k] - dot[j in 0..first](u[j, first + k], error[j, n])
+        chosen[k in 0..count, n in 0..N] = 0.0
         step[n] = where(scale[n, group] == 0, inf, scale[n, group])
         offset[n] = zero[n, group]
         for j in 0..count {
-            chosen[first + j, n] = Q(v[j, n] / step[n] + offset[n])
-            rounded[n] = where(step[n] == inf, 0, (chosen[first + j, n] - offset[n]) * step[n])
+            chosen[j, n] = f32(Q(v[j, n] / step[n] + offset[n]))
+            rounded[n] = where(step[n] == inf, 0, (chosen[j, n] - offset[n]) * step[n])
             error[first + j, n] = (v[j, n] - rounded[n]) / u[first + j, first + j]
             v[k in j + 1..count, n] = fma(-u[first + j, first + k], error[first + j, n], v[k, n])
         }
+        code[n, k in first..first + count] = Q(chosen[k - first, n])
     }
-    code[n, k] = chosen[k, n]
 }

@@ -28,7 +28,7 @@ def learn(ranges: Ranges, conditions: Sequence[Expr]) -> None:
             facts += _solve(ranges, _equation(ranges, part))
     prover = ranges.prover
     facts = [prover.lift(fact) for fact in facts] + list(prover.facts_of(parts))
-    facts += [weaker for fact in facts for weaker in _through_extremes(ranges, fact)]
+    facts += [implied for fact in facts for implied in _through_operands(ranges, fact)]
     for fact in facts:
         _narrow_atom(ranges, fact)
     ranges.refresh()
@@ -47,12 +47,17 @@ def _is_lasting(part: Expr) -> bool:
     return part.kind in COMPARISONS and roles <= {Role.INPUT, Role.INTERMEDIATE}
 
 
-def _through_extremes(ranges: Ranges, fact: Polynomial) -> Iterator[Polynomial]:
-    """What is below a minimum is below each of its operands, and likewise above a maximum."""
+def _through_operands(ranges: Ranges, fact: Polynomial) -> Iterator[Polynomial]:
+    """Restate a bound by a minimum, a maximum or a quotient in terms of its operands."""
     for atom in fact.atoms:
-        linear = fact.linear_in(atom) if atom.kind in (Kind.MIN, Kind.MAX) else None
-        if linear and linear[0].is_constant and (linear[0].constant > 0) == (atom.kind is Kind.MIN):
-            yield from (fact.substitute(atom, ranges.prover.exact(operand)) for operand in atom.args)
+        linear = fact.linear_in(atom) if atom.kind in (Kind.MIN, Kind.MAX, Kind.FLOORDIV) else None
+        if linear is None or linear[0] != (-1 if atom.kind is Kind.MAX else 1):
+            continue
+        left, right = map(ranges.prover.exact, atom.args)
+        if atom.kind is not Kind.FLOORDIV:
+            yield from (fact.substitute(atom, operand) for operand in (left, right))
+        elif right.is_constant and right.constant > 0:
+            yield left + linear[1] * right
 
 
 def _narrow_sides(ranges: Ranges, comparison: Expr) -> None:

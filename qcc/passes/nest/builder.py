@@ -21,6 +21,7 @@ from qcc.ir.expr import (
     cdiv,
     const,
     index,
+    load,
     maximum,
     minimum,
     reduce,
@@ -32,12 +33,13 @@ from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import LARGEST_SIZE, Compound, Span, Statement, View, element_of, symbol, view_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Loop, Origin, Tensor
-from qcc.ir.types import F32, Type
+from qcc.ir.types import F32, I32, I64, Type
 from qcc.passes.access import dense_strides
 
 _LARGEST_LOCAL = 1024  # bytes
 # A core prefetches past the end of its scratch, and would take the next worker's lines from under it.
 _GAP_BYTES = 8192
+_SAME_SET_LINES = 16
 
 
 class Scratch(NamedTuple):
@@ -107,9 +109,22 @@ class Builder:
             self.setting(_loops=opened, _claims=claims, planned=None, facts=facts, views=dict(self.views)),
         ):
             self.emit(nest.Assume(facts, is_local=True))
-            with self.inside(nest.For(over)):
+            with self._on_stack(loop.targets), self.inside(nest.For(over)):
                 self.emit(nest.Bind(loop.index, over))
                 yield
+
+    @contextmanager
+    def _on_stack(self, tensors: Sequence[Tensor]) -> Iterator[None]:
+        """Move the scalars among `tensors` to the stack, from where the C compiler takes them to registers."""
+        scalars = [tensor for tensor in tensors if not tensor.rank and tensor.type in (F32, I32, I64)]
+        homes = {tensor: (self.view(tensor), self.local(tensor.name, tensor.type)) for tensor in scalars}
+        for tensor, (_, copy) in homes.items():
+            self.emit(nest.Store(copy, (), load(tensor)))
+            self.place(tensor, self.view(copy))
+        yield
+        for tensor, (home, copy) in homes.items():
+            self.place(tensor, home)
+            self.emit(nest.Store(tensor, (), load(copy)))
 
     def _spelled_out(self, size: Expr) -> Expr:
         return traverse.replace(traverse.replace(size, self.capacities), self._lets)
@@ -176,8 +191,12 @@ class Builder:
     def dense(self, tensor: Tensor) -> tuple[View, list[Expr]]:
         """Return a view of a new buffer with room for `tensor`, and the lengths of its axes."""
         buffer = Buffer(tensor.name, element_of(tensor.type))
-        capacities = [self.facts.simplify(tensor.capacity(axis)) for axis in range(tensor.rank)]
-        sizes = [self.let(f"{tensor.name}_length", capacity) for capacity in capacities]
+        capacities = [tensor.capacity(axis) for axis in range(tensor.rank)]
+        if self._loops and tensor.rank > 1:
+            # Rounds come back to the same columns, which must not all fall into one set of a cache.
+            line = CACHE_LINE_BITS // buffer.element.bits
+            capacities[-1] += where(capacities[-1] % (_SAME_SET_LINES * line) < 1, line, 0)
+        sizes = [self.let(f"{tensor.name}_length", self.facts.simplify(capacity)) for capacity in capacities]
         return View(buffer, buffer.element, dense_strides(sizes)), sizes
 
     def allocate(self, tensor: Tensor) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, dim, index, load, maximum, minimum
 from qcc.ir.loops import Setting, setting
+from qcc.ir.nest import LARGEST_SIZE
 from qcc.ir.tensor import Loop, Op, Stage, Tensor, stages_by_round, statements_in, with_stages
 from qcc.ir.traverse import loads, rewrite, substitute, walk
 from qcc.passes.access import can_fail, count_points, find_shift, is_dot, resizes
@@ -82,7 +83,8 @@ def _find_rows(loop: Loop, seed: int) -> _Rows | None:
                 if tensor in loop.locals:
                     is_right = place is None or (place[1] is ZERO and not tensor.rows)
                 else:
-                    shares_bytes = tensor.type.is_packed and place and place[0] == tensor.rank - 1
+                    is_packed = tensor.is_output and tensor.type.is_packed
+                    shares_bytes = is_packed and place and place[0] == tensor.rank - 1
                     is_right = place is not None and is_invariant(place[1]) and not shares_bytes
                 if not is_right:
                     return False
@@ -108,7 +110,7 @@ def _is_contiguous(context: Context, loop: Loop, rows: _Rows) -> bool:
 
 
 def _height(context: Context, loop: Loop, rows: _Rows, workers: Expr) -> tuple[Expr, int]:
-    """Return the rows of a tile and a bound on them: as many as repay packing B, or as keep a round in L1."""
+    """Return the rows of a tile and a bound on them: as many as keep a round in L1."""
     share, points = cdiv(rows.size, workers), ONE
     if not context.allows("grain"):
         return const(3), 3
@@ -117,7 +119,7 @@ def _height(context: Context, loop: Loop, rows: _Rows, workers: Expr) -> tuple[E
             continue
         for dot in filter(is_dot, walk(stage.value)):
             if any(axis not in factor.free and factor.free - dot.args[0].free for factor in dot.args[1:]):
-                return minimum(share, context.tuning.outer_rows), context.tuning.outer_rows
+                return share, LARGEST_SIZE  # a GEMM has its own cache blocks, and each tile packs anew
         own = zip(counted.axes, stage.axes, strict=True)
         points = maximum(points, prod((extent_of(context, a) for a, b in own if b is not axis), start=ONE))
     fitting = minimum(setting(Setting("l1_bytes")) // 8 // context.facts.simplify(points), share)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from qcc.ir.expr import TRUE, Expr, Kind, index, is_ranked, maximum
+from qcc.ir.expr import TRUE, Expr, Kind, index, is_ranked, load, maximum
 from qcc.ir.nest import Store, Vectorization, strategy_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Stage
@@ -44,9 +44,10 @@ def _has_lanes(context: Context, store: Store, axis: Expr) -> bool:
     if store.accumulates and find_shift(store.subscripts, axis) is None:
         return False  # two lanes might add to one element
     if context.is_in_loop and store.is_scatter:
-        # A column is stored an element at a time, which only much arithmetic repays.
+        # A column is loaded and stored an element at a time, which only much arithmetic repays.
         is_cheap = not any(node.kind in (*_LATENCIES, *BINDERS) for node in outer_nodes(store.value))
-        if is_cheap and stride_along(store.target, store.subscripts, axis, context.unit_axes) is Stride.FAR:
+        parts = (load(store.target, *store.subscripts), store.value)
+        if is_cheap and any(far_loads(part, axis, context.unit_axes) for part in parts):
             return False
     return context.facts.range(axis.hi - axis.lo).hi > 1 and context.allows("vectorize")
 
