@@ -17,6 +17,7 @@ _FIRST_BACK_END_KIND = Kind.CODE.value
 # The fast paths and fallbacks that the passes name. A test holds this to their source.
 PATHS = (
     "A read as a window",
+    "B packed in each call",
     "absmax of codes",
     "accumulation",
     "an integer sum has enough large terms to overflow",
@@ -24,6 +25,7 @@ PATHS = (
     "bounds check",
     "byte tables",
     "bytes decoded together",
+    "each product of the batch is tiny",
     "few pairs of weights could clip",
     "fused loop",
     "fused rows",
@@ -56,6 +58,7 @@ PATHS = (
     "table in registers",
     "there are rows enough for tiles, and B is small",
     "tiled group",
+    "transposed block",
     "transposed read",
     "transposed words",
     "unroll-and-jam",

@@ -29,6 +29,7 @@ class Nest:
     prefetches: tuple[Expr, ...] = ()  # loads of a later row, which may be out of range
     keys: tuple[Expr, ...] | None = None  # the rows of a segment are unrolled and jammed, and agree in these
     origins: tuple[Origin, ...] = ()
+    transposed: Expr | None = None  # an axis whose loop is inside the vector loop, and transposes its loads
 
     @property
     def all_stores(self) -> tuple[Store, ...]:
@@ -157,7 +158,8 @@ class Gemm:
     variants: Mapping[Variant, tuple[KLoop, ...]]  # the GEMV, if there is one, and then the GEMM
     epilogue: Nest
     gemv_rows: int  # a shorter microkernel takes no share of the prefetches
-    residual_workers: Expr = ONE
+    residual_workers: Expr
+    prepacks: Sequence[Prepack]  # of a B that is not bound; a task runs them on its own panels
 
 
 class ComponentPack(NamedTuple):

@@ -8,10 +8,10 @@ from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, maximum
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import Store, Strategy, strategy_of
 from qcc.ir.tensor import Tensor
-from qcc.passes.access import count_points, outer_reductions
+from qcc.passes.access import count_points, far_loads, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.blocks import choose_blocks, choose_kc
-from qcc.passes.schedule.gemm.packs import plan_pack
+from qcc.passes.schedule.gemm.packs import plan_pack, plan_prepacks
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
@@ -22,6 +22,17 @@ from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
 _ROWS_PER_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
 _PRODUCTS_AT_ONCE = 2  # a microkernel gets through so many in the time of one ordinary operation
 _OPERATIONS_PER_TRANSPOSED_WORD = 8
+
+
+def find_tiny_case(context: Context, tiled: Contraction) -> Expr | None:
+    """Return the condition under which plain loops finish a batch's product before a GEMM has packed it."""
+    roles, operands = tiled.roles, tiled.column_operands
+    if not roles.batch or len(operands) != 1 or tiled.stage.axes[-1] is not roles.column:
+        return None
+    if (operand := operands[0]).stored or far_loads(operand.value, roles.column, context.unit_axes):
+        return None
+    steps = tiled.row.hi * operand.layout.words() * operand.layout.group
+    return steps * cdiv(roles.column.hi, context.machine.lanes) <= context.tuning.tiny_product
 
 
 def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
@@ -38,11 +49,12 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
     planners = {v: [_KLoopPlanner(context, tiled, own, v) for own in tiled.products] for v in tiled.variants}
     variants = {variant: tuple(p.plan(blocks, sizes) for p in own) for variant, own in planners.items()}
     epilogue = plan_nest(context, replace(Store.of(stage), value=tiled.epilogue), (tiled.roles.column,))
-    residual_workers = ONE
+    a_workers = ONE
     if (product := tiled.products[0]).residual:
         work = rows * product.over.hi * _OPERATIONS_PER_TRANSPOSED_WORD
-        residual_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
-    return Gemm(tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, residual_workers)
+        a_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
+    prepacks = plan_prepacks(context, tiled) if tiled.packs_in_call else []
+    return Gemm(tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, a_workers, prepacks)
 
 
 class _KLoopPlanner:
