@@ -115,7 +115,7 @@ class Builder:
 
     @contextmanager
     def _on_stack(self, tensors: Sequence[Tensor]) -> Iterator[None]:
-        """Move the scalars among `tensors` to the stack, from where the C compiler takes them to registers."""
+        """Move the scalars among `tensors` to the stack, so that the C compiler keeps them in registers."""
         scalars = [tensor for tensor in tensors if not tensor.rank and tensor.type in (F32, I32, I64)]
         homes = {tensor: (self.view(tensor), self.local(tensor.name, tensor.type)) for tensor in scalars}
         for tensor, (_, copy) in homes.items():
