@@ -3,8 +3,17 @@
 # The running sums of each row, added in order in the type Y: f32, i32 or i64. Integers wrap.
 op cumsum<X, Y = f32>(x: X[*T, N]) -> (y: Y[*T, N]) {
     y[t, n] = Y(x[t, n])
-    for i in 1..N {
+    # Rows in turn hide each other's trips through memory. A few are faster alone, with the sum in a register.
+    few = T < 5 and N > 0
+    for i in 1..where(few, 0, N) {
         y[t, i] += y[t, i - 1]
+    }
+    for t in 0..where(few, T, 0) {
+        total = y[t, 0]
+        for i in 1..N {
+            total += y[t, i]
+            y[t, i] = total
+        }
     }
 }
 

@@ -12,8 +12,9 @@ def normal(seed, *shape):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def test_cumsum_adds_in_order():
-    x = normal(0, 2, 11, 300)
+@pytest.mark.parametrize("shape", [(2, 11, 300), (3, 50), (2, 0), (9, 0)])
+def test_cumsum_adds_in_order(shape):
+    x = normal(0, *shape)
     assert STD.cumsum(x).tobytes() == STD.cumsum.interpret(x).tobytes() == x.cumsum(-1).tobytes()
     counts = np.int8([127, 127, -5])
     assert STD.cumsum(counts, Y="i32").tolist() == [127, 254, 249]
