@@ -34,9 +34,13 @@ def with_max_for_min(op):
     return op.with_body([statement.map(lambda value: rewrite(value, rule)) for statement in op.body])
 
 
+def add_pass(monkeypatch, rewrite):
+    monkeypatch.setattr(pipeline, "_BEFORE_TILING", (*pipeline._BEFORE_TILING, ("hoist", rewrite)))
+
+
 @pytest.fixture
 def wrong_pass(monkeypatch):
-    monkeypatch.setattr(pipeline, "hoist_reductions", with_max_for_min)
+    add_pass(monkeypatch, with_max_for_min)
 
 
 def test_a_wrong_pass_is_blamed_and_its_case_shrunk_and_saved(wrong_pass, monkeypatch, tmp_path):
@@ -59,7 +63,7 @@ def test_a_wrong_lowering_is_blamed_on_its_decision(monkeypatch):
 
 
 def test_an_exception_in_a_pass_is_a_finding(monkeypatch):
-    monkeypatch.setattr(pipeline, "hoist_reductions", lambda op: {}[op])
+    add_pass(monkeypatch, lambda op: {}[op])
     assert investigate(Case(1, SHORT, BUILD), None, 0).blamed.startswith("KeyError in test_findings.py")
 
 

@@ -56,7 +56,7 @@ BROKEN = [
     ("holds a Fail", [nest.Outline("f", (loops.Fail(1),))]),
     ("holds a Allocate", [tasks(loops.Allocate(SCRATCH, (N,)))]),
     ("inside a task", [tasks(loop(tasks()))]),
-    ("a vector loop holds a For", [vector_loop(loop(COPY, over=k))]),
+    ("a vector loop holds a For", [vector_loop(loop(loop(COPY, over=k), over=index("j", 0, N)))]),
     ("a vector loop holds a Clear", [vector_loop(loops.Clear(X_DATA, ZERO, ONE))]),
     ("differs between lanes", [vector_loop(nest.If(n < 3, (COPY,)))]),
     ("differs between lanes or copies", [Jam(({s: ONE},), (vector_loop(COPY, span=Span(ZERO, s)),))]),

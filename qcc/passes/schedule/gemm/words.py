@@ -30,6 +30,19 @@ def _field_places(layout: KLayout, facts: Facts) -> list[Expr]:
     return [facts.simplify(minimum(word * layout.group + at, last.hi - 1)) for at in range(layout.group)]
 
 
+def _low_bits(field: Expr, bits: int) -> Expr:
+    """Return the low `bits` of `field`. A signed byte is read as unsigned, which needs no mask."""
+    read = field.args[0] if field.kind is Kind.CAST else field
+    if (
+        bits == 8
+        and read.kind is Kind.LOAD
+        and read.type == I8
+        and not (read.attr.guarded or read.tensor.data)
+    ):
+        return convert(I32, load(alias(read.tensor, U8), *read.args))
+    return field & (1 << bits) - 1
+
+
 def assembled_word(value: Expr, layout: KLayout, facts: Facts) -> Expr:
     """Return the word at `layout.word_indices`, built from its fields by shifts."""
     if layout.group == 1:
@@ -38,7 +51,7 @@ def assembled_word(value: Expr, layout: KLayout, facts: Facts) -> Expr:
     *fields, top = (substitute(value, {layout.indices[-1]: place}) for place in _field_places(layout, facts))
     result = top << 32 - layout.bits
     for at, field in enumerate(fields):
-        result = result | (field & (1 << layout.bits) - 1) << at * layout.bits
+        result = result | _low_bits(field, layout.bits) << at * layout.bits
     return _flipped(result, flip, layout.bits)
 
 
