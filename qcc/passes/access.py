@@ -17,6 +17,7 @@ from qcc.ir.traverse import BINDERS, loads, rewrite, substitute, walk
 from qcc.ir.types import F32
 
 _SHORTEST_BLOCK = 16
+SHUFFLED_ROW = 4  # up to this length, rows are read together and shuffled
 PARTIAL_SUMS = 32  # of a float sum; the numerics fix them
 
 # The axis with stride 1, for each tensor where that is not the last.
@@ -52,6 +53,12 @@ def can_transpose(access: Expr, over: Expr, lane: Expr, unit_axes: UnitAxes) -> 
     is_plain = not access.tensor.data and not access.type.is_packed and access.type.bits <= 32
     strides = [stride_along(access.tensor, access.args, own, unit_axes) for own in (over, lane)]
     return is_plain and strides == [Stride.UNIT, Stride.FAR]
+
+
+def is_nearly_along(access: Expr, along: Expr) -> bool:
+    """Return whether a load runs along the axis before a last one so short that shuffles can skip it."""
+    length = access.tensor.shape[-1] if access.args[-2:-1] == (along,) else along
+    return length.kind is Kind.CONST and length.value <= SHUFFLED_ROW
 
 
 def far_loads(value: Expr, along: Expr, unit_axes: UnitAxes) -> int:

@@ -10,6 +10,7 @@ from qcc.ir.tensor import Role, Stage
 from qcc.ir.traverse import BINDERS, loads, rebind, uses, walk
 from qcc.ir.types import BOOL, F32
 from qcc.passes.access import (
+    SHUFFLED_ROW,
     Stride,
     can_transpose,
     divisors_of,
@@ -28,7 +29,6 @@ from qcc.passes.schedule.reductions import plan_reductions
 
 _LATENCIES = {Kind.DIV: 12, Kind.SQRT: 16, Kind.ELEMENTARY: 36}  # in cycles
 _ROUNDING_LATENCY, _USUAL_LATENCY = 14, 3
-_SHUFFLED_ROW = 4  # up to this length, rows are read together and shuffled
 _PIPELINE_EIGHTHS = 3  # of the registers, that may hold values between the stages of a pipeline
 
 
@@ -96,7 +96,7 @@ def is_transposing(context: Context, stage: Stage, axis: Expr) -> bool:
     last, is_wanted = stage.axes[-1], context.allows("transpose", "vectorize") and not context.optimizes_size
     if not is_wanted or stage.is_scatter or stage.target.type.is_packed or outer_reductions(stage.value):
         return False
-    if axis in last.free or any(context.facts.range(own.hi).hi <= _SHUFFLED_ROW for own in (axis, last)):
+    if axis in last.free or any(context.facts.range(own.hi).hi <= SHUFFLED_ROW for own in (axis, last)):
         return False
     return any(can_transpose(node, axis, last, context.unit_axes) for node in loads(stage.value))
 

@@ -34,6 +34,8 @@ _NARROWEST_TRANSPOSE = 4
 _MOST_CODE_RUNS = 8
 _MULTIPLY_AND_ADD = 2  # instructions
 
+Indices = dict[tuple[Expr, Strategy], Expr]
+
 
 def plan_reductions(context: Context, value: Expr, lane: Expr | None = None) -> Expr:
     """Give each reduction in `value` a strategy. `lane` is the vectorized index around it."""
@@ -41,10 +43,16 @@ def plan_reductions(context: Context, value: Expr, lane: Expr | None = None) -> 
 
 
 class ReductionPlanner:
-    """In a microkernel, `mr` copies of each reduction are jammed. The one `blocked` by KC stays serial."""
+    """In a microkernel, `mr` copies of each reduction are jammed. The one `blocked` by KC stays serial.
 
-    def __init__(self, context: Context, mr: int = 1, blocked: Expr | None = None) -> None:
+    Microkernels share the `indices` that have equal strategies, so that later passes analyze them once.
+    """
+
+    def __init__(
+        self, context: Context, mr: int = 1, blocked: Expr | None = None, indices: Indices | None = None
+    ) -> None:
         self.context, self.facts, self.mr, self._blocked = context, context.facts, mr, blocked
+        self._indices = indices
         self._planned: dict[tuple[Expr, Expr | None], Expr] = {}
 
     def plan(self, value: Expr, lane: Expr | None) -> Expr:
@@ -68,6 +76,7 @@ class ReductionPlanner:
             is_serial = not strategy.is_vector and not strategy_of(inner).is_vector
             strategy = strategy._replace(is_carried=is_serial and not uses(inner.args[0], lane))
         own = over.new_index(over.name, over.lo, over.hi, strategy)
+        own = own if self._indices is None else self._indices.setdefault((over, strategy), own)
         return node.with_args((own, *[rebind(operand, {over: own}) for operand in operands]))
 
     def _prefers_own_lanes(self, node: Expr, length: Expr, lane: Expr | None) -> bool:

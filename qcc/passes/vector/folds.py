@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from qcc.ir import loops
-from qcc.ir.expr import ONE, ZERO, Expr, Fold, Kind, const, fma, index, intrinsic, maximum, minimum
+from qcc.ir.expr import ONE, ZERO, Expr, Fold, Kind, const, fma, intrinsic, maximum, minimum
 from qcc.ir.machine import MatrixInstruction
 from qcc.ir.nest import Span, strategy_of
 from qcc.ir.traverse import rebind
@@ -93,11 +93,11 @@ class Folder(NamedTuple):
         unroll, first = max(strategy_of(node).unroll for node in self.nodes), over.lo
         with values.unless_empty(over, span):
             if unroll > 1:
-                whole = index(f"{over.name}_step", 0, simplify(maximum(over.hi, 0) // unroll))
+                whole = values.index(over, "_step", ZERO, simplify(maximum(over.hi, 0) // unroll))
                 if not values.is_empty(whole):
                     self._unrolled(whole, unroll, span and Span(span.lo // unroll, span.hi // unroll))
                 first, span = simplify(whole.hi * unroll), span and Span(span.hi // unroll * unroll, span.hi)
-            if not values.is_empty(rest := index(over.name, first, over.hi)):
+            if not values.is_empty(rest := values.index(over, "", first, over.hi)):
                 with values.loop(rest, span):
                     self._advance([rest])
 

@@ -49,7 +49,8 @@ def vector_loops(values: Values, over: Expr, span: Span | None, plan: Vectorizat
         starts = [counter * width + lanes * part for part in range(plan.unroll)]
         return Step([vector(start, lane_index(const(lanes))) for start in starts], counter=counter)
 
-    whole = index(f"{over.name}_step", 0, ZERO if plan.is_masked and not span else simplify(extent // width))
+    count = ZERO if plan.is_masked and not span else simplify(extent // width)
+    whole = values.index(over, "_step", ZERO, count)
     steps = Span(span.lo // width, span.hi // width) if span else Span(whole.lo, whole.hi)
     if whole.hi is ONE and not span:
         body(whole_step(ZERO))
@@ -58,7 +59,7 @@ def vector_loops(values: Values, over: Expr, span: Span | None, plan: Vectorizat
     elif not values.is_empty(whole):
         with values.loop(whole, steps):
             body(whole_step(whole))
-    rest = index(f"{over.name}_tail", simplify(whole.hi * plan.unroll), simplify(cdiv(extent, lanes)))
+    rest = values.index(over, "_tail", simplify(whole.hi * plan.unroll), simplify(cdiv(extent, lanes)))
     if not values.is_empty(rest):
         with values.loop(rest, span and Span(span.hi // width * plan.unroll, cdiv(span.hi, lanes))):
             lane = lane_index(simplify(minimum(extent - rest * lanes, lanes)))

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial, reduce
 
 from qcc.ir import loops
-from qcc.ir.expr import TRUE, Expr, Kind, cast, const
+from qcc.ir.expr import TRUE, Expr, Kind, cast, const, index
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer
 from qcc.ir.machine import Machine
@@ -33,6 +33,7 @@ class Values(Scopes, ABC):
         self.by_reciprocal: set[Expr] = set()
         self._tables = tables
         self._patterns: dict[Expr, tuple[int, ...] | None] = {}
+        self._indices: dict[object, Expr] = {}
         self._is_fixed: dict[Expr, bool] = {}
 
     @abstractmethod
@@ -65,6 +66,10 @@ class Values(Scopes, ABC):
     def at(self, node: Expr, over: Expr, position: Expr) -> Expr:
         """Return `node`, simplified, with `position` for the index `over`."""
         return self.facts.simplify(rebind(node, {over: position}))
+
+    def index(self, of: Expr, suffix: str, lo: Expr, hi: Expr) -> Expr:
+        """Return an index for a part of the loop over `of`. Copies share it, and so its analyses."""
+        return self._indices.setdefault((of.attr, suffix, lo, hi), index(of.name + suffix, lo, hi))
 
     def pending_reductions(self, nodes: Sequence[Expr]) -> list[Expr]:
         """Return the outermost reductions in `nodes` that have no value yet, as primitives."""

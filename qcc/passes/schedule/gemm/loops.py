@@ -17,7 +17,7 @@ from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing,
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
 from qcc.passes.schedule.record import Blocks, Gemm, KLoop, Microkernel, Nest, ReadAhead
-from qcc.passes.schedule.reductions import ReductionPlanner
+from qcc.passes.schedule.reductions import Indices, ReductionPlanner
 from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
 
 _ROWS_PER_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
@@ -77,7 +77,7 @@ def _plan_epilogue(context: Context, tiled: Contraction) -> Nest:
 class _KLoopPlanner:
     def __init__(self, context: Context, tiled: Contraction, product: Product, variant: Variant) -> None:
         self.context, self.tiled, self.product, self.variant = context, tiled, product, variant
-        self.column = tiled.panel_column
+        self.column, self.indices = tiled.panel_column, Indices()
         self.packing = {operand: variant.packing[operand] for operand in product.column_operands}
         self.unpacked = {
             o.value: o.layout for o, method in self.packing.items() if method is Packing.UNPACKED
@@ -122,7 +122,9 @@ class _KLoopPlanner:
             return Microkernel(mr, tuning.gemv_columns_along_k, value, False, {}, share)
         vectors = tile.vectors if is_gemv or self.unpacked else tile.vectors // tile.turns
         is_nested, can_resume = bool(outer_reductions(*kernel.args[1:])), self.product.can_resume
-        value = ReductionPlanner(context, mr, kernel if can_resume else None).plan(kernel, column)
+        value = ReductionPlanner(context, mr, kernel if can_resume else None, self.indices).plan(
+            kernel, column
+        )
         is_crowded = (2 * mr + 1) * vectors >= context.machine.registers
         in_memory = is_nested and is_crowded and not strategy_of(value).is_carried
         share = 1 if self.unpacked else min(mr / tuning.hiding_rows, 1) * (can_resume and not is_gemv)

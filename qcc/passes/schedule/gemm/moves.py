@@ -13,7 +13,7 @@ import numpy as np
 
 from qcc.ir.analysis.conditions import conjunction
 from qcc.ir.expr import Expr, Kind, bitcast, cast, cdiv, const, index, intrinsic, load, reduce, where
-from qcc.ir.nest import Store, alias, element_of, symbol
+from qcc.ir.nest import LARGEST_SIZE, Store, alias, element_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.tensor import Role, Tensor
 from qcc.ir.traverse import loads, rebind, uses, walk
@@ -75,11 +75,12 @@ def trace_period(context: Context, component: Component, rows: Rows) -> Period |
         sizes[-1] += -sizes[-1] % layout.group
     whole = len(own_period(component).origins)
     divisions = (n.args for n in walk(value) if n.kind in (Kind.FLOORDIV, Kind.MOD) and n.type == I64)
-    divisors = [by.value for at, by in divisions if by.kind is Kind.CONST and at.free == {layout.indices[0]}]
+    outermost = (by for at, by in divisions if len(at.free) == 1 and uses(at, layout.indices[0]))
+    divisors = [by.value for by in outermost if by.kind is Kind.CONST]
     sizes.insert(0, math.lcm(whole // math.gcd(math.prod(sizes), whole), *divisors))
     if min(sizes) <= 0 or math.prod(sizes) > _MOST_FIELDS:
         return None
-    turn, within = symbol("turn"), [index("within", 0, size) for size in sizes]
+    turn, within = index("turn", 0, LARGEST_SIZE // sizes[0]), [index("within", 0, size) for size in sizes]
     places = dict(zip(layout.indices, (turn * sizes[0] + within[0], *within[1:]), strict=True))
     value = context.facts.simplify(rebind(value, places))
     slope = max((_address(rows, node).terms.get((turn,), 0) for node in loads(value)), default=0)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from qcc.ir.expr import ZERO, Expr, Kind, const, equal, maximum, minimum, where
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine
-from qcc.ir.traverse import replace, walk
+from qcc.ir.traverse import loads, replace, walk
 from qcc.ir.types import F32, I32
-from qcc.passes.access import divisors_of, far_loads, outer_reductions, shares_accumulator
+from qcc.passes.access import divisors_of, far_loads, is_nearly_along, outer_reductions, shares_accumulator
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Contraction, KLayout, Packing, Product, Tile, Variant
 from qcc.passes.schedule.gemm.words import find_whole_words
@@ -108,5 +108,8 @@ def choose_packing(context: Context, tiled: Contraction, value: Expr, layout: KL
         return Packing.COPIED
     k, unit_axes = layout.indices[-1], context.unit_axes
     in_block = replace(value, {k // size: ZERO for size in divisors_of(k, value) if size.kind is Kind.CONST})
-    is_along_k = far_loads(in_block, k, unit_axes) < far_loads(value, tiled.roles.column, unit_axes)
+    shuffled = sum(is_nearly_along(node, tiled.roles.column) for node in loads(value))
+    is_along_k = (
+        far_loads(in_block, k, unit_axes) < far_loads(value, tiled.roles.column, unit_axes) - shuffled
+    )
     return Packing.TRANSPOSED if is_along_k else Packing.COPIED
