@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 
 from qcc.ir import loops, nest
-from qcc.ir.expr import ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, index, maximum, minimum, where
+from qcc.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, index, maximum, minimum, where
 from qcc.ir.nest import Span, Store, Vectorization, View, strategy_of, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import loads, rebind
@@ -12,7 +12,7 @@ from qcc.passes.access import count_points, dense_strides
 from qcc.passes.nest.builder import Builder
 from qcc.passes.nest.loops import emit_nest, segments
 from qcc.passes.nest.packs import Packer, Prepacker
-from qcc.passes.nest.prefetch import next_block, next_block_distances, reading_ahead
+from qcc.passes.nest.prefetch import next_block, next_block_distances, prefetch_results, reading_ahead
 from qcc.passes.nest.residual import ResidualProduct
 from qcc.passes.schedule.gemm.record import Packing, Variant
 from qcc.passes.schedule.record import Gemm, KLoop, Microkernel
@@ -154,6 +154,11 @@ class GemmNest:
                 self._microkernel(loop, kernel, steps, ())
         else:
             with builder.inside(each_panel):
+                if kernel.prefetches_results is not FALSE:
+                    with builder.inside(
+                        nest.If((steps.hi >= loop.product.over.hi) & kernel.prefetches_results)
+                    ):
+                        prefetch_results(builder, tiled, kernel.mr)
                 hints = tuple(next_block(builder, self.gemm, loop, kernel, rows, steps))
                 with builder.inside(outline), reading_ahead(builder, kernel.read_ahead):
                     self._microkernel(loop, kernel, steps, hints)

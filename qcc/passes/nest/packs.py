@@ -10,7 +10,6 @@ from qcc.ir.types import integer
 from qcc.passes.access import count_points, dense_strides
 from qcc.passes.nest.builder import Builder
 from qcc.passes.nest.loops import emit_nest
-from qcc.passes.nest.prefetch import reading_ahead
 from qcc.passes.schedule.gemm.record import Contraction, Packing
 from qcc.passes.schedule.record import Pack, Prepack, Rows
 
@@ -61,7 +60,10 @@ class Packer:
         with builder.counting("vector", columns.lo // lanes, cdiv(columns.hi, lanes)) as vector:
             first, fields = vector * lanes, pack.copy.stores[0].target
             if pack.rows:
-                steps = Span(self._transpose_rows(pack.rows, first, steps), steps.hi)
+                done = Span(steps.lo, self._transpose_rows(pack.rows, first, steps))
+                steps, own = Span(done.hi, steps.hi), Span(first, first + lanes)
+                if pack.flip:
+                    emit_nest(builder, pack.flip, {pack.flip.axes[0]: done, self.column: own})
             base = start - first * self.length - steps.lo * per_step * group
             with builder.inside(nest.For(self.column, Span(first, minimum(first + lanes, columns.hi)))):
                 builder.place(fields, View(buffer, buffer.element, (self.length, ONE), base))
@@ -91,10 +93,7 @@ class Packer:
         stride = builder.facts.simplify(rebind(row, {column: first + 1}) - start)
         with builder.counting("block", 0, cdiv(end - steps.lo, lanes)) as block:
             word = minimum(steps.lo + block * lanes, end - lanes)  # the last block overlaps the one before
-            self._transpose_block(first, word, source.buffer, at := start + word * layout.group, stride)
-            if source.prefetch is not None:
-                with builder.counting("row", 0, lanes) as number:
-                    builder.emit(loops.Prefetch(source.buffer, at + number * stride + source.prefetch))
+            self._transpose_block(first, word, source.buffer, start + word * layout.group, stride)
         return end
 
     def _put_in_order(self, steps: Span) -> None:
@@ -124,8 +123,7 @@ class Prepacker:
             total = builder.let("steps", pack.layout.word_capacities[0]) if pack.layout.indices else ONE
             with builder.counting("block", 0, cdiv(total, size)) as block:
                 steps = builder.part("step", block * size, size, total)
-                with reading_ahead(builder, pack.read_ahead):
-                    packer.emit(panel, steps)
+                packer.emit(panel, steps)
                 builder.emit(nest.Bind(self.panel, number))
                 for record, words in moves:
                     _, period, _ = record.axes

@@ -33,6 +33,7 @@ class Stream(NamedTuple):
     lines_a_step: float
     stride: Expr
     across: int = 1
+    gap: Expr | None = None  # between the lines of a run, if they are not neighbours
 
 
 def next_block(
@@ -61,7 +62,7 @@ def _paced(
     lines = where(rows.hi - rows.lo <= kernel.mr, 0, stream.lines * _FRACTION // maximum(sharing, 1))
     per_row = builder.let("lines_a_row", lines)
     first, share, length = (row - rows.lo) * per_row, per_row * kernel.mr, maximum(steps.hi - steps.lo, 1)
-    gap = const(CACHE_LINE_BITS // stream.buffer.element.bits)
+    gap = const(CACHE_LINE_BITS // stream.buffer.element.bits) if stream.gap is None else stream.gap
     if stream.across == 1 and stream.stride is gap:
         # A contiguous stream counts elements, which takes no more arithmetic.
         rate = builder.let("rate", cdiv(share * stream.stride, length * _FRACTION))
@@ -109,11 +110,25 @@ def _streams(
             across = max(nr // line, 1)
             count = (steps.hi - steps.lo) * int(per_step * _PROBE) // _PROBE * across
             yield Stream(view.buffer, base, count, per_step * across, stride, across)
+        elif stride is ONE:
+            gap = builder.signed("gap", at(rebind(offset, {column: column + 1}), steps.lo) - base)
+            yield Stream(view.buffer, base, extent // line * nr, per_step * nr / line, const(line), nr, gap)
 
 
 def _plain_loads(value: Expr) -> list[Expr]:
     """Return the loads of `value` whose addresses follow from the indices alone."""
     return [n for n in outer_nodes(value) if n.kind is Kind.LOAD and not n.tensor.data and not loads(*n.args)]
+
+
+def prefetch_results(builder: Builder, tiled: Contraction, mr: int) -> None:
+    """Prefetch the lines that a microkernel's results go to, as if its rows were along one axis."""
+    stage, roles, view = tiled.stage, tiled.roles, builder.view(tiled.stage.target)
+    at = builder.unflatten(roles.rows, tiled.row) | {roles.column: tiled.panel * tiled.tile.nr}
+    with builder.counting("row", 0, mr) as row:
+        at[roles.rows[-1]] += row
+        start = rebind(view.offset(stage.subscripts).to_expr(), at)
+        offsets = range(0, tiled.tile.nr, CACHE_LINE_BITS // view.element.bits)
+        builder.emit(*(loops.Prefetch(view.buffer, start + offset) for offset in offsets))
 
 
 @contextmanager

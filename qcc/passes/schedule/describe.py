@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
-from qcc.ir.expr import ONE, Expr, is_ranked
+from qcc.ir.expr import FALSE, ONE, Expr, is_ranked
 from qcc.ir.nest import Let, strategy_of
 from qcc.ir.tensor import Check, Role, Tensor
 from qcc.ir.traverse import BINDERS, loads, walk
@@ -161,6 +161,7 @@ class Report:
             parts += ["its outer accumulators are in memory"] * kernel.in_memory
             parts += [f"prefetches {t.name} {own.bytes} bytes ahead" for t, own in kernel.read_ahead.items()]
             parts += ["prefetches the next block of B"] * bool(kernel.prefetch_share)
+            parts += ["prefetches results that exceed L2"] * (kernel.prefetches_results is not FALSE)
             with self._under("; ".join(parts), is_detail=True):
                 self._reductions(kernel.value)
 

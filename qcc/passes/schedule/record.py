@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from qcc.ir.expr import ONE, Expr
+from qcc.ir.expr import FALSE, ONE, Expr
 from qcc.ir.facts import Facts
 from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import Let, Store, Vectorization
@@ -117,7 +117,7 @@ class Pack:
     copy: Nest
     padding: Nest | None = None
     rows: Rows | None = None  # the operand is just these, so where they are dense they need no `copy`
-    read_ahead: Mapping[Tensor, ReadAhead] = field(default_factory=dict)
+    flip: Nest | None = None  # then adds their offset, in the panel
 
 
 class Microkernel(NamedTuple):
@@ -129,6 +129,7 @@ class Microkernel(NamedTuple):
     in_memory: bool  # the accumulators of the outermost reduction do not fit the registers
     read_ahead: dict[Tensor, ReadAhead]
     prefetch_share: float = 0  # of the next block of B, that it prefetches in its own time
+    prefetches_results: Expr = FALSE  # when it does
 
 
 class KLoop(NamedTuple):

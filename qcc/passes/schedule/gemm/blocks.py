@@ -19,7 +19,7 @@ from qcc.passes.schedule.tasks import Sizes
 _UNEVEN_SEGMENTS = 2
 
 
-def _cache(level: int) -> Expr:
+def cache_bytes(level: int) -> Expr:
     return minimum(maximum(setting(Setting("l1_bytes" if level == 1 else "l2_bytes")), 1 << 10), 1 << 30)
 
 
@@ -30,7 +30,7 @@ def choose_blocks(
     # One task for each thread; those wanted even if M must be split; and those wanted if N is long enough.
     (least, wanted, most), name = tasks, sizes.name
     tile, rows, panels = tiled.tile, maximum(rows, 1), maximum(panels, 1)
-    words, mr = _cache(2) // 16, tile.mr
+    words, mr = cache_bytes(2) // 16, tile.mr
     max_mc = maximum(words // tuning.nc // mr, 1) * mr
     m_tasks = name("down", maximum(cdiv(rows, max_mc), cdiv(wanted, panels)), 1)
     mc = task_rows = name("task_rows", minimum(cdiv(cdiv(rows, m_tasks), mr) * mr, rows), 1)
@@ -73,11 +73,11 @@ def choose_kc(
         return whole
     layouts = [operand.layout for operand in product.column_operands]
     step_words = sum((layout.words(1) for layout in layouts), ZERO)
-    room = _cache(2) * tuning.l2_sixteenths // 16
+    room = cache_bytes(2) * tuning.l2_sixteenths // 16
     if Packing.COPIED in packings:
         room = room // 2  # the source of the copy takes the other half
     else:
-        room = where(blocks.mc <= tuning.l1_rows, _cache(1) * tuning.l1_sixteenths // 16, room)
+        room = where(blocks.mc <= tuning.l1_rows, cache_bytes(1) * tuning.l1_sixteenths // 16, room)
     steps = room // maximum(step_words * blocks.panels * (4 * tile.nr), 1)
     if Packing.UNPACKED in packings:
         fields = reduce(maximum, (layout.words(1) * layout.group for layout in layouts), ONE)

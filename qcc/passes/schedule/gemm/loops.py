@@ -4,14 +4,14 @@ import math
 from dataclasses import replace
 
 from qcc.ir import traverse
-from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, index, maximum, minimum
+from qcc.ir.expr import FALSE, ONE, ZERO, Expr, Kind, cdiv, index, maximum, minimum
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import Store, Strategy, Vectorization, strategy_of, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import F32
 from qcc.passes.access import Stride, count_points, far_loads, outer_reductions, stride_along
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.gemm.blocks import choose_blocks, choose_kc
+from qcc.passes.schedule.gemm.blocks import cache_bytes, choose_blocks, choose_kc
 from qcc.passes.schedule.gemm.packs import plan_pack, plan_prepacks
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
@@ -129,7 +129,20 @@ class _KLoopPlanner:
         in_memory = is_nested and is_crowded and not strategy_of(value).is_carried
         share = 1 if self.unpacked else min(mr / tuning.hiding_rows, 1) * (can_resume and not is_gemv)
         ahead = self._read_ahead(mr) if may_prefetch and (kernel.attr, kernel.type) != ("sum", F32) else {}
-        return Microkernel(mr, vectors * context.machine.lanes, value, in_memory, ahead, share * may_prefetch)
+        results = self._has_cold_results() if may_prefetch and share and not self.unpacked else FALSE
+        nr = vectors * context.machine.lanes
+        return Microkernel(mr, nr, value, in_memory, ahead, share * may_prefetch, results)
+
+    def _has_cold_results(self) -> Expr:
+        """Return when the epilogue would wait for the lines that it writes, since L2 cannot hold them."""
+        tiled, target = self.tiled, self.tiled.stage.target
+        is_last = self.product is tiled.products[-1] and self.variant.most_rows is None
+        stride = stride_along(target, tiled.stage.subscripts, tiled.roles.column, self.context.unit_axes)
+        if not is_last or not tiled.roles.rows or stride is not Stride.UNIT or target.type.is_packed:
+            return FALSE
+        if traverse.loads(*tiled.stage.subscripts):
+            return FALSE
+        return tiled.row.hi * tiled.roles.column.hi > cache_bytes(2) // (target.type.storage_bits // 8)
 
     def _read_ahead(self, mr: int) -> dict[Tensor, ReadAhead]:
         """Return a prefetch distance for each prepacked tensor of B that is read in place.

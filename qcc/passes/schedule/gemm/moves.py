@@ -117,12 +117,17 @@ def plan_moves(context: Context, tiled: Contraction, own: Period, plane: Plane, 
     moves = [_find_moves(bits) for bits in origins]
     word, most = index("word", 0, count), max(1, *map(len, moves))
     period = index("period", 0, cdiv(plane.tensor.shape[-2] - word, count))
-    tables = list(zip(*(move for some in moves for move in (some + [(0,) * 4] * most)[:most]), strict=True))
+    tables = np.array([(some + [(0,) * 4] * most)[:most] for some in moves]).transpose(2, 0, 1)
 
     def moved(number: Expr | int) -> Expr:
-        at, right, left, mask = (_look_up(table, word * most + number) for table in tables)
+        # A move that is unrolled has tables of its own, and a shift that is zero throughout one is left out.
+        own_tables, row = (
+            (tables[..., number], word) if isinstance(number, int) else (tables, word * most + number)
+        )
+        at, right, left, mask = (_look_up(table.ravel().tolist(), row) for table in own_tables)
         source = load(alias(words, I32), tiled.panel, period * own.words + cast(I64, at), tiled.panel_column)
-        return intrinsic("shift_right_unsigned", I32, source, right) << left & mask
+        source = source if right is const(0, I32) else intrinsic("shift_right_unsigned", I32, source, right)
+        return (source if left is const(0, I32) else source << left) & mask
 
     if most <= _MOST_UNROLLED or count == 1:
         value = functools.reduce(Expr.__or__, map(moved, range(most)))
@@ -142,7 +147,8 @@ def _find_moves(origins: Sequence[int]) -> list[tuple[int, ...]]:
         if origin >= MEMORY:
             word, bit = divmod((origin - MEMORY) // 2, 32)
             masks[word, bit - position] |= 1 << position
-    return [(word, max(down, 0), max(-down, 0), mask) for (word, down), mask in masks.items()]
+    moves = [(word, max(down, 0), max(-down, 0), mask) for (word, down), mask in masks.items()]
+    return sorted(moves, key=lambda move: move[2] - move[1])
 
 
 def _look_up(numbers: Sequence[int], at: Expr) -> Expr:

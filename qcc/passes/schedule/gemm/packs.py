@@ -8,19 +8,21 @@ from itertools import pairwise
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, convert, index, load
 from qcc.ir.facts import Facts
+from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import Store, alias, element_of
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import rebind
 from qcc.ir.types import I32, integer
 from qcc.passes.access import count_points, dense_strides
 from qcc.passes.guards import guard_unproven
+from qcc.passes.legalize.primitives import repeated
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.moves import Period, find_rows, own_period, plan_moves, trace_period
 from qcc.passes.schedule.gemm.record import Component, Contraction, KLayout, Packing
 from qcc.passes.schedule.gemm.tiles import choose_packing
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words
 from qcc.passes.schedule.nests import plan_nest
-from qcc.passes.schedule.record import ComponentPack, Pack, Prepack, ReadAhead, Rows
+from qcc.passes.schedule.record import ComponentPack, Nest, Pack, Prepack, Rows
 from qcc.passes.schedule.tasks import Sizes
 
 _OPERATIONS_A_FIELD = 8
@@ -35,7 +37,7 @@ def plan_pack(
 ) -> Pack:
     column, nr, words = tiled.roles.column, tiled.tile.nr, layout.word_indices
     if method is Packing.TRANSPOSED:
-        return _transposing(context, column, value, layout, panels, _rows_of(context, column, value, layout))
+        return _with_rows(context, tiled, value, _transposing(context, column, value, layout, panels, None))
     if method is Packing.DECODED:
         store = Store(panels, (tiled.panel, layout.word(), tiled.panel_column), value)
         decode = plan_nest(context, store, (tiled.panel, *words, tiled.panel_column))
@@ -45,13 +47,20 @@ def plan_pack(
     return Pack(panels, layout, method, plan_nest(context, store, (*words, column), tiled.tile.vectors))
 
 
-def _rows_of(context: Context, column: Expr, value: Expr, layout: KLayout) -> Rows | None:
-    """Return the operand's rows, if its words lie in memory just as a panel holds them."""
+def _with_rows(context: Context, tiled: Contraction, value: Expr, pack: Pack) -> Pack:
+    """Name the operand's rows, if its words lie in memory as a panel holds them, but for flipped bits."""
+    column, layout, nr = tiled.roles.column, pack.layout, tiled.tile.nr
     found = find_whole_words(value, layout, context.unit_axes)
-    if not found or found.flip or found.load.type.bits != layout.bits:
-        return None
-    is_affine = [at for at in found.load.args if column in at.free] == [column]
-    return Rows(found.load.tensor, rebind(found.load, {layout.indices[0]: ZERO}).args) if is_affine else None
+    if not found or found.load.type.bits != layout.bits:
+        return pack
+    if [at for at in found.load.args if column in at.free] != [column]:
+        return pack
+    rows, flip = Rows(found.load.tensor, rebind(found.load, {layout.indices[0]: ZERO}).args), None
+    if found.flip:
+        word = load(pack.panels, column // nr, layout.word(), column % nr)
+        store = Store(pack.panels, word.args, word ^ repeated(found.flip, layout.bits))
+        flip = plan_nest(context, store, (*layout.word_indices, column))
+    return replace(pack, rows=rows, flip=flip)
 
 
 def _transposing(
@@ -119,11 +128,25 @@ def _component_pack(context: Context, tiled: Contraction, source: _Source) -> Co
         pack = _transposing(context.without("vectorize"), column, value, layout, words, rows)
     else:
         pack = plan_pack(context, tiled, value, layout, words, choose_packing(context, tiled, value, layout))
-    ahead = {rows.tensor: ReadAhead(count * (4 * nr), 2)} if rows and context.allows("prefetch") else {}
     steps = _l1_steps(layout, math.lcm(*(own.words for own in periods)), context.machine.lanes, nr)
     planes = [(own, plane) for own in periods for plane in own.component.planes]
-    moves = tuple((plan_moves(context, tiled, own, plane, words), own.words) for own, plane in planes)
-    return ComponentPack(replace(pack, read_ahead=ahead), const(steps), moves)
+    moves = [(plan_moves(context, tiled, own, plane, words), own.words) for own, plane in planes]
+    if rows and context.allows("prefetch"):
+        at = max(range(len(moves)), key=lambda at: moves[at][0].axes[0].hi.value / moves[at][1])
+        moves[at] = _prefetching(tiled, rows, *moves[at]), moves[at][1]
+    return ComponentPack(pack, const(steps), tuple(moves))
+
+
+def _prefetching(tiled: Contraction, rows: Rows, moves: Nest, words: int) -> Nest:
+    """Have the moves of a period of `words` prefetch as much of the next panel's rows, if those are dense."""
+    (word, period, _), nr, bits = moves.axes, tiled.tile.nr, element_of(rows.tensor.type).bits
+    share, line = -(-words * nr * 32 // bits // word.hi.value), CACHE_LINE_BITS // bits
+    first = [rebind(at, {tiled.roles.column: (tiled.panel + 1) * nr}) for at in rows.subscripts]
+    first += [ZERO] * (len(rows.shape) - 1)
+    start = (period * word.hi + word) * share
+    return replace(
+        moves, prefetches=tuple(load(rows.tensor, *first, start + n) for n in range(0, share, line))
+    )
 
 
 def _l1_steps(layout: KLayout, period: int, lanes: int, nr: int) -> int:
