@@ -143,10 +143,12 @@ class Vectorization:
     block: Expr | None = None  # no vector crosses a multiple of this
     prefetches_blocks: bool = False
     looks_ahead: Expr | None = None  # the rows that the next value of this index looks up are prefetched
+    tail_unroll: int = 1  # masked vectors in a step of the tail, which may repeat its last one
 
     def __str__(self) -> str:
         parts = {
             f"{self.unroll} vector{'s' * (self.unroll > 1)} a step": True,
+            f"{self.tail_unroll} in the tail": self.tail_unroll > 1,
             "masked": self.is_masked,
             "interleaved": self.interleaves,
             f"software pipelined by {self.distance} steps": self.distance,

@@ -17,7 +17,7 @@ from qcc.passes.tensor.buffer_scatters import buffer_scatters
 from qcc.passes.tensor.canonical_nans import canonical_nans
 from qcc.passes.tensor.check_bounds import check_bounds
 from qcc.passes.tensor.check_sums import find_overflow_checks
-from qcc.passes.tensor.hoist import hoist_factors, hoist_reductions, hoist_scales
+from qcc.passes.tensor.hoist import hoist_factors, hoist_gathers, hoist_reductions, hoist_scales
 from qcc.passes.tensor.inline import inline_stages, simplify
 from qcc.passes.tensor.materialize import transpose_lookups
 from qcc.passes.tensor.order_checks import order_allocations
@@ -56,6 +56,7 @@ _AFTER_TILING: tuple[_Pass, ...] = (
     ("simplify", simplify),
     ("materialize", transpose_lookups),
     ("hoist", hoist_factors),
+    ("hoist", hoist_gathers),
     ("hoist", hoist_scales),
     ("split", split_axes),
 )

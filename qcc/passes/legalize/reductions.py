@@ -2,10 +2,24 @@
 
 import math
 
-from qcc.ir.expr import ZERO, Expr, Kind, Reduction, equal, is_ranked, maximum, minimum, reduce, where
+from qcc.ir.expr import (
+    ZERO,
+    Expr,
+    Kind,
+    Reduction,
+    cdiv,
+    convert,
+    equal,
+    index,
+    is_ranked,
+    maximum,
+    minimum,
+    reduce,
+    where,
+)
 from qcc.ir.facts import Facts
 from qcc.ir.traverse import rebind, substitute
-from qcc.ir.types import F32
+from qcc.ir.types import F32, I32, I64
 from qcc.passes.access import with_bounds
 from qcc.passes.legalize.primitives import (
     EXPONENT,
@@ -16,6 +30,8 @@ from qcc.passes.legalize.primitives import (
     bits_of,
     has_clear_sign,
 )
+
+_BLOCK = 1 << 30
 
 
 def legalize_reduction(e: Expr, facts: Facts) -> Expr:
@@ -55,7 +71,16 @@ def _arg_min_max(reduction: Reduction, over: Expr, operand: Expr, facts: Facts) 
     key = _rank(reduction, operand, facts) if operand.type == F32 else operand
     again = with_bounds(over, over.lo, over.hi)
     best = reduce(reduction, again, substitute(key, {over: again}))
-    first = reduce("min", over, where(equal(key, best), over, over.hi))
+    # Positions are compared as `i32`s, so a range that may be longer is taken in blocks.
+    length = facts.simplify(over.hi - over.lo)
+    is_short = facts.range(length).hi <= _BLOCK
+    block = index(f"{over.name}_block", 0, cdiv(length, _BLOCK))
+    start = over.lo if is_short else over.lo + block * _BLOCK
+    within = with_bounds(over, ZERO, length if is_short else minimum(over.hi - start, _BLOCK))
+    is_best = equal(substitute(key, {over: start + within}), best)
+    place = reduce("min", within, where(is_best, convert(I32, within), _BLOCK))
+    first = start + convert(I64, place)
+    first = first if is_short else reduce("min", block, where(place < _BLOCK, first, over.hi))
     return first if facts.proves(over.lo < over.hi) else where(over.lo < over.hi, first, -1)
 
 

@@ -1,7 +1,7 @@
 """Build a GEMM's loop nest: tasks, MC x NC blocks, KC blocks, microkernels and the epilogue."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 
 from qcc.ir import loops, nest
 from qcc.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, index, maximum, minimum, where
@@ -194,20 +194,48 @@ class GemmNest:
             builder.emit(nest.Jam(tuple(copies), (body,)))
 
     def _epilogue(self, rows: Span, panels: Span) -> None:
-        builder, tiled, column = self.builder, self.tiled, self.tiled.roles.column
+        builder, tiled, column, axes = (
+            self.builder,
+            self.tiled,
+            self.tiled.roles.column,
+            self.tiled.roles.rows,
+        )
         columns = Span(panels.lo * tiled.tile.nr, minimum(panels.hi * tiled.tile.nr, column.hi))
-        with builder.inside(nest.Outline(f"{tiled.stage.target.name}_epilogue"), nest.For(tiled.row, rows)):
-            builder.bind_flat(tiled.roles.rows, tiled.row)
-            emit_nest(builder, self.gemm.epilogue, {column: columns})
+        with builder.inside(nest.Outline(f"{tiled.stage.target.name}_epilogue")):
+            if len(axes) < 2:
+                with builder.inside(nest.For(tiled.row, rows)):
+                    builder.bind_flat(axes, tiled.row)
+                    emit_nest(builder, self.gemm.epilogue, {column: columns})
+                return
+            with (
+                self._lines(rows, symbol("rows")) as (line, start),
+                builder.inside(nest.For(tiled.row, line)),
+            ):
+                builder.emit(nest.Bind(axes[-1], start + (tiled.row - line.lo)))
+                emit_nest(builder, self.gemm.epilogue, {column: columns})
+
+    @contextmanager
+    def _lines(self, rows: Span, count: Expr) -> Iterator[tuple[Span, Expr]]:
+        """Emit a loop over the runs of `count` rows along the last row axis, each found by one division."""
+        builder, (*outer, last), first, end = (
+            self.builder,
+            self.tiled.roles.rows,
+            symbol("first"),
+            symbol("end"),
+        )
+        with builder.inside(nest.While(first, rows, end)):
+            place = builder.unflatten((*outer, last), first)
+            builder.emit(*(nest.Bind(axis, place[axis]) for axis in outer))
+            start = builder.let("start", place[last])
+            builder.emit(
+                nest.Let(count, minimum(last.hi - start, rows.hi - first)), nest.Let(end, first + count)
+            )
+            yield Span(first, end), start
 
     def _transposing_epilogue(self, rows: Span, panels: Span) -> None:
         """Emit the epilogue of a whole block, for one line of the last row axis at a time."""
-        builder, tiled, first, following = self.builder, self.tiled, symbol("first"), symbol("next")
-        outline, last = nest.Outline(f"{tiled.stage.target.name}_epilogue"), tiled.roles.rows[-1]
-        with builder.inside(outline, nest.While(first, rows, following)):
-            builder.emit(nest.Bind(tiled.row, first))
-            builder.bind_flat(tiled.roles.rows, first)
-            count = self.gemm.epilogue.axes[-1].hi
-            builder.emit(nest.Let(count, minimum(last.hi - last, rows.hi - first)))
-            builder.emit(nest.Let(following, first + count))
-            emit_nest(builder, self.gemm.epilogue, {tiled.panel: panels})
+        builder, tiled, epilogue = self.builder, self.tiled, self.gemm.epilogue
+        outline = nest.Outline(f"{tiled.stage.target.name}_epilogue")
+        with builder.inside(outline), self._lines(rows, epilogue.axes[-1].hi) as (line, start):
+            builder.emit(nest.Bind(tiled.row, line.lo), nest.Bind(tiled.roles.rows[-1], start))
+            emit_nest(builder, epilogue, {tiled.panel: panels})

@@ -85,7 +85,7 @@ class Report:
                     with self._under(f"{own.panels.name}: {own.method.value}", is_detail=True):
                         name = "moved bits" if own.rows and own.rows.shape else "transposed words"
                         self._decisions({name: own.rows and own.rows.tensor})
-                        self._records(own.padding, own.copy)
+                        self._records(own.flip, own.padding, own.copy)
                 case record.Prepack():
                     with self._under(f"{_names(own.planes)}: prepacked; threads divide {_names(own.axes)}"):
                         self._sizes(own.sizes)

@@ -88,7 +88,8 @@ def _down_columns(context: Context, stage: Stage, store: Store, vector: Vectoriz
         return vector
     is_ragged = any(node.kind is Kind.INDEX and node.hi.free for node in walk(axis, store.value))
     row = rows[-1] if rows and not is_ragged and context.allows("prefetch") else None
-    return replace(vector, unroll=context.tuning.column_vectors, looks_ahead=row)
+    unroll = context.tuning.column_vectors
+    return replace(vector, unroll=unroll, looks_ahead=row, tail_unroll=1 if stage.is_scatter else unroll // 2)
 
 
 def is_transposing(context: Context, stage: Stage, axis: Expr) -> bool:

@@ -6,11 +6,11 @@ from math import prod
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, cdiv, const, index, load, maximum, minimum
 from qcc.ir.tensor import Op, Stage, Statement, Tensor
 from qcc.ir.traverse import walk
-from qcc.passes.access import bounds_read
+from qcc.passes.access import bounds_read, outer_reductions
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.record import Group, Phase, TileSize, Window, temporaries_of
 from qcc.passes.schedule.tasks import Sizes
-from qcc.passes.tensor.materialize import materialize_products
+from qcc.passes.tensor.materialize import materialize_products, row_axes
 from qcc.passes.tensor.specialize import Bound
 
 _ROWS_WITHOUT_GRAIN = 40
@@ -40,7 +40,8 @@ def with_products(context: Context, op: Op) -> Op:
         return op
     is_bound = Bound(own, context.is_bound.names)
     run = [statement for statement in own.body if not is_bound.holds(statement)]
-    rows = [axis for stage in added for axis in stage.axes[:-1]]
+    products = [(stage, node) for stage in added for node in outer_reductions(stage.value)]
+    rows = [axis for s, node in products for axis in s.axes if axis in row_axes(node, s.axes[-1])]
     return op if find_outer_dim(own, run, rows, is_bound.names) is None else own
 
 

@@ -9,7 +9,16 @@ from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Op, Role, Stage, Statement, Tensor
 from qcc.ir.types import F32, FloatType
-from qcc.passes.access import divisors_of, is_float_dot, materialize, outer_nodes, outer_reductions
+from qcc.passes.access import (
+    Stride,
+    divisors_of,
+    is_float_dot,
+    materialize,
+    outer_nodes,
+    outer_reductions,
+    reads_data,
+    stride_along,
+)
 
 _SHORTEST_BLOCK = 8
 
@@ -55,6 +64,20 @@ def _hoist_factors(stage: Stage) -> list[Stage]:
         if len(axes) > 1 and _is_storable(axes[-1]):
             parts |= {factor: axes for factor in dot.args[1:] if factor.free == {*axes} and _computes(factor)}
     return _hoisted(stage, parts)
+
+
+def hoist_gathers(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    """Gather once what every row would gather, such as a stencil's weights when their taps come last."""
+    return op.map_stages(_hoist_gathers, pinned)
+
+
+def _hoist_gathers(stage: Stage) -> list[Stage]:
+    *rows, column = stage.axes or [ZERO]
+    if not rows or stage.is_scatter or column.lo is not ZERO or column.hi.free or reads_data(column.hi):
+        return [stage]
+    shared = (node for node in outer_nodes(stage.value) if node.kind is Kind.LOAD and node.free == {column})
+    strided = (node for node in shared if stride_along(node.tensor, node.args, column, {}) is Stride.FAR)
+    return _hoisted(stage, {node: [column] for node in strided if not node.tensor.data})
 
 
 def _is_storable(over: Expr) -> bool:

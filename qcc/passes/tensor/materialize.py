@@ -31,16 +31,15 @@ def _with_products(stage: Stage) -> list[Stage]:
 
 
 def _has_rows_and_columns(value: Expr, column: Expr) -> bool:
-    """Return whether `value` reduces over one index, with loads that use only `column` or only a row."""
-    for node in outer_reductions(value):
-        uses = [part.free - {node.args[0]} for part in traverse.loads(node) if node.args[0] in part.free]
-        if (
-            node.attr in ("sum", "dot")
-            and {column} in uses
-            and any(own and column not in own for own in uses)
-        ):
-            return True
-    return False
+    """Return whether `value` sums over loads of which one has `column`, and another has rows of its own."""
+    return any(node.attr in ("sum", "dot") and row_axes(node, column) for node in outer_reductions(value))
+
+
+def row_axes(node: Expr, column: Expr) -> set[Expr]:
+    """Return the axes of a reduction that no load has together with `column`."""
+    uses = [part.free for part in traverse.loads(node) if node.args[0] in part.free]
+    tied = set().union(*(own for own in uses if column in own))
+    return set().union(*uses) & node.free - tied if tied else set()
 
 
 def find_lookup(stage: Stage) -> tuple[Expr, Expr] | None:

@@ -4,12 +4,19 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from qcc.ir import traverse
-from qcc.ir.expr import ZERO, Expr, Kind, cdiv, index, minimum, reduce
+from qcc.ir.expr import ZERO, Expr, Kind, cdiv, equal, index, minimum, reduce
 from qcc.ir.facts import Facts
 from qcc.ir.tensor import Op, Stage, Statement
 from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import I32
-from qcc.passes.access import divisors_of, has_serial_lanes, holds_vectors, multiples_of, overlaps
+from qcc.passes.access import (
+    divisors_of,
+    has_serial_lanes,
+    holds_vectors,
+    multiples_of,
+    outer_reductions,
+    overlaps,
+)
 
 
 def split_axes(op: Op, pinned: Collection[Statement] = ()) -> Op:
@@ -46,6 +53,25 @@ def _is_left_to_vectors(stage: Stage, size: Expr, facts: Facts) -> bool:
     """Return whether vectors hold whole blocks, blocks whole vectors, or a dot's lanes are strip-mined."""
     is_simple = size.kind is Kind.CONST and (size.value & (size.value - 1) == 0 or size.value % 16 == 0)
     return is_simple or (has_serial_lanes(stage.value, stage.axes[-1]) and holds_vectors(size, facts))
+
+
+def split_kronecker(stage: Stage, facts: Facts) -> Stage:
+    """Split an axis if a product's loads use only its block or only its place in the block: M and N."""
+    for axis in stage.axes if not stage.is_scatter else ():
+        users = [node for node in loads(*outer_reductions(stage.value)) if axis in node.free]
+        for size in (size for size in divisors_of(axis, *users) if not size.free):
+            is_whole = facts.proves(equal(axis.hi % size, 0) & (size > 0))
+            count = multiples_of(size, [axis.hi], facts).get(axis.hi, axis.hi // size if is_whole else None)
+            if count is None or axis.hi.free or not holds_vectors(size, facts):
+                continue
+            block, within = index(f"{axis.name}_block", 0, count), index(axis.name, 0, size)
+            parts = {axis // size: block, axis % size: within}
+            used = {traverse.replace(node, parts).free & {axis, block, within} for node in users}
+            if used == {frozenset([block]), frozenset([within])}:
+                at, place = stage.axes.index(axis), {axis: block * size + within}
+                stage = replace(stage, axes=(*stage.axes[:at], block, within, *stage.axes[at + 1 :]))
+                return stage.map(lambda e: facts.simplify(substitute(traverse.replace(e, parts), place)))  # noqa: B023
+    return stage
 
 
 def split_dots(value: Expr, facts: Facts) -> Expr:

@@ -8,9 +8,10 @@ from qcc.ir import traverse
 from qcc.ir.expr import Expr, Kind, const, fma
 from qcc.ir.tensor import Op, Stage, Statement
 from qcc.ir.types import F32
-from qcc.passes.access import outer_reductions
+from qcc.passes.access import is_float_dot, outer_reductions
 
 _LONGEST = 7  # a longer reduction may be vectorized along its own index
+LONGEST_UNROLLED_DOT = 8  # of floats, which is serial at any length
 _MOST_NODES = 400
 
 
@@ -28,7 +29,8 @@ def _unrolled(node: Expr) -> Expr:
         return node
     over, *operands = node.args
     length = over.hi.value - over.lo.value if over.lo.kind is over.hi.kind is Kind.CONST else 0
-    if not 0 < length <= _LONGEST or length * len(list(traverse.walk(*operands))) > _MOST_NODES:
+    longest = LONGEST_UNROLLED_DOT if is_float_dot(node) else _LONGEST
+    if not 0 < length <= longest or length * len(list(traverse.walk(*operands))) > _MOST_NODES:
         return node
     places = [{over: const(over.lo.value + step)} for step in range(length)]
     terms = [[traverse.substitute(operand, place) for operand in operands] for place in places]

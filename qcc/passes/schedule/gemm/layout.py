@@ -51,20 +51,21 @@ _Test = Callable[[Expr], bool]
 def with_storage(context: Context, tiled: Contraction) -> Contraction:
     """Choose what is stored of each B. Codes that are not bound, but only move bits, are packed in calls."""
     bound = _with_operands(tiled, context.is_bound, context)
-    codes = [own for own in bound.column_operands if own.layout.group > 1]
-    if (
-        any(own.is_code_book for own in codes)
-        or bound.components
-        or any(find_whole_words(b.value, b.layout, context.unit_axes) for b in codes)
-    ):
+    codes = [b for b in bound.column_operands if b.layout.group > 1 or _may_unpack(b.value)]
+    are_words = (find_whole_words(b.value, b.layout, context.unit_axes) for b in codes)
+    if any(own.is_code_book for own in codes) or bound.components or any(are_words):
         return bound
     if not any(choose_packing(context, tiled, b.value, b.layout) is Packing.TRANSPOSED for b in codes):
         return bound
     in_call = replace(_with_operands(tiled, lambda _: True, context), packs_in_call=True)
-    parts = [own for own in in_call.components if own.layout.group > 1]
+    parts = [own for own in in_call.components if own.layout.group > 1 or own.planes[0].bits < 8]
     rows = [find_rows(context, tiled.roles.column, own) for own in parts]
     are_moved = (found and trace_period(context, own, found) for own, found in zip(parts, rows, strict=True))
     return in_call if parts and all(are_moved) else bound
+
+
+def _may_unpack(value: Expr) -> bool:
+    return any(node.kind in (Kind.SHR, Kind.AND) or node.type.is_packed for node in walk(value))
 
 
 def _with_operands(tiled: Contraction, is_known: _Test, context: Context) -> Contraction:
@@ -159,14 +160,23 @@ class _Cutter:
             return 0, ()
         if node not in self._best:
             size, nodes = (self._size(node) if self.is_bound(node) else math.inf), (node,)
-            is_table = node.kind is Kind.LOAD and bool(node.tensor.data)
-            if is_table or node.kind not in (Kind.LOAD, Kind.REDUCE, Kind.INDEX):
+            if self._is_table(node) or node.kind not in (Kind.LOAD, Kind.REDUCE, Kind.INDEX):
                 parts = [self._cheapest(arg) for arg in node.args]
                 below = tuple(dict.fromkeys(component for _, components in parts for component in components))
                 if all(part < math.inf for part, _ in parts) and sum(map(self._size, below)) < size:
                     size, nodes = sum(map(self._size, below)), below  # type: ignore[assignment]
             self._best[node] = size, nodes
         return self._best[node]
+
+    def _is_table(self, node: Expr) -> bool:
+        """Return whether `node` reads a constant table, or a bound one that fits in two registers."""
+        if node.kind is not Kind.LOAD or node.tensor.data:
+            return node.kind is Kind.LOAD
+        (length, *others), fits = node.tensor.shape, 2 * self.machine.lanes
+        if others or length.kind is not Kind.CONST or node.attr.guarded or not loads(*node.args):
+            return False
+        lo, hi = interval(node.args[0], self.facts)
+        return 0 <= lo <= hi < length.value <= fits and self.is_bound(node)
 
     def _size(self, node: Expr) -> float:
         layout, step = self._coarsest(node)
@@ -263,6 +273,6 @@ def _stored(cutter: _Cutter) -> ColumnOperand:
     if (growth := cutter.growth()) > _MOST_GROWTH and _has_code_book(operand.value, column):
         return replace(operand, is_code_book=True)
     decoded = cutter.facts.simplify(decoded)
-    nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD)
+    nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD or bool(loads(*node.args)))
     is_direct = len(cutter.components) == 1 and all(map(_is_free, nodes))
     return replace(operand, stored=Prepacked(tuple(cutter.components), decoded, is_direct, growth))

@@ -11,6 +11,7 @@ from qcc.passes.access import far_loads, is_dot, is_float_dot, is_one_to_one, me
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Roles
 from qcc.passes.tensor.materialize import find_lookup
+from qcc.passes.tensor.unroll import LONGEST_UNROLLED_DOT
 
 
 class NotTiled(Exception):
@@ -52,7 +53,8 @@ def recognize(context: Context, stage: Stage) -> Recognized | None:
         factors = [factor for node in products for factor in node.args[1:] if column in factor.free]
         has_bound_factor = any(map(context.is_bound, factors))
         gathers = (far_loads(root, axis, context.unit_axes) for root in candidate.roots for axis in root.free)
-        needs_transposing = any(map(is_float_dot, products)) and all(gathers)
+        long = (node for node in products if context.facts.range(node.args[0].hi).hi > LONGEST_UNROLLED_DOT)
+        needs_transposing = any(map(is_float_dot, long)) and all(gathers)
         if roles.rows or has_bound_factor or needs_transposing:
             found.append(((has_bound_factor, bool(roles.rows), not roles.keys, position), candidate))
     if not found:

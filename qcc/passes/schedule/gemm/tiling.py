@@ -20,7 +20,7 @@ from qcc.passes.schedule.gemm.sparse_residual import find_sparse_variant
 from qcc.passes.schedule.gemm.tiles import choose_tile, choose_variants
 from qcc.passes.tensor.hoist import hoist_from
 from qcc.passes.tensor.inline import inlinable_stages, inline_loads
-from qcc.passes.tensor.split import split_dots
+from qcc.passes.tensor.split import split_dots, split_kronecker
 
 Pinned = Collection[Statement]
 Tiled = dict[Stage, Contraction]
@@ -48,7 +48,7 @@ def tile_contractions(context: Context, op: Op, pinned: Pinned, refusals: list[s
 
 def _recognize(context: Context, op: Op, stage: Stage, pinned: Pinned) -> tuple[Stage, Recognized] | None:
     """Return the stage with the formulas that decode B inlined, and its roles."""
-    found = recognize(context, stage := stage.map(context.facts.simplify))
+    found = recognize(context, stage := split_kronecker(stage.map(context.facts.simplify), context.facts))
     if found is None or context.is_bound.holds(stage):
         return None
     overwritten, decoders = mutable_tensors(op), {}
