@@ -19,7 +19,7 @@ from qcc.passes.tensor.check_bounds import check_bounds
 from qcc.passes.tensor.check_sums import find_overflow_checks
 from qcc.passes.tensor.hoist import hoist_factors, hoist_gathers, hoist_reductions, hoist_scales
 from qcc.passes.tensor.inline import inline_stages, simplify
-from qcc.passes.tensor.materialize import transpose_lookups
+from qcc.passes.tensor.materialize import transpose_for_scatters, transpose_lookups
 from qcc.passes.tensor.order_checks import order_allocations
 from qcc.passes.tensor.ranks import lower_ranks
 from qcc.passes.tensor.specialize import apply_defaults, prefer_bound_dims
@@ -55,6 +55,7 @@ _AFTER_TILING: tuple[_Pass, ...] = (
     ("unroll", unroll_reductions),
     ("simplify", simplify),
     ("materialize", transpose_lookups),
+    ("materialize", transpose_for_scatters),
     ("hoist", hoist_factors),
     ("hoist", hoist_gathers),
     ("hoist", hoist_scales),

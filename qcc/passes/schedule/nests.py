@@ -76,6 +76,8 @@ def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = No
     unroll = vectors if 2 * mr * vectors <= context.machine.registers else vectors // 2
     prefetches = block is not None and context.allows("prefetch")
     vector = replace(plain.vector, unroll=unroll, block=block, prefetches_blocks=prefetches)
+    if mr > 1 and not store.is_scatter and any(loads(*node.args) for node in loads(store.value)):
+        vector = replace(vector, tail_unroll=unroll // 2)  # finding a row costs as much as using a vector
     return replace(plain, vector=vector)
 
 

@@ -29,7 +29,7 @@ from qcc.passes.schedule.record import Body, Choice, Group, Phase, Schedule
 from qcc.passes.schedule.reductions import plan_reductions
 from qcc.passes.tensor.check_sums import OverflowCheck
 from qcc.passes.tensor.order_checks import count_sizing
-from qcc.passes.tensor.specialize import Bound
+from qcc.passes.tensor.specialize import Bound, hoist_bound_checks
 
 Rewrites = list[tuple[str, Op]]  # the op after each pass
 Finish = Callable[[Op, Collection[Statement]], Rewrites]
@@ -62,12 +62,14 @@ class Scheduler:
         chained = [stage for chain in self.chains for stage in chain.stages]
         self.refusals: list[str] = []
         op, self.contractions = tile_contractions(context, op, chained, self.refusals)
-        self.rewrites = finish(op, {*chained, *self.contractions})
-        self.op = self.rewrites[-1][1]
-        self.context = replace(context, facts=Facts(self.op), contractions=self.contractions)
         products = (product for tiled in self.contractions.values() for product in tiled.products)
         operands = [operand.stored for product in products for operand in product.row_operands]
         unbound = {*operands, *(stage.target for stage in (*chained, *self.contractions))}
+        self.rewrites = finish(op, {*chained, *self.contractions})
+        self.op = self.rewrites[-1][1]
+        if self.bound and context.allows("hoist"):
+            self.op = hoist_bound_checks(self.op, Bound(self.op, self.bound, unbound))
+        self.context = replace(context, facts=Facts(self.op), contractions=self.contractions)
         self.is_bound = Bound(self.op, self.bound, unbound)
         self.requires = tuple(check for check in op.requires if self.is_bound(check.condition))
 

@@ -1,12 +1,20 @@
 """Store the parts of a stage that are faster in another shape: a nested product, or a looked-up operand."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from qcc.ir import traverse
 from qcc.ir.expr import ZERO, Expr, Kind, index, is_ranked, load
-from qcc.ir.tensor import Op, Stage, Statement
-from qcc.passes.access import is_dot, materialize, outer_reductions, reads_data
+from qcc.ir.tensor import Op, Role, Stage, Statement
+from qcc.passes.access import (
+    UnitAxes,
+    can_transpose,
+    is_dot,
+    materialize,
+    outer_nodes,
+    outer_reductions,
+    reads_data,
+)
 from qcc.passes.tensor.hoist import hoist_from
 
 
@@ -77,3 +85,31 @@ def _with_rows_as_lanes(stage: Stage) -> list[Stage]:
     order = [*stage.axes[:-2], stage.axes[-1], row]
     product, stored = materialize(f"{name}_product", traverse.replace(dot, {node: swapped}), order, stage)
     return [copy, product, replace(stage, value=traverse.replace(stage.value, {dot: stored}))]
+
+
+def transposed_ahead(stage: Stage, column: Expr, nodes: Iterable[Expr], unit_axes: UnitAxes) -> list[Stage]:
+    """Store those of `nodes` that would be gathered along `column`, if transposing blocks can do that."""
+    stages: list[Stage] = []
+    for node in (node for node in nodes if node.kind is Kind.LOAD and len(node.free) == 2):
+        rows = [axis for axis in stage.axes if axis in node.free and axis is not column]
+        is_dense = all(own.lo is ZERO and not own.hi.free and not reads_data(own.hi) for own in node.free)
+        if len(rows) == 1 and is_dense and can_transpose(node, rows[0], column, unit_axes):
+            name = f"{stage.target.name}_transposed{len(stages) or ''}"
+            copy, stored = materialize(name, node, [*rows, column], stage)
+            stages.append(copy)
+            stage = replace(stage, value=traverse.replace(stage.value, {node: stored}))
+    return [*stages, stage]
+
+
+def transpose_for_scatters(op: Op, pinned: Collection[Statement] = ()) -> Op:
+    """Transpose a temporary ahead of a scatter, whose own loops cannot."""
+
+    def rule(stage: Stage) -> list[Stage]:
+        own = [
+            n for n in outer_nodes(stage.value) if n.kind is Kind.LOAD and n.tensor.role is Role.INTERMEDIATE
+        ]
+        return (
+            transposed_ahead(stage, stage.axes[-1], own, {}) if stage.is_scatter and stage.axes else [stage]
+        )
+
+    return op.map_stages(rule, pinned)

@@ -1,13 +1,14 @@
 """Use what is known of the call: which tensors are left out, and what `bind` can compute."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from qcc.ir import traverse
 from qcc.ir.dimensions import dims_given
 from qcc.ir.expr import Expr, Kind, const, from_code, is_ranked, where
 from qcc.ir.tensor import Check, Op, Role, Stage, Statement, Tensor
 from qcc.ir.types import register_type
-from qcc.passes.access import with_new_intermediates
+from qcc.passes.access import materialize, outer_reductions, with_new_intermediates
 from qcc.passes.guards import in_range
 
 
@@ -76,3 +77,18 @@ class Bound:
         if isinstance(statement, Check):
             return self(statement.condition)
         return isinstance(statement, Stage) and statement.target in self.tensors
+
+
+def hoist_bound_checks(op: Op, is_bound: Bound) -> Op:
+    """Give a check's reductions over bound data stages of their own, so that `bind` scans that data."""
+    body: list[Statement] = []
+    for statement in op.body:
+        if isinstance(statement, Check) and not is_bound.holds(statement):
+            for node in filter(is_bound, outer_reductions(statement.condition)):
+                stage, stored = materialize(f"checked{len(body)}", node, (), statement)
+                body.append(stage)
+                statement = replace(
+                    statement, condition=traverse.replace(statement.condition, {node: stored})
+                )
+        body.append(statement)
+    return op.with_body(body)

@@ -61,18 +61,19 @@ def vector_loops(values: Values, over: Expr, span: Span | None, plan: Vectorizat
             body(whole_step(whole))
     rest = values.index(over, "_tail", simplify(whole.hi * plan.unroll), simplify(cdiv(extent, lanes)))
     tail = span and Span(span.hi // width * plan.unroll, cdiv(span.hi, lanes))
-    if not values.is_empty(rest) and plan.tail_unroll > 1:
+    if not values.is_empty(rest) and (count := plan.tail_unroll) > 1:
         first, end = tail or (rest.lo, rest.hi)
-        with values.loop(turn := index(rest.name, 0, cdiv(maximum(end - first, 0), plan.tail_unroll))):
+        turn = index(rest.name, 0, maximum(end - first + (count - 2), 0) // count)  # may leave one vector
+        with values.loop(turn):
             vectors = []
-            for part in range(plan.tail_unroll):  # the last vector is repeated to fill the step
-                own = values.index(over, f"_tail{part}", rest.lo, rest.hi)
-                values.bind(own, minimum(first + turn * plan.tail_unroll + part, end - 1))
-                vectors.append(
-                    vector(own * lanes, lane_index(simplify(minimum(extent - own * lanes, lanes))))
-                )
+            for part in range(count):  # the last vector is repeated to fill the step
+                own = index(rest.name, rest.lo, rest.hi)
+                values.bind(own, minimum(first + turn * count + part, end - 1))
+                lane = lane_index(simplify(minimum(extent - own * lanes, lanes)))
+                vectors.append(vector(own * lanes, lane))
             body(Step(vectors, is_tail=True))
-    elif not values.is_empty(rest):
+        tail = Span(first + turn.hi * count, end)
+    if not values.is_empty(rest):
         with values.loop(rest, tail):
             lane = lane_index(simplify(minimum(extent - rest * lanes, lanes)))
             body(Step([vector(rest * lanes, lane)], is_tail=True))

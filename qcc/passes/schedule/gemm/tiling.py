@@ -8,7 +8,7 @@ from math import prod
 from qcc.ir import traverse
 from qcc.ir.expr import ONE, Expr, Kind, cdiv, index, load
 from qcc.ir.tensor import Op, Stage, Statement
-from qcc.passes.access import mutable_tensors, outer_reductions, overlaps
+from qcc.passes.access import mutable_tensors, outer_nodes, outer_reductions, overlaps
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.layout import with_storage
 from qcc.passes.schedule.gemm.operands import Operands
@@ -20,6 +20,7 @@ from qcc.passes.schedule.gemm.sparse_residual import find_sparse_variant
 from qcc.passes.schedule.gemm.tiles import choose_tile, choose_variants
 from qcc.passes.tensor.hoist import hoist_from
 from qcc.passes.tensor.inline import inlinable_stages, inline_loads
+from qcc.passes.tensor.materialize import transposed_ahead
 from qcc.passes.tensor.split import split_dots, split_kronecker
 
 Pinned = Collection[Statement]
@@ -84,6 +85,9 @@ def _plan(context: Context, stage: Stage, found: Recognized) -> tuple[list[Stage
 
     products = {traverse.substitute(plain, roles.keys): own for plain, own in operands.products.items()}
     *hoisted, stage = hoist_from(replace(stage, value=traverse.substitute(value, roles.keys)), (*products,))
+    if stage.subscripts[-1] is roles.column and context.allows("materialize", "transpose"):
+        *copies, stage = transposed_ahead(stage, roles.column, outer_nodes(stage.value), context.unit_axes)
+        hoisted += copies
     at = (roles.column // tile.nr, operands.row, roles.column % tile.nr)
     epilogue = traverse.replace(stage.value, {plain: load(own.sums, *at) for plain, own in products.items()})
     tiled = Contraction(stage, roles, tile, (*products.values(),), epilogue, *operands.coordinates)
