@@ -20,7 +20,6 @@ from typing import NamedTuple
 from qcc.ir.errors import ToolchainError
 from qcc.ir.resources import runtime_folder
 from qcc.jit.dialect import BASELINE_CHECK, GCC_BASELINES, ZIG, Dialect
-from qcc.jit.locks import Lock
 from qcc.jit.scratch import Scratch, end_if_abandoned
 
 TIMEOUT_SECONDS = 300.0
@@ -33,7 +32,6 @@ _FIXED_FLAGS = ("-fPIC", "-pipe", "-ffp-contract=off")
 _PROBE = "int qcc_probe;\n"
 
 _dialects: dict[str, Dialect] = {}  # by the compiler's identity
-_asking = Lock()
 
 
 class _Hung(ToolchainError):
@@ -73,8 +71,7 @@ class Compiler:
     @contextlib.contextmanager
     def workshop(self, flags: Sequence[str] = ()) -> Iterator[Workshop]:
         """However it is left, no process and no file remains."""
-        with _asking.held():
-            spelled = self._dialect().spell(flags)
+        spelled = self._dialect().spell(flags)
         with contextlib.closing(Workshop(self, (*_FIXED_FLAGS, "-include", _CHECKS, *spelled))) as workshop:
             workshop.add_file(_CHECKS, (runtime_folder() / "ieee754.h").read_text("utf-8") + BASELINE_CHECK)
             yield workshop

@@ -69,3 +69,31 @@ op scaled_codes(x: i8[M, K], w: u8[N, K], s: i8[N, cdiv(K, 32)]) -> (y: i32[M, N
 op short_blocks(x: i8[M, 6 * K], w: i4[N, 6 * K], s: i8[N, K]) -> (y: i32[M, N]) {
     y[m, n] = dot[k](x[m, k], w[n, k] * s[n, k // 6])
 }
+
+op kronecker(x: f32[M, 16 * N], w: f32[16, 16]) -> (y: f32[M, 16 * N]) {
+    y[m, n] = dot[k](x[m, n // 16 * 16 + k], w[n % 16, k])
+}
+
+op short_transform(x: f32[M, 8 * N], w: f32[8, 8]) -> (y: f32[M, 8 * N]) {
+    y[m, n] = dot[k](x[m, n // 8 * 8 + k], w[n % 8, k])
+}
+
+op taps_last(x: f32[M, N], w: f32[N, 3]) -> (y: f32[M, N]) {
+    y[m, n] = sum[s](where(m + s >= 2, x[m + s - 2, n], 0) * w[n, s])
+}
+
+op levels(x: f32[M, K], w: u8[N, K], level: f32[16]) -> (y: f32[M, N]) {
+    y[m, n] = dot[k](x[m, k], level[w[n, k] & 15])
+}
+
+op float_nibbles(x: f32[M, 2 * K], w: u8[N, K]) -> (y: f32[M, N]) {
+    y[m, n] = dot[k](x[m, k], f32(w[n, k // 2] >> k % 2 * 4 & 15))
+}
+
+op nearest_pieces(x: f32[M, 3, K], w: f32[3, N, K]) -> (y: i64[M, 3]) {
+    y[m, s] = argmin[n](dot[k](x[m, s, k], w[s, n, k]))
+}
+
+op turned_residual(x: f32[M, K], w: f32[N, K], v: f32[N, M]) -> (y: f32[M, N]) {
+    y[m, n] = v[n, m] - dot[k](x[m, k], w[n, k])
+}

@@ -9,7 +9,9 @@ import pytest
 import qcc
 from qcc.ir.expr import const
 from qcc.ir.facts import Facts
+from qcc.ir.tensor import Check
 from qcc.ir.traverse import replace, walk
+from qcc.passes.access import outer_reductions
 from tests.passes.planning import compiled
 
 FILE = Path(__file__).with_name("cliffs.q")
@@ -33,6 +35,13 @@ CASES = [
     ("row_tables", ["w", "book"], {"table in registers"}),
     ("nibbles", [], {"B packed in each call", "moved bits"}),
     ("scaled_codes", ["w", "s"], {"vpdpbusd"}),
+    ("kronecker", ["w"], {"gemm"}),
+    ("short_transform", ["w"], {"shuffled read"}),
+    ("taps_last", ["w"], {"guarded read"}),
+    ("levels", ["w", "level"], {"table in registers", "moved bits"}),
+    ("float_nibbles", [], {"B packed in each call", "moved bits"}),
+    ("nearest_pieces", ["w"], {"gemm", "outer tiles"}),
+    ("turned_residual", ["w"], {"gemm", "transposed block"}),
 ]
 each_case = pytest.mark.parametrize(("name", "bound", "features"), CASES, ids=[case[0] for case in CASES])
 
@@ -55,8 +64,8 @@ def test_the_fast_path_is_taken(name, bound, features):
     compilation = compiled(FILE, name, "avx512vnni", bound)
     assert features <= compilation.features()
     assert "write by lanes" not in compilation.accesses[1]
-    # These gather a last, partial vector, and the ids.
-    assert "gather" not in compilation.accesses[1] or name in ("vector_book", "experts")
+    # These gather a last, partial vector, or the ids.
+    assert "gather" not in compilation.accesses[1] or name in ("vector_book", "short_transform", "experts")
 
 
 @each_case
@@ -107,3 +116,19 @@ def test_a_search_is_not_materialized_unless_outer_tiles_bound_it(tmp_path):
 def test_explain_says_what_bind_costs_and_suggests_a_wording(name, bound, advice):
     lines = compiled(FILE, name, "avx512vnni", bound).explain(is_detailed=False).splitlines()
     assert any(line.startswith("slow:") and advice in line for line in lines)
+
+
+def test_bind_scans_bound_subscripts_and_calls_still_refuse_them(tmp_path):
+    file = tmp_path / "picks.q"
+    file.write_text(
+        "op picks(x: f32[M, 9], at: i32[N, K]) -> (y: f32[M, N]) {\ny[m, n] = sum[k](x[m, at[n, k]])\n}"
+    )
+    checks = [p for p in compiled(file, "picks", "avx2", ["at"]).schedule.run.phases if isinstance(p, Check)]
+    assert checks and not any(outer_reductions(check.condition) for check in checks)
+    op, x, at = qcc.load(file).picks, np.ones((2, 9), np.float32), np.full((300, 300), 8, np.int32)
+    assert (op.bind(at=at)(x) == 300).all()
+    at[299, 17] = 9
+    layer = op.bind(at=at)
+    assert layer(x[:0]).shape == (0, 300)
+    with pytest.raises(qcc.BoundsError):
+        layer(x)

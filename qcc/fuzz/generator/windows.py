@@ -12,6 +12,7 @@ _FACTORS = {"f32": 5, "bf16": 1, "i8": 4, "u8": 1, "e4m3": 0.5, "i16": 0.3}
 def windowed(draft: Draft) -> Array:
     file = draft.file
     writers = {_convolution: 6, _search: 2, _columns: 1.5, _sparse: 1, _experts: 1.5, _batched: 1}
+    writers |= {_kronecker: 1, _small_codes: 1.5, _taps: 1, _turned_residual: 1}
     return file.weighted(writers)(draft, named(file.weighted(_FACTORS)))
 
 
@@ -95,3 +96,36 @@ def _batched(draft: Draft, type_: Type) -> Array:
     batch, (m, n, k) = draft.axis("b"), (_axis(draft, name, (2, 3, 8, 20)) for name in "mnk")
     factors = draft.input("x", type_, (batch, m, k)), draft.input("v", type_, (batch, k, n))
     return draft.define("p", (batch, m, n), reduction("dot", "k", *factors))
+
+
+def _kronecker(draft: Draft, type_: Type) -> Array:
+    """Multiply each block of a row by one matrix."""
+    file, m, size = draft.file, draft.axis("m"), draft.file.pick((4, 8, 16, 24))
+    n, k = Axis("n", f"{size} * {draft.dim('B')}"), Axis("k", str(size))
+    x = draft.add("x", type_, ["M", n.extent]).at("m", f"n // {size} * {size} + k")
+    w = draft.add("w", type_, [k.extent] * 2).at(*file.pick(((f"n % {size}", "k"), ("k", f"n % {size}"))))
+    return draft.define("p", (m, n), reduction("dot", k.ranged, x, w))
+
+
+def _small_codes(draft: Draft, type_: Type) -> Array:
+    """Multiply by codes that are scaled, or are looked up in a short table that is an argument."""
+    file, (m, n, k) = draft.file, map(draft.axis, "mnk")
+    w = draft.input("w", named(file.pick(("u2", "u4", "u4"))), (n, k))
+    if file.chance(0.6):
+        w = draft.add("s", type_, [str(file.pick((16, 16, 20)))]).at(w.text)
+    else:
+        w = infix(w, "*", draft.add("s", F32, ["N", "cdiv(K, 32)"]).at("n", "k // 32"))
+    return draft.define("p", (m, n), reduction("dot", "k", draft.input("x", type_, (m, k)), w))
+
+
+def _taps(draft: Draft, type_: Type) -> Array:
+    """Write a depthwise convolution over time, whose weights have their taps last."""
+    i, c, s = draft.axis("i"), draft.axis("c"), _axis(draft, "s", (2, 4, 8))
+    x = draft.add("x", type_, [f"{i.extent} + {s.extent}", c.extent]).at("i + s", "c")
+    return draft.define("p", (i, c), reduction("dot", s.ranged, x, _weight(draft, type_, [c, s])))
+
+
+def _turned_residual(draft: Draft, type_: Type) -> Array:
+    m, n, k = map(draft.axis, "mnk")
+    product = reduction("dot", "k", draft.input("x", type_, (m, k)), _weight(draft, type_, [n, k]))
+    return draft.define("p", (m, n), infix(draft.input("v", type_, (n, m)), "-", product))
