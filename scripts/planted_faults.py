@@ -50,8 +50,8 @@ FAULTS = (
     _in_passes(
         "last-argmax",
         "legalize/reductions.py",
-        'reduce("min", over, where(equal(key, best), over, over.hi))',
-        'reduce("max", over, where(equal(key, best), over, over.lo))',
+        'reduce("min", within, where(is_best, convert(I32, within), _BLOCK))',
+        'reduce("max", within, where(is_best, convert(I32, within), 0))',
     ),
     _in_passes("reordered-sum", "access.py", "PARTIAL_SUMS = 32", "PARTIAL_SUMS = 16"),
     _in_passes(

@@ -133,7 +133,7 @@ _STEPS: dict[Step, float] = {
 }
 # Each with its share of the programs. Those from "products" on take most of the time.
 FAMILIES: dict[str, tuple[Callable[[Draft], Array], float]] = {
-    "statements": (_statements, 59),
+    "statements": (_statements, 54),
     "casts": (casts, 10),  # enough for one in every batch
     "state": (stateful, 4),
     "loops": (_loops, 5),
