@@ -32,7 +32,7 @@ _OPERATORS: dict[tuple[Type, bool], dict[Kind, str]] = {
     (BOOL, False): {Kind.AND: "&&", Kind.OR: "||"},
     (I32, False): {**_BITWISE, **_COMPARISONS, Kind.SHR: ">>"},
     (I64, False): {**_BITWISE, **_COMPARISONS, **_RING, Kind.SHR: ">>"},
-    (F32, False): {**_RING, **_COMPARISONS, Kind.DIV: "/"},
+    (F32, False): {**_RING, Kind.EQ: "==", Kind.NE: "!=", Kind.DIV: "/"},
     (BOOL, True): _BITWISE,
     (I32, True): {**_BITWISE, **_RING, Kind.SHL: "<<"},
     (I64, True): {**_BITWISE, **_RING, Kind.SHL: "<<"},

@@ -13,6 +13,8 @@ from functools import cache
 from qcc.ir.machine import DotInstruction, Machine
 from qcc.ir.types import BOOL, F32, I32, I64, Type
 
+ORDERING = "QCC_COMPARED(a);\nreturn a {} b;"  # of two floats
+
 
 @dataclass(frozen=True)
 class Intrinsic:
@@ -57,7 +59,8 @@ def _integer_intrinsics(t: Type) -> Iterator[Intrinsic]:
 def _choice_intrinsics() -> Iterator[Intrinsic]:
     for t in (I32, I64, F32):
         for name, sign in (("lt", "<"), ("le", "<="), ("eq", "=="), ("ne", "!=")):
-            yield _intrinsic(f"{name}_{t}", BOOL, f"a {sign} b", a=t, b=t)
+            body = ORDERING.format(sign) if t == F32 and "<" in sign else f"a {sign} b"
+            yield _intrinsic(f"{name}_{t}", BOOL, body, a=t, b=t)
     for t in (BOOL, I32, I64, F32):
         yield _intrinsic(f"where_{t}", t, "mask ? a : b", mask=BOOL, a=t, b=t)
     yield _intrinsic("not_less", BOOL, "!(a < b)", a=F32, b=F32)
@@ -138,8 +141,8 @@ def _float_intrinsics() -> Iterator[Intrinsic]:
 
 def _legalization_intrinsics() -> Iterator[Intrinsic]:
     yield _intrinsic("shift_right_unsigned", I32, "(int32_t)((uint32_t)a >> (b & 31))", a=I32, b=I32)
-    yield _intrinsic("lesser", F32, "a < b ? a : b", a=F32, b=F32)
-    yield _intrinsic("greater", F32, "a > b ? a : b", a=F32, b=F32)
+    yield _intrinsic("lesser", F32, "qcc_lt_f32(a, b) ? a : b", a=F32, b=F32)
+    yield _intrinsic("greater", F32, "qcc_lt_f32(b, a) ? a : b", a=F32, b=F32)
     yield _intrinsic("truncate_to_int", I32, "qcc_abs_f32(a) < 0x1p31f ? (int32_t)a : INT32_MIN", a=F32)
     yield _intrinsic("round_to_int", I32, "qcc_truncate_to_int(qcc_round_f32(a))", a=F32)
     yield _intrinsic("half_to_float", F32, _HALF_TO_FLOAT, a=I32)

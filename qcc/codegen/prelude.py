@@ -120,6 +120,14 @@ _OPAQUE = """\
 #define QCC_OPAQUE(value) __asm__("" : "+m"(value))
 #endif"""
 
+_COMPARED = """\
+/* On Arm clang merges a comparison and a choice into fmaxnm, which is wrong for a signalling NaN. */
+#if defined(__aarch64__) && defined(__clang__)
+#define QCC_COMPARED(value) __asm__("" : "+w"(value))
+#else
+#define QCC_COMPARED(value)
+#endif"""
+
 _HAS_FMA = """\
 #if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 #define QCC_HAS_FMA 1
@@ -139,6 +147,7 @@ SUPPORT = {
     "#define QCC_AT(p, offset) ((void *)((uintptr_t)(p) + (uintptr_t)(offset) * sizeof *(p)))",
     "QCC_SHUFFLE": _SHUFFLE,
     "QCC_OPAQUE": _OPAQUE,
+    "QCC_COMPARED": _COMPARED,
     "QCC_HAS_FMA": _HAS_FMA,
     "QCC_OR_MEMORY": _OR_MEMORY,
     "qcc_float_mode": _FLOAT_MODE,

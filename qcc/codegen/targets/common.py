@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from qcc.codegen.intrinsics import ORDERING
 from qcc.codegen.target import CTemplate, Templates
 
 COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
@@ -135,7 +136,8 @@ def blend_templates(blend: str) -> Templates:
 def word_mask_templates(lanes: int) -> Templates:
     """Return the templates for targets whose comparisons give a word for each lane."""
     return {
-        **{f"vec_{name}_f32": f"a {sign} b" for name, sign in COMPARISONS.items()},
+        **{f"vec_{name}_f32": ORDERING.format(COMPARISONS[name]) for name in ("lt", "le")},
+        **{f"vec_{name}_f32": f"a {COMPARISONS[name]} b" for name in ("eq", "ne")},
         **{
             f"vec_{name}_i32": f"(vec_signed32)a {sign} (vec_signed32)b" for name, sign in COMPARISONS.items()
         },

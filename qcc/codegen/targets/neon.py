@@ -103,8 +103,8 @@ _VECTORS: Templates = {
     "vec_min_i32": asm("smin $r.4s, $a.4s, $b.4s"),
     "vec_max_i32": asm("smax $r.4s, $a.4s, $b.4s"),
     # `fmin` and `fmax` treat NaNs and zeros in another way.
-    "vec_lesser": "vec_where_f32(a < b, a, b)",
-    "vec_greater": "vec_where_f32(a > b, a, b)",
+    "vec_lesser": "vec_where_f32(vec_lt_f32(a, b), a, b)",
+    "vec_greater": "vec_where_f32(vec_lt_f32(b, a), a, b)",
     "vec_half_to_float": asm("xtn $r.4h, $a.4s; fcvtl $r.4s, $r.4h"),
     "vec_float_to_half": asm("fcvtn $r.4h, $a.4s; uxtl $r.4s, $r.4h"),
     "vec_any": "vec_sum_across_i32((vec_i32)mask) != 0",
