@@ -264,12 +264,10 @@ class _Walker:
             self.values.emit(replace(hint, offset=self._first_lane(vector.place(hint.offset))))
 
     def _first_lane(self, offset: Expr) -> Expr:
-        """Emit an offset for a vector's first lane. A distance that is added to it stays apart."""
+        """Emit an offset for a vector's first lane."""
         values, lane = self.values, lane_of(offset)
         if lane is None:
             return values.expr(offset)
-        if offset.kind is Kind.ADD and lane_of(offset.args[1]) is None and offset.args[1].kind is Kind.MUL:
-            return self._first_lane(offset.args[0]) + values.expr(offset.args[1])
         return values.offset(Polynomial.of(values.at(offset, lane, ZERO))).expr
 
 
