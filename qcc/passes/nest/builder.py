@@ -208,6 +208,11 @@ class Builder:
             scratch = self.worker and self.scratch(tensor.name, view.element, sizes or [ONE], ONE)
             if not scratch:
                 self.claim(view.buffer, sizes or [ONE], self.slots.get(tensor))
+        # A short tile is dense too, since a GEMM steps through all the row axes of its A with one stride.
+        for axis in range(1, tensor.rank - 1):
+            if not self.capacities.keys().isdisjoint(traverse.walk(length := tensor.capacity(axis))):
+                sizes[axis] = self.let(f"{tensor.name}_length", self.facts.simplify(length))
+                view = replace(view, strides=dense_strides(sizes))
         view = replace(view, buffer=scratch.buffer, base=self.start(scratch)) if scratch else view
         self.place(tensor, view)
 
