@@ -20,7 +20,7 @@ _EXACTNESS = """\
 /* Without rounding-math, gcc takes `0 - (float)i` for a negation, which gives -0. */
 #pragma GCC optimize("fp-contract=off", "rounding-math", "wrapv")
 /* All that -O1 lacks: vectors are kept across calls and cleared on return, and loads are paired. */
-#pragma GCC optimize("caller-saves", "ipa-ra", "expensive-optimizations", "peephole2", "align-loops")
+#pragma GCC optimize("caller-saves", "ipa-ra", "expensive-optimizations", "peephole2", "align-loops=32")
 /* These take a sixth of its time, and find nothing here. */
 #pragma GCC optimize("no-tree-pta", "no-ipa-modref", "no-ipa-pure-const", "no-thread-jumps", "no-dse")
 #pragma GCC optimize("no-tree-dse", "no-tree-sink", "no-tree-bit-ccp", "no-tree-slsr", "no-tree-reassoc")
