@@ -49,8 +49,8 @@ def vector_loops(values: Values, over: Expr, span: Span | None, plan: Vectorizat
         starts = [counter * width + lanes * part for part in range(plan.unroll)]
         return Step([vector(start, lane_index(const(lanes))) for start in starts], counter=counter)
 
-    count = ZERO if plan.is_masked and not span else simplify(extent // width)
-    whole = values.index(over, "_step", ZERO, count)
+    whole_steps = ZERO if plan.is_masked and not span else simplify(extent // width)
+    whole = values.index(over, "_step", ZERO, whole_steps)
     steps = Span(span.lo // width, span.hi // width) if span else Span(whole.lo, whole.hi)
     if whole.hi is ONE and not span:
         body(whole_step(ZERO))
