@@ -234,6 +234,11 @@ def reads_data(*sizes: Expr) -> list[Tensor]:
     return [own for own in traverse.tensors_read(*sizes) if own.role is not Role.INPUT or own.rank]
 
 
+def has_fixed_range(axis: Expr) -> bool:
+    """Return whether `axis` runs from 0 to a length that is known on entry."""
+    return axis.lo is ZERO and not axis.hi.free and not reads_data(axis.hi)
+
+
 def bounds_read(statement: Statement) -> list[Tensor]:
     """Return the tensors whose elements decide how long the statement's loops are."""
     if isinstance(statement, Loop):

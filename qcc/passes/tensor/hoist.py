@@ -12,11 +12,11 @@ from qcc.ir.types import F32, FloatType
 from qcc.passes.access import (
     Stride,
     divisors_of,
+    has_fixed_range,
     is_float_dot,
     materialize,
     outer_nodes,
     outer_reductions,
-    reads_data,
     stride_along,
 )
 
@@ -73,7 +73,7 @@ def hoist_gathers(op: Op, pinned: Collection[Statement] = ()) -> Op:
 
 def _hoist_gathers(stage: Stage) -> list[Stage]:
     *rows, column = stage.axes or [ZERO]
-    if not rows or stage.is_scatter or column.lo is not ZERO or column.hi.free or reads_data(column.hi):
+    if not rows or stage.is_scatter or not has_fixed_range(column):
         return [stage]
     shared = (node for node in outer_nodes(stage.value) if node.kind is Kind.LOAD and node.free == {column})
     strided = (node for node in shared if stride_along(node.tensor, node.args, column, {}) is Stride.FAR)

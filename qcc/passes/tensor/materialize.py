@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from qcc.ir import traverse
-from qcc.ir.expr import ZERO, Expr, Kind, index, is_ranked, load
+from qcc.ir.expr import Expr, Kind, index, is_ranked, load
 from qcc.ir.tensor import Op, Role, Stage, Statement
 from qcc.passes.access import (
     UnitAxes,
     can_transpose,
+    has_fixed_range,
     is_dot,
     materialize,
     outer_nodes,
     outer_reductions,
-    reads_data,
 )
 from qcc.passes.tensor.hoist import hoist_from
 
@@ -28,7 +28,7 @@ def _with_products(stage: Stage) -> list[Stage]:
     for root in outer_reductions(stage.value):
         over, operand = root.args[:2]
         axes = [*(axis for axis in stage.axes if axis in operand.free), over]
-        is_dense = all(axis.lo is ZERO and not axis.hi.free and not reads_data(axis.hi) for axis in axes)
+        is_dense = all(map(has_fixed_range, axes))
         if is_dense and not is_dot(root) and not is_ranked(root) and _has_rows_and_columns(operand, over):
             own, stored = materialize(f"{stage.target.name}_terms{len(stages) or ''}", operand, axes, stage)
             stages += hoist_from(own)
@@ -92,7 +92,7 @@ def transposed_ahead(stage: Stage, column: Expr, nodes: Iterable[Expr], unit_axe
     stages: list[Stage] = []
     for node in (node for node in nodes if node.kind is Kind.LOAD and len(node.free) == 2):
         rows = [axis for axis in stage.axes if axis in node.free and axis is not column]
-        is_dense = all(own.lo is ZERO and not own.hi.free and not reads_data(own.hi) for own in node.free)
+        is_dense = all(map(has_fixed_range, node.free))
         if len(rows) == 1 and is_dense and can_transpose(node, rows[0], column, unit_axes):
             name = f"{stage.target.name}_transposed{len(stages) or ''}"
             copy, stored = materialize(name, node, [*rows, column], stage)
