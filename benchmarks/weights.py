@@ -18,6 +18,7 @@ class Block:
     nbytes: int
     f16_offsets: tuple[int, ...] = (0,)  # the bytes at which its f16 fields start
     exponents: tuple[int, ...] = ()  # the same for e8m0
+    top_nibbles: tuple[int, ...] = ()  # the bytes whose upper halves make up an f16, the lowest first
 
     def random(self, k: int, n: int) -> Array:
         """Any bytes will do, except in the scales."""
@@ -27,6 +28,9 @@ class Block:
             blocks[..., at : at + 2] = random.uniform(0.01, 0.02, *shape, 1, dtype=np.float16).view(np.uint8)
         for at in self.exponents:
             blocks[..., at] = random.integers(120, 124, *shape, dtype=np.uint8)
+        halves = random.uniform(0.01, 0.02, *shape, dtype=np.float16).view(np.uint16)
+        for number, at in enumerate(self.top_nibbles):
+            blocks[..., at] = blocks[..., at] & 15 | (halves >> 4 * number & 15) << 4
         return blocks
 
 
@@ -45,6 +49,14 @@ GGUF = {
     "IQ4_XS": Block(256, 136),
     "TQ2_0": Block(256, 66, (64,)),
     "MXFP4": Block(32, 17, (), (0,)),
+    "TQ1_0": Block(256, 54, (52,)),
+    "IQ1_S": Block(256, 50),
+    "IQ1_M": Block(256, 56, (), top_nibbles=(49, 51, 53, 55)),
+    "IQ2_XXS": Block(256, 66),
+    "IQ2_XS": Block(256, 74),
+    "IQ2_S": Block(256, 82),
+    "IQ3_XXS": Block(256, 98),
+    "IQ3_S": Block(256, 110),
 }
 
 

@@ -17,6 +17,8 @@ from benchmarks.rows import NotApplicable
 from benchmarks.timing import Call
 
 _TYPES = {"F32": 0, "Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14, "IQ4_NL": 20, "MXFP4": 39}
+_TYPES |= {"IQ1_S": 19, "IQ1_M": 29, "IQ2_XXS": 16, "IQ2_XS": 17, "IQ2_S": 22, "IQ3_XXS": 18, "IQ3_S": 21}
+_TYPES |= {"TQ1_0": 34}
 _BYTES_FOR_EACH_TENSOR = 1024  # its description, and its place in a graph
 _POOL_PARAMETER_BYTES = 4096
 

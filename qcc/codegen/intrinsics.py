@@ -176,11 +176,16 @@ for (int shift = 0; shift < 32; shift += 8)
     r |= (uint32_t)qcc_min_i32(a >> shift & 255, b >> shift & 255) << shift;
 return (int32_t)r;"""
 
+_CHOOSE_BYTES = """\
+uint32_t mask = 0;
+for (int shift = 0; shift < 32; shift += 8) mask |= (a & bits) >> shift & 255 ? 255u << shift : 0;
+return (int32_t)((clear & ~mask) | (other & mask));"""
+
 _PERMUTE_BYTES = """\
-uint8_t picks[sizeof a], entries[2 * sizeof a];
+const vec_i32 tables[] = {{{}}};
+uint8_t picks[sizeof a], entries[sizeof tables];
 __builtin_memcpy(picks, &a, sizeof a);
-__builtin_memcpy(entries, &low, sizeof a);
-__builtin_memcpy(entries + sizeof a, &high, sizeof a);
+__builtin_memcpy(entries, tables, sizeof tables);
 for (size_t i = 0; i < sizeof a; i++) picks[i] = entries[picks[i] % sizeof entries];
 __builtin_memcpy(&a, picks, sizeof a);
 return a;"""
@@ -241,8 +246,11 @@ _OPTIONAL = (
     _intrinsic("max_halves", I32, _MAX_I16_PAIRS, a=I32, b=I32),
     # The lesser of each two unsigned bytes.
     _intrinsic("min_bytes", I32, _MIN_BYTES, a=I32, b=I32),
-    # Each byte of `a` picks a byte of the two tables, which repeat.
-    _whole("permute_bytes_of_two", _PERMUTE_BYTES, "a", "low", "high"),
+    # Each byte of `a` picks a byte of the tables, which repeat.
+    _whole("permute_bytes_of_two", _PERMUTE_BYTES.format("low, high"), "a", "low", "high"),
+    _whole("permute_bytes_of_four", _PERMUTE_BYTES.format("t0, t1, t2, t3"), "a", "t0", "t1", "t2", "t3"),
+    # Each byte of `clear` where that byte of `a` has none of `bits`, and otherwise of `other`.
+    _intrinsic("choose_bytes", I32, _CHOOSE_BYTES, a=I32, bits=I32, clear=I32, other=I32),
     # In each group of 16 bytes, the fields of one half of `a` and of `b`, in turns.
     *(
         _whole(f"zip_{name}_{bits}", _ZIP.format(bits=bits, half=half), "a", "b")

@@ -36,6 +36,7 @@ PATHS = (
     "moved bits",
     "narrowing store",
     "next rows prefetched",
+    "nibble tables",
     "non-temporal store",
     "outer tiles",
     "packed field write",

@@ -24,7 +24,7 @@ _FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 _LIBRARY = {
     **{
         name: (f"{name}_encode", f"{name}_linear_int8")
-        for name in ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "tq2_0", "mxfp4")
+        for name in ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "tq2_0", "tq1_0", "mxfp4")
     },
     "nvfp4": ("nvfp4_scaled_encode", "nvfp4_linear_int8"),
     **{name: (f"{name}_encode", f"{name}_linear") for name in ("nf4", "mxfp6", "mxfp8", "fp8_block")},

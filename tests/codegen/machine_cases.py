@@ -111,6 +111,12 @@ def _narrowings(lanes):
     yield case("join_as_bf16", Domain(F32, _near_ties), 2, lambda x: x.astype(bfloat16))
 
 
+def _chosen_bytes(*words):
+    a, bits, clear, other = (np.ascontiguousarray(word).view(np.uint8) for word in words)
+    return np.where(a & bits, other, clear).view(np.int32)
+
+
+_FEW_BITS = Domain(I32, lambda x: x & 0x4381_0180)
 _OPTIONAL = (
     intrinsic_case("lesser_magnitude", F32, (_NUMBER, _NUMBER), lambda a, b: np.minimum(abs(a), abs(b))),
     intrinsic_case("zero_if_nan", F32, (FLOAT,), lambda a: np.where(np.isnan(a), 0, a)),
@@ -126,6 +132,8 @@ _OPTIONAL = (
         lambda a, b: np.minimum(a.view(np.uint8), b.view(np.uint8)).view(np.int32),
     ),
     _whole("permute_bytes_of_two", 3, _permuted_bytes),
+    _whole("permute_bytes_of_four", 5, _permuted_bytes),
+    intrinsic_case("choose_bytes", I32, (WORD, _FEW_BITS, WORD, WORD), _chosen_bytes),
     *(
         _whole(f"zip_{name}_{bits}", 2, partial(_zipped, half, bits))
         for half, name in enumerate(("low", "high"))

@@ -100,10 +100,21 @@ _ZIPS: Templates = {
     for half in ("low", "high")
     for bits, fields in ((8, "bw"), (16, "wd"))
 }
+# The masks are statements of their own, so that the parts of a long table share them.
+_TEST_BYTES = 'uint64_t mask;\n__asm__("vptestmb %2, %1, %0" : "=k"(mask) : "v"(a), "v"(bits));\n'
+_PERMUTE_OF_FOUR = """\
+uint64_t low, high;
+__asm__("vpmovb2m %1, %0" : "=k"(high) : "v"(a));
+__asm__("knotq %1, %0" : "=k"(low) : "k"(high));
+__asm__("vpermi2b %2, %1, %0%{%3%}" : "+v"(a) : "v"(t0), "v" QCC_OR_MEMORY(t1), "Yk"(low));
+__asm__("vpermi2b %2, %1, %0%{%3%}" : "+v"(a) : "v"(t2), "v" QCC_OR_MEMORY(t3), "Yk"(high));
+return a;"""
 _BF16_AND_VBMI: Templates = {
     **BF16_AND_VBMI_NARROWING,
     "vdpbf16ps": asm("vdpbf16ps $b, $a, $acc", updates="acc"),
     "permute_bytes_of_two": asm("vpermi2b $?high, $low, $a", updates="a"),
+    "permute_bytes_of_four": _PERMUTE_OF_FOUR,
+    "choose_bytes": _TEST_BYTES + asm("vpblendmb $other, $clear, $r{$mask}"),
 }
 # The load clears the upper half of the register, which gives the zeros.
 _TO_HIGH_16_BITS = constant(0x01002020 + 0x02020000 * lane for lane in range(LANES))

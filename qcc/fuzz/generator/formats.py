@@ -10,7 +10,7 @@ from qcc.fuzz.generator.draft import Array, Axis, Draft, Value
 from qcc.fuzz.generator.expressions import infix, reduction
 from qcc.fuzz.generator.layouts import Blocks, Layout, Words
 from qcc.fuzz.generator.palette import named
-from qcc.ir.types import F32
+from qcc.ir.types import F32, I32
 
 
 class _Weights(NamedTuple):
@@ -107,10 +107,33 @@ class _Layer:
                 return None
             return self._staged("sub", self._c, group, lambda at: layout.subscale(at, self._groups))
 
-        code = self._staged("code", self._k, "k", layout.code)
+        read = self._from_book if self._file.chance(0.15) else layout.code
+        code = self._staged("code", self._k, "k", read)
         if has_minimum:
             return _Weights(code, scale(), scale(), subscale(), subscale())
         return _Weights(code, scale(), None, subscale(), None)
+
+    def _from_book(self, k: str) -> Value:
+        """An element of a vector that a code chooses from a constant book, perhaps with a sign or a shift."""
+        file, length = self._file, self._file.pick((4, 8, 8, 16))
+        count = file.pick((40, 64, 128, 256, 256, 300, 512, 2048))
+        bits, name = file.pick((1, 2, 2, 3) if length < 16 else (1,)), f"book{len(file.declarations)}"
+        entries = (file.pick(range(1 << bits * length)) for _ in range(count))
+        file.declarations.append(f"const {name}: i32[{count}] = [{', '.join(map(str, entries))}]")
+        code = f"{self._each('codes', 'u16', k, length)} % {count}"
+        digit = f"({name}[{code}] >> {k} % {length} * {bits} & {(1 << bits) - 1})"
+        level = f"({digit} * {file.pick((1, 2, 7))} + {file.pick((-1, 0, 1, 8))})"
+        if file.chance(0.2):
+            return Value(level, I32)
+        run = file.pick((1, 1, 1, 2, 4, 8, 32))
+        sign = f"({self._each('signs', 'u8', k, 8 * run)} >> {k} // {run} % 8 & 1)"
+        forms = (f"{level} * (1 - 2 * {sign})", f"where({sign}, -{level}, {level})", f"{level} - {sign}")
+        return Value(f"i8({file.pick(forms)})", named("i8"))
+
+    def _each(self, stem: str, type_name: str, k: str, length: int) -> str:
+        """An element of a new input, which has one for each `length` weights."""
+        stored = self._draft.add(stem, named(type_name), ("N", f"cdiv({self._layout.length}, {length})"))
+        return stored.at("n", f"{k} // {length}").text
 
     def _staged(self, stem: str, axis: Axis, at: str, read: Callable[[str], Value]) -> Value:
         """A field at `at`, read on the spot or from a tensor of its own."""

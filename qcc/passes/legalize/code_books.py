@@ -1,7 +1,8 @@
-"""Encode an `f32` as the nearest entry of a code book."""
+"""Encode an `f32` as the nearest entry of a code book, and put a code together from its bytes."""
 
 import math
 from bisect import bisect_right
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
@@ -10,7 +11,7 @@ from qcc.ir.expr import Expr, const, where
 from qcc.ir.facts import Range
 from qcc.ir.machine import Machine
 from qcc.ir.types import F32, I32, TableType
-from qcc.passes.legalize.primitives import least_above, lookup, shift_right, unless_nan
+from qcc.passes.legalize.primitives import least_above, lookup, shift_right, shift_right_unsigned, unless_nan
 
 
 def lowest_codes(type_: TableType) -> dict[float, int]:
@@ -20,6 +21,12 @@ def lowest_codes(type_: TableType) -> dict[float, int]:
 
 def nan_code(type_: TableType) -> int | None:
     return next((code for code, value in enumerate(type_.values) if math.isnan(value)), None)
+
+
+def joined_bytes(words: Sequence[Expr], start: Expr, count: int) -> Expr:
+    """Return a code below `count`, whose low byte is at bit `start` of one word, and the rest of a second."""
+    low, *high = (shift_right_unsigned(word, start) for word in words)
+    return low & 255 | (high[0] & (count - 1) >> 8) << 8 if high else low & count - 1
 
 
 def encode_code_book(type_: TableType, value: Expr, known: Range, machine: Machine) -> Expr:

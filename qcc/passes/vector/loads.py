@@ -35,6 +35,7 @@ from qcc.passes.guards import in_range
 from qcc.passes.legalize.primitives import permutes, sign_extend
 from qcc.passes.vector.lanes import is_contiguous, lane_index, lane_of, split_offset
 from qcc.passes.vector.scopes import Value
+from qcc.passes.vector.shuffles import look_up_nibbles
 from qcc.passes.vector.values import Values
 
 # Up to this many vectors are read and shuffled in place of a gather.
@@ -91,6 +92,8 @@ class _Read:
         if is_contiguous(self.varying, self.view.step) and (span := self._span(lane)) is not None:
             return self._run(0, *span)
         if not node.attr.guarded and (found := self._from_registers()) is not None:
+            return found
+        if not node.attr.guarded and (found := look_up_nibbles(values, node)) is not None:
             return found
         if not node.attr.guarded and (found := self._from_row()) is not None:
             return found

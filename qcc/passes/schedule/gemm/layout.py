@@ -24,10 +24,12 @@ from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import BOOL, F32, I32, IntType, integer
-from qcc.passes.access import interval
-from qcc.passes.legalize.byte_floats import decodes_words
-from qcc.passes.legalize.primitives import lookup_bytes, repeated
+from qcc.passes.access import dense_strides, interval
+from qcc.passes.legalize.byte_floats import LOOK_UP, decodes_words
+from qcc.passes.legalize.code_books import joined_bytes
+from qcc.passes.legalize.primitives import lookup, lookup_bytes, repeated
 from qcc.passes.schedule.context import Context
+from qcc.passes.schedule.gemm.code_books import CodeBook, find_code_book, find_run, long_lookups
 from qcc.passes.schedule.gemm.moves import find_rows, trace_period
 from qcc.passes.schedule.gemm.record import (
     ColumnOperand,
@@ -88,6 +90,10 @@ def _count(layout: KLayout) -> int:
     return math.prod(size.value if size.kind is Kind.CONST else _TYPICAL_LENGTH for size in layout.capacities)
 
 
+def _next_power(bits: int) -> int:
+    return 1 << max(bits - 1, 0).bit_length()
+
+
 def _plane_widths(bits: int) -> list[int]:
     """Return up to two powers of two that hold `bits`."""
     first = 1 << max(bits, 1).bit_length() - 1
@@ -108,14 +114,14 @@ class _Cutter:
     def __init__(self, context: Context, tiled: Contraction, operand: ColumnOperand, is_known: _Test) -> None:
         self.operand, self.contraction, self.components = operand, tiled, list[Component]()
         self.is_bound, self.facts, self.machine = is_known, context.facts, context.machine
+        self.column = tiled.roles.column
         self._best: dict[Expr, tuple[float, tuple[Expr, ...]]] = {}
         self._splits: dict[tuple[Expr, int], tuple[Expr, Expr]] = {}
 
     def growth(self) -> float:
         """Return the bits that are stored, over those of the codes that they are made from."""
-        column = self.contraction.roles.column
-        own = [node for node in loads(self.operand.value) if column in node.free]
-        codes = [node for node in own if not any(column in part.free for part in loads(*node.args))]
+        own = [node for node in loads(self.operand.value) if self.column in node.free]
+        codes = [node for node in own if not any(self.column in part.free for part in loads(*node.args))]
         stored = sum(_count(own.layout) * plane.bits for own in self.components for plane in own.planes)
         return stored / max(sum(map(self._size, codes)), 1)
 
@@ -124,6 +130,8 @@ class _Cutter:
         value, layout = self.operand.value, self.operand.layout
         if not self.is_bound(value):
             return None
+        if layout.bits == 8 and (book := find_code_book(value, layout, self.column, self.facts)):
+            return lookup_bytes(book.levels, self._with_signs(book, self._digits(book)))
         lo, hi = interval(value, self.facts)
         bits = hi.bit_length() if lo >= 0 else layout.bits
         fewest = min(bits - 1, _LOOKUP_BITS)  # a table pays only if it saves a bit
@@ -136,9 +144,44 @@ class _Cutter:
                     return found if layout.bits == 8 or not table[0] else found & repeated(0xFF, layout.bits)
         return self._store(value, layout, bits, layout.word())
 
+    def _digits(self, book: CodeBook) -> Expr:
+        """Store the codes in words of four low bytes and of four high parts, and look one's digits up."""
+        layout, lanes, bits = self.operand.layout, self.machine.lanes, (len(book.entries) - 1).bit_length()
+        (number, runs), at = self._in_runs(book.code, book.words, 8), layout.word() // book.words
+        parts, byte = [self._store(number & 255, runs, min(bits, 8), at // 4)], at % 4
+        if bits > 8:
+            parts.append(self._store(number >> 8, runs, _next_power(bits - 8), at // 4))
+        if LOOK_UP in self.machine.intrinsics and layout.capacities[-1] is const(8 * book.words):
+            # A block has only two codes, so two vectors of columns fill a word together.
+            column, start = self.contraction.panel_column, cast(I32, at // 2 % 2 * 16)
+            both = [{column: (column // (2 * lanes) * 2 + side) * lanes + column % lanes} for side in (0, 1)]
+            pairs = ([_moved(substitute(part, place), start, 0) for place in both] for part in parts)
+            parts, byte = [a & 0xFFFF | b << 16 for a, b in pairs], column // lanes % 2 * 2 + at % 2
+        entry = lookup("digits", I32, book.entries, joined_bytes(parts, cast(I32, byte * 8), 1 << bits))
+        start = cast(I32, layout.word() % book.words * book.bits)
+        return _moved(entry, start, 0) & repeated((1 << book.bits) - 1, 8)
+
+    def _with_signs(self, book: CodeBook, digits: Expr) -> Expr:
+        """Store the signs, and put each above its digit."""
+        layout, sign = self.operand.layout, book.sign
+        if sign is None:
+            return digits
+        if not (words := find_run(sign, layout, self.facts, 32)):
+            return digits | self._store(sign, layout, 1, layout.word(), to=book.bits)
+        shared = self._store(*self._in_runs(sign, words, 32), 1, layout.word() // words)
+        return digits | -shared & repeated(1 << book.bits, 8)
+
+    def _in_runs(self, value: Expr, words: int, bits: int) -> tuple[Expr, KLayout]:
+        """Return `value` once for each run of `words`, in one row of fields, whose words may span blocks."""
+        layout = self.operand.layout
+        run = index("run", 0, self.facts.simplify(cdiv(layout.words(), words)))
+        first, *inner = (run * (4 * words) // stride for stride in dense_strides(layout.capacities))
+        places = zip(layout.indices, (first, *map(Expr.__mod__, inner, layout.capacities[1:])), strict=True)
+        return substitute(value, dict(places)), KLayout((run,), (run.hi,), bits)
+
     def _table(self, value: Expr, node: Expr) -> bytes | None:
         """Return `value` for each code of `node`, if that is small and decides it."""
-        if self.contraction.roles.column not in node.free:
+        if self.column not in node.free:
             return None
         lo, hi = interval(node, self.facts) if isinstance(node.type, IntType) else (1, 1 << self._bits(node))
         decoded = (self._from_code(node, const(number, I32)) for number in range(hi - lo + 1))
@@ -156,7 +199,7 @@ class _Cutter:
     @recursive
     def _cheapest(self, node: Expr) -> tuple[float, tuple[Expr, ...]]:
         """Return the bits for each column that recover `node`, and the values to store."""
-        if self.contraction.roles.column not in node.free:
+        if self.column not in node.free:
             return 0, ()
         if node not in self._best:
             size, nodes = (self._size(node) if self.is_bound(node) else math.inf), (node,)
@@ -210,7 +253,9 @@ class _Cutter:
             value, position = substitute(value, {last: block * step}), layout.word((*outer, last // step))
         depth = max(len(operand.layout.indices) for operand in self.contraction.column_operands)
         if layout.indices != self.operand.layout.indices or len(layout.indices) < depth:
-            bits = max(bits, 8)  # too few to be worth unpacking
+            # These are too few to be worth unpacking, unless a book has made the weights' codes as few.
+            has_book = any(long_lookups(own.value, self.column) for own in self.contraction.column_operands)
+            bits = _next_power(bits) if has_book else max(bits, 8)
         elif bits > _LOOKUP_BITS and decodes_words(node.type, self.machine):
             return self._from_code(node, self._store(value, layout, bits, position, is_word=bits == 8))
         return self._from_code(node, self._store(value, layout, bits, position))
@@ -234,8 +279,10 @@ class _Cutter:
         value = stored + self._lowest(node)
         return unequal(value, 0) if node.type == BOOL else convert(node.type, value)
 
-    def _store(self, value: Expr, layout: KLayout, bits: int, position: Expr, is_word: bool = False) -> Expr:
-        """Add a component, and return its word at `position`."""
+    def _store(
+        self, value: Expr, layout: KLayout, bits: int, position: Expr, is_word: bool = False, to: int = 0
+    ) -> Expr:
+        """Add a component, and return its word at `position`. Narrow fields start at their bit `to`."""
         contraction, roles = self.contraction, self.contraction.roles
         batch = tuple(axis for axis in (*roles.batch, *roles.keys) if axis in value.free)
         planes: list[Plane] = []
@@ -253,8 +300,8 @@ class _Cutter:
             if is_element:
                 part = cast(I32, part)
             elif per_word > 1:
-                moved = _moved(part, cast(I32, position % per_word * width), shift)
-                part = moved & repeated((1 << width) - 1 << shift, layout.bits)
+                moved = _moved(part, cast(I32, position % per_word * width), shift + to)
+                part = moved & repeated((1 << width) - 1 << shift + to, layout.bits)
             word = part if word is None else word | part
             planes.append(Plane(tensor, shift, width, per_word))
             shift += width

@@ -1,0 +1,84 @@
+"""Find a constant code book of vectors in B, and tabulate it, so that one lookup serves a whole vector."""
+
+import math
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from qcc.ir.expr import Expr, Kind, cast, cdiv, convert, index
+from qcc.ir.facts import Facts
+from qcc.ir.interpreter.arithmetic import constant_elements
+from qcc.ir.interpreter.memory import Memory
+from qcc.ir.interpreter.program import Program
+from qcc.ir.traverse import loads, replace, substitute, tensors_read, walk
+from qcc.ir.types import I32, IntType
+from qcc.passes.access import interval
+from qcc.passes.schedule.gemm.record import KLayout
+
+_SHORT_TABLE, _MOST_CODES = 32, 4096
+
+
+class CodeBook(NamedTuple):
+    """An element of B is `levels[sign << bits | digit]`. The sign may be any one bit."""
+
+    code: Expr  # from 0
+    words: int  # that a code stands for
+    sign: Expr | None
+    entries: list[int]  # byte i has a digit for field i of each word, the first lowest
+    bits: int
+    levels: bytes
+
+
+def long_lookups(value: Expr, column: Expr) -> list[Expr]:
+    return [node for node in loads(value) if len(node.tensor.data) > _SHORT_TABLE and column in node.free]
+
+
+def find_run(value: Expr, layout: KLayout, facts: Facts, longest: int) -> int:
+    """Count the neighbouring words of a block in which `value` stays the same; 0 if it changes in one."""
+    last, room = layout.indices[-1], layout.capacities[-1].value if layout.indices[1:] else longest
+    for length in (n for n in (32, 16, 8, 4) if math.gcd(room, longest) % n == 0):
+        place = index("run", 0, cdiv(last.hi, length)) * length + (within := index("within", 0, length))
+        if within not in facts.simplify(substitute(value, {last: place})).free:
+            return length // 4
+    return 0
+
+
+def find_code_book(value: Expr, layout: KLayout, column: Expr, facts: Facts) -> CodeBook | None:
+    """Return a factor of bytes as a book, if a code, the place in its vector and one more bit decide it."""
+    if not long_lookups(value, column) or any(n.kind is not Kind.CONST for n in layout.capacities[1:]):
+        return None
+    parts = {n: interval(n, facts) for n in walk(value) if column in n.free and isinstance(n.type, IntType)}
+    plain = {node: hi - lo + 1 for node, (lo, hi) in parts.items() if not long_lookups(node, column)}
+    codes = (node for node, count in plain.items() if 8 < count <= _MOST_CODES)
+    for code, sign in product(codes, [None, *(node for node, count in plain.items() if count == 2)]):
+        own = {node: index("number", 0, plain[node]) for node in (code, sign) if node is not None}
+        rest = replace(value, {n: convert(n.type, cast(I32, at) + parts[n][0]) for n, at in own.items()})
+        if column in rest.free or not (words := find_run(code, layout, facts, 16)):
+            continue
+        over, within = layout.indices[-1], index("within", 0, 4 * words)
+        rest = substitute(rest, {over: index("run", 0, cdiv(over.hi, 4 * words)) * (4 * words) + within})
+        if found := _tabulate(facts.simplify(rest), within, *own.values()):
+            number, *bit = (convert(I32, node) - parts[node][0] for node in own)
+            return CodeBook(number, words, next(iter(bit), None), *found)
+    return None
+
+
+def _tabulate(value: Expr, within: Expr, code: Expr, *sign: Expr) -> tuple[list[int], int, bytes] | None:
+    axes, tensors = (code, within, *sign), tensors_read(value)
+    is_open = any(node.kind is Kind.DIM for node in walk(value)) or not all(t.data for t in tensors)
+    if is_open or not value.free.issubset(axes):
+        return None
+    tables = {t.name: np.reshape(constant_elements(t), [n.value for n in t.shape]) for t in tensors}
+    points = np.indices([axis.hi.value for axis in axes]).reshape(len(axes), -1)
+    with np.errstate(all="ignore"):
+        (found,), _ = Program([value], axes).run(Memory({}, tables), list(points))
+    elements = np.broadcast_to(found, points[0].shape).astype(np.uint8).view(f"u{1 << len(sign)}")
+    kinds, digits = np.unique(elements, return_inverse=True)
+    bits, words = max(len(kinds) - 1, 1).bit_length(), within.hi.value // 4
+    if bits + len(sign) > 4 or bits * words > 8:
+        return None
+    shifts = np.add.outer(np.arange(words) * bits, range(0, 32, 8)).ravel()
+    entries = np.resize(digits.reshape(-1, 4 * words) @ (1 << shifts), 1 << (code.hi.value - 1).bit_length())
+    levels = np.resize(kinds, (1 << bits, 1)).view(np.uint8)
+    return entries.tolist(), bits, levels.T.tobytes()
