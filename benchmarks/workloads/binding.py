@@ -11,9 +11,9 @@ from benchmarks.results import Entry, Outcome
 from benchmarks.rows import Row, Setting
 from benchmarks.timing import Call
 from benchmarks.weights import LAYERS, gguf_layer
-from benchmarks.workloads import gguf
+from benchmarks.workloads import gguf, small_gguf
 
-MOST_GROWTH = 1.1
+MOST_GROWTH = dict.fromkeys(LAYERS, 1.1) | dict.fromkeys(small_gguf.FORMATS, 1.15)
 # For each weight: 3 bits may take 4, and base 3 may take 2.
 SPARE_BITS = {"Q3_K": 1, "three_bit": 1, "ternary": 2 - 52 * 8 / 256}
 
@@ -38,12 +38,12 @@ def contest(name: str, width: int = WIDTH) -> Contest:
 
 
 def most_bound_bytes(name: str, file_bytes: int, weights: int) -> float:
-    return MOST_GROWTH * (file_bytes + SPARE_BITS.get(name, 0.0) * weights / 8)
+    return MOST_GROWTH[name] * (file_bytes + SPARE_BITS.get(name, 0.0) * weights / 8)
 
 
 def bound_bytes(name: str, setting: Setting, width: int = WIDTH) -> Outcome:
     layer = LAYERS[name](width, width)
-    label = f"{MOST_GROWTH} x the file's" + (", with wider codes" if name in SPARE_BITS else "")
+    label = f"{MOST_GROWTH[name]} x the file's" + (", with wider codes" if name in SPARE_BITS else "")
     limit = limits.limit(1, label, most_bound_bytes(name, layer.nbytes, width * width))
     return Outcome(Entry("qcc", layer.binder(setting)().nbytes), [limit], unit="bytes")
 

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.layers import operators
 from benchmarks.weights import LAYERS
+from benchmarks.workloads import small_gguf
 from benchmarks.workloads.binding import most_bound_bytes
 from qcc.cli import main
 from qcc.codegen.targets import TARGETS
@@ -52,6 +53,13 @@ def test_bound_weights_are_hardly_larger_than_their_file(name):
     op, left_out = operators(1, layer.source)[layer.op], dict.fromkeys(instance(layer)[1])
     bound = op.bind(**layer.arrays, **layer.parameters, **left_out, X="f32")
     assert 0.5 * layer.nbytes < bound.nbytes <= most_bound_bytes(name, layer.nbytes, K * N)
+
+
+@pytest.mark.parametrize("name", small_gguf.FORMATS)
+def test_small_formats_stay_small_for_float_activations(name):
+    layer = LAYERS[name](K, N)
+    bound = operators(1)[f"{name.lower()}_linear"].bind(**layer.arrays, X="f32")
+    assert bound.nbytes <= most_bound_bytes(name, layer.nbytes, K * N)
 
 
 @pytest.mark.parametrize(("op", "has_hint"), [("q4_0_linear", True), ("q4_0_linear_int8", False)])

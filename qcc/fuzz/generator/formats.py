@@ -107,7 +107,7 @@ class _Layer:
                 return None
             return self._staged("sub", self._c, group, lambda at: layout.subscale(at, self._groups))
 
-        read = self._from_book if self._file.chance(0.15) else layout.code
+        read = self._from_book if self._file.chance(0.2) else layout.code
         code = self._staged("code", self._k, "k", read)
         if has_minimum:
             return _Weights(code, scale(), scale(), subscale(), subscale())

@@ -36,12 +36,14 @@ def long_lookups(value: Expr, column: Expr) -> list[Expr]:
 
 def find_run(value: Expr, layout: KLayout, facts: Facts, longest: int) -> int:
     """Count the neighbouring words of a block in which `value` stays the same; 0 if it changes in one."""
-    last, room = layout.indices[-1], layout.capacities[-1].value if layout.indices[1:] else longest
-    for length in (n for n in (32, 16, 8, 4) if math.gcd(room, longest) % n == 0):
-        place = index("run", 0, cdiv(last.hi, length)) * length + (within := index("within", 0, length))
-        if within not in facts.simplify(substitute(value, {last: place})).free:
-            return length // 4
-    return 0
+    room = math.gcd(layout.capacities[-1].value, longest) if layout.indices[1:] else longest
+    runs = (_in_run(value, layout, facts, length) for length in (32, 16, 8, 4) if length <= room)
+    return next((within.hi.value // 4 for own, within in runs if within not in own.free), 0)
+
+
+def _in_run(value: Expr, layout: KLayout, facts: Facts, length: int) -> tuple[Expr, Expr]:
+    run, within = index("run", 0, cdiv(layout.capacities[-1], length)), index("within", 0, length)
+    return facts.simplify(substitute(value, {layout.indices[-1]: run * length + within})), within
 
 
 def find_code_book(value: Expr, layout: KLayout, column: Expr, facts: Facts) -> CodeBook | None:
@@ -56,9 +58,7 @@ def find_code_book(value: Expr, layout: KLayout, column: Expr, facts: Facts) -> 
         rest = replace(value, {n: convert(n.type, cast(I32, at) + parts[n][0]) for n, at in own.items()})
         if column in rest.free or not (words := find_run(code, layout, facts, 16)):
             continue
-        over, within = layout.indices[-1], index("within", 0, 4 * words)
-        rest = substitute(rest, {over: index("run", 0, cdiv(over.hi, 4 * words)) * (4 * words) + within})
-        if found := _tabulate(facts.simplify(rest), within, *own.values()):
+        if found := _tabulate(*_in_run(rest, layout, facts, 4 * words), *own.values()):
             number, *bit = (convert(I32, node) - parts[node][0] for node in own)
             return CodeBook(number, words, next(iter(bit), None), *found)
     return None
