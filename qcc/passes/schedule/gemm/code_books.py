@@ -42,8 +42,9 @@ def find_run(value: Expr, layout: KLayout, facts: Facts, longest: int) -> int:
 
 
 def _in_run(value: Expr, layout: KLayout, facts: Facts, length: int) -> tuple[Expr, Expr]:
-    run, within = index("run", 0, cdiv(layout.capacities[-1], length)), index("within", 0, length)
-    return facts.simplify(substitute(value, {layout.indices[-1]: run * length + within})), within
+    runs, within = facts.simplify(cdiv(layout.capacities[-1], length)), index("within", 0, length)
+    place = index("run", 0, runs) * length + within
+    return facts.simplify(substitute(value, {layout.indices[-1]: place})), within
 
 
 def find_code_book(value: Expr, layout: KLayout, column: Expr, facts: Facts) -> CodeBook | None:
