@@ -61,7 +61,7 @@ def _max_of_i16_pairs(a, b):
 
 def _permuted_bytes(a, *tables):
     picks, *parts = (words.view(np.uint8).reshape(-1, 64) for words in (a, *tables))
-    return np.take_along_axis(np.hstack(parts), picks % (64 * len(parts)), 1).ravel().view(np.int32)
+    return np.take_along_axis(np.hstack(parts), picks & 64 * len(parts) - 1, 1).ravel().view(np.int32)
 
 
 def _matrix_product(a_type, b_type, acc, a, b):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qcc.ir.expr import Expr, Kind, cast, cdiv, convert, index
+from qcc.ir.expr import ONE, Expr, Kind, cast, cdiv, convert, index
 from qcc.ir.facts import Facts
 from qcc.ir.interpreter.arithmetic import constant_elements
 from qcc.ir.interpreter.memory import Memory
@@ -43,7 +43,7 @@ def find_run(value: Expr, layout: KLayout, facts: Facts, longest: int) -> int:
 
 def _in_run(value: Expr, layout: KLayout, facts: Facts, length: int) -> tuple[Expr, Expr]:
     runs, within = facts.simplify(cdiv(layout.capacities[-1], length)), index("within", 0, length)
-    place = index("run", 0, runs) * length + within
+    place = within if runs is ONE else index("run", 0, runs) * length + within
     return facts.simplify(substitute(value, {layout.indices[-1]: place})), within
 
 
