@@ -87,6 +87,13 @@ def test_an_unknown_variant_is_refused():
     with pytest.raises(qcc.Error, match="VERSION"):
         STD.gptq_decode.interpret(**gptq(rng, 8, 128)[0], VERSION=3)
     with pytest.raises(qcc.Error, match="BITS"):
+        STD.gptq_decode.interpret(**gptq(rng, 8, 128)[0], BITS=5)
+    too_long = gptq(rng, 8, 128, bits=3)[0] | {"qweight": np.zeros((13, 8), np.int32)}
+    with pytest.raises(qcc.Error, match="three rows"):
+        STD.gptq_decode.interpret(**too_long, BITS=3)
+    with pytest.raises(qcc.Error, match="whole rows"):
+        STD.nf4_flat_decode.interpret(np.zeros((100, 1), np.uint8), np.ones(3, np.float32), K=64)
+    with pytest.raises(qcc.Error, match="BITS"):
         STD.nbits_decode.interpret(np.zeros((1, 2, 12), np.uint8), np.ones((1, 2), np.float32), BITS=3)
 
 

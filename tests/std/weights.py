@@ -1,6 +1,7 @@
 """Random weights in every layout, each with the matrix that it stands for, worked out without qcc."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -89,12 +90,34 @@ def nbits(rng, n, k, group=32, bits=4, symmetric=False):
     return {"w": w, "scale": scale.astype(np.float32), **zeros}, dense
 
 
-def gptq(rng, n, k, version=1, act_order=False, group=128):
-    code, zero, scale, dense = with_zero_points(rng, n, k, group)
+def flat_nbits(rng, n, k):
+    arguments, dense = nbits(rng, n, k)
+    return arguments | {name: arguments[name].ravel() for name in ("scale", "zero")}, dense
+
+
+def hqq_nbits(rng, n, k):
+    code, scale, zero = rng.integers(0, 16, (n, k)), *(scales(rng, n, k, 32, np.float32) for _ in range(2))
+    w = pack(np.pad(code, [(0, 0), (0, -k % 32)]).reshape(n, -1, 32), 4, np.uint8)
+    dense = (np.float32(code) - spread(9 * zero, 32, k)) * spread(scale, 32, k)
+    return {"w": w, "scale": scale.ravel(), "zero": 9 * zero.ravel()}, dense
+
+
+def bit_stream(codes, bits, dtype):
+    """Each row's codes follow each other with no gap, the first lowest. It is padded to whole words."""
+    codes = np.pad(codes, [(0, 0), (0, -codes.shape[1] % (32 // math.gcd(32, bits)))])
+    stream = (codes[..., None] >> np.arange(bits) & 1).reshape(len(codes), -1)
+    return np.ascontiguousarray(np.packbits(stream, axis=1, bitorder="little")).view(dtype)
+
+
+def gptq(rng, n, k, version=1, act_order=False, group=128, bits=4):
+    code, zero, scale, dense = with_zero_points(rng, n, k, group, bits)
+    qzeros = bit_stream(zero.T - (version == 1 and bits == 3), bits, np.int32)
+    if version == 1 and bits != 3:
+        qzeros -= np.int32(0xFFFFFFFF // ((1 << bits) - 1))
     place = rng.permutation(k) if act_order else np.arange(k)
     arguments = {
-        "qweight": pack(code[:, place].T, 4, np.int32, axis=0),
-        "qzeros": pack(zero.T, 4, np.int32) - np.int32(0x11111111 if version == 1 else 0),
+        "qweight": bit_stream(code[:, place], bits, np.int32).T.copy(),
+        "qzeros": qzeros,
         "scales": scale.T.copy(),
     }
     return arguments | ({"g_idx": np.int32(place // group)} if act_order else {}), dense[:, place]
@@ -119,6 +142,17 @@ def nf4(rng, n, k):
     return {"w": w, "absmax": absmax}, (NF4[code] * spread(absmax, 64, n * k)).reshape(n, k)
 
 
+def flat_nf4(rng, n, k):
+    arguments, dense = nf4(rng, n, k)
+    return arguments | {"w": arguments["w"].reshape(-1, 1)}, dense
+
+
+def inverse_nvfp4(rng, n, k):
+    code, scale = rng.integers(0, 16, (n, k)), scales(rng, n, k, 16, E4M3)
+    dense = E2M1[code] * (spread(scale, 16, k) / np.float32(3))
+    return {"code": pack(code, 4, np.uint8), "scale": scale, "tensor_scale": np.float32([3])}, dense
+
+
 def nvfp4(rng, n, k):
     code, scale = rng.integers(0, 16, (n, k)), scales(rng, n, k, 16, E4M3)
     dense = E2M1[code] * (np.float32(0.3) * spread(scale, 16, k))
@@ -135,13 +169,24 @@ def mxfp4(rng, n, k):
     return {"code": pack(code, 4, np.uint8), "scale": scale}, E2M1[code] * spread(scale, 32, k)
 
 
+def mxfp4_in_bytes(rng, n, k):
+    arguments, dense = mxfp4(rng, n, k)
+    return arguments | {"scale": arguments["scale"].view(np.uint8)}, dense
+
+
+def packed_mxfp6(rng, n, k):
+    code, scale = rng.integers(0, 64, (n, k), np.uint8), scales(rng, n, k, 32, E8M0)
+    dense = code.view(ml_dtypes.float6_e2m3fn).astype(np.float32) * spread(scale, 32, k)
+    return {"w": bit_stream(code, 6, np.uint8), "scale": scale.view(np.uint8)}, dense
+
+
 def mxfp8(rng, n, k, dtype=E4M3):
     code, scale = small_floats(rng, n, k, dtype), scales(rng, n, k, 32, E8M0)
     return {"code": code, "scale": scale}, code.astype(np.float32) * spread(scale, 32, k)
 
 
-def fp8_block(rng, n, k):
-    code, scale = small_floats(rng, n, k, E4M3), scales(rng, -(-n // 128), k, 128, np.float32)
+def fp8_block(rng, n, k, dtype=np.float32):
+    code, scale = small_floats(rng, n, k, E4M3), scales(rng, -(-n // 128), k, 128, dtype)
     return {"code": code, "scale": scale}, code.astype(np.float32) * spread(scale, 128, k).repeat(128, 0)[:n]
 
 
@@ -165,6 +210,10 @@ LAYOUTS = (
     Layout("mx", mxfp8, 32, 141, {"Q": "e4m3"}, is_integer=False),
     Layout("nf4", nf4, 64, 192, is_integer=False),
     Layout("fp8_block", fp8_block, 128, 141, is_integer=False),
+    Layout("gptq", with_(gptq, bits=3), 128, 288, {"BITS": 3}),
+    Layout("mxfp6_packed", packed_mxfp6, 32, 160),
+    Layout("nbits_hqq", hqq_nbits, 32, 140),
+    Layout("nf4_flat", flat_nf4, 64, 192, {"K": 192}, is_integer=False),
 )
 # These differ from one above only in a constant or a type, so they are interpreted and not compiled.
 VARIANTS = (
@@ -179,4 +228,11 @@ VARIANTS = (
     Layout("compressed_int4", with_(compressed_int4, group=300), 300, 300, {"G": -1}),
     Layout("compressed_int4", with_(compressed_int4, symmetric=True), 128, 300, label="symmetric"),
     Layout("mx", with_(mxfp8, dtype=E5M2), 32, 141, {"Q": "e5m2"}, is_integer=False),
+    *(Layout("gptq", with_(gptq, bits=bits), 128, 288, {"BITS": bits}, label="bits") for bits in (2, 8)),
+    Layout("gptq", with_(gptq, version=2, bits=3), 128, 288, {"VERSION": 2, "BITS": 3}),
+    Layout("gptq_act_order", with_(gptq, act_order=True, bits=3), 128, 288, {"BITS": 3}),
+    Layout("nbits_flat", flat_nbits, 32, 140),
+    Layout("nvfp4", inverse_nvfp4, 16, 80, {"INVERSE": 1}),
+    Layout("mx", mxfp4_in_bytes, 32, 140, {"Q": "e2m1"}, label="bytes"),
+    Layout("fp8_block", with_(fp8_block, dtype=ml_dtypes.bfloat16), 128, 141, is_integer=False, label="bf16"),
 )

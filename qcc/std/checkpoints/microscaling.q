@@ -21,9 +21,12 @@ fn mx_even(Q, peak) = _scale(Q, peak, Q(_significand(peak), round = away) == 2)
 # For SCALE: NVIDIA's rule, the least scale at which nothing saturates.
 fn mx_rceil(Q, peak) = e8m0(peak / Q.max, round = ceil)
 
+# A scale is an e8m0, or its code as a byte.
+fn _power(scale) = bitcast(e8m0, scale)
+
 # MX weights.
-op mx_decode<Q>(code: Q[*N, K], scale: e8m0[*N, cdiv(K, 32)]) -> (y: f32[*N, K]) {
-    y[n, k] = code[n, k] * scale[n, k // 32]
+op mx_decode<Q, S = e8m0>(code: Q[*N, K], scale: S[*N, cdiv(K, 32)]) -> (y: f32[*N, K]) {
+    y[n, k] = code[n, k] * _power(scale[n, k // 32])
 }
 
 # Rows of floats as MX elements and scales.
@@ -33,14 +36,45 @@ op mx_encode<X, Q = e4m3, SCALE = mx_floor>(x: X[*N, K]) -> (code: Q[*N, K], sca
 }
 
 # x @ w.T + bias for MX weights.
-op mx_linear<X, Q, Y = f32>(x: X[*M, K], code: Q[N, K], scale: e8m0[N, cdiv(K, 32)], bias: f32[N] = -0.0)
-    -> (y: Y[*M, N]) {
+op mx_linear<X, Q, Y = f32, S = e8m0>(
+    x: X[*M, K], code: Q[N, K], scale: S[N, cdiv(K, 32)], bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
     v = mx_decode(code, scale)
     y = linear(x, v, bias)
 }
 
 # `mx_linear`, with x quantized to int8 in blocks of 32.
-op mx_linear_int8<X, Q, Y = f32>(x: X[*M, K], code: Q[N, K], scale: e8m0[N, cdiv(K, 32)], bias: f32[N] = -0.0)
-    -> (y: Y[*M, N]) {
-    y = linear_int8(x, code, scale, bias)
+op mx_linear_int8<X, Q, Y = f32, S = e8m0>(
+    x: X[*M, K], code: Q[N, K], scale: S[N, cdiv(K, 32)], bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    d[n, b] = _power(scale[n, b])
+    y = linear_int8(x, code, d, bias)
+}
+
+# Code k of a row that has four in each three bytes, and its value as an e2m3, times 8.
+fn _six_bits(w, n, k) = (w[n, k * 3 // 4] | w[n, (k * 6 + 5) // 8] << 8) >> k * 6 % 8 & 63
+fn _eighths(code) = (code & 7 | min(code & 24, 8)) << max((code >> 3 & 3) - 1, 0)
+
+# MXFP6 weights as compressed-tensors packs them: four e2m3 codes in three bytes.
+op mxfp6_packed_decode<S = u8>(w: u8[*N, 24 * B], scale: S[*N, B]) -> (y: f32[*N, 32 * B]) {
+    code[n, k in 0..32 * B] = _six_bits(w, n, k)
+    y[n, k] = _eighths(code[n, k]) * where(code[n, k] > 31, -0.125, 0.125) * _power(scale[n, k // 32])
+}
+
+# x @ w.T + bias for packed MXFP6 weights.
+op mxfp6_packed_linear<X, Y = f32, S = u8>(
+    x: X[*M, 32 * B], w: u8[N, 24 * B], scale: S[N, B], bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    v = mxfp6_packed_decode(w, scale)
+    y = linear(x, v, bias)
+}
+
+# `mxfp6_packed_linear`, with x quantized to int8 in blocks of 32.
+op mxfp6_packed_linear_int8<X, Y = f32, S = u8>(
+    x: X[*M, 32 * B], w: u8[N, 24 * B], scale: S[N, B], bias: f32[N] = -0.0
+) -> (y: Y[*M, N]) {
+    bits[n, k in 0..32 * B] = _six_bits(w, n, k)
+    code[n, k] = i8(_eighths(bits[n, k]) * (1 - 2 * (bits[n, k] >> 5)))
+    d[n, b] = _power(scale[n, b]) * 0.125
+    y = linear_int8(x, code, d, bias)
 }

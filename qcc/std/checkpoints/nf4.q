@@ -68,3 +68,45 @@ op nf4_rounded_linear_int8<X, Y = f32, G = 64, R = G>(
     step[n, b] = d[n, b] / 127
     y = linear_int8<G = R>(x, whole, step, bias)
 }
+
+fn _height(W, K) = W // max(K // 2, 1)
+
+op _rows<K>(w: u8[W, 1]) -> (rows: u8[_height(W, K), K // 2]) {
+    require K > 0 and 2 * W % K == 0, "w must be whole rows of K weights"
+    rows[n, i] = w[n * (K // 2) + i, 0]
+}
+
+# NF4 weights as bitsandbytes saves them: one column of bytes, for rows of K weights.
+op nf4_flat_decode<K, G = 64>(w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)])
+    -> (y: f32[_height(W, K), K]) {
+    require K % 2 == 0, "the rows must be whole bytes"
+    rows = _rows<K = K>(w)
+    y = nf4_decode<G = G>(rows, absmax)
+}
+
+# `nf4_linear` for `nf4_flat_decode`'s weights.
+op nf4_flat_linear<K, X, Y = f32, G = 64, R = G>(
+    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: f32[_height(W, K)] = -0.0
+) -> (y: Y[*M, _height(W, K)]) {
+    require K % 2 == 0, "the rows must be whole bytes"
+    rows = _rows<K = K>(w)
+    y = nf4_linear<G = G, R = R>(x, rows, absmax, bias)
+}
+
+# `nf4_linear_int8` for `nf4_flat_decode`'s weights.
+op nf4_flat_linear_int8<K, X, Y = f32, G = 64, R = G>(
+    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: f32[_height(W, K)] = -0.0
+) -> (y: Y[*M, _height(W, K)]) {
+    require K % 2 == 0, "the rows must be whole bytes"
+    rows = _rows<K = K>(w)
+    y = nf4_linear_int8<G = G, R = R>(x, rows, absmax, bias)
+}
+
+# `nf4_rounded_linear_int8` for `nf4_flat_decode`'s weights.
+op nf4_flat_rounded_linear_int8<K, X, Y = f32, G = 64, R = G>(
+    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: f32[_height(W, K)] = -0.0
+) -> (y: Y[*M, _height(W, K)]) {
+    require K % 2 == 0, "the rows must be whole bytes"
+    rows = _rows<K = K>(w)
+    y = nf4_rounded_linear_int8<G = G, R = R>(x, rows, absmax, bias)
+}

@@ -1,11 +1,15 @@
 # NVFP4: e2m1 codes, an e4m3 scale for each 16, and one f32 for the tensor.
-# ModelOpt's weight_scale_2 is `tensor_scale`; compressed-tensors' weight_global_scale is its inverse.
+# ModelOpt's weight_scale_2 is `tensor_scale`; compressed-tensors' weight_global_scale is its inverse,
+# which INVERSE = 1 divides by.
 
 use "../linear.q"
 
+fn _scaled(v, tensor_scale, INVERSE) = where(INVERSE, v / tensor_scale, tensor_scale * v)
+
 # NVFP4 weights.
-op nvfp4_decode(code: e2m1[*N, 16 * B], scale: e4m3[*N, B], tensor_scale: f32 = 1) -> (y: f32[*N, 16 * B]) {
-    y[n, k] = code[n, k] * (tensor_scale * scale[n, k // 16])
+op nvfp4_decode<INVERSE = 0>(code: e2m1[*N, 16 * B], scale: e4m3[*N, B], tensor_scale: f32 = 1)
+    -> (y: f32[*N, 16 * B]) {
+    y[n, k] = code[n, k] * _scaled(scale[n, k // 16], tensor_scale, INVERSE)
 }
 
 # The `tensor_scale` that takes the largest block's scale to 448; 1 if x is all zeros.
@@ -22,17 +26,17 @@ op nvfp4_encode<X>(x: X[*N, K], tensor_scale: f32 = 1) -> (code: e2m1[*N, K], sc
 }
 
 # x @ w.T + bias for NVFP4 weights.
-op nvfp4_linear<X, Y = f32>(
+op nvfp4_linear<X, Y = f32, INVERSE = 0>(
     x: X[*M, 16 * B], code: e2m1[N, 16 * B], scale: e4m3[N, B], tensor_scale: f32 = 1, bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
-    v = nvfp4_decode(code, scale, tensor_scale)
+    v = nvfp4_decode<INVERSE = INVERSE>(code, scale, tensor_scale)
     y = linear(x, v, bias)
 }
 
 # `nvfp4_linear`, with x quantized to int8 in blocks of 16.
-op nvfp4_linear_int8<X, Y = f32>(
+op nvfp4_linear_int8<X, Y = f32, INVERSE = 0>(
     x: X[*M, 16 * B], code: e2m1[N, 16 * B], scale: e4m3[N, B], tensor_scale: f32 = 1, bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
     total = linear_int8<G = 16>(x, code, scale)
-    y[m, n] = Y(total[m, n] * tensor_scale + bias[n])
+    y[m, n] = Y(_scaled(total[m, n], tensor_scale, INVERSE) + bias[n])
 }
