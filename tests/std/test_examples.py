@@ -60,6 +60,36 @@ def test_a_new_format(name):
     assert_compiles_to_the_same_bits(op, op.bind(**arguments), x, arguments)
 
 
+def trellis_levels():
+    state = np.arange(256, dtype=np.int32)
+    hashed = (state + 1) * (state + 77) * np.int32(0x2545F491) ^ state * np.int32(0x61C88647) >> 7
+    return (hashed.view(np.uint8).reshape(256, 4) & 63).sum(axis=1, dtype=np.int32) - 126
+
+
+def test_the_trellis_encoder_finds_the_best_path():
+    ops, rng, levels = qcc.load(FOLDER / "trellis.q"), np.random.default_rng(0), trellis_levels()
+    weights = rng.standard_normal((20, 512), np.float32)
+    weights[0, :256] = 0
+    w = ops.trellis_encode(weights)
+    assert_same(ops.trellis_encode.interpret(weights[:2]), w[:2])
+
+    bits, d = np.unpackbits(w[..., :65], axis=2, bitorder="little"), w[..., 65:].copy().view(np.float16)
+    states = bits[..., 2 * np.arange(256)[:, None] + np.arange(8)] @ (1 << np.arange(8))
+    dense = (np.float32(levels[states]) * d).reshape(weights.shape)
+    assert_same(ops.trellis_decode(w), dense)
+    assert np.mean((dense - weights) ** 2) < 0.09  # the best four levels give 0.1175
+
+    blocks, cost = np.float64(weights).reshape(20, 2, 256), np.zeros((20, 2, 256))
+    for i in range(256):
+        cost = np.tile(cost.reshape(20, 2, 64, 4).min(axis=3), 4) + (blocks[..., i, None] - levels * d) ** 2
+    errors = ((dense.reshape(blocks.shape) - blocks) ** 2).sum(axis=2)
+    np.testing.assert_allclose(errors, cost.min(axis=2), rtol=1e-4)
+
+    op, x = ops.trellis_linear_int8, activations(rng, 17, 512)
+    assert_product(op.interpret(x, w), through_int8(x, 256), dense)
+    assert_compiles_to_the_same_bits(op, op.bind(w=w), x, {"w": w})
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_q4_0_in_another_style(style):
     op, rng = qcc.load(FOLDER / "q4_0_styles.q")[style], np.random.default_rng(0)
