@@ -67,6 +67,16 @@ def test_the_logits_are_right_but_for_the_rounding_of_activations(path, logits):
     assert errors.mean() < 0.04 and errors.max() < 0.15
 
 
+def test_matrices_of_one_to_three_bits(tmp_path):
+    random, changes = np.random.default_rng(1), {}
+    for name, kind in {"attn_v": "IQ3_S", "ffn_gate": "IQ1_S", "ffn_up": "IQ1_S"}.items():
+        rows, columns, _ = tiny.LAYER[name]
+        blocks = tiny.gguf_weights(kind, random, rows, columns)[0]["w"].reshape(rows, -1)
+        changes |= {f"blk.{layer}.{name}": (blocks, kind) for layer in range(tiny.DEPTH)}
+    path = tiny.write_gguf(tmp_path / "a.gguf", **changes)
+    assert errors_of(logits_of(path), in_float64(path, TOKENS)).mean() < 0.04
+
+
 @pytest.mark.parametrize(
     ("rope", "scale"),
     [
