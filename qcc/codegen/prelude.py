@@ -7,6 +7,14 @@ from functools import cache
 from qcc.codegen.target import Target
 from qcc.ir.resources import runtime_folder
 
+FEWER_PASSES = """\
+#ifndef __clang__
+/* These take a sixth of gcc's time, and find nothing here. */
+#pragma GCC optimize("no-tree-pta", "no-ipa-modref", "no-ipa-pure-const", "no-thread-jumps", "no-dse")
+#pragma GCC optimize("no-tree-dse", "no-tree-sink", "no-tree-bit-ccp", "no-tree-slsr", "no-tree-reassoc")
+#endif
+"""
+
 _EXACTNESS = """\
 #if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || __FLT_EVAL_METHOD__ == 2
 #error "these kernels need IEEE 754 arithmetic: build them without -ffast-math"
@@ -21,9 +29,6 @@ _EXACTNESS = """\
 #pragma GCC optimize("fp-contract=off", "rounding-math", "wrapv")
 /* All that -O1 lacks: vectors are kept across calls and cleared on return, and loads are paired. */
 #pragma GCC optimize("caller-saves", "ipa-ra", "expensive-optimizations", "peephole2", "align-loops=32")
-/* These take a sixth of its time, and find nothing here. */
-#pragma GCC optimize("no-tree-pta", "no-ipa-modref", "no-ipa-pure-const", "no-thread-jumps", "no-dse")
-#pragma GCC optimize("no-tree-dse", "no-tree-sink", "no-tree-bit-ccp", "no-tree-slsr", "no-tree-reassoc")
 /* These passes make it copy or spill the registers of a tile. */
 #pragma GCC optimize("no-schedule-insns")
 #ifdef __x86_64__
@@ -186,4 +191,4 @@ def type_definitions(target: Target) -> dict[str, str]:
 def preamble() -> str:
     """Return what starts a file, whatever its target."""
     warnings = "".join(f'#pragma GCC diagnostic ignored "-W{warning}"\n' for warning in _IGNORED_WARNINGS)
-    return f"{_EXACTNESS}{warnings}\n{(runtime_folder() / 'qcc_abi.h').read_text(encoding='utf-8')}"
+    return f"{_EXACTNESS}{FEWER_PASSES}{warnings}\n{(runtime_folder() / 'qcc_abi.h').read_text(encoding='utf-8')}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from qcc.codegen.function import ENTRY_PARAMETERS, EntryParameter, Function, Named, declaration, wrapped
@@ -14,6 +15,7 @@ from qcc.codegen.prelude import preamble
 from qcc.codegen.statements import Outlined, StatementPrinter
 from qcc.codegen.target import Target
 from qcc.ir.loops import Block, Buffer, Kernel, Outline, Parallel, Setting
+from qcc.ir.tensor import Op
 from qcc.ir.types import F32, I64
 
 _ENTRY_SIGNATURE = ", ".join(declaration(parameter, parameter.name) for parameter in ENTRY_PARAMETERS)
@@ -45,19 +47,10 @@ def names_beside(symbols: Iterable[str]) -> FileNames:
 
 def print_kernels(kernels: Mapping[str, Kernel], target: Target, names: FileNames) -> str:
     """Print the kernels' own functions and tables, which need the preamble and their `definitions_for`."""
-    return "\n\n".join(definition.text for definition in print_definitions(kernels, target, names))
-
-
-def print_definitions(
-    kernels: Mapping[str, Kernel], target: Target, names: FileNames, linkage: str = "QCC_ROUTINE"
-) -> list[Definition]:
-    for symbol in kernels:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", symbol):
-            raise ValueError(f"{symbol!r} is not a C name")
-    definitions: list[Definition] = []
+    printer = KernelPrinter(target, names)
     for symbol, kernel in kernels.items():
-        definitions += _KernelPrinter(kernel, target, names, linkage).print(symbol)
-    return definitions
+        printer.print_entries(symbol, kernel)
+    return "\n\n".join(definition.text for definition in printer.definitions)
 
 
 def _in_float_mode(call: list[str]) -> list[str]:
@@ -74,26 +67,39 @@ def _setting_line(thing: Named, name: str) -> str:
     return f"    int64_t {name} = context->{thing.field};"
 
 
-class _KernelPrinter:
-    def __init__(self, kernel: Kernel, target: Target, names: FileNames, linkage: str) -> None:
-        self._kernel = kernel
+class KernelPrinter:
+    """Adds to `definitions`, and prints each table and outlined function once."""
+
+    def __init__(self, target: Target, names: FileNames, linkage: str = "QCC_ROUTINE") -> None:
         self._target = target
         self._names = names
         self._linkage = linkage
         self._tables: dict[Buffer, str] = {}
         self._outlined: dict[Outline | Parallel, Outlined] = {}
-        self._definitions: list[Definition] = []
+        self.definitions: list[Definition] = []
 
-    def print(self, symbol: str) -> list[Definition]:
-        for buffer, values in self._kernel.tables:
-            self._table(buffer, values)
-        if self._kernel.prepare is not None:
-            self._entry(f"{symbol}_prepare", self._kernel.prepare)
-        self._entry(f"{symbol}_run", self._kernel.run)
-        return self._definitions
+    def print_entries(self, symbol: str, kernel: Kernel) -> None:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", symbol):
+            raise ValueError(f"{symbol!r} is not a C name")
+        self._print_tables(kernel)
+        if kernel.prepare is not None:
+            self._entry(kernel.op, f"{symbol}_prepare", kernel.prepare)
+        self._entry(kernel.op, f"{symbol}_run", kernel.run)
+
+    def print_functions(self, part: Kernel) -> None:
+        """Print the outlined functions that make up the `run` of `part`."""
+        self._print_tables(part)
+        for function in part.run:
+            assert isinstance(function, Outline | Parallel)
+            self._outline(part.op, function)
+
+    def _print_tables(self, kernel: Kernel) -> None:
+        for buffer, values in kernel.tables:
+            if buffer not in self._tables:
+                self._table(buffer, values)
 
     def _add(self, name: str, *lines: str, prototype: str | None = None) -> None:
-        self._definitions.append(Definition(name, "\n".join(lines), prototype))
+        self.definitions.append(Definition(name, "\n".join(lines), prototype))
 
     def _add_function(self, name: str, head: list[str], body: list[str]) -> None:
         signature = "\n".join(head)
@@ -108,9 +114,9 @@ class _KernelPrinter:
             items = [literal(value, I64).text for value in values]
         self._add(name, *wrapped(f"static const {element} {name}[] QCC_ALIGNED = {{", items or ["0"], "};"))
 
-    def _entry(self, symbol: str, body: Block) -> None:
-        function = Function(self._kernel.op, self._names, self._tables)
-        statements = StatementPrinter(function, self._target, self._outline, is_entry=True)
+    def _entry(self, op: Op, symbol: str, body: Block) -> None:
+        function = Function(op, self._names, self._tables)
+        statements = StatementPrinter(function, self._target, partial(self._outline, op), is_entry=True)
         statements.block(body)
         settings = [item for item in function.captured.items() if not isinstance(item[0], EntryParameter)]
         top = [_setting_line(thing, name) for thing, name in settings]
@@ -130,14 +136,16 @@ class _KernelPrinter:
         head = f"QCC_EXPORT int {symbol}({_ENTRY_SIGNATURE})"
         self._add_function(symbol, [head], [*call, "    return qcc_status;"])
 
-    def _outline(self, instruction: Outline | Parallel) -> Outlined:
+    def _outline(self, op: Op, instruction: Outline | Parallel) -> Outlined:
         """Outline the body. The function takes its inputs by value, so that no store forces a reload."""
         if instruction in self._outlined:
             return self._outlined[instruction]
-        function = Function(self._kernel.op, self._names, self._tables)
+        function = Function(op, self._names, self._tables)
         own = (instruction.task, instruction.worker) if isinstance(instruction, Parallel) else ()
         parameters = [declaration(variable, function.declare(variable)) for variable in own]
-        StatementPrinter(function, self._target, self._outline, is_entry=False).block(instruction.body)
+        StatementPrinter(function, self._target, partial(self._outline, op), is_entry=False).block(
+            instruction.body
+        )
         parameters += [declaration(thing, name) for thing, name in function.captured.items()]
         outlined = Outlined(self._names.new(instruction.name, "routine"), tuple(function.captured))
         head = wrapped(f"{self._linkage} void {outlined.name}(", parameters or ["void"], ")")

@@ -2,24 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from qcc.codegen.names import words_in
-from qcc.codegen.source import Definition, as_file, names_beside, print_definitions
+from qcc.codegen.source import Definition, KernelPrinter, as_file, names_beside
 from qcc.codegen.target import Target
 from qcc.ir.loops import Kernel
 
 # Starting a compiler costs as much as half of this.
 LEAST_LINES = 300
+_EARLY_LINES = 2 * LEAST_LINES
 _LINES_A_LOOP = 3
 
 
-def print_units(kernels: Mapping[str, Kernel], target: Target, most: int) -> list[str]:
-    """Up to `most` files, which together export what `print_source` does."""
-    definitions = print_definitions(kernels, target, names_beside(kernels), linkage="QCC_LINKED")
-    by_name = {definition.name: definition for definition in definitions}
-    functions = [definition for definition in definitions if definition.prototype]
-    return [as_file(_declared(share, by_name), target) for share in _shares(functions, most)]
+class Units:
+    """Prints kernels while they are being compiled, so that the C compiler can start early."""
+
+    def __init__(self, symbols: Iterable[str], target: Target, most: int) -> None:
+        self._printer = KernelPrinter(target, names_beside(symbols), linkage="QCC_LINKED")
+        self._target, self._most = target, most
+        self._early_files = 0 if most == 1 else most
+        self._taken = 0
+
+    def add_functions(self, part: Kernel) -> list[str]:
+        """Print outlined functions, and return a file if enough of them are waiting."""
+        self._printer.print_functions(part)
+        if not self._early_files or sum(map(_cost, self._waiting())) < _EARLY_LINES:
+            return []
+        self._early_files -= 1
+        return self._take(1)
+
+    def finish(self, kernels: Mapping[str, Kernel]) -> list[str]:
+        """Return up to `most` more files. With the earlier ones they export what `print_source` does."""
+        for symbol, kernel in kernels.items():
+            self._printer.print_entries(symbol, kernel)
+        return self._take(self._most)
+
+    def _waiting(self) -> list[Definition]:
+        return [definition for definition in self._printer.definitions[self._taken :] if definition.prototype]
+
+    def _take(self, most: int) -> list[str]:
+        shares, self._taken = _shares(self._waiting(), most), len(self._printer.definitions)
+        by_name = {definition.name: definition for definition in self._printer.definitions}
+        return [as_file(_declared(share, by_name), self._target) for share in shares]
 
 
 def _shares(functions: Sequence[Definition], most: int) -> list[list[Definition]]:

@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from qcc.codegen.source import print_source
-from qcc.codegen.units import print_units
+from qcc.codegen.units import Units
 from qcc.fuzz import guest
 from qcc.fuzz.api_trial import api_trial
 from qcc.fuzz.builds import Build
@@ -109,7 +109,9 @@ def _build_and_run(subjects: Sequence[Subject], build: Build, seconds: float) ->
     try:
         with compiler_lock():
             # At qcc's own level, the C is also divided as qcc divides it.
-            sources = [print_source(kernels, target)] if build.level else print_units(kernels, target, most=3)
+            sources = (
+                [print_source(kernels, target)] if build.level else Units(kernels, target, 3).finish(kernels)
+            )
         with compiler.workshop(build.flags) as workshop:
             workshop.start(sources)
             image = workshop.library()

@@ -16,6 +16,7 @@ from qcc.jit.toolchain import find_compiler
 
 if TYPE_CHECKING:
     from qcc.ir.loops import Kernel
+    from qcc.ir.nest import Program
 
 _MOST_COMPILERS = 8
 # Work that is due anyway. It is done while the C compiler runs, if that has to.
@@ -26,6 +27,7 @@ class Job(NamedTuple):
     op: Op
     specialization: Specialization = Specialization()
     disabled: frozenset[str] = frozenset()
+    with_run: bool = True  # without it the kernel has only its `prepare`
 
 
 class Built(NamedTuple):
@@ -38,39 +40,48 @@ class Built(NamedTuple):
         return [Entry(library, facts) for facts in self.facts]
 
 
-def lower(job: Job, target: Target) -> Kernel:
+def plan(job: Job, target: Target) -> Program:
+    """Return the scalar loop nest."""
     with compiler_lock():
-        from qcc.passes.pipeline import compile_op
+        from qcc.passes.pipeline import plan_op
 
-        return compile_op(job.op, target.machine, job.specialization, job.disabled).kernel
+        return plan_op(job.op, target.machine, *job[1:])[2][-1][1]
 
 
-def lower_prepare(job: Job, target: Target) -> Kernel:
-    """A kernel whose `run` is empty."""
+def lower(
+    program: Program, target: Target, on_function: Callable[[Kernel], object] = lambda _: None
+) -> Kernel:
     with compiler_lock():
-        from qcc.passes.pipeline import compile_op
+        from qcc.passes.vector.statements import vectorize
 
-        return compile_op(job.op, target.machine, job.specialization, job.disabled, with_run=False).kernel
+        return vectorize(program, target.machine, on_function)[0]
 
 
-def describe(symbol: str, kernel: Kernel) -> EntryFacts:
+def describe(symbol: str, program: Program) -> EntryFacts:
     with compiler_lock():
         from qcc.jit.digest import prepare_digest
 
-        digest = None if kernel.prepare is None else prepare_digest(kernel)
-    return EntryFacts(symbol, kernel.failures, kernel.kept_slots, digest)
+        digest = None if program.prepare is None else prepare_digest(program)
+    return EntryFacts(symbol, program.failures, program.kept_slots, digest)
 
 
-def build(kernels: Sequence[Kernel], target: Target, meanwhile: Meanwhile = None) -> Built:
-    """One library, compiled on as many cores as its size is worth."""
-    by_symbol = {f"qcc_{kernel.op.name}_{number}": kernel for number, kernel in enumerate(kernels)}
-    with compiler_lock():
-        from qcc.codegen.units import print_units
+def build(jobs: Sequence[Job], target: Target, meanwhile: Meanwhile = None) -> Built:
+    """Build one library, on as many cores as its size is worth. Some start during the passes."""
+    compiler = find_compiler()  # if there is none, the passes are in vain
+    by_symbol = {f"qcc_{job.op.name}_{number}": plan(job, target) for number, job in enumerate(jobs)}
+    with compiler.workshop(target.flags) as workshop:
+        with compiler_lock():
+            from qcc.codegen.units import Units
 
-        sources = print_units(by_symbol, target, _cores())
-    with find_compiler().workshop(target.flags) as workshop:
+            def start_early(part: Kernel) -> None:
+                for source in units.add_functions(part):
+                    workshop.start_object(source)
+
+            units = Units(by_symbol, target, _cores())
+            kernels = {symbol: lower(own, target, start_early) for symbol, own in by_symbol.items()}
+            sources = units.finish(kernels)
         workshop.start(sources)
-        facts = [describe(symbol, kernel) for symbol, kernel in by_symbol.items()]
+        facts = [describe(symbol, program) for symbol, program in by_symbol.items()]
         if meanwhile:
             meanwhile()
         return Built(workshop.library(), facts)

@@ -2,52 +2,63 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 
-from qcc.ir import loops
-from qcc.ir.expr import Expr
+from qcc.ir import loops, nest
+from qcc.ir.expr import Expr, Kind, Tensor
 from qcc.ir.recursion import recursive
+from qcc.ir.types import Type
 
-_Shared = Expr | loops.Variable | loops.Buffer
+_Shared = Expr | Tensor | loops.Buffer
+_WITHOUT_EFFECT = loops.Comment | nest.Assume
 
 
-def prepare_digest(kernel: loops.Kernel) -> str:
-    """A hash of `prepare` that is blind to names, comments and the numbering of failures."""
-    speller = _Speller(kernel)
-    speller.lines.append(speller.spell((kernel.kept_slots, kernel.prepare)))
+def prepare_digest(program: nest.Program) -> str:
+    """Hash the scalar nest of `prepare`, without its names, comments and numbering of failures."""
+    speller = _Speller(program)
+    speller.lines.append(speller.spell((program.kept_slots, program.prepare)))
     return hashlib.sha256("\n".join(speller.lines).encode(errors="replace")).hexdigest()
 
 
 class _Speller:
-    """Spells each expression, variable and buffer once, on a line whose number then stands for it."""
+    """Spells each expression, tensor and buffer once, on a line whose number then stands for it."""
 
-    def __init__(self, kernel: loops.Kernel) -> None:
+    def __init__(self, program: nest.Program) -> None:
         self.lines: list[str] = []
         self._numbers: dict[object, str] = {}
-        self._tables = dict(kernel.tables)
-        self._failures = kernel.failures
+        self._serials: dict[int, int] = {}
+        self._failures = program.failures
 
     def spell(self, item: object) -> str:
         if isinstance(item, _Shared):
             return self._numbers.get(item) or self._define(item)
-        if isinstance(item, tuple):
-            return f"({','.join([self.spell(part) for part in item if not isinstance(part, loops.Comment)])})"
-        if not isinstance(item, loops.Instruction):
-            return repr(item)
+        if isinstance(item, tuple | dict):
+            parts = item.items() if isinstance(item, dict) else item
+            return (
+                f"({','.join([self.spell(part) for part in parts if not isinstance(part, _WITHOUT_EFFECT)])})"
+            )
         if isinstance(item, loops.Fail) and item.status > 0:
             return repr(self._failures[item.status - 1])
-        parts = [self.spell(part) for name, part in vars(item).items() if name != "name"]
-        return f"{type(item).__name__}({','.join(parts)})"
+        return (
+            self._fields(item)
+            if dataclasses.is_dataclass(item) and not isinstance(item, Type)
+            else repr(item)
+        )
+
+    def _fields(self, item: object) -> str:
+        kept = [part for name, part in vars(item).items() if name != "name" or not isinstance(part, str)]
+        return type(item).__name__ + self.spell(tuple(kept))
 
     @recursive
     def _define(self, item: _Shared) -> str:
         if isinstance(item, Expr):
-            operands = ",".join([self.spell(arg) for arg in item.args])
-            line = f"({item.kind.name},{item.type.name},({operands}),{self.spell(item.attr)})"
-        elif isinstance(item, loops.Variable):
-            line = f"({item.type.name},{item.is_vector})"
+            attr = item.attr
+            if item.kind is Kind.INDEX:
+                attr = self._serials.setdefault(attr[1], len(self._serials)), *attr[2:]
+            line = f"({item.kind.name},{item.type.name},{self.spell(item.args)},{self.spell(attr)})"
         else:
-            line = self.spell((item.element, self._tables.get(item)))
+            line = self._fields(item)
         self._numbers[item] = f"#{len(self.lines)}"
         self.lines.append(line)
         return self._numbers[item]

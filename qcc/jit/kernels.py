@@ -18,11 +18,10 @@ from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.locks import Lock, compiler_lock
 from qcc.jit.signature import Static, Statics, freeze
 from qcc.jit.targets import choose_target
-from qcc.jit.toolchain import available_compiler, find_compiler
+from qcc.jit.toolchain import available_compiler
 
 if TYPE_CHECKING:
     from qcc.frontend import Program
-    from qcc.ir.loops import Kernel
     from qcc.jit.sizes import Sizes
 
 _SLOW_CHECK_SECONDS = 0.05
@@ -119,7 +118,7 @@ class Kernels:
                 key = self._key("prepare", [request])
                 found = _read(key)
                 if not found and available_compiler():
-                    found = self._build(key, [self._lower_prepare(request)], meanwhile)
+                    found = self._build(key, [self._job(request, with_run=False)], meanwhile)
                 self._preparers[request] = found[0] if found else self.entry(request)
             return self.entries.get(request) or self._preparers[request]
 
@@ -131,26 +130,21 @@ class Kernels:
             key = self._key("digest", [request])
             found = cache.read(key)
             if found is None:
-                found = cache.Entry(build.describe("", self._lower_prepare(request)).prepare_digest)
+                program = build.plan(self._job(request, with_run=False), self.target)
+                found = cache.Entry(build.describe("", program).prepare_digest)
                 cache.write(key, found)
             self._digests[request] = str(found.facts)
         return self._digests[request]
 
     def _read_or_build(self, requests: Sequence[Request], meanwhile: Meanwhile) -> list[Entry]:
         key = self._key("kernels", requests)
-        if found := _read(key):
-            return found
-        find_compiler()  # if there is none, the passes are in vain
-        return self._build(key, [build.lower(self._job(each), self.target) for each in requests], meanwhile)
+        return _read(key) or self._build(key, [self._job(request) for request in requests], meanwhile)
 
-    def _job(self, request: Request) -> build.Job:
-        return build.Job(self.op(request.instance), request.specialization)
+    def _job(self, request: Request, with_run: bool = True) -> build.Job:
+        return build.Job(self.op(request.instance), request.specialization, with_run=with_run)
 
-    def _lower_prepare(self, request: Request) -> Kernel:
-        return build.lower_prepare(self._job(request), self.target)
-
-    def _build(self, key: str, kernels: Sequence[Kernel], meanwhile: Meanwhile) -> list[Entry]:
-        built = build.build(kernels, self.target, meanwhile)
+    def _build(self, key: str, jobs: Sequence[build.Job], meanwhile: Meanwhile) -> list[Entry]:
+        built = build.build(jobs, self.target, meanwhile)
         entries = built.load()  # first, so that what cannot be loaded is not kept
         cache.write(key, cache.Entry([dataclasses.asdict(facts) for facts in built.facts], built.image))
         return entries

@@ -2,44 +2,41 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import os
 import sys
 import weakref
+from types import SimpleNamespace
 from typing import Any
 
+import _cffi_backend
+
 from qcc.ir.errors import ToolchainError
-from qcc.jit.locks import compiler_lock, default_float_mode, no_fork
+from qcc.jit.locks import default_float_mode, no_fork
 from qcc.jit.toolchain import scratch_folder
 
-_DECLARATIONS = """
-void *dlopen(const char *, int); void *dlsym(void *, const char *); int dlclose(void *); char *dlerror(void);
-"""
+_LOADER_TYPES = {
+    "dlopen": "void *(*)(char *, int)",
+    "dlsym": "void *(*)(void *, char *)",
+    "dlclose": "int(*)(void *)",
+    "dlerror": "char *(*)(void)",
+}
 _serials = itertools.count()
 
 
 @functools.cache
 def foreign() -> tuple[Any, Any]:
-    """cffi, and the system's loader through it."""
-    with compiler_lock():
-        import cffi
+    """Return cffi, and the system's loader through it.
 
-        ffi = cffi.FFI()
-        ffi.cdef(_DECLARATIONS)
-        loader = ffi.dlopen(None)
-        # cffi takes a lock of its own when it first meets a name, and a fork must not find that held.
-        for name in dir(loader):
-            getattr(loader, name)
-        for spelling in ("uintptr_t", "int64_t[]", "void *[]", "char[]"):
-            ffi.typeof(spelling)
-        return ffi, loader
-
-
-@functools.cache
-def _parse_type(spelling: str) -> Any:
-    with compiler_lock():
-        return foreign()[0].typeof(spelling)
+    This is the `FFI` of cffi's compiled modules, which parses types in C and so needs no pycparser.
+    """
+    ffi, process = _cffi_backend.FFI(), ctypes.CDLL(None)
+    addresses = {name: ctypes.cast(process[name], ctypes.c_void_p).value for name in _LOADER_TYPES}
+    return ffi, SimpleNamespace(
+        **{name: ffi.cast(_LOADER_TYPES[name], addresses[name]) for name in addresses}
+    )
 
 
 class Library:
@@ -69,7 +66,7 @@ class Library:
 
     def function(self, symbol: str, c_type: str) -> Any:
         """`symbol` as a function pointer of `c_type`. Calling it releases the GIL."""
-        return foreign()[0].cast(_parse_type(c_type), self.address(symbol))
+        return foreign()[0].cast(c_type, self.address(symbol))
 
     def close(self) -> None:
         """Its functions must never be called again."""

@@ -7,10 +7,11 @@ import functools
 import re
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from qcc.codegen.prelude import FEWER_PASSES
 from qcc.ir.errors import ToolchainError
 from qcc.ir.resources import runtime_folder
 from qcc.jit import cache
@@ -23,6 +24,7 @@ HOST_FILES = ("quota.c", "cpu.c", "pool.c", "memory.c", "context.c")
 _ALL_FILES = (*HOST_FILES, "python/dispatch.c")
 # Python's functions are found when it is loaded, which macOS's linker has to be told.
 FLAGS = ("-std=c11", "-O1", "-pthread", *(("-Wl,-undefined,dynamic_lookup",) * (sys.platform == "darwin")))
+_SECONDS_TO_ASK = 0.05
 _CONTEXT_WORDS = 16
 _OWN_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
@@ -58,7 +60,6 @@ class _Part:
 
     def loaded(self) -> _Loaded:
         if self._loaded is None:
-            foreign()  # takes the compiler's lock, which must not come after this one
             with self._lock.held():
                 self._loaded = self._loaded or self._load()
         return self._loaded
@@ -83,7 +84,7 @@ class _Part:
         if found := cache.read(self._key()):
             with contextlib.suppress(ToolchainError):
                 return Library(found.image)
-        image = find_compiler().build_library(amalgamate(self._names), FLAGS)
+        image = find_compiler().build_library(FEWER_PASSES + amalgamate(self._names), FLAGS)
         library = Library(image)  # first, so that what cannot be loaded is not kept
         cache.write(self._key(), cache.Entry(None, image))
         return library
@@ -113,15 +114,21 @@ def offer(image: bytes, is_current: bool) -> None:
 def build_in_background() -> None:
     """Builds the runtime beside the first program. A failure is left for its first use to report."""
 
-    def build(part: _Part) -> None:
+    def start(step: Callable[[], object], seconds: float = 0) -> None:
+        thread = threading.Thread(target=run, args=[step], name="qcc runtime", daemon=True)
+        with contextlib.suppress(RuntimeError):
+            thread.start()
+            thread.join(seconds)
+
+    def run(step: Callable[[], object]) -> None:
         with contextlib.suppress(ToolchainError):
-            part.loaded()
+            step()
 
     if not _runtime.is_built():
-        foreign()
-        for part in (_detection, _runtime):
-            with contextlib.suppress(RuntimeError):
-                threading.Thread(target=build, args=[part], name="qcc runtime", daemon=True).start()
+        # Both builds need the answer, which comes late if this thread holds the GIL meanwhile.
+        start(lambda: find_compiler().dialect(), _SECONDS_TO_ASK)
+        start(_runtime.loaded)
+        start(_detection.loaded)
 
 
 @functools.cache

@@ -71,23 +71,23 @@ class Compiler:
     @contextlib.contextmanager
     def workshop(self, flags: Sequence[str] = ()) -> Iterator[Workshop]:
         """However it is left, no process and no file remains."""
-        spelled = self._dialect().spell(flags)
+        spelled = self.dialect().spell(flags)
         with contextlib.closing(Workshop(self, (*_FIXED_FLAGS, "-include", _CHECKS, *spelled))) as workshop:
             workshop.add_file(_CHECKS, (runtime_folder() / "ieee754.h").read_text("utf-8") + BASELINE_CHECK)
             yield workshop
 
-    def _dialect(self) -> Dialect:
+    def dialect(self) -> Dialect:
         """Asks the compiler, since its name may be that of any script. A failure is left to the build."""
         if self.identity not in _dialects:
             with contextlib.closing(Workshop(self, ["-O1"])) as workshop:
-                macros = workshop.ask("-E", "-dM")
+                macros, commands = workshop.ask(["-E", "-dM"], ["-###", "-shared"])
                 if macros is None:
                     return Dialect()
                 defined = macros.split()
                 baseline = next((flags for name, flags in GCC_BASELINES.items() if name in defined), ())
-                is_zig = "__clang__" in defined and workshop.ask("-E", *baseline) is None
+                is_zig = "__clang__" in defined and workshop.ask(["-E", *baseline]) == [None]
                 if not is_zig:  # which has no such files
-                    self._refuse_start_files(workshop.ask("-###", "-shared") or "")
+                    self._refuse_start_files(commands or "")
             _dialects[self.identity] = ZIG if is_zig else Dialect(baseline)
         return _dialects[self.identity]
 
@@ -129,18 +129,24 @@ class Workshop:
         with self._reporting():
             (self._scratch.folder / name).write_bytes(text.encode(errors="replace"))
 
-    def ask(self, *options: str) -> str | None:
-        """Gives all that the compiler prints when it runs with `options`, or None if it fails."""
+    def ask(self, *questions: Sequence[str]) -> list[str | None]:
+        """Run the compiler with each list of options. Return all that it prints, or None where it fails."""
         self.add_file("qcc.c", _PROBE)
-        log = self._scratch.folder / "answer"
+        logs = [self._scratch.folder / f"answer{number}" for number in range(len(questions))]
         with self._reporting():
-            process = self._scratch.start((*self._compiler.command, "qcc.c", *self._flags, *options), log)
-            self._await(process, time.monotonic() + TIMEOUT_SECONDS)
-            return None if process.returncode else log.read_text("utf-8", errors="replace")
+            commands = [(*self._compiler.command, "qcc.c", *self._flags, *options) for options in questions]
+            runs = {
+                log: self._scratch.start(command, log) for log, command in zip(logs, commands, strict=True)
+            }
+            for process in runs.values():
+                self._await(process, time.monotonic() + TIMEOUT_SECONDS)
+            return [
+                None if runs[log].returncode else log.read_text("utf-8", errors="replace") for log in logs
+            ]
 
     def start(self, sources: Sequence[str]) -> None:
         """If there is only one, the same command links it."""
-        if len(sources) == 1:
+        if len(sources) == 1 and not self._runs:
             self._start_library([self._write(sources[0])])
         else:
             for source in sources:

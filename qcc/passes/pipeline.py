@@ -85,9 +85,15 @@ def compile_op(
     machine: Machine,
     specialization: Specialization = _PLAIN_CALL,
     disabled: frozenset[str] = frozenset(),
-    with_run: bool = True,
 ) -> Compilation:
-    """Compile `op`. Without `with_run` the kernel's `run` does nothing, which is enough for `bind`."""
+    rewrites, schedule, nests = plan_op(op, machine, specialization, disabled)
+    return Compilation(rewrites, schedule, nests, *vectorize(nests[-1][1], machine))
+
+
+def plan_op(
+    op: Op, machine: Machine, specialization: Specialization, disabled: frozenset[str], with_run: bool = True
+) -> tuple[Rewrites, Schedule, list[tuple[str, Program]]]:
+    """Take `op` as far as its scalar nest. Without `with_run` it has only `prepare`, which serves `bind`."""
 
     def rewritten(op: Op, *passes: _Pass, **options: object) -> Rewrites:
         return [(name, op := rewrite(op, **options)) for name, rewrite in passes if name not in disabled]
@@ -114,5 +120,8 @@ def compile_op(
     first += rewritten(first[-1][1], ("order allocations", order_allocations))
     scheduler = Scheduler(first[-1][1], machine, specialization, disabled, after_tiling)
     schedule = scheduler.schedule(checks, with_run)
-    nests = [("build", built := build_nest(schedule)), ("peel", peeled := peel(built))]
-    return Compilation([*first, *scheduler.rewrites], schedule, nests, *vectorize(peeled, machine))
+    return (
+        [*first, *scheduler.rewrites],
+        schedule,
+        [("build", built := build_nest(schedule)), ("peel", peel(built))],
+    )

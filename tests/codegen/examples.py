@@ -9,7 +9,7 @@ from qcc.frontend import parse_file
 from qcc.fuzz.trial import difference
 from qcc.ir.machine import Specialization
 from qcc.ir.tensor import Role
-from qcc.jit.build import Job, lower
+from qcc.jit.build import Job, lower, plan
 from tests.codegen.running import Call, Program
 
 _WEIGHTS = frozenset({"w", "w_scale", "bias"})
@@ -45,7 +45,9 @@ def call_of(symbol, op, sample, threads):
 
 def mismatches(jobs, samples, target, toolchain=None, threads=3):
     """Runs each of `jobs` on the `qcc.fuzz.inputs.Sample`s of its name. Arrays must be in row-major order."""
-    program = Program({name: lower(job, target) for name, job in jobs.items()}, target, toolchain)
+    program = Program(
+        {name: lower(plan(job, target), target) for name, job in jobs.items()}, target, toolchain
+    )
     trials = [(name, job.op, sample) for name, job in jobs.items() for sample in samples[name]]
     outcomes = program.run([call_of(*trial, threads) for trial in trials])
     found = []

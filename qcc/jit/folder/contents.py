@@ -120,8 +120,9 @@ class _Lowered:
         bound = export.bound - omitted
         symbol = f"{function.name}_{self._target.name}_{len(self._kernels)}"
         job = build.Job(function.op, Specialization((), omitted, bound))
-        kernel = self._kernels[symbol] = build.lower(job, self._target)
-        facts = build.describe(symbol, kernel)
+        program = build.plan(job, self._target)
+        self._kernels[symbol] = build.lower(program, self._target)
+        facts = build.describe(symbol, program)
         record = manifest.KernelRecord(
             op=export.instance.op_name,
             statics=dict(export.instance.statics),

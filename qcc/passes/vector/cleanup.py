@@ -11,12 +11,7 @@ from qcc.ir.loops import Block, Instruction, Variable
 from qcc.ir.recursion import recursive
 
 _READS = (Kind.READ, Kind.GATHER)
-_WithBody = loops.For | loops.While | loops.If | loops.Parallel | loops.Outline
-
-
-def clean_up(block: Block, temporaries: Collection[Variable]) -> Block:
-    cleaner = _Cleaner(temporaries)
-    return cleaner.inlined(cleaner.pruned(block))
+_WithBody = loops.For | loops.While | loops.If
 
 
 def _expressions(instruction: Instruction) -> list[Expr]:
@@ -43,13 +38,17 @@ def _unfolded(nodes: list[Expr]) -> list[Expr]:
     return nodes
 
 
-class _Cleaner:
+class Cleaner:
     def __init__(self, temporaries: Collection[Variable]) -> None:
         self._temporaries, self._uses, self._mutable = temporaries, Counter[Variable](), set[Variable]()
         self._used_by: dict[Instruction, list[Variable]] = {}
 
+    def clean(self, block: Block) -> Block:
+        """Clean a function's body. The functions that are outlined in it were cleaned before."""
+        return self._inlined(self._pruned(block))
+
     @recursive
-    def pruned(self, block: Block) -> Block:
+    def _pruned(self, block: Block) -> Block:
         kept: list[Instruction] = []
         for instruction in reversed(block):
             if isinstance(instruction, loops.Let):
@@ -58,7 +57,7 @@ class _Cleaner:
                 elif instruction.variable not in self._uses:
                     continue
             elif isinstance(instruction, _WithBody):
-                instruction = dataclasses.replace(instruction, body=self.pruned(instruction.body))
+                instruction = dataclasses.replace(instruction, body=self._pruned(instruction.body))
                 if isinstance(instruction, loops.For | loops.If) and not instruction.body:
                     continue
             nodes = _unfolded(_expressions(instruction))
@@ -68,7 +67,7 @@ class _Cleaner:
         return tuple(reversed(kept))
 
     @recursive
-    def inlined(self, block: Block) -> Block:
+    def _inlined(self, block: Block) -> Block:
         result: dict[object, Instruction] = {}
         pending: dict[Variable, Expr] = {}
         unstable: list[Variable] = []
@@ -86,7 +85,7 @@ class _Cleaner:
             if takes_values and not isinstance(instruction, loops.While):
                 instruction = _mapped(instruction, expanded)
             if isinstance(instruction, _WithBody):
-                instruction = dataclasses.replace(instruction, body=self.inlined(instruction.body))
+                instruction = dataclasses.replace(instruction, body=self._inlined(instruction.body))
                 instruction = _without_needless_test(instruction)
             if not isinstance(instruction, loops.Let):
                 result[position] = instruction

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 from qcc.ir import loops, nest, traverse
@@ -16,7 +16,7 @@ from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import rebind
 from qcc.ir.types import I64
-from qcc.passes.vector.cleanup import clean_up
+from qcc.passes.vector.cleanup import Cleaner
 from qcc.passes.vector.division import mark_reciprocals
 from qcc.passes.vector.expressions import Selector
 from qcc.passes.vector.folds import Accumulator, Folder, in_register
@@ -30,19 +30,28 @@ from qcc.passes.vector.stores import write_all, write_narrowed
 from qcc.passes.vector.strip_mining import each_transpose, row_loads
 
 S = TypeVar("S", Store, nest.Reduce)
+_OnFunction = Callable[[loops.Instruction], object]
 _DECLARATIONS = (nest.Let, nest.Bind, nest.Place, nest.Assume, loops.Argument, loops.Allocate, loops.Local)
 _WITHOUT_WRITES = (*_DECLARATIONS, loops.Comment, loops.Prefetch)
 
 
-def vectorize(program: nest.Program, machine: Machine) -> tuple[Kernel, tuple[set[str], set[str]]]:
-    """Return the kernel, and the kinds of memory access that its `prepare` and its `run` have."""
+def vectorize(
+    program: nest.Program, machine: Machine, on_function: Callable[[Kernel], object] = lambda _: None
+) -> tuple[Kernel, tuple[set[str], set[str]]]:
+    """Return the kernel, and the kinds of memory access that its `prepare` and its `run` have.
+
+    `on_function` gets each outlined function once it is complete, as the `run` of a kernel.
+    """
     tables: dict[Tensor, Buffer] = {}
-    first, second = _Walker(machine, tables), _Walker(machine, tables)
+    contents = cache(table_of)
+
+    def kernel(run: loops.Block, prepare: loops.Block | None = None) -> Kernel:
+        filled = tuple((buffer, contents(tensor)) for tensor, buffer in tables.items())
+        return Kernel(program.op, run, prepare, program.kept_slots, program.failures, filled)
+
+    first, second = (_Walker(machine, tables, lambda own: on_function(kernel((own,)))) for _ in range(2))
     prepare = None if program.prepare is None else first.function(program.prepare)
-    run = second.function(program.run)
-    contents = tuple((buffer, table_of(tensor)) for tensor, buffer in tables.items())
-    kernel = Kernel(program.op, run, prepare, program.kept_slots, program.failures, contents)
-    return kernel, (first.values.selected, second.values.selected)
+    return kernel(second.function(program.run), prepare), (first.values.selected, second.values.selected)
 
 
 class _Copies(NamedTuple):
@@ -68,13 +77,18 @@ _ONE_COPY = _Copies()
 
 
 class _Walker:
-    def __init__(self, machine: Machine, tables: dict[Tensor, Buffer]) -> None:
-        self.values = Selector(machine, tables)
+    def __init__(self, machine: Machine, tables: dict[Tensor, Buffer], on_function: _OnFunction) -> None:
+        self.values, self._on_function = Selector(machine, tables), on_function
+        self._clean = Cleaner(self.values.temporaries).clean
         self._accumulating: dict[nest.Accumulate, VectorAccumulators] = {}
 
     def function(self, body: Block) -> loops.Block:
         self._block(body)
-        return clean_up(tuple(self.values.root.instructions), self.values.temporaries)
+        return self._clean(tuple(self.values.root.instructions))
+
+    def _outlined(self, make: Callable[..., loops.Instruction], body: loops.Block) -> loops.Instruction:
+        self._on_function(function := make(self._clean(body)))
+        return function
 
     def _block(self, block: Block, copies: _Copies = _ONE_COPY) -> None:
         """Emit `block`. No read moves across a statement that writes its memory."""
@@ -155,7 +169,7 @@ class _Walker:
             case nest.Parallel():
                 self._parallel(statement)
             case nest.Outline(name, body):
-                with values.nested(lambda block: loops.Outline(name, block), Fence.EVERYTHING):
+                with values.nested(partial(self._outlined, partial(loops.Outline, name)), Fence.EVERYTHING):
                     self._block(body)
             case loops.Prefetch() if copies.step:
                 self._prefetch_lines(statement, copies.step)
@@ -204,7 +218,7 @@ class _Walker:
     def _parallel(self, loop: nest.Parallel) -> None:
         values, task, worker = self.values, Variable(loop.task.name, I64), Variable(loop.worker.name, I64)
         header = (loop.name, task, worker, values.expr(loop.count), values.expr(loop.workers))
-        with values.nested(lambda body: loops.Parallel(*header, body), Fence.EVERYTHING):
+        with values.nested(partial(self._outlined, partial(loops.Parallel, *header)), Fence.EVERYTHING):
             values.define(loop.task, Value(task.expr, values.scope))
             values.define(loop.worker, Value(worker.expr, values.scope))
             self._block(loop.body)
