@@ -191,4 +191,5 @@ def type_definitions(target: Target) -> dict[str, str]:
 def preamble() -> str:
     """Return what starts a file, whatever its target."""
     warnings = "".join(f'#pragma GCC diagnostic ignored "-W{warning}"\n' for warning in _IGNORED_WARNINGS)
-    return f"{_EXACTNESS}{FEWER_PASSES}{warnings}\n{(runtime_folder() / 'qcc_abi.h').read_text(encoding='utf-8')}"
+    abi = (runtime_folder() / "qcc_abi.h").read_text(encoding="utf-8")
+    return f"{_EXACTNESS}{FEWER_PASSES}{warnings}\n{abi}"

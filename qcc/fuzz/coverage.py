@@ -47,6 +47,7 @@ PATHS = (
     "reduction for each lane",
     "resized rounds",
     "rounds",
+    "rows computed in place",
     "runs read",
     "segments",
     "serial reduction",

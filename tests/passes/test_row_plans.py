@@ -126,3 +126,8 @@ def test_the_polynomials_of_four_vectors_are_interleaved(target):
     source = print_source({"op": compiled(job("gate"), target).kernel}, TARGETS[target])
     terms = re.findall(r"= vec_fma\w*\(.*, (\S+)\);", source)
     assert max(len(list(run)) for _, run in groupby(terms)) == 4
+
+
+def test_a_row_overwrites_another_only_if_nothing_reads_that_one_later_or_elsewhere():
+    assert "rows computed in place" in compiled(job("add_and_quantize"), "avx2").features()
+    assert "rows computed in place" not in compiled(job("centred_twice"), "avx2").features()

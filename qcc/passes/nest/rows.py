@@ -19,12 +19,16 @@ def claim_rows(builder: Builder, group: Group, workers: Expr) -> dict[Tensor, Sc
     return {
         tensor: builder.scratch(tensor.name, element_of(tensor.type), [*held, *own.lengths], workers)
         for tensor, own in group.storage.items()
+        if not own.overwrites
     }
 
 
 def place_rows(builder: Builder, group: Group, scratch: dict[Tensor, Scratch]) -> None:
     """Place each tensor of the group's storage, with no stride along its axes but within a segment."""
-    for tensor, (positions, lengths) in group.storage.items():
+    for tensor, (positions, lengths, overwrites) in group.storage.items():
+        if overwrites:
+            builder.place(tensor, builder.view(overwrites))
+            continue
         dense = iter(dense_strides([ZERO, *lengths]))
         row_stride = next(dense)
         fixed = dict.fromkeys(positions, ZERO) | ({positions[-1]: row_stride} if group.segment else {})

@@ -100,7 +100,8 @@ class Report:
             self._sizes([*group.sizes, *(Let(size.dim, size.value) for size in group.tile)])
             self._decisions({"tiled group" if group.tasks else "outer tiles": bool(group.tile)})
             self._decisions({"fused rows": len(targets) > 1, "pipelined rows": group.is_pipelined})
-            self._decisions({"unroll-and-jam": group.segment})
+            in_place = [tensor for tensor, own in group.storage.items() if own.overwrites]
+            self._decisions({"unroll-and-jam": group.segment, "rows computed in place": _names(in_place)})
             self._records(*group.members)
 
     def _nest(self, nest: Nest) -> None:

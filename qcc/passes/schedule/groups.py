@@ -36,7 +36,7 @@ def plan_group(context: Context, fusion: Fusion) -> Group:
     for tensor, positions in fusion.private.items():
         lengths = [tensor.capacity(axis) for axis in range(tensor.rank) if axis not in positions]
         named = tuple(sizes.name(f"{tensor.name}_length", length) for length in lengths)
-        storage[tensor] = Scratch(positions, named)
+        storage[tensor] = Scratch(positions, named, None if segment else _overwritten(stages, tensor, fusion))
     longest = next((own.lengths[-1] for t, own in storage.items() if t.shape and t.shape[-1].free), None)
     lengths_alone = tuple(sizes)
     tasks = _divide(context, fusion, sizes, longest, grain, segment.heights[0] if segment else 1)
@@ -51,6 +51,27 @@ def plan_group(context: Context, fusion: Fusion) -> Group:
     if context.is_in_loop and tasks.workers is ONE:  # a round may be too short to repay a call
         return Group(shared, members, lengths_alone, None, storage, segment, is_pipelined)
     return Group(shared, members, sizes, tasks, storage, segment, is_pipelined)
+
+
+def _overwritten(stages: Sequence[Stage], tensor: Tensor, fusion: Fusion) -> Tensor | None:
+    """Return a row whose last use is to compute `tensor` pointwise. In place, fewer rows must fit L1."""
+    (at, stage), *others = [(at, stage) for at, stage in enumerate(stages) if stage.target is tensor]
+    if others or stage.is_scatter or stage.subscripts != stage.axes or outer_reductions(stage.value):
+        return None
+    along_row = [own for own in stages if len(own.axes) > fusion.depth]
+    for row in (t for t in stage.reads if fusion.private.get(t) == fusion.private[tensor]):
+        is_live = any(row in later.reads or row is later.target for later in stages[at + 1 :])
+        keeps_pace = all(
+            n.args == s.axes for s in along_row for n in loads(*s.expressions) if n.tensor is row
+        )
+        if (
+            stage in along_row
+            and (row.type, row.shape) == (tensor.type, tensor.shape)
+            and keeps_pace
+            and not is_live
+        ):
+            return row
+    return None
 
 
 def _divide(context: Context, fusion: Fusion, sizes: Sizes, most: Expr | None, grain: Expr, mr: int) -> Tasks:

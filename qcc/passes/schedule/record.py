@@ -52,6 +52,7 @@ class Scratch(NamedTuple):
 
     positions: tuple[int, ...]  # its axes that the group's axes subscript
     lengths: tuple[Expr, ...]  # of the others
+    overwrites: Tensor | None = None  # it is computed in place, in the memory of this one
 
 
 class Segment(NamedTuple):
