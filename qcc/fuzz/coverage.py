@@ -59,6 +59,7 @@ PATHS = (
     "strip-mined",
     "table in registers",
     "there are rows enough for tiles, and B is small",
+    "there is one row",
     "tiled group",
     "transposed block",
     "transposed read",

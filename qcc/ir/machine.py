@@ -93,6 +93,7 @@ class Tuning:
     jammed_vectors: int = 4  # independent chains that hide the latency of an FMA
     column_vectors: int = 8  # of a step of a reduction that goes down the columns
     transposed_block: int = 64  # elements of each row that a transposing loop takes at a time
+    transposed_rows: int = 16  # that a dot reads at once
     jammed_rows: int = 4
     long_loop: int = 16  # vectors that repay a longer body, or some steps to fill a pipeline
     min_vector_reduction: int = 8  # terms that repay a horizontal reduction

@@ -17,7 +17,7 @@ from qcc.passes.guards import guard_unproven
 from qcc.passes.schedule.chains import Chain, find_chains, tiled_chain, whole_chain
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.fuse import Fusion, Kept, fuse
-from qcc.passes.schedule.gemm.loops import find_tiny_case, plan_gemm
+from qcc.passes.schedule.gemm.loops import find_plain_case, plan_gemm
 from qcc.passes.schedule.gemm.packs import plan_prepacks
 from qcc.passes.schedule.gemm.record import Contraction
 from qcc.passes.schedule.gemm.sparse_residual import IS_SPARSE, plan_sparsify
@@ -169,7 +169,7 @@ class Scheduler:
         return phases if size is None else [outer_tiles(context, given, size, phases)]
 
     def _chain(self, chain: Chain) -> Choice:
-        context, name = self.context.without("nontemporal"), chain.stages[-1].target.name
+        context, name = self.context.without("nontemporal", "one-row"), chain.stages[-1].target.name
         tiled = self._with_members(context.without("threads"), *tiled_chain(context, self.op, chain, name))
         whole = self._with_members(context, *whole_chain(self.op, chain))
         return Choice(chain.is_worthwhile, IS_TILED, tiled, whole)
@@ -220,10 +220,10 @@ def _phases(context: Context, body: Sequence[Statement], kept: Kept = ()) -> lis
             rows = _phases(context, sparse.row_stages, [stage.target for stage in sparse.row_stages])
             sides = [*rows, plan_gemm(context, sparse.dense)], [plan_gemm(context, unit)]
             phases.append(Choice(sparse.is_sparse, IS_SPARSE, *(Body(own, context.facts) for own in sides)))
-        elif (is_tiny := find_tiny_case(context, unit)) is not None:
-            plain = _phases(replace(context, contractions={}), [unit.stage], kept)
+        elif case := find_plain_case(context, unit):
+            plain = _phases(case[2], [unit.stage], kept)
             bodies = Body(plain, context.facts), Body([plan_gemm(context, unit)], context.facts)
-            phases.append(Choice(is_tiny, "each product of the batch is tiny", *bodies))
+            phases.append(Choice(*case[:2], *bodies))
         else:
             phases.append(plan_gemm(context, unit))
     return phases

@@ -189,7 +189,10 @@ def _unroll_factor(node: Expr, length: Expr) -> int:
         return int(length.value)
     remainders = [part for part in parts if part.kind is Kind.MOD and uses(part, node.args[0])]
     periods = [part.args[1].value for part in remainders if part.args[1].kind is Kind.CONST]
-    return max([node.attr.chain if is_fold else 1, *(period for period in periods if period in (2, 4, 8))])
+    short = [period for period in periods if period <= SHORT_SUM]
+    return max(
+        [node.attr.chain if is_fold else 1, *([period for period in short if period in (2, 4, 8)] or short)]
+    )
 
 
 def _once_per_block(node: Expr, facts: Facts) -> Expr:

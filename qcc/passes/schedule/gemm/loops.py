@@ -13,6 +13,7 @@ from qcc.passes.access import Stride, count_points, far_loads, outer_reductions,
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.blocks import cache_bytes, choose_blocks, choose_kc
 from qcc.passes.schedule.gemm.packs import plan_pack, plan_prepacks
+from qcc.passes.schedule.gemm.recognize import transposes_in_place
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
@@ -25,15 +26,29 @@ _PRODUCTS_AT_ONCE = 2  # a microkernel gets through so many in the time of one o
 _OPERATIONS_PER_TRANSPOSED_WORD = 8
 
 
-def find_tiny_case(context: Context, tiled: Contraction) -> Expr | None:
-    """Return the condition under which plain loops finish a batch's product before a GEMM has packed it."""
-    roles, operands = tiled.roles, tiled.column_operands
-    if not roles.batch or len(operands) != 1 or tiled.stage.axes[-1] is not roles.column:
+def find_plain_case(context: Context, tiled: Contraction) -> tuple[Expr, str, Context] | None:
+    """Return when plain loops finish a product before a GEMM has packed its B, why, and how to plan them."""
+    roles, (operand, *others), plain = tiled.roles, tiled.column_operands, replace(context, contractions={})
+    if others or operand.stored or tiled.stage.axes[-1] is not roles.column:
         return None
-    if (operand := operands[0]).stored or far_loads(operand.value, roles.column, context.unit_axes):
+    if not roles.batch:
+        transposes = all(
+            transposes_in_place(context, n, roles.column) for n in outer_reductions(tiled.stage.value)
+        )
+        is_wanted = (
+            transposes
+            and not roles.keys
+            and context.allows("one-row")
+            and context.is_long(tiled.products[0].over)
+        )
+        return (
+            (tiled.row.hi <= ONE, "there is one row", plain.without("unroll-and-jam")) if is_wanted else None
+        )
+    if far_loads(operand.value, roles.column, context.unit_axes):
         return None
     steps = tiled.row.hi * operand.layout.words() * operand.layout.group
-    return steps * cdiv(roles.column.hi, context.machine.lanes) <= context.tuning.tiny_product
+    is_tiny = steps * cdiv(roles.column.hi, context.machine.lanes) <= context.tuning.tiny_product
+    return is_tiny, "each product of the batch is tiny", plain
 
 
 def plan_gemm(context: Context, tiled: Contraction) -> Gemm:

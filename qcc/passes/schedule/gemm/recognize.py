@@ -7,7 +7,15 @@ from qcc.ir.expr import Expr, Kind, index, maximum, minimum
 from qcc.ir.facts import Facts
 from qcc.ir.tensor import Stage
 from qcc.ir.traverse import loads, replace, walk
-from qcc.passes.access import far_loads, is_dot, is_float_dot, is_one_to_one, mentioned, outer_reductions
+from qcc.passes.access import (
+    can_transpose,
+    far_loads,
+    is_dot,
+    is_float_dot,
+    is_one_to_one,
+    mentioned,
+    outer_reductions,
+)
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.record import Roles
 from qcc.passes.tensor.materialize import find_lookup
@@ -52,10 +60,7 @@ def recognize(context: Context, stage: Stage) -> Recognized | None:
         products = [node for node in walk(*keyed) if is_product(node, roles)]
         factors = [factor for node in products for factor in node.args[1:] if column in factor.free]
         has_bound_factor = any(map(context.is_bound, factors))
-        gathers = (far_loads(root, axis, context.unit_axes) for root in candidate.roots for axis in root.free)
-        long = (node for node in products if context.facts.range(node.args[0].hi).hi > LONGEST_UNROLLED_DOT)
-        needs_transposing = any(map(is_float_dot, long)) and all(gathers)
-        if roles.rows or has_bound_factor or needs_transposing:
+        if roles.rows or has_bound_factor or any(_needs_packing(context, n, column) for n in products):
             found.append(((has_bound_factor, bool(roles.rows), not roles.keys, position), candidate))
     if not found:
         _refuse_nested(stage)
@@ -65,6 +70,22 @@ def recognize(context: Context, stage: Stage) -> Recognized | None:
     if not is_one_to_one(stage):
         raise NotTiled("it is stored at computed subscripts")
     return max(found, key=lambda entry: entry[0])[1]
+
+
+def _needs_packing(context: Context, dot: Expr, column: Expr) -> bool:
+    """Return whether plain loops would gather for a long float `dot`, since they cannot transpose a load."""
+    over, unit_axes = dot.args[0], context.unit_axes
+    if not is_float_dot(dot) or context.facts.range(over.hi).hi <= LONGEST_UNROLLED_DOT:
+        return False
+    return not transposes_in_place(context, dot, column) and all(
+        far_loads(dot, at, unit_axes) for at in dot.free
+    )
+
+
+def transposes_in_place(context: Context, dot: Expr, column: Expr) -> bool:
+    """Return whether plain loops can transpose all that a float `dot` reads of B, a block at a time."""
+    own = [node for node in loads(dot) if column in node.free]
+    return is_float_dot(dot) and all(can_transpose(n, dot.args[0], column, context.unit_axes) for n in own)
 
 
 def _refuse_nested(stage: Stage) -> None:
