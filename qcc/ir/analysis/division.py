@@ -144,6 +144,9 @@ def split_bitwise(e: Expr, prover: Prover) -> Expr | None:
     if e.type != I64 or (mask := e.args[1]).kind is not Kind.CONST:
         return None
     position = Polynomial.of(e.args[0])
+    span, low = 1 << mask.value.bit_length(), position.constant
+    if mask.value > 0 and all([count % span == 0 for term, count in position.terms.items() if term]):
+        return const(low & mask.value) if e.kind is Kind.AND else e.args[0] + ((low ^ mask.value) - low)
     for within in (atom for atom in position.atoms if atom.kind is Kind.INDEX):
         lo, hi = prover.bounds(atom_polynomial(within))
         size = 1 << hi.bit_length()

@@ -15,6 +15,7 @@ from qcc.passes.schedule.nests import plan_stage, plan_stream, with_narrowing, w
 from qcc.passes.schedule.record import Nest
 from qcc.passes.schedule.reductions import plan_reductions
 
+_FRACTION = 256
 # Stages that share a loop: pointwise ones, and then perhaps one that reduces the row.
 Loop = Sequence[Stage]
 
@@ -119,9 +120,10 @@ def _next_rows(context: Context, loops: Sequence[Loop], depth: int, ahead: bool)
             if offers.keys() <= {loop[0]} or tuple(offers.values()) in seen:
                 continue
             seen.add(tuple(offers.values()))
+            share = -(-_FRACTION // len(offers))  # a shift is cheaper than a division
             for part, (host, found) in enumerate(offers.items()):
                 row, column = host.axes[depth - 1], host.axes[-1]
-                later, at = row + rows_ahead + ahead, (column.hi * part + column) // len(offers)
+                later, at = row + rows_ahead + ahead, (column.hi * part + column) * share // _FRACTION
                 wanted[host].append(rebind(found, {row: later, column: at}))
     return wanted
 

@@ -119,6 +119,8 @@ def plan_stream(context: Context, stores: Sequence[Store], axis: Expr, unroll: i
     interleaves = is_long and any(has_function) and context.allows("interleave")
     unroll = max([unroll, *(store.narrowing for store in stores)])
     unroll = max(unroll, tuning.jammed_vectors) if interleaves and has_function[0] else unroll
+    if is_long and any(at.kind is Kind.XOR for s in stores for n in loads(s.value) for at in n.args[-1:]):
+        unroll = max(unroll, tuning.jammed_vectors)  # a butterfly's partner is then a vector of the same step
     room = max(context.machine.registers * _PIPELINE_EIGHTHS // 8 // unroll, 1)
     distance = min(tuning.pipeline_distance, room) if is_long and context.allows("pipeline") else 0
     early = _middle_of_chain(stores[0], axis) if distance and stores else None
