@@ -82,7 +82,8 @@ def test_ctrl_c_during_a_build_leaves_nothing_behind(empty_cache, tmp_path):
             print("interrupted")
     """
     builder = start(script, CC=hangs, TMPDIR=str(scratch))
-    while len(pids.read_text().split()) < 3 and builder.poll() is None:  # detection, runtime and kernel
+    # Two questions each: on loading, and then for the detection, the runtime and the kernel.
+    while len(pids.read_text().split()) < 8 and builder.poll() is None:
         time.sleep(0.01)
     builder.send_signal(signal.SIGINT)
     assert output(builder) == "interrupted\n"

@@ -43,7 +43,16 @@ def test_each_core_gets_a_file_and_the_result_is_the_same(compiler, cores, files
     op = qcc.compile(PROGRAM, threads=2).f
     assert op.bind(w=W)(X).tobytes() == op.interpret(X, W).tobytes()
     kernel = [source for source in files if source.startswith("/* Generated")]
-    assert min(cores, 4) <= len(kernel) <= cores
+    assert min(cores, 4) <= len(kernel) <= (2 * cores if cores > 1 else 1)
+
+
+def test_the_c_compiler_starts_before_a_large_kernel_is_vectorized(files, monkeypatch):
+    monkeypatch.setattr(build, "_cores", lambda: 2)
+    finish, early = units.Units.finish, []
+    monkeypatch.setattr(units.Units, "finish", lambda *args: early.extend(files) or finish(*args))
+    op = qcc.compile(PROGRAM, threads=2).f
+    assert op.bind(w=W)(X).tobytes() == op.interpret(X, W).tobytes()
+    assert any(source.startswith("/* Generated") for source in early)
 
 
 def test_a_small_kernel_is_one_file(files, monkeypatch):

@@ -38,15 +38,15 @@ def hoist_from(stage: Stage, staying: tuple[Expr, ...] = ()) -> list[Stage]:
         return not (is_invariant(node) or node in staying or node.kind is Kind.INDEX)
 
     found = filter(is_invariant, traverse.walk(stage.value, enter=is_open))
-    *ahead, stage = _hoisted(stage, {node: [a for a in stage.axes if a in node.free] for node in found})
+    *ahead, stage = hoist_parts(stage, {node: [a for a in stage.axes if a in node.free] for node in found})
     return [*(part for own in ahead for part in hoist_from(own)), stage]
 
 
-def _hoisted(stage: Stage, parts: Mapping[Expr, Sequence[Expr]]) -> list[Stage]:
+def hoist_parts(stage: Stage, parts: Mapping[Expr, Sequence[Expr]], kind: str = "factor") -> list[Stage]:
     """Return a stage for each part of `stage`, over the given axes, and then `stage`, which reads them."""
     stages, stored = list[Stage](), dict[Expr, Expr]()
     for node, axes in parts.items():
-        name = f"{stage.target.name}_{node.attr if node.kind is Kind.REDUCE else 'factor'}{len(stored)}"
+        name = f"{stage.target.name}_{node.attr if node.kind is Kind.REDUCE else kind}{len(stored)}"
         hoisted, stored[node] = materialize(name, node, axes, stage)
         stages.append(hoisted)
     return [*stages, replace(stage, value=traverse.replace(stage.value, stored))] if stored else [stage]
@@ -63,7 +63,7 @@ def _hoist_factors(stage: Stage) -> list[Stage]:
         axes = (*stage.axes[:-1], dot.args[0])
         if len(axes) > 1 and _is_storable(axes[-1]):
             parts |= {factor: axes for factor in dot.args[1:] if factor.free == {*axes} and _computes(factor)}
-    return _hoisted(stage, parts)
+    return hoist_parts(stage, parts)
 
 
 def hoist_gathers(op: Op, pinned: Collection[Statement] = ()) -> Op:
@@ -77,7 +77,7 @@ def _hoist_gathers(stage: Stage) -> list[Stage]:
         return [stage]
     shared = (node for node in outer_nodes(stage.value) if node.kind is Kind.LOAD and node.free == {column})
     strided = (node for node in shared if stride_along(node.tensor, node.args, column, {}) is Stride.FAR)
-    return _hoisted(stage, {node: [column] for node in strided if not node.tensor.data})
+    return hoist_parts(stage, {node: [column] for node in strided if not node.tensor.data})
 
 
 def _is_storable(over: Expr) -> bool:

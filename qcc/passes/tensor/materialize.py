@@ -15,7 +15,7 @@ from qcc.passes.access import (
     outer_nodes,
     outer_reductions,
 )
-from qcc.passes.tensor.hoist import hoist_from
+from qcc.passes.tensor.hoist import hoist_from, hoist_parts
 
 
 def materialize_products(op: Op) -> Op:
@@ -89,16 +89,13 @@ def _with_rows_as_lanes(stage: Stage) -> list[Stage]:
 
 def transposed_ahead(stage: Stage, column: Expr, nodes: Iterable[Expr], unit_axes: UnitAxes) -> list[Stage]:
     """Store those of `nodes` that would be gathered along `column`, if transposing blocks can do that."""
-    stages: list[Stage] = []
+    parts = {}
     for node in (node for node in nodes if node.kind is Kind.LOAD and len(node.free) == 2):
         rows = [axis for axis in stage.axes if axis in node.free and axis is not column]
         is_dense = all(map(has_fixed_range, node.free))
         if len(rows) == 1 and is_dense and can_transpose(node, rows[0], column, unit_axes):
-            name = f"{stage.target.name}_transposed{len(stages) or ''}"
-            copy, stored = materialize(name, node, [*rows, column], stage)
-            stages.append(copy)
-            stage = replace(stage, value=traverse.replace(stage.value, {node: stored}))
-    return [*stages, stage]
+            parts[node] = [*rows, column]
+    return hoist_parts(stage, parts, "transposed")
 
 
 def transpose_for_scatters(op: Op, pinned: Collection[Statement] = ()) -> Op:

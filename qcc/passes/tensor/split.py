@@ -28,9 +28,15 @@ def split_axis(stage: Stage, axis: Expr, size: Expr, facts: Facts) -> Stage:
     """Strip-mine `axis` into a block number and a position in that block. The last block may be short."""
     block = index(f"{axis.name}_block", 0, cdiv(axis.hi, size))
     within = index(axis.name, 0, minimum(size, axis.hi - block * size))
-    position = stage.axes.index(axis)
-    split = replace(stage, axes=(*stage.axes[:position], block, within, *stage.axes[position + 1 :]))
-    return split.map(lambda value: facts.simplify(substitute(value, {axis: block * size + within})))
+    return _split(stage, {axis: block * size + within}, block, within, facts)
+
+
+def _split(stage: Stage, parts: dict[Expr, Expr], block: Expr, within: Expr, facts: Facts) -> Stage:
+    """Put `block` and `within` in the place of the axis that comes first in `parts`, and replace those."""
+    (axis, place), *others = parts.items()
+    at = stage.axes.index(axis)
+    stage = replace(stage, axes=(*stage.axes[:at], block, within, *stage.axes[at + 1 :]))
+    return stage.map(lambda e: facts.simplify(substitute(traverse.replace(e, dict(others)), {axis: place})))
 
 
 def _split_all(stage: Stage, facts: Facts) -> Stage:
@@ -68,9 +74,7 @@ def split_kronecker(stage: Stage, facts: Facts) -> Stage:
             parts = {axis // size: block, axis % size: within}
             used = {traverse.replace(node, parts).free & {axis, block, within} for node in users}
             if used == {frozenset([block]), frozenset([within])}:
-                at, place = stage.axes.index(axis), {axis: block * size + within}
-                stage = replace(stage, axes=(*stage.axes[:at], block, within, *stage.axes[at + 1 :]))
-                return stage.map(lambda e: facts.simplify(substitute(traverse.replace(e, parts), place)))  # noqa: B023
+                return _split(stage, {axis: block * size + within, **parts}, block, within, facts)
     return stage
 
 
