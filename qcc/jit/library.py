@@ -33,7 +33,7 @@ def foreign() -> tuple[Any, Any]:
     This is the `FFI` of cffi's compiled modules, which parses types in C and so needs no pycparser.
     """
     ffi, process = _cffi_backend.FFI(), ctypes.CDLL(None)
-    addresses = {name: ctypes.cast(process[name], ctypes.c_void_p).value for name in _LOADER_TYPES}
+    addresses = {name: ctypes.cast(process[name], ctypes.c_void_p).value or 0 for name in _LOADER_TYPES}
     return ffi, SimpleNamespace(
         **{name: ffi.cast(_LOADER_TYPES[name], addresses[name]) for name in addresses}
     )
