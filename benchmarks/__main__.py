@@ -94,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-b", "--brief", action="store_true", help="fewer and shorter rounds, for many rows")
     add("--reprint", action="store_true", help="measure nothing, and print the stored results")
     add("--resume", action="store_true", help="leave out the rows that are stored without a fault")
-    add("--publish", action="store_true", help="write the stored results into docs/performance.md")
+    add("--publish", action="store_true", help="write the stored results into docs/")
     add("--list", action="store_true", help="print the rows' names")
     return parser
 

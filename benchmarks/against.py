@@ -14,8 +14,8 @@ from benchmarks.rows import Row, Setting, select
 from benchmarks.workloads import ROWS
 
 SLOWER, SUSPICIOUS = 0.95, 0.96
-# The first needs a model that llama.cpp makes, and the others count pages, which vary from run to run.
-_ONLY_IF_NAMED = ("llama", "memory", "growth/*/scratch", "natural/scratch", "further/scratch")
+# The first two need models that llama.cpp makes, and the others count pages, which vary from run to run.
+_ONLY_IF_NAMED = ("llama", "models", "memory", "growth/*/scratch", "natural/scratch", "further/scratch")
 _RETRIES, _RETRY_FACTOR = 3, 3
 
 

@@ -1,55 +1,87 @@
-"""GGUF files of a Llama with the sizes of SmolLM2-135M and random weights, quantized by llama.cpp."""
+"""GGUF files of whole models, quantized by llama.cpp: SmolLM2-135M, and Llamas with random weights."""
 
 import fcntl
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.data import Array, Random
+from benchmarks.data import EXAMPLES, REAL_MODEL, Array, Random
 from benchmarks.peers import ggml_build
 
-WORDS, DEPTH, WIDTH, HIDDEN, HEADS, SHARED_HEADS = 49152, 30, 576, 1536, 9, 3
+
+class Model(NamedTuple):
+    name: str
+    words: int
+    depth: int
+    width: int
+    hidden: int
+    heads: int
+    shared_heads: int
+    repository: str | None = None  # on Hugging Face; without one the weights are random
 
 
-def quantized_file(file_type: str) -> Path:
-    """`file_type` is such as Q4_K_M. The first call makes the file."""
-    path = ggml_build.package_folder() / f"random-{DEPTH}x{WIDTH}-{file_type}.gguf"
-    with open(__file__, "rb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # two checkouts may be preparing the same row
-        if not path.exists():
-            _make(path, file_type)
-    return path
+SMALL = Model("random-135M", 49152, 30, 576, 1536, 9, 3)
+TRAINED = SMALL._replace(name="SmolLM2-135M", repository=REAL_MODEL)
+LLAMA_1B = Model("random-1B", 128256, 16, 2048, 8192, 32, 8)  # the sizes of Llama 3.2 1B
 
 
-def _make(path: Path, file_type: str) -> None:
+def gguf_file(model: Model, file_type: str) -> Path:
+    """Return the file of a type such as Q4_K_M or F16. The first call makes it."""
     import gguf
 
     from benchmarks.peers import llama_cpp
 
-    ggml_build.source_folder()
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        source, result = Path(folder) / "f16.gguf", Path(folder) / path.name
-        write(source)
-        llama_cpp.quantize(source, result, gguf.LlamaFileType[f"MOSTLY_{file_type}"])
-        result.rename(path)
+    converter, folder = ggml_build.source_folder() / "convert_hf_to_gguf.py", ggml_build.package_folder()
+    path = folder / f"{model.name}-{file_type}.gguf"
+    with open(f"{path}.lock", "wb") as lock, tempfile.TemporaryDirectory(dir=folder) as drafts:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two checkouts may be preparing the same row
+        if path.exists():
+            return path
+        draft = Path(drafts) / path.name
+        if file_type != "F16":
+            llama_cpp.quantize(gguf_file(model, "F16"), draft, gguf.LlamaFileType[f"MOSTLY_{file_type}"])
+        elif model.repository:
+            options = "--outtype", "f16", "--outfile", draft
+            subprocess.run([sys.executable, converter, download(model.repository), *options], check=True)
+        else:
+            write(draft, model)
+        return draft.rename(path)
 
 
-def write(path: Path, words: int = WORDS, depth: int = DEPTH) -> None:
+def download(repository: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(repository, allow_patterns=["*.json", "*.safetensors", "merges.txt"]))
+
+
+def text_tokens(model: Model, count: int) -> Array:
+    """Return the first tokens of a sample text, by a trained model's own tokenizer."""
+    from tokenizers import Tokenizer
+
+    assert model.repository
+    tokenizer = Tokenizer.from_file(str(download(model.repository) / "tokenizer.json"))
+    return np.array(tokenizer.encode((EXAMPLES / "alice.txt").read_text("utf-8")).ids[:count], np.int32)
+
+
+def write(path: Path, model: Model) -> None:
     import gguf
 
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("none")
-    writer.add_vocab_size(words)
+    writer.add_vocab_size(model.words)
     writer.add_context_length(8192)
-    writer.add_block_count(depth)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(HIDDEN)
-    writer.add_head_count(HEADS)
-    writer.add_head_count_kv(SHARED_HEADS)
+    writer.add_block_count(model.depth)
+    writer.add_embedding_length(model.width)
+    writer.add_feed_forward_length(model.hidden)
+    writer.add_head_count(model.heads)
+    writer.add_head_count_kv(model.shared_heads)
     writer.add_layer_norm_rms_eps(1e-5)
-    for name, tensor in _tensors(words, depth):
+    for name, tensor in _tensors(model):
         writer.add_tensor(f"{name}.weight", tensor)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -57,19 +89,19 @@ def write(path: Path, words: int = WORDS, depth: int = DEPTH) -> None:
     writer.close()
 
 
-def _tensors(words: int, depth: int) -> Iterator[tuple[str, Array]]:
+def _tensors(model: Model) -> Iterator[tuple[str, Array]]:
     """Each product keeps the size of its input, so that a fault in any layer shows in the logits."""
-    random, shared = Random(), WIDTH // HEADS * SHARED_HEADS
+    random, shared = Random(), model.width // model.heads * model.shared_heads
     shapes = {
-        **dict.fromkeys(("attn_q", "attn_output"), (WIDTH, WIDTH)),
-        **dict.fromkeys(("attn_k", "attn_v"), (shared, WIDTH)),
-        **dict.fromkeys(("ffn_gate", "ffn_up"), (HIDDEN, WIDTH)),
-        "ffn_down": (WIDTH, HIDDEN),
+        **dict.fromkeys(("attn_q", "attn_output"), (model.width, model.width)),
+        **dict.fromkeys(("attn_k", "attn_v"), (shared, model.width)),
+        **dict.fromkeys(("ffn_gate", "ffn_up"), (model.hidden, model.width)),
+        "ffn_down": (model.width, model.hidden),
     }
-    yield "token_embd", random.normal(words, WIDTH, dtype=np.float16)
-    yield "output_norm", random.uniform(0.5, 1, WIDTH)
-    for layer in range(depth):
+    yield "token_embd", random.normal(model.words, model.width, dtype=np.float16)
+    yield "output_norm", random.uniform(0.5, 1, model.width)
+    for layer in range(model.depth):
         for name in ("attn_norm", "ffn_norm"):
-            yield f"blk.{layer}.{name}", random.uniform(0.5, 1, WIDTH)
+            yield f"blk.{layer}.{name}", random.uniform(0.5, 1, model.width)
         for name, (n, k) in shapes.items():
             yield f"blk.{layer}.{name}", random.normal(n, k, dtype=np.float16, deviation=k**-0.5)

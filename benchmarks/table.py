@@ -16,7 +16,16 @@ _Cell = tuple[Row, int, Outcome]  # with its thread count
 
 
 def render(results: Results, rows: Sequence[Row], means: Sequence[Mean] = (), grids: bool = False) -> str:
+    return f"{render_summary(results, rows, means)}\n\n{render_rows(results, rows, grids)}\n"
+
+
+def render_rows(results: Results, rows: Sequence[Row], grids: bool) -> str:
     """The measured ones among `rows`, in that order. With `grids`, sweeps give only their ratios."""
+    families = groupby(_measured(results, rows), lambda cell: cell[0].family)
+    return "\n\n".join(part for family, cells in families for part in _section(family, list(cells), grids))
+
+
+def render_summary(results: Results, rows: Sequence[Row], means: Sequence[Mean]) -> str:
     cells = _measured(results, rows)
     outcomes = [outcome for _, _, outcome in cells]
     verdicts = [_verdict(o, each) for o in outcomes for each in o.comparisons if each.factor is not None]
@@ -29,9 +38,7 @@ def render(results: Results, rows: Sequence[Row], means: Sequence[Mean] = (), gr
         + (f" {missing} of {len(rows)} rows are not measured." if missing else ""),
         markdown.table([line for mean in means for line in _mean_lines(results, rows, mean)]),
     ]
-    for family, members in groupby(cells, lambda cell: cell[0].family):
-        paragraphs += _section(family, list(members), grids)
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def first_ratios(results: Results, rows: Sequence[Row], threads: int) -> list[float]:

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import weakref
 from contextlib import ExitStack
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,9 +18,10 @@ from benchmarks.timing import Call
 
 _TYPES = {"F32": 0, "Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14, "IQ4_NL": 20, "MXFP4": 39}
 _TYPES |= {"IQ1_S": 19, "IQ1_M": 29, "IQ2_XXS": 16, "IQ2_XS": 17, "IQ2_S": 22, "IQ3_XXS": 18, "IQ3_S": 21}
-_TYPES |= {"TQ1_0": 34}
+_TYPES |= {"TQ1_0": 34, "F16": 1}
 _BYTES_FOR_EACH_TENSOR = 1024  # its description, and its place in a graph
 _POOL_PARAMETER_BYTES = 4096
+_PRECISION_F32 = 10
 
 
 class _ContextParameters(ctypes.Structure):
@@ -34,7 +35,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result comes first
     "version": (c_char_p,),
     "log_set": (None, _P, _P),
     "new_tensor_2d": (_P, _P, c_int, c_int64, c_int64),
-    "get_data": (POINTER(ctypes.c_float), _P),
+    "get_data": (POINTER(c_float), _P),
+    "new_tensor_3d": (_P, _P, c_int, c_int64, c_int64, c_int64),
+    "soft_max_ext": (_P, _P, _P, _P, c_float, c_float),
+    "flash_attn_ext": (_P, _P, _P, _P, _P, _P, c_float, c_float, c_float),
+    "prec_set_acc": (None, _P, c_int),
     "mul_mat": (_P, _P, _P, _P),
     "new_graph_custom": (_P, _P, c_size_t, c_bool),
     "build_forward_expand": (None, _P, _P),
@@ -130,29 +135,72 @@ def repacking_kind(layout: tuple[str, int, int]) -> int:
     raise NotApplicable
 
 
+class _Graph(_Owner):
+    """Has room for `nodes` operations, and a pool of threads to run them on."""
+
+    def __init__(self, nodes: int, threads: int) -> None:
+        super().__init__()
+        ggml, pool_parameters = self.ggml, ctypes.create_string_buffer(_POOL_PARAMETER_BYTES)
+        ggml.threadpool_params_init(pool_parameters, threads)
+        pool = self.own(ggml.threadpool_new(pool_parameters), ggml.threadpool_free)
+        self._backend = self.own(ggml.backend_cpu_init(), ggml.backend_free)
+        ggml.backend_cpu_set_n_threads(self._backend, threads)
+        ggml.backend_cpu_set_threadpool(self._backend, pool)
+        self.tensors = self.context(nodes)
+        self._graph = ggml.new_graph_custom(self.tensors, nodes, False)
+
+    def finish(
+        self, results: list[int], inputs: dict[int, Array], shape: tuple[int, ...], *kept: object
+    ) -> Call:
+        """Return a call that computes `results`, and gives the last as an array of `shape`."""
+        for result in results:
+            self.ggml.build_forward_expand(self._graph, result)
+        self.allocate(self.tensors, self.ggml.backend_cpu_buffer_type())
+        for tensor, array in inputs.items():
+            self.ggml.backend_tensor_set(tensor, array.ctypes.data, 0, array.nbytes)
+        y = np.ctypeslib.as_array(self.ggml.get_data(results[-1]), shape)
+
+        def call(kept_alive: object = kept) -> Array:
+            if status := self.ggml.backend_graph_compute(self._backend, self._graph):
+                raise RuntimeError(f"ggml's graph ended with status {status}")
+            return y
+
+        return call
+
+
 def products(weights: Weights, x: Array, threads: int) -> Call:
     """One graph, which multiplies `x` by each copy."""
-    owner = _Owner()
-    ggml, count = owner.ggml, len(weights.tensors)
-    pool_parameters = ctypes.create_string_buffer(_POOL_PARAMETER_BYTES)
-    ggml.threadpool_params_init(pool_parameters, threads)
-    pool = owner.own(ggml.threadpool_new(pool_parameters), ggml.threadpool_free)
-    backend = owner.own(ggml.backend_cpu_init(), ggml.backend_free)
-    ggml.backend_cpu_set_n_threads(backend, threads)
-    ggml.backend_cpu_set_threadpool(backend, pool)
+    graph = _Graph(len(weights.tensors) + 1, threads)
+    activations = graph.ggml.new_tensor_2d(graph.tensors, _TYPES["F32"], x.shape[1], len(x))
+    results = [graph.ggml.mul_mat(graph.tensors, tensor, activations) for tensor in weights.tensors]
+    return graph.finish(results, {activations: x}, (len(x), weights.n), weights)
 
-    context = owner.context(count + 1)
-    graph = ggml.new_graph_custom(context, count + 1, False)
-    activations = ggml.new_tensor_2d(context, _TYPES["F32"], x.shape[1], len(x))
-    for tensor in weights.tensors:
-        ggml.build_forward_expand(graph, product := ggml.mul_mat(context, tensor, activations))
-    owner.allocate(context, ggml.backend_cpu_buffer_type())
-    ggml.backend_tensor_set(activations, x.ctypes.data, 0, x.nbytes)
-    y = np.ctypeslib.as_array(ggml.get_data(product), (len(x), weights.n))
 
-    def call(kept_alive: object = (owner, weights)) -> Array:
-        if status := ggml.backend_graph_compute(backend, graph):
-            raise RuntimeError(f"ggml's graph ended with status {status}")
-        return y
+def attention(q: Array, k: Array, v: Array, cache_type: str, is_flash: bool, threads: int) -> Call:
+    """Causal attention of q[A, T, D] over k and v[H, L, D], which are stored as `cache_type`."""
+    import gguf
 
-    return call
+    graph, inputs = _Graph(16, threads), dict[int, Array]()
+    ggml, (heads, tokens, depth), length = graph.ggml, q.shape, k.shape[1]
+
+    def tensor(array: Array, name: str) -> int:
+        made: int = ggml.new_tensor_3d(graph.tensors, _TYPES[name], *reversed(array.shape))
+        inputs[made] = gguf.quantize(np.ascontiguousarray(array), gguf.GGMLQuantizationType[name])
+        return made
+
+    hidden = np.triu(np.full((1, tokens, length), -np.inf, np.float32), length - tokens + 1)
+    queries, keys, mask = (
+        tensor(q, "F32"),
+        tensor(k, cache_type),
+        tensor(hidden, "F16" if is_flash else "F32"),
+    )
+    if is_flash:
+        y = ggml.flash_attn_ext(graph.tensors, queries, keys, tensor(v, cache_type), mask, depth**-0.5, 0, 0)
+        ggml.prec_set_acc(y, _PRECISION_F32)
+        call = graph.finish([y], inputs, (tokens, heads, depth))
+        return lambda: call().swapaxes(0, 1)
+    scores = ggml.mul_mat(graph.tensors, keys, queries)
+    shares = ggml.soft_max_ext(graph.tensors, scores, mask, depth**-0.5, 0)
+    return graph.finish(
+        [ggml.mul_mat(graph.tensors, tensor(v.swapaxes(1, 2), "F16"), shares)], inputs, q.shape
+    )

@@ -20,6 +20,7 @@ from benchmarks.workloads import (
     grouped_matmul,
     growth,
     llama,
+    long_prompt,
     memory,
     mxfp8,
     natural,
@@ -50,6 +51,7 @@ ROWS = [
     *fp8_weights.ROWS,
     *f32_matmul.ROWS,
     *attention.ROWS,
+    *long_prompt.ROWS,
     *rms_norm.ROWS,
     *row_operators.ROWS,
     *block_quant.ROWS,
@@ -75,13 +77,15 @@ MEANS = [*gguf.MEANS, *w8a8.MEANS]
 if avx2.cpu_has_more():
     ROWS += avx2.held([*gguf.ROWS, *gguf.SWEEP, *w8a8.ROWS, *w8a8.SWEEP, *convolutions.ROWS])
     MEANS += [replace(mean, family=f"avx2/{mean.family}") for mean in MEANS]
+if "avx512_vnni" in machine.features():
+    MEANS = [replace(m, factor=gguf.FACTOR_WITH_VNNI) if m.family == "gguf_shapes" else m for m in MEANS]
 MEANS += [*natural.MEANS, *further.MEANS]
 if "avx2" in machine.features():
-    ROWS += avx2.held(w8a8.BESIDE_CLIPPING)
+    ROWS += avx2.held([*w8a8.FEW_ROWS, *w8a8.BESIDE_CLIPPING])
 
 # The chart's lines: the families that have another library for a peer.
 CHARTED = {
-    "whole model, against llama.cpp": ["llama"],
+    "whole model, against llama.cpp": ["llama", "models"],
     **{f"{name}, against ggml": [f"gguf/{name}", f"gguf_shapes/{name}"] for name in gguf.FORMATS},
     "4-bit groups, against onnxruntime": ["nbits"],
     "W8A8, against the fastest exact library": ["w8a8", "w8a8_shapes"],
@@ -90,6 +94,7 @@ CHARTED = {
     "FP8 weights, against f32 BLAS": ["fp8_weights"],
     "MXFP8 product, against torch.compile": ["mxfp8"],
     "attention, against torch": ["attention"],
+    "a long prompt's attention, against llama.cpp": ["long_prompt"],
     "row operators, against torch and onnxruntime": ["rms_norm", "row_operators", "block_quant", "scatter"],
     "int8 convolutions, against the fastest exact library": ["convolutions"],
     "naturally worded programs": ["natural/speed", "further/speed"],

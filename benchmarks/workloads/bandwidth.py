@@ -9,7 +9,7 @@ from benchmarks.data import WIDTH, Random
 from benchmarks.layers import copies_for
 from benchmarks.weights import LAYERS
 
-SHARE = 0.8
+SHARE = 0.85
 FORMATS = (
     *("Q8_0", "Q4_0", "Q4_1", "Q4_K", "IQ4_NL", "IQ4_XS", "MXFP4", "W8A8"),
     *("GPTQ", "GPTQ-act-order", "AWQ", "compressed-int4", "MatMulNBits-4", "MatMulNBits-8"),

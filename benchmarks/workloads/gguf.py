@@ -67,4 +67,5 @@ SWEEP = [
     if k % GGUF[name].weights == 0
     for rows in SWEPT_ROW_COUNTS
 ]
-MEANS = [Mean("gguf", 1.3, len(ROWS)), Mean("gguf_shapes", 1.6, len(SWEEP))]
+MEANS = [Mean("gguf", 1.3, len(ROWS)), Mean("gguf_shapes", 2, len(SWEEP))]
+FACTOR_WITH_VNNI = 2.5  # for the mean of `gguf_shapes`

@@ -164,6 +164,15 @@ SWEEP = [
     for rows in SWEPT_ROW_COUNTS
 ]
 MEANS = [Mean("w8a8_shapes", 1.15, len(SWEEP))]
+FEW_ROWS_DESCRIPTION = "`w8a8` for 2 to 8 rows, on layers of K x N. The target is 1."
+FEW_ROWS = [
+    replace(
+        timed_row(f"w8a8_few_rows/{k}x{n}/M={rows}", FEW_ROWS_DESCRIPTION, contest_at_peak, rows, k, n, 1),
+        is_in_grid=True,
+    )
+    for k, n in ((576, 1536), (WIDTH, WIDTH))
+    for rows in range(2, 9)
+]
 CLIPPING_DESCRIPTION = (
     "`w8a8` on weights that are quantized for each channel: normally distributed ones of 4096 x 4096, and "
     "those of SmolLM2-135M's middle layer, 576 x 1536 and 1536 x 576. "

@@ -53,11 +53,14 @@ def test_publishing_replaces_only_the_table(tmp_path):
     path, original = tmp_path / "performance.md", page.PAGE.read_text("utf-8")
     path.write_text(original + "the end", "utf-8")
     for theirs in (7.77, 3.33):
-        page.publish(Results("a CPU", {("gguf/Q4_0/M=1", 1): beside(theirs)}), path)
-    text = path.read_text("utf-8")
-    assert text.startswith(original.partition(page.BEGIN)[0]) and text.endswith("the end")
-    assert "3.33" in text and "7.77" not in text
-    assert "3.33x" in path.with_suffix(".svg").read_text("utf-8")
+        page.publish(Results("a CPU, target avx512bf16", {("gguf/Q4_0/M=1", 1): beside(theirs)}), path)
+    text, rows = path.read_text("utf-8"), tmp_path / "results" / "avx512vnni.md"
+    before, _, rest = original.partition(page.BEGIN.format("avx512vnni"))
+    assert text.startswith(before) and text.endswith(rest.partition(page.END)[2] + "the end")
+    assert "3.33" in text and "7.77" not in text and "gguf/Q4_0/M=1" not in text
+    assert "gguf/Q4_0/M=1" in rows.read_text("utf-8") and "3.33x" in rows.with_suffix(".svg").read_text(
+        "utf-8"
+    )
 
 
 def test_a_page_without_markers_is_left_alone(tmp_path):

@@ -23,7 +23,7 @@ def test_each_layer_fits_its_op(name):
 
 
 def test_the_random_model_has_every_matrix_of_a_llama(tmp_path):
-    model.write(tmp_path / "model.gguf", words=8, depth=1)
+    model.write(tmp_path / "model.gguf", model.SMALL._replace(words=8, depth=1))
     tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(tmp_path / "model.gguf").tensors}
     assert len(tensors) == 11 and tensors["blk.0.attn_k.weight"].shape == (192, 576)
     assert np.linalg.norm(np.float32(tensors["blk.0.ffn_down.weight"][0])) == pytest.approx(1, abs=0.1)

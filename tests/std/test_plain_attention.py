@@ -49,6 +49,16 @@ def test_a_query_sees_a_window_up_to_its_own_position(queries, keys, options):
     assert_attends(op, *operands(queries, keys), mask, **options)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 70), (53, 53), (50, 131)])
+def test_an_int8_cache_attends_as_its_restored_values_do(queries, keys):
+    q, k, v = operands(queries, keys)
+    cache = [*STD.dynamic_quantize(k), *STD.dynamic_quantize(v)]
+    y = STD.causal_attention_int8(q, *cache)
+    assert_same(y, STD.causal_attention_int8.interpret(q, *cache))
+    restored = (codes * scale[..., None] for codes, scale in map(STD.dynamic_quantize, (q, k, v)))
+    np.testing.assert_allclose(y, STD.causal_attention(*restored), atol=5e-6)
+
+
 def test_an_f16_cache_is_not_read_beyond_the_last_query():
     q, k, v = operands(20, 40, batch=(), dtype=np.float16)
     assert_attends(STD.causal_attention, q, k[:, :20], v[:, :20], torch.ones(20, 20).tril().bool())

@@ -70,6 +70,26 @@ op causal_attention<X, C, Y = f32>(
     y[b, a, t, d] = Y(dot[j in 0..start + t + 1](e[b, a, t, j], v[b, a // share, j, d]) / total[b, a, t])
 }
 
+# `causal_attention` on an i8 cache with a scale for each row, as `dynamic_quantize` gives them.
+# Each query is quantized too, so that the scores are integer dots.
+op causal_attention_int8<X, Y = f32>(
+    q: X[*B, A, T, D], k: i8[*B, H, L, D], k_scale: f32[*B, H, L], v: i8[*B, H, L, E], v_scale: f32[*B, H, L],
+    start: i64 = L - T, scale: f32 = rsqrt(D)
+) -> (y: Y[*B, A, T, E]) {
+    require H > 0 and A % H == 0, "the query heads must share the keys' heads equally"
+    require 0 <= start and start <= L - T, "each query must have a key at its own position"
+    require D <= 65536, "a head's products must fit an i32"
+    share = A // H
+    codes, s = dynamic_quantize(q)
+    score[b, a, t, j in 0..start + t + 1] = (
+        dot[d](codes[b, a, t, d], k[b, a // share, j, d]) * k_scale[b, a // share, j] * (s[b, a, t] * scale))
+    peak[b, a, t] = max[j](score[b, a, t, j])
+    e[b, a, t, j] = exp(score[b, a, t, j] - peak[b, a, t])
+    total[b, a, t] = sum[j](e[b, a, t, j])
+    y[b, a, t, d] = Y(dot[j in 0..start + t + 1](
+        e[b, a, t, j], v[b, a // share, j, d] * v_scale[b, a // share, j]) / total[b, a, t])
+}
+
 # `causal_attention`, where a query sees only the last `window` of those keys.
 # What no query sees is not read. The other values get a weight of zero, so they must be finite.
 op sliding_window_attention<X, C, Y = f32>(

@@ -9,7 +9,7 @@ from qcc.ir.expr import ZERO, Expr, Kind, cast, cdiv, const, convert, index, loa
 from qcc.ir.facts import Facts
 from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import alias
-from qcc.ir.tensor import Stage, Tensor
+from qcc.ir.tensor import Role, Stage, Tensor
 from qcc.ir.traverse import loads, substitute, walk
 from qcc.ir.types import I32, I64, Type
 from qcc.passes.access import fresh_axes, interval, overlaps, unflattened
@@ -89,10 +89,17 @@ class Operands:
         return self.rows[value, layout][1]
 
     def _window(self, value: Expr, layout: KLayout) -> Expr | None:
-        """Return the load that `value` is made from, if rows share its elements, as a convolution's do."""
+        """Return the load that `value` is made from, if it is read in place, as a convolution's input is."""
         source, *others = [node for node in loads(value) if node.free] or [value]
         if source.kind is not Kind.LOAD or others or source.attr.guarded or source.tensor.rows:
             return None
+        is_stored = value is source and source.tensor.role is Role.INTERMEDIATE and layout.group == 1
+        if (
+            is_stored
+            and len(self.roles.rows) == 1
+            and source.args[-2:] == (*self.roles.rows, *layout.indices)
+        ):
+            return source  # a copy would have the same rows
         rest = walk(value, enter=lambda node: node is not source and node.kind is not Kind.INDEX)
         is_window = self.roles.rows and layout.indices and any(map(overlaps, source.args))
         if not is_window or any(node.kind is Kind.INDEX for node in rest):
