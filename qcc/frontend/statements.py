@@ -66,7 +66,9 @@ def _require(statement: syntax.Require, scope: Scope) -> None:
     node, builder = statement.condition, scope.builder
     is_conjunction = isinstance(node, syntax.Chain) and node.operators[0] == "and"
     for part in node.children if is_conjunction else (node,):
-        condition = truth(Evaluator(scope).expr(part))
+        evaluator = Evaluator(scope)
+        (condition,) = evaluator.indices.resolve(truth(evaluator.expr(part)))
+        evaluator.indices.refuse_constant_misses(condition)
         message = statement.message or f"it requires {part.span.text}"
         check = Check(condition, message, statement.span.origin)
         if condition is FALSE and builder.calls:
@@ -78,11 +80,12 @@ def _require(statement: syntax.Require, scope: Scope) -> None:
         if is_plain and is_given and set(builder.loop_indices).isdisjoint(walk(condition)):
             if condition is not TRUE:
                 builder.requires.setdefault(condition, check)
-        elif is_plain and builder.calls:
-            builder.body.append(check)  # the caller works this scalar out, so it cannot be known sooner
+        elif is_plain:
+            builder.body.append(check)  # this scalar is worked out, so it cannot be known sooner
         else:
-            hint = "it is checked before anything runs; subscripts are checked without it"
-            raise part.span.error("require can use only dimensions and scalar parameters", hint)
+            # As a stage, its subscripts and sums are checked like any others.
+            holds = builder.define(builder.fresh_name("holds"), (), condition, check.origin)
+            builder.body.append(dataclasses.replace(check, condition=load(holds)))
 
 
 def _numbers_in(node: syntax.Node, scope: Scope) -> str:

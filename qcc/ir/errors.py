@@ -14,7 +14,7 @@ class ArgumentError(Error, ValueError):
 
 
 class BoundsError(Error, IndexError):
-    """A subscript or an integer sum was out of range. No output has changed."""
+    """A subscript or an integer sum was out of range, or data failed a `require`. No output has changed."""
 
 
 class ToolchainError(Error):

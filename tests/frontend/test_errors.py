@@ -135,7 +135,6 @@ IN_A_BODY = [
     ("$z[-1]$ = 0", "the subscript -1 is out of range", "do not wrap"),
     ("v[i, j in 0..i] = x[i]\ns = sum[$j$, i](v[i, j])", "never stands alone", "range"),
     ("v[i, j in 0..i] = x[i]\ny[i] = dot[j](x[j], $v[i, j]$)", "ranges over i here", "give the range"),
-    ("require $x[0] > 0$", "only dimensions and scalar parameters", "before anything runs"),
     # Calls
     ("$twice(1)$", "not used", "assign"),
     ("a, $b$ = 1", "several targets", "each"),
