@@ -12,21 +12,22 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from distributed import Client
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 import qcc
 
-FORMATS = ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "mxfp4")
-BLOCK = 32
+BLOCKS = {
+    **dict.fromkeys(("q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "mxfp4", "iq4_nl"), 32),
+    **dict.fromkeys(("q6_k", "q5_k", "q4_k", "q3_k", "q2_k", "iq4_xs"), 256),
+}
 FLOATS = ("float32", "float16", "bfloat16")
 # A checkpoint does not say which of its matrices are embeddings, but for their names.
 EMBEDDING = re.compile(r"embed|\b(wte|wpe|shared|relative_attention_bias)\.weight")
 
 
-def quantize_shard(shard: Path, folder: Path, format: str, encode: Any, decode: Any) -> dict[str, int]:
+def quantize_shard(shard: Path, folder: Path, format: str, encode: Any) -> dict[str, int]:
     """Writes the shard into `folder`, and gives the bytes of each of its tensors."""
     import ml_dtypes  # noqa: F401  (it gives the worker's NumPy the bfloat16 that safetensors asks for)
 
@@ -37,12 +38,13 @@ def quantize_shard(shard: Path, folder: Path, format: str, encode: Any, decode: 
     tensors = {}
     for name, tensor in given.items():
         is_matrix = name.endswith(".weight") and tensor.ndim == 2 and not EMBEDDING.search(name)
-        if is_matrix and tensor.shape[1] % BLOCK == 0:
+        if is_matrix and tensor.shape[1] % BLOCKS[format] == 0:
             if tensor.dtype.name not in FLOATS:  # such as codes, whose scales are in another tensor
                 raise ValueError(f"{name} is {tensor.dtype}, not one of {', '.join(FLOATS)}")
-            encoded = encode(tensor)
-            if not (np.isfinite(tensor).all() and np.isfinite(decode(encoded)).all()):
-                raise ValueError(f"{name} has a weight that {format} cannot hold")
+            try:
+                encoded = encode(tensor)
+            except qcc.BoundsError as error:
+                raise ValueError(f"{name} has a weight that {format} cannot hold ({error})") from None
             # The name that a layer of qcc.torch.quantize_ gives its bytes.
             tensors[f"{name.removesuffix('weight')}{format}_w"] = encoded
         else:
@@ -58,12 +60,11 @@ def quantize(source: Path, target: Path, format: str, client: Client | None) -> 
         raise ValueError("it has no .safetensors files")
     if target.exists():
         raise ValueError(f"{target} exists already")
-    library = qcc.compile("use std")
-    ops = {role: library[f"{format}_{role}"] for role in ("encode", "decode")}
+    encode = qcc.compile("use std")[f"{format}_encode"]
     with tempfile.TemporaryDirectory(dir=target.resolve().parent) as scratch:
         folder = Path(scratch, "shards")
         folder.mkdir()
-        task = functools.partial(quantize_shard, folder=folder, format=format, **ops)
+        task = functools.partial(quantize_shard, folder=folder, format=format, encode=encode)
         sizes = client.gather(client.map(task, shards, pure=False)) if client else list(map(task, shards))
         places: dict[str, str] = {}
         for shard, found in zip(shards, sizes, strict=True):
@@ -82,7 +83,7 @@ def main() -> None:
     add = parser.add_argument
     add("source", type=Path, help="a folder of .safetensors files")
     add("target", type=Path, help="the folder to make; the workers must see both")
-    add("--format", choices=FORMATS, default="q4_0")
+    add("--format", choices=list(BLOCKS), default="q4_0")
     add("--workers", type=int, default=2, help="of a local cluster, or 0 for none (default: 2)")
     add("--scheduler", metavar="ADDRESS", help="of a running cluster, in place of a local one")
     arguments = parser.parse_args()

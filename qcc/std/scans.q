@@ -30,29 +30,3 @@ op gated_delta_rule<X, Y = X>(
         y[t, h, e] = Y(dot[d](q[t, h, d], state[h, d, e]))
     }
 }
-
-# GPTQ's quantizer. It rounds the columns of w in turn, and takes each one's error off the later ones. u is the upper
-# Cholesky factor of the inverse Hessian, and a code stands for (code - zero) * scale.
-op error_feedback<X, Q = i4, G = 128>(
-    w: X[N, K], u: f32[K, K], scale: f32[N, cdiv(K, G)], zero: f32[N, cdiv(K, G)] = 0,
-) -> (code: Q[N, K]) {
-    require G > 0
-    error[k in 0..K, n in 0..N] = 0.0
-    code[n, k] = Q(0)
-    for group in 0..cdiv(K, G) {
-        first = G * group
-        count = min(G, K - first)
-        # The earlier groups' errors arrive as one product.
-        v[k in 0..count, n] = w[n, first + k] - dot[j in 0..first](u[j, first + k], error[j, n])
-        chosen[k in 0..count, n in 0..N] = 0.0
-        step[n] = where(scale[n, group] == 0, inf, scale[n, group])
-        offset[n] = zero[n, group]
-        for j in 0..count {
-            chosen[j, n] = f32(Q(v[j, n] / step[n] + offset[n]))
-            rounded[n] = where(step[n] == inf, 0, (chosen[j, n] - offset[n]) * step[n])
-            error[first + j, n] = (v[j, n] - rounded[n]) / u[first + j, first + j]
-            v[k in j + 1..count, n] = fma(-u[first + j, first + k], error[first + j, n], v[k, n])
-        }
-        code[n, k in first..first + count] = Q(chosen[k - first, n])
-    }
-}

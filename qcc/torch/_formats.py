@@ -20,12 +20,13 @@ if TYPE_CHECKING:
     from qcc.jit.module import Module
 
 _FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+_GGUF = (
+    *("q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "tq2_0", "mxfp4"),
+    *("q6_k", "q5_k", "q4_k", "q3_k", "q2_k", "iq4_nl", "iq4_xs"),
+)
 # Activations are quantized wherever that makes the products integers.
 _LIBRARY = {
-    **{
-        name: (f"{name}_encode", f"{name}_linear_int8")
-        for name in ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "tq2_0", "mxfp4")
-    },
+    **{name: (f"{name}_encode", f"{name}_linear_int8") for name in _GGUF},
     "nvfp4": ("nvfp4_scaled_encode", "nvfp4_linear_int8"),
     **{name: (f"{name}_encode", f"{name}_linear") for name in ("nf4", "mxfp6", "mxfp8", "fp8_block")},
 }

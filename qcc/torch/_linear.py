@@ -18,7 +18,7 @@ from torch.nn.modules.module import (
     _global_forward_pre_hooks,
 )
 
-from qcc.ir.errors import ArgumentError
+from qcc.ir.errors import ArgumentError, BoundsError
 from qcc.jit.operator import BoundOperator
 from qcc.jit.torch_calls import are_plain
 from qcc.torch._bound import BoundLayer, bound_linear, misfit
@@ -83,7 +83,10 @@ class QuantizedLinear(torch.nn.Module):
         self._dtype = activation_dtype(format.linear, weight.dtype)
         self._keeps_encoded = keep_encoded
 
-        parts = format.encode(weight)
+        try:
+            parts = format.encode(weight)
+        except BoundsError as error:
+            raise UnencodableError(f"{format.name} cannot hold its weights ({error})") from None
         # The format is in each key, so that another format's bytes of the same shape do not load.
         self._keys = {part: f"{format.name}_{part}" for part in parts}
         self._layouts = {self._keys[part]: (tensor.shape, tensor.dtype) for part, tensor in parts.items()}

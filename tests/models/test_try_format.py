@@ -35,7 +35,7 @@ def test_a_name_and_a_file_get_their_figures_and_a_plot(run, model_folder, tmp_p
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["q4_k"], "q4_k is neither a .q file nor one of q8_0"),
+        (["awq"], "awq is neither a .q file nor one of q8_0"),
         (["missing.q"], "missing.q"),
         ([EXAMPLES / "rows.q"], "has no op NAME_encode"),
         (["half.q"], "has half_encode, but no half_linear_int8 or half_linear"),

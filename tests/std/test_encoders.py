@@ -19,6 +19,7 @@ TORCHAO_TYPES = {
     "e2m3": "fp6_e2m3",
     "e2m1": torch.float4_e2m1fn_x2,
 }
+GGUF = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "tq2_0", "mxfp4")
 RULES = ("floor", "ceil", "rceil", "even")
 
 
@@ -38,7 +39,7 @@ def codes(tensor):
     return tensor.view(torch.uint8).numpy() if torch.is_tensor(tensor) else tensor.view(np.uint8)
 
 
-@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "tq2_0", "mxfp4"])
+@pytest.mark.parametrize("name", GGUF)
 def test_gguf(name):
     (kind, _, nbytes), x, encode = gguf_type(name), rows(), STD[f"{name}_encode"]
     expected = gguf.quantize(x, kind).reshape(len(x), -1, nbytes)
@@ -46,6 +47,28 @@ def test_gguf(name):
     assert_same(encode(x), expected)
     with pytest.raises(qcc.ArgumentError, match="whole blocks"):
         encode(x[:, :33])
+
+
+@pytest.mark.parametrize("name", GGUF)
+def test_gguf_refuses_what_it_cannot_hold(name):
+    x, encode = rows(), STD[f"{name}_encode"]
+    out = np.full_like(encode(x), 7)
+    cases = dict.fromkeys((np.nan, np.inf, -np.inf), "a weight is not finite")
+    cases |= {} if name == "mxfp4" else dict.fromkeys((1e7, -1e7, 3e38), "a block's scale overflows f16")
+    for value, message in cases.items():
+        x[-1, 500] = value
+        for run in (encode, encode.interpret):
+            with pytest.raises(qcc.BoundsError, match=message):
+                run(x, out=out)
+    assert (out == 7).all()
+
+
+def test_gguf_scales_and_minimums_reach_the_largest_f16():
+    for name, peak in (("q8_0", 127 * 65519), ("q4_1", -65519)):
+        encode, x = STD[f"{name}_encode"], np.full((1, 32), peak, np.float32)
+        np.testing.assert_allclose(STD[f"{name}_decode"].interpret(encode(x)), x, rtol=1e-3)
+        with pytest.raises(qcc.BoundsError, match="overflows f16"):
+            encode(x * np.float32(1.0001))
 
 
 def test_gguf_mxfp4_scales_neither_wrap_nor_round_up():

@@ -114,7 +114,7 @@ def test_the_manual_names_each_format_and_only_ops_that_exist():
     assert [prefix for prefix in prefixes - families if f"`{prefix}`" not in text] == []
     tables = text.partition("## The rest of")[2].partition("## A format of")[0]
     source = "".join(path.read_text() for path in FILES)
-    cells = re.findall(r"^\| `\w+\.q` \|(.*)|^\| (`.*?) \|", tables, re.M)
+    cells = re.findall(r"^\| `[\w/]+\.q` \|(.*)|^\| (`.*?) \|", tables, re.M)
     names = re.findall(r"`([a-z_\d]+)`", str(cells))
     assert names and [name for name in names if not re.search(rf"^(op|fn) {name}\b", source, re.M)] == []
 

@@ -40,25 +40,3 @@ def test_gated_delta_rule():
     assert compiled.tobytes() == interpreted.tobytes()
     np.testing.assert_allclose(y, expected, atol=2e-5)
     np.testing.assert_allclose(compiled, state, atol=2e-5)
-
-
-@pytest.mark.parametrize("group", [16, 128])
-def test_error_feedback_is_gptq(group):
-    w, x = normal(0, 70, 50), normal(1, 200, 50) + normal(2, 200, 1)
-    u = np.linalg.cholesky(np.linalg.inv(np.float64(x.T @ x))).T.astype(np.float32).copy()
-    scale = abs(normal(3, 70, -(-50 // group))) / 10 + 0.2
-    zero = np.full_like(scale, 3)
-    left, expected = w.astype(np.float64), np.empty(w.shape)
-    for j in range(50):
-        expected[:, j] = np.clip(np.round(left[:, j] / scale[:, j // group] + 3), -128, 127)
-        error = (left[:, j] - (expected[:, j] - 3) * scale[:, j // group]) / u[j, j]
-        left[:, j:] -= np.outer(error, u[j, j:])
-    code = STD.error_feedback(w, u, scale, zero, Q="i8", G=group)
-    assert code.tobytes() == STD.error_feedback.interpret(w, u, scale, zero, Q="i8", G=group).tobytes()
-    assert (code == expected).all()
-    assert (code != np.round(w / scale.repeat(group, 1)[:, :50] + 3)).any()
-
-
-def test_error_feedback_gives_a_group_with_no_scale_its_zero():
-    w, u = np.float32([[0, 0, 2, 4]]), np.eye(4, dtype=np.float32)
-    assert STD.error_feedback.interpret(w, u, np.float32([[0, 2]]), Q="i8", G=2).tolist() == [[0, 0, 1, 2]]

@@ -25,6 +25,13 @@ EXPECTED = {
     "q4_0": (4.5, 0.085),
     "tq2_0": (2.0625, 0.6),
     "mxfp4": (4.25, 0.2),
+    "q6_k": (6.5625, 0.02),
+    "q5_k": (5.5, 0.04),
+    "q4_k": (4.5, 0.08),
+    "q3_k": (3.4375, 0.15),
+    "q2_k": (2.625, 0.3),
+    "iq4_nl": (4.5, 0.085),
+    "iq4_xs": (4.25, 0.085),
     "nvfp4": (4.5, 0.13),
     "nf4": (4.5, 0.12),
     "mxfp6": (8.25, 0.04),
@@ -61,9 +68,11 @@ def test_every_encoder_of_the_library_has_a_name():
     assert used == {name for name in qcc.compile("use std") if name.endswith("_encode")}
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("Q4_0", torch.float32), ("nvfp4", torch.bfloat16)])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("Q4_0", torch.float32), ("nvfp4", torch.bfloat16), ("q4_k", torch.bfloat16)]
+)
 def test_a_layer_gives_the_interpreters_bits(name, dtype):
-    model, x, format = two_layers()[:1].to(dtype), torch.randn(2, 3, 64).to(dtype), find_format(name)
+    model, x, format = two_layers(256)[:1].to(dtype), torch.randn(2, 3, 256).to(dtype), find_format(name)
     expected = format.linear.interpret(x, *encoded(format, model[0]), bias=model[0].bias.float(), Y=dtype)
     quantize_(model, name, progress=False)
     assert torch.equal(model(x), expected)
@@ -111,7 +120,7 @@ def test_an_error_leaves_the_model_as_it_was(ops, monkeypatch):
     model = two_layers()
     layers = list(model)
     for arguments, message in [
-        ((model, "q4_k"), "no encoder for 'q4_k', only for q8_0"),
+        ((model, "awq"), "no encoder for 'awq', only for q8_0"),
         ((model, "tq2_0"), "fits none of the model's layers"),
         ((model, ops.rows_encode), "or a pair of ops"),
         ((model, (ops.rows_encode, ops.ramp)), r"ramp must take .* results \(code, scale\)"),
