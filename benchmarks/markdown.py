@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 _SCALES = {
     "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")),
     "bytes": ((2.0**20, "MiB"), (2.0**10, "KiB")),
+    "error": ((1e-2, "%"), (1e-6, "ppm")),
 }
 _WORDY_COLUMNS = ("row", "family", "against", "met", "notes")
 

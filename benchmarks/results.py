@@ -15,7 +15,7 @@ Agreement = Literal["exact", "close", "wrong", "unchecked", "exempt"]
 
 @dataclass
 class Entry:
-    """One contestant's seconds or bytes, or the error that stopped it."""
+    """One contestant's seconds, bytes or relative error, or the exception that stopped it."""
 
     name: str
     value: float | None = None
@@ -47,7 +47,7 @@ class Comparison:
 class Outcome:
     ours: Entry
     comparisons: list[Comparison] = field(default_factory=list)
-    unit: Literal["seconds", "bytes"] = "seconds"
+    unit: Literal["seconds", "bytes", "error"] = "seconds"
     digest: str = ""  # of qcc's result
     other_load: float = 0.0  # the cores that other processes kept busy meanwhile
     versions: dict[str, str] = field(default_factory=dict)

@@ -45,7 +45,9 @@ def details(outcome: Outcome) -> str:
 
     def line(entry: Entry) -> str:
         spread = f"+{entry.spread:.0%}" if entry.spread else ""
-        remark = entry.error or ("" if entry is outcome.ours or outcome.unit == "bytes" else entry.agreement)
+        remark = entry.error or (
+            "" if entry is outcome.ours or outcome.unit != "seconds" else entry.agreement
+        )
         remark += " (disturbed)" if entry.is_disturbed else ""
         return f"  {entry.name:<44}{quantity(entry.value, outcome.unit):>10} {spread:>6}  {remark}".rstrip()
 

@@ -1,4 +1,4 @@
-"""ggml's `mul_mat` on quantized weights, set up as llama.cpp does it."""
+"""ggml's `mul_mat` on quantized weights, set up as llama.cpp does it, and its encoders."""
 
 import ctypes
 import functools
@@ -33,6 +33,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result comes first
     "log_set": (None, _P, _P),
     "new_tensor_2d": (_P, _P, c_int, c_int64, c_int64),
     "get_data": (POINTER(ctypes.c_float), _P),
+    "quantize_chunk": (c_size_t, c_int, _P, _P, c_int64, c_int64, c_int64, _P),
     "mul_mat": (_P, _P, _P, _P),
     "new_graph_custom": (_P, _P, c_size_t, c_bool),
     "build_forward_expand": (None, _P, _P),
@@ -154,3 +155,15 @@ def products(weights: Weights, x: Array, threads: int) -> Call:
         return y
 
     return call
+
+
+def quantize(name: str, w: Array, importance: Array | None) -> Array:
+    """The blocks of a contiguous f32 matrix, as [N, blocks, bytes]."""
+    import gguf
+
+    kind = gguf.GGMLQuantizationType[name]
+    size, nbytes = gguf.GGML_QUANT_SIZES[kind]
+    blocks = np.empty((len(w), w.shape[1] // size, nbytes), np.uint8)
+    weights = None if importance is None else importance.ctypes.data
+    _Owner().ggml.quantize_chunk(kind, w.ctypes.data, blocks.ctypes.data, 0, *w.shape, weights)
+    return blocks
