@@ -10,7 +10,7 @@ import qcc
 from tests.std.weights import STD, gguf_type
 
 K = 512
-PLAIN = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "tq2_0", "mxfp4")
+PLAIN = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "tq2_0", "tq1_0", "mxfp4")
 SEARCHED = ("q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs")
 THREE_BIT = Path(__file__).parents[2] / "examples" / "formats" / "three_bit.q"
 

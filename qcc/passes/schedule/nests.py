@@ -74,6 +74,13 @@ def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = No
         sizes = [size for size in divisors_of(axis, store.value) if holds_vectors(size, context.facts)]
         block = next((size for size in sizes if row is None or not uses(size, row)), None)
     unroll = vectors if 2 * mr * vectors <= context.machine.registers else vectors // 2
+    if (
+        mr == 1
+        and block is None
+        and any(strategy_of(node).transposes for node in outer_reductions(store.value))
+    ):
+        # Each lane is a stream of its own, and prefetchers follow only so many.
+        unroll = max(context.tuning.transposed_rows // context.machine.lanes, 1)
     prefetches = block is not None and context.allows("prefetch")
     vector = replace(plain.vector, unroll=unroll, block=block, prefetches_blocks=prefetches)
     if mr > 1 and not store.is_scatter and any(loads(*node.args) for node in loads(store.value)):
@@ -112,6 +119,8 @@ def plan_stream(context: Context, stores: Sequence[Store], axis: Expr, unroll: i
     interleaves = is_long and any(has_function) and context.allows("interleave")
     unroll = max([unroll, *(store.narrowing for store in stores)])
     unroll = max(unroll, tuning.jammed_vectors) if interleaves and has_function[0] else unroll
+    if is_long and any(at.kind is Kind.XOR for s in stores for n in loads(s.value) for at in n.args[-1:]):
+        unroll = max(unroll, tuning.jammed_vectors)  # a butterfly's partner is then a vector of the same step
     room = max(context.machine.registers * _PIPELINE_EIGHTHS // 8 // unroll, 1)
     distance = min(tuning.pipeline_distance, room) if is_long and context.allows("pipeline") else 0
     early = _middle_of_chain(stores[0], axis) if distance and stores else None

@@ -6,6 +6,7 @@ use "code_books.q"
 use "fields.q"
 use "integers.q"
 use "scale_checks.q"
+use "ternary.q"
 
 # e2m1 with no -0, so that a tie goes to the smaller magnitude.
 format _fp4 = table(0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6)
@@ -94,6 +95,8 @@ op tq2_0_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 256, 66]) {
 }
 # `tq2_0_encode`, with error feedback.
 op tq2_0_feedback = block_feedback<ENCODE = tq2_0_encode, DECODE = tq2_0_decode, BYTES = 66, G = 256>
+# `tq1_0_encode`, with error feedback.
+op tq1_0_feedback = block_feedback<ENCODE = tq1_0_encode, DECODE = tq1_0_decode, BYTES = 54, G = 256>
 
 # Rows of floats as GGUF's MXFP4. SCALE is one of `mx_encode`'s rules.
 op mxfp4_encode<X, SCALE = mx_floor>(x: X[*N, K]) -> (w: u8[*N, K // 32, 17]) {
