@@ -1,4 +1,4 @@
-"""ggml's `mul_mat` on quantized weights, set up as llama.cpp does it."""
+"""ggml's `mul_mat` on quantized weights, set up as llama.cpp does it, and its encoders."""
 
 import ctypes
 import functools
@@ -40,6 +40,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result comes first
     "soft_max_ext": (_P, _P, _P, _P, c_float, c_float),
     "flash_attn_ext": (_P, _P, _P, _P, _P, _P, c_float, c_float, c_float),
     "prec_set_acc": (None, _P, c_int),
+    "quantize_chunk": (c_size_t, c_int, _P, _P, c_int64, c_int64, c_int64, _P),
     "mul_mat": (_P, _P, _P, _P),
     "new_graph_custom": (_P, _P, c_size_t, c_bool),
     "build_forward_expand": (None, _P, _P),
@@ -189,11 +190,8 @@ def attention(q: Array, k: Array, v: Array, cache_type: str, is_flash: bool, thr
         return made
 
     hidden = np.triu(np.full((1, tokens, length), -np.inf, np.float32), length - tokens + 1)
-    queries, keys, mask = (
-        tensor(q, "F32"),
-        tensor(k, cache_type),
-        tensor(hidden, "F16" if is_flash else "F32"),
-    )
+    queries, keys = tensor(q, "F32"), tensor(k, cache_type)
+    mask = tensor(hidden, "F16" if is_flash else "F32")
     if is_flash:
         y = ggml.flash_attn_ext(graph.tensors, queries, keys, tensor(v, cache_type), mask, depth**-0.5, 0, 0)
         ggml.prec_set_acc(y, _PRECISION_F32)
@@ -201,6 +199,17 @@ def attention(q: Array, k: Array, v: Array, cache_type: str, is_flash: bool, thr
         return lambda: call().swapaxes(0, 1)
     scores = ggml.mul_mat(graph.tensors, keys, queries)
     shares = ggml.soft_max_ext(graph.tensors, scores, mask, depth**-0.5, 0)
-    return graph.finish(
-        [ggml.mul_mat(graph.tensors, tensor(v.swapaxes(1, 2), "F16"), shares)], inputs, q.shape
-    )
+    y = ggml.mul_mat(graph.tensors, tensor(v.swapaxes(1, 2), "F16"), shares)
+    return graph.finish([y], inputs, q.shape)
+
+
+def quantize(name: str, w: Array, importance: Array | None) -> Array:
+    """The blocks of a contiguous f32 matrix, as [N, blocks, bytes]."""
+    import gguf
+
+    kind = gguf.GGMLQuantizationType[name]
+    size, nbytes = gguf.GGML_QUANT_SIZES[kind]
+    blocks = np.empty((len(w), w.shape[1] // size, nbytes), np.uint8)
+    weights = None if importance is None else importance.ctypes.data
+    _Owner().ggml.quantize_chunk(kind, w.ctypes.data, blocks.ctypes.data, 0, *w.shape, weights)
+    return blocks
