@@ -30,6 +30,7 @@ def in_blocks(size):
         (SIGNED, WHOLE_ROW, "avx512bf16", 2.2, True),
         (SIGNED, in_blocks(16), "avx512bf16", 2.7, True),
         (SIGNED, in_blocks(32), "avx2", 2.5, False),
+        (SIGNED, in_blocks(16), "generic", 2.2, False),
         (SIGNED, in_blocks(12), "avx512vnni", 9, False),  # vectors span blocks
         (SHIFTED, in_blocks(8), "avx512bf16", 3.1, True),
         (SHIFTED, in_blocks(64), "neon", 2.2, False),

@@ -130,12 +130,16 @@ class _Cutter:
         value, layout = self.operand.value, self.operand.layout
         if not self.is_bound(value):
             return None
-        if layout.bits == 8 and (book := find_code_book(value, layout, self.column, self.facts)):
-            return lookup_bytes(book.levels, self._with_signs(book, self._digits(book)))
         lo, hi = interval(value, self.facts)
+        is_byte, in_bytes = layout.bits == 8 or (lo >= 0 and hi < 256), replace(layout, bits=8)
+        if is_byte and (book := find_code_book(value, in_bytes, self.column, self.facts)):
+            word = lookup_bytes(book.levels, self._with_signs(book, in_bytes, self._digits(book, in_bytes)))
+            at, halves = layout.word_indices[-1], layout.bits // 8
+            word, start = substitute(word, {in_bytes.word_indices[-1]: at // halves}), cast(I32, at % 2 * 16)
+            return word if halves == 1 else intrinsic("spread_bytes", I32, _moved(word, start, 0))
         bits = hi.bit_length() if lo >= 0 else layout.bits
         fewest = min(bits - 1, _LOOKUP_BITS)  # a table pays only if it saves a bit
-        if fewest and (layout.bits == 8 or (lo >= 0 and hi < 256)):
+        if fewest and is_byte:
             for node in walk(value):
                 if self._bits(node) <= fewest and (table := self._table(value, node)) is not None:
                     codes = self._store(self._code(node), layout, self._bits(node), layout.word())
@@ -144,10 +148,10 @@ class _Cutter:
                     return found if layout.bits == 8 or not table[0] else found & repeated(0xFF, layout.bits)
         return self._store(value, layout, bits, layout.word())
 
-    def _digits(self, book: CodeBook) -> Expr:
+    def _digits(self, book: CodeBook, layout: KLayout) -> Expr:
         """Store the codes in words of four low bytes and of four high parts, and look one's digits up."""
-        layout, lanes, bits = self.operand.layout, self.machine.lanes, (len(book.entries) - 1).bit_length()
-        (number, runs), at = self._in_runs(book.code, book.words, 8), layout.word() // book.words
+        lanes, bits = self.machine.lanes, (len(book.entries) - 1).bit_length()
+        (number, runs), at = self._in_runs(book.code, layout, book.words, 8), layout.word() // book.words
         parts, byte = [self._store(number & 255, runs, min(bits, 8), at // 4)], at % 4
         if bits > 8:
             parts.append(self._store(number >> 8, runs, _next_power(bits - 8), at // 4))
@@ -161,19 +165,17 @@ class _Cutter:
         start = cast(I32, layout.word() % book.words * book.bits)
         return _moved(entry, start, 0) & repeated((1 << book.bits) - 1, 8)
 
-    def _with_signs(self, book: CodeBook, digits: Expr) -> Expr:
+    def _with_signs(self, book: CodeBook, layout: KLayout, digits: Expr) -> Expr:
         """Store the signs, and put each above its digit."""
-        layout, sign = self.operand.layout, book.sign
-        if sign is None:
+        if (sign := book.sign) is None:
             return digits
         if not (words := find_run(sign, layout, self.facts, 32)):
             return digits | self._store(sign, layout, 1, layout.word(), to=book.bits)
-        shared = self._store(*self._in_runs(sign, words, 32), 1, layout.word() // words)
+        shared = self._store(*self._in_runs(sign, layout, words, 32), 1, layout.word() // words)
         return digits | -shared & repeated(1 << book.bits, 8)
 
-    def _in_runs(self, value: Expr, words: int, bits: int) -> tuple[Expr, KLayout]:
+    def _in_runs(self, value: Expr, layout: KLayout, words: int, bits: int) -> tuple[Expr, KLayout]:
         """Return `value` once for each run of `words`, in one row of fields, whose words may span blocks."""
-        layout = self.operand.layout
         run = index("run", 0, self.facts.simplify(cdiv(layout.words(), words)))
         first, *inner = (run * (4 * words) // stride for stride in dense_strides(layout.capacities))
         places = zip(layout.indices, (first, *map(Expr.__mod__, inner, layout.capacities[1:])), strict=True)
