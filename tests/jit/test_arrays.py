@@ -173,7 +173,7 @@ def test_a_call_leaves_its_tensors_resizable(ops, call):
 def test_no_hint_casts_codes_to_floats(wrap):
     std, codes = qcc.compile("use std"), wrap(np.ones((1, 32), np.uint8))
     for use, hint in [
-        (lambda: std.mx_decode(codes[:, :16], codes[:, :1], Q="e2m1"), r"use scale\.view\(\S+e8m0fnu\)$"),
+        (lambda: std.nvfp4_decode(codes[:, :8], codes[:, :1]), r"use scale\.view\(\S+e4m3fn\)$"),
         (lambda: std.nf4_decode(codes, codes[0, :1]), "as float32, decoded if it holds codes$"),
     ]:
         with pytest.raises(qcc.ArgumentError, match=hint) as caught:

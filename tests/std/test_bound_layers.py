@@ -16,6 +16,7 @@ from qcc.passes.pipeline import compile_op
 
 parsed = functools.cache(parse)
 TYPE_NAMES = {"float32": "f32", "float16": "f16", "float8_e4m3fn": "e4m3", "uint8": "u8"}
+TYPE_NAMES["float8_e8m0fnu"] = "e8m0"
 K, N = 2048, 1152  # bind keeps a copy of weights that are much smaller
 FLOAT_CODES = ("NF4", "MXFP8", "FP8")
 BYTE_DOTS = {

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import qcc
 from tests.npu.data import assert_same, normal
-from tests.std.weights import GGUF, LAYOUTS, STD, VARIANTS, gguf_decode, gguf_type, gptq, nbits
+from tests.std.weights import E4M3, GGUF, LAYOUTS, STD, VARIANTS, gguf_decode, gguf_type, gptq, nbits
 
 
 @pytest.mark.parametrize("name", GGUF)
@@ -95,6 +95,14 @@ def test_an_unknown_variant_is_refused():
         STD.nf4_flat_decode.interpret(np.zeros((100, 1), np.uint8), np.ones(3, np.float32), K=64)
     with pytest.raises(qcc.Error, match="BITS"):
         STD.nbits_decode.interpret(np.zeros((1, 2, 12), np.uint8), np.ones((1, 2), np.float32), BITS=3)
+
+
+def test_scales_of_another_type_are_refused():
+    code, byte = np.zeros((1, 32), E4M3), np.ones((1, 1), np.uint8)
+    with pytest.raises(qcc.Error, match="is an e8m0"):
+        STD.mx_decode.interpret(code, byte.view(E4M3))
+    with pytest.raises(qcc.Error, match="must be floats"):
+        STD.fp8_block_decode.interpret(code, byte)
 
 
 def test_nested_nf4_scales():

@@ -6,6 +6,7 @@ use "../linear.q"
 # Block FP8 weights.
 op fp8_block_decode<Q, G = 128, S = f32>(code: Q[N, K], scale: S[cdiv(N, G), cdiv(K, G)]) -> (y: f32[N, K]) {
     require G > 0, "G must be positive"
+    require S.max > 255, "the scales must be floats"
     y[n, k] = code[n, k] * scale[n // G, k // G]
 }
 
@@ -26,6 +27,7 @@ op fp8_block_linear<X, Q, Y = f32, G = 128, S = f32>(
 op fp8_block_linear_int8<X, Q, Y = f32, G = 128, S = f32>(
     x: X[*M, K], code: Q[N, K], scale: S[cdiv(N, G), cdiv(K, G)], bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
+    require S.max > 255, "the scales must be floats"
     d[n in 0..N, b] = scale[n // G, b]
     y = linear_int8<G = G>(x, code, d, bias)
 }

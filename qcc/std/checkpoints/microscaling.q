@@ -26,6 +26,7 @@ fn _power(scale) = bitcast(e8m0, scale)
 
 # MX weights.
 op mx_decode<Q, S = e8m0>(code: Q[*N, K], scale: S[*N, cdiv(K, 32)]) -> (y: f32[*N, K]) {
+    require S.max == e8m0.max or S.max == 255, "a scale is an e8m0, or its code as a u8"
     y[n, k] = code[n, k] * _power(scale[n, k // 32])
 }
 
@@ -47,6 +48,7 @@ op mx_linear<X, Q, Y = f32, S = e8m0>(
 op mx_linear_int8<X, Q, Y = f32, S = e8m0>(
     x: X[*M, K], code: Q[N, K], scale: S[N, cdiv(K, 32)], bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
+    require S.max == e8m0.max or S.max == 255, "a scale is an e8m0, or its code as a u8"
     d[n, b] = _power(scale[n, b])
     y = linear_int8(x, code, d, bias)
 }
@@ -57,6 +59,7 @@ fn _eighths(code) = (code & 7 | min(code & 24, 8)) << max((code >> 3 & 3) - 1, 0
 
 # MXFP6 weights as compressed-tensors packs them: four e2m3 codes in three bytes.
 op mxfp6_packed_decode<S = u8>(w: u8[*N, 24 * B], scale: S[*N, B]) -> (y: f32[*N, 32 * B]) {
+    require S.max == e8m0.max or S.max == 255, "a scale is an e8m0, or its code as a u8"
     code[n, k in 0..32 * B] = _six_bits(w, n, k)
     y[n, k] = _eighths(code[n, k]) * where(code[n, k] > 31, -0.125, 0.125) * _power(scale[n, k // 32])
 }
@@ -73,6 +76,7 @@ op mxfp6_packed_linear<X, Y = f32, S = u8>(
 op mxfp6_packed_linear_int8<X, Y = f32, S = u8>(
     x: X[*M, 32 * B], w: u8[N, 24 * B], scale: S[N, B], bias: f32[N] = -0.0
 ) -> (y: Y[*M, N]) {
+    require S.max == e8m0.max or S.max == 255, "a scale is an e8m0, or its code as a u8"
     bits[n, k in 0..32 * B] = _six_bits(w, n, k)
     code[n, k] = i8(_eighths(bits[n, k]) * (1 - 2 * (bits[n, k] >> 5)))
     d[n, b] = _power(scale[n, b]) * 0.125
