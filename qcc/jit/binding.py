@@ -179,7 +179,7 @@ def _likely_arguments(
 
 def _guesses(signature: Signature, statics: Mapping[str, Static]) -> Iterator[dict[str, Static]]:
     unknown = [static for static in signature.declaration.statics if static.name not in statics]
-    of_inputs = {param.type_name for param in signature.declaration.params}
+    of_inputs = {param.type_name for param in signature.declaration.params if not param.has_default}
     required = [static for static in unknown if static.default is None]
     if not all(static.is_type for static in required):
         return

@@ -70,7 +70,7 @@ class Format:
         if bias is None and not declared.has_default:
             bias = torch.full((rows,), -0.0, device="cpu")
         if bias is not None:
-            bias = bias.detach().to(_dtype(op, declared, dtype), copy=True)
+            bias = bias.detach().to(_dtype(op, declared, torch.float32), copy=True)
         return op.bind(bias=bias)
 
 

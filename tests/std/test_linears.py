@@ -9,7 +9,7 @@ import pytest
 import qcc
 from tests.npu.data import BF16, assert_same, normal
 from tests.std.products import activations, assert_compiles_to_the_same_bits, assert_product, through_int8
-from tests.std.weights import LAYOUTS, STD, VARIANTS, gguf_weights, nf4
+from tests.std.weights import GGUF, LAYOUTS, STD, VARIANTS, gguf_weights, nf4
 
 N, M = 88, 29
 each_kind = pytest.mark.parametrize("kind", ["linear", "linear_int8"])
@@ -61,3 +61,12 @@ def test_leading_axes_a_bias_and_narrow_floats():
     x = normal(rng, (2, 3, 64), BF16)
     wide = STD.q4_0_linear_int8.interpret(x.reshape(6, 64).astype(np.float32), **arguments)
     assert_same(STD.q4_0_linear_int8.bind(**arguments, Y="bf16")(x), wide.astype(BF16).reshape(2, 3, N))
+
+
+@each_kind
+@pytest.mark.parametrize("layout", LAYOUTS[len(GGUF) :], ids=str)
+def test_a_checkpoints_bias_may_be_narrow(layout, kind):
+    rng, op = np.random.default_rng(0), STD[f"{layout.name}_{kind}"]
+    arguments = layout.make(rng, 8, layout.k)[0] | layout.statics | {"x": activations(rng, 2, layout.k)}
+    bias = normal(rng, 8, BF16)
+    assert_same(op.interpret(**arguments, bias=bias), op.interpret(**arguments, bias=np.float32(bias)))

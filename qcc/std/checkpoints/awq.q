@@ -17,22 +17,24 @@ op awq_decode<S, G = 128>(
 }
 
 # x @ w.T + bias for AWQ weights.
-op awq_linear<X, S, Y = f32, G = 128>(
+op awq_linear<X, S, Y = f32, G = 128, T = f32>(
     x: X[*M, K], qweight: i32[K, W], qzeros: i32[group_count(K, G), W], scales: S[group_count(K, G), 8 * W],
-    bias: f32[8 * W] = -0.0
+    bias: T[8 * W] = -0.0
 ) -> (y: Y[*M, 8 * W]) {
     require G > 0 or G == -1, "G must be positive, or -1 for one group in a row"
     v = awq_decode<G = G>(qweight, qzeros, scales)
-    y = linear(x, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(x, v, wide)
 }
 
 # `awq_linear`, with x quantized to int8 in blocks of G.
-op awq_linear_int8<X, S, Y = f32, G = 128>(
+op awq_linear_int8<X, S, Y = f32, G = 128, T = f32>(
     x: X[*M, K], qweight: i32[K, W], qzeros: i32[group_count(K, G), W], scales: S[group_count(K, G), 8 * W],
-    bias: f32[8 * W] = -0.0
+    bias: T[8 * W] = -0.0
 ) -> (y: Y[*M, 8 * W]) {
     require G > 0 or G == -1, "G must be positive, or -1 for one group in a row"
     code[n in 0..8 * W, k] = _code(qweight, qzeros, n, k, G)
     d[n, b] = scales[b, n]
-    y = linear_int8<G = group_length(K, G)>(x, code, d, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8<G = group_length(K, G)>(x, code, d, wide)
 }

@@ -19,25 +19,27 @@ op compressed_int4_decode<S, G = 128>(
 }
 
 # x @ w.T + bias for compressed-tensors weights.
-op compressed_int4_linear<X, S, Y = f32, G = 128>(
+op compressed_int4_linear<X, S, Y = f32, G = 128, T = f32>(
     x: X[*M, K], packed: i32[N, W], scale: S[N, group_count(8 * W, G)],
-    zero: i32[cdiv(N, 8), group_count(8 * W, G)] = _EIGHTS, bias: f32[N] = -0.0
+    zero: i32[cdiv(N, 8), group_count(8 * W, G)] = _EIGHTS, bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require G > 0 or G == -1, "G must be positive, or -1 for one group in a row"
     require cdiv(K, 8) == W
     padded[m, k in 0..8 * W] = where(k < K, x[m, k], 0)
     v = compressed_int4_decode<G = G>(packed, scale, zero)
-    y = linear(padded, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(padded, v, wide)
 }
 
 # `compressed_int4_linear`, with x quantized to int8 in blocks of G.
-op compressed_int4_linear_int8<X, S, Y = f32, G = 128>(
+op compressed_int4_linear_int8<X, S, Y = f32, G = 128, T = f32>(
     x: X[*M, K], packed: i32[N, W], scale: S[N, group_count(8 * W, G)],
-    zero: i32[cdiv(N, 8), group_count(8 * W, G)] = _EIGHTS, bias: f32[N] = -0.0
+    zero: i32[cdiv(N, 8), group_count(8 * W, G)] = _EIGHTS, bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require G > 0 or G == -1, "G must be positive, or -1 for one group in a row"
     require cdiv(K, 8) == W
     padded[m, k in 0..8 * W] = where(k < K, x[m, k], 0)
     code[n, k in 0..8 * W] = _code(packed, zero, n, k, G)
-    y = linear_int8<G = group_length(8 * W, G)>(padded, code, scale, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8<G = group_length(8 * W, G)>(padded, code, scale, wide)
 }

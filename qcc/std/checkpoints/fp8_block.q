@@ -16,18 +16,20 @@ op fp8_block_encode<X, Q = e4m3, G = 128>(x: X[N, K]) -> (code: Q[N, K], scale: 
 }
 
 # x @ w.T + bias for block FP8 weights.
-op fp8_block_linear<X, Q, Y = f32, G = 128, S = f32>(
-    x: X[*M, K], code: Q[N, K], scale: S[cdiv(N, G), cdiv(K, G)], bias: f32[N] = -0.0
+op fp8_block_linear<X, Q, Y = f32, G = 128, S = f32, T = f32>(
+    x: X[*M, K], code: Q[N, K], scale: S[cdiv(N, G), cdiv(K, G)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     v = fp8_block_decode<G = G>(code, scale)
-    y = linear(x, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(x, v, wide)
 }
 
 # `fp8_block_linear`, with x quantized to int8 in blocks of G. The products are still floats, so it is no faster.
-op fp8_block_linear_int8<X, Q, Y = f32, G = 128, S = f32>(
-    x: X[*M, K], code: Q[N, K], scale: S[cdiv(N, G), cdiv(K, G)], bias: f32[N] = -0.0
+op fp8_block_linear_int8<X, Q, Y = f32, G = 128, S = f32, T = f32>(
+    x: X[*M, K], code: Q[N, K], scale: S[cdiv(N, G), cdiv(K, G)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require S.max > 255, "the scales must be floats"
     d[n in 0..N, b] = scale[n // G, b]
-    y = linear_int8<G = G>(x, code, d, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8<G = G>(x, code, d, wide)
 }

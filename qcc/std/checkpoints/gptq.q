@@ -43,19 +43,20 @@ op gptq_decode<S, G = 128, VERSION = 1, BITS = 4>(
 }
 
 # x @ w.T + bias for GPTQ weights.
-op gptq_linear<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4>(
+op gptq_linear<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4, T = f32>(
     x: X[*M, _inputs(W, BITS)], qweight: i32[W, N],
-    qzeros: i32[_groups(W, G, BITS), _words(N, BITS)], scales: S[_groups(W, G, BITS), N], bias: f32[N] = -0.0
+    qzeros: i32[_groups(W, G, BITS), _words(N, BITS)], scales: S[_groups(W, G, BITS), N], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require G > 0 or G == -1, "G must be positive, or -1 for one group in a row"
     v = gptq_decode<G = G, VERSION = VERSION, BITS = BITS>(qweight, qzeros, scales)
-    y = linear(x, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(x, v, wide)
 }
 
 # `gptq_linear`, with x quantized to int8 in blocks of G.
-op gptq_linear_int8<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4>(
+op gptq_linear_int8<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4, T = f32>(
     x: X[*M, _inputs(W, BITS)], qweight: i32[W, N],
-    qzeros: i32[_groups(W, G, BITS), _words(N, BITS)], scales: S[_groups(W, G, BITS), N], bias: f32[N] = -0.0
+    qzeros: i32[_groups(W, G, BITS), _words(N, BITS)], scales: S[_groups(W, G, BITS), N], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require G > 0 or G == -1, "G must be positive, or -1 for one group in a row"
     require VERSION == 1 or VERSION == 2
@@ -63,7 +64,8 @@ op gptq_linear_int8<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4>(
     require W % _run(BITS) == 0, "at 3 bits, qweight has three rows for each 32 inputs"
     code[n, k in 0.._inputs(W, BITS)] = _code(qweight, qzeros, n, k, group_number(k, G), VERSION, BITS)
     d[n, b] = scales[b, n]
-    y = linear_int8<G = group_length(_inputs(W, BITS), G)>(x, code, d, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8<G = group_length(_inputs(W, BITS), G)>(x, code, d, wide)
 }
 
 # GPTQ weights in activation order: g_idx names each input's group.
@@ -85,10 +87,10 @@ op _group_order<G>(g_idx: i32[K]) -> (order: i32[K]) {
 
 # x @ w.T + bias for GPTQ weights in activation order, added up group by group.
 # Each group but the last must have G inputs: anything else is a BoundsError.
-op gptq_act_order_linear<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4>(
+op gptq_act_order_linear<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4, T = f32>(
     x: X[*M, _inputs(W, BITS)], qweight: i32[W, N],
     qzeros: i32[_groups(W, G, BITS), _words(N, BITS)], scales: S[_groups(W, G, BITS), N],
-    g_idx: i32[_inputs(W, BITS)], bias: f32[N] = -0.0
+    g_idx: i32[_inputs(W, BITS)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require G > 0 or G == -1, "G must be positive, or -1 for one group in a row"
     require VERSION == 1 or VERSION == 2
@@ -97,14 +99,15 @@ op gptq_act_order_linear<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4>(
     order = _group_order<G = G>(g_idx)
     sorted[m, k] = x[m, order[k]]
     v[n, k] = _code(qweight, qzeros, n, order[k], group_number(k, G), VERSION, BITS) * scales[group_number(k, G), n]
-    y = linear(sorted, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(sorted, v, wide)
 }
 
 # `gptq_act_order_linear`, with the inputs of each group quantized to int8.
-op gptq_act_order_linear_int8<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4>(
+op gptq_act_order_linear_int8<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4, T = f32>(
     x: X[*M, _inputs(W, BITS)], qweight: i32[W, N],
     qzeros: i32[_groups(W, G, BITS), _words(N, BITS)], scales: S[_groups(W, G, BITS), N],
-    g_idx: i32[_inputs(W, BITS)], bias: f32[N] = -0.0
+    g_idx: i32[_inputs(W, BITS)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require G > 0 or G == -1, "G must be positive, or -1 for one group in a row"
     require VERSION == 1 or VERSION == 2
@@ -114,5 +117,6 @@ op gptq_act_order_linear_int8<X, S, Y = f32, G = 128, VERSION = 1, BITS = 4>(
     sorted[m, k] = x[m, order[k]]
     code[n, k] = _code(qweight, qzeros, n, order[k], group_number(k, G), VERSION, BITS)
     d[n, b] = scales[b, n]
-    y = linear_int8<G = group_length(_inputs(W, BITS), G)>(sorted, code, d, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8<G = group_length(_inputs(W, BITS), G)>(sorted, code, d, wide)
 }

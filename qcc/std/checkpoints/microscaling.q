@@ -37,20 +37,22 @@ op mx_encode<X, Q = e4m3, SCALE = mx_floor>(x: X[*N, K]) -> (code: Q[*N, K], sca
 }
 
 # x @ w.T + bias for MX weights.
-op mx_linear<X, Q, Y = f32, S = e8m0>(
-    x: X[*M, K], code: Q[N, K], scale: S[N, cdiv(K, 32)], bias: f32[N] = -0.0
+op mx_linear<X, Q, Y = f32, S = e8m0, T = f32>(
+    x: X[*M, K], code: Q[N, K], scale: S[N, cdiv(K, 32)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     v = mx_decode(code, scale)
-    y = linear(x, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(x, v, wide)
 }
 
 # `mx_linear`, with x quantized to int8 in blocks of 32.
-op mx_linear_int8<X, Q, Y = f32, S = e8m0>(
-    x: X[*M, K], code: Q[N, K], scale: S[N, cdiv(K, 32)], bias: f32[N] = -0.0
+op mx_linear_int8<X, Q, Y = f32, S = e8m0, T = f32>(
+    x: X[*M, K], code: Q[N, K], scale: S[N, cdiv(K, 32)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require S.max == e8m0.max or S.max == 255, "a scale is an e8m0, or its code as a u8"
     d[n, b] = _power(scale[n, b])
-    y = linear_int8(x, code, d, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8(x, code, d, wide)
 }
 
 # Code k of a row that has four in each three bytes, and its value as an e2m3, times 8.
@@ -65,20 +67,22 @@ op mxfp6_packed_decode<S = u8>(w: u8[*N, 24 * B], scale: S[*N, B]) -> (y: f32[*N
 }
 
 # x @ w.T + bias for packed MXFP6 weights.
-op mxfp6_packed_linear<X, Y = f32, S = u8>(
-    x: X[*M, 32 * B], w: u8[N, 24 * B], scale: S[N, B], bias: f32[N] = -0.0
+op mxfp6_packed_linear<X, Y = f32, S = u8, T = f32>(
+    x: X[*M, 32 * B], w: u8[N, 24 * B], scale: S[N, B], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     v = mxfp6_packed_decode(w, scale)
-    y = linear(x, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(x, v, wide)
 }
 
 # `mxfp6_packed_linear`, with x quantized to int8 in blocks of 32.
-op mxfp6_packed_linear_int8<X, Y = f32, S = u8>(
-    x: X[*M, 32 * B], w: u8[N, 24 * B], scale: S[N, B], bias: f32[N] = -0.0
+op mxfp6_packed_linear_int8<X, Y = f32, S = u8, T = f32>(
+    x: X[*M, 32 * B], w: u8[N, 24 * B], scale: S[N, B], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require S.max == e8m0.max or S.max == 255, "a scale is an e8m0, or its code as a u8"
     bits[n, k in 0..32 * B] = _six_bits(w, n, k)
     code[n, k] = i8(_eighths(bits[n, k]) * (1 - 2 * (bits[n, k] >> 5)))
     d[n, b] = _power(scale[n, b]) * 0.125
-    y = linear_int8(x, code, d, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8(x, code, d, wide)
 }

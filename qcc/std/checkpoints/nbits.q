@@ -20,27 +20,29 @@ op nbits_decode<S, G = 32, BITS = 4>(
 }
 
 # x @ w.T + bias for MatMulNBits weights.
-op nbits_linear<X, S, Y = f32, G = 32, BITS = 4>(
+op nbits_linear<X, S, Y = f32, G = 32, BITS = 4, T = f32>(
     x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N, B],
-    zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
+    zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require cdiv(K, G) == B
     padded[m, k in 0..G * B] = where(k < K, x[m, k], 0)
     v = nbits_decode<G = G, BITS = BITS>(w, scale, zero)
-    y = linear(padded, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(padded, v, wide)
 }
 
 # `nbits_linear`, with x quantized to int8 in blocks of G.
-op nbits_linear_int8<X, S, Y = f32, G = 32, BITS = 4>(
+op nbits_linear_int8<X, S, Y = f32, G = 32, BITS = 4, T = f32>(
     x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N, B],
-    zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
+    zero: u8[N, cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require BITS == 2 or BITS == 4 or BITS == 8
     require G > 0 and G * BITS % 8 == 0, "a block of G codes must be one or more whole bytes"
     require cdiv(K, G) == B
     padded[m, k in 0..G * B] = where(k < K, x[m, k], 0)
     code[n in 0..N, k in 0..G * B] = _code(w, zero, n, k, G, BITS)
-    y = linear_int8<G = G>(padded, code, scale, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8<G = G>(padded, code, scale, wide)
 }
 
 # MatMulNBits weights whose scales and zero points have one axis, as older releases save them.
@@ -53,9 +55,9 @@ op nbits_flat_decode<S, G = 32, BITS = 4>(
 }
 
 # `nbits_linear` for `nbits_flat_decode`'s weights.
-op nbits_flat_linear<X, S, Y = f32, G = 32, BITS = 4>(
+op nbits_flat_linear<X, S, Y = f32, G = 32, BITS = 4, T = f32>(
     x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N * B],
-    zero: u8[N * cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
+    zero: u8[N * cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     scales[n in 0..N, b in 0..B] = scale[n * B + b]
     zeros[n in 0..N, i in 0..cdiv(B, 8 // BITS)] = zero[n * cdiv(B, 8 // BITS) + i]
@@ -63,9 +65,9 @@ op nbits_flat_linear<X, S, Y = f32, G = 32, BITS = 4>(
 }
 
 # `nbits_linear_int8` for `nbits_flat_decode`'s weights.
-op nbits_flat_linear_int8<X, S, Y = f32, G = 32, BITS = 4>(
+op nbits_flat_linear_int8<X, S, Y = f32, G = 32, BITS = 4, T = f32>(
     x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N * B],
-    zero: u8[N * cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: f32[N] = -0.0
+    zero: u8[N * cdiv(B, 8 // BITS)] = _middle_codes(BITS), bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     scales[n in 0..N, b in 0..B] = scale[n * B + b]
     zeros[n in 0..N, i in 0..cdiv(B, 8 // BITS)] = zero[n * cdiv(B, 8 // BITS) + i]
@@ -86,18 +88,19 @@ op nbits_hqq_decode<S, G = 32, BITS = 4>(w: u8[N, B, G * BITS // 8], scale: S[N 
 }
 
 # x @ w.T + bias for `nbits_hqq_decode`'s weights.
-op nbits_hqq_linear<X, S, Y = f32, G = 32, BITS = 4>(
-    x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N * B], zero: S[N * B], bias: f32[N] = -0.0
+op nbits_hqq_linear<X, S, Y = f32, G = 32, BITS = 4, T = f32>(
+    x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N * B], zero: S[N * B], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require cdiv(K, G) == B
     padded[m, k in 0..G * B] = where(k < K, x[m, k], 0)
     v = nbits_hqq_decode<G = G, BITS = BITS>(w, scale, zero)
-    y = linear(padded, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(padded, v, wide)
 }
 
 # `nbits_hqq_linear`, with x quantized to int8 in blocks of G.
-op nbits_hqq_linear_int8<X, S, Y = f32, G = 32, BITS = 4>(
-    x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N * B], zero: S[N * B], bias: f32[N] = -0.0
+op nbits_hqq_linear_int8<X, S, Y = f32, G = 32, BITS = 4, T = f32>(
+    x: X[*M, K], w: u8[N, B, G * BITS // 8], scale: S[N * B], zero: S[N * B], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     require cdiv(K, G) == B
     padded[m, k in 0..G * B] = where(k < K, x[m, k], 0)

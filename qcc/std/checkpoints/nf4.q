@@ -39,20 +39,22 @@ op _nf4_groups<G, R>(w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)]) -> (code: nf4
 }
 
 # x @ w.T + bias for NF4 weights. If blocks span rows, name an R that divides both G and a row's length.
-op nf4_linear<X, Y = f32, G = 64, R = G>(
-    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: f32[N] = -0.0
+op nf4_linear<X, Y = f32, G = 64, R = G, T = f32>(
+    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     code, d = _nf4_groups<G = G, R = R>(w, absmax)
     v[n, k] = code[n, k] * d[n, k // R]
-    y = linear(x, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(x, v, wide)
 }
 
 # `nf4_linear`, with x quantized to int8 in blocks of R. The products are still floats, so it is no faster.
-op nf4_linear_int8<X, Y = f32, G = 64, R = G>(
-    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: f32[N] = -0.0
+op nf4_linear_int8<X, Y = f32, G = 64, R = G, T = f32>(
+    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     code, d = _nf4_groups<G = G, R = R>(w, absmax)
-    y = linear_int8<G = R>(x, code, d, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8<G = R>(x, code, d, wide)
 }
 
 # NF4's entries times 127, each rounded to the nearest integer.
@@ -60,13 +62,14 @@ const _rounded: i8[16] = [-127, -88, -67, -50, -36, -23, -12, 0, 10, 20, 31, 43,
 
 # `nf4_linear_int8` in integer products, with the table rounded to multiples of 1 / 127.
 # That moves a weight by at most 0.0037 of its block's absmax; -1, 0 and 1 stay.
-op nf4_rounded_linear_int8<X, Y = f32, G = 64, R = G>(
-    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: f32[N] = -0.0
+op nf4_rounded_linear_int8<X, Y = f32, G = 64, R = G, T = f32>(
+    x: X[*M, 2 * W], w: u8[N, W], absmax: f32[cdiv(N * 2 * W, G)], bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     code, d = _nf4_groups<G = G, R = R>(w, absmax)
     whole[n, k] = _rounded[bitcast(u4, code[n, k])]
     step[n, b] = d[n, b] / 127
-    y = linear_int8<G = R>(x, whole, step, bias)
+    wide[n] = f32(bias[n])
+    y = linear_int8<G = R>(x, whole, step, wide)
 }
 
 fn _height(W, K) = W // max(K // 2, 1)
@@ -85,8 +88,8 @@ op nf4_flat_decode<K, G = 64>(w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G
 }
 
 # `nf4_linear` for `nf4_flat_decode`'s weights.
-op nf4_flat_linear<K, X, Y = f32, G = 64, R = G>(
-    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: f32[_height(W, K)] = -0.0
+op nf4_flat_linear<K, X, Y = f32, G = 64, R = G, T = f32>(
+    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: T[_height(W, K)] = -0.0
 ) -> (y: Y[*M, _height(W, K)]) {
     require K % 2 == 0, "the rows must be whole bytes"
     rows = _rows<K = K>(w)
@@ -94,8 +97,8 @@ op nf4_flat_linear<K, X, Y = f32, G = 64, R = G>(
 }
 
 # `nf4_linear_int8` for `nf4_flat_decode`'s weights.
-op nf4_flat_linear_int8<K, X, Y = f32, G = 64, R = G>(
-    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: f32[_height(W, K)] = -0.0
+op nf4_flat_linear_int8<K, X, Y = f32, G = 64, R = G, T = f32>(
+    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: T[_height(W, K)] = -0.0
 ) -> (y: Y[*M, _height(W, K)]) {
     require K % 2 == 0, "the rows must be whole bytes"
     rows = _rows<K = K>(w)
@@ -103,8 +106,8 @@ op nf4_flat_linear_int8<K, X, Y = f32, G = 64, R = G>(
 }
 
 # `nf4_rounded_linear_int8` for `nf4_flat_decode`'s weights.
-op nf4_flat_rounded_linear_int8<K, X, Y = f32, G = 64, R = G>(
-    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: f32[_height(W, K)] = -0.0
+op nf4_flat_rounded_linear_int8<K, X, Y = f32, G = 64, R = G, T = f32>(
+    x: X[*M, K], w: u8[W, 1], absmax: f32[cdiv(_height(W, K) * K, G)], bias: T[_height(W, K)] = -0.0
 ) -> (y: Y[*M, _height(W, K)]) {
     require K % 2 == 0, "the rows must be whole bytes"
     rows = _rows<K = K>(w)

@@ -26,16 +26,17 @@ op nvfp4_encode<X>(x: X[*N, K], tensor_scale: f32 = 1) -> (code: e2m1[*N, K], sc
 }
 
 # x @ w.T + bias for NVFP4 weights.
-op nvfp4_linear<X, Y = f32, INVERSE = 0>(
-    x: X[*M, 16 * B], code: e2m1[N, 16 * B], scale: e4m3[N, B], tensor_scale: f32 = 1, bias: f32[N] = -0.0
+op nvfp4_linear<X, Y = f32, INVERSE = 0, T = f32>(
+    x: X[*M, 16 * B], code: e2m1[N, 16 * B], scale: e4m3[N, B], tensor_scale: f32 = 1, bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     v = nvfp4_decode<INVERSE = INVERSE>(code, scale, tensor_scale)
-    y = linear(x, v, bias)
+    wide[n] = f32(bias[n])
+    y = linear(x, v, wide)
 }
 
 # `nvfp4_linear`, with x quantized to int8 in blocks of 16.
-op nvfp4_linear_int8<X, Y = f32, INVERSE = 0>(
-    x: X[*M, 16 * B], code: e2m1[N, 16 * B], scale: e4m3[N, B], tensor_scale: f32 = 1, bias: f32[N] = -0.0
+op nvfp4_linear_int8<X, Y = f32, INVERSE = 0, T = f32>(
+    x: X[*M, 16 * B], code: e2m1[N, 16 * B], scale: e4m3[N, B], tensor_scale: f32 = 1, bias: T[N] = -0.0
 ) -> (y: Y[*M, N]) {
     total = linear_int8<G = 16>(x, code, scale)
     y[m, n] = Y(_scaled(total[m, n], tensor_scale, INVERSE) + bias[n])
