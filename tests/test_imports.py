@@ -102,7 +102,12 @@ def test_every_part_has_a_place():
 
 def test_only_declared_dependencies_are_imported():
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    known = {"qcc", *sys.stdlib_module_names, *(text.partition(">")[0] for text in requirements)}
+    known = {
+        "qcc",
+        "_cffi_backend",
+        *sys.stdlib_module_names,
+        *(text.partition(">")[0] for text in requirements),
+    }
     wrong = [
         f"{path.relative_to(ROOT)} imports {name[0]}"
         for part, path in files_by_part()

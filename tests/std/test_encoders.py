@@ -19,7 +19,7 @@ TORCHAO_TYPES = {
     "e2m3": "fp6_e2m3",
     "e2m1": torch.float4_e2m1fn_x2,
 }
-GGUF = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "tq2_0", "mxfp4")
+GGUF = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "tq2_0", "tq1_0", "mxfp4")
 RULES = ("floor", "ceil", "rceil", "even")
 
 

@@ -3,6 +3,7 @@
 
 use "families.q"
 use "fields.q"
+use "scale_checks.q"
 
 const _powers: i32[8] = [1, 3, 9, 27, 81, 0, 0, 0]
 
@@ -31,6 +32,7 @@ op tq1_0_embedding = decoded_embedding<DECODE = tq1_0_decode, BYTES = 54, G = 25
 op tq1_0_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 256, 54]) {
     require K % 256 == 0, "the rows must be whole blocks"
     d[n, b in 0..K // 256] = max[k in block(b, 256)](abs(f32(x[n, k])))
+    check_scales(x, d)
     r[n, b] = where(d[n, b] == 0, 0.0, 1 / d[n, b])
     digit[n, b, i in 0..260] = where(i < 256, i8(x[n, 256 * b + i] * r[n, b], round = away) + 1, 0)
     number[n, b, i in 0..52] = dot[p in 0..5](digit[n, b, _weight(i, p)], _powers[4 - p])
