@@ -15,7 +15,7 @@ from gguf import GGML_QUANT_SIZES, GGUFEndian, GGUFReader, dequantize
 
 import qcc
 
-STEP = 64  # the most tokens in one call, which bounds the scratch memory and the masked scores
+STEP = 96  # the most tokens in one call, so that a layer's temporaries stay in the caches
 # A layer's matrices, and the file's tensors whose rows each one stacks.
 MATRICES = {
     "qk": ("attn_q", "attn_k"),

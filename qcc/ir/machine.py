@@ -69,7 +69,7 @@ class Tuning:
     # Enough to repay packing B once more. Half as many fit a Zen 1's caches, but pack B twice as often.
     outer_rows: int = 512
     outer_elements: int = 1 << 25  # of an outer tile's temporaries, which wide rows reach sooner
-    chained_rows: int = 48  # of a task that runs a chain of GEMMs, such as attention's
+    chained_rows: int = 96  # of a task that runs a chain of GEMMs, such as attention's
     min_chained_rows: int = 16
     max_chained_k: int = 512  # each task packs B anew, which only a small B repays
     nc: int = 128  # with so many columns for each row, A may come from the last cache

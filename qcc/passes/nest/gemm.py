@@ -130,6 +130,8 @@ class GemmNest:
                     height = const(variant.heights[-1])
                     for mr in reversed(variant.heights[:-1]):
                         height = where(rows.hi - first >= mr, mr, height)
+                    if len(variant.heights) == variant.heights[0] > 2:  # with every MR, the tiles can be even
+                        height = cdiv(left := rows.hi - first, maximum(cdiv(left, variant.heights[0]), 1))
                     builder.emit(nest.Let(following, first + height))
                     for kernel in loop.microkernels:
                         with builder.inside(nest.If(equal(following - first, kernel.mr))):

@@ -1,6 +1,6 @@
 """Choose the `Strategy` of each reduction: which index the lanes go along, and how its loop is unrolled."""
 
-from qcc.ir.expr import ZERO, Expr, Kind, dim, index, maximum, reduce, where
+from qcc.ir.expr import ZERO, Expr, Kind, const, dim, index, maximum, reduce, where
 from qcc.ir.facts import Facts
 from qcc.ir.nest import CODE_RUN, Strategy, strategy_of
 from qcc.ir.polynomial import Polynomial
@@ -148,7 +148,7 @@ class ReductionPlanner:
         context, (over, *operands) = self.context, node.args
         if node.attr == "sum" and node.type == F32:
             return Strategy()
-        unroll, machine = _unroll_factor(node, length), context.machine
+        unroll, machine = _unroll_factor(node, length, self.mr), context.machine
         if node.kind is Kind.FOLD:
             fitting = (m for m in machine.matrices if m.dot == node.attr.intrinsic and lane is not None)
             matrix = next((own for own in fitting if not self.mr % max(own.shape[:2])), None)
@@ -179,16 +179,17 @@ class ReductionPlanner:
         return next((dot.name for dot in cheap if dot.a == dot.b == (I16.min, I16.max)), None)
 
 
-def _unroll_factor(node: Expr, length: Expr) -> int:
+def _unroll_factor(node: Expr, length: Expr, mr: int) -> int:
     """Unroll the steps that take fields of one word, so that their shifts are constants."""
     is_fold = node.kind is Kind.FOLD
     parts = list(mentioned(*node.args[1 + is_fold :]))
-    if any(part.kind in BINDERS for part in parts) or (is_fold and not node.attr.intrinsic):
-        return 1
-    if (is_fold or is_dot(node)) and length.kind is Kind.CONST and 1 < length.value <= SHORT_SUM:
-        return int(length.value)
     remainders = [part for part in parts if part.kind is Kind.MOD and uses(part, node.args[0])]
     periods = [part.args[1].value for part in remainders if part.args[1].kind is Kind.CONST]
+    if any(part.kind in BINDERS for part in parts) or (is_fold and not node.attr.intrinsic):
+        is_short = length.kind is Kind.CONST and mr == 1 and node.type == I32
+        return 2 if is_short and any(n.args == (node.args[0], const(2)) for n in remainders) else 1
+    if (is_fold or is_dot(node)) and length.kind is Kind.CONST and 1 < length.value <= SHORT_SUM:
+        return int(length.value)
     short = [period for period in periods if period <= SHORT_SUM]
     return max(
         [node.attr.chain if is_fold else 1, *([period for period in short if period in (2, 4, 8)] or short)]

@@ -77,6 +77,8 @@ def choose_variants(context: Context, tiled: Contraction) -> tuple[Variant, ...]
     if gemv == gemm or (not tiled.roles.rows and Packing.UNPACKED not in gemv.values()):
         return (Variant(gemv, edge_tiles(mr)),)
     short = edge_tiles(min(mr, gemv_rows))
+    if is_flat and all(operand.stored and operand.layout.bits == 16 for operand in operands):
+        short = tuple(range(mr, 0, -1))  # widening B takes as long as a row, and these microkernels are short
     if all(operand.stored for operand in operands) and any(map(_is_integer_fold, walk(*kernels))):
         return Variant(gemv, short, const(machine.tuning.gemv_rows_of_codes)), Variant(gemm, (mr,))
     return Variant(gemv, short, const(gemv_rows)), general
