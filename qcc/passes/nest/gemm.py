@@ -55,6 +55,11 @@ class GemmNest:
         down = builder.let("tasks_down", cdiv(m, task_rows))
         across = builder.let("tasks_across", cdiv(n, task_panels))
         builder.quote(tiled.stage.origin)
+        # A batch has many short tasks, so their scratch is cleared once for all.
+        packers = self.packers.values() if tiled.roles.batch and not builder.worker else ()
+        cleared = [packer for packer in packers if not any(own.is_local for own in packer.scratch)]
+        for packer in cleared:
+            packer.clear(n, [ZERO] * len(packer.scratch), self.gemm.workers)
         with builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task:
             outer, axes, keys = task // maximum(across, 1), tiled.roles.rows, tiled.roles.keys
             builder.bind_flat(tiled.roles.batch, outer // maximum(down, 1))
@@ -62,7 +67,7 @@ class GemmNest:
             share = builder.part("task_panel", task % maximum(across, 1) * task_panels, task_panels, n)
             starts = {tensor: builder.start(own) for tensor, own in (self.sums | self.planes).items()}
             for packer in self.packers.values():
-                packer.start(share)
+                packer.start(share, packer in cleared)
             with segments(builder, axes, [*keys.values()], rows, mc) if keys else nullcontext(rows) as rows:
                 first = builder.unflatten(axes, rows.lo) if keys else {}
                 builder.emit(*(nest.Bind(key, rebind(value, first)) for key, value in keys.items()))

@@ -32,13 +32,17 @@ class Packer:
             field = type_ if layout.group == 1 else integer(layout.bits, False)
             self.scratch += [builder.scratch(f"{name}_in_order", field, [const(lanes), self.length], workers)]
 
-    def start(self, panels: Span) -> None:
+    def start(self, panels: Span, is_cleared: bool = False) -> None:
         """Begin a task. Columns past the last are computed too, and stray subnormals there would be slow."""
         self.starts = [self.builder.start(scratch) for scratch in self.scratch]
+        if not is_cleared:
+            self.clear(panels.hi, self.starts, ONE)
+
+    def clear(self, end_panel: Expr, starts: list[Expr], workers: Expr) -> None:
         if self.pack.method is not Packing.DECODED:
-            with self.builder.inside(nest.If(panels.hi * self.nr > self.column.hi)):
-                for own, start in zip(self.scratch, self.starts, strict=True):
-                    self.builder.emit(loops.Clear(own.buffer, start, own.size))
+            with self.builder.inside(nest.If(end_panel * self.nr > self.column.hi)):
+                for own, start in zip(self.scratch, starts, strict=True):
+                    self.builder.emit(loops.Clear(own.buffer, start, own.size * workers))
 
     def emit(self, panels: Span, steps: Span) -> None:
         """Fill the scratch, and place the pack's tensor there."""
