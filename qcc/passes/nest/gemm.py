@@ -154,7 +154,7 @@ class GemmNest:
         outline = nest.Outline(f"{tiled.stage.target.name}_microkernel_{kernel.mr}x{tiled.tile.nr}")
         if strategy_of(kernel.value).is_vector and kernel.value.kind is Kind.FOLD:
             with builder.inside(each_panel, outline):
-                self._along_k(loop, kernel)
+                self._along_k(loop, kernel, rows)
         elif loop.unpacked:
             distances = next_block_distances(builder, loop, steps) if kernel.prefetch_share else {}
             with builder.inside(outline, each_panel), reading_ahead(builder, kernel.read_ahead | distances):
@@ -185,18 +185,27 @@ class GemmNest:
             vectors = nest.For(column, None, Vectorization(kernel.nr // builder.lanes), None, (body,))
             builder.emit(nest.Jam(tuple({tiled.row: tiled.row + n} for n in range(kernel.mr)), (vectors,)))
 
-    def _along_k(self, loop: KLoop, kernel: Microkernel) -> None:
+    def _along_k(self, loop: KLoop, kernel: Microkernel, rows: Span) -> None:
         """Emit the GEMV whose lanes are words of K. Past the last column, it repeats that one."""
         builder, tiled, column, nr = self.builder, self.tiled, self.tiled.roles.column, kernel.nr
         first, at, sums = tiled.panel * tiled.tile.nr, symbol("at"), loop.product.sums
-        later = [rebind(node, {column: column + nr}) for node in loads(kernel.value) if column in node.free]
+        # Enough tiles of rows share the prefetches of the next panel, a column of each group for each.
+        is_shared = rows.hi - rows.lo >= kernel.mr * nr if kernel.mr >= self.gemm.gemv_rows else FALSE
+        ahead, shared = symbol("ahead"), tiled.tile.nr + (tiled.row - rows.lo) // kernel.mr % nr
+        leads = [
+            builder.let("ahead", builder.facts.simplify(where(is_shared, shared - n, nr))) for n in range(nr)
+        ]
+        later = [
+            rebind(node, {column: column + ahead}) for node in loads(kernel.value) if column in node.free
+        ]
         hints = tuple(map(builder.prefetch, later)) if kernel.prefetch_share else ()
         with builder.counting("columns", 0, cdiv(minimum(column.hi - first, tiled.tile.nr), nr)) as group:
             copies: list[dict[Expr, Expr]] = []
-            for place in (group * nr + number for number in range(nr)):
-                own = index(column.name, column.lo, column.hi)
+            for number, lead in enumerate(leads):
+                own, place = index(column.name, column.lo, column.hi), group * nr + number
                 builder.emit(nest.Bind(own, minimum(first + place, column.hi - 1)))
-                copies += [{column: own, at: place, tiled.row: tiled.row + row} for row in range(kernel.mr)]
+                given = {column: own, at: place, ahead: lead}
+                copies += [{**given, tiled.row: tiled.row + row} for row in range(kernel.mr)]
             body = nest.Reduce(sums, (tiled.panel, tiled.row, at), kernel.value, prefetches=hints)
             builder.emit(nest.Jam(tuple(copies), (body,)))
 

@@ -152,7 +152,9 @@ class ReductionPlanner:
         if node.kind is Kind.FOLD:
             fitting = (m for m in machine.matrices if m.dot == node.attr.intrinsic and lane is not None)
             matrix = next((own for own in fitting if not self.mr % max(own.shape[:2])), None)
-            depth = matrix.shape[2] if matrix else 1
+            # One row's step is so short that its speed would depend on where the loop lies.
+            is_short = self.mr == 1 and node is self._blocked and node.attr.widen
+            depth = matrix.shape[2] if matrix else 2 if is_short else 1
             return Strategy(unroll=depth if unroll % depth else unroll, matrix=matrix)
         strategy = Strategy(unroll=unroll, pair_dot=self._pair_dot(node, lane))
         if not context.allows("strip-mine"):

@@ -133,7 +133,7 @@ class _KLoopPlanner:
         may_prefetch, is_gemv, column = context.allows("prefetch"), mr < tuning.gemv_rows, self.column
         if Packing.ALONG_K in self.packing.values():
             along = {over: over.new_index(over.name, over.lo, over.hi, Strategy(is_vector=True))}
-            value, share = traverse.replace(kernel, along), float(may_prefetch and is_gemv)
+            value, share = traverse.replace(kernel, along), float(may_prefetch)
             return Microkernel(mr, tuning.gemv_columns_along_k, value, False, {}, share)
         vectors = tile.vectors if is_gemv or self.unpacked else tile.vectors // tile.turns
         is_nested, can_resume = bool(outer_reductions(*kernel.args[1:])), self.product.can_resume
