@@ -98,6 +98,9 @@ class Packer:
         with builder.counting("block", 0, cdiv(end - steps.lo, lanes)) as block:
             word = minimum(steps.lo + block * lanes, end - lanes)  # the last block overlaps the one before
             self._transpose_block(first, word, source.buffer, start + word * layout.group, stride)
+            if self.pack.prefetches:
+                with builder.counting("row", self.nr, self.nr + lanes) as later:
+                    builder.emit(loops.Prefetch(source.buffer, start + word * layout.group + later * stride))
         return end
 
     def _put_in_order(self, steps: Span) -> None:

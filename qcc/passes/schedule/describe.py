@@ -84,7 +84,9 @@ class Report:
                 case record.Pack():
                     with self._under(f"{own.panels.name}: {own.method.value}", is_detail=True):
                         name = "moved bits" if own.rows and own.rows.shape else "transposed words"
-                        self._decisions({name: own.rows and own.rows.tensor})
+                        self._decisions(
+                            {name: own.rows and own.rows.tensor, "next rows prefetched": own.prefetches}
+                        )
                         self._records(own.flip, own.padding, own.copy)
                 case record.Prepack():
                     with self._under(f"{_names(own.planes)}: prepacked; threads divide {_names(own.axes)}"):

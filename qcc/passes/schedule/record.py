@@ -119,6 +119,7 @@ class Pack:
     padding: Nest | None = None
     rows: Rows | None = None  # the operand is just these, so where they are dense they need no `copy`
     flip: Nest | None = None  # then adds their offset, in the panel
+    prefetches: bool = False  # the same part of the next panel's `rows`
 
 
 class Microkernel(NamedTuple):

@@ -8,7 +8,6 @@ from itertools import pairwise
 
 from qcc.ir.expr import ONE, ZERO, Expr, Kind, const, convert, index, load
 from qcc.ir.facts import Facts
-from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import Store, alias, element_of
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import rebind
@@ -22,7 +21,7 @@ from qcc.passes.schedule.gemm.record import Component, Contraction, KLayout, Pac
 from qcc.passes.schedule.gemm.tiles import choose_packing
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words
 from qcc.passes.schedule.nests import plan_nest
-from qcc.passes.schedule.record import ComponentPack, Nest, Pack, Prepack, Rows
+from qcc.passes.schedule.record import ComponentPack, Pack, Prepack, Rows
 from qcc.passes.schedule.tasks import Sizes
 
 _OPERATIONS_A_FIELD = 8
@@ -126,27 +125,13 @@ def _component_pack(context: Context, tiled: Contraction, source: _Source) -> Co
     words = Tensor(name, value.type, (tiled.panel.hi, count, const(nr)))
     if rows:
         pack = _transposing(context.without("vectorize"), column, value, layout, words, rows)
+        pack = replace(pack, prefetches=context.allows("prefetch"))
     else:
         pack = plan_pack(context, tiled, value, layout, words, choose_packing(context, tiled, value, layout))
     steps = _l1_steps(layout, math.lcm(*(own.words for own in periods)), context.machine.lanes, nr)
     planes = [(own, plane) for own in periods for plane in own.component.planes]
     moves = [(plan_moves(context, tiled, own, plane, words), own.words) for own, plane in planes]
-    if rows and context.allows("prefetch"):
-        at = max(range(len(moves)), key=lambda at: moves[at][0].axes[0].hi.value / moves[at][1])
-        moves[at] = _prefetching(tiled, rows, *moves[at]), moves[at][1]
     return ComponentPack(pack, const(steps), tuple(moves))
-
-
-def _prefetching(tiled: Contraction, rows: Rows, moves: Nest, words: int) -> Nest:
-    """Have the moves of a period of `words` prefetch as much of the next panel's rows, if those are dense."""
-    (word, period, _), nr, bits = moves.axes, tiled.tile.nr, element_of(rows.tensor.type).bits
-    share, line = -(-words * nr * 32 // bits // word.hi.value), CACHE_LINE_BITS // bits
-    first = [rebind(at, {tiled.roles.column: (tiled.panel + 1) * nr}) for at in rows.subscripts]
-    first += [ZERO] * (len(rows.shape) - 1)
-    start = (period * word.hi + word) * share
-    return replace(
-        moves, prefetches=tuple(load(rows.tensor, *first, start + n) for n in range(0, share, line))
-    )
 
 
 def _l1_steps(layout: KLayout, period: int, lanes: int, nr: int) -> int:
