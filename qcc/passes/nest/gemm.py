@@ -60,7 +60,9 @@ class GemmNest:
         cleared = [packer for packer in packers if not any(own.is_local for own in packer.scratch)]
         for packer in cleared:
             packer.clear(n, [ZERO] * len(packer.scratch), self.gemm.workers)
-        with builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task:
+        name, workers = tiled.stage.target.name, self.gemm.workers
+        # Tasks that share the bytes of a packed result have one worker, and must fill them in order.
+        with builder.tasks(name, batches * down * across, workers, in_order=workers is ONE) as task:
             outer, axes, keys = task // maximum(across, 1), tiled.roles.rows, tiled.roles.keys
             builder.bind_flat(tiled.roles.batch, outer // maximum(down, 1))
             rows = builder.part("row", outer % maximum(down, 1) * task_rows, task_rows, m)

@@ -145,7 +145,8 @@ def _cost(stage: Stage, inlined: Mapping[Tensor, _Cost], valid_until: int) -> _C
     own += sum(node.kind is Kind.ELEMENTARY for node in nodes)  # even alone, such a function is not cheap
     own += sum(at.kind is Kind.LOAD for node in nodes if node.kind is Kind.LOAD for at in node.args)
     reduces = bool(outer_reductions(stage.value)) or any(part.reduces for part in parts)
-    valid_until = min([valid_until, *(part.valid_until for part in parts)])
+    read = (inlined[tensor] for tensor in stage.reads if tensor in inlined)  # in the bounds of indices too
+    valid_until = min([valid_until, *(part.valid_until for part in read)])
     return _Cost(own + sum(part.operations for part in parts), reduces, valid_until)
 
 
