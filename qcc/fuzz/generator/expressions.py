@@ -10,6 +10,7 @@ from qcc.fuzz.generator.draft import Axis, Draft, Value, grouped
 from qcc.fuzz.generator.palette import Sort, mixed, sort_of
 from qcc.ir.types import BOOL, F32, I32, I64, widened
 
+_INDICES = ("j", "i1", "i2", "i3", "i4")  # of reductions; no tensor has such a name
 _ELEMENTARY = ("exp", "exp2", "log", "log2", "tanh", "erf", "sigmoid", "sin", "cos")
 _REDUCTIONS = {"sum": 5, "max": 4, "min": 2, "mean": 2, "dot": 3, "argmax": 1.5, "argmin": 1.5}
 _MOST_INDICES = 4
@@ -206,7 +207,7 @@ def _reduction(scope: Scope, sort: Sort, depth: int, core: Value | None) -> Valu
     if scope.closed or len(scope.axes) >= _MOST_INDICES:
         return scope.expression(sort, depth, core)
     used = {axis.name for axis in scope.axes}
-    name = next(name for name in "jpqrs" if name not in used and not (core and f"[{name}" in core.text))
+    name = next(name for name in _INDICES if name not in used and not (core and f"[{name}" in core.text))
     if file.chance(0.2):
         axis = Axis(name, str(file.pick((1, 2, 3, 4, 8, 16, 33))))
     else:

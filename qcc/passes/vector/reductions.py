@@ -137,7 +137,7 @@ def _lane_by_lane(values: Values, nodes: Sequence[Expr]) -> list[Value]:
         for held, value in zip(buffers, results, strict=True):
             values.emit(loops.Write(MemoryAccess(held, held.element, in_vectors), at, value))
     pairs = ((node, MemoryAccess(held, node.type, True)) for node, held in zip(nodes, buffers, strict=True))
-    return [values.let(node.attr, _across_each(values, node, held, width), True) for node, held in pairs]
+    return [values.let("total", _across_each(values, node, held, width), True) for node, held in pairs]
 
 
 def _stays_in_lanes(values: Values, node: Expr, length: Expr | None) -> bool:
