@@ -13,19 +13,21 @@ op _inverse_factor(h: f32[P, P]) -> (u: f32[P, P]) {
     }
 }
 
-# The u of a Hessian, which is x.T @ x for a layer's inputs x, in any unit. `damping` times the mean of the diagonal is
-# added to the diagonal first.
-op inverse_hessian_factor(hessian: f32[K, K], damping: f32 = 0.01) -> (u: f32[K, K]) {
+# The u of a Hessian, which is x.T @ x for a layer's inputs x, in any unit. First each element of the diagonal grows by
+# `damping` times their mean, and by `shrinkage` times itself. That weakens the correlations, which few inputs overstate.
+op inverse_hessian_factor(hessian: f32[K, K], damping: f32 = 0.01, shrinkage: f32 = 0) -> (u: f32[K, K]) {
     require damping >= 0 and damping < inf, "damping must be finite, and not negative"
+    require shrinkage >= 0 and shrinkage < inf, "shrinkage must be finite, and not negative"
     require max[i, j](abs(hessian[i, j])) < inf, "the Hessian is not finite"
-    added = damping * mean[k](hessian[k, k])
+    average = mean[k](hessian[k, k])
+    added[k] = damping * average + shrinkage * hessian[k, k]
     u[i, j] = 0
     # `_inverse_factor`'s steps, on a panel of rows at a time.
     for back in 0..cdiv(K, _PANEL) {
         end = K - _PANEL * back
         first = max(end - _PANEL, 0)
         y[p in 0..end - first, m in 0..K - end] = dot[j in end..K](hessian[first + p, j], u[end + m, j])
-        left[p, q] = hessian[first + p, first + q] + where(p == q, added, 0) - dot[m](y[p, m], y[q, m])
+        left[p, q] = hessian[first + p, first + q] + where(p == q, added[first + p], 0) - dot[m](y[p, m], y[q, m])
         corner = _inverse_factor(left)
         z[p, m] = dot[q](corner[p, q], y[q, m])
         rest[p, j in 0..K - end] = -dot[m](z[p, m], u[end + m, end + j])
