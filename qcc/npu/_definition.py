@@ -1,7 +1,7 @@
 """An operator's rules, and the plans that they have made.
 
 Rules see only types, shapes and options, and return a plan. It serves every later call of that kind, and
-tells torch's compiler the results' shapes. A plan holds nothing of a tensor, so no result can be stale.
+tells torch's compiler the results' shapes. A plan holds nothing of a tensor.
 """
 
 import functools
@@ -29,8 +29,10 @@ _plain_classes: set[type] = {np.ndarray}
 class Definition:
     name: str
     rules: Callable[..., Plan]
-    returns: str  # as in torch's schemas
-    updates: str | None  # the parameter that is written in place
+    returns: str  # the new tensors, as in torch's schemas
+    updates: tuple[str, ...]  # the parameters that are written in place
+    returned: tuple[str, ...]  # those of them that a call returns, before the new tensors
+    zeros: int  # how many integers it returns after them, all 0
     through_torch: Callable[[str, tuple[Any, ...], dict[str, Any]], Any]  # calls the custom op of a name
     _plans: dict[object, Plan] = field(default_factory=dict)
 
@@ -39,13 +41,8 @@ class Definition:
         return inspect.signature(self.rules).replace(return_annotation=inspect.Signature.empty)
 
     @functools.cached_property
-    def _parameters(self) -> tuple[str, ...]:
-        return tuple(self.signature.parameters)
-
-    @functools.cached_property
-    def returned(self) -> str | None:
-        """The parameter that a call returns."""
-        return self.updates if self.name.endswith("_") else None
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.signature.parameters)}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -54,14 +51,14 @@ class Definition:
             raise RuntimeError(f"{self.name}(): {error}") from None
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Runs the operator, and tells autograd and torch's transforms what it did."""
+        """Gives the new tensors, and tells autograd and torch's transforms what the operator did."""
         tensors = _tensors_among((*args, *kwargs.values()))
         if not tensors or _torch_calls().are_plain(tensors):
             return self.run(args, kwargs)
         given = self.bind(args, kwargs)
         if _torch_calls().is_recorded() or _needs_torch(given):
             return self.through_torch(self.name, args, kwargs)
-        return _torch_calls().call(self.name, self.run, args, kwargs, given.get(str(self.updates)))
+        return _torch_calls().call(self.name, self.run, args, kwargs, [given[name] for name in self.updates])
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = (*args, *kwargs.values())
@@ -75,22 +72,21 @@ class Definition:
                 self._plans.clear()
             plan = self._plans[key] = self.rules(**given)
         given = kwargs.copy()
-        given.update(zip(self._parameters, args, strict=False))
+        given.update(zip(self.positions, args, strict=False))
         try:
             results = plan.run(given)
-        except (qcc.ArgumentError, RuntimeError, TypeError) as error:
+        except (qcc.ArgumentError, qcc.BoundsError, RuntimeError, TypeError) as error:
             # A tensor's kind leaves out its device, which takes long to read. Nothing has been written.
-            if _needs_torch(given):
+            if _needs_torch(self.bind(args, kwargs)):
                 return self.through_torch(self.name, args, kwargs)
-            if isinstance(error, qcc.ArgumentError):
+            if isinstance(error, qcc.Error):
                 raise RuntimeError(str(error)) from None
             raise
-        if self.updates is None:
-            return results
         # Some plans write through NumPy's views, of which torch knows nothing.
-        if not isinstance(given[self.updates], np.ndarray):
-            _torch_calls().count_writes((given[self.updates],))
-        return given[self.returned] if self.returned else None
+        for name in self.updates:
+            if not isinstance(given[name], np.ndarray):
+                _torch_calls().count_writes((given[name],))
+        return None if self.returns == "()" else results
 
 
 DEFINITIONS: dict[str, Definition] = {}

@@ -11,6 +11,7 @@ import numpy as np
 from qcc.npu._errors import choose, either, invalid
 
 TypeCode = object  # an integer code, or a dtype of torch or NumPy
+Size = int  # one that torch.compile may leave open
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +25,10 @@ class DType:
         return self.name
 
 
+BOOL = DType("bool", "bool", np.dtype(np.bool_), (11, 268))
 UINT8 = DType("uint8", "u8", np.dtype(np.uint8), (0, 13, 260))
 INT8 = DType("int8", "i8", np.dtype(np.int8), (1, 12, 258))
+INT16 = DType("int16", "i16", np.dtype(np.int16), (2, 262))
 INT32 = DType("int32", "i32", np.dtype(np.int32), (3, 14, 259))
 INT64 = DType("int64", "i64", np.dtype(np.int64), (4, 265, 266, 29))
 FLOAT16 = DType("float16", "f16", np.dtype(np.float16), (5, 257))
@@ -45,16 +48,18 @@ FP8 = (E4M3, E5M2)
 FP4 = (E2M1, E1M2)
 NIBBLES = (INT4, *FP4)
 BYTE_TARGETS = (INT8, *FP8, HIFLOAT8)
+INDICES = (INT32, INT64)
 
-_ALL = (UINT8, INT32, INT64, *FLOATS, E8M0, *BYTE_TARGETS, *NIBBLES)
+_ALL = (BOOL, UINT8, INT16, INT32, INT64, *FLOATS, E8M0, *BYTE_TARGETS, *NIBBLES)
 _BY_CODE = {code: dtype for dtype in _ALL for code in dtype.codes}
-BYTE_WIDE = tuple(dtype for dtype in _ALL if dtype.storage.itemsize == 1)
+BYTE_WIDE = tuple(dtype for dtype in _ALL if dtype.storage.itemsize == 1 and dtype is not BOOL)
 _BY_NAME = {dtype.name: dtype for dtype in _ALL} | {"uint64": INT64}
 _CODE_BY_NAME = {name: dtype.codes[0] for name, dtype in _BY_NAME.items()}
 _CODE_BY_NAME |= {"qint8": 12, "quint8": 13, "qint32": 14, "quint4x2": 16}
 
 
-def name_of(dtype: object) -> str:
+@functools.lru_cache(maxsize=256, typed=True)
+def name_of(dtype: Hashable) -> str:
     """The name that torch and NumPy share."""
     return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 
@@ -70,7 +75,11 @@ def code_of(value: object) -> int | None:
     """The code of a dtype argument: a code already, or a dtype of torch or NumPy."""
     if isinstance(value, int | np.integer):
         return int(value)
-    return None if isinstance(value, str) else _CODE_BY_NAME.get(name_of(value))
+    return (
+        None
+        if isinstance(value, str) or not isinstance(value, Hashable)
+        else _CODE_BY_NAME.get(name_of(value))
+    )
 
 
 def dtype_argument(
@@ -85,6 +94,12 @@ def dtype_argument(
             given += " (Input dst_type must be valid, but got UNKNOWN_SCALAR)"
         raise invalid(name, options + context, given)
     return dtype
+
+
+def packing_target(name: str, value: object, allowed: Sequence[DType] = BYTE_TARGETS) -> DType:
+    """The type that a quantizer is asked for, int8 by default; int32 stands for the int4 values in it."""
+    target = dtype_argument(name, value, (*allowed, INT4, INT32), INT8)
+    return INT4 if target is INT32 else target
 
 
 _ROUNDING = {"rint": "round_even", "round": "round_away", "floor": "round_floor", "hybrid": "round_hybrid"}

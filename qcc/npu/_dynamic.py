@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from qcc.npu import _library
 from qcc.npu._dtypes import (
     BYTE_TARGETS,
     E5M2,
@@ -21,15 +20,18 @@ from qcc.npu._dtypes import (
     DType,
     TypeCode,
     dtype_argument,
+    packing_target,
     quantization_limit,
     rounding,
 )
 from qcc.npu._errors import choose, invalid, number, unimplemented
-from qcc.npu._groups import Groups
+from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
-from qcc.npu._operand import Given, Operand, optional
+from qcc.npu._operand import Operand, optional
 from qcc.npu._operator import operator
-from qcc.npu._plan import Plan, Result, blocks, quantized
+from qcc.npu._plan import Plan, Result, blocks, like, quantized
+from qcc.npu._steps import returning
+from qcc.npu._table import tensors
 from qcc.npu._views import Tensor
 
 _DYNAMIC_OPS = {
@@ -37,12 +39,6 @@ _DYNAMIC_OPS = {
     "perchannel": "dynamic_quantize_columns",
     "pertensor": "dynamic_quantize_tensor",
 }
-
-
-def dynamic_target(name: str, value: object) -> DType:
-    """The type that a dynamic quantizer is asked for; int32 stands for the int4 values in it."""
-    target = dtype_argument(name, value, (*BYTE_TARGETS, INT4, INT32), INT8)
-    return INT4 if target is INT32 else target
 
 
 @operator("(Tensor, Tensor)")
@@ -60,27 +56,70 @@ def npu_dynamic_quant(
     `smooth_scales` runs along the last axis, or with `quant_mode="perchannel"` along the one before it.
     """
     x = Operand("input", input, HALVES).of_rank(2)
-    target = dynamic_target("dst_type", dst_type)
+    target = packing_target("dst_type", dst_type)
     op = _DYNAMIC_OPS[choose("quant_mode", quant_mode, tuple(_DYNAMIC_OPS))]
     limit = quantization_limit(dst_type_max, target, free=True)
-    scale_shape = {"pertoken": x.shape[:-1], "perchannel": x.shape[:-2] + x.shape[-1:], "pertensor": (1,)}
-    results = quantized(x, target), Result(scale_shape[quant_mode], FLOAT32)
-    smooth = optional("smooth_scales", smooth_scales, FLOATS)
-    listed = optional("group_index", group_index, (INT32, INT64))
+    results = quantized(x, target), _scales(x, quant_mode)
+    smooth, ends = _smoothing(
+        x,
+        optional("smooth_scales", smooth_scales, FLOATS),
+        optional("group_index", group_index, (INT32, INT64)),
+        quant_mode,
+    )
+    call = Call(
+        "grouped_dynamic_quantize" if ends else op, x=x, smooth=smooth, ends=ends, limit=limit, Q=target.q
+    )
+    return returning(*call.gives(*results)) if target is INT4 else Plan(results, call.run)
+
+
+@operator("(Tensor, Tensor, Tensor)")
+@tensors(input=(HALVES, "*T K"), smooth_scales=(FLOATS, "*S"), group_index=(INT32, "G"))
+def npu_dynamic_quant_asymmetric(
+    input: Tensor,
+    *,
+    smooth_scales: Tensor | None = None,
+    group_index: Tensor | None = None,
+    dst_type: TypeCode = None,
+    quant_mode: str = "pertoken",
+    dst_type_max: float = 0.0,
+) -> Plan:
+    """`npu_dynamic_quant` over the target's whole range: (`x / scale + offset`, scale, offset)."""
+    x, target = input.of_rank(2), packing_target("dst_type", dst_type)
+    scales = _scales(x, choose("quant_mode", quant_mode, tuple(_DYNAMIC_OPS)))
+    results, options = (quantized(x, target), scales, scales), {"Q": target.q}
+    limit = quantization_limit(dst_type_max, target, free=True)
+    smooth, ends = _smoothing(x, smooth_scales, group_index, quant_mode)
+    if quant_mode == "perchannel":
+        return returning(
+            *Call("asymmetric_quantize_columns", x=x, smooth=smooth, limit=limit, **options).gives(*results)
+        )
+    x = x.matrix()
+    if smooth:
+        groups = {"ends": ends or group_ends(None, x.shape[0]), "scale": smooth.matrix()}
+        x = Call("grouped_quantize", x=x, **groups, Q=FLOAT32.q, ROUND="unrounded").gives(like(x, FLOAT32))
+    rows = x if quant_mode == "pertoken" else x.matrix(0)
+    return returning(*Call("asymmetric_quantize", x=rows, limit=limit, **options).gives(*results))
+
+
+def _scales(x: Operand, mode: str) -> Result:
+    return Result(
+        {"pertoken": x.shape[:-1], "perchannel": x.shape[:-2] + x.shape[-1:], "pertensor": (1,)}[mode],
+        FLOAT32,
+    )
+
+
+def _smoothing(
+    x: Operand, smooth: Operand | None, listed: Operand | None, mode: str
+) -> tuple[Operand | None, Operand | None]:
+    """Checks the smoothing factors, and gives them with the ends of their groups, if they have any."""
     if not listed:
-        length = x.shape[-2 if quant_mode == "perchannel" else -1]
-        call = Call(op, x=x, smooth=smooth and smooth.of_shape((length,)), limit=limit, Q=target.q)
-        plan = Plan(results, call.run)
-    elif not smooth:
+        return smooth and smooth.of_shape((x.shape[-2 if mode == "perchannel" else -1],)), None
+    if not smooth:
         raise invalid("smooth_scales", "given with group_index", None)
-    elif quant_mode != "pertoken":
-        raise unimplemented(f"group_index with quant_mode={quant_mode!r}")
-    else:
-        groups = Groups(listed, math.prod(x.shape[:-1]))
-        smooth.of_shape((groups.count, x.shape[-1]))
-        call = Call("grouped_dynamic_quantize", x=x, smooth=smooth, limit=limit, Q=target.q)
-        plan = Plan(results, lambda given: call.run(given, ends=groups.ends(given)))
-    return plan.fitted() if target is INT4 else plan
+    if mode != "pertoken":
+        raise unimplemented(f"group_index with quant_mode={mode!r}")
+    ends = group_ends(listed, math.prod(x.shape[:-1]))
+    return smooth.of_shape((*ends.shape, x.shape[-1])), ends
 
 
 @operator("(Tensor, Tensor)")
@@ -124,21 +163,15 @@ def npu_grouped_dynamic_block_quant(
     choose("group_list_type", group_list_type, (0,), " (end rows)")
     limit = quantization_limit(dst_type_max, target, free=True)
     *batch, m, n = values.shape
-    groups = Groups(Operand("group_list", group_list, (INT32,)), m)
-    scale = Result((*batch, m // int(row_block_size) + groups.count, blocks(n, options["C"])), FLOAT32)
-    results = quantized(values, target), scale
+    ends = group_ends(Operand("group_list", group_list, (INT32,)), m)
+    scale = Result((*batch, m // int(row_block_size) + ends.shape[0], blocks(n, options["C"])), FLOAT32)
     if row_block_size != 1:
-        tiles = Call("grouped_tile_quantize", x=values, limit=limit, **options)
-        return Plan(results, lambda given: tiles.run(given, ends=groups.ends(given)))
+        tiles = Call("grouped_tile_quantize", x=values, ends=ends, limit=limit, **options)
+        return Plan((like(values, target), scale), tiles.run)
+    # No block of one row crosses a group's edge.
     rows = Call(op, x=values, limit=limit, **options)
-
-    def run(given: Given) -> tuple[Tensor, Tensor]:
-        """No block of one row crosses a group's edge."""
-        ends = groups.ends(given)
-        y, dense = rows.run(given)
-        return y, _library.find("spread_scales")(dense, ends)
-
-    return Plan(results, run)
+    y, dense = rows.gives(like(values, target), Result((*batch, m, scale.shape[-1]), FLOAT32))
+    return returning(y, Call("spread_scales", dense=dense, ends=ends).gives(scale))
 
 
 def _block_options(

@@ -2,8 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -30,10 +30,19 @@ def choose(name: str, value: object, options: Sequence[T], context: str = "") ->
     raise invalid(name, either(map(repr, options)) + context, repr(value))
 
 
-def integer(name: str, value: object) -> int:
-    if not isinstance(value, int | numbers.Integral):
+def flag(name: str, value: object) -> bool:
+    return choose(name, value, (True, False))
+
+
+def integer(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int:
+    """A size that torch.compile has left open stays so."""
+    if isinstance(value, int | numbers.Integral):
+        value = int(value)
+    elif type(value).__name__ != "SymInt":
         raise invalid(name, "an integer", repr(value))
-    return int(value)
+    if (least > -math.inf and value < least) or (most < math.inf and value > most):
+        raise invalid(name, f"in {least}..{most}" if most < math.inf else f"at least {least}", value)
+    return cast(int, value)
 
 
 def number(name: str, value: object, least: float = -math.inf) -> float:
@@ -55,3 +64,10 @@ def refuse_given(context: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None:
             raise invalid(name, f"None {context}", "a value")
+
+
+def lacking(operator: str, arguments: Mapping[str, object], names: str) -> None:
+    """Refuses the named arguments, which the device would take."""
+    for name in names.split():
+        if arguments.get(name) is not None:
+            raise unimplemented(f"{name} in {operator}")

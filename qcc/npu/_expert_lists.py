@@ -4,7 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 from qcc.npu._dtypes import INT64
-from qcc.npu._errors import choose, integer, invalid, refuse_given, unimplemented
+from qcc.npu._errors import choose, integer, invalid, refuse_given
 from qcc.npu._groups import checked_ends
 from qcc.npu._operand import Given, Operand
 
@@ -60,8 +60,6 @@ class Division:
     """Which rows each expert has. `known` holds the groups, unless a tensor's values decide them."""
 
     def __init__(self, lists: ExpertLists, group_list: Any, group_type: object, list_type: object) -> None:
-        if choose("group_type", group_type, (None, -1, 0, 2)) == 2:
-            raise unimplemented("group_type=2, which splits K; it has -1 and 0")
         if group_type == -1:
             refuse_given("with group_type=-1", group_list=group_list)
         kind = choose("group_list_type", list_type or 0, (_ENDS, _COUNTS, _PAIRS))
@@ -102,7 +100,8 @@ class Division:
             for expert in (min(experts), max(experts)):
                 if not 0 <= expert < self._experts:
                     raise invalid("the experts in group_list", f"in 0..{self._experts - 1}", expert)
-        groups = _in_turn(experts, checked_ends("group_list", entries, self.rows, self._is_counts))
+        ends = checked_ends("group_list", entries, self.rows, self._is_counts, may_end_early=self._is_tensor)
+        groups = _in_turn(experts, ends)
         if self.known and groups != self.known:
             lengths = [[group.stop - group.start for group in each] for each in (self.known, groups)]
             raise invalid("group_list", f"groups of {lengths[0]} rows in turn, as in x", lengths[1])

@@ -17,23 +17,25 @@ from qcc.npu._dtypes import (
     HIFLOAT8,
     INT4,
     INT8,
+    INT32,
     INT64,
     NIBBLES,
     DType,
     TypeCode,
-    code_of,
     dtype_argument,
 )
 from qcc.npu._errors import choose, invalid, refuse_given, unimplemented
-from qcc.npu._groups import Groups
-from qcc.npu._library import Call
+from qcc.npu._formats import untiled
+from qcc.npu._groups import group_ends
 from qcc.npu._modes import mx_scales
 from qcc.npu._operand import Given, Operand, operand_list, optional, reinterpreted
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, blocks, quantized
-from qcc.npu._product import Factors
-from qcc.npu._tiles import untiled
-from qcc.npu._views import Tensor
+from qcc.npu._product import Factors, on_grouped_rows
+from qcc.npu._steps import applied, returning, zeros
+from qcc.npu._table import tensors
+from qcc.npu._views import Tensor, clear
+from qcc.npu._weights import ProductCall
 
 _BY_COLUMN, _BY_GROUP, _MX = 0, 1, 2
 _FP8_PAIRS = [(left, right) for left in FP8 for right in FP8]
@@ -48,7 +50,7 @@ _PAIRS = {
 class _Step(NamedTuple):
     """The call for one expert's rows, and the results for all rows."""
 
-    call: Call
+    call: ProductCall
     results: tuple[Result, Result]
 
 
@@ -78,10 +80,10 @@ def npu_grouped_matmul_swiglu_quant_v2(
     values = reinterpreted("x", x, (*BYTE_TARGETS, *NIBBLES), "x_dtype", x_dtype).of_rank(2, 2)
     weights = operand_list("weight", weight, (*BYTE_TARGETS, *NIBBLES), weight_dtype, least=1)
     mode = _mode(values, weights, dequant_mode, quant_mode)
-    if dequant_dtype is not None and code_of(dequant_dtype) not in (0, *FLOAT32.codes):
-        raise unimplemented(f"dequant_dtype={dequant_dtype}; it has float32")
     types = values.type, weights[0].type
     context = f"for {types[0]} x {types[1]}"
+    between = FLOATS if mode == _BY_COLUMN and INT4 not in types else (FLOAT32,)
+    product = dtype_argument("dequant_dtype", dequant_dtype or None, between, FLOAT32, f" {context}")
     refuse_given(context, bias=bias, smooth_scale=None if types == (INT4, INT4) else smooth_scale)
     scale_types = (E8M0,) if mode == _MX else (INT64,) if types[1] is INT4 else FLOATS
     lists = {
@@ -103,12 +105,14 @@ def npu_grouped_matmul_swiglu_quant_v2(
     listed = Operand("group_list", group_list, (INT64,)).of_shape(
         (experts,), context=", an entry for each expert"
     )
-    groups = Groups(listed, m, counts=choose("group_list_type", group_list_type or 0, (0, 1)) == 1)
+    counts = choose("group_list_type", group_list_type or 0, (0, 1)) == 1
+    ends = group_ends(listed, m, counts, may_end_early=True)
     target = _target(quant_dtype, mode, types)
     if mode != _MX and types[1] is not INT4:
         if not is_stacked:
             raise unimplemented(f"a weight for each expert {context}; it has one of (E, K, N)")
-        return _all_experts(values, weights[0], lists["weight_scale"][0], rows, groups, target)
+        w, w_scale = (operands[0].first_listed() for operands in lists.values())
+        return _all_experts(values, w, w_scale, rows, ends, product, target)
 
     if is_stacked:
         lists = {name: [_entry(operands[0], experts)] for name, operands in lists.items()}
@@ -121,7 +125,41 @@ def npu_grouped_matmul_swiglu_quant_v2(
     ]
     if any(step.results != steps[0].results for step in steps):
         raise invalid("weight", "a list of tensors of one width", [w.shape for w in weights])
-    return _expert_by_expert(steps, groups, list(lists), is_stacked)
+    return _expert_by_expert(steps, ends, list(lists), is_stacked)
+
+
+@operator("(Tensor, Tensor, Tensor)")
+@tensors(
+    x=(INT8, "M K"),
+    weight=((INT8, INT32), "E K N | E A B 16 C"),
+    group_list=(INT64, "E"),
+    weight_scale=((*FLOATS, INT64), "E S | E G S"),
+    x_scale=(FLOAT32, "M"),
+    bias=(FLOAT32, "E S"),
+)
+def npu_grouped_matmul_swiglu_quant(
+    x: Tensor,
+    weight: Tensor,
+    group_list: Tensor,
+    weight_scale: Tensor,
+    x_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    offset: Tensor | None = None,
+) -> Plan:
+    """The int8 modes of `npu_grouped_matmul_swiglu_quant_v2`, and a zero. `bias` is its assist matrix."""
+    refuse_given("(upstream reserves it)", offset=offset)
+    y, scale = applied(
+        npu_grouped_matmul_swiglu_quant_v2,
+        x=x,
+        weight=[weight],
+        weight_scale=[weight_scale],
+        x_scale=x_scale,
+        group_list=group_list,
+        weight_assist_matrix=bias and [bias],
+        dequant_mode=_BY_GROUP if weight_scale.rank == 3 else _BY_COLUMN,
+    )
+    return returning(y, scale, zeros(Result((), FLOAT32), x))
 
 
 def _mode(x: Operand, weights: list[Operand], dequant_mode: object, quant_mode: object) -> int:
@@ -163,20 +201,17 @@ def _entry(stacked: Operand, experts: int) -> Operand:
 
 
 def _all_experts(
-    x: Operand, w: Operand, w_scale: Operand, rows: Operand, groups: Groups, target: DType
+    x: Operand, w: Operand, w_scale: Operand, rows: Operand, ends: Operand, product: DType, target: DType
 ) -> Plan:
     w = untiled(w) if w.rank == 5 else w
     (m, k), (experts, _, n) = x.shape, w.shape
     if w.shape[1] != k or n % 2:
         raise w.bad_shape(f"(E, {k}, N) with an even N")
     scales = {"w_scale": w_scale.of_shape((experts, n)), "x_scale": rows.of_shape((m,))}
-    call = Call("expert_swiglu_quantize", x=x, w=w, X=x.type.q, W=w.type.q, Q=target.q, **scales)
-
-    def run(given: Given) -> Any:
-        entries = {name: given[name][0] for name in ("weight", "weight_scale")}
-        return call.run({**given, **entries}, ends=groups.ends(given))
-
-    return Plan((Result((m, n // 2), target), Result((m,), FLOAT32)), run)
+    types = {"X": x.type.q, "W": w.type.q, "S": w_scale.type.q, "D": product.q, "Q": target.q}
+    call = ProductCall("expert_swiglu_quantize", x=x, w=w, ends=ends, **scales, **types)
+    results = Result((m, n // 2), target), Result((m,), FLOAT32)
+    return Plan(results, on_grouped_rows(call, *results))
 
 
 def _factors(x: Operand, w: Operand) -> Factors:
@@ -206,7 +241,7 @@ def _int4(
         arguments |= {"bias": assist[0].of_shape((n,)), "X_ZERO": 8}
     if smooth:
         arguments["smooth"] = smooth.of_shape((n // 2,), ()).vector(n // 2)
-    call = Call("group_scaled_swiglu_quantize", **arguments, GROUP=k // w_scale.shape[0])
+    call = ProductCall("group_scaled_swiglu_quantize", **arguments, GROUP=k // w_scale.shape[0])
     return _Step(call, (Result((m, n // 2), INT8), Result((m,), FLOAT32)))
 
 
@@ -214,13 +249,13 @@ def _mx(x: Operand, x_scale: Operand, w: Operand, w_scale: Operand, target: DTyp
     factors = _factors(x, w)
     m, half = factors.m, factors.n // 2
     scales = mx_scales(factors, x_scale, w_scale, (1, 1, 32))
-    call = Call("paired_mx_swiglu_quantize", **factors.arguments, **scales, Q=target.q)
+    call = ProductCall("paired_mx_swiglu_quantize", **factors.arguments, **scales, Q=target.q)
     return _Step(call, (quantized(w, target, (m, half)), Result((m, blocks(half, 64), 2), E8M0)))
 
 
-def _expert_by_expert(steps: list[_Step], groups: Groups, lists: list[str], is_stacked: bool) -> Plan:
+def _expert_by_expert(steps: list[_Step], groups: Operand, lists: list[str], is_stacked: bool) -> Plan:
     def run(given: Given) -> Any:
-        ends = groups.ends(given).tolist()
+        ends = groups.source(given).tolist()
         y, scale = (result.empty(given["x"]) for result in steps[0].results)
         for expert, rows in enumerate(map(slice, [0, *ends], ends)):
             if rows.start == rows.stop:
@@ -230,6 +265,8 @@ def _expert_by_expert(steps: list[_Step], groups: Groups, lists: list[str], is_s
             if given.get("smooth_scale") is not None:
                 share["smooth_scale"] = given["smooth_scale"][expert]
             steps[0 if is_stacked else expert].call.run(share, out=(y[rows], scale[rows]))
+        clear(y[ends[-1] :])
+        clear(scale[ends[-1] :])
         return y, scale
 
     return Plan(steps[0].results, run)

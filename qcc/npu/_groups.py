@@ -2,23 +2,37 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from qcc.npu._dtypes import INT64
 from qcc.npu._errors import invalid
 from qcc.npu._operand import Given, Operand
+from qcc.npu._plan import Result
+from qcc.npu._steps import step
 from qcc.npu._views import Array
 
 
-class Groups:
-    """A tensor of the row after each group's last, or of each group's count of rows."""
+def group_ends(listed: Operand | None, rows: int, counts: bool = False, may_end_early: bool = False) -> Any:
+    """Gives an operand of the row after each group's last. With no list, all the rows are one group.
 
-    def __init__(self, listed: Operand, rows: int, counts: bool = False, may_end_early: bool = False) -> None:
-        self.count = listed.of_rank(1, 1).not_empty().shape[0]
-        self._name, self._rule = listed.name, (rows, counts, may_end_early)
+    The list holds such rows, or with `counts` the rows in each group.
+    """
+    if not listed:
+        return step(lambda _: np.array([rows], np.int64), Result((1,), INT64))
+    read = listed.of_rank(1, 1).not_empty().reader()
 
-    def ends(self, given: Given) -> Array:
-        return np.array(checked_ends(self._name, given[self._name].tolist(), *self._rule), np.int64)
+    def ends(given: Given) -> Array:
+        return np.array(
+            checked_ends(listed.name, read(given).tolist(), rows, counts, may_end_early), np.int64
+        )
+
+    return step(ends, Result(listed.shape, INT64))
+
+
+def last_end(ends: Operand) -> Operand:
+    return ends.rows(ends.shape[0] - 1, ends.shape[0])
 
 
 def checked_ends(

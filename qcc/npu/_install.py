@@ -5,7 +5,14 @@ import importlib.util
 import os
 import sys
 
-_TORCH_MODULES = ("contrib", "contrib.module", "testing", "testing.testcase", "testing.common_utils")
+_TORCH_MODULES = (
+    "contrib",
+    "contrib.module",
+    "testing",
+    "testing.testcase",
+    "testing.common_utils",
+    "testing.common_distributed",
+)
 
 
 def install(*, force: bool = False) -> None:

@@ -8,16 +8,18 @@ from typing import Any
 import qcc
 import qcc.std
 from qcc.npu._operand import Given, Operand
+from qcc.npu._plan import Result
+from qcc.npu._steps import step
 
 
 @functools.cache
-def _ops() -> Any:
+def ops() -> Any:
     return qcc.load(Path(qcc.std.__file__).with_name("ascend") / "all.q")
 
 
 @functools.cache
 def find(name: str) -> Callable[..., Any]:
-    op: Callable[..., Any] = _ops()[name]
+    op: Callable[..., Any] = ops()[name]
     return op
 
 
@@ -26,23 +28,24 @@ class Call:
 
     def __init__(self, op: str, /, **arguments: Operand | float | str | None) -> None:
         self.op = op
-        self._constants = {
-            key: value for key, value in arguments.items() if isinstance(value, float | int | str)
+        self.operands = {key: value for key, value in arguments.items() if isinstance(value, Operand)}
+        self.constants = {
+            key: value for key, value in arguments.items() if value is not None and key not in self.operands
         }
-        self._tensors = [
-            (key, value.parameter, value.views)
-            for key, value in arguments.items()
-            if isinstance(value, Operand)
-        ]
+        self._readers = [(key, operand.reader()) for key, operand in self.operands.items()]
 
     def arguments(self, given: Given) -> dict[str, Any]:
-        arguments: dict[str, Any] = self._constants.copy()
-        for key, parameter, views in self._tensors:
-            tensor = given[parameter]
-            for view in views:
-                tensor = view(tensor)
-            arguments[key] = tensor
+        arguments: dict[str, Any] = self.constants.copy()
+        for key, read in self._readers:
+            arguments[key] = read(given)
         return arguments
 
     def run(self, given: Given, **more: object) -> Any:
-        return find(self.op)(**self.arguments(given), **more)
+        return self.run_on(self.arguments(given), **more)
+
+    def run_on(self, arguments: dict[str, Any], **more: object) -> Any:
+        return find(self.op)(**arguments, **more)
+
+    def gives(self, *results: Result) -> Any:
+        """Makes the call a step, and gives an operand for each of its results."""
+        return step(self.run, *results)

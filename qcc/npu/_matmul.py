@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from qcc.npu import _library
 from qcc.npu._dtypes import (
     BFLOAT16,
     BYTE_TARGETS,
@@ -20,22 +19,25 @@ from qcc.npu._dtypes import (
     INT8,
     INT32,
     INT64,
+    UINT8,
     DType,
     TypeCode,
     dtype_argument,
 )
-from qcc.npu._errors import choose, integer, invalid, refuse_given
+from qcc.npu._errors import choose, integer, invalid, refuse_given, unimplemented
 from qcc.npu._library import Call
 from qcc.npu._modes import mx_scales, product_for
-from qcc.npu._operand import Operand, optional, reinterpreted
-from qcc.npu._operator import on_a_copy, operator
-from qcc.npu._plan import Plan, Result, blocks
+from qcc.npu._operand import Operand, optional, packed_weight, reinterpreted
+from qcc.npu._operator import in_place, on_a_copy, operator
+from qcc.npu._plan import Plan, Result, blocks, like
 from qcc.npu._product import Factors, Product
 from qcc.npu._request import Request, check_no_groups, group_sizes_argument
+from qcc.npu._steps import returning, step
 from qcc.npu._views import Tensor
 
 QUANTIZED = (*BYTE_TARGETS, INT4, E2M1)
 SCALES = (FLOAT32, BFLOAT16, FLOAT16, INT64, E8M0)
+ANTIQUANT_SCALES = (*HALVES, INT64, UINT8, E8M0)
 OUTPUTS = (INT8, INT32, *FLOATS)
 
 
@@ -78,7 +80,7 @@ def npu_quant_matmul(
     return product_for(request).plan(request.factors)
 
 
-@operator(updates="self")
+@in_place("self")
 def npu_add_quant_matmul_(
     self: Tensor,
     x1: Tensor,
@@ -131,36 +133,31 @@ def npu_weight_quant_batchmatmul(
 ) -> Plan:
     """`x @ ((weight + antiquant_offset) * antiquant_scale) + bias`; int8 if there is a `quant_scale`."""
     values = Operand("x", x, HALVES).of_rank(2, 6)
-    w = reinterpreted("weight", weight, QUANTIZED, "weight_dtype", weight_dtype).of_rank(2, 6)
-    factors = Factors(values, w)
+    w = reinterpreted("weight", weight, (*QUANTIZED, FLOAT32), "weight_dtype", weight_dtype).of_rank(2, 6)
+    factors = Factors(values, packed_weight(w))
     group = integer("antiquant_group_size", antiquant_group_size)
     if group and (group % 32 or not 0 < group < factors.k):
         raise invalid("antiquant_group_size", f"0, or a multiple of 32 below K = {factors.k}", group)
     choose("inner_precise", inner_precise, (0, 1))
-    step = optional("quant_scale", quant_scale, (FLOAT32, INT64))
-    if not step:
+    scale = optional("quant_scale", quant_scale, (FLOAT32, INT64))
+    if not scale:
         refuse_given("without quant_scale", quant_offset=quant_offset)
-    product = weight_only_product(
+    exact = weight_only_product(
         factors,
-        FLOAT32 if step else values.type,
-        Operand("antiquant_scale", antiquant_scale, (values.type,)),
-        optional("antiquant_offset", antiquant_offset, (values.type,)),
+        FLOAT32 if scale else values.type,
+        Operand("antiquant_scale", antiquant_scale, ANTIQUANT_SCALES),
+        optional("antiquant_offset", antiquant_offset, (*HALVES, INT32)),
         optional("bias", bias, (values.type, FLOAT32)),
         group,
-    )
-    exact = product.plan(factors)
-    if not step:
+    ).plan(factors)
+    if not scale:
         return exact
+    y = step(exact.run, Result((*factors.batch, factors.m, factors.n), FLOAT32))
     shift = optional("quant_offset", quant_offset, (FLOAT32,))
-    steps, shifts = _columns(step, factors.n), shift and _columns(shift, factors.n)
-    if step.type is INT64:
-        last = Call("quantize_by_packed", packed=steps)
-    else:
-        last = Call("quantize_as_packed", scale=steps, offset=shifts)
-    return Plan(
-        Result((*factors.batch, factors.m, factors.n), INT8),
-        lambda given: _library.find(last.op)(exact.run(given), **last.arguments(given)),
-    )
+    scales, shifts = _columns(scale, factors.n), shift and _columns(shift, factors.n)
+    if scale.type is INT64:
+        return returning(Call("quantize_by_packed", x=y, packed=scales).gives(like(y, INT8)))
+    return returning(Call("quantize_as_packed", x=y, scale=scales, offset=shifts).gives(like(y, INT8)))
 
 
 def _columns(operand: Operand, n: int) -> Operand:
@@ -175,10 +172,19 @@ def weight_only_product(
             return _columns(operand, factors.n).reshaped(1, factors.n)
         return operand.of_shape((blocks(factors.k, group), factors.n))
 
+    if scale.type is INT64:
+        raise unimplemented("a packed antiquant_scale")
+    bias = bias and _columns(bias, factors.n)
+    if scale.type in (UINT8, E8M0):
+        factors.w.of_type(E2M1, *FP8, context=" beside an e8m0 antiquant_scale")
+        refuse_given("beside an e8m0 antiquant_scale", antiquant_offset=offset)
+        choose("the rows that share an e8m0 antiquant_scale", group, (32,))
+        scales = {"w_scale": rows(scale.read_as(E8M0)), "bias": bias, "Y": output.q}
+        return Product("mx_weight_matmul", output, scales)
     arguments = {
-        "scale": rows(scale),
-        "offset": offset and rows(offset),
-        "bias": bias and _columns(bias, factors.n),
+        "scale": rows(scale.of_type(factors.x.type)),
+        "offset": offset and rows(offset.of_type(factors.x.type)),
+        "bias": bias,
         "GROUP": group,
         "Y": output.q,
     }

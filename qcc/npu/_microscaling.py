@@ -9,22 +9,29 @@ from typing import Any
 import numpy as np
 
 from qcc.npu._dtypes import (
+    BFLOAT16,
     E2M1,
+    E8M0,
+    FLOAT32,
     FLOATS,
     FP4,
     FP8,
     HALVES,
+    INT32,
     UINT8,
     DType,
     TypeCode,
     dtype_argument,
     rounding,
 )
-from qcc.npu._errors import axis_number, choose, integer, invalid, number
+from qcc.npu._errors import axis_number, choose, integer, invalid, lacking, number
+from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
 from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, blocks, quantized
+from qcc.npu._steps import applied, returning
+from qcc.npu._table import tensors
 from qcc.npu._views import Tensor
 
 _NVFP4 = 3
@@ -59,7 +66,118 @@ def npu_dynamic_mx_quant(
     if position == x.rank - 1:
         return Plan(results, Call("paired_mx_quantize", x=x, **options).run)
     matrices = x.reshaped(*x.shape[: position + 1], math.prod(x.shape[position + 1 :]))
-    return Plan(results, Call("paired_mx_quantize_columns", x=matrices, **options).run).fitted()
+    return returning(*Call("paired_mx_quantize_columns", x=matrices, **options).gives(*results))
+
+
+@operator("(Tensor, Tensor, Tensor, Tensor)")
+@tensors(input=(HALVES, "*T M N"))
+def npu_dynamic_mx_quant_with_dual_axis(
+    input: Tensor,
+    *,
+    round_mode: str = "rint",
+    dst_type: TypeCode = 296,
+    scale_alg: int = 0,
+    dst_type_max: float | None = 0.0,
+) -> Plan:
+    """The results of `npu_dynamic_mx_quant` along the last axis, and then along the one before it."""
+    options = {"round_mode": round_mode, "dst_type": dst_type, "dst_type_max": dst_type_max or 0.0}
+    options["scale_alg"] = choose("scale_alg", scale_alg, (0, 1, 2))
+    across, down = (applied(npu_dynamic_mx_quant, input=input, axis=axis, **options) for axis in (-1, -2))
+    return returning(*across, *down)
+
+
+@operator("(Tensor, Tensor)")
+@tensors(x=(HALVES, "M N"), group_index=(INT32, "G"))
+def npu_grouped_dynamic_mx_quant(
+    x: Tensor,
+    group_index: Tensor,
+    *,
+    round_mode: str = "rint",
+    dst_type: TypeCode = 23,
+    blocksize: int = 32,
+    scale_alg: int | None = 0,
+    dst_type_max: float | None = 0.0,
+) -> Plan:
+    """`npu_dynamic_mx_quant` along axis 0, with blocks that restart in each group. Unused scales are zero."""
+    choose("blocksize", blocksize, (32,))
+    return returning(*mx_in_groups(x, group_index, dst_type, round_mode, scale_alg, dst_type_max))
+
+
+def mx_in_groups(
+    x: Operand,
+    listed: Operand,
+    dst_type: TypeCode,
+    round_mode: object,
+    scale_alg: object,
+    dst_type_max: object,
+) -> Any:
+    target, options = _options(dst_type, round_mode, scale_alg, dst_type_max)
+    (m, n), ends = x.shape, group_ends(listed, x.shape[0])
+    scale = Result((m // 64 + ends.shape[0], n, 2), UINT8)
+    return Call("grouped_mx_quantize", x=x, ends=ends, **options).gives(quantized(x, target), scale)
+
+
+@operator("(Tensor, Tensor, Tensor)")
+@tensors(input=(HALVES, "M N | B M N"))
+def npu_dynamic_block_mx_quant(
+    input: Tensor,
+    *,
+    round_mode: str = "rint",
+    dst_type: TypeCode = 296,
+    scale_alg: int = 0,
+    dst_type_max: float = 0.0,
+) -> Plan:
+    """Quantizes with a scale for each 32 x 32 tile, given as along the last axis and the one before it."""
+    target, options = _options(dst_type, round_mode, choose("scale_alg", scale_alg, (0, 2)), dst_type_max)
+    scales = (_pairs(input, input.rank - back, 32) for back in (1, 2))
+    return Plan((quantized(input, target), *scales), Call("paired_mx_quantize_tiles", x=input, **options).run)
+
+
+@operator("(Tensor, Tensor, Tensor)")
+@tensors(input=(HALVES, "*T K"))
+def npu_dynamic_dual_level_mx_quant(
+    input: Tensor, *, smooth_scale: Tensor | None = None, round_mode: str = "rint"
+) -> Plan:
+    """Quantizes to e2m1, with a float32 scale for each 512 values, and under that an MX scale for each 32."""
+    lacking("npu_dynamic_dual_level_mx_quant", locals(), "smooth_scale")
+    x = input.of_rank(1, 7).not_empty()
+    outer = Result((*x.shape[:-1], blocks(x.shape[-1], 512)), FLOAT32)
+    call = Call("dual_level_quantize", x=x, ROUND=rounding(round_mode, E2M1))
+    return Plan((quantized(x, E2M1), outer, _pairs(x, x.rank - 1, 32)), call.run)
+
+
+@operator()
+@tensors(x=((*FP8, UINT8), "*T K"), mxscale=((E8M0, UINT8), "*S 2"))
+def npu_anti_mx_quant(
+    x: Tensor, mxscale: Tensor, *, axis: int | None = -1, dst_type: TypeCode = 15, src_type: TypeCode = 292
+) -> Plan:
+    """Undoes `npu_dynamic_mx_quant`."""
+    source, target = (
+        dtype_argument("src_type", src_type, (*FP8, *FP4), E2M1),
+        dtype_argument("dst_type", dst_type, FLOATS, BFLOAT16),
+    )
+    q = (
+        x.of_rank(1, 7)
+        .of_type(source if source in FP8 else UINT8, context=f" for src_type {source}")
+        .read_as(source)
+    )
+    position = axis_number("axis", -1 if axis is None else axis, q.rank)
+    y = Result((*q.shape[:-1], q.shape[-1] * q.per_element), target)
+    scale, op = mxscale.read_as(E8M0).of_shape(_pairs(y, position, 32).shape), "paired_mx_dequantize"
+    if position < q.rank - 1:
+        q = q.reshaped(*q.shape[: position + 1], math.prod(q.shape[position + 1 :]))
+        scale = scale.reshaped(*scale.shape[: position + 1], math.prod(y.shape[position + 1 :]), 2)
+        op += "_columns"
+    return returning(Call(op, q=q, scale=scale, Q=source.q, Y=target.q).gives(y))
+
+
+def _options(
+    code: TypeCode, round_mode: object, algorithm: object, limit: object
+) -> tuple[DType, dict[str, Any]]:
+    """Gives the target, and the op's arguments, of an operator that has only blocks of 32."""
+    target = dtype_argument("dst_type", code, (*FP8, *FP4))
+    rule = _scale_rule(choose("scale_alg", algorithm or 0, (0, 1, 2)), target, 32, limit or 0.0, 0.0)
+    return target, rule | {"Q": target.q, "ROUND": rounding(round_mode, target)}
 
 
 def _scale_rule(
@@ -95,7 +213,7 @@ def _least_peak(value: object, context: str) -> float:
     return float(value)
 
 
-def _pairs(x: Operand, axis: int, size: int) -> Result:
+def _pairs(x: Operand | Result, axis: int, size: int) -> Result:
     return Result((*x.shape[:axis], blocks(x.shape[axis], 2 * size), *x.shape[axis + 1 :], 2), UINT8)
 
 

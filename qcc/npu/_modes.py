@@ -18,7 +18,7 @@ from qcc.npu._dtypes import (
     INT64,
     DType,
 )
-from qcc.npu._errors import invalid
+from qcc.npu._errors import invalid, unimplemented
 from qcc.npu._operand import Operand
 from qcc.npu._plan import blocks
 from qcc.npu._product import Factors, Product
@@ -28,6 +28,8 @@ from qcc.npu._request import GroupSizes, Request, check_group_sizes, check_no_gr
 def product_for(request: Request) -> Product:
     types = request.factors.x.type, request.factors.w.type
     if types == (INT8, INT8):
+        if request.x_scale and request.x_scale.rank > 1 and request.scale.rank > 1:
+            raise unimplemented("int8 operands with a scale for each block")
         return _integer(request)
     if types == (INT4, INT4):
         is_grouped = request.scale.rank == 2 and (request.offset or request.scale.shape[0] > 1)
@@ -92,7 +94,8 @@ def _scaled(
     bias_is_inner: bool,
 ) -> Product:
     name = "inner_bias" if bias_is_inner else "bias"
-    arguments = {"w_scale": w_scale, "x_scale": x_scale, name: bias, "SCALE": rule, "Y": request.output.q}
+    arguments = {"w_scale": w_scale, "x_scale": x_scale, name: bias, "SCALE": rule}
+    arguments |= {"S": w_scale.type.q, "Y": request.output.q}
     return Product("scaled_matmul", request.output, arguments, {"x_scale": 1, name: 1})
 
 
@@ -136,7 +139,8 @@ def _mx(request: Request) -> Product:
     request.refuse(request.offset)
     x_scale = request.need("pertoken_scale", request.x_scale, E8M0)
     arguments = mx_scales(request.factors, x_scale, request.scale, request.group_sizes)
-    arguments |= {"bias": request.bias_rows(FLOAT32), "y_scale": _y_scale(request), "Y": request.output.q}
+    bias = request.bias_rows(FLOAT32, *((request.output,) if request.factors.w.type is E2M1 else ()))
+    arguments |= {"bias": bias, "y_scale": _y_scale(request), "Y": request.output.q}
     return Product("paired_mx_matmul", request.output, arguments, {"x_scale": 3, "w_scale": 3, "bias": 1})
 
 
@@ -166,7 +170,7 @@ def _group_scales(request: Request, size: int, *allowed: DType) -> dict[str, Any
         raise invalid("group_sizes", f"None or [0, 0, {size}]{request.context}", list(request.group_sizes))
     scale = request.scale.of_type(*allowed, context=request.context)
     scale.of_shape((blocks(request.factors.k, size), request.factors.n))
-    return {"w_scale": scale, "GROUP": size, "Y": request.output.q}
+    return {"w_scale": scale, "GROUP": size, "S": scale.type.q, "Y": request.output.q}
 
 
 def _row_scales(request: Request) -> Operand:

@@ -1,4 +1,4 @@
-"""RMS normalization fused with quantization."""
+"""RMS normalization, alone and fused with quantization."""
 
 from __future__ import annotations
 
@@ -15,21 +15,160 @@ from qcc.npu._dtypes import (
     HALVES,
     INT8,
     INT32,
+    DType,
     TypeCode,
     dtype_argument,
+    packing_target,
 )
-from qcc.npu._dynamic import dynamic_target
-from qcc.npu._errors import choose, invalid, number, refuse_given
+from qcc.npu._errors import choose, flag, invalid, number, refuse_given
 from qcc.npu._library import Call
+from qcc.npu._microscaling import npu_dynamic_mx_quant
 from qcc.npu._operand import Given, Operand, optional
 from qcc.npu._operator import operator
-from qcc.npu._plan import Plan, Result, quantized
+from qcc.npu._plan import Plan, Result, like, quantized
+from qcc.npu._steps import applied, returning
+from qcc.npu._table import tensors
 from qcc.npu._views import Tensor
 
 _SMALLEST_EPS = float(np.finfo(np.float32).tiny)
+_ROW, _ZERO_POINTS = "H | 1 H", (INT8, INT32, *FLOATS)
 
 
-@operator(updates="output")
+def _normalized(
+    x: Operand,
+    gamma: Operand,
+    eps: object,
+    dtype: DType,
+    beta: Operand | None = None,
+    residual: Operand | None = None,
+) -> Any:
+    """Gives the norm, the reciprocal of the root mean square, and with a residual the sum."""
+    rows = _rows_for(x, gamma.of_rank(1, max(x.rank, 2)))
+    vectors = {"gamma": gamma.vector(rows[-1]), "beta": beta and beta.of_shape(gamma.shape).vector(rows[-1])}
+    arguments = {"x": x.reshaped(*rows), **vectors, "eps": number("epsilon", eps), "Y": dtype.q}
+    results = like(x, dtype), Result(rows[:-1] + (1,) * (x.rank - len(rows) + 1), FLOAT32)
+    if not residual:
+        return Call("normalize", **arguments).gives(*results)
+    return Call("add_normalize", **arguments, residual=residual.reshaped(*rows)).gives(*results, like(x))
+
+
+@operator("(Tensor, Tensor)")
+@tensors(self=(FLOATS, "*T H"), gamma=(("self", FLOAT32), "*G H"))
+def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> Plan:
+    """The norm over gamma's axes, and the reciprocal of each root mean square."""
+    return returning(*_normalized(self, gamma, epsilon, self.type))
+
+
+@operator("(Tensor, Tensor, Tensor)")
+@tensors(x1=(FLOATS, "*T H"), x2=("x1", "*T H"), gamma=("x1", "*G H"))
+def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> Plan:
+    """`npu_rms_norm` of `x1 + x2`, and that sum."""
+    return returning(*_normalized(x1, gamma, epsilon, x1.type, residual=x2))
+
+
+@operator("(Tensor, Tensor)")
+@tensors(
+    x=(FLOATS, "*T H"),
+    gamma=("x", _ROW),
+    scale=(("x", FLOAT32), "1 | H | 1 H"),
+    offset=(_ZERO_POINTS, "*S"),
+    beta=("x", _ROW),
+)
+def npu_rms_norm_quant_v2(
+    x: Tensor,
+    gamma: Tensor,
+    scale: Tensor,
+    *,
+    offset: Tensor | None = None,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-6,
+    div_mode: bool = True,
+    dst_dtype: TypeCode = None,
+) -> Plan:
+    """`npu_quantize` of the norm plus `beta`, and the reciprocal of each root mean square."""
+    target, width = packing_target("dst_dtype", dst_dtype), x.not_empty().shape[-1]
+    v, rstd = _normalized(x, gamma, epsilon, FLOAT32, beta)
+    factors = {
+        "scale": scale.vector(width),
+        "zero_point": offset and offset.of_shape(scale.shape).vector(width),
+    }
+    call = Call(
+        "quantize",
+        x=v,
+        **factors,
+        Q=target.q,
+        SCALE="divide_by" if flag("div_mode", div_mode) else "multiply_by",
+    )
+    return returning(call.gives(quantized(x, target)), rstd)
+
+
+@operator()
+@tensors(
+    x=(FLOATS, "*T H"),
+    gamma=("x", _ROW),
+    beta=("x", _ROW),
+    scale=(("x", FLOAT32), "1"),
+    offset=(_ZERO_POINTS, "1"),
+)
+def npu_rms_norm_quant(
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    scale: Tensor,
+    offset: Tensor,
+    epsilon: float = 1e-6,
+    *,
+    dst_dtype: TypeCode = None,
+) -> Plan:
+    """`(norm + beta) / scale + offset`, quantized."""
+    operands = {"x": x, "gamma": gamma, "beta": beta, "scale": scale, "offset": offset}
+    return returning(applied(npu_rms_norm_quant_v2, **operands, epsilon=epsilon, dst_dtype=dst_dtype)[0])
+
+
+@operator("(Tensor, Tensor, Tensor)")
+@tensors(x=(HALVES, "*T H"), gamma=(("x", FLOAT32), "H"), beta=("gamma", "H"))
+def npu_rms_norm_dynamic_mx_quant(
+    x: Tensor,
+    gamma: Tensor,
+    *,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-6,
+    scale_alg: int = 0,
+    round_mode: str = "rint",
+    dst_type: TypeCode = 296,
+) -> Plan:
+    """`npu_dynamic_mx_quant` of the norm plus `beta`: (y, scale, rstd)."""
+    v, rstd = _normalized(x, gamma, epsilon, x.type, beta)
+    return returning(*_as_mx(v, scale_alg, round_mode, dst_type), rstd)
+
+
+@operator("(Tensor, Tensor, Tensor, Tensor)")
+@tensors(x1=(HALVES, "*T H"), x2=("x1", "*T H"), gamma=(("x1", FLOAT32), "H"), beta=("gamma", "H"))
+def npu_add_rms_norm_dynamic_mx_quant(
+    x1: Tensor,
+    x2: Tensor,
+    gamma: Tensor,
+    *,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-6,
+    scale_alg: int = 0,
+    round_mode: str = "rint",
+    dst_type: TypeCode = 296,
+) -> Plan:
+    """`npu_rms_norm_dynamic_mx_quant` of `x1 + x2`: (y, sum, scale, rstd)."""
+    v, rstd, total = _normalized(x1, gamma, epsilon, x1.type, beta, x2)
+    y, scale = _as_mx(v, scale_alg, round_mode, dst_type)
+    return returning(y, total, scale, rstd)
+
+
+def _as_mx(v: Operand, algorithm: object, round_mode: object, dst_type: TypeCode) -> Any:
+    algorithm = choose("scale_alg", algorithm, (0, 1))
+    return applied(
+        npu_dynamic_mx_quant, input=v, scale_alg=algorithm, round_mode=round_mode, dst_type=dst_type
+    )
+
+
+@operator("()", updates=("output",))
 def _npu_quant_rms_norm(
     x: Tensor, gamma: Tensor, beta: Tensor, scale: Tensor, offset: Tensor, output: Tensor, eps: float = 1e-5
 ) -> Plan:
@@ -98,15 +237,14 @@ def npu_add_rms_norm_quant(
         Q=target.q,
         SCALE="divide_by" if choose("div_mode", div_mode, (True, False)) else "multiply_by",
     )
-    plan = Plan((Result(x.shape, target), Result(x.shape, target), Result(x.shape, x.type)), call.run)
-    return plan if rows == x.shape else plan.fitted()
+    return returning(*call.gives(like(x, target), like(x, target), like(x)))
 
 
 def _rows_for(x: Operand, gamma: Operand) -> tuple[int, ...]:
     """The shape of x with the trailing axes that gamma spans as one, which the norm runs over."""
     if gamma.shape == (1,) * (gamma.rank - 1) + x.shape[-1:]:
         return x.shape
-    gamma.of_shape(x.shape[-gamma.rank :], context=", the last axes of x1")
+    gamma.of_shape(x.shape[-gamma.rank :], context=f", the last axes of {x.name}")
     return (*x.shape[: -gamma.rank], math.prod(gamma.shape))
 
 
@@ -126,7 +264,7 @@ def npu_add_rms_norm_dynamic_quant(
     """`npu_dynamic_quant` of the norm of `x1 + x2` for each smoothing: (y1, y2, sum, scale1, scale2)."""
     x = Operand("x1", x1, HALVES).of_rank(2)
     residual = Operand("x2", x2, (x.type,)).of_shape(x.shape)
-    target = dynamic_target("y_dtype", y_dtype)
+    target = packing_target("y_dtype", y_dtype)
     y, scale = quantized(x, target), Result(x.shape[:-1], FLOAT32)
     no_y, no_scale = Result((), y.type), Result((), FLOAT32)
 

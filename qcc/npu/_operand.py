@@ -4,42 +4,65 @@ import copy
 import math
 import operator
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from qcc.npu._dtypes import BYTE_WIDE, INT4, INT32, NIBBLES, DType, dtype_argument, name_of, stored_type
+from qcc.npu._dtypes import (
+    BYTE_WIDE,
+    E2M1,
+    FLOAT32,
+    INT4,
+    INT32,
+    NIBBLES,
+    DType,
+    dtype_argument,
+    name_of,
+    stored_type,
+)
 from qcc.npu._errors import either, invalid
-from qcc.npu._views import Shape, Tensor, View, as_dtype, broadcast, packed_bytes
+from qcc.npu._views import Shape, Tensor, View, as_dtype, broadcast, dense, packed_bytes, same_memory
 
-Given = Mapping[str, Tensor]  # the arguments of one call, by name
+Given = dict[Any, Tensor]  # the arguments of one call by name, and the results of its steps so far
+Reader = Callable[[Given], Tensor]
 
 _flattened = operator.methodcaller("reshape", -1)
 
 
 def is_tensor(value: object) -> bool:
-    return isinstance(value, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", ())))
+    return isinstance(value, (np.ndarray, Operand, getattr(sys.modules.get("torch"), "Tensor", ())))
 
 
 class Operand:
     """A tensor argument whose type is one of `allowed`, or a view of one.
 
     It holds the type and the shape, and not the tensor. Views are written down, to be taken at each call.
+    One operator's rules may pass it to another's as a tensor.
     """
 
-    __slots__ = ("_stored", "_stored_name", "_views", "name", "parameter", "shape", "type")
+    __slots__ = ("_stored", "_stored_name", "_views", "name", "shape", "source", "type")
 
     def __init__(self, name: str, value: Tensor, allowed: Sequence[DType], context: str = "") -> None:
         if not is_tensor(value):
             given = "None" if value is None else type(value).__name__
             raise invalid(name, "a tensor or a NumPy array", given)
+        self.source: Reader = operator.itemgetter(name.partition("[")[0])
+        name = value.name if isinstance(value, Operand) else name
         dtype, self._stored_name = stored_type(value.dtype), name_of(value.dtype)
         if dtype is None or dtype not in allowed:
             raise invalid(f"the dtype of {name}", either(allowed) + context, self._stored_name)
-        self.name, self.parameter = name, name.partition("[")[0]
+        self.name = name
         self.type = self._stored = dtype
         self.shape: Shape = tuple(value.shape)
         self._views: tuple[View, ...] = ()
+
+    @classmethod
+    def computed(cls, source: Reader, shape: Shape, dtype: DType) -> "Operand":
+        """Stands for what `source` makes in each call. 4-bit values and hifloat8 are just their bytes."""
+        operand = cls("the result", np.empty(0, dtype.storage), (stored_type(dtype.storage) or dtype,))
+        operand.source, operand.shape = source, shape
+        return operand
 
     @property
     def rank(self) -> int:
@@ -51,11 +74,31 @@ class Operand:
         return 2 * self._stored.storage.itemsize if self.type in NIBBLES else 1
 
     @property
-    def views(self) -> tuple[View, ...]:
-        """What turns the caller's tensor into this."""
-        # 4-bit values keep the width of the words that hold them.
-        storage = (self._stored if self.per_element > 2 else self.type).storage
-        return self._views if self._stored_name == storage.name else (as_dtype(storage), *self._views)
+    def dtype(self) -> np.dtype[Any]:
+        """4-bit values keep the width of the words that hold them."""
+        return (self._stored if self.per_element > 2 else self.type).storage
+
+    def reader(self) -> Reader:
+        """Gives the function that finds this in a call."""
+        source, storage = self.source, self.dtype
+        views = self._views if self._stored_name == storage.name else (as_dtype(storage), *self._views)
+
+        def read(given: Given) -> Tensor:
+            tensor = source(given)
+            for view in views:
+                tensor = view(tensor)
+            return tensor
+
+        return read if views else source
+
+    def read_as(self, dtype: DType) -> "Operand":
+        """The same bits, of an argument that has not been viewed yet."""
+        other = copy.copy(self)
+        other.type, other._stored = (
+            dtype,
+            INT32 if self._stored is FLOAT32 and dtype is E2M1 else self._stored,
+        )
+        return other
 
     def bad_shape(self, allowed: str) -> RuntimeError:
         return invalid(f"the shape of {self.name}", allowed, self.shape)
@@ -91,10 +134,38 @@ class Operand:
         entry.name, entry.shape = f"{self.name}[expert]", self.shape[1:]
         return entry
 
-    def first_rows(self, count: int) -> "Operand":
-        if count == self.shape[0]:
+    def first_listed(self) -> "Operand":
+        """Reads the first entry of its list, and so needs no call to be given one in the list's place."""
+        first = copy.copy(self)
+        first.source = lambda given: self.source(given)[0]
+        return first
+
+    def rows(self, start: int, stop: int) -> "Operand":
+        if stop - start == self.shape[0]:
             return self
-        return self.viewed(operator.itemgetter(slice(count)), (count, *self.shape[1:]))
+        return self.viewed(operator.itemgetter(slice(start, stop)), (stop - start, *self.shape[1:]))
+
+    def columns(self, start: int, stop: int) -> "Operand":
+        return self.viewed(operator.itemgetter((..., slice(start, stop))), (*self.shape[:-1], stop - start))
+
+    def dense(self) -> "Operand":
+        return self.viewed(dense, self.shape)
+
+    def matrix(self, axis: int = -1) -> "Operand":
+        """The axes before `axis` as rows, and the others as columns."""
+        return self.reshaped(math.prod(self.shape[:axis]), math.prod(self.shape[axis:]))
+
+    def reshaped_in_place(self, *shape: int) -> "Operand":
+        return self if shape == self.shape else self.viewed(same_memory(self.name, shape), shape)
+
+    def arranged(self, axes: Sequence[object], wanted: Sequence[object]) -> "Operand":
+        """The axes, which have these labels, in the wanted order."""
+        arranged, labels = self, list(axes)
+        for position, label in enumerate(wanted):
+            if (other := labels.index(label)) != position:
+                arranged = arranged.swapped(position, other)
+                labels[position], labels[other] = label, labels[position]
+        return arranged
 
     def reshaped(self, *shape: int) -> "Operand":
         return self if shape == self.shape else self.viewed(operator.methodcaller("reshape", shape), shape)
@@ -106,6 +177,11 @@ class Operand:
 
     def spread(self, *shape: int) -> "Operand":
         return self if shape == self.shape else self.viewed(broadcast(shape), shape)
+
+    def broadcast_to(self, other: "Operand") -> "Operand":
+        if any(size != 1 and size != wanted for size, wanted in zip(self.shape, other.shape, strict=True)):
+            raise self.bad_shape(f"one that broadcasts to that of {other.name}, {other.shape}")
+        return self.spread(*other.shape)
 
     def vector(self, length: int) -> "Operand":
         """The values in a row of `length`; a single one is repeated."""
@@ -128,18 +204,19 @@ def reinterpreted(name: str, value: Tensor, allowed: Sequence[DType], keyword: s
     holds_int4 = (INT32,) if INT4 in allowed else ()
     if code is None:
         operand = Operand(name, value, (*allowed, *holds_int4), f" (see {keyword})")
-        if holds_int4 and operand.type is INT32:
-            operand.type = INT4
-        return operand
+        return operand.read_as(INT4) if holds_int4 and operand.type is INT32 else operand
     dtype = dtype_argument(keyword, code, (*allowed, *holds_int4))
     if holds_int4 and dtype is INT32:
         dtype = INT4
     carriers = BYTE_WIDE if dtype in BYTE_WIDE else (dtype,)
-    operand = Operand(
-        name, value, (*carriers, INT32) if dtype is INT4 else carriers, f" to be read as {dtype}"
-    )
-    operand.type = dtype
-    return operand
+    words = (INT32,) if dtype is INT4 else (FLOAT32,) if dtype is E2M1 and FLOAT32 in allowed else ()
+    operand = Operand(name, value, (*carriers, *words), f" to be read as {dtype}")
+    return operand.read_as(dtype)
+
+
+def packed_weight(w: Operand) -> Operand:
+    """Beside narrower activations, a float32 weight holds 8 e2m1 values in each word."""
+    return w.read_as(E2M1) if w.type is FLOAT32 else w
 
 
 def operand_list(

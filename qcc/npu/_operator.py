@@ -24,18 +24,32 @@ def _call_through_torch(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     return torch_ops._call(name, args, kwargs)
 
 
-def _function(name: str, rules: Callable[..., Plan], returns: str, updates: str | None) -> Callable[..., Any]:
-    definition = DEFINITIONS[name] = Definition(name, rules, returns, updates, _call_through_torch)
-    call = definition.call
+def as_upstream(definition: Definition) -> Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]:
+    """Gives the function that puts a call's new tensors among the other things that upstream returns."""
+    places = tuple((name, definition.positions[name]) for name in definition.returned)
+    zeros = (0,) * definition.zeros
+
+    def finish(new: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not (places or zeros):
+            return new
+        updated = [kwargs[name] if name in kwargs else args[position] for name, position in places]
+        return updated[0] if new is None else (*updated, *new, *zeros)
+
+    return finish
+
+
+def _function(definition: Definition) -> Callable[..., Any]:
+    name, call, finish = definition.name, definition.call, as_upstream(definition)
+    DEFINITIONS[name] = definition
 
     def function(*args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
-            return _call_through_torch(name, args, kwargs)
+            return finish(_call_through_torch(name, args, kwargs), args, kwargs)
         if outside_torch_modes is None:
-            return call(args, kwargs)
+            return finish(call(args, kwargs), args, kwargs)
         with outside_torch_modes():
-            return call(args, kwargs)
+            return finish(call(args, kwargs), args, kwargs)
 
     # torch.compile limits how often it compiles one code object.
     function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
@@ -46,16 +60,23 @@ def _function(name: str, rules: Callable[..., Plan], returns: str, updates: str 
 
 
 def operator(
-    returns: str = "Tensor", *, updates: str | None = None
+    returns: str = "Tensor", *, updates: tuple[str, ...] = (), returned: tuple[str, ...] = (), zeros: int = 0
 ) -> Callable[[Callable[P, Plan]], Callable[P, Any]]:
     """Makes rules an operator. Their annotations must be strings, from which its torch schema is made."""
-    return lambda rules: _function(rules.__name__, rules, "()" if updates else returns, updates)
+    return lambda rules: _function(
+        Definition(rules.__name__, rules, returns, updates, returned, zeros, _call_through_torch)
+    )
+
+
+def in_place(target: str) -> Callable[[Callable[P, Plan]], Callable[P, Any]]:
+    """Makes rules an operator that updates and returns its argument `target`."""
+    return operator("()", updates=(target,), returned=(target,))
 
 
 def on_a_copy(in_place: Callable[P, Any]) -> Callable[P, Any]:
     """The form without the underscore of an operator that updates and returns its first argument."""
     original = DEFINITIONS[in_place.__name__]
-    target = str(original.updates)
+    (target,) = original.updates
 
     @functools.wraps(original.rules)
     def rules(**arguments: Any) -> Plan:
@@ -69,4 +90,5 @@ def on_a_copy(in_place: Callable[P, Any]) -> Callable[P, Any]:
         return Plan(results, run)
 
     rules.__doc__ = f"`{original.name}` on a copy of `{target}`."
-    return _function(original.name.removesuffix("_"), rules, "Tensor", None)
+    rules.__name__ = original.name.removesuffix("_")
+    return operator()(rules)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qcc.npu._dtypes import FP4, INT4, INT32, DType
+from qcc.npu._dtypes import FP4, INT4, INT32, DType, name_of
 from qcc.npu._operand import Given, Operand
 from qcc.npu._views import Shape, Tensor, as_dtype, in_torch
 
@@ -27,10 +27,14 @@ class Result(NamedTuple):
         return like.new_zeros(self.shape, dtype=in_torch(self.type.storage))
 
     def fit(self, tensor: Tensor) -> Tensor:
-        """An op's result, in this shape and in words of this width."""
-        if tensor.itemsize != self.type.storage.itemsize:
+        """The bytes of an op's result, in this shape and type."""
+        if name_of(tensor.dtype) != self.type.storage.name:
             tensor = self.empty(tensor) if 0 in self.shape else as_dtype(self.type.storage)(tensor)
         return tensor if tensor.shape == self.shape else tensor.reshape(self.shape)
+
+
+def like(x: Operand, dtype: DType | None = None) -> Result:
+    return Result(x.shape, dtype or x.type)
 
 
 def blocks(length: int, size: int) -> int:
@@ -49,14 +53,7 @@ def quantized(x: Operand, target: DType, shape: Shape | None = None) -> Result:
 
 
 class Plan(NamedTuple):
-    """For an operator that works in place, `results` describes the argument that it updates."""
+    """If an operator only works in place, `results` describes the argument that it updates."""
 
-    results: Result | tuple[Result, ...] | list[Result]
+    results: Result | tuple[Result | None, ...] | list[Result]
     run: Callable[[Given], Any]
-
-    def fitted(self) -> "Plan":
-        """The same plan, where `run` gives its results in other shapes, or 4-bit values in bytes."""
-        results, run = self
-        if isinstance(results, Result):
-            return Plan(results, lambda given: results.fit(run(given)))
-        return Plan(results, lambda given: tuple(map(Result.fit, results, run(given))))

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from qcc.npu import _library
 from qcc.npu._dtypes import INT4, NIBBLES, DType
 from qcc.npu._errors import invalid
 from qcc.npu._library import Call
 from qcc.npu._operand import Given, Operand
 from qcc.npu._plan import Plan, Result
-from qcc.npu._views import Shape, Tensor, dense
+from qcc.npu._views import Shape, Tensor, clear
+from qcc.npu._weights import ProductCall
 
 _BY_ROW = ("x", "x_scale")
 
@@ -80,23 +80,42 @@ class Product:
         if batch and not (self.rows_are_independent and is_one_weight):
             spread = {name: arguments[name].spread(*batch, *core) for name, core in cores.items()}
             result = Result((*batch, factors.m, factors.n), self.output)
-            return _batch_by_batch(Call(self.op, **arguments | spread), list(cores), result)
+            return _batch_by_batch(ProductCall(self.op, **arguments | spread), list(cores), result)
         # The rows of all batches make one product, which reads the weight once.
         for name, core in cores.items():
             part, shape = arguments[name], batch + core
             if name in shared:
                 arguments[name] = part.reshaped(*core)
             elif part.shape != shape:
-                arguments[name] = part.spread(*shape).viewed(dense, shape)
-        return Call(self.op, **arguments).run
+                arguments[name] = part.spread(*shape).dense()
+        return ProductCall(self.op, **arguments).run
 
 
-def _batch_by_batch(call: Call, batched: list[str], result: Result) -> Callable[..., Tensor]:
+def _batch_by_batch(call: ProductCall, batched: list[str], result: Result) -> Callable[..., Tensor]:
     def run(given: Given, out: Tensor | None = None) -> Tensor:
-        op, arguments = _library.find(call.op), call.arguments(given)
+        arguments = call.arguments(given)
         y = result.empty(arguments["x"]) if out is None else out
         for index in np.ndindex(result.shape[:-2]):
-            op(**arguments | {name: arguments[name][index] for name in batched}, out=y[index])
+            call.run_on(arguments | {name: arguments[name][index] for name in batched}, out=y[index])
         return y
+
+    return run
+
+
+def on_grouped_rows(call: Call, *results: Result) -> Callable[[Given], Any]:
+    """Runs an op on the rows that its `ends` put in a group, and gives zeros in the others."""
+
+    def run(given: Given) -> Any:
+        arguments = call.arguments(given)
+        end = int(arguments["ends"][-1])
+        if end == results[0].shape[0]:
+            return call.run_on(arguments)
+        for name in arguments.keys() & _BY_ROW:
+            arguments[name] = arguments[name][:end]
+        outputs = [result.empty(arguments["x"]) for result in results]
+        call.run_on(arguments, out=tuple(output[:end] for output in outputs))
+        for output in outputs:
+            clear(output[end:])
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
     return run

@@ -7,12 +7,14 @@ import math
 from qcc.npu._dtypes import (
     BFLOAT16,
     BYTE_TARGETS,
+    E2M1,
     FLOAT16,
     FLOAT32,
     FLOATS,
     FP8,
     HALVES,
     HIFLOAT8,
+    INDICES,
     INT4,
     INT8,
     INT32,
@@ -22,13 +24,18 @@ from qcc.npu._dtypes import (
     TypeCode,
     code_of,
     dtype_argument,
+    packing_target,
+    rounding,
 )
 from qcc.npu._errors import axis_number, choose, either, integer, invalid
+from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
 from qcc.npu._operand import Given, Operand, optional, reinterpreted
 from qcc.npu._operator import operator
-from qcc.npu._plan import Plan, Result, quantized
-from qcc.npu._views import Tensor, as_array
+from qcc.npu._plan import Plan, Result, like, quantized
+from qcc.npu._steps import returning
+from qcc.npu._table import tensors
+from qcc.npu._views import Tensor, is_dense, packed_bytes
 
 _DIVIDING_CODES = (0, 1, 3, 12, 13, 14, 23, 24, 290)
 
@@ -56,10 +63,8 @@ def npu_quantize(
         op, channels = "quantize_rows", shape[channel]
         values = values.reshaped(*shape[: channel + 1], math.prod(shape[channel + 1 :]))
     arguments = {"x": values, "scale": scale.vector(channels), "zero_point": zero and zero.vector(channels)}
-    plan = Plan(
-        result, Call(op, **arguments, Q=target.q, SCALE="divide_by" if divides else "multiply_by").run
-    )
-    return plan if values is x and target is not INT4 else plan.fitted()
+    call = Call(op, **arguments, Q=target.q, SCALE="divide_by" if divides else "multiply_by")
+    return Plan(result, call.run) if values is x and target is not INT4 else returning(call.gives(result))
 
 
 _Rules = tuple[DType, int | None, Operand, Operand | None]
@@ -118,20 +123,65 @@ def npu_anti_quant(
 
 
 @operator()
+@tensors(x=(FLOATS, "T H"), scale=(FLOATS, "G H"), group_index=(INDICES, "G"), offset=("scale", "1"))
+def npu_group_quant(
+    x: Tensor, scale: Tensor, group_index: Tensor, *, offset: Tensor | None = None, dst_dtype: TypeCode = None
+) -> Plan:
+    """`x * scale + offset` as int8 or int4, with the scales of each row's group."""
+    target, ends = packing_target("dst_dtype", dst_dtype, (INT8,)), group_ends(group_index, x.shape[0])
+    call = Call(
+        "grouped_quantize",
+        x=x,
+        ends=ends,
+        scale=scale,
+        zero_point=offset and offset.spread(*scale.shape),
+        Q=target.q,
+    )
+    return returning(call.gives(quantized(x, target)))
+
+
+@operator("(Tensor, Tensor)")
+@tensors(x=(FLOATS, "*T H"), group_list=(INT64, "G"), scale=(FLOAT32, "G"))
+def npu_quant_max(
+    x: Tensor,
+    scale: Tensor,
+    *,
+    round_mode: str = "rint",
+    dst_dtype: TypeCode = 291,
+    group_list: Tensor | None = None,
+) -> Plan:
+    """`x * scale` as an 8-bit float, and the largest magnitude in x, or in each group along axis 0."""
+    target, rows = (
+        dtype_argument("dst_dtype", dst_dtype, (*FP8, HIFLOAT8)),
+        x.not_empty().matrix(1 if x.rank > 1 else 0),
+    )
+    ends = group_ends(group_list if group_list and group_list.shape != (1,) else None, rows.shape[0])
+    factors = scale.of_shape(ends.shape).reshaped(*ends.shape, 1).spread(*ends.shape, rows.shape[1])
+    y = Call(
+        "grouped_quantize", x=rows, ends=ends, scale=factors, Q=target.q, ROUND=rounding(round_mode, target)
+    )
+    return returning(
+        y.gives(like(x, target)), Call("group_peaks", x=rows, ends=ends).gives(like(ends, x.type))
+    )
+
+
+@operator()
+@tensors(weight=((INT32, FLOAT32), "K N | E K N"))
 def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Plan:
-    """Packs each 8 values of a row, all in -8..7, into one int32. As upstream, `inner_k_tiles` is unused."""
-    w = Operand("weight", weight, (INT32,)).of_rank(2, 3)
+    """Packs each 8 values of a row into one word: int4 from int32, or e2m1 from float32."""
     integer("inner_k_tiles", inner_k_tiles)
-    call = Call("elementwise", x=w, Y=INT4.q)
+    words = Result(quantized(weight.not_empty(), INT4).shape, weight.type)
+    call = Call("exact_codes", x=weight, Q=(INT4 if weight.type is INT32 else E2M1).q)
 
     def run(given: Given) -> Tensor:
-        values = as_array("weight", given["weight"], INT32.storage)
-        for extreme in (values.min(initial=0), values.max(initial=0)):
-            if not -8 <= extreme <= 7:
-                raise invalid("the values of weight", "in -8..7", extreme)
-        return call.run(given)
+        if not is_dense(given["weight"]):
+            raise invalid("weight", "contiguous", "a view with other strides")
+        # A large result of an op does not own its memory, and only a weight that does can be bound.
+        y = words.empty(given["weight"])
+        call.run(given, out=packed_bytes(y))
+        return y
 
-    return Plan(quantized(w, INT4), run).fitted()
+    return Plan(words, run)
 
 
 @operator()
@@ -141,7 +191,7 @@ def npu_dtype_cast(self: Tensor, dtype: TypeCode, input_dtype: TypeCode = None) 
     x = reinterpreted("self", self, types, "input_dtype", input_dtype)
     target = dtype_argument("dtype", dtype, types)
     call = Call("elementwise", x=x if x.rank else x.reshaped(1), X=x.type.q, Y=target.q)
-    return Plan(Result(x.shape, target), call.run).fitted()
+    return returning(call.gives(like(x, target)))
 
 
 @operator()
@@ -160,4 +210,4 @@ def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mod
     length = math.prod(shape)
     arguments = {"scale": factor.vector(length), "offset": shift and shift.vector(length)}
     call = Call("pack_scales", **arguments, FP19="fp19_round" if rounds else None)
-    return Plan(Result(shape, INT64), call.run).fitted()
+    return returning(call.gives(Result(shape, INT64)))

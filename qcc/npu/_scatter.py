@@ -13,12 +13,14 @@ import qcc
 from qcc.npu import _library
 from qcc.npu._dtypes import (
     BFLOAT16,
+    BOOL,
     BYTE_TARGETS,
     FLOAT32,
     FLOATS,
     FP8,
     HALVES,
     HIFLOAT8,
+    INDICES,
     INT8,
     INT32,
     INT64,
@@ -28,15 +30,17 @@ from qcc.npu._dtypes import (
     dtype_argument,
     rounding,
 )
-from qcc.npu._errors import axis_number, choose, invalid
+from qcc.npu._errors import axis_number, choose, integer, invalid
 from qcc.npu._library import Call
 from qcc.npu._operand import Given, Operand
-from qcc.npu._operator import on_a_copy, operator
-from qcc.npu._plan import Plan, Result
+from qcc.npu._operator import in_place, on_a_copy
+from qcc.npu._plan import Plan, Result, like
+from qcc.npu._steps import step
+from qcc.npu._table import tensors
 from qcc.npu._views import Array, Tensor, as_array
 
 
-@operator(updates="data")
+@in_place("data")
 def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Plan:
     """Writes each entry of `updates` into `data` along `axis`, from the position that `indices` gives it."""
     cache = Operand("data", data, (INT8, UINT8, INT32, *FLOATS, *FP8)).of_rank(2)
@@ -51,7 +55,7 @@ def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -
 scatter_update = on_a_copy(scatter_update_)
 
 
-@operator(updates="self")
+@in_place("self")
 def npu_quant_scatter_(
     self: Tensor,
     indices: Tensor,
@@ -93,6 +97,24 @@ def npu_quant_scatter_(
 npu_quant_scatter = on_a_copy(npu_quant_scatter_)
 
 
+@in_place("self")
+@tensors(
+    self=((*FLOATS, BOOL, INT8, UINT8, INT32, INT64, *FP8), "*S"),
+    indices=(INDICES, "*E R"),
+    updates=("self", "*U"),
+)
+def npu_scatter_nd_update_(self: Tensor, indices: Tensor, updates: Tensor) -> Plan:
+    """`self[indices[i]] = updates[i]`, where an index names a place along the first axes."""
+    axes = integer("the last axis of indices", indices.of_rank(2).shape[-1], 1, self.rank)
+    new = updates.of_shape(indices.shape[:-1] + self.shape[axes:]).matrix(indices.rank - 1)
+    sizes = step(lambda _: np.array(self.shape[:axes], np.int64), Result((axes,), INT64))
+    table = self.reshaped_in_place(*self.matrix(axes).shape)
+    return Plan(like(self), Call("write_rows", table=table, index=indices.matrix(), size=sizes, new=new).run)
+
+
+npu_scatter_nd_update = on_a_copy(npu_scatter_nd_update_)
+
+
 def _row(parameter: Operand, length: int) -> Operand:
     if math.prod(parameter.shape) != length:
         raise parameter.bad_shape(f"of {length} elements, the last axis of updates")
@@ -118,7 +140,7 @@ def _write(op: str, cache: Operand, where: Operand, new: Operand, axis: int, opt
     if where.rank == 2:
         op, written, options = f"{op}_at", cache, {"target": where, **options}
     else:
-        written, options = cache.first_rows(new.shape[0]), {"position": where, **options}
+        written, options = cache.rows(0, new.shape[0]), {"position": where, **options}
     if cache.rank <= 4 and axis < cache.rank - 1:
         write = Call(op, cache=_by_head(written, axis), new=_by_head(new, axis), **options).run
     else:

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from qcc.npu import _library
 from qcc.npu._dtypes import (
     BYTE_TARGETS,
     FLOAT32,
@@ -23,12 +20,14 @@ from qcc.npu._dtypes import (
     dtype_argument,
 )
 from qcc.npu._errors import axis_number, choose, number, refuse_given, unimplemented
-from qcc.npu._groups import Groups
+from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
-from qcc.npu._operand import Given, Operand, optional
+from qcc.npu._operand import Operand, optional
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, quantized
-from qcc.npu._views import Tensor, dense
+from qcc.npu._product import on_grouped_rows
+from qcc.npu._steps import returning, step
+from qcc.npu._views import Tensor
 
 _ROUNDING = ("round_even", "round_away", "round_floor", "round_ceil", "round_trunc")
 
@@ -64,18 +63,25 @@ def npu_dequant_swiglu_quant(
     results = quantized(values, target, (*leading, width // 2)), Result((*leading,), FLOAT32)
     rows = math.prod(leading)
     listed = optional("group_index", group_index, (INT64,))
-    groups = None if listed is None else Groups(listed, rows, counts=True, may_end_early=True)
+    ends = group_ends(listed, rows, counts=True, may_end_early=True)
 
-    def by_group(name: str, value: Tensor | None, types: Sequence[DType], length: int) -> Operand | None:
+    def for_each_group(
+        name: str, value: Tensor | None, types: Sequence[DType], length: int
+    ) -> Operand | None:
         parameter = optional(name, value, types)
-        return parameter and _by_group(parameter, groups.count if groups else 1, length)
+        return parameter and by_group(parameter, ends.shape[0], length)
 
-    arguments = _swiglu_options(swiglu_mode, activate_left, clamp_limit, glu_alpha, glu_bias)
-    arguments |= {"x": values.reshaped(rows, width), "Q": target.q, "ROUND": _rounding(round_mode, target)}
+    arguments = swiglu_options(swiglu_mode, activate_left, clamp_limit, glu_alpha, glu_bias)
+    arguments |= {
+        "x": values.reshaped(rows, width),
+        "ends": ends,
+        "Q": target.q,
+        "ROUND": _rounding(round_mode, target),
+    }
     if values.type is INT32:
         Operand("weight_scale", weight_scale, (FLOAT32,))
-        arguments["w_scale"] = by_group("weight_scale", weight_scale, (FLOAT32,), width)
-        if addend := by_group("bias", bias, (INT32, *FLOATS), width):
+        arguments["w_scale"] = for_each_group("weight_scale", weight_scale, (FLOAT32,), width)
+        if addend := for_each_group("bias", bias, (INT32, *FLOATS), width):
             arguments["inner_bias" if addend.type is INT32 else "bias"] = addend
         if scale := optional("activation_scale", activation_scale, (FLOAT32,)):
             arguments["x_scale"] = scale.of_shape((*leading,), (*leading, 1), (rows,), (rows, 1)).vector(rows)
@@ -87,9 +93,9 @@ def npu_dequant_swiglu_quant(
     def of_quantizer(name: str, value: Tensor | None) -> Operand | None:
         """Beside a group_index, upstream reads a vector as a value for each group, even if it fits a row."""
         parameter = optional(name, value, FLOATS)
-        if parameter and groups and parameter.shape == (groups.count,):
-            parameter = parameter.reshaped(groups.count, 1)
-        return parameter and _by_group(parameter, groups.count if groups else 1, width // 2)
+        if parameter and listed and parameter.shape == ends.shape:
+            parameter = parameter.reshaped(*ends.shape, 1)
+        return parameter and by_group(parameter, ends.shape[0], width // 2)
 
     factors = of_quantizer("quant_scale", quant_scale)
     if choose("quant_mode", quant_mode, (0, 1)):
@@ -99,13 +105,14 @@ def npu_dequant_swiglu_quant(
         offsets = of_quantizer("quant_offset", quant_offset)
         call = Call("swiglu_quantize", **arguments, scale=factors, zero_point=offsets)
     flat = Result((rows, results[0].shape[-1]), results[0].type), Result((rows,), FLOAT32)
-    plan = Plan(results, _on_grouped_rows(call, groups, flat))
-    return plan if len(leading) == 1 else plan.fitted()
+    return returning(*step(on_grouped_rows(call, *flat), *results))
 
 
-def _swiglu_options(
-    mode: object, gate_first: object, bound: object, alpha: object, shift: object
+def swiglu_options(
+    mode: object, gate_first: object, bound: object = None, alpha: object = None, shift: object = None
 ) -> dict[str, Any]:
+    if mode == 3:
+        raise unimplemented("swiglu_mode=3")
     mode = choose("swiglu_mode", mode, (0, 1, 2))
     halves = "first_half_gates" if choose("activate_left", gate_first, (True, False)) else "second_half_gates"
     options: dict[str, Any] = {"COLUMN": "even_columns_gate" if mode == 1 else halves}
@@ -115,33 +122,13 @@ def _swiglu_options(
     return options
 
 
-def _on_grouped_rows(
-    call: Call, groups: Groups | None, results: tuple[Result, Result]
-) -> Callable[[Given], Any]:
-    """Runs the op on the rows that are in a group, and leaves zeros in the others."""
-    rows = results[1].shape[0]
-
-    def run(given: Given) -> Any:
-        op, arguments = _library.find(call.op), call.arguments(given)
-        ends = arguments["ends"] = groups.ends(given) if groups else np.array([rows], np.int64)
-        if (end := int(ends[-1])) == rows:
-            return op(**arguments)
-        for name in arguments.keys() & {"x", "x_scale"}:
-            arguments[name] = arguments[name][:end]
-        y, scale = (result.zeros(arguments["x"]) for result in results)
-        op(**arguments, out=(y[:end], scale[:end]))
-        return y, scale
-
-    return run
-
-
-def _by_group(parameter: Operand, groups: int, width: int) -> Operand:
+def by_group(parameter: Operand, groups: int, width: int) -> Operand:
     """A row for each group, from a row or a single value for each or for all."""
     parameter.of_shape((groups, width), (width,), (1, width), (groups, 1), (groups,), (1,))
     if parameter.shape[-1] == width:
         return parameter.spread(groups, width)
     column = parameter.reshaped(math.prod(parameter.shape), 1).spread(groups, width)
-    return column if math.prod(parameter.shape) == 1 else column.viewed(dense, column.shape)
+    return column if math.prod(parameter.shape) == 1 else column.dense()
 
 
 def _rounding(round_mode: object, target: DType) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from qcc.jit.arrays import read_array
+from qcc.npu._errors import unimplemented
 
 Tensor = Any  # a torch tensor or a NumPy array
 Array = npt.NDArray[Any]
@@ -37,8 +38,34 @@ def broadcast(shape: Shape) -> View:
     return view
 
 
+def same_memory(name: str, shape: Shape) -> View:
+    """Reshapes a tensor that is to be written, which must not be copied."""
+
+    def view(tensor: Tensor) -> Tensor:
+        viewed = tensor.reshape(shape)
+        if isinstance(tensor, np.ndarray):
+            is_view = np.may_share_memory(viewed, tensor)
+        else:
+            is_view = viewed.untyped_storage() is tensor.untyped_storage()
+        if not (is_view or 0 in shape):
+            raise unimplemented(f"an update of {name} with these strides; make it contiguous")
+        return viewed
+
+    return view
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return bool(tensor.flags.c_contiguous if isinstance(tensor, np.ndarray) else tensor.is_contiguous())
+
+
 def dense(tensor: Tensor) -> Tensor:
     return np.ascontiguousarray(tensor) if isinstance(tensor, np.ndarray) else tensor.contiguous()
+
+
+def clear(tensor: Tensor) -> None:
+    """Zeroes the bytes of a contiguous tensor. Not every type has a zero."""
+    if len(tensor):
+        packed_bytes(tensor)[...] = 0
 
 
 def copy_of(tensor: Tensor) -> Tensor:
@@ -48,7 +75,7 @@ def copy_of(tensor: Tensor) -> Tensor:
 
 
 def packed_bytes(words: Tensor) -> Tensor:
-    """Words of 4-bit values as the bytes that kernels take."""
+    """The bytes of each row, which is how kernels take 4-bit values."""
     if isinstance(words, np.ndarray):
         return (words if words.strides[-1] == words.itemsize else copy_of(words)).view(np.uint8)
     return (words if words.stride(-1) == 1 else copy_of(words)).view(sys.modules["torch"].uint8)

@@ -1,7 +1,7 @@
 """Importing this makes the operators `torch.library` custom ops, in `torch.ops.qcc_npu`.
 
 The functions of `qcc.npu` import it themselves when they are traced. Torch cannot trace a custom op that
-returns an argument, so here the in-place forms return nothing.
+returns an argument, so here they return only their new tensors.
 """
 
 import inspect
@@ -14,6 +14,7 @@ from torch.library import Library
 from qcc.jit.torch_calls import refuse_gradients
 from qcc.npu._definition import DEFINITIONS, Definition, torch_tensors
 from qcc.npu._errors import invalid
+from qcc.npu._operator import as_upstream
 from qcc.npu._plan import Result
 
 __all__: list[str] = []
@@ -23,21 +24,27 @@ _SCHEMA_TYPES = {
     "Sequence[Tensor]": "Tensor[]",
     "Sequence[int]": "int[]",
     "Sequence[bool]": "bool[]",
+    "Size": "SymInt",
+    "Sequence[Size]": "SymInt[]",
     "TypeCode": "int?",
     **{name: name for name in ("int", "float", "bool", "str")},
 }
 _TENSOR_OR_LIST = "Tensor | Sequence[int] | None"
-_RETURNED = {name: each.returned for name, each in DEFINITIONS.items() if each.returned}
 _libraries: list[Library] = []  # a library's ops last as long as it does
 
 
-def _argument(parameter: inspect.Parameter, is_updated: bool, takes_list: bool) -> str:
+def _argument(parameter: inspect.Parameter, updates: tuple[str, ...], takes_list: bool) -> str:
     annotation = parameter.annotation
     if annotation == _TENSOR_OR_LIST:
         annotation = "Sequence[int] | None" if takes_list else "Tensor | None"
     kind = _SCHEMA_TYPES[annotation.removesuffix(" | None")] + "?" * annotation.endswith(" | None")
     default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-    return f"{kind}{'(a!)' * is_updated} {parameter.name}{default}"
+    kind = _written(parameter.name, updates) if parameter.name in updates else kind
+    return f"{kind} {parameter.name}{default}"
+
+
+def _written(name: str, updates: tuple[str, ...]) -> str:
+    return f"Tensor({'ab'[updates.index(name)]}!)"
 
 
 def _schemas(definition: Definition) -> Iterator[tuple[str, str]]:
@@ -45,22 +52,23 @@ def _schemas(definition: Definition) -> Iterator[tuple[str, str]]:
     parameters = definition.signature.parameters.values()
     has_list_form = any(parameter.annotation == _TENSOR_OR_LIST for parameter in parameters)
     for takes_list in (False, True) if has_list_form else (False,):
-        arguments = [_argument(each, each.name == definition.updates, takes_list) for each in parameters]
+        arguments = [_argument(each, definition.updates, takes_list) for each in parameters]
         positional = sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
         if positional < len(arguments):
             arguments.insert(positional, "*")
         yield definition.name + ".List" * takes_list, ", ".join(arguments)
 
 
-def _empty(result: Result, like: torch.Tensor) -> Any:
+def _empty(result: Result | None, like: torch.Tensor) -> Any:
+    if result is None:
+        return None
     shape = [torch.library.get_ctx().new_dynamic_size() if size is None else size for size in result.shape]
     return Result(tuple(shape), result.type).empty(like)
 
 
 def _define(library: Library, definition: Definition) -> None:
     def run(*args: Any, **kwargs: Any) -> Any:
-        results = definition.run(args, kwargs)
-        return None if definition.updates else results
+        return definition.run(args, kwargs)
 
     def predict(*args: Any, **kwargs: Any) -> Any:
         given = definition.bind(args, kwargs)
@@ -69,7 +77,7 @@ def _define(library: Library, definition: Definition) -> None:
         for name, tensor in others:
             if tensor.device != first.device:
                 raise invalid(name, f"on {first.device}, like the first tensor", f"one on {tensor.device}")
-        if definition.updates:
+        if definition.returns == "()":
             return None
         if isinstance(results, Result):
             return _empty(results, first)
@@ -84,10 +92,7 @@ def _define(library: Library, definition: Definition) -> None:
 
 
 def _call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    results = getattr(torch.ops.qcc_npu, name)(*args, **kwargs)
-    if name in _RETURNED:
-        return args[0] if args else kwargs[_RETURNED[name]]
-    return results
+    return getattr(torch.ops.qcc_npu, name)(*args, **kwargs)
 
 
 def _library(namespace: str) -> Library:
@@ -96,19 +101,27 @@ def _library(namespace: str) -> Library:
 
 
 def _define_returning(library: Library, definition: Definition) -> None:
-    """Tracers look inside this op, and find the one that returns nothing."""
+    """Tracers look inside this op, and find the one that returns only new tensors."""
+    finish, new = as_upstream(definition), definition.returns.strip("()")
+    returns = [
+        *(_written(name, definition.updates) for name in definition.returned),
+        new,
+        *["int"] * definition.zeros,
+    ]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return finish(_call(definition.name, args, kwargs), args, kwargs)
+
     for name, arguments in _schemas(definition):
-        library.define(f"{name}({arguments}) -> Tensor(a!)")
-        library.impl(
-            name, lambda *args, **kwargs: _call(definition.name, args, kwargs), "CompositeImplicitAutograd"
-        )
+        library.define(f"{name}({arguments}) -> ({', '.join(filter(None, returns))})")
+        library.impl(name, run, "CompositeImplicitAutograd")
 
 
 def _define_as_upstream() -> None:
     """Adds the operators under the names that `torch_npu` gives them."""
     library = _library("npu")
     for definition in DEFINITIONS.values():
-        (_define_returning if definition.returned else _define)(library, definition)
+        (_define_returning if definition.returned or definition.zeros else _define)(library, definition)
     _define(_library("atb"), DEFINITIONS["_npu_quant_rms_norm"])
 
 

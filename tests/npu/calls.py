@@ -2,12 +2,17 @@
 
 import numpy as np
 
-from tests.npu.data import E4M3, F16, integers, normal, positive
+from tests.npu.data import BF16, E4M3, F16, integers, normal, positive
 
 _rng = np.random.default_rng(0)
 _x, _row = normal(_rng, (2, 8), F16), normal(_rng, 8, F16)
 _scale, _bytes, _weight = positive(_rng, 8, size=0.01), integers(_rng, (2, 32)), integers(_rng, (32, 8))
 _slab = {"indices": np.int32([3, 0]), "updates": _x[:, None]}
+_ends, _experts, _gates = np.int64([1, 2]), np.int32([[2, 0], [1, 2]]), positive(_rng, (2, 2), F16)
+_heads, _angles = normal(_rng, (2, 2, 16), F16), normal(_rng, (1, 1, 2, 64), F16)
+_pages, _codes = normal(_rng, (2, 16, 2, 16), F16), np.full((2, 1, 2), 127, np.uint8)
+_sequences = {"query": _heads, "key": _heads, "value": _heads, "input_layout": "TND"}
+_norm, _sum = {"x": _x, "gamma": _row}, {"x1": _x, "x2": _x, "gamma": _row}
 
 CALLS = {
     "_npu_quant_rms_norm": {
@@ -42,6 +47,7 @@ CALLS = {
         "weight": [normal(_rng, (2, 32, 8), F16)],
         "group_list": np.int64([1, 2]),
         "split_item": 2,
+        "group_type": 0,
     },
     "npu_grouped_matmul_swiglu_quant_v2": {
         "x": _bytes,
@@ -57,5 +63,108 @@ CALLS = {
     "npu_dequant_swiglu_quant": {"x": _x},
     "npu_dtype_cast": {"self": _x, "dtype": 290},
     "npu_anti_quant": {"x": _weight, "scale": _scale},
+    "npu_rms_norm": {"self": _x, "gamma": _row},
+    "npu_add_rms_norm": _sum,
+    "npu_rms_norm_quant": {**_norm, "beta": _row, "scale": F16([0.1]), "offset": np.int8([2])},
+    "npu_rms_norm_quant_v2": {**_norm, "scale": _scale},
+    "npu_rms_norm_dynamic_mx_quant": _norm,
+    "npu_add_rms_norm_dynamic_mx_quant": _sum,
+    "npu_swiglu": {"self": _x},
+    "npu_clipped_swiglu": {"x": _x, "group_index": np.int64([1])},
+    "npu_swiglu_quant": {"x": _x, "quant_mode": 1},
+    "npu_swiglu_group_quant": {"x": _x, "quant_mode": 3},
+    "npu_swiglu_mx_quant": {"x": _x},
+    "npu_swiglu_mx_quant_with_dual_axis": {"x": _x, "group_index": _ends, "dst_type": 296, "scale_alg": 0},
+    "npu_gelu_quant": {"self": _x, "input_scale": _row, "quant_mode": "static"},
+    "npu_dynamic_quant_asymmetric": {"input": _x},
+    "npu_group_quant": {"x": _x, "scale": _x, "group_index": _ends},
+    "npu_quant_max": {"x": _x, "scale": _scale[:1], "dst_dtype": 290, "round_mode": "round"},
+    "npu_dynamic_mx_quant_with_dual_axis": {"input": _x},
+    "npu_grouped_dynamic_mx_quant": {"x": _x, "group_index": np.int32([1, 2]), "dst_type": 296},
+    "npu_dynamic_block_mx_quant": {"input": _x},
+    "npu_dynamic_dual_level_mx_quant": {"input": _x},
+    "npu_anti_mx_quant": {"x": _bytes.view(np.uint8), "mxscale": _codes, "src_type": 296},
+    "npu_kronecker_quant": {"x": _x[None], "kronecker_p1": _gates, "kronecker_p2": _weight[:8].astype(F16)},
+    "npu_transpose_batchmatmul": {"input": _heads, "weight": normal(_rng, (2, 16, 16), F16)},
+    "npu_transpose_quant_batchmatmul": {
+        "x1": _bytes.view(np.uint8).reshape(2, 1, 32) & 31,
+        "x2": _weight.view(np.uint8)[None] & 31,
+        "dtype": 15,
+        "x2_scale": np.full(8, 0x3F800000),
+        "x1_dtype": 290,
+        "x2_dtype": 290,
+    },
+    "npu_dual_level_quant_matmul": {
+        "x1": _bytes,
+        "x2": _bytes,
+        "x1_level0_scale": positive(_rng, (2, 1)),
+        "x2_level0_scale": positive(_rng, (1, 2)),
+        "x1_level1_scale": _codes,
+        "x2_level1_scale": _codes,
+    },
+    "npu_grouped_matmul_swiglu_quant": {
+        "x": _bytes,
+        "weight": integers(_rng, (2, 32, 8)),
+        "group_list": _ends,
+        "weight_scale": positive(_rng, (2, 8)),
+        "x_scale": _scale[:2],
+    },
+    "npu_grouped_matmul_finalize_routing": {
+        "x": _bytes,
+        "w": integers(_rng, (2, 32, 8)),
+        "group_list": np.int64([1, 1]),
+        "scale": positive(_rng, (2, 8)),
+        "pertoken_scale": _scale[:2],
+        "shared_input": _x[:1].astype(BF16),
+        "logit": _scale[2:4],
+        "row_index": np.int64([1, 0]),
+    },
+    "npu_moe_gating_top_k_softmax": {"x": _x, "k": 2},
+    "npu_moe_gating_top_k": {"x": _x, "k": 2},
+    "npu_moe_token_permute": {"tokens": _x, "indices": _experts},
+    "npu_moe_token_unpermute": {"permuted_tokens": _x, "sorted_indices": _experts.ravel(), "probs": _gates},
+    "npu_moe_init_routing_v2": {"x": _x, "expert_idx": _experts, "expert_num": 3, "quant_mode": 1},
+    "npu_moe_init_routing_quant": {"x": _x, "expert_idx": _experts, "expert_tokens_num_mode": 1},
+    "npu_moe_finalize_routing": {
+        "expanded_permuted_rows": normal(_rng, (4, 8), F16),
+        **dict.fromkeys(("skip1", "skip2", "bias")),
+        "scales": _gates,
+        "expanded_src_to_dst_row": _experts.ravel(),
+        "export_for_source_row": None,
+    },
+    "npu_rotary_mul": {"self": _heads, "r1": _heads[:, :1], "r2": _heads[:, 1:]},
+    "npu_interleave_rope": {"x": _angles, "cos": _angles, "sin": _angles},
+    "npu_scatter_nd_update_": {"self": np.zeros((3, 8), F16), "indices": _ends[:, None], "updates": _x},
+    "npu_scatter_pa_kv_cache": {
+        "key": _heads,
+        "value": _heads,
+        "key_cache": _pages.copy(),
+        "value_cache": _pages.copy(),
+        "slot_mapping": np.int32([17, 3]),
+        "cache_mode": "Norm",
+    },
+    "npu_gather_pa_kv_cache": {
+        "key_cache": _pages,
+        "value_cache": _pages,
+        "block_tables": np.int32([[1], [0]]),
+        "seq_lens": np.int32([1, 1]),
+        "key": _heads.copy(),
+        "value": _heads.copy(),
+    },
+    "npu_kv_rmsnorm_rope_cache": {
+        "kv": normal(_rng, (1, 1, 2, 576), F16),
+        "gamma": normal(_rng, 512, F16),
+        "cos": _angles,
+        "sin": _angles,
+        "index": np.int64([3, 0]),
+        "k_cache": np.zeros((2, 2, 1, 64), F16),
+        "ckv_cache": np.zeros((2, 2, 1, 512), F16),
+        "cache_mode": "PA",
+        "is_output_kv": True,
+    },
+    "npu_fused_infer_attention_score": {**_sequences, "num_heads": 2, "actual_seq_lengths": [2], "actual_seq_lengths_kv": [2]},
+    "npu_fused_infer_attention_score_v2": {**_sequences, "num_query_heads": 2, "actual_seq_qlen": [2], "actual_seq_kvlen": [2]},
+    "npu_fusion_attention": {**_sequences, "head_num": 2, "actual_seq_qlen": [2], "actual_seq_kvlen": [2]},
 }
+CALLS |= {f"_{name}_get_max_workspace": arguments for name, arguments in CALLS.items() if "_infer_" in name}
 CALLS |= {name[:-1]: arguments for name, arguments in CALLS.items() if name.endswith("_")}

@@ -16,7 +16,7 @@ from qcc.npu._plan import Plan, Result
 def interpreted(monkeypatch):
     """For tests of what happens around the kernels."""
     if not os.environ.get("QCC_TEST_ALL_KERNELS"):
-        monkeypatch.setattr(_library, "find", lambda name: _library._ops()[name].interpret)
+        monkeypatch.setattr(_library, "find", lambda name: _library.ops()[name].interpret)
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +41,11 @@ def results_are_as_planned(monkeypatch):
                     if isinstance(planned, Result)
                     else zip(planned, results, strict=True)
                 )
-                for (shape, dtype), result in pairs:
+                for wanted, result in pairs:
+                    if wanted is None:
+                        assert result is None
+                        continue
+                    shape, dtype = wanted
                     assert str(result.dtype).removeprefix("torch.") == dtype.storage.name
                     assert all(want in (None, size) for want, size in zip(shape, result.shape, strict=True))
                 return results
@@ -51,7 +55,7 @@ def results_are_as_planned(monkeypatch):
         return checking_rules
 
     for definition in _definition.DEFINITIONS.values():
-        if not definition.updates:
+        if definition.returns != "()":
             monkeypatch.setattr(definition, "rules", checked(definition.rules))
 
 

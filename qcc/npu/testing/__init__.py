@@ -1,5 +1,5 @@
 """`torch_npu.testing`: what test files written for `torch_npu` import."""
 
-from qcc.npu.testing import common_utils, testcase
+from qcc.npu.testing import common_distributed, common_utils, testcase
 
-__all__ = ["common_utils", "testcase"]
+__all__ = ["common_distributed", "common_utils", "testcase"]

@@ -1,5 +1,6 @@
 # The library's quantizers along other axes, in groups of rows, with other layouts of scales, and after a norm.
 
+use "../blocks.q"
 use "../experts.q"
 use "../mx.q"
 use "../norm.q"
@@ -116,4 +117,68 @@ op add_rms_norm_dynamic_quantize<X, W, S = f32, Q = i8>(
 ) -> (y: Q[*T, H], scale: f32[*T], total: X[*T, H]) {
     v, total = add_rms_norm(x, residual, gamma, beta, eps)
     y, scale = dynamic_quantize<Q = Q>(v, smooth)
+}
+
+# Takes each column's least and largest value to the ends of Q's range, or to -limit and limit if that is not 0.
+# Each row is smoothed first. (y - offset) * scale restores it.
+op asymmetric_quantize_columns<X, S = f32, Q = i8>(x: X[*T, M, K], smooth: S[M] = 1, limit: f32 = 0)
+    -> (y: Q[*T, M, K], scale: f32[*T, K], offset: f32[*T, K]) {
+    v[t, m, k] = f32(x[t, m, k]) * smooth[m]
+    peak[t, k] = max[m](v[t, m, k])
+    scale[t, k] = (peak[t, k] - min[m](v[t, m, k])) / _span(Q, limit)
+    offset[t, k] = _top(Q, limit) - peak[t, k] / scale[t, k]
+    y[t, m, k] = round_even(Q, v[t, m, k] / scale[t, k] + offset[t, k])
+}
+
+# The same for each row, without smoothing.
+op asymmetric_quantize<X, Q = i8>(x: X[*T, K], limit: f32 = 0) -> (y: Q[*T, K], scale: f32[*T], offset: f32[*T]) {
+    peak[t] = f32(max[k](x[t, k]))
+    scale[t] = (peak[t] - min[k](x[t, k])) / _span(Q, limit)
+    offset[t] = _top(Q, limit) - peak[t] / scale[t]
+    y[t, k] = round_even(Q, x[t, k] / scale[t] + offset[t])
+}
+
+fn _top(Q, limit) = where(limit != 0, limit, f32(Q.max))
+
+fn _span(Q, limit) = where(limit != 0, 2 * limit, f32(Q.max) - Q.min)
+
+# `dynamic_quantize`, with the reciprocal of the scale, by which it multiplies. A row of zeros gets 0.
+op reciprocal_quantize<Q = i8>(x: f32[*T, K]) -> (y: Q[*T, K], factor: f32[*T]) {
+    peak[t] = max[k](abs(x[t, k]))
+    factor[t] = where(peak[t] == 0, 0.0, Q.max / peak[t])
+    y[t, k] = round_even(Q, x[t, k] * factor[t])
+}
+
+# `paired_mx_quantize` with one scale for each 32 x 32 tile, which is laid out for its rows and for its columns.
+op paired_mx_quantize_tiles<X, Q = e4m3, SCALE = scale_by_exponent, ROUND = round_even>(
+    x: X[*T, M, N], least_peak: f32 = 0, limit: f32 = Q.max
+) -> (y: Q[*T, M, N], by_row: u8[*T, M, cdiv(N, 64), 2], by_column: u8[*T, cdiv(M, 64), N, 2]) {
+    peak[t, m, j] = max[n in block(j, 32)](abs(x[t, m, n]))
+    flat[t, i, j] = SCALE(Q, max[m in block(i, 32)](peak[t, m, j]), least_peak, limit)
+    y[t, m, n] = ROUND(Q, x[t, m, n] / flat[t, m // 32, n // 32])
+    by_row[t, m, p, i] = where(2 * p + i < cdiv(N, 32), bitcast(u8, flat[t, m // 32, 2 * p + i]), u8(0))
+    by_column[t, p, n, i] = where(2 * p + i < cdiv(M, 32), bitcast(u8, flat[t, 2 * p + i, n // 32]), u8(0))
+}
+
+# `block_quantize` to e2m1's range in blocks of 512, though the values stay an X; then `paired_mx_quantize`.
+op dual_level_quantize<X, ROUND = round_even>(x: X[*T, K])
+    -> (y: e2m1[*T, K], outer: f32[*T, cdiv(K, 512)], scale: u8[*T, cdiv(K, 64), 2]) {
+    v, outer = block_quantize<Q = X, C = 512>(x, limit = e2m1.max)
+    y, scale = paired_mx_quantize<Q = e2m1, ROUND = ROUND>(v)
+}
+
+# Undoes `paired_mx_quantize`.
+op paired_mx_dequantize<Q, Y = f32>(q: Q[*T, K], scale: e8m0[*T, cdiv(K, 64), 2]) -> (y: Y[*T, K]) {
+    y[t, k] = Y(q[t, k] * scale[t, k // 64, k // 32 % 2])
+}
+
+# Undoes `paired_mx_quantize_columns`.
+op paired_mx_dequantize_columns<Q, Y = f32>(q: Q[*T, K, N], scale: e8m0[*T, cdiv(K, 64), N, 2]) -> (y: Y[*T, K, N]) {
+    y[t, k, n] = Y(q[t, k, n] * scale[t, k // 64, n, k // 32 % 2])
+}
+
+# The codes of values that Q holds exactly.
+op exact_codes<X, Q>(x: X[*T, K]) -> (y: Q[*T, K]) {
+    require sum[t, k](Q(x[t, k]) != x[t, k]) == 0, "a value is not one of the 16 that 4 bits hold"
+    y[t, k] = Q(x[t, k])
 }

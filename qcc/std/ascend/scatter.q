@@ -14,3 +14,13 @@ op cache_write_quantized_at<X, W, I, Z = f32, Q = i8, ROUND = round_even>(
 ) {
     cache[target[e, 0], h, target[e, 1] + s, d] = ROUND(Q, new[e, h, s, d] / scale[d] + zero_point[d])
 }
+
+# Writes each new row to the row of `table` that an index names. The table's rows stand for R axes of these sizes.
+op write_rows<X, I>(inout table: X[P, D], index: I[E, R], size: i64[R], new: X[E, D]) {
+    require sum[e, r](index[e, r] < 0 or index[e, r] >= size[r]) == 0, "indices are out of range"
+    row[e in 0..E] = i64(0)
+    for r in 0..R {
+        row[e] = row[e] * size[r] + index[e, r]
+    }
+    table[row[e], d] = new[e, d]
+}

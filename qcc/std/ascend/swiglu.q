@@ -14,8 +14,17 @@ fn second_half_gates(i, h, H) = (1 - i) * H + h
 # For COLUMN.
 fn even_columns_gate(i, h, H) = 2 * h + i
 
-# SwiGLU of (x + inner_bias) * w_scale * x_scale + bias. The gate is at most `bound`, and the value within it
-# either way: swish(gate, alpha) * (value + shift). The defaults give silu(gate) * value.
+# swish(gate, alpha) * (value + shift) * weight in the first `rows` rows, and zeros in the others. The gate is at most
+# `bound`, and the value within it either way. The defaults give silu(gate) * value.
+op clipped_swiglu<X, Y = X, COLUMN = first_half_gates>(
+    x: X[T, N], bound: f32 = inf, alpha: f32 = 1, shift: f32 = -0.0, rows: i64 = T, weight: f32[T] = 1
+) -> (y: Y[T, N // 2]) {
+    gate[t, h in 0..N // 2] = min(x[t, COLUMN(0, h, N // 2)], bound)
+    value[t, h in 0..N // 2] = clamp(x[t, COLUMN(1, h, N // 2)], -bound, bound)
+    y[t, h] = Y(where(t < rows, swish(gate[t, h], alpha) * (value[t, h] + shift) * weight[t], 0.0))
+}
+
+# `clipped_swiglu` of (x + inner_bias) * w_scale * x_scale + bias.
 op dequantize_swiglu<X, A = f32, B = f32, Y = f32, COLUMN = first_half_gates>(
     x: X[T, N], ends: i64[G], w_scale: f32[G, N] = 1, x_scale: f32[T] = 1,
     inner_bias: A[G, N] = -0.0, bias: B[G, N] = -0.0,
@@ -23,9 +32,7 @@ op dequantize_swiglu<X, A = f32, B = f32, Y = f32, COLUMN = first_half_gates>(
 ) -> (y: Y[T, N // 2]) {
     group[t in 0..T] = group_of(ends, t)
     both[t, n] = (widen(x[t, n]) + inner_bias[group[t], n]) * w_scale[group[t], n] * x_scale[t] + bias[group[t], n]
-    gate[t, h in 0..N // 2] = min(both[t, COLUMN(0, h, N // 2)], bound)
-    value[t, h in 0..N // 2] = clamp(both[t, COLUMN(1, h, N // 2)], -bound, bound)
-    y[t, h] = Y(swish(gate[t, h], alpha) * (value[t, h] + shift))
+    y = clipped_swiglu<Y = Y, COLUMN = COLUMN>(both, bound, alpha, shift)
 }
 
 # `dequantize_swiglu`, then quantization by a given scale and zero point. `unused` is all zeros.
@@ -51,19 +58,19 @@ op swiglu_dynamic_quantize<X, A = f32, B = f32, S = f32, Q = i8, COLUMN = first_
 }
 
 # silu of each row's first half times its second half, as a Y.
-op swiglu_halves<Y = f32>(x: f32[M, N]) -> (y: Y[M, N // 2]) {
+op swiglu_halves<X, Y = f32>(x: X[M, N]) -> (y: Y[M, N // 2]) {
     require N % 2 == 0
     y[m, h in 0..N // 2] = Y(silu(x[m, h]) * x[m, N // 2 + h])
 }
 
 fn _scale_rows_first(v, w_scale, x_scale) = v * x_scale * w_scale
 
-# x @ w * x_scale * w_scale with each row's expert; then `swiglu_halves` and `dynamic_quantize`.
-op expert_swiglu_quantize<X, W, S, Q = i8>(
+# x @ w * x_scale * w_scale with each row's expert, as a D; then `swiglu_halves` and `dynamic_quantize`.
+op expert_swiglu_quantize<X, W, S, D = f32, Q = i8>(
     x: X[M, K], w: W[E, K, N], ends: i64[E], w_scale: S[E, N], x_scale: f32[M] = 1
 ) -> (y: Q[M, N // 2], scale: f32[M]) {
     require N % 2 == 0
-    both = expert_matmul<SCALE = _scale_rows_first>(x, w, ends, w_scale, x_scale)
+    both = expert_matmul<Y = D, SCALE = _scale_rows_first>(x, w, ends, w_scale, x_scale)
     gated = swiglu_halves(both)
     y, scale = dynamic_quantize<Q = Q>(gated)
 }

@@ -1,0 +1,254 @@
+"""Attention's three operators, which name the same things in three ways."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from qcc.npu._attend import ENDLESS, Attention
+from qcc.npu._definition import DEFINITIONS
+from qcc.npu._dtypes import FLOAT32, FLOATS, FP8, HALVES, INT8, UINT8, Size, TypeCode
+from qcc.npu._errors import choose, flag, invalid, lacking, unimplemented
+from qcc.npu._operand import Operand, optional
+from qcc.npu._operator import operator
+from qcc.npu._plan import Plan, Result
+from qcc.npu._steps import returning, zeros
+from qcc.npu._views import Tensor
+
+_LAYOUTS = (
+    "BSH", "BSND", "BNSD", "TND", "NTD", "BNSD_BSND", "BSH_BNSD", "BSND_BNSD",
+    "BSH_NBSD", "BSND_NBSD", "BNSD_NBSD", "TND_NTD", "NTD_TND",
+)  # fmt: skip
+
+
+@operator("(Tensor, Tensor)")
+def npu_fused_infer_attention_score(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    pse_shift: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    actual_seq_lengths: Sequence[Size] | None = None,
+    actual_seq_lengths_kv: Sequence[Size] | None = None,
+    dequant_scale1: Tensor | None = None,
+    quant_scale1: Tensor | None = None,
+    dequant_scale2: Tensor | None = None,
+    quant_scale2: Tensor | None = None,
+    quant_offset2: Tensor | None = None,
+    antiquant_scale: Tensor | None = None,
+    antiquant_offset: Tensor | None = None,
+    key_antiquant_scale: Tensor | None = None,
+    key_antiquant_offset: Tensor | None = None,
+    value_antiquant_scale: Tensor | None = None,
+    value_antiquant_offset: Tensor | None = None,
+    block_table: Tensor | None = None,
+    query_padding_size: Tensor | None = None,
+    kv_padding_size: Tensor | None = None,
+    key_shared_prefix: Tensor | None = None,
+    value_shared_prefix: Tensor | None = None,
+    actual_shared_prefix_len: Sequence[Size] | None = None,
+    query_rope: Tensor | None = None,
+    key_rope: Tensor | None = None,
+    key_rope_antiquant_scale: Tensor | None = None,
+    num_heads: int = 1,
+    scale: float = 1.0,
+    pre_tokens: int = ENDLESS,
+    next_tokens: int = ENDLESS,
+    input_layout: str = "BSH",
+    num_key_value_heads: int = 0,
+    sparse_mode: int = 0,
+    inner_precise: int = 0,
+    block_size: int = 0,
+    antiquant_mode: int = 0,
+    key_antiquant_mode: int = 0,
+    value_antiquant_mode: int = 0,
+    softmax_lse_flag: bool = False,
+) -> Plan:
+    """`softmax(scale * query @ key.T) @ value`, and with `softmax_lse_flag` the log of each softmax's sum."""
+    lacking(
+        "npu_fused_infer_attention_score",
+        locals(),
+        "pse_shift dequant_scale1 quant_scale1 dequant_scale2 quant_scale2 quant_offset2 antiquant_scale "
+        "antiquant_offset key_antiquant_offset value_antiquant_offset query_padding_size kv_padding_size "
+        "key_shared_prefix value_shared_prefix actual_shared_prefix_len key_rope_antiquant_scale",
+    )
+    if antiquant_mode or key_antiquant_mode or value_antiquant_mode:
+        raise unimplemented("a cache with scales for each token; it has antiquant modes of 0")
+    attention = Attention(
+        Operand("query", query, (*HALVES, INT8, *FP8)),
+        choose("input_layout", input_layout, _LAYOUTS),
+        num_heads,
+    )
+    attention.read(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
+    attention.divide(actual_seq_lengths, actual_seq_lengths_kv, "actual_seq_lengths", "actual_seq_lengths_kv")
+    attention.hide(atten_mask, sparse_mode, pre_tokens, next_tokens)
+    attention.restore(
+        optional("key_antiquant_scale", key_antiquant_scale, FLOATS),
+        optional("value_antiquant_scale", value_antiquant_scale, FLOATS),
+    )
+    return _inference(attention, scale, flag("softmax_lse_flag", softmax_lse_flag))
+
+
+@operator("(Tensor, Tensor)")
+def npu_fused_infer_attention_score_v2(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    query_rope: Tensor | None = None,
+    key_rope: Tensor | None = None,
+    pse_shift: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    actual_seq_qlen: Sequence[Size] | None = None,
+    actual_seq_kvlen: Sequence[Size] | None = None,
+    block_table: Tensor | None = None,
+    dequant_scale_query: Tensor | None = None,
+    dequant_scale_key: Tensor | None = None,
+    dequant_offset_key: Tensor | None = None,
+    dequant_scale_value: Tensor | None = None,
+    dequant_offset_value: Tensor | None = None,
+    dequant_scale_key_rope: Tensor | None = None,
+    quant_scale_out: Tensor | None = None,
+    quant_offset_out: Tensor | None = None,
+    quant_scale_p: Tensor | None = None,
+    learnable_sink: Tensor | None = None,
+    num_query_heads: int = 1,
+    num_key_value_heads: int = 0,
+    softmax_scale: float = 1.0,
+    pre_tokens: int = ENDLESS,
+    next_tokens: int = ENDLESS,
+    input_layout: str = "BSH",
+    sparse_mode: int = 0,
+    block_size: int = 0,
+    query_quant_mode: int = 0,
+    key_quant_mode: int = 0,
+    value_quant_mode: int = 0,
+    inner_precise: int = 0,
+    return_softmax_lse: bool = False,
+    query_dtype: TypeCode = None,
+    key_dtype: TypeCode = None,
+    value_dtype: TypeCode = None,
+    query_rope_dtype: TypeCode = None,
+    key_rope_dtype: TypeCode = None,
+    key_shared_prefix_dtype: TypeCode = None,
+    value_shared_prefix_dtype: TypeCode = None,
+    dequant_scale_query_dtype: TypeCode = None,
+    dequant_scale_key_dtype: TypeCode = None,
+    dequant_scale_value_dtype: TypeCode = None,
+    dequant_scale_key_rope_dtype: TypeCode = None,
+    out_dtype: TypeCode = None,
+) -> Plan:
+    """`npu_fused_infer_attention_score`, with sinks and quantized queries too."""
+    lacking(
+        "npu_fused_infer_attention_score_v2",
+        locals(),
+        "pse_shift dequant_offset_key dequant_offset_value dequant_scale_key_rope quant_scale_out "
+        "quant_offset_out quant_scale_p query_dtype key_dtype value_dtype dequant_scale_key_dtype "
+        "dequant_scale_value_dtype out_dtype",
+    )
+    if key_quant_mode or value_quant_mode or (dequant_scale_query is not None and query_quant_mode != 3):
+        raise unimplemented("quant modes other than 3 for queries, and 0 for keys and values")
+    attention = Attention(
+        Operand("query", query, (*HALVES, INT8, *FP8)),
+        choose("input_layout", input_layout, _LAYOUTS),
+        num_query_heads,
+    )
+    attention.read(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
+    attention.divide(actual_seq_qlen, actual_seq_kvlen, "actual_seq_qlen", "actual_seq_kvlen")
+    attention.hide(atten_mask, sparse_mode, pre_tokens, next_tokens)
+    attention.restore(
+        optional("dequant_scale_key", dequant_scale_key, FLOATS),
+        optional("dequant_scale_value", dequant_scale_value, FLOATS),
+        optional("dequant_scale_query", dequant_scale_query, (FLOAT32,)),
+    )
+    sink = optional("learnable_sink", learnable_sink, HALVES)
+    return _inference(attention, softmax_scale, flag("return_softmax_lse", return_softmax_lse), sink)
+
+
+def _inference(attention: Attention, scale: float, wants_lse: bool, sink: Operand | None = None) -> Plan:
+    y, lse, _, _ = attention.results(scale, sink)
+    if not wants_lse:
+        return returning(y, zeros(Result((0,), FLOAT32), attention.query))
+    lse = lse.reshaped(*attention.shape, 1)
+    return returning(y, lse.reshaped(*lse.shape[1:]) if attention.is_packed else lse.swapped(1, 2).dense())
+
+
+@operator("(Tensor, Tensor, Tensor, Tensor)", zeros=3)
+def npu_fusion_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    head_num: int,
+    input_layout: str,
+    pse: Tensor | None = None,
+    padding_mask: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    scale: float = 1.0,
+    keep_prob: float = 1.0,
+    pre_tockens: int = ENDLESS,
+    next_tockens: int = ENDLESS,
+    inner_precise: int = 0,
+    prefix: Sequence[int] | None = None,
+    actual_seq_qlen: Sequence[Size] | None = None,
+    actual_seq_kvlen: Sequence[Size] | None = None,
+    sparse_mode: int = 0,
+    gen_mask_parallel: bool = True,
+    sync: bool = False,
+    softmax_layout: str = "",
+    sink: Tensor | None = None,
+    dropout_mask: Tensor | None = None,
+    seed: int = 0,
+    offset: int = 0,
+) -> Plan:
+    """Attention without pages: the result, each softmax's peak and sum, an empty tensor, and three zeros."""
+    lacking("npu_fusion_attention", locals(), "pse padding_mask prefix dropout_mask")
+    if keep_prob != 1 or softmax_layout:
+        raise unimplemented("dropout or a softmax_layout in npu_fusion_attention")
+    layout = choose("input_layout", str(input_layout).upper(), ("BSH", "SBH", "BSND", "BNSD", "TND"))
+    attention = Attention(Operand("query", query, FLOATS), layout, head_num)
+    attention.read(key, value, None)
+    lengths = (actual_seq_qlen, actual_seq_kvlen) if attention.is_packed else (None, None)
+    attention.divide(*lengths, "actual_seq_qlen", "actual_seq_kvlen")
+    attention.hide(atten_mask, sparse_mode, pre_tockens, next_tockens, has_decoding_rules=False)
+    y, _, peak, total = attention.results(scale, optional("sink", sink, (FLOAT32,)))
+    empty = zeros(Result((0,), y.type), attention.query)
+    return returning(y, attention.by_head(peak), attention.by_head(total), empty)
+
+
+def _for_graphs(attend: Any) -> Callable[..., Any]:
+    """Adds the form `out` to an operator, and gives its query for a workspace, which here is empty."""
+    rules = DEFINITIONS[attend.__name__].rules
+
+    def into(
+        *args: Any, out: Sequence[Tensor], workspace: object = None, **kwargs: Any
+    ) -> tuple[Tensor, ...]:
+        """Writes the results to `out`. An lse that is not asked for is left as it is."""
+        pairs = [pair for pair in zip(out, attend(*args, **kwargs), strict=True) if pair[1].shape != (0,)]
+        for target, result in pairs:
+            if (target.shape, target.dtype) != (result.shape, result.dtype):
+                raise invalid(
+                    "each of out",
+                    f"like its result, {result.dtype} of {result.shape}",
+                    f"{target.dtype} of {target.shape}",
+                )
+        for target, result in pairs:
+            target[...] = result
+        return tuple(out)
+
+    @functools.wraps(rules)
+    def workspace(**arguments: Any) -> Plan:
+        rules(**arguments)
+        return Plan(empty := Result((0,), UINT8), lambda given: empty.empty(given["query"]))
+
+    attend.out = into
+    workspace.__name__, workspace.__doc__ = (
+        f"_{attend.__name__}_get_max_workspace",
+        "An empty tensor: no workspace is needed.",
+    )
+    return operator()(workspace)
+
+
+_npu_fused_infer_attention_score_get_max_workspace = _for_graphs(npu_fused_infer_attention_score)
+_npu_fused_infer_attention_score_v2_get_max_workspace = _for_graphs(npu_fused_infer_attention_score_v2)
