@@ -65,11 +65,12 @@ def _enter_in_every_thread() -> None:
 
 
 def _npu(self: Any, device: object = None, non_blocking: bool = False, **options: Any) -> Any:
-    """`to("npu")`."""
-    return self.to("cpu", **options)
+    """`to("npu")`. A tensor shares its memory, but not a later `requires_grad_`, with the original."""
+    moved = self.to("cpu", **options)
+    return moved.detach() if isinstance(moved, torch.Tensor) and not moved.requires_grad else moved
 
 
-class _AnyGenerator(type):
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, torch._C.Generator)
 

@@ -9,12 +9,13 @@ import inspect
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from qcc.jit import dlpack
 from qcc.npu import _library
+from qcc.npu._dtypes import DType, stored_type
 from qcc.npu._library import Call
 from qcc.npu._operand import Operand
 from qcc.npu._views import Array, Tensor
@@ -43,7 +44,7 @@ class ProductCall(Call):
 
     def __init__(self, op: str, /, **arguments: Operand | float | str | None) -> None:
         super().__init__(op, **arguments)
-        self._weights = {name: each.dtype for name, each in self.operands.items() if name not in _ACTIVATIONS}
+        self._weights = [name for name in self.operands if name not in _ACTIVATIONS]
 
     @functools.cached_property
     def _kind(self) -> str:
@@ -64,7 +65,7 @@ class ProductCall(Call):
             history.repeats, history.patience = 0, 2 * history.patience
         fixed = bound[0] if bound else {}
         for name in versions.keys() - fixed.keys():
-            arguments[name] = _unwritten(arguments[name], self._weights[name])
+            arguments[name] = _unwritten(arguments[name])
         bound = bound or self._bind_if_steady(history, versions, arguments, more)
         if not bound:
             return super().run_on(arguments, **more)
@@ -109,7 +110,7 @@ def _version(tensor: Tensor) -> tuple[Any, ...]:
     return _marks().mark(tensor), tensor.const_data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
-def _unwritten(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
+def _unwritten(tensor: Tensor) -> Array:
     """Views the memory without asking to write it, as a call on the tensor would, which clears its mark."""
-    address = tensor.const_data_ptr()
+    address, dtype = tensor.const_data_ptr(), cast(DType, stored_type(tensor.dtype)).storage
     return dlpack.view_of(tensor, address, tensor.itemsize, tensor.shape, tensor.stride(), True).view(dtype)

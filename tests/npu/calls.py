@@ -162,8 +162,18 @@ CALLS = {
         "cache_mode": "PA",
         "is_output_kv": True,
     },
-    "npu_fused_infer_attention_score": {**_sequences, "num_heads": 2, "actual_seq_lengths": [2], "actual_seq_lengths_kv": [2]},
-    "npu_fused_infer_attention_score_v2": {**_sequences, "num_query_heads": 2, "actual_seq_qlen": [2], "actual_seq_kvlen": [2]},
+    "npu_fused_infer_attention_score": {
+        **_sequences,
+        "num_heads": 2,
+        "actual_seq_lengths": [2],
+        "actual_seq_lengths_kv": [2],
+    },
+    "npu_fused_infer_attention_score_v2": {
+        **_sequences,
+        "num_query_heads": 2,
+        "actual_seq_qlen": [2],
+        "actual_seq_kvlen": [2],
+    },
     "npu_fusion_attention": {**_sequences, "head_num": 2, "actual_seq_qlen": [2], "actual_seq_kvlen": [2]},
 }
 CALLS |= {f"_{name}_get_max_workspace": arguments for name, arguments in CALLS.items() if "_infer_" in name}

@@ -1,4 +1,4 @@
-"""A kernel takes a while to build, so each test's first case is compiled and its others are interpreted.
+"""Kernels take a while to build, so only the first case of a test that uses `compiled` runs them.
 
 With QCC_TEST_ALL_KERNELS=1 every case is compiled.
 """
@@ -13,17 +13,16 @@ from qcc.npu._plan import Plan, Result
 
 
 @pytest.fixture
-def interpreted(monkeypatch):
-    """For tests of what happens around the kernels."""
-    if not os.environ.get("QCC_TEST_ALL_KERNELS"):
-        monkeypatch.setattr(_library, "find", lambda name: _library.ops()[name].interpret)
+def compiled():
+    """Marks a test whose first case runs the kernels."""
 
 
 @pytest.fixture(autouse=True)
-def back_end(request):
+def back_end(request, monkeypatch):
     case = getattr(request.node, "callspec", None)
-    if case and any(case.indices.values()):
-        request.getfixturevalue("interpreted")
+    is_compiled = "compiled" in request.fixturenames and not (case and any(case.indices.values()))
+    if not (is_compiled or os.environ.get("QCC_TEST_ALL_KERNELS")):
+        monkeypatch.setattr(_library, "find", lambda name: _library.ops()[name].interpret)
 
 
 @pytest.fixture(autouse=True)

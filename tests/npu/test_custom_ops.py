@@ -11,8 +11,6 @@ from qcc import npu
 from tests.npu.calls import CALLS
 from tests.npu.data import F16, assert_same_tensors, in_torch, integers, normal, positive, to_torch
 
-pytestmark = pytest.mark.usefixtures("interpreted")
-
 
 def run_all(calls):
     return {name: getattr(npu, name)(**arguments) for name, arguments in calls.items()}
@@ -25,7 +23,11 @@ def test_opcheck(name):
     if "add_quant_matmul" in name:
         for x in ("x1", "x2"):
             arguments |= {x: arguments[x].view(np.uint8), f"{x}_dtype": npu.float8_e4m3fn}
-    torch.library.opcheck(getattr(torch.ops.qcc_npu, name).default, (), in_torch(arguments))
+    # The test below traces them all at once, which is quicker.
+    checks = ("test_schema", "test_faketensor")
+    torch.library.opcheck(
+        getattr(torch.ops.qcc_npu, name).default, (), in_torch(arguments), test_utils=checks
+    )
 
 
 def test_all_operators_compile_into_one_graph():
@@ -39,7 +41,7 @@ def test_meta_tensors_give_shapes_and_errors():
     expected = run_all(in_torch(CALLS))
     on_meta = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), in_torch(CALLS))
     for result, wanted in zip(tree_leaves(run_all(on_meta)), tree_leaves(expected), strict=True):
-        if wanted is not None:
+        if torch.is_tensor(wanted):
             assert (result.shape, result.dtype, result.is_meta) == (wanted.shape, wanted.dtype, True)
     with pytest.raises(RuntimeError, match="quant_mode must be"):
         npu.npu_dynamic_quant(**on_meta["npu_dynamic_quant"], quant_mode="perrow")
@@ -86,7 +88,25 @@ def test_export(rng):
 @pytest.mark.parametrize("listed", [torch.tensor, list])
 def test_a_result_for_each_group(listed):
     arguments = in_torch(CALLS["npu_grouped_matmul"]) | {"split_item": 0}
+    arguments["weight"] = list(arguments["weight"][0])
     compiled = torch.compile(npu.npu_grouped_matmul, fullgraph=True, backend="aot_eager")
     for ends in ([1, 2], [0, 2]):
         arguments["group_list"] = listed(ends)
         assert_same_tensors(compiled(**arguments), npu.npu_grouped_matmul(**arguments))
+
+
+def test_one_graph_routes_and_attends_for_any_number_of_tokens():
+    def step(x, gamma, lengths):
+        y = npu.npu_rms_norm(x, gamma)[0]
+        gates, experts, _ = npu.npu_moe_gating_top_k_softmax(y, k=2)
+        rows, places, _, _ = npu.npu_moe_init_routing_v2(y, experts, active_num=2 * len(x), expert_num=16)
+        y = npu.npu_moe_token_unpermute(npu.npu_swiglu(rows), places, gates)[:, None]
+        options = {"actual_seq_lengths": lengths, "actual_seq_lengths_kv": lengths, "input_layout": "TND"}
+        return npu.npu_fused_infer_attention_score(y, y, y, **options)[0]
+
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(step, fullgraph=True, dynamic=True, backend=counter)
+    for lengths in ([2, 5], [4, 7], [3, 21]):
+        arguments = torch.randn(lengths[1], 16).half(), torch.ones(16).half(), lengths
+        assert_same_tensors(compiled(*arguments), step(*arguments))
+    assert counter.frame_count == 1

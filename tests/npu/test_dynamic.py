@@ -20,6 +20,7 @@ def check_dynamic(rng, mode, axis, kind, dtype, has_smooth):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("dtype", "has_smooth"), [(BF16, True), (F16, False)])
 class TestDynamic:
+    @pytest.mark.usefixtures("compiled")
     def test_per_token(self, rng, kind, dtype, has_smooth):
         check_dynamic(rng, "pertoken", -1, kind, dtype, has_smooth)
 
@@ -64,6 +65,7 @@ def check_mx(x, kind, algorithm, mode, axis, size):
 @pytest.mark.parametrize(("kind", "algorithm", "mode"), MX_MODES)
 @pytest.mark.parametrize(("dtype", "size"), [(BF16, 32), (F16, 64), (F32, 32)])
 class TestMx:
+    @pytest.mark.usefixtures("compiled")
     def test_last_axis(self, rng, kind, algorithm, mode, dtype, size):
         check_mx(awkward(rng, (2, 4, 70), dtype), kind, algorithm, mode, -1, size)
 
@@ -91,7 +93,6 @@ def test_mx_with_bounds(rng, dtype, kind, algorithm, mode, least, limit):
         assert_same(actual, ref.mx_quant(x, kind, axis, 32, algorithm, mode, least, limit))
 
 
-@pytest.mark.usefixtures("interpreted")
 def test_mx_scale_doubles_just_past_the_limit():
     x = np.array([[peak, 0] for peak in (0, 6, 6.004, 7, 7.004, 14)], F16)
     for limit, wanted in ((0.0, [0, 127, 128, 128, 128, 129]), (7.0, [0, 127, 127, 127, 128, 128])):
@@ -101,6 +102,7 @@ def test_mx_scale_doubles_just_past_the_limit():
 
 
 @pytest.mark.parametrize(("dtype", "mode"), [(BF16, "rint"), (F16, "floor"), (BF16, "round")])
+@pytest.mark.usefixtures("compiled")
 def test_nvfp4(rng, dtype, mode):
     x = awkward(rng, (2, 4, 38), dtype)
     x[1, 3, :16] = np.nan
@@ -134,10 +136,12 @@ class TestBlocks:
         assert_same(actual, ref.block_quant(x, kind, rows, columns, min_scale, limit, mode))
 
     @pytest.mark.parametrize(("dtype", "columns"), [(BF16, 128), (F16, 192), (F32, 64)])
+    @pytest.mark.usefixtures("compiled")
     def test_rows(self, rng, kind, mode, min_scale, limit, dtype, columns):
         self.check(awkward(rng, (2, 5, 300), dtype), kind, mode, min_scale, limit, 1, columns)
 
     @pytest.mark.parametrize(("rows", "columns"), [(128, 64), (256, 256), (512, 64)])
+    @pytest.mark.usefixtures("compiled")
     def test_tiles(self, rng, kind, mode, min_scale, limit, rows, columns):
         self.check(awkward(rng, (2, 260, 70), BF16), kind, mode, min_scale, limit, rows, columns)
 
@@ -153,6 +157,7 @@ class TestGroupedBlocks:
         assert_same(actual, expected)
 
     @pytest.mark.parametrize("ends", [[0, 2, 2, 7, 7], [7]])
+    @pytest.mark.usefixtures("compiled")
     def test_rows(self, rng, kind, mode, min_scale, limit, ends):
         x = awkward(rng, (2, 7, 70), BF16)
         for part in (x, x[0], x[..., :0]):
@@ -160,6 +165,7 @@ class TestGroupedBlocks:
         self.check(x[:, :0], [0, 0], kind, mode, min_scale, limit, 1)
 
     @pytest.mark.parametrize("ends", [[100, 100, 300], [0, 128, 129, 256, 300, 300], [300]])
+    @pytest.mark.usefixtures("compiled")
     def test_tiles(self, rng, kind, mode, min_scale, limit, ends):
         self.check(awkward(rng, (2, 300, 70), F16), ends, kind, mode, min_scale, limit, 128)
 

@@ -158,7 +158,11 @@ REFUSED = {
     "npu_grouped_matmul": [
         ({"x": ones(F16, 2, 32)}, "x must be a list of tensors"),
         ({"group_list": I64([2, 1])}, "never fall"),
-        ({"group_list": I64([0, 1])}, "covers 1"),
+        ({"group_list": I64([0, 3])}, "covers 3"),
+        ({"group_list": [0, 1]}, "covers 1"),
+        ({"group_type": None}, "Requires manual passing group_type"),
+        ({"group_type": 1}, "The group type must be"),
+        ({"split_item": 0}, "lengths of x and weight must be 1 and 2"),
         ({"group_list": I64([3, -1]), "group_list_type": 1}, "not negative"),
         ({"group_list": I64([[2, 2]]), "group_list_type": 2}, "experts in group_list must be in 0..1"),
         ({"group_list": I64([2])}, "an entry for each weight"),
@@ -166,7 +170,7 @@ REFUSED = {
         ({"group_list": [2, 1]}, "never fall"),
         ({"x": [ones(F16, 1, 32)] * 2, "group_list": I64([0, 2])}, r"groups of \[1, 1\] rows"),
         ({"group_list": None}, "one with a group_list"),
-        ({"group_type": 2}, "does not implement group_type=2"),
+        ({"group_type": 2}, "shape of weight.* of rank 2"),
         ({"act_type": 3}, "act_type"),
         ({"scale": [ones(F32, 2, 8)]}, "scale must be None"),
         ({"bias": [ones(F16, 3, 8)]}, "an entry for each expert"),
@@ -176,13 +180,13 @@ REFUSED = {
         ({"activation_input": [ones(F16, 2)]}, "activation_input must be None"),
     ],
     "npu_grouped_matmul_swiglu_quant_v2": [
-        ({"group_list": I64([1, 1])}, "covers 1"),
+        ({"group_list": I64([1, 3])}, "covers 3"),
         ({"weight": [ones(I8, 2, 32, 7)]}, "even N"),
         ({"weight": [ones(I8, 2, 1, 2, 16, 8)]}, "shape of weight.* K/16, 16, 32"),
         ({"weight": [ones(I32, 2, 32, 1)]}, "dtype of weight_scale.* must be int64"),
         ({"quant_mode": 2}, "quant_mode must be 0 with dequant_mode=0"),
         ({"dequant_mode": 1}, "dequant_mode must be 0 for int8 x int8"),
-        ({"dequant_dtype": 5}, "does not implement dequant_dtype=5"),
+        ({"dequant_dtype": 3}, "dequant_dtype must be"),
         ({"weight": [ones(I8, 32, 8)] * 2, "weight_scale": [ones(F32, 8)] * 2}, "not implement a weight for"),
         ({"bias": ones(I32, 2, 8)}, "bias must be None"),
     ],
@@ -202,7 +206,9 @@ REFUSED = {
         ({"quant_offset": ones(F32, 8)}, "quant_offset must be None"),
     ],
     "npu_convert_weight_to_int4pack": [
-        ({"weight": np.full((1, 8), 8, I32)}, "values of weight must be in -8..7, but got 8"),
+        ({"weight": np.full((1, 8), 8, I32)}, "not one of the 16"),
+        ({"weight": np.full((1, 8), 5, F32)}, "not one of the 16"),
+        ({"weight": ones(I32, 8, 8).T}, "weight must be contiguous"),
         ({"weight": ones(I32, 1, 9)}, "multiple of 8"),
     ],
     "npu_dequant_swiglu_quant": [
@@ -222,7 +228,87 @@ REFUSED = {
         ({"scale": ones(F32, 2)}, "shape of scale"),
         ({"src_dtype": 1, "x": ones(I32, 2, 1)}, "dtype of x"),
     ],
+    "npu_rms_norm": [
+        ({"gamma": ones(BF16, 8)}, "dtype of gamma must be float16 or float32"),
+        ({"gamma": ones(F16, 7)}, r"gamma must be \(..., 8\)"),
+    ],
+    "npu_add_rms_norm": [
+        ({"x2": ones(F16, 1, 8)}, r"shape of x2 must be \(2, 8\), but got \(1, 8\)"),
+        ({"x2": None}, "x2 must be a tensor"),
+    ],
+    "npu_swiglu": [({"self": ones(F16, 3, 8), "dim": 0}, "even on axis 0")],
+    "npu_rotary_mul": [({"r1": ones(F16, 3, 1, 16), "r2": ones(F16, 3, 1, 16)}, "one that broadcasts")],
+    "npu_interleave_rope": [({"x": ones(F16, 1, 1, 2, 32)}, r"\(B, N, S, 64\)")],
+    "npu_kronecker_quant": [({"clip_ratio": 1.5}, "clip_ratio")],
+    "npu_moe_gating_top_k_softmax": [({"k": 9}, "k must be in 1..8")],
+    "npu_moe_gating_top_k": [
+        ({"group_count": 3}, "3 equal groups"),
+        ({"group_count": 8}, "k must be in 1..1"),
+    ],
+    "npu_moe_init_routing_v2": [
+        ({"expert_idx": ones(I64, 2, 2)}, "dtype of expert_idx must be int32"),
+        ({"expert_num": -1}, "expert_num"),
+        ({"active_expert_range": [1, 4]}, "active_expert_range"),
+        ({"quant_mode": 0}, "scale and offset must be given"),
+        ({"drop_pad_mode": 1, "expert_capacity": 3}, "expert_capacity must be in 1..2"),
+    ],
+    "npu_moe_token_unpermute": [({"sorted_indices": I32([0, 1, 2, 4])}, "index of a row is out of range")],
+    "npu_moe_finalize_routing": [
+        ({"expanded_src_to_dst_row": I32([0, 1, 2, -1])}, "index of a row is out of range")
+    ],
+    "npu_grouped_matmul_finalize_routing": [({"row_index": I64([0, 2])}, "row_index is out of range")],
+    "npu_scatter_nd_update_": [({"indices": I64([[0], [3]])}, "indices are out of range")],
+    "npu_scatter_pa_kv_cache": [
+        ({"slot_mapping": I32([0, 32])}, "beyond the cache"),
+        ({"cache_mode": "PA_NZ"}, "shape of key_cache"),
+    ],
+    "npu_kv_rmsnorm_rope_cache": [
+        ({"index": I64([0, 4])}, "beyond the cache"),
+        ({"ckv_cache": ones(I8, 2, 2, 1, 512)}, "scale of ckv_cache must be given"),
+    ],
+    "npu_fused_infer_attention_score": [
+        ({"sparse_mode": 3}, "atten_mask must be given"),
+        ({"sparse_mode": 3, "atten_mask": ones(bool, 2, 2)}, r"\(2048, 2048\)"),
+        ({"actual_seq_lengths": [1]}, "exactly the 2 rows"),
+        ({"actual_seq_lengths_kv": None}, "actual_seq_lengths_kv must be given"),
+        ({"num_heads": 4}, "TND with 4 heads"),
+        ({"key": ones(I8, 2, 2, 16), "value": ones(I8, 2, 2, 16)}, "scales of key and value must be given"),
+        (
+            {
+                **dict.fromkeys(("key", "value"), ones(F16, 1, 16, 32)),
+                "block_table": I32([[1]]),
+                "block_size": 16,
+            },
+            "block that the cache lacks",
+        ),
+    ],
 }
+
+# Modes that the device has.
+LACKING = [
+    ("npu_quant_matmul", {"scale": ones(F32, 1, 1), "pertoken_scale": ones(F32, 2, 1), "output_dtype": BF16}),
+    ("npu_weight_quant_batchmatmul", {"antiquant_scale": ones(I64, 8)}),
+    ("npu_dequant_swiglu_quant", {"swiglu_mode": 3}),
+    (
+        "npu_grouped_matmul",
+        {
+            "x": [ones(I8, 2, 32)],
+            "weight": [ones(I32, 2, 32, 1)],
+            "scale": [ones(I64, 2, 8)],
+            "offset": [ones(F32, 2, 8)],
+        },
+    ),
+    ("npu_moe_init_routing_v2", {"quant_mode": 13}),
+    ("npu_kv_rmsnorm_rope_cache", {"cache_mode": "PA_BLK_NZ"}),
+    ("npu_fused_infer_attention_score", {"pse_shift": ones(F16, 1)}),
+    ("npu_fusion_attention", {"keep_prob": 0.9}),
+]
+
+
+@pytest.mark.parametrize(("name", "changes"), LACKING)
+def test_a_mode_that_qcc_lacks_says_so(name, changes):
+    with pytest.raises(NotImplementedError, match="does not implement"):
+        getattr(npu, name)(**CALLS[name] | changes)
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ def mx_case(rng, x_kind="e4m3", w_kind="e4m3", kind="e4m3", layout="N", k=72, n=
 @pytest.mark.parametrize(
     ("x_bits", "groups", "smooth"), [(8, 3, None), (8, None, None), (4, None, (E, 64)), (4, 2, (E,))]
 )
+@pytest.mark.usefixtures("compiled")
 def test_int4(rng, x_bits, groups, smooth, layout):
     arguments, expected = int4_case(rng, x_bits, groups, smooth, layout)
     assert_same(fused(**arguments), expected)
@@ -95,7 +96,6 @@ def test_mx(rng, case):
     assert_same(fused(**arguments), expected)
 
 
-@pytest.mark.usefixtures("interpreted")
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2", "hif8"])
 def test_byte_floats_with_a_scale_for_each_row(rng, kind):
     (x, x_values), (w, w_values) = fp8(rng, (M, 40), kind), fp8(rng, (E, 40, 12), kind)

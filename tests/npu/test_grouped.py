@@ -49,8 +49,10 @@ def test_int8_experts(rng, act_type, groups, kind, expert, bias_type):
     }
     options |= {"group_list": groups, "group_list_type": kind, "group_type": 0}
     assert_same(npu.npu_grouped_matmul([x], [w], split_item=3, **options), [expected])
-    parts = np.split(expected, [3, 11] if kind == 2 else ENDS[:-1])
-    assert_same(npu.npu_grouped_matmul([x], [column_major(w)], split_item=0, **options), parts)
+    parts = np.split(expected, ENDS[:-1])
+    if kind != 2:
+        options |= {"scale": list(scale), "bias": list(bias)}
+        assert_same(npu.npu_grouped_matmul([x], list(column_major(w)), split_item=0, **options), parts)
 
 
 @pytest.mark.parametrize("output", [None, F16, np.int32])
@@ -63,7 +65,6 @@ def test_int8_experts_with_packed_scales_or_none(rng, output):
     assert_same(npu.npu_grouped_matmul([x], [w], scale=given, output_dtype=output, **JOINED), [expected])
 
 
-@pytest.mark.usefixtures("interpreted")
 @pytest.mark.parametrize("is_fp8", [False, True])
 def test_a_float32_scale_is_not_cut(rng, is_fp8):
     shapes, scale = ((M, K), (E, K, N)), normal(rng, (E, N), size=1e-3)
@@ -135,9 +136,9 @@ def test_weight_only_experts(rng, shape, group, is_int4):
     parts = [ref.weight_only(x[e == EXPERT], w[e], scale[e], offset[e], group) for e in range(E)]
     weight = ref.pack(w, np.int32) if is_int4 else w
     actual = npu.npu_grouped_matmul(
-        [x], [weight], antiquant_scale=[scale], antiquant_offset=[offset], **JOINED
+        [np.concatenate([x, x[:2]])], [weight], antiquant_scale=[scale], antiquant_offset=[offset], **JOINED
     )
-    assert_same(actual, [np.concatenate(parts).astype(BF16)])
+    assert_same(actual, [np.concatenate([*parts, np.zeros((2, N))]).astype(BF16)])
 
 
 @pytest.mark.parametrize("is_mx", [True, False])

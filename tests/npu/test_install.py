@@ -39,6 +39,38 @@ class Script(TestCase):
         self.assertIsNone(torch_npu._C._npu_getOption("ALLOW_INTERNAL_FORMAT"))
         self.assertEqual(torch_npu.npu.get_device_name(0)[:10], "Ascend910B")
 
+    def test_the_package(self):
+        x = torch.ones(2, 2, device=torch.npu.current_device())
+        self.assertTrue(x.is_npu and x.npu().requires_grad_().requires_grad and not x.requires_grad)
+        with torch.autocast("npu"):
+            self.assertEqual((x @ x).dtype, torch.half)
+        self.assertIsInstance(torch.Generator("npu"), torch.Generator)
+        self.assertIsInstance(torch.default_generator, torch.Generator)
+        start, side = torch.npu.Event(enable_timing=True), torch.npu.Stream()
+        start.record()
+        with torch.npu.stream(side), torch.npu.device(0):
+            self.assertIs(torch.npu.current_stream(), side)
+            end = side.record_event(torch.npu.Event(enable_timing=True))
+        torch.npu.current_stream().wait_event(end)
+        self.assertIs(torch.npu.current_stream(), torch.npu.default_stream())
+        self.assertGreater(start.elapsed_time(end), 0)
+        self.assertLessEqual(torch.npu.mem_get_info()[0], torch.npu.get_device_properties(0).total_memory)
+
+    def test_transformers(self):
+        from transformers import LlamaConfig, LlamaForCausalLM
+
+        sizes = dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2)
+        folder = sys.argv[0] + ".model"
+        LlamaForCausalLM(LlamaConfig(vocab_size=32, eos_token_id=None, **sizes)).save_pretrained(folder)
+        model = LlamaForCausalLM.from_pretrained(folder).to("npu")
+        self.assertEqual(model.generate(torch.tensor([[1, 2]]).npu(), max_new_tokens=3).shape, (1, 5))
+
+    def test_with_cuda_transferred(self):  # it runs last
+        from torch_npu.contrib import transfer_to_npu
+
+        self.assertTrue(torch.cuda.is_available())
+        self.assertEqual([torch.ones(1).cuda().device, torch.ones(1, device="cuda:0").device], [CPU] * 2)
+
     def test_threads(self):
         made = []
         thread = threading.Thread(target=lambda: made.append(torch.ones(1, device="npu").device))
@@ -87,7 +119,7 @@ def test_a_test_file_for_torch_npu_runs_unchanged(tmp_path):
     (tmp_path / "neighbour.py").touch()
     result = python("-m", "qcc.npu", tmp_path / "script.py", "-v")
     assert result.returncode == 0, result.stderr
-    assert "Ran 5 tests" in result.stderr
+    assert "Ran 8 tests" in result.stderr
     assert "OK (skipped=1)" in result.stderr
 
 

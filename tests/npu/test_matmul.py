@@ -48,6 +48,7 @@ def test_int32_output_ignores_the_scale(rng, layout, has_bias):
 
 @pytest.mark.parametrize("is_packed", [False, True])
 @pytest.mark.parametrize("length", [N, 1])
+@pytest.mark.usefixtures("compiled")
 def test_int8_output_rounds_the_offset_apart(rng, is_packed, length):
     x, w = int8_operands(rng)
     scale, offset, bias = (
@@ -93,14 +94,12 @@ def test_float_output(rng, output, scale_type, has_rows, bias_type):
         assert_same(y, v.astype(output))
 
 
-@pytest.mark.usefixtures("interpreted")
 def test_naming_the_type_of_x1_cuts_a_scale_for_bfloat16(rng):
     (x, w), scale = int8_operands(rng), normal(rng, N)
     y = npu.npu_quant_matmul(x, w, scale, output_dtype=BF16, x1_dtype=np.int8)
     assert_same(y, (f32(ref.matmul(x, w)) * ref.fp19(scale)).astype(BF16))
 
 
-@pytest.mark.usefixtures("interpreted")
 def test_a_bias_does_not_wrap():
     one = np.ones((1, 1), np.int8)
     assert npu.npu_quant_matmul(one, one, f32([2.0**-25]), bias=np.int32([2**31 - 1])).tolist() == [[64]]
@@ -133,6 +132,7 @@ def test_empty_operands(shape):
     assert_same(y, np.zeros((m, n), BF16))
 
 
+@pytest.mark.usefixtures("compiled")
 def test_the_weight_is_not_copied(rng):
     x, scale, rows, bias = (
         integers(rng, (1, 1024)),
@@ -169,6 +169,7 @@ def test_int4(rng, along, output):
 
 @pytest.mark.parametrize("along", ["n", "k"])
 @pytest.mark.parametrize("has_offset", [True, False])
+@pytest.mark.usefixtures("compiled")
 def test_int4_groups(rng, along, has_offset):
     x, w = integers(rng, (M, 512), bound=8), integers(rng, (512, N), bound=8)
     # Quarters, so that the formula's own order of operations is exact too.
@@ -202,6 +203,7 @@ def test_int8_by_int4(rng, along):
 )
 @pytest.mark.parametrize(("rows", "columns"), [(M, N), (0, N), (0, 1), (1, N), (1, 1), (M, 1)])
 @pytest.mark.parametrize("has_bias", [True, False])
+@pytest.mark.usefixtures("compiled")
 def test_fp8(rng, kinds, output, rows, columns, has_bias):
     (x1, x), (x2, w) = fp8(rng, (M, K), kinds[0]), fp8(rng, (K, N), kinds[1])
     scale, x_scale, bias = normal(rng, columns), normal(rng, rows) if rows else None, normal(rng, N)
@@ -221,6 +223,7 @@ def test_fp8(rng, kinds, output, rows, columns, has_bias):
 
 @pytest.mark.parametrize(("k", "batch"), [(72, ()), (128, (2,)), (1, ())])
 @pytest.mark.parametrize(("kinds", "output"), [(("e4m3", "e4m3"), F32), (("e5m2", "e4m3"), BF16)])
+@pytest.mark.usefixtures("compiled")
 def test_mxfp8(rng, k, batch, kinds, output):
     (x1, x), (x2, w) = fp8(rng, (*batch, M, k), kinds[0]), fp8(rng, (*batch, k, N), kinds[1])
     (x_scale, w_scale), bias = mx_scales(rng, k, batch), normal(rng, N)
@@ -255,6 +258,7 @@ def test_fp8_by_fp4(rng, along, is_mx):
 
 
 @pytest.mark.parametrize(("rows", "batch"), [(1, ()), (128, ()), (128, (2,))])
+@pytest.mark.usefixtures("compiled")
 def test_fp8_blocks(rng, rows, batch):
     (x1, x), (x2, w) = fp8(rng, (*batch, 130, 140), "e4m3"), fp8(rng, (140, 135), "e4m3")
     x_scale, scale = normal(rng, (*batch, -(-130 // rows), 2)), normal(rng, (2, 2))

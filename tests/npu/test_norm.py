@@ -9,6 +9,7 @@ from tests.npu.reference import f32
 
 @pytest.mark.parametrize("dtype", [F16, BF16])
 @pytest.mark.parametrize("length", [133, 1, 32])
+@pytest.mark.usefixtures("compiled")
 def test_quant_rms_norm(rng, dtype, length):
     x, gamma, beta = awkward(rng, (3, 4, length), dtype), *normal(rng, (2, 1, length), dtype)
     scale, wide = np.array([0.03], dtype), np.full((3, 4, length + 1), 9, np.int8)
@@ -61,6 +62,7 @@ def test_the_norm_spans_gammas_axes(rng, shape):
     ],
 )
 @pytest.mark.parametrize(("dtype", "kind"), [(BF16, "int8"), (F16, "int4"), (F16, "e4m3")])
+@pytest.mark.usefixtures("compiled")
 def test_add_rms_norm_dynamic_quant(rng, smooths, mask, wanted, dtype, kind):
     x1, x2 = awkward(rng, (9, 72), dtype), awkward(rng, (9, 72), dtype)
     gamma, beta, *factors = normal(rng, (2 + smooths, 72), dtype)

@@ -65,6 +65,7 @@ def test_a_list_may_change_between_calls():
         npu.npu_add_quant_matmul_(**arguments)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_tensors_elsewhere_are_refused():
     x = torch.ones(2, 8, dtype=torch.float16)
     npu.npu_dynamic_quant(x, smooth_scales=x[0])
@@ -75,13 +76,16 @@ def test_tensors_elsewhere_are_refused():
 
 
 def test_a_group_list_is_read_at_each_call(rng):
-    x, w, ends = normal(rng, (2, 32), F16), normal(rng, (2, 32, 8), F16), np.int64([1, 2])
+    x, w, ends = normal(rng, (2, 32), F16), list(normal(rng, (2, 32, 8), F16)), np.int64([1, 2])
     for ends[0] in (1, 0, 2):
         parts = ref.matmul(x[: ends[0]], w[0]), ref.matmul(x[ends[0] :], w[1])
-        assert_same(npu.npu_grouped_matmul([x], [w], group_list=ends), [part.astype(F16) for part in parts])
+        assert_same(
+            npu.npu_grouped_matmul([x], w, group_list=ends, group_type=0),
+            [part.astype(F16) for part in parts],
+        )
     ends[0] = 3
     with pytest.raises(RuntimeError, match="never fall"):
-        npu.npu_grouped_matmul([x], [w], group_list=ends)
+        npu.npu_grouped_matmul([x], w, group_list=ends, group_type=0)
 
 
 @pytest.mark.parametrize("name", CALLS)

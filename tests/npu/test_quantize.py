@@ -11,6 +11,7 @@ from tests.npu.reference import f32
 @pytest.mark.parametrize("kind", ["int8", "uint8", "int32", "e4m3", "e5m2", "hif8"])
 @pytest.mark.parametrize("dtype", [F16, BF16, F32])
 @pytest.mark.parametrize("axis", [1, -1, 0])
+@pytest.mark.usefixtures("compiled")
 def test_dividing(rng, kind, dtype, axis):
     x = awkward(rng, (3, 4, 37), dtype)
     scale, zero = positive(rng, x.shape[axis]), integers(rng, x.shape[axis], np.int32, 9)
@@ -47,6 +48,7 @@ def test_multiplying(rng, code, kind, axis, shape):
 
 
 @pytest.mark.parametrize("kind", ["hif8", "e4m3", "e5m2"])
+@pytest.mark.usefixtures("compiled")
 def test_casts(rng, kind):
     x = awkward(rng, (7, 24), F32)
     codes = npu.npu_dtype_cast(x, CODES[kind])
@@ -65,6 +67,7 @@ def test_int4_words():
 @pytest.mark.parametrize("kind", ["int4", "int8", "e4m3", "hif8"])
 @pytest.mark.parametrize(("code", "dtype"), [(None, F16), (torch.bfloat16, BF16)])
 @pytest.mark.parametrize(("length", "has_offset"), [(40, True), (1, True), (40, False)])
+@pytest.mark.usefixtures("compiled")
 def test_anti_quant(rng, kind, code, dtype, length, has_offset):
     if "int" in kind:
         values = integers(rng, (2, 3, 40), bound=8 if kind == "int4" else 128)

@@ -38,6 +38,7 @@ class TestUpdate:
         assert npu.scatter_update_(data, indices, updates, axis) is data
         assert_same(data, expected)
 
+    @pytest.mark.usefixtures("compiled")
     def test_positions(self, rng, shape, axis, dtype):
         for indices in ([5, 0, 2], [1, 5], 3):
             self.check(rng, shape, axis, dtype, np.array(indices, np.int32))
@@ -75,6 +76,7 @@ class TestQuantized:
         assert npu.npu_quant_scatter_(*arguments) is cache
         assert_same(cache, expected)
 
+    @pytest.mark.usefixtures("compiled")
     def test_positions(self, rng, shape, axis, kind, mode, types):
         self.check(rng, shape, axis, kind, mode, types, np.int32([5, 0, 2]))
 
@@ -93,6 +95,7 @@ class TestQuantized:
     ],
 )
 @pytest.mark.parametrize(("shape", "axis"), LAYOUTS)
+@pytest.mark.usefixtures("compiled")
 def test_a_bad_position_writes_nothing(indices, message, shape, axis):
     cache, updates = np.zeros(shape, np.int8), np.ones(update_shape(shape, axis, 3), BF16)
     with pytest.raises(RuntimeError, match=message):
@@ -100,6 +103,7 @@ def test_a_bad_position_writes_nothing(indices, message, shape, axis):
     assert not cache.any()
 
 
+@pytest.mark.usefixtures("compiled")
 def test_a_strided_cache_is_written_where_it_lies():
     storage = np.zeros((2, 3, 2, 1 << 14, 64), F16)
     cache = storage.transpose(0, 2, 1, 3, 4)[..., :32]

@@ -20,6 +20,7 @@ def swiglu(d, mode=0, left=False):
 
 @pytest.mark.parametrize(("mode", "left"), MODES)
 @pytest.mark.parametrize("counts", [[2, 0, 5], [9], [0]])
+@pytest.mark.usefixtures("compiled")
 def test_groups_of_int32(rng, mode, left, counts):
     x, rows = integers(rng, (T, 2 * H), np.int32), normal(rng, (T, 1))
     scale, smooth = normal(rng, (len(counts), 2 * H), size=0.1), normal(rng, (len(counts), H), F16)
@@ -55,7 +56,6 @@ def test_static(rng, mode, left, shape):
     )
 
 
-@pytest.mark.usefixtures("interpreted")
 def test_a_static_scale_for_each_of_as_many_groups_as_columns(rng):
     x, scale, offset = normal(rng, (H, 2 * H), F16), positive(rng, H, size=0.1), normal(rng, H, size=9)
     y, _ = npu.npu_dequant_swiglu_quant(
@@ -64,7 +64,6 @@ def test_a_static_scale_for_each_of_as_many_groups_as_columns(rng):
     assert_same(y, ref.cast(swiglu(f32(x)) / scale[:, None] + offset[:, None], "int8"))
 
 
-@pytest.mark.usefixtures("interpreted")
 def test_an_integer_bias_does_not_wrap():
     x, scale = np.int32([[2**30, 2**30]]), f32([2.0**-28] * 2)
     assert npu.npu_dequant_swiglu_quant(x, weight_scale=scale, bias=x[0])[0].tolist() == [[64]]
@@ -97,7 +96,6 @@ def test_experts(rng, groups, list_type, kind):
     assert_same(actual, ref.dynamic_quant(swiglu(c, left=True), kind))
 
 
-@pytest.mark.usefixtures("interpreted")
 def test_experts_in_tiles(rng):
     x, w, ends = integers(rng, (T, 48)), integers(rng, (2, 48, 64)), np.int64([4, 9])
     scale, rows = normal(rng, (2, 64), size=0.01), normal(rng, T, size=0.01)
@@ -110,7 +108,6 @@ def test_experts_in_tiles(rng):
     )
 
 
-@pytest.mark.usefixtures("interpreted")
 def test_tiles_as_a_view_of_a_format_cast(rng):
     x, w, ends = integers(rng, (T, 48)), integers(rng, (2, 48, 64)), np.int64([4, 9])
     scale, rows = normal(rng, (2, 64), size=0.01), normal(rng, T, size=0.01)

@@ -21,9 +21,11 @@ from tests.npu.data import (
 )
 from tests.npu.reference import f32
 
+FORMATS = ("Format", "empty_with_format", "get_npu_format", "npu_format_cast", "npu_format_cast_")
+
 
 def test_every_operator_has_a_call():
-    assert set(CALLS) == set(npu.__all__) - {"install", "npu", "npu_format_cast"}
+    assert set(CALLS) == set(npu.__all__) - {"install", "npu", *FORMATS}
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -38,6 +40,7 @@ def test_tensors_give_what_arrays_give(name):
 @pytest.mark.parametrize(
     ("kind", "code"), [("int8", None), ("e5m2", torch.float8_e5m2), ("hif8", npu.hifloat8)]
 )
+@pytest.mark.usefixtures("compiled")
 def test_a_cache_of_heads_is_written_in_place(rng, kind, code):
     cache, indices = ref.cast(normal(rng, (3, 2, 9, 20)), kind), np.int32([5, 0, 2])
     updates, scale, zero = normal(rng, (3, 2, 4, 20), BF16), *positive(rng, (2, 1, 20), BF16)
@@ -103,6 +106,7 @@ def test_the_module_raises_value_errors(name):
         layer(torch.ones(8, 16, dtype=torch.int8))
 
 
+@pytest.mark.usefixtures("compiled")
 def test_tensors_that_numpy_has_viewed_stay_resizable():
     weight, cache = torch.ones(4, 8, dtype=torch.int32), torch.zeros(2, 3, 5)
     updates, beyond = torch.ones(2, 3, 1), torch.tensor([0, 5])
@@ -112,3 +116,34 @@ def test_tensors_that_numpy_has_viewed_stay_resizable():
     with pytest.raises(RuntimeError, match="indices"):
         npu.scatter_update_(cache, beyond, updates, -1)
     assert [tensor.resize_(100).numel() for tensor in (weight, cache, updates, beyond)] == [100] * 4
+
+
+def test_the_other_modules(rng):
+    x, weight, scale = (
+        to_torch(integers(rng, (3, 16))),
+        to_torch(integers(rng, (8, 16))),
+        torch.rand(8, 1).half(),
+    )
+    layer = npu.contrib.module.LinearQuant(16, 8, bias=False, output_dtype=torch.int32)
+    layer.weight.data, layer.scale.data = weight, torch.ones(8)
+    assert torch.equal(layer(x), x.int() @ weight.int().T)
+    layer = npu.contrib.module.LinearWeightQuant(16, 8, bias=False, antiquant_offset=True)
+    layer.weight.data, layer.antiquant_scale.data, layer.antiquant_offset.data = (
+        weight,
+        scale / 99,
+        scale * 0 + 3,
+    )
+    torch.testing.assert_close(
+        layer(x.half()), (x.float() @ ((weight.half() + 3) * (scale / 99)).float().T).half()
+    )
+
+
+def test_formats():
+    plain = torch.arange(6).view(2, 3).T
+    tiled = npu.npu_format_cast(plain, npu.Format.FRACTAL_NZ)
+    assert torch.equal(tiled, plain)
+    assert tiled.is_contiguous()
+    assert npu.npu_format_cast(tiled, 29) is tiled
+    tensors = plain, tiled, npu.npu_format_cast(tiled, plain), npu.empty_with_format((2,), acl_format=29)
+    assert [npu.get_npu_format(each) for each in tensors] == [2, 29, 2, 29]
+    assert npu.get_npu_format(npu.npu_format_cast_(plain, 29)) == 29
