@@ -15,8 +15,6 @@ from torch.nn.utils.spectral_norm import (
 )
 from torch.nn.utils.weight_norm import WeightNorm
 
-from qcc.ir.errors import ArgumentError
-
 # These hooks work out `weight` or `bias` before each call, from tensors whose names have these endings.
 _WEIGHT_HOOKS = {
     WeightNorm: ("g", "v"),
@@ -27,31 +25,44 @@ _HOOK_TABLES = [name for name, value in vars(torch.nn.Module()).items() if "hook
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
-def current_weights(layer: torch.nn.Linear) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Gives the weight and bias that the next call would use. The attributes may be those of the last."""
+def hidden_change(layer: torch.nn.Module) -> str | None:
+    """Tells how a layer may compute with something other than the weights that `current_weights` finds."""
     if "forward" in vars(layer):
-        raise ArgumentError("its forward has been replaced")
-    twin = copy.copy(layer)
-    twin._buffers = copy.deepcopy(layer._buffers)  # spectral_norm updates its own
-    hooks = [hook for hook in layer._forward_pre_hooks.values() if _sources(hook)]
+        return "its forward has been replaced"
+    sources = [source for hook in layer._forward_pre_hooks.values() for source in _sources(hook)]
     for name in ("weight", "bias"):
-        is_explained = any(source.startswith(name) for hook in hooks for source in _sources(hook))
+        is_explained = any(source.startswith(name) for source in sources)
         if vars(layer).get(name) is not None and layer._forward_pre_hooks and not is_explained:
-            raise ArgumentError(f"its {name} is no parameter, so a hook may set it before each call")
+            return f"its {name} is no parameter, so a hook may set it before each call"
+    return None
+
+
+def spent_names(layer: torch.nn.Module) -> set[str]:
+    """Names the weight, the bias, and the tensors from which torch's hooks work those out."""
+    return {
+        "weight",
+        "bias",
+        *(name for hook in layer._forward_pre_hooks.values() for name in _sources(hook)),
+    }
+
+
+def current_weights(layer: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Gives the weight and bias that the next call would use. The attributes may be those of the last."""
+    twin: Any = layer
+    if hooks := [hook for hook in layer._forward_pre_hooks.values() if _sources(hook)]:
+        twin = copy.copy(layer)
+        twin._buffers = copy.deepcopy(layer._buffers)  # spectral_norm updates its own
     with torch.no_grad():
         for hook in hooks:
             hook(twin, ())
-    return twin.weight.detach(), None if twin.bias is None else twin.bias.detach()
+    bias = getattr(twin, "bias", None)
+    return twin.weight.detach(), None if bias is None else bias.detach()
 
 
-def take_over(layer: torch.nn.Module, source: torch.nn.Linear) -> None:
-    """Gives `layer` the attributes and hooks of `source`, and the tensors and modules that hooks may use."""
+def take_over(layer: torch.nn.Module, source: torch.nn.Module) -> None:
+    """Gives `layer` the attributes and hooks of `source`, and the tensors and modules that it may use."""
     own, theirs = vars(layer), vars(source)
-    spent = {
-        "weight",
-        "bias",
-        *(name for hook in source._forward_pre_hooks.values() for name in _sources(hook)),
-    }
+    spent = spent_names(source)
     for name in _HOOK_TABLES:
         # The table itself moves, since the handles that remove hooks refer to it.
         table = own[name] = theirs[name]
@@ -60,8 +71,9 @@ def take_over(layer: torch.nn.Module, source: torch.nn.Linear) -> None:
             theirs[name] = table.copy()
             table.clear()
             table.update(kept)
+    layer.training = source.training
     layer._is_full_backward_hook = source._is_full_backward_hook
-    if any(own[name] for name in _HOOK_TABLES):
+    if type(source) is not torch.nn.Linear or any(own[name] for name in _HOOK_TABLES):
         for registry in _REGISTRIES:
             own[registry].update({key: value for key, value in theirs[registry].items() if key not in spent})
         layer._non_persistent_buffers_set |= source._non_persistent_buffers_set - spent

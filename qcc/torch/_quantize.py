@@ -1,89 +1,91 @@
-"""Replacing a model's linear layers."""
+"""Quantizing a whole model in place."""
 
 from __future__ import annotations
 
-import threading
+import math
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
-import torch
-from tqdm import tqdm  # type: ignore[import-untyped]
+from torch import nn
 
 from qcc.ir.errors import ArgumentError
-from qcc.torch._formats import find_format
-from qcc.torch._hooks import take_over
-from qcc.torch._linear import QuantizedLinear, UnencodableError
-from qcc.torch._shapes import AnyOperator
-
-
-class _Progress(tqdm):  # type: ignore[misc]
-    """tqdm's own class starts a thread, and makes a lock that fixes multiprocessing's start method."""
-
-    monitor_interval = 0
-
-
-_Progress.set_lock(threading.RLock())
+from qcc.torch._calibration import Calibration, with_statistics
+from qcc.torch._catalog import FormatLike, find_format
+from qcc.torch._migration import Migration
+from qcc.torch._places import Place
+from qcc.torch._plan import plan
+from qcc.torch._progress import Progress
+from qcc.torch._replace import Holder, empty_layers, install_
+from qcc.torch._report import Choice, Report
+from qcc.torch._statistics import Statistics
 
 
 def quantize_(
-    model: torch.nn.Module,
-    format: str | tuple[AnyOperator, AnyOperator],
+    model: nn.Module,
+    format: FormatLike,
     *,
-    only: Callable[[str, torch.nn.Linear], bool] | None = None,
+    only: Callable[[str, nn.Module], bool] | None = None,
+    overrides: Mapping[str, FormatLike | None] | None = None,
+    calibration: Calibration | None = None,
     keep_encoded: bool = True,
     progress: bool = True,
-) -> None:
-    """Replaces each `torch.nn.Linear` in `model` with a `QuantizedLinear`, and lets go of its float weights.
+) -> Report:
+    """Encodes a model's linear layers, embeddings, experts and such convolutions as are products.
 
-    `format` is one of `FORMATS`, or a pair of ops, `(encode, linear)`. `only(name, layer)` chooses among the
-    layers. Without `keep_encoded`, only the packed weights are held, and the model cannot be saved.
+    `format` is one of `FORMATS`, a `.q` file, or a pair of ops, `(encode, linear)`. The output head and the
+    embeddings get 8 bits. `overrides` maps patterns of names to other formats, or to `None` for floats, and
+    `only(name, layer)` chooses among the layers. `calibration` is inputs of the model, or a function that calls
+    it. Without `keep_encoded`, only the packed weights are held, and the model cannot be saved.
 
-    Layers that the format does not fit stay as they are, with a warning. After an error, all do.
+    It gives a report of what it took and what it left. After an error, all layers stay as they are.
     """
-    chosen = find_format(format)
-    places = _places(model, only)
-    made: dict[torch.nn.Linear, QuantizedLinear] = {}
-    refusals: list[str] = []
-    total = sum(layer.weight.numel() for layer in places)
-    with _Progress(
-        desc=chosen.name, total=total, unit=" weights", unit_scale=True, disable=not progress
+    format = find_format(format)
+    report = plan(model, format, only=only, overrides=overrides)
+    _check(model, report, calibration)
+    made: dict[str, Holder] = {}
+    total = sum(math.prod(choice.shape) for choice in report.taken)
+    with Progress(
+        desc=format.name, total=total, unit=" weights", unit_scale=True, disable=not progress
     ) as bar:
-        for layer, names in places.items():
-            try:
-                made[layer] = QuantizedLinear(layer, chosen, keep_encoded)
-            except UnencodableError as error:
-                raise ArgumentError(f"the layer {names[0]}: {error}; leave it out with only=") from None
-            except ArgumentError as error:
-                refusals.append(f"{names[0]}: {error}")
-            bar.update(layer.weight.numel())
-    if not made:
-        raise ArgumentError(f"{chosen.name} fits none of the model's layers; for {refusals[0]}")
-    if refusals:
-        warnings.warn(
-            f"{len(refusals)} of {len(places)} layers are left as floats; for {refusals[0]}", stacklevel=2
-        )
-    for layer, replacement in made.items():
-        take_over(replacement, layer)
-        for name in places[layer]:
-            model.set_submodule(name, replacement)
+        for choice, statistics in with_statistics(model, report.taken, calibration):
+            made |= _encode(model, choice, statistics, keep_encoded)
+            bar.update(math.prod(choice.shape))
+    migration = Migration(model, format, report.taken)
+    install_(model, made)
+    if migration.is_needed:
+        model.register_load_state_dict_pre_hook(migration)  # type: ignore[no-untyped-call]
+    if progress:
+        print(report, file=sys.stderr)
+    return report
 
 
-def _places(
-    model: torch.nn.Module, only: Callable[[str, torch.nn.Linear], bool] | None
-) -> dict[torch.nn.Linear, list[str]]:
-    """Each layer, with all the names that it has."""
-    if not isinstance(model, torch.nn.Module):
-        raise ArgumentError(f"quantize_ takes a torch.nn.Module, not {type(model).__name__}")
-    if type(model) is torch.nn.Linear:
-        raise ArgumentError("a lone layer cannot be replaced in place; wrap it in torch.nn.Sequential")
-    places: dict[torch.nn.Linear, list[str]] = {}
-    for name, layer in model.named_modules(remove_duplicate=False):
-        # A subclass may compute something else, or its owner may read its weight, as attention's does.
-        if type(layer) is torch.nn.Linear and (only is None or only(name, layer)):
-            places.setdefault(layer, []).append(name)
-    if not places:
-        raise ArgumentError(
-            f"the model has no torch.nn.Linear{' that only= accepts' if only else ''}; "
-            "subclasses, such as parametrized layers, do not count"
-        )
-    return places
+def _check(model: nn.Module, report: Report, calibration: Calibration | None) -> None:
+    if not report.taken:
+        example = next((f"; for {name}, {reason}" for name, reason in report.left.items()), "")
+        raise ArgumentError(f"the model has no layer to quantize{example}")
+    is_skeleton = [Place.named(model, choice.names[0]).tensor.is_meta for choice in report.taken]
+    if calibration is None:
+        for choice, is_meta in zip(report.taken, is_skeleton, strict=True):
+            if choice.format.needs_statistics and not is_meta:
+                raise ArgumentError(f"{choice.format.name}'s encoder takes statistics, so pass calibration=")
+    elif any(is_skeleton):
+        raise ArgumentError("a model on the device meta cannot be calibrated")
+    elif not any(choice.statistic for choice in report.taken):
+        warnings.warn("no layer's encoder takes statistics, so the calibration is not used", stacklevel=3)
+
+
+def _encode(
+    model: nn.Module, choice: Choice, statistics: Sequence[Statistics] | None, keep_encoded: bool
+) -> dict[str, Holder]:
+    layers = empty_layers(model, choice.names, choice.format, keep_encoded=keep_encoded)
+    place = Place.named(model, choice.names[0])
+    if not place.tensor.is_meta:
+        try:
+            next(iter(layers.values())).encode_(place.values(), statistics)
+            for layer in layers.values():
+                layer.pack_()
+        except ArgumentError as error:
+            name = choice.names[0].removesuffix(".weight")
+            raise ArgumentError(f"the layer {name}: {error}; leave it out with only=") from None
+    return layers

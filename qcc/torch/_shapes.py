@@ -42,8 +42,8 @@ def known_of(op: AnyOperator) -> Known:
     return Known(shapes, scalars, known.dims)
 
 
-def empty_results(op: AnyOperator, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
-    """Tensors like those that the call would give. Whether the arguments fit is left to the real call."""
+def empty_results(op: AnyOperator, arguments: Mapping[str, Any], checked: bool = False) -> list[torch.Tensor]:
+    """Tensors like those that the call would give. Unless `checked`, only the real call refuses a misfit."""
     signature, known = op._signature, known_of(op)
     values, statics = signature.match_names({k: v for k, v in arguments.items() if v is not None})
     tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
@@ -58,6 +58,8 @@ def empty_results(op: AnyOperator, arguments: Mapping[str, Any]) -> list[torch.T
     shapes = {**known.shapes, **{name: tuple(tensors[name].shape) for name in arrays}}
     sizes = _SymbolicSizes(program, shapes, {}, known.dims)
     sizes.numbers = {**known.scalars, **values}
+    if checked:
+        sizes.check(partly=True)
     device = next((tensor.device for tensor in tensors.values()), "cpu")
     return [
         torch.empty(

@@ -2,7 +2,8 @@
 
 A tensor's version misses writes through `.data` or NumPy, and an inference tensor has none. So a watch marks
 the storage as copy-on-write, with no other owner. Torch clears that mark, and copies nothing, whenever it
-gives out the address for writing. Memory that can be written without asking torch is compared with a copy.
+gives out the address for writing. Memory that can be written without asking torch is compared with a copy,
+unless it is known to be constant, as a mapped checkpoint is.
 """
 
 from __future__ import annotations
@@ -82,6 +83,20 @@ class CopyWatch:
         return torch.equal(_words(tensor), self._words)
 
 
+class ConstantWatch:
+    """Notices only that the tensor is replaced, or that its version moves."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor, self.version = tensor, _version(tensor)
+
+    def is_unchanged(self, tensor: torch.Tensor) -> bool:
+        return tensor.is_set_to(self.tensor) and _version(self.tensor) == self.version
+
+
+def _version(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
 def _words(tensor: torch.Tensor) -> torch.Tensor:
     """Gives the bits, since NaN differs from itself. Torch compares wide words sooner than bytes."""
     flat = tensor.detach().resolve_neg().contiguous().view(-1)
@@ -90,27 +105,30 @@ def _words(tensor: torch.Tensor) -> torch.Tensor:
     return flat.view(torch.uint8 if flat.nbytes % 8 else torch.int64)
 
 
-Watch = MarkWatch | CopyWatch
+Watch = MarkWatch | CopyWatch | ConstantWatch
 
 
-def watch(tensor: torch.Tensor) -> Watch:
-    return MarkWatch(tensor) if is_private(tensor) else CopyWatch(tensor)
+def watch(tensor: torch.Tensor, is_constant: bool) -> Watch:
+    if is_private(tensor):
+        return MarkWatch(tensor)
+    return ConstantWatch(tensor) if is_constant else CopyWatch(tensor)
 
 
-# For each key: its tensor or None, and that one's mark, address, size in bytes, and dtype if in doubt.
-Snapshot = list[tuple[str, Any, _Mark | None, int, int, torch.dtype | None]]
+# For each key: its tensor or None, and that one's mark, address, dtype if in doubt, size in bytes, and version.
+Snapshot = list[tuple[str, Any, _Mark | None, int, torch.dtype | None, int, int | None]]
 
 
-def take_snapshot(tensors: Mapping[str, Any], watches: Mapping[str, Watch | None]) -> Snapshot:
-    """Prepares `is_current`. The snapshot is empty unless each tensor is marked and contiguous."""
+def take_snapshot(tensors: Mapping[str, Any], watches: Mapping[str, Watch]) -> Snapshot:
+    """Prepares `is_current`. The snapshot is empty unless each tensor is constant, or marked and contiguous."""
     snapshot: Snapshot = []
     for key, tensor in tensors.items():
-        if tensor is None:
-            snapshot.append((key, None, None, 0, 0, None))
-        elif isinstance(own := watches[key], MarkWatch) and tensor.is_contiguous():
+        own = watches.get(key)
+        if isinstance(own, MarkWatch) and tensor.is_contiguous():
             # Only the two floats of 16 bits can be viewed as each other and still be taken.
             dtype = tensor.dtype if tensor.itemsize == 2 else None
-            snapshot.append((key, tensor, own.mark, tensor.const_data_ptr(), tensor.nbytes, dtype))
+            snapshot.append((key, tensor, own.mark, tensor.const_data_ptr(), dtype, tensor.nbytes, None))
+        elif tensor is None or isinstance(own, ConstantWatch):
+            snapshot.append((key, tensor, None, 0, None, 0, None if tensor is None else _version(tensor)))
         else:
             return []
     return snapshot
@@ -121,8 +139,7 @@ def is_current(snapshot: Snapshot, tensors: Mapping[str, Any]) -> bool:
 
     Each warm call runs this, so it asks nothing that goes through torch's dispatcher.
     """
-    is_recording = torch.is_grad_enabled()
-    for key, tensor, mark, address, nbytes, dtype in snapshot:
+    for key, tensor, mark, address, dtype, nbytes, version in snapshot:
         if key not in tensors or tensors[key] is not tensor:
             return False
         if mark and not (
@@ -131,8 +148,10 @@ def is_current(snapshot: Snapshot, tensors: Mapping[str, Any]) -> bool:
             and tensor.is_contiguous()
             and mark.is_latest
             and _is_cow_tensor(tensor)
-            and not (is_recording and tensor.requires_grad)
+            and not (tensor.requires_grad and torch.is_grad_enabled())
             and (dtype is None or tensor.dtype is dtype)
         ):
+            return False
+        if version is not None and tensor._version != version:
             return False
     return True
