@@ -13,6 +13,7 @@ Array = npt.NDArray[Any]
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 PROGRAMS = Path(__file__).resolve().parent / "programs"
+SAMPLE_TEXT = EXAMPLES.parent / "qcc" / "models" / "alice.txt"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTH = 4096
 ROW_COUNTS = (1, 16, 512)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.data import EXAMPLES, REAL_MODEL, Array, Random
+from benchmarks.data import REAL_MODEL, SAMPLE_TEXT, Array, Random
 from benchmarks.peers import ggml_build
 
 
@@ -65,7 +65,7 @@ def text_tokens(model: Model, count: int) -> Array:
 
     assert model.repository
     tokenizer = Tokenizer.from_file(str(download(model.repository) / "tokenizer.json"))
-    return np.array(tokenizer.encode((EXAMPLES / "alice.txt").read_text("utf-8")).ids[:count], np.int32)
+    return np.array(tokenizer.encode(SAMPLE_TEXT.read_text("utf-8")).ids[:count], np.int32)
 
 
 def write(path: Path, model: Model) -> None:

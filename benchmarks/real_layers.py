@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.data import EXAMPLES, REAL_MODEL, Array
+from benchmarks.data import REAL_MODEL, SAMPLE_TEXT, Array
 from benchmarks.peers import ggml_build
 
 ROWS, TOKENS = 192, 512
@@ -29,7 +29,7 @@ def _record(path: Path) -> None:
     from transformers import AutoModel, AutoTokenizer
 
     model = AutoModel.from_pretrained(REAL_MODEL, dtype=torch.float32).requires_grad_(False)
-    tokens = AutoTokenizer.from_pretrained(REAL_MODEL).encode((EXAMPLES / "alice.txt").read_text("utf-8"))
+    tokens = AutoTokenizer.from_pretrained(REAL_MODEL).encode(SAMPLE_TEXT.read_text("utf-8"))
     layers = [layer.mlp.down_proj for layer in model.layers]
     importance = np.zeros((len(layers), layers[0].in_features), np.float32)
 

@@ -20,7 +20,7 @@ import qcc
 from qcc.torch import FORMATS, QuantizedLinear, quantize_
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TEXT = Path(__file__).with_name("alice.txt")  # Lewis Carroll, 1865; in the public domain
+TEXT = Path(qcc.__file__).parent / "models" / "alice.txt"
 WINDOW = 512  # tokens that are scored together
 GENERATED, ROUNDS = 24, 4  # for timing
 

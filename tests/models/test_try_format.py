@@ -20,7 +20,7 @@ def test_a_name_and_a_file_get_their_figures_and_a_plot(run, model_folder, tmp_p
     assert all(row[3] > 0 for row in rows.values())
     assert "three_bit" in (tmp_path / "plot.svg").read_text()
 
-    text = (EXAMPLES / "alice.txt").read_text()
+    text = (EXAMPLES.parent / "qcc/models/alice.txt").read_text()
     tokens = torch.tensor([AutoTokenizer.from_pretrained(model_folder).encode(text)[:100]])
     model = AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32)
     exact = model(tokens, labels=tokens)
