@@ -37,6 +37,9 @@ _Convert = Callable[[str, torch.Tensor], tuple[str, torch.Tensor]]
 
 def read_weights(file: GgufFile, model: PreTrainedModel, int8: bool) -> tuple[Tensors, dict[str, Weight]]:
     """Gives the floats and the encoded weights of `model`, a skeleton, under its own names."""
+    for tensor in file.tensors:
+        if tensor.tensor_type.name not in _FLOATS and f"{_prefix(tensor)}_embedding" not in ops():
+            raise ArgumentError(f"{tensor.name} has the type {tensor.tensor_type.name}, which is not implemented")
     convert = (_by_converters if file.architecture in GGUF_ARCHS else _by_processor)(file, model)
     parameters = model.state_dict()
     floats: Tensors = {}
@@ -122,14 +125,10 @@ def _indices(tensor: gguf.ReaderTensor, axis: int) -> torch.Tensor:
 
 
 def _prefix(tensor: gguf.ReaderTensor) -> str:
-    prefix = tensor.tensor_type.name.lower()
-    if f"{prefix}_embedding" not in ops():
-        raise ArgumentError(f"{tensor.name} has the type {tensor.tensor_type.name}, which is not implemented")
-    return prefix
+    return tensor.tensor_type.name.lower()
 
 
 def _blocks(tensor: gguf.ReaderTensor) -> torch.Tensor:
-    _prefix(tensor)
     return torch.from_numpy(tensor.data).unflatten(-1, (-1, gguf.GGML_QUANT_SIZES[tensor.tensor_type][1]))
 
 

@@ -1,7 +1,7 @@
 """qcc on transformers' quantizer interface.
 
-Transformers builds the float model and loads what stays float. Each weight that is encoded stays on the meta
-device meanwhile, and its layer is replaced at the end.
+Transformers builds the float model and loads what stays float. Each weight that is encoded takes no memory
+meanwhile, and its layer is replaced at the end.
 """
 
 from __future__ import annotations
@@ -176,7 +176,7 @@ class QccQuantizer(HfQuantizer):
                 self._weights[name] = encode(model, name, self._planned[name], tensor)
         except ArgumentError as error:
             self._error = error  # transformers would put a general one in its place
-        return torch.empty_like(tensor, device="meta")
+        return tensor.new_zeros(()).expand(tensor.shape)
 
     def _process_model_after_weight_loading(self, model: PreTrainedModel, **_: Any) -> PreTrainedModel:
         if self._error:
