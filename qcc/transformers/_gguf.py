@@ -37,9 +37,7 @@ _Convert = Callable[[str, torch.Tensor], tuple[str, torch.Tensor]]
 
 def read_weights(file: GgufFile, model: PreTrainedModel, int8: bool) -> tuple[Tensors, dict[str, Weight]]:
     """Gives the floats and the encoded weights of `model`, a skeleton, under its own names."""
-    for tensor in file.tensors:
-        if tensor.tensor_type.name not in _FLOATS and f"{_prefix(tensor)}_embedding" not in ops():
-            raise ArgumentError(f"{tensor.name} has the type {tensor.tensor_type.name}, which is not implemented")
+    _check(file, model)
     convert = (_by_converters if file.architecture in GGUF_ARCHS else _by_processor)(file, model)
     parameters = model.state_dict()
     floats: Tensors = {}
@@ -77,6 +75,14 @@ def read_weights(file: GgufFile, model: PreTrainedModel, int8: bool) -> tuple[Te
     return floats, weights
 
 
+def _check(file: GgufFile, model: PreTrainedModel) -> None:
+    for tensor in file.tensors:
+        if tensor.tensor_type.name not in _FLOATS and f"{_prefix(tensor)}_embedding" not in ops():
+            raise ArgumentError(f"{tensor.name} has the type {tensor.tensor_type.name}, which is not implemented")
+    if any(getattr(module, "is_transposed", False) for module in model.modules()):
+        raise ArgumentError(f"transformers does not map the experts of the GGUF architecture {file.architecture!r}")
+
+
 def _by_converters(file: GgufFile, model: PreTrainedModel) -> _Convert:
     names = Names(model, GGUF_ARCHS[file.architecture](model.config))
 
@@ -102,7 +108,7 @@ def _by_processor(file: GgufFile, model: PreTrainedModel) -> _Convert:
     def convert(key: str, values: torch.Tensor) -> tuple[str, torch.Tensor]:
         if key != "output.weight":  # GPT-2's processor only copies it
             values = torch.from_numpy(processor.process(values.float().numpy(), key).weights)
-        return names.get(key, key), values
+        return names.get(key) or names.get(key.removesuffix(".weight"), key), values
 
     return convert
 
@@ -110,10 +116,8 @@ def _by_processor(file: GgufFile, model: PreTrainedModel) -> _Convert:
 def _stack_of(tensor: gguf.ReaderTensor, model: PreTrainedModel) -> str | None:
     """Gives the name of the fused experts that `tensor` is, or is a half of."""
     if match := _EXPERTS.fullmatch(tensor.name):
-        for name, module in model.named_modules():
+        for name, _ in model.named_modules():
             if re.search(rf"\.{match[1]}\.(.*\.)?experts$", name):
-                if getattr(module, "is_transposed", False):
-                    raise ArgumentError(f"GGUF is not implemented for {type(module).__name__}")
                 return f"{name}.down_proj" if match[2] == "down" else f"{name}.gate_up_proj"
     return None
 

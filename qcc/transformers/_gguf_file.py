@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 import tempfile
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import gguf
 import numpy as np
 from gguf import GGUFValueType
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import CONFIG_MAPPING, PreTrainedConfig
 from transformers.integrations.gguf.gguf_config_mapping import GGUF_CONFIG_ARCHS
 
 from qcc.ir.errors import ArgumentError
@@ -80,12 +81,27 @@ def config_of(file: GgufFile) -> PreTrainedConfig:
         values = GGUF_CONFIG_ARCHS[file.architecture](settings, tuple(tensors))
     else:
         values = _read_by_transformers(file) | {"vocab_size": vocabulary}
-        if not file.architecture.startswith("gemma4"):  # its layers differ in these
-            found = {name: file.setting(key) for name, key in _SIZES.items()}
-            values = {name: value for name, value in found.items() if value is not None} | values
-    if scaling := _rope_scaling(file, tensors):
-        values["rope_scaling"] = values.pop("rope_parameters", {}) | scaling
-    return AutoConfig.for_model(**values)
+    config_class = CONFIG_MAPPING[values.pop("model_type")]
+    # Gemma 4's settings are those of only some layers, and its class has the right ones for all.
+    if file.architecture != "gemma4":
+        if file.architecture not in GGUF_CONFIG_ARCHS:
+            values = _sizes(file, config_class) | values
+        if scaling := _rope_scaling(file, tensors):
+            values["rope_scaling"] = values.pop("rope_parameters", {}) | scaling
+    config: PreTrainedConfig = config_class(**values)
+    return config
+
+
+def _sizes(file: GgufFile, config_class: type) -> dict[str, Any]:
+    sizes = {name: file.setting(key) for name, key in _SIZES.items()}
+    if rotated := file.setting("rope.dimension_count"):
+        head = sizes["head_dim"] or file.setting("embedding_length") // file.setting("attention.head_count")
+        sizes["partial_rotary_factor"] = rotated / head if rotated < head else None
+    return {
+        name: value
+        for name, value in sizes.items()
+        if value is not None and not isinstance(getattr(config_class, name, None), property)
+    }
 
 
 def _read_by_transformers(file: GgufFile) -> dict[str, Any]:
@@ -102,12 +118,11 @@ def _read_by_transformers(file: GgufFile) -> dict[str, Any]:
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()
-        try:
-            return PreTrainedConfig.get_config_dict(folder, gguf_file="settings.gguf")[0]
-        except ValueError:
-            raise ArgumentError(
-                f"transformers does not map the GGUF architecture {file.architecture!r}"
-            ) from None
+        with contextlib.suppress(ValueError):
+            values = PreTrainedConfig.get_config_dict(folder, gguf_file="settings.gguf")[0]
+            if values["model_type"] in CONFIG_MAPPING:
+                return values
+    raise ArgumentError(f"transformers does not map the GGUF architecture {file.architecture!r}")
 
 
 def _rope_scaling(file: GgufFile, tensors: dict[str, gguf.ReaderTensor]) -> dict[str, Any]:
