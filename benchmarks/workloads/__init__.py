@@ -21,6 +21,7 @@ from benchmarks.workloads import (
     grouped_matmul,
     growth,
     llama,
+    loading,
     long_prompt,
     memory,
     mxfp8,
@@ -74,6 +75,7 @@ ROWS = [
     *binding.ROWS,
     *cold_compile.ROWS,
     *memory.ROWS,
+    *loading.ROWS,
 ]
 MEANS = [*gguf.MEANS, *w8a8.MEANS]
 if avx2.cpu_has_more():

@@ -23,7 +23,7 @@ from transformers.modeling_gguf_pytorch_utils import (
 from transformers.pytorch_utils import Conv1D
 
 from qcc.ir.errors import ArgumentError
-from qcc.transformers._formats import foreign_format, ops
+from qcc.transformers._formats import gguf_format, ops, reordered_format
 from qcc.transformers._gguf_file import ROPE_FACTORS, GgufFile
 from qcc.transformers._names import Names
 from qcc.transformers._weights import Matrix, Tensors, Weight
@@ -144,7 +144,7 @@ def _floats(tensor: gguf.ReaderTensor) -> torch.Tensor:
 
 
 def _matrix(tensor: gguf.ReaderTensor, blocks: torch.Tensor, int8: bool) -> Matrix:
-    return Matrix(foreign_format(_prefix(tensor), ("w",), int8), {"w": blocks})
+    return Matrix(gguf_format(tensor.tensor_type, int8), {"w": blocks})
 
 
 def _reordered(tensor: gguf.ReaderTensor, rows: torch.Tensor, columns: torch.Tensor, int8: bool) -> Matrix:
@@ -159,10 +159,4 @@ def _reordered(tensor: gguf.ReaderTensor, rows: torch.Tensor, columns: torch.Ten
     if len(orders) > 1:
         raise ArgumentError(f"reordering both axes of {tensor.name} is not implemented")
     ((axis, order),) = orders.items()
-    prefix = _prefix(tensor)
-    weights, size = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
-    linear = f"{prefix}_linear_int8" if int8 else f"{prefix}_linear"
-    format = foreign_format(
-        f"reordered_{axis}", ("w", "order"), False, LINEAR=linear, DECODE=f"{prefix}_decode", G=weights, BYTES=size
-    )
-    return Matrix(format, {"w": _blocks(tensor), "order": order})
+    return Matrix(reordered_format(tensor.tensor_type, int8, axis), {"w": _blocks(tensor), "order": order})

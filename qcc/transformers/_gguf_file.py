@@ -23,7 +23,6 @@ _SIZES = {
     "head_dim": "attention.key_length",
     "moe_intermediate_size": "expert_feed_forward_length",
     "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
-    "n_positions": "context_length",
     "rope_theta": "rope.freq_base",
 }
 # Tensors that become a part of the config.
@@ -94,6 +93,7 @@ def config_of(file: GgufFile) -> PreTrainedConfig:
 
 def _sizes(file: GgufFile, config_class: type) -> dict[str, Any]:
     sizes = {name: file.setting(key) for name, key in _SIZES.items()}
+    sizes["n_positions"] = file.settings.get("gpt2.context_length")
     if rotated := file.setting("rope.dimension_count"):
         head = sizes["head_dim"] or file.setting("embedding_length") // file.setting("attention.head_count")
         sizes["partial_rotary_factor"] = rotated / head if rotated < head else None
