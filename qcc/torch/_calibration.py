@@ -40,7 +40,7 @@ class _ObservedMatrix:
 
 @contextlib.contextmanager
 def observe(model: nn.Module, choices: Iterable[Choice]) -> Iterator[dict[str, list[Statistics]]]:
-    """Gathers, by each choice's first name, the statistics for each of its matrices, while the model is called.
+    """Gathers statistics while the model is called: by each choice's first name, those of its matrices.
 
     The parameters themselves are observed, so it also sees experts, and owners that use a layer's weight.
     """
@@ -93,8 +93,8 @@ def _runner(calibration: Iterable[Any]) -> Callable[[nn.Module], None]:
     batches = [calibration] if isinstance(calibration, Tensor | Mapping | str) else list(calibration)
     if not batches or not all(isinstance(batch, Tensor | Mapping | tuple | list) for batch in batches):
         raise ArgumentError(
-            "calibration must be the model's inputs, each a tensor, a tuple or a mapping such as a tokenizer's "
-            "result, or a function that calls the model"
+            "calibration must be a function that calls the model, or the model's inputs, "
+            "each a tensor, a tuple, or a mapping such as a tokenizer's result"
         )
 
     def run(model: nn.Module) -> None:

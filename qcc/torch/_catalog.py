@@ -10,9 +10,10 @@ from typing import Any
 
 import qcc
 from qcc.ir.errors import ArgumentError
-from qcc.jit.module import Module, _from_sources
+from qcc.jit.module import Module
 from qcc.jit.operator import BoundOperator, Operator
-from qcc.torch._formats import DESCRIPTION_VERSION, Format
+from qcc.torch._formats import DESCRIPTION_VERSION, ROLES, Format
+from qcc.torch._programs import restore_op
 from qcc.torch._shapes import AnyOperator
 
 FormatLike = str | os.PathLike[str] | Format | tuple[AnyOperator, ...] | Mapping[str, Any]
@@ -101,7 +102,7 @@ def _format_of_ops(encoder: AnyOperator, linear: AnyOperator, decoder: AnyOperat
 
 
 def _find(ops: Module, name: str) -> Operator | None:
-    return ops[name] if name in ops else None
+    return ops[name] if name in ops else None  # noqa: SIM401
 
 
 @functools.cache
@@ -123,16 +124,10 @@ def _restore(description: Mapping[str, Any]) -> Format:
         raise ArgumentError("this is no description of a format; give formats for layers as overrides=")
     if description["version"] != DESCRIPTION_VERSION:
         raise ArgumentError(f"the format was stored by a newer qcc, in version {description['version']}")
-    try:
-        if "ops" not in description:
-            if description["name"] not in (*FORMATS, *WIDE_FORMATS):
-                raise ArgumentError(f"this qcc has no format {description['name']!r}")
-            return _library_format(description["name"])
-        programs = [_from_sources(dict(sources), None, None) for sources in description["programs"]]
-        ops = {}
-        for role, stored in description["ops"].items():
-            op = programs[stored["program"]][stored["name"]]
-            ops[role] = op if stored["statics"] == op._signature.fixed else op.bind(**stored["statics"])
-        return Format(description["name"], parts=description["parts"], **ops)
-    except (KeyError, IndexError, TypeError, AttributeError, StopIteration) as error:
-        raise ArgumentError(f"the description of the format is damaged ({error!r})") from None
+    match description:
+        case {"name": str(name), "parts": list(parts), "ops": {"linear": _} as stored, "programs": programs}:
+            ops = {role: restore_op(stored[role], programs) for role in ROLES if role in stored}
+            return Format(name, parts=list(map(str, parts)), **ops)
+        case {"name": str(name)} if name in (*FORMATS, *WIDE_FORMATS) and "ops" not in description:
+            return _library_format(name)
+    raise ArgumentError(f"the stored format {description.get('name')!r} is damaged, or from a newer qcc")

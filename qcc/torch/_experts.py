@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
-import torch
 from torch import Tensor, nn
 
 from qcc.ir.errors import ArgumentError
@@ -23,6 +22,8 @@ class QuantizedExperts(nn.ModuleList):
 
     The module that owns the experts keeps its own `forward`, which reaches the kernels through `weight`.
     """
+
+    weight: QuantizedWeight
 
     def __init__(
         self, layers: Iterable[QuantizedLayer], shape: Sequence[int], is_transposed: bool, pieces: int
@@ -44,7 +45,7 @@ class QuantizedExperts(nn.ModuleList):
         return self._layers[0].format
 
     def dequantize(self) -> Tensor:
-        return self.weight.dequantize().contiguous()  # type: ignore[operator]
+        return self.weight.dequantize().contiguous()
 
     def encode_(self, weight: Tensor, statistics: Sequence[Statistics] | None = None) -> None:
         """Encodes a tensor of the float parameter's shape, with each expert's statistics."""
@@ -63,7 +64,5 @@ class QuantizedExperts(nn.ModuleList):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        weight = vars(self)["weight"]
-        if weight.dtype is not weight._stack[0][0].dtype:  # the owner has the same object
-            torch.utils.swap_tensors(weight, QuantizedWeight(weight._stack, weight._view))  # type: ignore[no-untyped-call]
+        self.weight.follow_dtype()  # in place, since the owner has it too
         return self

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
-from qcc.frontend.modules import STD_FOLDER
 from qcc.ir.errors import ArgumentError, BoundsError
 from qcc.jit.operator import BoundOperator
+from qcc.torch._programs import store_op
 from qcc.torch._shapes import AnyOperator, empty_results
 from qcc.torch._statistics import STATISTICS, Statistics
 
@@ -105,7 +103,7 @@ class Format:
             encoder = self.calibrated
             arguments = {name: statistics.argument(name) for name in _statistics_of(encoder)}
         weight = weight.detach().to(activation_dtype(encoder, weight.dtype)).contiguous()
-        if weight.numel() and not weight.is_meta and not torch.stack(weight.aminmax()).isfinite().all():
+        if weight.numel() and not torch.stack(weight.aminmax()).isfinite().all():
             raise UnencodableError(f"{self.name} cannot hold its weights, which are not all finite")
         try:
             results = encoder(weight, **arguments)
@@ -148,15 +146,10 @@ class Format:
 
     def describe(self) -> dict[str, Any]:
         """Gives plain data from which `find_format` makes this format again, on any machine."""
-        ops = {role: _describe(op) for role in ROLES if (op := getattr(self, role))}
-        programs: list[dict[str, str]] = []
-        for op in ops.values():
-            if op["program"] not in programs:
-                programs.append(op["program"])
-            op["program"] = programs.index(op["program"])
+        programs: list[list[str]] = []
+        ops = {role: store_op(op, programs) for role in ROLES if (op := getattr(self, role))}
         described = {"version": DESCRIPTION_VERSION, "name": self.name, "parts": list(self.parts)}
-        # Lists, since a writer of JSON may sort keys, and the main file comes first.
-        return described | {"ops": ops, "programs": [list(map(list, each.items())) for each in programs]}
+        return described | {"ops": ops, "programs": programs}
 
     def _encoder(self) -> AnyOperator:
         if not self.encoder:
@@ -207,17 +200,6 @@ def _predict(
     first = torch.empty(shape, dtype=activation_dtype(op, dtype), device="meta")
     with op._named_errors():
         return empty_results(op, {_parameters(op)[0].name: first, **others}, checked=True)
-
-
-def _describe(op: AnyOperator) -> dict[str, Any]:
-    if op._signature.taken:
-        raise ArgumentError(f"{op.__name__} has bound arguments, so its format cannot be stored")
-    sources = op._kernels.program.sources
-    # `use std` needs none of the library's files, and no path of this machine is kept.
-    own = {path: text for path, text in sources.items() if not Path(path).is_relative_to(STD_FOLDER)}
-    folder = os.path.dirname(next(iter(sources))) or os.curdir
-    program = {os.path.relpath(path, folder): text for path, text in own.items()}
-    return {"program": program, "name": op.__name__, "statics": dict(op._signature.fixed)}
 
 
 def _check_pair(encoder: AnyOperator, linear: AnyOperator) -> None:

@@ -1,6 +1,6 @@
 """The layers that take the place of float ones.
 
-Each is of a class that derives from the float layer's, so `isinstance` holds, and a subclass keeps its methods.
+Each one's class derives from the float layer's, so `isinstance` holds, and a subclass keeps its methods.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ from torch.nn.modules.module import (
 )
 
 from qcc.ir.errors import ArgumentError
+from qcc.jit.torch_marks import is_private
 from qcc.torch._catalog import WIDE_FORMATS, find_format
 from qcc.torch._formats import Format, nbytes_of
 from qcc.torch._matrix import EncodedMatrix, misfit
 from qcc.torch._statistics import Statistics
-from qcc.torch._watch import is_private
 from qcc.torch._weight import QuantizedWeight, View
 
 
@@ -49,6 +49,12 @@ class QuantizedLayer(nn.Module):
         if torch.compiler.is_compiling():
             return self.dequantize()
         return QuantizedWeight([[self._matrix]], self._view)
+
+    @property
+    def parts(self) -> dict[str, Tensor]:
+        """The encoded tensors, by the format's names for them."""
+        self._matrix.require_encoded()
+        return dict(zip(self.format.parts, self._matrix.parts(), strict=True))
 
     @property
     def encoded_nbytes(self) -> int:
@@ -101,7 +107,7 @@ class QuantizedLayer(nn.Module):
             super().__setattr__(name, value)
         elif not QuantizedWeight([[self._matrix]], self._view).is_same(value):
             raise ArgumentError(
-                "a quantized layer has no float weight to replace; use weight.copy_, or leave it out with only="
+                "a quantized layer has no float weight to replace; use copy_, or leave it out with only="
             )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -212,8 +218,8 @@ class QuantizedLinear(QuantizedLayer):
         return self.forward(args[0])
 
     def forward(self, input: Tensor) -> Tensor:
-        buffers = self._buffers
-        return self._matrix.multiply(input, buffers["bias"] if "bias" in buffers else self.bias)
+        bias = self._buffers.get("bias", self)  # torch's own lookup is slow
+        return self._matrix.multiply(input, self.bias if bias is self else bias)
 
 
 class QuantizedEmbedding(QuantizedLayer):

@@ -16,7 +16,7 @@ from torch.compiler import is_dynamo_compiling
 from qcc.ir.errors import ArgumentError
 from qcc.jit.operator import BoundOperator
 from qcc.jit.torch_calls import are_plain
-from qcc.torch import _graphs
+from qcc.jit.torch_marks import is_private
 from qcc.torch._catalog import WIDE_FORMATS, find_format
 from qcc.torch._formats import (
     Format,
@@ -25,9 +25,11 @@ from qcc.torch._formats import (
     activation_dtype,
     has_separate_rows,
     layouts_of,
+    nbytes_of,
     result_dtype,
 )
-from qcc.torch._watch import Snapshot, Watch, is_current, is_private, make_private, take_snapshot, watch
+from qcc.torch._graphs import decode, linear, new_handle
+from qcc.torch._watch import Snapshot, Watch, is_current, make_private, take_snapshot, watch
 
 _NO_KEYWORDS: dict[str, Any] = {}
 _PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
@@ -36,7 +38,7 @@ _MOST_LOST = 0.25
 
 
 class _Packing(NamedTuple):
-    """What was made from the encoded tensors, with a watch on each. It is replaced whole, for threads' sake."""
+    """The packed weights, with a watch on each encoded tensor. It is replaced whole, for threads' sake."""
 
     weights: BoundOperator
     watches: Sequence[Watch]
@@ -70,7 +72,7 @@ class EncodedMatrix:
         self.dtype, self.buffers = dtype, buffers
         self.keeps_encoded = True
         self.layouts: Layouts = {}  # by the keys of `buffers`
-        self.handle = _graphs.new_handle(self)
+        self.handle = new_handle(self)
         self.clear(format, layouts)
 
     def clear(self, format: Format, layouts: Layouts) -> None:
@@ -100,7 +102,7 @@ class EncodedMatrix:
     def write(self, values: Tensor) -> None:
         """Encodes new values, in a wider format if its own would round much of the change away.
 
-        The old values lie on their format's grid, so a small change, such as a merged adapter's, would vanish.
+        The old values lie on their format's grid, so a small change, such as an adapter's, would vanish.
         """
         if self.is_empty or not (change := (values.float() - self.decode().float()).norm()):
             return
@@ -109,12 +111,9 @@ class EncodedMatrix:
             parts = format.encode(values)
             error = (format.decode(list(parts.values()), self.columns) - values).norm()
         if not format.encoder or (error > _MOST_LOST * change and format.name != WIDE_FORMATS[-1]):
-            bits = (
-                8 * sum(size.numel() * kind.itemsize for size, kind in self.layouts.values()) / values.numel()
-            )
-            format = find_format(WIDE_FORMATS[bits >= 8])
+            format = find_format(WIDE_FORMATS[nbytes_of(self.layouts) >= values.numel()])
             warnings.warn(
-                f"{self.format.name} would lose a change to a layer's weights, so they are now in {format.name}",
+                f"{self.format.name} would lose a change to some weights, so they are now in {format.name}",
                 stacklevel=1,
             )
             parts = format.encode(values)
@@ -176,7 +175,7 @@ class EncodedMatrix:
         if _are_ordinary([x] if inner is None else [x, inner]) and (op := self._op_for(x.dtype)):
             y = self.format.apply(op, x, inner)
         else:
-            y = _graphs.linear(x, self.handle, self.parts(), inner, self.rows)
+            y = linear(x, self.handle, self.parts(), inner, self.rows)
         if outer is not None:
             y = y + outer
         return y if y.dtype is dtype else y.to(dtype)
@@ -192,7 +191,7 @@ class EncodedMatrix:
         if _are_ordinary(parts):
             values = self.run_decoder(parts)
         else:
-            values = _graphs.decode(self.handle, parts, rows, self.columns)
+            values = decode(self.handle, parts, rows, self.columns)
         # A copy, so that the result is no view, and owns its memory.
         return values.reshape(*(rows,) if ids is None else ids.shape, self.columns).to(self.dtype, copy=True)
 
@@ -279,7 +278,7 @@ class EncodedMatrix:
         return vars(self) | {"handle": None, "constants": [], "_packing": None, "_last": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, handle=_graphs.new_handle(self))
+        vars(self).update(state, handle=new_handle(self))
 
 
 def misfit(layouts: Layouts, key: str, tensor: Tensor) -> str | None:

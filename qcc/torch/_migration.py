@@ -1,7 +1,7 @@
 """Loading a state from release 0.1.0.
 
-That release put each `torch.nn.Linear` that the format fitted in that format, on its own, and left all else as
-floats. Before such a state is loaded, the layers that `quantize_` now treats otherwise are made as they were.
+That release put each `torch.nn.Linear` that the format fitted in that format, on its own, and left all else
+as floats. Before such a state is loaded, the layers that `quantize_` now treats otherwise are made that way.
 """
 
 from __future__ import annotations

@@ -120,6 +120,5 @@ def _is_layer(module: nn.Module) -> bool:
 def _is_product(layer: Any) -> bool:
     """Tells whether a convolution reads each input at most once, so that its windows are just rows."""
     is_apart = all(step >= size for step, size in zip(layer.stride, layer.kernel_size, strict=True))
-    is_padded = layer.padding != "valid" and set(layer.padding) != {0} and set(layer.kernel_size) != {1}
-    is_padded |= not isinstance(layer.padding, str) and any(layer.padding)
-    return is_apart and not is_padded and layer.groups == 1 and set(layer.dilation) == {1}
+    has_padding = any(layer._reversed_padding_repeated_twice)
+    return is_apart and not has_padding and layer.groups == 1 and set(layer.dilation) == {1}

@@ -35,8 +35,8 @@ def quantize_(
 
     `format` is one of `FORMATS`, a `.q` file, or a pair of ops, `(encode, linear)`. The output head and the
     embeddings get 8 bits. `overrides` maps patterns of names to other formats, or to `None` for floats, and
-    `only(name, layer)` chooses among the layers. `calibration` is inputs of the model, or a function that calls
-    it. Without `keep_encoded`, only the packed weights are held, and the model cannot be saved.
+    `only(name, layer)` chooses among the layers. `calibration` is inputs of the model, or a function that
+    calls it. Without `keep_encoded`, only the packed weights are held, and the model cannot be saved.
 
     It gives a report of what it took and what it left. After an error, all layers stay as they are.
     """

@@ -30,8 +30,8 @@ def empty_layers(
 ) -> dict[str, Holder]:
     """Makes the layers for one parameter, which has these names, by the names that they will have.
 
-    The first holds the encoded tensors, which are on the meta device. A format that has no encoder needs their
-    `layouts`. Each expert's matrix may come in `pieces`, such as those of the gate and of the up projection.
+    The first holds the encoded tensors, which are on the meta device. A format with no encoder needs their
+    `layouts`. Each expert's matrix may come in `pieces`, such as the gate and the up projection.
     """
     format, places = find_format(format), [Place.named(model, name) for name in names]
     first = places[0]
@@ -87,7 +87,7 @@ def install_(model: nn.Module, layers: Mapping[str, Holder]) -> None:
 
 
 def holders_in(model: nn.Module) -> dict[tuple[str, ...], Holder]:
-    """Gives each layer that holds encoded tensors, by the names of the float parameter that they stand for."""
+    """Gives each layer that holds encoded tensors, by the names of the parameter that they stand for."""
     groups: dict[object, list[tuple[str, Holder]]] = {}
     experts = {layer for each in model.modules() if isinstance(each, QuantizedExperts) for layer in each}
     for name, module in model.named_modules(remove_duplicate=False):

@@ -23,7 +23,7 @@ class Choice:
 
     @property
     def statistic(self) -> str | None:
-        """What calibration gathers for it. An embedding has no inputs, and a head's say nothing of its rows."""
+        """What calibration gathers for it. A tied head's inputs say nothing about the embedding's rows."""
         return None if self.is_table else self.format.statistic
 
 

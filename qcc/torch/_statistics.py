@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING
 
 import torch
@@ -50,10 +51,9 @@ class Statistics:
 
     def factor(self) -> torch.Tensor:
         """Gives `u`, the upper Cholesky factor of the inverse of the damped Hessian."""
-        hessian = self.hessian()
         # Few inputs show correlations that are only chance, so the diagonal then counts for more.
-        hessian.diagonal().mul_(1 + self.columns / max(self.count, 1))
-        u: torch.Tensor = _inverse_hessian_factor()(hessian)
+        shrinkage = 2 * math.sqrt(self.columns / max(self.count, 1))
+        u: torch.Tensor = _inverse_hessian_factor()(self.hessian(), damping=1e-4, shrinkage=shrinkage)
         return u
 
     def argument(self, name: str) -> torch.Tensor:

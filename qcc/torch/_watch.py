@@ -1,50 +1,19 @@
 """Noticing that a tensor has changed.
 
-A tensor's version misses writes through `.data` or NumPy, and an inference tensor has none. So a watch marks
-the storage as copy-on-write, with no other owner. Torch clears that mark, and copies nothing, whenever it
-gives out the address for writing. Memory that can be written without asking torch is compared with a copy,
-unless it is known to be constant, as a mapped checkpoint is.
+A watch marks the tensor's storage. Memory that can be written without asking torch is
+compared with a copy, unless it is known to be constant, as a mapped checkpoint is.
 """
 
 from __future__ import annotations
 
 import sys
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 
-from qcc.jit.locks import Lock
-
-
-class _Mark:
-    """One marking of a storage. Layers may share a storage, and each must notice a write."""
-
-    is_latest = True
-
-
-_marks: weakref.WeakValueDictionary[int, _Mark] = weakref.WeakValueDictionary()
-_lock = Lock()
-
-
-def _mark(tensor: torch.Tensor) -> _Mark:
-    key = tensor.untyped_storage()._cdata
-    with _lock.held():
-        mark = _marks.get(key)
-        if mark is None or not _is_cow_tensor(tensor):
-            if mark:
-                mark.is_latest = False
-            torch._lazy_clone(tensor)
-            mark = _marks[key] = _Mark()
-        return mark
-
-
-def is_private(tensor: torch.Tensor) -> bool:
-    """Tells whether only torch writes the memory. It pins what it lends to NumPy, and what it borrows."""
-    storage = tensor.untyped_storage()
-    return storage.resizable() and not storage.is_shared()
+from qcc.jit.torch_marks import Mark, is_private, mark
 
 
 def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
@@ -66,7 +35,7 @@ def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
 
 class MarkWatch:
     def __init__(self, tensor: torch.Tensor) -> None:
-        self.alias, self.mark = tensor.detach(), _mark(tensor)
+        self.alias, self.mark = tensor.detach(), mark(tensor)
 
     def is_unchanged(self, tensor: torch.Tensor) -> bool:
         is_same = tensor.is_set_to(self.alias) and tensor.dtype is self.alias.dtype
@@ -114,12 +83,12 @@ def watch(tensor: torch.Tensor, is_constant: bool) -> Watch:
     return ConstantWatch(tensor) if is_constant else CopyWatch(tensor)
 
 
-# For each key: its tensor or None, and that one's mark, address, dtype if in doubt, size in bytes, and version.
-Snapshot = list[tuple[str, Any, _Mark | None, int, torch.dtype | None, int, int | None]]
+# For each key: its tensor or None, and that one's mark, address, dtype if in doubt, bytes and version.
+Snapshot = list[tuple[str, Any, Mark | None, int, torch.dtype | None, int, int | None]]
 
 
 def take_snapshot(tensors: Mapping[str, Any], watches: Mapping[str, Watch]) -> Snapshot:
-    """Prepares `is_current`. The snapshot is empty unless each tensor is constant, or marked and contiguous."""
+    """Prepares `is_current`. It is empty unless each tensor is constant, or marked and contiguous."""
     snapshot: Snapshot = []
     for key, tensor in tensors.items():
         own = watches.get(key)
@@ -139,14 +108,14 @@ def is_current(snapshot: Snapshot, tensors: Mapping[str, Any]) -> bool:
 
     Each warm call runs this, so it asks nothing that goes through torch's dispatcher.
     """
-    for key, tensor, mark, address, dtype, nbytes, version in snapshot:
+    for key, tensor, own_mark, address, dtype, nbytes, version in snapshot:
         if key not in tensors or tensors[key] is not tensor:
             return False
-        if mark and not (
+        if own_mark and not (
             tensor.const_data_ptr() == address
             and tensor.nbytes == nbytes
             and tensor.is_contiguous()
-            and mark.is_latest
+            and own_mark.is_latest
             and _is_cow_tensor(tensor)
             and not (tensor.requires_grad and torch.is_grad_enabled())
             and (dtype is None or tensor.dtype is dtype)

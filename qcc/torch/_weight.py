@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
@@ -95,6 +96,10 @@ class QuantizedWeight(Tensor):
         if not self.is_same(values):
             self.copy_(values.detach())
 
+    def follow_dtype(self) -> None:
+        """Takes the dtype that the matrices now stand for."""
+        vars(torch._C.TensorBase)["data"].__set__(self, QuantizedWeight(self._stack, self._view))
+
     def is_same(self, other: object) -> bool:
         return isinstance(other, QuantizedWeight) and (other._stack, other._view) == (self._stack, self._view)
 
@@ -122,6 +127,7 @@ class QuantizedWeight(Tensor):
             return function(*args, **(kwargs or {}))
 
     @classmethod
+    @_disable_dynamo
     def __torch_dispatch__(cls, op: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
         # Under inference mode, operators such as `linear` arrive whole.

@@ -62,9 +62,13 @@ def test_layers_that_may_compute_something_else_stay_floats():
     model[3].weight = model[3].raw.detach()
     model[3].register_forward_pre_hook(lambda layer, _: setattr(layer, "weight", -layer.raw))
     others, exact = list(model)[1:], copy.deepcopy(model)(X)
-    with pytest.warns(UserWarning, match="2 of 3 layers are left as floats; for 2: its forward"):
-        assert is_near(quantized(model)(X), exact)
-    assert list(model)[1:] == others
+    left = quantize_(model, "q8_0", progress=False).left
+    assert is_near(model(X), exact) and list(model)[1:] == others
+    assert [left[f"{index}.weight"] for index in (1, 2, 3)] == [
+        "it has a parametrization",
+        "its forward has been replaced",
+        "its weight is no parameter, so a hook may set it before each call",
+    ]
 
 
 def test_forward_hooks_run_in_order_and_their_handles_remove_them():
@@ -107,8 +111,7 @@ def test_the_other_hooks_run_with_the_new_layer():
     quantized(model)
     gc.collect()
     model.load_state_dict(model.state_dict())
-    with pytest.raises(RuntimeError, match="has no gradient"):
-        model(X.clone().requires_grad_()).sum().backward()
+    model(X.clone().requires_grad_()).sum().backward()
     assert seen == [(kind, model[0]) for kind in (*kinds, "full_backward_pre")]
 
 
@@ -184,14 +187,13 @@ def test_each_use_gives_the_float_layers_result(use):
         model(X)
 
 
-def test_a_later_layer_can_be_trained_but_no_derivative_goes_through():
+def test_torch_func_differentiates_backward_but_not_forward():
     model = quantized(floats())
-    model(X)
     gradient = torch.func.grad(lambda w, x: (model(x) * w).sum())
     assert torch.equal(gradient(torch.ones(3, 32), X), model(X))
-    for derive in (torch.func.jacrev, torch.func.jacfwd):
-        with pytest.raises(RuntimeError, match="has no gradient"):
-            derive(model)(X)
+    assert torch.equal(torch.func.jacrev(model)(X[0]), model[0].dequantize())
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        torch.func.jacfwd(model)(X)
 
 
 @pytest.mark.parametrize(("format", "value"), [("q4_0", 6e5), ("q8_0", -1e7), ("q4_0", torch.nan)])

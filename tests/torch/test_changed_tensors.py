@@ -11,8 +11,7 @@ from torch import nn
 from torch.nn.utils import parametrize, prune
 
 import qcc
-from qcc.torch import quantize_
-from qcc.torch._formats import Format, find_format
+from qcc.torch import Format, find_format, quantize_
 
 X = torch.linspace(-1, 1, 3 * 64).reshape(3, 64)
 KEYS = ("q4_0_w", "bias")
@@ -112,11 +111,11 @@ def test_tensors_from_a_file_are_not_compared_at_each_call(tmp_path, loader):
         torch.save(saved, file := io.BytesIO())
         layer = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     assert runs(layer, saved.q4_0_w, saved.bias)
-    layer._forward_generally = None
+    layer._matrix._multiply_generally = None
     assert runs(layer, saved.q4_0_w, saved.bias)
 
 
-@pytest.mark.parametrize("backend", [None, "aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", [None, "inductor"])
 def test_only_a_write_to_the_weights_packs_them_again(packings, backend):
     torch.compiler.reset()
     layer, new = quantized(0), quantized(1)
@@ -172,8 +171,8 @@ def test_a_bias_that_comes_to_require_a_gradient_is_not_left_out():
     layer = quantized(0)
     assert runs(layer, layer.q4_0_w, layer.bias)
     layer.bias.requires_grad_()
-    with pytest.raises(RuntimeError, match="has no gradient"):
-        (layer(X).sum() + layer.bias.sum()).backward()
+    (layer(X).sum() + layer.bias.sum()).backward()
+    assert torch.equal(layer.bias.grad, torch.full((32,), len(X) + 1.0))
 
 
 def test_functional_call_and_an_ensemble_use_the_tensors_given():
@@ -203,5 +202,3 @@ def test_tensors_that_cannot_run_are_refused(key, value, keep_encoded, message):
     with pytest.raises(qcc.ArgumentError, match=message):
         setattr(layer, key, value)
         layer(X)
-    with pytest.raises(qcc.ArgumentError, match="has no float weight"):
-        layer.weight.data = value

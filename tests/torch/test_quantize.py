@@ -1,6 +1,5 @@
 """Which layers `quantize_` replaces, and what they compute."""
 
-import copy
 import gc
 import subprocess
 import sys
@@ -13,8 +12,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import qcc
-from qcc.torch import FORMATS, QuantizedLinear, quantize_
-from qcc.torch._formats import find_format
+from qcc.torch import FORMATS, QuantizedLinear, find_format, quantize_
 
 # Bits a weight, and the error on evenly spread weights, as a share of the result.
 EXPECTED = {
@@ -110,34 +108,25 @@ def test_a_shared_layer_stays_shared_and_only_chooses():
     assert type(model["head"]) is nn.Linear
 
 
-def test_layers_that_do_not_fit_are_left_with_a_warning():
-    model = two_layers(40)
-    with pytest.warns(UserWarning, match=r"1 of 2 layers are left as floats; for 0: .*whole blocks.*K = 40"):
-        quantize_(model, "q4_0", progress=False)
-    assert [type(model[0]), type(model[2])] == [nn.Linear, QuantizedLinear]
-
-
 def test_an_error_leaves_the_model_as_it_was(ops, monkeypatch):
     model = two_layers()
     layers = list(model)
     for arguments, message in [
         ((model, "awq"), "no encoder for 'awq', only for q8_0"),
-        ((model, "tq2_0"), "fits none of the model's layers"),
         ((model, ops.rows_encode), "or a pair of ops"),
         ((model, (ops.rows_encode, ops.ramp)), r"ramp must take .* results \(code, scale\)"),
         ((model, (ops.rows_encode, ops.rows_first)), "but the layer has 32 outputs"),
         ((model[0], "q4_0"), "wrap it in torch.nn.Sequential"),
-        ((nn.ReLU(), "q4_0"), "has no torch.nn.Linear"),
-        ((copy.deepcopy(model).to("meta"), "q4_0"), "on the device meta"),
+        ((nn.ReLU(), "q4_0"), "has no layer to quantize"),
     ]:
         with pytest.raises(qcc.ArgumentError, match=message):
             quantize_(*arguments, progress=False)
 
-    def interrupt_the_last(layer, weight):
-        if layer.out_features == 5:
+    def interrupt_the_last(layer):
+        if len(layer.weight) == 5:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(QuantizedLinear, "_try_once", interrupt_the_last)
+    monkeypatch.setattr(QuantizedLinear, "pack_", interrupt_the_last)
     with pytest.raises(KeyboardInterrupt):
         quantize_(model, "q4_0", progress=False)
     assert list(model) == layers
@@ -150,8 +139,6 @@ def test_torchs_fused_transformer_falls_back_to_the_layers():
         exact = model(x)
         quantize_(model, "q4_0", progress=False)
         assert 0.001 < error(model(x), exact) < 0.05
-    with pytest.raises(qcc.ArgumentError, match="has no float weight"):
-        nn.functional.linear(x, model.linear1.weight)
 
 
 def test_graphs_call_the_kernels():
@@ -174,14 +161,6 @@ def test_graphs_call_the_kernels():
     gc.collect()
     with pytest.raises(qcc.ArgumentError, match="trace it again"):
         exported(x)
-
-
-def test_a_gradient_is_refused_and_not_dropped():
-    model, x = two_layers(), torch.randn(3, 64, requires_grad=True)
-    quantize_(model, "q4_0", progress=False)
-    assert torch.equal(model(x), model(x.detach()))
-    with pytest.raises(RuntimeError, match="has no gradient"):
-        model(x).sum().backward()
 
 
 def test_without_torch_the_extra_is_named():

@@ -84,7 +84,7 @@ def test_a_pickle_is_packed_again_where_it_lands(format):
     torch.save(model, file)
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     assert torch.equal(loaded(X), model(X))
-    assert loaded[0]._bound.packing.weights is not model[0]._bound.packing.weights
+    assert loaded[0]._matrix._packing.weights is not model[0]._matrix._packing.weights
 
 
 def test_dropped_bytes_cannot_be_saved():

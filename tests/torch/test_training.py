@@ -1,0 +1,71 @@
+"""Training on a quantized base."""
+
+import peft
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrize
+
+from qcc.torch import FakeQuantizer, holders_in, quantize_
+from tests.torch.tiny import IDS, error, run, tiny
+
+X = torch.randn(3, 64, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize(("pair", "keep_encoded"), [(False, True), (False, False), (True, True)])
+def test_the_gradient_of_the_input_is_that_of_the_decoded_weights(ops, pair, keep_encoded, is_compiled):
+    torch.manual_seed(0)
+    model, x, upstream = nn.Sequential(nn.Linear(64, 32)), X.clone().requires_grad_(), X[:, :32]
+    format, weight = (ops.rows_encode, ops.rows_linear) if pair else "q8_0", model[0].weight
+    quantize_(model, format, keep_encoded=keep_encoded, progress=False)
+    assert 0.001 < error(model[0].dequantize(), weight) < 0.01
+    torch.compiler.reset()
+    y = (torch.compile(model, fullgraph=True, backend="aot_eager") if is_compiled else model)(x)
+    y.backward(upstream)
+    assert torch.equal(y, model(X)) and torch.equal(x.grad, upstream @ model[0].dequantize())
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize(
+    ("name", "format", "widened", "safe_merge"), [("gpt2", "q4_0", "int8", False), ("llama", "q8_0", "f16", True)]
+)
+def test_lora_trains_and_a_merge_keeps_what_it_learned(name, format, widened, safe_merge):
+    def quantized():
+        model = tiny(name)
+        quantize_(model, format, progress=False)
+        return model
+
+    base = run(quantized())
+    model = peft.get_peft_model(quantized(), peft.LoraConfig(r=4, target_modules="all-linear"))
+    optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], lr=5e-4)
+    losses = []
+    for _ in range(3):
+        losses.append(model(input_ids=IDS, labels=IDS).loss)
+        losses[-1].backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert losses[2] < losses[1] < losses[0]
+
+    tuned = run(model)
+    with pytest.warns(UserWarning, match=f"{format} would lose a change .* now in {widened}"):
+        merged = model.merge_and_unload(safe_merge=safe_merge)
+    assert error(run(merged), tuned) < error(base, tuned) / 2
+    assert {holder.format.name for holder in holders_in(merged).values()} == {"q8_0", widened}
+    loaded = quantized()
+    loaded.load_state_dict(merged.state_dict())
+    assert torch.equal(run(loaded), run(merged))
+
+
+@pytest.mark.parametrize("pair", [False, True])
+def test_a_fake_quantizer_rounds_as_quantize_does_and_passes_the_gradient(ops, pair):
+    torch.manual_seed(0)
+    model, format = nn.Sequential(nn.Linear(64, 32)), (ops.rows_encode, ops.rows_linear) if pair else "q4_0"
+    parametrize.register_parametrization(model[0], "weight", FakeQuantizer(format))
+    model(X).sum().backward()
+    assert torch.allclose(model[0].parametrizations.weight.original.grad, X.sum(0).expand(32, 64))
+    rounded = model[0].weight
+    parametrize.remove_parametrizations(model[0], "weight", leave_parametrized=False)
+    assert torch.equal(FakeQuantizer(format, is_transposed=True)(model[0].weight.T).T, rounded)
+    quantize_(model, format, progress=False)
+    assert torch.equal(model[0].dequantize(), rounded)
