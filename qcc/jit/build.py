@@ -45,7 +45,7 @@ def plan(job: Job, target: Target) -> Program:
     with compiler_lock():
         from qcc.passes.pipeline import plan_op
 
-        return plan_op(job.op, target.machine, *job[1:])[2][-1][1]
+        return plan_op(job.op, target.machine, job.specialization, job.disabled, job.with_run).program
 
 
 def lower(

@@ -65,10 +65,20 @@ _AFTER_TILING: tuple[_Pass, ...] = (
 
 
 @dataclass(frozen=True)
-class Compilation:
+class Plan:
+    """An op, taken as far as its scalar loop nest."""
+
     rewrites: Rewrites
     schedule: Schedule
-    nests: list[tuple[str, Program]]  # the scalar loop nest after each pass
+    nests: list[tuple[str, Program]]  # after each pass
+
+    @property
+    def program(self) -> Program:
+        return self.nests[-1][1]
+
+
+@dataclass(frozen=True)
+class Compilation(Plan):
     kernel: Kernel
     accesses: tuple[set[str], set[str]]  # the kinds that instruction selection found, in `prepare` and `run`
 
@@ -87,13 +97,13 @@ def compile_op(
     specialization: Specialization = _PLAIN_CALL,
     disabled: frozenset[str] = frozenset(),
 ) -> Compilation:
-    rewrites, schedule, nests = plan_op(op, machine, specialization, disabled)
-    return Compilation(rewrites, schedule, nests, *vectorize(nests[-1][1], machine))
+    plan = plan_op(op, machine, specialization, disabled)
+    return Compilation(plan.rewrites, plan.schedule, plan.nests, *vectorize(plan.program, machine))
 
 
 def plan_op(
     op: Op, machine: Machine, specialization: Specialization, disabled: frozenset[str], with_run: bool = True
-) -> tuple[Rewrites, Schedule, list[tuple[str, Program]]]:
+) -> Plan:
     """Take `op` as far as its scalar nest. Without `with_run` it has only `prepare`, which serves `bind`."""
 
     def rewritten(op: Op, *passes: _Pass, **options: object) -> Rewrites:
@@ -121,8 +131,5 @@ def plan_op(
     first += rewritten(first[-1][1], ("order allocations", order_allocations))
     scheduler = Scheduler(first[-1][1], machine, specialization, disabled, after_tiling)
     schedule = scheduler.schedule(checks, with_run)
-    return (
-        [*first, *scheduler.rewrites],
-        schedule,
-        [("build", built := build_nest(schedule)), ("peel", peel(built))],
-    )
+    built = build_nest(schedule)
+    return Plan([*first, *scheduler.rewrites], schedule, [("build", built), ("peel", peel(built))])

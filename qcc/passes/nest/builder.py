@@ -256,9 +256,9 @@ class Builder:
         return tensor
 
     @contextmanager
-    def tasks(self, name: str, count: Expr, workers: Expr, in_order: bool = False) -> Iterator[Expr]:
-        """Emit a parallel loop, and give its task's number. Inside another task, the loop is serial."""
-        if self.worker or in_order:
+    def tasks(self, name: str, count: Expr, workers: Expr) -> Iterator[Expr]:
+        """Emit a parallel loop, and give its task's number. With one worker, tasks run in order."""
+        if self.worker or workers is ONE:
             with self.counting("task", 0, count) as task, self.inside(nest.Outline(name)):
                 yield task
             return

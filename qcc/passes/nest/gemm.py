@@ -55,14 +55,11 @@ class GemmNest:
         down = builder.let("tasks_down", cdiv(m, task_rows))
         across = builder.let("tasks_across", cdiv(n, task_panels))
         builder.quote(tiled.stage.origin)
-        # A batch has many short tasks, so their scratch is cleared once for all.
-        packers = self.packers.values() if tiled.roles.batch and not builder.worker else ()
+        packers = self.packers.values() if self.gemm.clears_once else ()
         cleared = [packer for packer in packers if not any(own.is_local for own in packer.scratch)]
         for packer in cleared:
             packer.clear(n, [ZERO] * len(packer.scratch), self.gemm.workers)
-        name, workers = tiled.stage.target.name, self.gemm.workers
-        # Tasks that share the bytes of a packed result have one worker, and must fill them in order.
-        with builder.tasks(name, batches * down * across, workers, in_order=workers is ONE) as task:
+        with builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task:
             outer, axes, keys = task // maximum(across, 1), tiled.roles.rows, tiled.roles.keys
             builder.bind_flat(tiled.roles.batch, outer // maximum(down, 1))
             rows = builder.part("row", outer % maximum(down, 1) * task_rows, task_rows, m)
@@ -134,12 +131,7 @@ class GemmNest:
                     self.packers[pack].emit(panels, steps)
                 first, following = symbol("tile_row"), symbol("next_row")
                 with builder.inside(nest.While(first, rows, following)):
-                    height = const(variant.heights[-1])
-                    for mr in reversed(variant.heights[:-1]):
-                        height = where(rows.hi - first >= mr, mr, height)
-                    if len(variant.heights) == variant.heights[0] > 2:  # with every MR, the tiles can be even
-                        height = cdiv(left := rows.hi - first, maximum(cdiv(left, variant.heights[0]), 1))
-                    builder.emit(nest.Let(following, first + height))
+                    builder.emit(nest.Let(following, first + _next_mr(loop, rows.hi - first)))
                     for kernel in loop.microkernels:
                         with builder.inside(nest.If(equal(following - first, kernel.mr))):
                             builder.emit(nest.Bind(tiled.row, first))
@@ -212,12 +204,8 @@ class GemmNest:
             builder.emit(nest.Jam(tuple(copies), (body,)))
 
     def _epilogue(self, rows: Span, panels: Span) -> None:
-        builder, tiled, column, axes = (
-            self.builder,
-            self.tiled,
-            self.tiled.roles.column,
-            self.tiled.roles.rows,
-        )
+        builder, tiled = self.builder, self.tiled
+        column, axes = tiled.roles.column, tiled.roles.rows
         columns = Span(panels.lo * tiled.tile.nr, minimum(panels.hi * tiled.tile.nr, column.hi))
         with builder.inside(nest.Outline(f"{tiled.stage.target.name}_epilogue")):
             if len(axes) < 2:
@@ -235,12 +223,8 @@ class GemmNest:
     @contextmanager
     def _lines(self, rows: Span, count: Expr) -> Iterator[tuple[Span, Expr]]:
         """Emit a loop over the runs of `count` rows along the last row axis, each found by one division."""
-        builder, (*outer, last), first, end = (
-            self.builder,
-            self.tiled.roles.rows,
-            symbol("first"),
-            symbol("end"),
-        )
+        builder, (*outer, last) = self.builder, self.tiled.roles.rows
+        first, end = symbol("first"), symbol("end")
         with builder.inside(nest.While(first, rows, end)):
             place = builder.unflatten((*outer, last), first)
             builder.emit(*(nest.Bind(axis, place[axis]) for axis in outer))
@@ -257,3 +241,13 @@ class GemmNest:
         with builder.inside(outline), self._lines(rows, epilogue.axes[-1].hi) as (line, start):
             builder.emit(nest.Bind(tiled.row, line.lo), nest.Bind(tiled.roles.rows[-1], start))
             emit_nest(builder, epilogue, {tiled.panel: panels})
+
+
+def _next_mr(loop: KLoop, rows: Expr) -> Expr:
+    """Return the MR of the microkernel that takes the first of so many `rows`."""
+    if loop.evens_tiles:
+        return cdiv(rows, maximum(cdiv(rows, loop.microkernels[0].mr), 1))
+    height = const(loop.microkernels[-1].mr)
+    for kernel in reversed(loop.microkernels[:-1]):
+        height = where(rows >= kernel.mr, kernel.mr, height)
+    return height

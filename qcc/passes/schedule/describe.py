@@ -148,6 +148,7 @@ class Report:
             windows = (a.stored for own in tiled.products for a in own.row_operands if a.is_window)
             self._decisions({"A read as a window": tuple(windows)})
             self._decisions({"B packed in each call": bool(gemm.prepacks)})
+            self._decisions({"panels cleared once": gemm.clears_once})
             self._sizes(gemm.sizes)
             self._records(*(part.pack for own in gemm.prepacks for part in own.packs))
             for variant, loops in gemm.variants.items():
@@ -159,6 +160,7 @@ class Report:
 
     def _k_loop(self, loop: record.KLoop) -> None:
         self._records(*loop.packs)
+        self._decisions({"even tiles": loop.evens_tiles})
         for kernel in loop.microkernels:
             parts = [f"{loop.product.sums.name}: {kernel.mr} x {kernel.nr} microkernel"]
             parts += ["its outer accumulators are in memory"] * kernel.in_memory

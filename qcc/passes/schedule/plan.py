@@ -17,8 +17,9 @@ from qcc.passes.guards import guard_unproven
 from qcc.passes.schedule.chains import Chain, find_chains, tiled_chain, whole_chain
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.fuse import Fusion, Kept, fuse
-from qcc.passes.schedule.gemm.loops import find_plain_case, plan_gemm
+from qcc.passes.schedule.gemm.loops import plan_gemm
 from qcc.passes.schedule.gemm.packs import plan_prepacks
+from qcc.passes.schedule.gemm.plain import find_plain_case
 from qcc.passes.schedule.gemm.record import Contraction
 from qcc.passes.schedule.gemm.sparse_residual import IS_SPARSE, plan_sparsify
 from qcc.passes.schedule.gemm.tiling import tile_contractions
@@ -221,9 +222,9 @@ def _phases(context: Context, body: Sequence[Statement], kept: Kept = ()) -> lis
             sides = [*rows, plan_gemm(context, sparse.dense)], [plan_gemm(context, unit)]
             phases.append(Choice(sparse.is_sparse, IS_SPARSE, *(Body(own, context.facts) for own in sides)))
         elif case := find_plain_case(context, unit):
-            plain = _phases(case[2], [unit.stage], kept)
+            plain = _phases(case.context, [unit.stage], kept)
             bodies = Body(plain, context.facts), Body([plan_gemm(context, unit)], context.facts)
-            phases.append(Choice(*case[:2], *bodies))
+            phases.append(Choice(case.condition, case.reason, *bodies))
         else:
             phases.append(plan_gemm(context, unit))
     return phases

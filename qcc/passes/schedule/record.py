@@ -142,6 +142,7 @@ class KLoop(NamedTuple):
     packs: tuple[Pack, ...]
     microkernels: tuple[Microkernel, ...]  # the tallest first
     unpacked: Mapping[Expr, KLayout]  # the parts of B that the microkernels read where they lie, along N
+    evens_tiles: bool  # there is a microkernel for every MR, so the rows are shared out evenly
 
 
 class Blocks(NamedTuple):
@@ -164,6 +165,7 @@ class Gemm:
     gemv_rows: int  # a shorter microkernel takes no share of the prefetches
     residual_workers: Expr
     prepacks: Sequence[Prepack]  # of a B that is not bound; a task runs them on its own panels
+    clears_once: bool  # the panels' scratch, for all the short tasks of a batch
 
 
 class ComponentPack(NamedTuple):

@@ -152,9 +152,7 @@ class ReductionPlanner:
         if node.kind is Kind.FOLD:
             fitting = (m for m in machine.matrices if m.dot == node.attr.intrinsic and lane is not None)
             matrix = next((own for own in fitting if not self.mr % max(own.shape[:2])), None)
-            # One row's step is so short that its speed would depend on where the loop lies.
-            is_short = self.mr == 1 and node is self._blocked and node.attr.widen
-            depth = matrix.shape[2] if matrix else 2 if is_short else 1
+            depth = matrix.shape[2] if matrix else 1
             return Strategy(unroll=depth if unroll % depth else unroll, matrix=matrix)
         strategy = Strategy(unroll=unroll, pair_dot=self._pair_dot(node, lane))
         if not context.allows("strip-mine"):
@@ -192,10 +190,10 @@ def _unroll_factor(node: Expr, length: Expr, mr: int) -> int:
         return 2 if is_short and any(n.args == (node.args[0], const(2)) for n in remainders) else 1
     if (is_fold or is_dot(node)) and length.kind is Kind.CONST and 1 < length.value <= SHORT_SUM:
         return int(length.value)
+    # One row's step of byte pairs is so short that its speed would depend on where the loop lies.
+    least = max(node.attr.chain, 2 if mr == 1 else 1) if is_fold and node.attr.widen else 1
     short = [period for period in periods if period <= SHORT_SUM]
-    return max(
-        [node.attr.chain if is_fold else 1, *([period for period in short if period in (2, 4, 8)] or short)]
-    )
+    return max([least, *([period for period in short if period in (2, 4, 8)] or short)])
 
 
 def _once_per_block(node: Expr, facts: Facts) -> Expr:

@@ -9,11 +9,10 @@ from qcc.ir.machine import CACHE_LINE_BITS
 from qcc.ir.nest import Store, Strategy, Vectorization, strategy_of, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import F32
-from qcc.passes.access import Stride, count_points, far_loads, outer_reductions, stride_along
+from qcc.passes.access import Stride, count_points, outer_reductions, stride_along
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.blocks import cache_bytes, choose_blocks, choose_kc
 from qcc.passes.schedule.gemm.packs import plan_pack, plan_prepacks
-from qcc.passes.schedule.gemm.recognize import transposes_in_place
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
@@ -24,31 +23,6 @@ from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
 _ROWS_PER_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
 _PRODUCTS_AT_ONCE = 2  # a microkernel gets through so many in the time of one ordinary operation
 _OPERATIONS_PER_TRANSPOSED_WORD = 8
-
-
-def find_plain_case(context: Context, tiled: Contraction) -> tuple[Expr, str, Context] | None:
-    """Return when plain loops finish a product before a GEMM has packed its B, why, and how to plan them."""
-    roles, (operand, *others), plain = tiled.roles, tiled.column_operands, replace(context, contractions={})
-    if others or operand.stored or tiled.stage.axes[-1] is not roles.column:
-        return None
-    if not roles.batch:
-        transposes = all(
-            transposes_in_place(context, n, roles.column) for n in outer_reductions(tiled.stage.value)
-        )
-        is_wanted = (
-            transposes
-            and not roles.keys
-            and context.allows("one-row")
-            and context.is_long(tiled.products[0].over)
-        )
-        return (
-            (tiled.row.hi <= ONE, "there is one row", plain.without("unroll-and-jam")) if is_wanted else None
-        )
-    if far_loads(operand.value, roles.column, context.unit_axes):
-        return None
-    steps = tiled.row.hi * operand.layout.words() * operand.layout.group
-    is_tiny = steps * cdiv(roles.column.hi, context.machine.lanes) <= context.tuning.tiny_product
-    return is_tiny, "each product of the batch is tiny", plain
 
 
 def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
@@ -70,7 +44,10 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
         work = rows * product.over.hi * _OPERATIONS_PER_TRANSPOSED_WORD
         a_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
     prepacks = plan_prepacks(context, tiled) if tiled.packs_in_call else []
-    return Gemm(tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, a_workers, prepacks)
+    once = bool(tiled.roles.batch) and context.allows("threads")  # inside another task, it has no one start
+    return Gemm(
+        tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, a_workers, prepacks, once
+    )
 
 
 def _plan_epilogue(context: Context, tiled: Contraction) -> Nest:
@@ -112,7 +89,10 @@ class _KLoopPlanner:
             for o, method in self.packing.items()
             if method in (Packing.DECODED, Packing.COPIED, Packing.TRANSPOSED)
         )
-        return KLoop(self.product, sizes.name("kc", kc, lowest=1), packs, microkernels, self.unpacked)
+        is_even = len(microkernels) == microkernels[0].mr > 2
+        return KLoop(
+            self.product, sizes.name("kc", kc, lowest=1), packs, microkernels, self.unpacked, is_even
+        )
 
     def _word(self, operand: ColumnOperand) -> Expr:
         """Return the word of B that the microkernel reads."""
