@@ -15,7 +15,7 @@ from benchmarks.workloads import gguf, small_gguf
 
 MOST_GROWTH = dict.fromkeys(LAYERS, 1.1) | dict.fromkeys(small_gguf.FORMATS, 1.15)
 # For each weight: 3 bits may take 4, and base 3 may take 2.
-SPARE_BITS = {"Q3_K": 1, "three_bit": 1, **dict.fromkeys(("ternary", "TQ1_0"), 2 - 52 * 8 / 256)}
+SPARE_BITS = {"Q3_K": 1, "three_bit": 1, "ternary": 2 - 52 * 8 / 256}
 
 
 def contest(name: str, width: int = WIDTH) -> Contest:

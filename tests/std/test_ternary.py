@@ -18,3 +18,8 @@ def test_the_encoder():
     assert_same(STD.tq1_0_encode(x), expected)
     with pytest.raises(qcc.ArgumentError, match="whole blocks"):
         STD.tq1_0_encode(x[:, :33])
+
+
+def test_bound_weights_are_about_as_small_as_their_file():
+    w = np.zeros((256, 8, 54), np.uint8)
+    assert STD.tq1_0_linear_int8.bind(w=w).nbytes <= 1.15 * w.nbytes + 4 * len(w)

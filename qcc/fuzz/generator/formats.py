@@ -107,7 +107,7 @@ class _Layer:
                 return None
             return self._staged("sub", self._c, group, lambda at: layout.subscale(at, self._groups))
 
-        read = self._from_book if self._file.chance(0.2) else layout.code
+        read = self._file.weighted({layout.code: 15, self._from_book: 4, self._in_base_three: 1})
         code = self._staged("code", self._k, "k", read)
         if has_minimum:
             return _Weights(code, scale(), scale(), subscale(), subscale())
@@ -129,6 +129,14 @@ class _Layer:
         sign = f"({self._each('signs', 'u8', k, 8 * run)} >> {k} // {run} % 8 & 1)"
         forms = (f"{level} * (1 - 2 * {sign})", f"where({sign}, -{level}, {level})", f"{level} - {sign}")
         return Value(f"i8({file.pick(forms)})", named("i8"))
+
+    def _in_base_three(self, k: str) -> Value:
+        """One of the five digits of a byte."""
+        size, name = self._size, f"powers{len(self._file.declarations)}"
+        self._file.declarations.append(f"const {name}: i32[5] = [1, 3, 9, 27, 81]")
+        stored = self._draft.add("digits", named("u8"), ("N", str(self._layout.blocks), str(-(-size // 5))))
+        byte = stored.at("n", f"{k} // {size}", f"{k} % {size} // 5").text
+        return Value(f"({byte} // {name}[{k} % {size} % 5] % 3 - 1)", I32)
 
     def _each(self, stem: str, type_name: str, k: str, length: int) -> str:
         """An element of a new input, which has one for each `length` weights."""

@@ -19,6 +19,7 @@ from qcc.ir.expr import (
     load,
     maximum,
     unequal,
+    where,
 )
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
@@ -46,6 +47,7 @@ from qcc.passes.schedule.gemm.words import find_whole_words
 # Stands in for a run-time length when two layouts are compared.
 _TYPICAL_LENGTH = 128
 _LOOKUP_BITS = 4
+_DENSE_TERNARY = 2 / 1.15  # bits for a weight, below which a plane of 2 bits would be notably larger
 _MOST_GROWTH = 1.25  # beyond this, codes are stored as they came, and looked up in each call
 _Test = Callable[[Expr], bool]
 
@@ -120,10 +122,20 @@ class _Cutter:
 
     def growth(self) -> float:
         """Return the bits that are stored, over those of the codes that they are made from."""
-        own = [node for node in loads(self.operand.value) if self.column in node.free]
-        codes = [node for node in own if not any(self.column in part.free for part in loads(*node.args))]
         stored = sum(_count(own.layout) * plane.bits for own in self.components for plane in own.planes)
-        return stored / max(sum(map(self._size, codes)), 1)
+        return stored / max(self._source_bits(), 1)
+
+    def _source_bits(self) -> float:
+        """Count the bits of the codes. However a block is indexed, it has no more than its bytes."""
+        layout, total = self.operand.layout, 0.0
+        for node in (node for node in loads(self.operand.value) if self.column in node.free):
+            if not any(self.column in part.free for part in loads(*node.args)):
+                pairs = zip(node.args, node.tensor.shape, strict=True)
+                sizes = [size for at, size in pairs if layout.indices[-1] in at.free]
+                block = math.prod(size.value if size.kind is Kind.CONST else math.inf for size in sizes)
+                blocks = _count(layout) / _count(KLayout((), layout.capacities[-1:]))
+                total += min(self._size(node), blocks * block * node.type.bits)
+        return total
 
     def cut_words(self) -> Expr | None:
         """Store a factor of a dot instruction, so that masks or a byte shuffle unpack a word at a time."""
@@ -137,6 +149,9 @@ class _Cutter:
             at, halves = layout.word_indices[-1], layout.bits // 8
             word, start = substitute(word, {in_bytes.word_indices[-1]: at // halves}), cast(I32, at % 2 * 16)
             return word if halves == 1 else intrinsic("spread_bytes", I32, _moved(word, start, 0))
+        is_ternary = (lo, hi, layout.bits) == (0, 2, 8) and self.facts.proves(layout.indices[-1].hi % 32 < 1)
+        if is_ternary and self._source_bits() < _DENSE_TERNARY * _count(layout):
+            return self._store_ternary(value, layout)
         bits = hi.bit_length() if lo >= 0 else layout.bits
         fewest = min(bits - 1, _LOOKUP_BITS)  # a table pays only if it saves a bit
         if fewest and is_byte:
@@ -147,6 +162,24 @@ class _Cutter:
                     # The upper byte of a wider field looks up entry 0.
                     return found if layout.bits == 8 or not table[0] else found & repeated(0xFF, layout.bits)
         return self._store(value, layout, bits, layout.word())
+
+    def _store_ternary(self, value: Expr, layout: KLayout) -> Expr:
+        """Store each eight base-3 digits in 15 bits: five as they are, and three as a number of 5 bits."""
+        (*outer, last), word = layout.indices, layout.word()
+        field = index("field", 0, self.facts.simplify(last.hi // 8))
+        runs = KLayout((*outer, field), (*layout.capacities[:-1], layout.capacities[-1] // 8), 8)
+        a, b, c, d, e, f, g, h = (
+            substitute(value, {last: (field // 4 * 8 + n) * 4 + field % 4}) for n in range(8)
+        )
+        number = f + g * 3 + h * 9
+        parts = (a | b << 2 | c << 4 | d << 6, 8), (e, 2), (number & 15, 4), (number >> 4, 1)
+        first, fifth, low, top = (self._store(part, runs, bits, word // 8) for part, bits in parts)
+        digits = [n % 3 << 2 | n // 3 % 3 << 4 | n // 9 % 3 << 6 for n in range(32)]
+        changes = bytes(digits[n] ^ digits[n + 16] for n in range(16))
+        rest = lookup_bytes(bytes(digits[:16]), low) ^ lookup_bytes(changes, low) & lookup_bytes(
+            b"\0\xff", top
+        )
+        return _moved(where(word % 8 < 4, first, fifth | rest), cast(I32, word % 4 * 2), 0) & repeated(3, 8)
 
     def _digits(self, book: CodeBook, layout: KLayout) -> Expr:
         """Store the codes in words of four low bytes and of four high parts, and look one's digits up."""
