@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from qcc.ir.machine import DotInstruction, Machine
+from qcc.ir.machine import ADD_HALVES, DotInstruction, Machine
 from qcc.ir.types import BOOL, F32, I32, I64, Type
 
 ORDERING = "QCC_COMPARED(a);\nreturn a {} b;"  # of two floats
@@ -289,6 +289,9 @@ def _dot_intrinsics(dot: DotInstruction) -> Iterator[Intrinsic]:
         dot.name, I32, body + "return (int32_t)(high << 16 | (low & 0xffff));", acc=I32, a=I32, b=I32
     )
     yield _intrinsic(dot.widen, I32, "qcc_add_i32(acc, (int16_t)a + (a >> 16))", acc=I32, a=I32)
+    yield _intrinsic(
+        ADD_HALVES, I32, "qcc_add_i32(a & -0x10000, b & -0x10000) | (uint16_t)qcc_add_i32(a, b)", a=I32, b=I32
+    )
 
 
 @cache

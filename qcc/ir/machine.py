@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 CACHE_LINE_BITS = 512
+ADD_HALVES = "add_halves"  # the intrinsic that adds two pairs of `i16`s, each of which wraps
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,10 @@ def _at_least(lowest, words):
     return np.maximum(np.ascontiguousarray(words).view(np.int8), lowest).view(np.int32)
 
 
+def _sums_of_halves(a, b):
+    return np.int16(_fields(a, 16, True) + _fields(b, 16, True)).view(np.int32).ravel()
+
+
 def _dots(machine):
     for dot in machine.dots:
         # Sums of 16 bits must not overflow.
@@ -34,6 +38,7 @@ def _dots(machine):
             yield intrinsic_case(
                 dot.widen, I32, (WORD, WORD), lambda acc, a: acc + _fields(a, 16, True).sum(1)
             )
+            yield intrinsic_case("add_halves", I32, (WORD, WORD), _sums_of_halves)
 
 
 _EXPONENT = Domain(

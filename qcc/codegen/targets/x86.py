@@ -8,7 +8,7 @@ from __future__ import annotations
 from qcc.codegen.target import Templates
 from qcc.codegen.targets.assembly import Assembler
 from qcc.codegen.targets.common import as_words, by_field, byte_table, constant, vector_templates
-from qcc.ir.machine import DotInstruction
+from qcc.ir.machine import ADD_HALVES, DotInstruction
 
 AVX2_FEATURES = ("avx2", "bmi2", "f16c", "fma")
 AVX2_INTRINSICS = frozenset({"max_halves", "min_bytes"})
@@ -65,6 +65,7 @@ def dot_templates(asm: Assembler, dots: tuple[DotInstruction, ...], prefix: str 
         if dot.widen:
             add, sums = "vpaddw", "vec_halves"
             templates[f"vec_{dot.widen}"] = "vec_vpmaddwd(acc, a, vec_splat_i32(0x10001))"
+            templates[f"vec_{ADD_HALVES}"] = "(vec_i32)((vec_halves)a + (vec_halves)b)"
         # A product and its sum are one statement, or the compiler would gather products first and spill them.
         templates[f"vec_{dot.name}"] = asm(f"{multiply}; {add} $t, $acc, $acc", updates="acc")
         # A scalar is a first sum of zero, whose addition the compiler can then drop.

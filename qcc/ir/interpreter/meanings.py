@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from qcc.ir.expr import Expr, Kind, bitcast, cast, code, const, equal, from_code, index, reduce, where
-from qcc.ir.machine import Machine
+from qcc.ir.machine import ADD_HALVES, Machine
 from qcc.ir.nest import ZIP_BYTES, Span
 from qcc.ir.traverse import rebind
 from qcc.ir.types import F32, I32
@@ -43,14 +43,21 @@ def continued(node: Expr, start: Expr, span: Span | None, machine: Machine) -> E
     else:
         pairs = [(operands[0], operands[1] if len(operands) > 1 else const(1, node.type))]
     if node.type != F32:  # a widening chain gives the exact sum too
-        step, (first, *others) = index(over.name, lo, hi), (a * b for a, b in pairs)
-        return start + reduce("sum", step, rebind(sum(others, first), {over: step}))
+        if not is_fold or node.attr.widen != ADD_HALVES:
+            return start + _sum_of_products(pairs, over, lo, hi)
+        halves = zip(_fields(start, 16), (pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]), strict=True)
+        return _joined([half + _sum_of_products(own, over, lo, hi) for half, own in halves], 16)
     # A dot starts from +0, so one more step comes first and gives `start`. Only an underflow can give -0.
     step, is_minus_zero = index(over.name, -1, (hi - lo) * len(pairs)), equal(bitcast(I32, start), I32.min)
     firsts = where(is_minus_zero, -_TINY, start), where(is_minus_zero, _TINY, const(1, F32))
     sides = (_chosen(step % len(pairs), side) for side in zip(*pairs, strict=True))
     factors = (rebind(side, {over: lo + step // len(pairs)}) for side in sides)
     return reduce("dot", step, *(where(step < 0, *both) for both in zip(firsts, factors, strict=True)))
+
+
+def _sum_of_products(pairs: Sequence[tuple[Expr, Expr]], over: Expr, lo: Expr, hi: Expr) -> Expr:
+    step, (first, *others) = index(over.name, lo, hi), (a * b for a, b in pairs)
+    return reduce("sum", step, rebind(sum(others, first), {over: step}))
 
 
 def _factors(name: str, a: Expr, b: Expr, machine: Machine) -> list[tuple[Expr, Expr]]:

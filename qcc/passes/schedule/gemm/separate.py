@@ -3,15 +3,16 @@
 from functools import partial
 
 from qcc.ir.analysis.existence import guarded
-from qcc.ir.expr import Expr, Kind, cast, code, from_code, reduce, unequal
+from qcc.ir.expr import Expr, Fold, Kind, cast, code, const, fold, from_code, reduce, unequal
 from qcc.ir.recursion import recursive
 from qcc.ir.traverse import substitute, walk
-from qcc.ir.types import BOOL, I32, I64, Type
+from qcc.ir.types import BOOL, I16, I32, I64, Type
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.dots import Dot, find_dot
 from qcc.passes.schedule.gemm.operands import Forms, Operands
 from qcc.passes.schedule.gemm.recognize import NotTiled, is_joint, is_product
 from qcc.passes.schedule.gemm.record import KLayout, Roles
+from qcc.passes.schedule.gemm.scaled_halves import find_halves
 
 
 class Separator:
@@ -64,12 +65,32 @@ class Separator:
         node, layout = self._from_zero(node, outer)
         if dot := self._dot(node, layout, through_sums=not outer.indices):
             return self._corrected(dot, outer)
-        over, *operands = node.args
-        plain, kernel = zip(*(self._visit(operand, layout) for operand in operands), strict=True)
-        forms = Forms(node.with_args((over, *plain)), node.with_args((over, *kernel)))
+        if not (forms := self._scaled_halves(node, layout)):
+            over, *operands = node.args
+            plain, kernel = zip(*(self._visit(operand, layout) for operand in operands), strict=True)
+            forms = Forms(node.with_args((over, *plain)), node.with_args((over, *kernel)))
         if not outer.indices:
             self.operands.add_product(forms)
         return forms
+
+    def _scaled_halves(self, node: Expr, layout: KLayout) -> Forms | None:
+        """Return a dot of integer scales and short dots as a dot instruction on the latter's 16-bit sums."""
+        if (node.attr, node.type) != ("dot", I32) or not self.context.allows("instructions"):
+            return None
+        over, (scale, inner) = node.args[0], sorted(node.args[1:], key=lambda n: is_product(n, self.roles))
+        is_small = self.facts.range(scale).magnitude <= I16.max
+        if not is_small or is_joint(scale, self.roles) or not is_product(inner, self.roles):
+            return None
+        inner, within = self._from_zero(inner, layout)
+        a, b = sorted(inner.args[1:], key=lambda factor: self.roles.column in factor.free)
+        if self.roles.column not in b.free or not a.free.isdisjoint(self.roles.keys):
+            return None
+        if not (halves := find_halves(a, b, within, self.operands, self.context.machine)):
+            return None
+        scale *= halves.sign
+        twice = self._visit(self.facts.simplify(scale & 0xFFFF | scale << 16), layout)
+        kernel = fold(over, const(0, I32), halves.sums.kernel, twice.kernel, step=Fold(halves.widening))
+        return Forms(reduce("dot", over, twice.plain >> 16, halves.sums.plain), kernel)
 
     def _from_zero(self, node: Expr, outer: KLayout) -> tuple[Expr, KLayout]:
         if node.attr in ("argmax", "argmin") or node.type == I64:
