@@ -11,6 +11,7 @@ from qcc.codegen.names import words_in
 from qcc.codegen.prelude import SUPPORT, type_definitions
 from qcc.codegen.sorting import sorting_helpers
 from qcc.codegen.target import CTemplate, Target
+from qcc.codegen.tiles import tile_helpers
 from qcc.codegen.transposes import transposing_helpers
 
 
@@ -38,7 +39,7 @@ def _definition(helper: Helper, template: str | CTemplate | None) -> str:
 @cache
 def helpers_of(target: Target) -> dict[str, Helper]:
     helpers = *arithmetic_helpers(target), *memory_helpers(target), *transposing_helpers(), *sorting_helpers()
-    return {helper.name: helper for helper in helpers}
+    return {helper.name: helper for helper in (*helpers, *tile_helpers(target.machine))}
 
 
 def definitions_for(code: str, target: Target) -> str:

@@ -10,6 +10,7 @@ from qcc.codegen.memory import ELEMENTS
 from qcc.codegen.names import comment_lines
 from qcc.codegen.operators import Code, Level, broadcast, infix, literal, prefix
 from qcc.codegen.target import Target
+from qcc.codegen.tiles import tile_helper
 from qcc.ir import loops
 from qcc.ir.expr import Expr, Kind, convert
 from qcc.ir.recursion import recursive
@@ -72,6 +73,8 @@ class StatementPrinter:
                 self._clear(instruction)
             case loops.Sort():
                 self._sort(instruction)
+            case loops.OnTiles():
+                self._on_tiles(instruction)
             case loops.For():
                 self._for(instruction)
             case loops.While():
@@ -178,6 +181,13 @@ class StatementPrinter:
         sizes = self._expressions.print(sort.length, sort.count)
         rows = self._expressions.address(sort.keys, offset), self._expressions.address(sort.spare, spare)
         self._function.list_line("qcc_sort(", [*rows, *(size.text for size in sizes)], ");")
+
+    def _on_tiles(self, use: loops.OnTiles) -> None:
+        arguments = [] if use.buffer is None else [self._function.name_of(use.buffer)]
+        if use.buffer and use.offset is not None and use.stride is not None:
+            offset, stride = self._expressions.print(use.offset, use.stride)
+            arguments = [self._expressions.address(use.buffer, offset), self._bytes(use.buffer, stride)]
+        self._function.list_line(f"{tile_helper(use.name, *use.registers)}(", arguments, ");")
 
     def _clear(self, clear: loops.Clear) -> None:
         offset, count = self._expressions.print(clear.offset, clear.count)

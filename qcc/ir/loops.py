@@ -17,6 +17,7 @@ from qcc.ir.types import F16, F32, I32, I64, Type, register_type
 
 SHUFFLE = "shuffle"
 SORT_ROOM = 3
+TILE_STATE_WORDS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +197,21 @@ class Sort:
 
 
 @dataclass(frozen=True, eq=False)
+class OnTiles:
+    """Runs a `TileInstruction` on tile `registers`, or one of the following.
+
+    `tile_load` and `tile_store` move a register's rows, `stride` apart in `buffer`; `tile_zero` clears it.
+    They come between `tile_configure` and `tile_restore`, which keep the thread's own state in `buffer`.
+    """
+
+    name: str
+    registers: tuple[int, ...] = ()
+    buffer: Buffer | None = None
+    offset: Expr | None = None
+    stride: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class For:
     """`variable` (an `i64`) runs over `lo..hi`; `hi` does not change meanwhile."""
 
@@ -289,7 +305,7 @@ class Comment:
 
 Instruction = (
     Let | Assign | Write | Transpose | PartialTranspose | Prefetch | Clear | For | While | If | Parallel
-    | Sort | Outline | Argument | Allocate | Local | StoreFence | Fail | Comment
+    | Sort | OnTiles | Outline | Argument | Allocate | Local | StoreFence | Fail | Comment
 )  # fmt: skip
 Block = tuple[Instruction, ...]
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeVar
 
+T = TypeVar("T")
 CACHE_LINE_BITS = 512
 ADD_HALVES = "add_halves"  # the intrinsic that adds two pairs of `i16`s, each of which wraps
 
@@ -47,6 +49,25 @@ class MatrixInstruction:
     a: Layout
     b: Layout
     c: Layout
+
+
+@dataclass(frozen=True)
+class TileInstruction:
+    """Adds `a @ b` to `c`, which are tile registers of `lanes` x `lanes` words. `a` has the rows of A.
+
+    Two words are multiplied as the instruction `dot` does it, which also takes the words that are left over.
+    """
+
+    name: str
+    dot: str
+    row_first: bool  # A's words are the first operand of `dot`
+
+    def a_and_b(self, first: T, second: T) -> tuple[T, T]:
+        return (first, second) if self.row_first else (second, first)
+
+
+# A microkernel has a square of so many accumulator tiles a side. The registers for A follow, and then for B.
+TILE_GRID = 2
 
 
 @dataclass(frozen=True)
@@ -113,6 +134,7 @@ class Machine:
     # `name(acc, a, b)` is two chained FMAs on pairs of `bf16`s, upper halves first. It may flush subnormals.
     bf16_dot: str | None = None
     matrices: tuple[MatrixInstruction, ...] = ()
+    tiles: tuple[TileInstruction, ...] = ()
     tuning: Tuning = Tuning()
 
 

@@ -18,7 +18,7 @@ from qcc.ir import loops
 from qcc.ir.expr import FALSE, TRUE, ZERO, Expr, index, load
 from qcc.ir.facts import Facts
 from qcc.ir.loops import Buffer, Failure
-from qcc.ir.machine import MatrixInstruction
+from qcc.ir.machine import MatrixInstruction, TileInstruction
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import recursive
 from qcc.ir.storage import code_dtype
@@ -105,7 +105,7 @@ class Strategy(NamedTuple):
     transposes: bool = False  # loads that run along the index are transposed a block at a time
     on_codes: bool = False  # an absmax of 16-bit floats compares their codes, two to a lane
     pair_dot: str | None = None  # the instruction that multiplies factors that fit an `i16`
-    matrix: MatrixInstruction | None = None
+    matrix: MatrixInstruction | TileInstruction | None = None
     is_carried: bool = False  # the reduction that is its operand adds to the same accumulator
 
     def __str__(self) -> str:
@@ -305,7 +305,7 @@ class Outline:
 Compound = For | Jam | While | If | Parallel | Outline
 Shared = (
     loops.Argument | loops.Allocate | loops.Local | loops.Clear | loops.Transpose | loops.PartialTranspose
-    | loops.Sort | loops.Prefetch | loops.StoreFence | loops.Fail | loops.Comment
+    | loops.Sort | loops.OnTiles | loops.Prefetch | loops.StoreFence | loops.Fail | loops.Comment
 )  # fmt: skip
 Statement = Let | Bind | Place | Assume | Store | Reduce | Accumulate | Compound | Shared
 Block = tuple[Statement, ...]

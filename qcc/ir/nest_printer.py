@@ -220,6 +220,9 @@ def _effect(statement: _Statement) -> list[_Piece]:
         case loops.Write((buffer, element, is_vector), offset, value, count, nontemporal):
             how = [*_optional("; lanes 0..", count), *_optional("; non-temporal if ", nontemporal)]
             return [f"write<{_held(element, is_vector)}>(", (buffer, offset, value), ")", *how]
+        case loops.OnTiles(name, registers, buffer, offset, stride):
+            operands = (*(f"tile{number}" for number in registers), buffer, offset, stride)
+            return [f"{name}(", tuple(own for own in operands if own is not None), ")"]
         case loops.Prefetch(buffer, offset, level):
             return ["prefetch ", buffer, "[", offset, f"] to L{level}"]
     name = re.sub(r"\B(?=[A-Z])", "_", type(statement).__name__).lower()

@@ -35,7 +35,7 @@ OPTIONAL = (
     *("tile", "instructions", "layouts", "fuse", "outer-tiles", "chains", "loop-tiles", "sort-rows"),
     *("threads", "grain", "vectorize", "peel", "strip-mine", "unroll-and-jam", "reciprocal", "prefetch"),
     *("pipeline", "narrow", "fuse-loops", "pipeline-rows", "interleave", "nontemporal", "transpose"),
-    "one-row",
+    *("one-row", "tile-registers"),
 )
 _PLAIN_CALL = Specialization()
 _SLOW_ACCESSES = {

@@ -8,6 +8,7 @@ from qcc.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, 
 from qcc.ir.nest import Span, Store, Vectorization, View, strategy_of, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import loads, rebind
+from qcc.ir.types import I32
 from qcc.passes.access import count_points, dense_strides
 from qcc.passes.nest.builder import Builder
 from qcc.passes.nest.loops import emit_nest, segments
@@ -125,7 +126,7 @@ class GemmNest:
         for loop in self.gemm.variants[variant]:
             total = builder.let("all_steps", maximum(loop.product.over.hi, 0))
             count = maximum(cdiv(total, loop.kc), 1) if loop.product.can_resume else ONE
-            with builder.counting("k_block", 0, count) as block:
+            with self._tiles_configured(loop, rows), builder.counting("k_block", 0, count) as block:
                 steps = builder.part("step", block * loop.kc, loop.kc, total)
                 for pack in loop.packs:
                     self.packers[pack].emit(panels, steps)
@@ -141,6 +142,19 @@ class GemmNest:
                             self._epilogue(Span(first, following), panels)
         if self.gemm.epilogue.transposed is not None:
             self._transposing_epilogue(rows, panels)
+
+    @contextmanager
+    def _tiles_configured(self, loop: KLoop, rows: Span) -> Iterator[None]:
+        """Configure the tile registers meanwhile, if a microkernel will use them."""
+        builder = self.builder
+        uses = [_takes(own, rows.hi - rows.lo) for own in loop.microkernels if own.tiles_repay is not None]
+        if not uses:
+            yield
+            return
+        builder.emit(loops.Local(saved := loops.Buffer("tile_state", I32), loops.TILE_STATE_WORDS))
+        builder.emit(nest.If(uses[-1], (loops.OnTiles("tile_configure", buffer=saved),)))
+        yield
+        builder.emit(nest.If(uses[-1], (loops.OnTiles("tile_restore", buffer=saved),)))
 
     def _across_panels(self, loop: KLoop, kernel: Microkernel, rows: Span, panels: Span, steps: Span) -> None:
         """Emit a microkernel for each panel. With an unpacked B, its function has that loop too."""
@@ -249,5 +263,9 @@ def _next_mr(loop: KLoop, rows: Expr) -> Expr:
         return cdiv(rows, maximum(cdiv(rows, loop.microkernels[0].mr), 1))
     height = const(loop.microkernels[-1].mr)
     for kernel in reversed(loop.microkernels[:-1]):
-        height = where(rows >= kernel.mr, kernel.mr, height)
+        height = where(_takes(kernel, rows), kernel.mr, height)
     return height
+
+
+def _takes(kernel: Microkernel, rows: Expr) -> Expr:
+    return rows >= kernel.mr if kernel.tiles_repay is None else (rows >= kernel.mr) & kernel.tiles_repay

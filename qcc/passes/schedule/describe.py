@@ -163,6 +163,7 @@ class Report:
         self._decisions({"even tiles": loop.evens_tiles})
         for kernel in loop.microkernels:
             parts = [f"{loop.product.sums.name}: {kernel.mr} x {kernel.nr} microkernel"]
+            parts += [] if kernel.tiles_repay is None else [f"on tile registers if {kernel.tiles_repay!r}"]
             parts += ["its outer accumulators are in memory"] * kernel.in_memory
             parts += [f"prefetches {t.name} {own.bytes} bytes ahead" for t, own in kernel.read_ahead.items()]
             parts += ["prefetches the next block of B"] * bool(kernel.prefetch_share)

@@ -132,6 +132,7 @@ class Microkernel(NamedTuple):
     read_ahead: dict[Tensor, ReadAhead]
     prefetch_share: float = 0  # of the next block of B, that it prefetches in its own time
     prefetches_results: Expr = FALSE  # when it does
+    tiles_repay: Expr | None = None  # if it is on tile registers, when it runs
 
 
 class KLoop(NamedTuple):

@@ -1,7 +1,10 @@
 """Choose the `Strategy` of each reduction: which index the lanes go along, and how its loop is unrolled."""
 
+from collections.abc import Mapping
+
 from qcc.ir.expr import ZERO, Expr, Kind, const, dim, index, maximum, reduce, where
 from qcc.ir.facts import Facts
+from qcc.ir.machine import TileInstruction
 from qcc.ir.nest import CODE_RUN, Strategy, strategy_of
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.recursion import recursive
@@ -49,10 +52,15 @@ class ReductionPlanner:
     """
 
     def __init__(
-        self, context: Context, mr: int = 1, blocked: Expr | None = None, indices: Indices | None = None
+        self,
+        context: Context,
+        mr: int = 1,
+        blocked: Expr | None = None,
+        indices: Indices | None = None,
+        on_tiles: Mapping[Expr, TileInstruction] = {},
     ) -> None:
         self.context, self.facts, self.mr, self._blocked = context, context.facts, mr, blocked
-        self._indices = indices
+        self._indices, self._on_tiles = indices, on_tiles
         self._planned: dict[tuple[Expr, Expr | None], Expr] = {}
 
     def plan(self, value: Expr, lane: Expr | None) -> Expr:
@@ -149,6 +157,8 @@ class ReductionPlanner:
         if node.attr == "sum" and node.type == F32:
             return Strategy()
         unroll, machine = _unroll_factor(node, length, self.mr), context.machine
+        if node in self._on_tiles:
+            return Strategy(unroll=machine.lanes, matrix=self._on_tiles[node])
         if node.kind is Kind.FOLD:
             fitting = (m for m in machine.matrices if m.dot == node.attr.intrinsic and lane is not None)
             matrix = next((own for own in fitting if not self.mr % max(own.shape[:2])), None)

@@ -1,38 +1,21 @@
 """Serial reductions, whose accumulators take one step at a time."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cache
 from typing import NamedTuple
 
-from qcc.ir import loops
 from qcc.ir.expr import ONE, ZERO, Expr, Fold, Kind, const, fma, intrinsic, maximum, minimum
 from qcc.ir.machine import MatrixInstruction
 from qcc.ir.nest import Span, strategy_of
 from qcc.ir.traverse import rebind
 from qcc.ir.types import F32, I32, IntType
 from qcc.passes.access import is_dot, shares_accumulator
-from qcc.passes.vector.lanes import lane_index, lane_of
+from qcc.passes.vector.accumulators import Accumulator, Beside, MatrixTiles, TileRegisters, in_register
+from qcc.passes.vector.lanes import lane_of
 from qcc.passes.vector.scopes import Value
 from qcc.passes.vector.strip_mining import strip_mined
 from qcc.passes.vector.values import Values
-
-# Emits the other work of a step, given the step's number.
-Beside = Callable[[Expr], None]
-
-
-class Accumulator(NamedTuple):
-    """The result so far, in a register or in memory."""
-
-    value: Expr
-    update: Callable[[Expr], loops.Instruction]
-    is_vector: bool
-
-
-def in_register(values: Values, start: Expr, is_vector: bool) -> Accumulator:
-    variable = values.let("total", start, is_vector, mutable=True).expr
-    return Accumulator(variable, lambda value: loops.Assign(variable.attr, value), is_vector)
 
 
 def identity(node: Expr) -> Expr:
@@ -104,7 +87,12 @@ class Folder(NamedTuple):
     def _unrolled(self, whole: Expr, unroll: int, steps: Span | None) -> None:
         values, positions = self.values, [whole * unroll + part for part in range(unroll)]
         if matrix := strategy_of(self.nodes[0]).matrix:
-            tiles = _Tiles(self, matrix)
+            own = values, self.nodes, self.totals
+            tiles = (
+                MatrixTiles(*own, matrix)
+                if isinstance(matrix, MatrixInstruction)
+                else TileRegisters(*own, matrix)
+            )
             with values.loop(whole, steps):
                 tiles.advance(positions, self.beside)
             tiles.finish()
@@ -142,59 +130,3 @@ class Folder(NamedTuple):
 
 def _carries(node: Expr, operand: Expr) -> bool:
     return strategy_of(node).is_carried and shares_accumulator(node.with_args((node.args[0], operand)))
-
-
-class _Tiles:
-    """A microkernel's accumulators as a matrix instruction holds them. Its layouts give every shuffle."""
-
-    def __init__(self, folder: Folder, matrix: MatrixInstruction) -> None:
-        values, nodes, totals, _ = folder
-        self.values, self.name, self.over, self.depth = values, matrix.name, nodes[0].args[0], matrix.shape[2]
-        self.order = order = 1 if lane_of(nodes[0].args[2]) is None else -1  # -1 if B is the first operand
-        a, b = (matrix.a, matrix.b)[::order]
-        (rows, columns), lanes = matrix.shape[:2][::order], len(matrix.c)
-        cells, starts = [cell[::order] for cell in matrix.c], range(0, lanes, columns)
-        self.a_picks = [row * lanes + word for row, word in a]
-        self.b_picks = [[word * lanes + start + column for column, word in b] for start in starts]
-        c_picks = [[row * lanes + start + column for row, column in cells] for start in starts]
-        self.row_picks = [
-            [column // columns * lanes + cells.index((row, column % columns)) for column in range(lanes)]
-            for row in range(rows)
-        ]
-        by_b: dict[Expr, list[tuple[Expr, Accumulator]]] = defaultdict(list)
-        for node, total in zip(nodes, totals, strict=True):
-            a_word, b_word = (rebind(word, {node.args[0]: self.over}) for word in node.args[2:][::order])
-            by_b[b_word].append((a_word, total))
-        # For each vector of B, each tile's words of A, its rows' accumulators, and the vectors that hold it.
-        self.tiles: dict[Expr, list[tuple[tuple[Expr, ...], tuple[Accumulator, ...], list[Value]]]] = {}
-        for b_word, own in by_b.items():
-            for start in range(0, len(own), rows):
-                words, sums = zip(*own[start : start + rows], strict=True)
-                held = [self._shuffle([total.value for total in sums], picks, True) for picks in c_picks]
-                self.tiles.setdefault(b_word, []).append((words, sums, held))
-
-    def _shuffle(self, vectors: Sequence[Expr], picks: Sequence[int], mutable: bool = False) -> Value:
-        return self.values.let("tile", loops.shuffle(vectors[0], vectors[-1], picks), True, mutable)
-
-    def advance(self, positions: Sequence[Expr], beside: Beside) -> None:
-        values, lane = self.values, lane_index(const(self.values.machine.lanes))
-        for start in range(0, len(positions), self.depth):
-            steps = positions[start : start + self.depth]
-            for position in steps:
-                beside(position)
-            a = {}
-            for words in dict.fromkeys(words for tiles in self.tiles.values() for words, _, _ in tiles):
-                rows = [values.expr(values.at(word, self.over, steps[0] + lane)) for word in words]
-                a[words] = self._shuffle(rows, self.a_picks)
-            for b_word, tiles in self.tiles.items():
-                vectors = [values.expr(values.at(b_word, self.over, position)) for position in steps]
-                for part, picks in enumerate(self.b_picks):
-                    b = self._shuffle(vectors, picks)
-                    for words, _, held in tiles:
-                        factors = (a[words].expr, b.expr)[:: self.order]
-                        values.assign(held[part], intrinsic(self.name, I32, held[part].expr, *factors))
-
-    def finish(self) -> None:
-        for _, sums, held in (tile for tiles in self.tiles.values() for tile in tiles):
-            for total, picks in zip(sums, self.row_picks, strict=True):
-                self.values.emit(total.update(loops.shuffle(held[0].expr, held[-1].expr, picks)))

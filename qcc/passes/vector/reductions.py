@@ -9,12 +9,15 @@ from typing import Literal
 from qcc.ir import loops
 from qcc.ir.expr import ZERO, Expr, Kind, const, index, where
 from qcc.ir.loops import MemoryAccess
+from qcc.ir.machine import TileInstruction
 from qcc.ir.nest import Vectorization, strategy_of
 from qcc.ir.polynomial import sort_key
 from qcc.ir.recursion import recursive
+from qcc.ir.traverse import rebind
 from qcc.ir.types import F32, I32
 from qcc.passes.access import PARTIAL_SUMS
-from qcc.passes.vector.folds import Beside, combine, fold, identity, in_register, one_step, operands_of
+from qcc.passes.vector.accumulators import Beside, in_register
+from qcc.passes.vector.folds import combine, fold, identity, one_step, operands_of
 from qcc.passes.vector.lanes import LANE, lane_of
 from qcc.passes.vector.loops import Step, vector_loops
 from qcc.passes.vector.partial_sums import partial_sums
@@ -34,8 +37,7 @@ def reduce_together(values: Values, nodes: Sequence[Expr]) -> list[Value]:
         scalars = sorted([free for free in node.free if free.attr is not LANE], key=sort_key)
         home, method = values.home([values.value(free) for free in scalars], can_fault=True), _method(node)
         lane = lane_of(node) if method is _lane_by_lane else None
-        matrix = strategy_of(node).matrix
-        key = node.args[0].args, lane, matrix and (matrix, lane_of(node.args[2]))
+        key = node.args[0].args, lane, _matrix_key(node)
         groups[method, home, key].append(node)
     found: dict[Expr, Value] = {}
     for (method, home, _), group in groups.items():
@@ -43,6 +45,15 @@ def reduce_together(values: Values, nodes: Sequence[Expr]) -> list[Value]:
             for node, value in zip(group, method(values, group), strict=True):
                 found[node] = values.remember(node, value)
     return [found[node] for node in nodes]
+
+
+def _matrix_key(node: Expr) -> object:
+    """Return what the dots that share tiles agree in. Tile registers hold the copies of only one dot."""
+    matrix = strategy_of(node).matrix
+    if not isinstance(matrix, TileInstruction):
+        return matrix and (matrix, lane_of(node.args[2]))
+    a, b = matrix.a_and_b(*(rebind(word, {node.args[0]: ZERO}) for word in node.args[2:]))
+    return a.tensor, a.args[:-2], a.args[-1], b.tensor, b.args[:-1]
 
 
 def _method(node: Expr) -> _Method:

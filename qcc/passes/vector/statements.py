@@ -16,10 +16,11 @@ from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import rebind
 from qcc.ir.types import I64
+from qcc.passes.vector.accumulators import Accumulator, in_register
 from qcc.passes.vector.cleanup import Cleaner
 from qcc.passes.vector.division import mark_reciprocals
 from qcc.passes.vector.expressions import Selector
-from qcc.passes.vector.folds import Accumulator, Folder, in_register
+from qcc.passes.vector.folds import Folder
 from qcc.passes.vector.interleaving import interleave
 from qcc.passes.vector.lanes import lane_of, split_offset
 from qcc.passes.vector.loads import table_of

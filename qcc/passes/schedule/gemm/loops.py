@@ -1,11 +1,12 @@
 """Schedule a contraction as a `Gemm`: its tasks, its KC loops, its microkernels and their prefetches."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from qcc.ir import traverse
 from qcc.ir.expr import FALSE, ONE, ZERO, Expr, Kind, cdiv, index, maximum, minimum
-from qcc.ir.machine import CACHE_LINE_BITS
+from qcc.ir.machine import CACHE_LINE_BITS, TILE_GRID
 from qcc.ir.nest import Store, Strategy, Vectorization, strategy_of, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.types import F32
@@ -14,6 +15,7 @@ from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.blocks import cache_bytes, choose_blocks, choose_kc
 from qcc.passes.schedule.gemm.packs import plan_pack, plan_prepacks
 from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, Packing, Product, Variant
+from qcc.passes.schedule.gemm.tile_registers import find_tile_dots
 from qcc.passes.schedule.gemm.words import assembled_word, find_whole_words, zipped_word
 from qcc.passes.schedule.nests import plan_nest
 from qcc.passes.schedule.record import Blocks, Gemm, KLoop, Microkernel, Nest, ReadAhead
@@ -23,6 +25,7 @@ from qcc.passes.schedule.tasks import Sizes, count_grains, wanted_tasks
 _ROWS_PER_FETCH = 12  # fetching a word of B takes about as long as so many rows take to use it
 _PRODUCTS_AT_ONCE = 2  # a microkernel gets through so many in the time of one ordinary operation
 _OPERATIONS_PER_TRANSPOSED_WORD = 8
+_TILE_PREFETCH_SHARE = 1 / 4  # a step is so short that more prefetches would take the ports from its loads
 
 
 def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
@@ -80,7 +83,10 @@ class _KLoopPlanner:
         kernel = traverse.replace(self.product.kernel, {o.read: self._word(o) for o in self.packing})
         # Some words are simplified, and their indices have to be spelt alike.
         kernel = traverse.rewrite(kernel, lambda n: context.facts.simplify(n) if n.kind is Kind.INDEX else n)
-        microkernels = tuple(self._microkernel(kernel, mr) for mr in self.variant.heights)
+        microkernels = (
+            *self._on_tiles(kernel),
+            *(self._microkernel(kernel, mr) for mr in self.variant.heights),
+        )
         unrolls = (strategy_of(own.value).unroll for own in microkernels if self.product.can_resume)
         granule = math.lcm(*unrolls, 2 if kernel.kind is Kind.FOLD else 1)
         kc = choose_kc(context, tiled, self.product, set(self.packing.values()), blocks, granule)
@@ -107,6 +113,18 @@ class _KLoopPlanner:
             return zipped
         word = assembled_word(operand.value, layout, context.facts)
         return context.facts.simplify(traverse.rebind(word, tiled.in_panel))
+
+    def _on_tiles(self, kernel: Expr) -> Iterator[Microkernel]:
+        """Yield the microkernels on tile registers, whose other accumulators are too many for registers."""
+        context, lanes = self.context, self.context.machine.lanes
+        dots = find_tile_dots(context, self.tiled, self.product, kernel)
+        is_wanted = dots.instructions and self.variant.most_rows is None
+        share = _TILE_PREFETCH_SHARE * context.allows("prefetch")
+        for mr in range(TILE_GRID * lanes, 0, -lanes) if is_wanted else ():
+            value = ReductionPlanner(context, mr, kernel, self.indices, dots.instructions).plan(
+                kernel, self.column
+            )
+            yield Microkernel(mr, TILE_GRID * lanes, value, True, {}, share, tiles_repay=dots.when)
 
     def _microkernel(self, kernel: Expr, mr: int) -> Microkernel:
         context, tile, tuning, over = self.context, self.tiled.tile, self.context.tuning, kernel.args[0]

@@ -17,6 +17,7 @@ from qcc.passes.schedule.gemm.record import Contraction
 from qcc.passes.schedule.gemm.segments import sort_rows
 from qcc.passes.schedule.gemm.separate import Separator
 from qcc.passes.schedule.gemm.sparse_residual import find_sparse_variant
+from qcc.passes.schedule.gemm.tile_registers import with_tile_registers
 from qcc.passes.schedule.gemm.tiles import choose_tile, choose_variants
 from qcc.passes.tensor.hoist import hoist_from
 from qcc.passes.tensor.inline import inlinable_stages, inline_loads
@@ -93,7 +94,8 @@ def _plan(context: Context, stage: Stage, found: Recognized) -> tuple[list[Stage
     tiled = Contraction(stage, roles, tile, (*products.values(),), epilogue, *operands.coordinates)
     tiled = with_storage(context, tiled) if context.allows("layouts") else tiled
     variants, sparse = choose_variants(context, tiled), find_sparse_variant(tiled, operands, context.machine)
-    return [*operands.row_stages, *hoisted], replace(tiled, variants=variants, sparse=sparse)
+    tiled = with_tile_registers(context, replace(tiled, variants=variants, sparse=sparse))
+    return [*operands.row_stages, *hoisted], tiled
 
 
 def _separate(context: Context, stage: Stage, found: Recognized, nr: int) -> tuple[Operands, Expr]:
