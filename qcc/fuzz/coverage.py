@@ -134,7 +134,8 @@ def on_offer(target_names: Iterable[str]) -> Iterator[str]:
         yield from (f"instruction: {helper}" for helper in TARGETS[name].templates)
         machine = TARGETS[name].machine
         yield from (f"schedule: {dot.name}" for dot in machine.dots)
-        yield from (f"schedule: {own.name}" for own in (*machine.matrices, *machine.tiles))
+        yield from (f"schedule: {matrix.name}" for matrix in machine.matrices)
+        yield from (f"schedule: {tile.name}" for tile in machine.tiles)
     packings = (packing.feature for packing in Packing)
     yield from (f"schedule: {path}" for path in (*PATHS, "fma", *packings))
 
