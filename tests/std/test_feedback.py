@@ -10,7 +10,7 @@ import qcc
 from tests.std.weights import STD, gguf_type
 
 K = 512
-PLAIN = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "tq2_0", "tq1_0", "mxfp4")
+PLAIN = ("q8_0", "tq2_0", "tq1_0", "mxfp4")
 SEARCHED = ("q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs")
 THREE_BIT = Path(__file__).parents[2] / "examples" / "formats" / "three_bit.q"
 
@@ -56,6 +56,17 @@ def test_independent_inputs_leave_each_encoder_as_it_is(name):
     steps = {"STEP": gguf_type(name)[1]} if name in SEARCHED else {}
     blocks = STD[f"{name}_feedback"].interpret(w, u, **steps)
     assert blocks.tobytes() == STD[f"{name}_encode"].interpret(w).tobytes()
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_1", "q5_0", "q5_1"])
+def test_the_scales_of_plain_formats_are_searched_for(name):
+    w, size = normal(0, 8, 64), np.exp(normal(1, 64))
+    searched = STD[f"{name}_feedback"].interpret(w, np.diag(1 / size))
+    errors = [
+        output_error(decoded(name, blocks), w, np.diag(size))
+        for blocks in (searched, STD[f"{name}_encode"].interpret(w))
+    ]
+    assert errors[0] < 0.7 * errors[1]
 
 
 def test_steps_within_a_block_lower_the_error_further(layer):
@@ -111,6 +122,15 @@ def test_the_factor_of_the_inverse_hessian(size):
     u = STD.inverse_hessian_factor(hessian)
     np.testing.assert_allclose(u, factor_of(hessian), atol=1e-4 * u.max())
     assert u.tobytes() == STD.inverse_hessian_factor.interpret(hessian).tobytes()
+
+
+def test_shrinkage_scales_the_diagonal():
+    inputs = normal(0, 100, 70) * np.exp(normal(1, 70))
+    hessian = inputs.T @ inputs
+    expected = factor_of(hessian + np.diag(hessian.diagonal()) / 2, 0)
+    np.testing.assert_allclose(
+        STD.inverse_hessian_factor(hessian, 0, 0.5), expected, atol=1e-4 * expected.max()
+    )
 
 
 @pytest.mark.parametrize("hessian", [[[0, 0], [0, 0]], [[1, 2], [2, 1]], [[1, 0], [np.nan, 1]], [[np.inf]]])

@@ -58,16 +58,12 @@ op q4_0_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 32, 18]) {
     q, d = _centered<ZERO = 8>(x)
     w[n, b, i] = u8(where(i < 2, half_byte(d[n, b], i), _nibbles(q, n, b, i - 2)))
 }
-# `q4_0_encode`, with error feedback.
-op q4_0_feedback = block_feedback<ENCODE = q4_0_encode, DECODE = q4_0_decode, BYTES = 18>
 
 # Rows of floats as Q4_1.
 op q4_1_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 32, 20]) {
     q, d, low = _affine<TOP = 15>(x)
     w[n, b, i] = u8(where(i < 4, half_byte(where(i < 2, d[n, b], low[n, b]), i % 2), _nibbles(q, n, b, i - 4)))
 }
-# `q4_1_encode`, with error feedback.
-op q4_1_feedback = block_feedback<ENCODE = q4_1_encode, DECODE = q4_1_decode, BYTES = 20>
 
 # Rows of floats as Q5_0.
 op q5_0_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 32, 22]) {
@@ -75,8 +71,6 @@ op q5_0_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 32, 22]) {
     w[n, b, i] = u8(where(i < 2, half_byte(d[n, b], i),
         where(i < 6, _fifth_bits(q, n, b, i - 2), _nibbles(q, n, b, i - 6))))
 }
-# `q5_0_encode`, with error feedback.
-op q5_0_feedback = block_feedback<ENCODE = q5_0_encode, DECODE = q5_0_decode, BYTES = 22>
 
 # Rows of floats as Q5_1.
 op q5_1_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 32, 24]) {
@@ -84,8 +78,6 @@ op q5_1_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 32, 24]) {
     w[n, b, i] = u8(where(i < 4, half_byte(where(i < 2, d[n, b], low[n, b]), i % 2),
         where(i < 8, _fifth_bits(q, n, b, i - 4), _nibbles(q, n, b, i - 8))))
 }
-# `q5_1_encode`, with error feedback.
-op q5_1_feedback = block_feedback<ENCODE = q5_1_encode, DECODE = q5_1_decode, BYTES = 24>
 
 # Rows of floats as TQ2_0.
 op tq2_0_encode<X>(x: X[*N, K]) -> (w: u8[*N, K // 256, 66]) {

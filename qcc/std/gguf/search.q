@@ -155,6 +155,24 @@ op scaled_codes<CODE, X, G = 32>(x: X[N, G * B], d: f16[N, B]) -> (q: u8[N, B, G
     q[n, b, i] = u8(CODE(x[n, G * b + i] * inverse[n, b]))
 }
 
+# The scales of blocks of G weights, d * code + m, with codes from 0 up. s[n, b] is d and then m. `margins` are the
+# distances to try between a block's extremes and the first and last codes; below 0 they clip.
+op affine_search<NEAREST, X, G = 32>(x: X[N, K], importance: f32[K], margins: f32[C]) -> (s: f16[N, K // G, 2]) {
+    w, mass = _shares<G = G, J = 1>(importance)
+    v = _tiles<G = G>(x)
+    scale, mean, variance, code_mean = _fit_lines<NEAREST = NEAREST>(v, w, margins)
+    low[t, g, r] = mean[t, g, r] - scale[t, g, r] * code_mean[t, g, r]
+    s[n, b, h] = f16(where(h == 0, scale[n // _ROWS, b, _lane(n, N)], low[n // _ROWS, b, _lane(n, N)]))
+    larger[n, b] = max(abs(s[n, b, 0]), abs(s[n, b, 1]))
+    check_scales(x, larger)
+}
+
+# The codes of x for those scales. CODE(a) is that of a = (x - m) / d.
+op affine_codes<CODE, X, G = 32>(x: X[N, G * B], s: f16[N, B, 2]) -> (q: u8[N, B, G]) {
+    inverse[n, b] = _inverse(s[n, b, 0])
+    q[n, b, i] = u8(CODE((f32(x[n, G * b + i]) - s[n, b, 1]) * inverse[n, b]))
+}
+
 # The scales of blocks of 256 weights, d * sc * code, with an sc of BITS bits and a sign for each G.
 # s[n, b] is a block's 256 // G values of sc, and then d.
 op k_scaled_search<NEAREST, G, BITS, X, J = 256 // G, TOP = 1 << BITS - 1>(
