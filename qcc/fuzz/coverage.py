@@ -26,6 +26,7 @@ PATHS = (
     "byte tables",
     "bytes decoded together",
     "each product of the batch is tiny",
+    "even tiles",
     "few pairs of weights could clip",
     "fused loop",
     "fused rows",
@@ -41,6 +42,7 @@ PATHS = (
     "outer tiles",
     "packed field write",
     "packed vector write",
+    "panels cleared once",
     "partial sums in memory",
     "peeled",
     "pipelined rows",
@@ -133,6 +135,7 @@ def on_offer(target_names: Iterable[str]) -> Iterator[str]:
         machine = TARGETS[name].machine
         yield from (f"schedule: {dot.name}" for dot in machine.dots)
         yield from (f"schedule: {matrix.name}" for matrix in machine.matrices)
+        yield from (f"schedule: {tile.name}" for tile in machine.tiles)
     packings = (packing.feature for packing in Packing)
     yield from (f"schedule: {path}" for path in (*PATHS, "fma", *packings))
 
