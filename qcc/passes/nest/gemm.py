@@ -8,6 +8,7 @@ from qcc.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Kind, cdiv, const, equal, 
 from qcc.ir.nest import Span, Store, Vectorization, View, strategy_of, symbol
 from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import loads, rebind
+from qcc.ir.types import I32
 from qcc.passes.access import count_points, dense_strides
 from qcc.passes.nest.builder import Builder
 from qcc.passes.nest.loops import emit_nest, segments
@@ -55,14 +56,11 @@ class GemmNest:
         down = builder.let("tasks_down", cdiv(m, task_rows))
         across = builder.let("tasks_across", cdiv(n, task_panels))
         builder.quote(tiled.stage.origin)
-        # A batch has many short tasks, so their scratch is cleared once for all.
-        packers = self.packers.values() if tiled.roles.batch and not builder.worker else ()
+        packers = self.packers.values() if self.gemm.clears_once else ()
         cleared = [packer for packer in packers if not any(own.is_local for own in packer.scratch)]
         for packer in cleared:
             packer.clear(n, [ZERO] * len(packer.scratch), self.gemm.workers)
-        name, workers = tiled.stage.target.name, self.gemm.workers
-        # Tasks that share the bytes of a packed result have one worker, and must fill them in order.
-        with builder.tasks(name, batches * down * across, workers, in_order=workers is ONE) as task:
+        with builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task:
             outer, axes, keys = task // maximum(across, 1), tiled.roles.rows, tiled.roles.keys
             builder.bind_flat(tiled.roles.batch, outer // maximum(down, 1))
             rows = builder.part("row", outer % maximum(down, 1) * task_rows, task_rows, m)
@@ -128,18 +126,13 @@ class GemmNest:
         for loop in self.gemm.variants[variant]:
             total = builder.let("all_steps", maximum(loop.product.over.hi, 0))
             count = maximum(cdiv(total, loop.kc), 1) if loop.product.can_resume else ONE
-            with builder.counting("k_block", 0, count) as block:
+            with self._tiles_configured(loop, rows), builder.counting("k_block", 0, count) as block:
                 steps = builder.part("step", block * loop.kc, loop.kc, total)
                 for pack in loop.packs:
                     self.packers[pack].emit(panels, steps)
                 first, following = symbol("tile_row"), symbol("next_row")
                 with builder.inside(nest.While(first, rows, following)):
-                    height = const(variant.heights[-1])
-                    for mr in reversed(variant.heights[:-1]):
-                        height = where(rows.hi - first >= mr, mr, height)
-                    if len(variant.heights) == variant.heights[0] > 2:  # with every MR, the tiles can be even
-                        height = cdiv(left := rows.hi - first, maximum(cdiv(left, variant.heights[0]), 1))
-                    builder.emit(nest.Let(following, first + height))
+                    builder.emit(nest.Let(following, first + _next_mr(loop, rows.hi - first)))
                     for kernel in loop.microkernels:
                         with builder.inside(nest.If(equal(following - first, kernel.mr))):
                             builder.emit(nest.Bind(tiled.row, first))
@@ -149,6 +142,19 @@ class GemmNest:
                             self._epilogue(Span(first, following), panels)
         if self.gemm.epilogue.transposed is not None:
             self._transposing_epilogue(rows, panels)
+
+    @contextmanager
+    def _tiles_configured(self, loop: KLoop, rows: Span) -> Iterator[None]:
+        """Configure the tile registers meanwhile, if a microkernel will use them."""
+        builder = self.builder
+        uses = [_takes(own, rows.hi - rows.lo) for own in loop.microkernels if own.tiles_repay is not None]
+        if not uses:
+            yield
+            return
+        builder.emit(loops.Local(saved := loops.Buffer("tile_state", I32), loops.TILE_STATE_WORDS))
+        builder.emit(nest.If(uses[-1], (loops.OnTiles("tile_configure", buffer=saved),)))
+        yield
+        builder.emit(nest.If(uses[-1], (loops.OnTiles("tile_restore", buffer=saved),)))
 
     def _across_panels(self, loop: KLoop, kernel: Microkernel, rows: Span, panels: Span, steps: Span) -> None:
         """Emit a microkernel for each panel. With an unpacked B, its function has that loop too."""
@@ -212,12 +218,8 @@ class GemmNest:
             builder.emit(nest.Jam(tuple(copies), (body,)))
 
     def _epilogue(self, rows: Span, panels: Span) -> None:
-        builder, tiled, column, axes = (
-            self.builder,
-            self.tiled,
-            self.tiled.roles.column,
-            self.tiled.roles.rows,
-        )
+        builder, tiled = self.builder, self.tiled
+        column, axes = tiled.roles.column, tiled.roles.rows
         columns = Span(panels.lo * tiled.tile.nr, minimum(panels.hi * tiled.tile.nr, column.hi))
         with builder.inside(nest.Outline(f"{tiled.stage.target.name}_epilogue")):
             if len(axes) < 2:
@@ -235,12 +237,8 @@ class GemmNest:
     @contextmanager
     def _lines(self, rows: Span, count: Expr) -> Iterator[tuple[Span, Expr]]:
         """Emit a loop over the runs of `count` rows along the last row axis, each found by one division."""
-        builder, (*outer, last), first, end = (
-            self.builder,
-            self.tiled.roles.rows,
-            symbol("first"),
-            symbol("end"),
-        )
+        builder, (*outer, last) = self.builder, self.tiled.roles.rows
+        first, end = symbol("first"), symbol("end")
         with builder.inside(nest.While(first, rows, end)):
             place = builder.unflatten((*outer, last), first)
             builder.emit(*(nest.Bind(axis, place[axis]) for axis in outer))
@@ -257,3 +255,17 @@ class GemmNest:
         with builder.inside(outline), self._lines(rows, epilogue.axes[-1].hi) as (line, start):
             builder.emit(nest.Bind(tiled.row, line.lo), nest.Bind(tiled.roles.rows[-1], start))
             emit_nest(builder, epilogue, {tiled.panel: panels})
+
+
+def _next_mr(loop: KLoop, rows: Expr) -> Expr:
+    """Return the MR of the microkernel that takes the first of so many `rows`."""
+    if loop.evens_tiles:
+        return cdiv(rows, maximum(cdiv(rows, loop.microkernels[0].mr), 1))
+    height = const(loop.microkernels[-1].mr)
+    for kernel in reversed(loop.microkernels[:-1]):
+        height = where(_takes(kernel, rows), kernel.mr, height)
+    return height
+
+
+def _takes(kernel: Microkernel, rows: Expr) -> Expr:
+    return rows >= kernel.mr if kernel.tiles_repay is None else (rows >= kernel.mr) & kernel.tiles_repay

@@ -132,6 +132,7 @@ class Microkernel(NamedTuple):
     read_ahead: dict[Tensor, ReadAhead]
     prefetch_share: float = 0  # of the next block of B, that it prefetches in its own time
     prefetches_results: Expr = FALSE  # when it does
+    tiles_repay: Expr | None = None  # if it is on tile registers, when it runs
 
 
 class KLoop(NamedTuple):
@@ -142,6 +143,7 @@ class KLoop(NamedTuple):
     packs: tuple[Pack, ...]
     microkernels: tuple[Microkernel, ...]  # the tallest first
     unpacked: Mapping[Expr, KLayout]  # the parts of B that the microkernels read where they lie, along N
+    evens_tiles: bool  # there is a microkernel for every MR, so the rows are shared out evenly
 
 
 class Blocks(NamedTuple):
@@ -164,6 +166,7 @@ class Gemm:
     gemv_rows: int  # a shorter microkernel takes no share of the prefetches
     residual_workers: Expr
     prepacks: Sequence[Prepack]  # of a B that is not bound; a task runs them on its own panels
+    clears_once: bool  # the panels' scratch, for all the short tasks of a batch
 
 
 class ComponentPack(NamedTuple):
