@@ -100,7 +100,7 @@ class QuantizedLayer(nn.Module):
         return ", ".join(filter(None, [super().extra_repr(), f"format={self.format.name}"]))
 
     def __repr__(self) -> str:
-        return nn.Module.__repr__(self)  # type: ignore[no-any-return, no-untyped-call]
+        return nn.Module.__repr__(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "weight":
@@ -153,7 +153,11 @@ class QuantizedLayer(nn.Module):
         for key in self._buffers.keys() & matrix.layouts.keys():
             # With `assign`, it may be a mapped file's memory, which each call would have to compare.
             tensor = self._buffers[key]
-            if tensor is not None and tensor is state_dict.get(prefix + key) and not is_private(tensor):
+            if (
+                isinstance(tensor, Tensor)
+                and tensor is state_dict.get(prefix + key)
+                and not is_private(tensor)
+            ):
                 self._buffers[key] = tensor.clone()
         matrix.settle()
 
@@ -245,7 +249,7 @@ def _base_of(float_class: type, package: str, name: str) -> type | None:
 
 
 @functools.cache
-def _quantized_class(float_class: type[nn.Module]) -> type[QuantizedLayer]:
+def _quantized_class(float_class: type) -> type[QuantizedLayer]:
     """A subclass's methods come first, and their `super()` leads to the quantized layer's."""
     kinds = [
         (nn.Linear, QuantizedLinear),
@@ -262,7 +266,7 @@ def _quantized_class(float_class: type[nn.Module]) -> type[QuantizedLayer]:
     )
 
 
-def new_layer(float_class: type[nn.Module]) -> QuantizedLayer:
+def new_layer(float_class: type) -> QuantizedLayer:
     """Gives a layer that has no attributes yet, but those of any module."""
     layer = object.__new__(_quantized_class(float_class))
     nn.Module.__init__(layer)

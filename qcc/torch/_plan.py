@@ -40,7 +40,8 @@ def plan(
     for name, parameter in model.named_parameters(remove_duplicate=False):
         owners.setdefault(id(parameter), []).append(name)
 
-    taken, spent = [], set()
+    taken: list[Choice] = []
+    spent: set[str] = set()
     for group in _tied_groups(place for place in places if place.name not in left):
         names = [place.name for place in group]
         if others := [name for name in owners.get(id(group[0].tensor), ()) if name not in names]:
@@ -77,7 +78,7 @@ def _read_overrides(
     for pattern, wanted in overrides.items():
         names = [place.name for place in places if fnmatchcase(f".{place.name}.", f"*.{pattern}.*")]
         if not names:
-            raise ArgumentError(f"overrides has {pattern!r}, which matches no layer of the model")
+            raise ArgumentError(f"the pattern {pattern!r} matches no layer of the model")
         named = dict.fromkeys(names, None if wanted is None else find_format(wanted)) | named
     return named
 
@@ -86,9 +87,9 @@ def _reason_to_leave(
     place: Place, only: Callable[[str, nn.Module], bool] | None, named: Mapping[str, Format | None]
 ) -> str | None:
     if place.name in named and named[place.name] is None:
-        return "overrides= leaves it"
+        return "it is to stay in floats"
     return place.refusal() or (
-        "only= leaves it" if only and not only(place.module_name, place.module) else None
+        "it is not chosen" if only and not only(place.module_name, place.module) else None
     )
 
 
@@ -97,7 +98,7 @@ def _heads(model: nn.Module) -> list[object]:
     for name, module in model.named_modules():
         heads += [module] * (name.rpartition(".")[2] == "lm_head")
         with contextlib.suppress(AttributeError, NotImplementedError):
-            heads.append(module.get_output_embeddings())  # type: ignore[operator]
+            heads.append(module.get_output_embeddings())
     return heads
 
 

@@ -20,6 +20,7 @@ from torch._compile import _disable_dynamo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
+_CPU = torch.device("cpu")
 
 
 class Matrix(Protocol):
@@ -64,9 +65,9 @@ class QuantizedWeight(Tensor):
     def __new__(cls, stack: Stack, view: View) -> Self:
         # A view has to be as normal a tensor as its base, which may be older than inference mode.
         with torch.inference_mode(False):
-            self = Tensor._make_wrapper_subclass(cls, *view, dtype=stack[0][0].dtype, device="cpu")
+            self = Tensor._make_wrapper_subclass(cls, *view, dtype=stack[0][0].dtype, device=_CPU)
         self._stack, self._view = stack, view
-        return self  # type: ignore[return-value]
+        return self
 
     def dequantize(self) -> Tensor:
         """Gives the values as a plain tensor. It decodes only the experts, or rows, that the view reaches."""
@@ -111,7 +112,7 @@ class QuantizedWeight(Tensor):
     def tolist(self) -> Any:
         return self.dequantize().tolist()
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return f"QuantizedWeight(shape={self._view.shape}, dtype={self.dtype})"
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:

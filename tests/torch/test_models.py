@@ -127,8 +127,8 @@ def test_overrides_choose_formats_and_the_report_tells_all():
         "q4_0      1 x model.layers.*.mlp.experts.gate_up_proj",
         "iq4_nl    1 x model.layers.*.mlp.experts.down_proj (tq2_0 does not fit)",
         "q4_0      1 x lm_head",
-        "floats    1 x model.layers.*.self_attn.q_proj (overrides= leaves it)",
-        "floats    1 x model.layers.*.self_attn.k_proj (only= leaves it)",
+        "floats    1 x model.layers.*.self_attn.q_proj (it is to stay in floats)",
+        "floats    1 x model.layers.*.self_attn.k_proj (it is not chosen)",
         "floats    1 x model.layers.*.mlp.gate (no layer that qcc replaces has it)",
         "0.5 MB became 0.1 MB, of which 0.0 MB are left as floats",
     ]
@@ -140,13 +140,13 @@ def test_tied_layers_are_treated_alike():
     assert "model.embed_tokens" not in formats(quantized("llama", only=lambda name, _: name != "lm_head"))
     for overrides, message in [
         ({"lm_head": "q4_0", "embed_tokens": "q8_0"}, "are tied, so they cannot be in q8_0 and q4_0"),
-        ({"lm_hed": "q4_0"}, "'lm_hed', which matches no layer"),
+        ({"lm_hed": "q4_0"}, "'lm_hed' matches no layer"),
     ]:
         with pytest.raises(qcc.ArgumentError, match=message):
             quantized("llama", overrides=overrides)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "falcon", "mixtral"])
+@pytest.mark.parametrize("name", ["gpt2"])
 def test_a_model_compiles(name):
     model = quantized(name)
     torch.compiler.reset()

@@ -20,7 +20,10 @@ ARCHITECTURES = {
     "falcon": (_CAUSAL, _DECODER),
     "mamba": (_CAUSAL, {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 1, "state_size": 4}),
     "mixtral": (_CAUSAL, _GROUPED | {"num_local_experts": 4}),
-    "qwen3_moe": (_CAUSAL, _GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}),
+    "qwen3_moe": (
+        _CAUSAL,
+        _GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+    ),
     "gpt_oss": (_CAUSAL, _GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 32}),
     "whisper": (transformers.AutoModelForSpeechSeq2Seq, _WHISPER),
     "bert": (_PLAIN, _DENSE),
