@@ -1,6 +1,5 @@
 """A compiler for quantized tensor operators on CPUs."""
 
-import os
 from typing import TYPE_CHECKING
 
 from qcc._version import __version__ as __version__
@@ -8,9 +7,6 @@ from qcc.ir.errors import ArgumentError, BoundsError, CompileError, Error, Toolc
 
 if TYPE_CHECKING:
     from qcc.jit.module import compile, load, targets
-
-if os.name != "posix":
-    raise ImportError("qcc needs a POSIX system, such as Linux; on Windows, use WSL")
 
 __all__ = [
     "ArgumentError",

@@ -1,17 +1,12 @@
 /* Memory for kernels. A warm call takes no page fault for its workspace or its results. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
+#include "platform/platform.h"
 #include "qcc_runtime.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, FREE_LIST_BLOCKS = 32 };
+enum { ALIGNMENT = 64, FREE_LIST_BLOCKS = 32 };
 
 /* Where a block starts in its mapping. Others' large arrays start near the top of a page, and a load waits for
    an earlier store whose address has the same low bits, which can halve the speed of a loop along a row. */
@@ -38,31 +33,21 @@ typedef struct free_list {
 
 static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
-static block *map_on_huge_pages(size_t bytes) {
-    char *wide = mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (wide == MAP_FAILED) return NULL;
-    size_t before = round_up((uintptr_t)wide, HUGE_PAGE) - (uintptr_t)wide;
-    if (before) munmap(wide, before);
-    munmap(wide + before + bytes, HUGE_PAGE - before);
-#ifdef MADV_HUGEPAGE
-    madvise(wide + before, bytes, MADV_HUGEPAGE);
-#endif
-    return (void *)(wide + before + HALF_A_PAGE);
-}
-
 static block *new_block(size_t capacity, purpose purpose) {
     size_t bytes = sizeof(block) + round_up(capacity, ALIGNMENT);
-    size_t mapped_bytes = bytes < HUGE_PAGE ? 0 : round_up(HALF_A_PAGE + bytes, (size_t)sysconf(_SC_PAGESIZE));
-    block *made = mapped_bytes ? map_on_huge_pages(mapped_bytes) : aligned_alloc(ALIGNMENT, bytes);
-    if (made) *made = (block){capacity, mapped_bytes, purpose};
+    size_t mapped_bytes = bytes < HUGE_PAGE ? 0 : HALF_A_PAGE + bytes;
+    char *memory = mapped_bytes ? map_pages(mapped_bytes) : allocate_aligned(ALIGNMENT, bytes);
+    if (!memory) return NULL;
+    block *made = (void *)(mapped_bytes ? memory + HALF_A_PAGE : memory);
+    *made = (block){capacity, mapped_bytes, purpose};
     return made;
 }
 
 static void free_block(block *unused) {
     if (unused->mapped_bytes)
-        munmap((char *)unused - HALF_A_PAGE, unused->mapped_bytes);
+        unmap_pages((char *)unused - HALF_A_PAGE, unused->mapped_bytes);
     else
-        free(unused);
+        free_aligned(unused);
 }
 
 static block *take_from_free_list(free_list *own, size_t position) {
@@ -82,18 +67,18 @@ static void destroy_free_list(void *own) {
     free(own);
 }
 
-static pthread_key_t free_list_key;
+static thread_key free_list_key;
 static int has_free_list_key;
 
 __attribute__((constructor)) static void make_free_list_key(void) {
-    has_free_list_key = !pthread_key_create(&free_list_key, destroy_free_list);
+    has_free_list_key = make_thread_key(&free_list_key, destroy_free_list);
 }
 
 /* NULL if there is no room for one. */
 static free_list *own_free_list(void) {
     if (!has_free_list_key) return NULL;
-    free_list *own = pthread_getspecific(free_list_key);
-    if (!own && (own = calloc(1, sizeof *own)) && pthread_setspecific(free_list_key, own)) {
+    free_list *own = get_thread_value(&free_list_key);
+    if (!own && (own = calloc(1, sizeof *own)) && !set_thread_value(&free_list_key, own)) {
         free(own);
         return NULL;
     }

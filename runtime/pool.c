@@ -4,18 +4,10 @@
    that seat's number as its `worker`. Each starts on a share of its own, so that a repeated job finds its data
    in the same caches, and then helps with the other shares. When the tasks run out the free seats are
    withdrawn, so the caller never waits for a worker that is asleep or late.
-   Another runtime's workers may stand in for ours, as guests: see openmp.h. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
-#include "affinity.h"
-#include "openmp.h"
+   Another runtime's workers may stand in for ours, as guests: see platform/linux/openmp.h. */
+#include "platform/platform.h"
 #include "qcc_runtime.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 enum {
@@ -44,7 +36,7 @@ static struct {
     } shares[MAX_SHARES];
     _Alignas(64) _Atomic int64_t started, asleep;
     atomic_int waker_cpu;
-    sem_t alarm;
+    semaphore_state alarm;
     _Alignas(64) atomic_int busy;
     int has_alarm;
     struct {
@@ -52,38 +44,6 @@ static struct {
         int64_t count, start, nanoseconds; /* the last for one thread, judged by the first task */
     } last_job;
 } pool;
-
-static void relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
-}
-
-#ifdef __linux__
-static int current_cpu(void) { return sched_getcpu(); }
-
-/* Linux may wake a thread on its waker's CPU, and leave the two there for milliseconds while others idle. */
-static void leave_cpu(int cpu) {
-    cpu_set_t allowed, others;
-    if (cpu < 0 || cpu != current_cpu() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
-    others = allowed;
-    CPU_CLR(cpu, &others);
-    if (CPU_COUNT(&others) >= atomic_load(&pool.started) && !sched_setaffinity(0, sizeof others, &others))
-        sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
-/* A new thread has its creator's affinity, which OpenMP may have narrowed. */
-static void spread(pthread_t thread) {
-    cpu_set_t usable;
-    if (find_usable_cpus(&usable)) pthread_setaffinity_np(thread, sizeof usable, &usable);
-}
-#else
-static void spread(pthread_t thread) { (void)thread; }
-static int current_cpu(void) { return -1; }
-static void leave_cpu(int cpu) { (void)cpu; }
-#endif
 
 /* Whoever lowers the count of sleepers owes the alarm one post. */
 static int claim_sleeper(void) {
@@ -100,7 +60,7 @@ static int wake_helpers(void) {
         int64_t awake = atomic_load(&pool.started) - atomic_load(&pool.asleep);
         if (awake >= pool.helpers || !claim_sleeper()) break;
         atomic_store(&pool.waker_cpu, current_cpu());
-        sem_post(&pool.alarm);
+        post_semaphore(&pool.alarm);
     }
     return woken;
 }
@@ -108,14 +68,14 @@ static int wake_helpers(void) {
 static void sleep_until_needed(void) {
     atomic_fetch_add(&pool.asleep, 1);
     if (atomic_load(&pool.seats) >= FREE_SEAT && claim_sleeper()) return; /* a job came meanwhile */
-    while (sem_wait(&pool.alarm)) {}
-    leave_cpu(atomic_load(&pool.waker_cpu));
+    await_semaphore(&pool.alarm);
+    leave_cpu(atomic_load(&pool.waker_cpu), atomic_load(&pool.started));
 }
 
 /* The seat's number, or 0 if none came free in time. */
 static int64_t spin_for_seat(int64_t since, int64_t patience) {
-    for (int64_t waited = 0; waited < patience; waited = read_clock(CLOCK_MONOTONIC) - since) {
-        if (waited > SPIN_NANOSECONDS) sched_yield();
+    for (int64_t waited = 0; waited < patience; waited = read_clock() - since) {
+        if (waited > SPIN_NANOSECONDS) yield_cpu();
         for (int i = 0; i < SPINS_PER_LOOK; i++) {
             uint64_t seats = atomic_load_explicit(&pool.seats, memory_order_relaxed);
             uint64_t seated = seats - FREE_SEAT + 1;
@@ -141,20 +101,19 @@ static void run_tasks(int64_t worker) {
     if (atomic_load(&pool.seats) >= FREE_SEAT) atomic_fetch_and(&pool.seats, TAKEN_SEATS);
 }
 
-static void *work(void *unused) {
+static void work(void) {
     for (int64_t patience = SPIN_NANOSECONDS;;) {
-        int64_t since = read_clock(CLOCK_MONOTONIC), seat = spin_for_seat(since, patience);
+        int64_t since = read_clock(), seat = spin_for_seat(since, patience);
         if (seat) {
             wake_helpers();
             run_tasks(seat);
             atomic_fetch_sub(&pool.seats, 1);
         } else {
             sleep_until_needed();
-            int was_brief = read_clock(CLOCK_MONOTONIC) - since < LONG_SPIN_NANOSECONDS;
+            int was_brief = read_clock() - since < LONG_SPIN_NANOSECONDS;
             patience = was_brief ? LONG_SPIN_NANOSECONDS : SPIN_NANOSECONDS;
         }
     }
-    return unused;
 }
 
 /* A forked child has none of its parent's threads. */
@@ -166,30 +125,13 @@ static void forget_workers(void) {
     pool.has_alarm = 0;
 }
 
-__attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
+__attribute__((constructor)) static void watch_for_forks(void) { call_in_forked_children(forget_workers); }
 
 /* If the system refuses a thread, the job runs on fewer. */
 static void start_workers(int64_t wanted) {
-    pthread_attr_t attributes;
-    sigset_t all, previous;
-    pthread_t thread;
-    if (!pool.has_alarm) pool.has_alarm = !sem_init(&pool.alarm, 0, 0);
-    if (!pool.has_alarm || pthread_attr_init(&attributes)) return;
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
-    /* Workers inherit this mask. Signals are the host's business, but a fault must reach its handler. */
-    sigfillset(&all);
-    sigdelset(&all, SIGSEGV);
-    sigdelset(&all, SIGBUS);
-    sigdelset(&all, SIGILL);
-    sigdelset(&all, SIGFPE);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    while (atomic_load(&pool.started) < wanted && !pthread_create(&thread, &attributes, work, NULL)) {
-        spread(thread);
+    if (!pool.has_alarm) pool.has_alarm = make_semaphore(&pool.alarm);
+    while (pool.has_alarm && atomic_load(&pool.started) < wanted && start_thread(work, WORKER_STACK_BYTES))
         atomic_fetch_add(&pool.started, 1);
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_attr_destroy(&attributes);
 }
 
 static void wait_for_helpers(void) {
@@ -198,7 +140,7 @@ static void wait_for_helpers(void) {
         if (spins < 8 * SPINS_PER_LOOK)
             relax();
         else
-            sched_yield();
+            yield_cpu();
 }
 
 /* Number 0 is the caller, and the others are guests, which sit after the helpers. */
@@ -216,16 +158,16 @@ static void share_out(int64_t count, int64_t threads) {
 
 /* A job that comes after a pause, and was short the last time, wakes nobody until it proves long. */
 static void lead(qcc_task run, int64_t count) {
-    int64_t start = read_clock(CLOCK_MONOTONIC);
+    int64_t start = read_clock();
     int is_repeated = run == pool.last_job.run && count == pool.last_job.count;
     int seems_short = is_repeated && pool.last_job.nanoseconds < SHORT_JOB_NANOSECONDS;
     int is_deferred = seems_short && start - pool.last_job.start > LONG_SPIN_NANOSECONDS;
-    if (!is_deferred && wake_helpers()) start = read_clock(CLOCK_MONOTONIC);
+    if (!is_deferred && wake_helpers()) start = read_clock();
     run_next_task(&pool.shares[0], 0);
     pool.last_job.run = run;
     pool.last_job.count = count;
     pool.last_job.start = start;
-    pool.last_job.nanoseconds = (read_clock(CLOCK_MONOTONIC) - start) * count;
+    pool.last_job.nanoseconds = (read_clock() - start) * count;
     if (is_deferred && pool.last_job.nanoseconds >= SHORT_JOB_NANOSECONDS) wake_helpers();
     run_tasks(0);
 }

@@ -23,7 +23,7 @@ typedef void (*qcc_task)(void *closure, int64_t task, int64_t worker);
 
 typedef struct qcc_context {
     int64_t threads; /* at least 1 */
-    int64_t l1_bytes, l2_bytes; /* one core's data caches */
+    int64_t l1_bytes, l2_bytes; /* one thread's share of the data caches */
     /* Runs tasks 0..count-1 and waits for them. Each gets a `worker` below `workers` that no other running
        task has. Called only with 2 <= workers <= threads. */
     void (*parallel_for)(void *user, qcc_task run, void *closure, int64_t count, int64_t workers);

@@ -134,9 +134,3 @@ def test_nothing_heavy_is_imported_before_it_is_needed(code, unwanted):
     modules = set(done.stdout.splitlines()[-1].split())
     assert "qcc" in modules
     assert not unwanted & modules
-
-
-def test_a_system_that_is_not_posix_is_refused_by_name():
-    script = "import os, typing; os.name = 'nt'; import qcc"
-    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
-    assert "ImportError: qcc needs a POSIX system" in done.stderr

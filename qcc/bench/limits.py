@@ -41,12 +41,12 @@ _WINDOWS = 32  # of the memory beyond the caches, one for each round in turn
 class Limits:
     """Each rate is for all the threads together, and is the best of many rounds.
 
-    A multiplication and an addition are an operation each. `None` is the best target, or all usable CPUs.
+    A multiplication and an addition are an operation each. `None` is the best target, or the default threads.
     """
 
     def __init__(self, target: str | None = None, threads: int | None = None) -> None:
         self.target = choose_target(target)
-        self.threads = threads or native.usable_cpus()
+        self.threads = native.Context(threads).threads
         self._known: dict[object, float] = {}
         self._memory = np.empty(0, np.uint8)
 
@@ -97,7 +97,7 @@ class Limits:
         return self._known[key]
 
     def _repeats_a_second(self, probe: str, addresses: Sequence[int] = (0,), part: int = 0) -> float:
-        ffi, turns = foreign()[0], itertools.cycle(addresses)
+        ffi, turns = foreign(), itertools.cycle(addresses)
         run_tasks = native.runtime().function("qcc_parallel_for", _POOL_TYPE)
         task = _probes(self.target).address(probe)
 

@@ -7,6 +7,8 @@ from functools import cache
 from qcc.codegen.target import Target
 from qcc.ir.resources import runtime_folder
 
+HEADERS = ("platform/linkage.h", "qcc_abi.h")  # of the runtime, which each file starts with
+
 FEWER_PASSES = """\
 #ifndef __clang__
 /* These take a sixth of gcc's time, and find nothing here. */
@@ -144,8 +146,7 @@ SUPPORT = {
     "QCC_INLINE": "#define QCC_INLINE static inline __attribute__((always_inline, unused))",
     "QCC_STATIC": "#define QCC_STATIC static __attribute__((unused))",
     "QCC_ROUTINE": "#define QCC_ROUTINE static __attribute__((noinline))",
-    "QCC_LINKED": '#define QCC_LINKED __attribute__((noinline, visibility("hidden")))',
-    "QCC_EXPORT": '#define QCC_EXPORT __attribute__((visibility("default")))',
+    "QCC_LINKED": "#define QCC_LINKED QCC_HIDDEN __attribute__((noinline))",
     "QCC_ALIGNED": "#define QCC_ALIGNED __attribute__((aligned(64)))",
     "QCC_STORED": "#define QCC_STORED __attribute__((may_alias, aligned(1)))",
     "QCC_AT": "/* An address that may lie outside its array. */\n"
@@ -191,5 +192,5 @@ def type_definitions(target: Target) -> dict[str, str]:
 def preamble() -> str:
     """Return what starts a file, whatever its target."""
     warnings = "".join(f'#pragma GCC diagnostic ignored "-W{warning}"\n' for warning in _IGNORED_WARNINGS)
-    abi = (runtime_folder() / "qcc_abi.h").read_text(encoding="utf-8")
-    return f"{_EXACTNESS}{FEWER_PASSES}{warnings}\n{abi}"
+    headers = [(runtime_folder() / name).read_text("utf-8") for name in HEADERS]
+    return "\n".join([f"{_EXACTNESS}{FEWER_PASSES}{warnings}", *headers])

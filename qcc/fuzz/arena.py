@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import mmap
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qcc.ir.storage import Array
+from qcc.jit.system import SYSTEM
 
 _GUARD_BYTES = 1 << 20
 _MARGIN_BYTES = 256  # poisoned, on the side that has no guard page
 _POISONS = (0xA5, 0x5B, 0xFF, 0x7F, 0xC3)
-_NO_ACCESS = 0
 
 
 class Slot(NamedTuple):
@@ -28,12 +27,10 @@ class Slot(NamedTuple):
 
 
 def _own_slot(size: int) -> Slot:
-    everything = np.frombuffer(mmap.mmap(-1, size + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
+    everything = np.frombuffer(mmap.mmap(-1, size + 2 * _GUARD_BYTES, access=mmap.ACCESS_COPY), np.uint8)
     address = everything.ctypes.data + _GUARD_BYTES
-    protect = ctypes.CDLL(None, use_errno=True).mprotect
     for start in (address - _GUARD_BYTES, address + size):
-        if protect(ctypes.c_void_p(start), ctypes.c_size_t(_GUARD_BYTES), _NO_ACCESS):
-            raise OSError(ctypes.get_errno(), "cannot make a guard page")
+        SYSTEM.forbid_access(start, _GUARD_BYTES)
     return Slot(everything[_GUARD_BYTES:-_GUARD_BYTES], address)
 
 

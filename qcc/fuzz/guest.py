@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 import os
-import platform
 import shutil
 import signal
 import subprocess
@@ -19,6 +18,7 @@ from qcc.fuzz.arena import Arena, Slot
 from qcc.fuzz.host import Host
 from qcc.ir.errors import ToolchainError
 from qcc.ir.resources import runtime_folder
+from qcc.jit.system import SYSTEM
 from qcc.jit.toolchain import Compiler, named_compiler, scratch_folder
 
 ARCHITECTURE = "aarch64"
@@ -31,7 +31,7 @@ _SLOWDOWN = 10
 
 @cache
 def is_available() -> bool:
-    return platform.machine() != ARCHITECTURE and all(map(shutil.which, (_EMULATOR, _GCC)))
+    return SYSTEM.architecture != ARCHITECTURE and all(map(shutil.which, (_EMULATOR, _GCC)))
 
 
 def cross_compiler(compiler: Compiler) -> Compiler:

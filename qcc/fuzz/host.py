@@ -98,7 +98,7 @@ class NativeHost(Host):
         self._library = Library(image)
         self._context = native.Context(1).pointer
         self._pool = self._context[_PARALLEL_FOR]
-        ffi = foreign()[0]
+        ffi = foreign()
         task = "void(*)(void *, int64_t, int64_t)"
         self._callbacks = [
             ffi.callback(f"void(void *, {task}, void *, int64_t, int64_t)", self._run_shuffled),
@@ -109,7 +109,7 @@ class NativeHost(Host):
         self._context[_ALLOCATE], self._context[_RELEASE] = memory
 
     def enter(self, symbol: str, descriptors: Sequence[int], kept: list[int]) -> int:
-        ffi, words = foreign()[0], self._context
+        ffi, words = foreign(), self._context
         words[_THREADS], words[_L1_BYTES], words[_L2_BYTES], is_real = self.settings
         words[_PARALLEL_FOR] = self._pool if is_real else self._shuffled
         function = self._library.function(symbol, "int(*)(void *, void *, void *)")

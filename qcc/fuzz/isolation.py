@@ -1,11 +1,10 @@
-"""Running code that may crash or never end."""
+"""Running code that may crash or never end. A system that cannot fork runs it unguarded."""
 
 from __future__ import annotations
 
 import faulthandler
 import os
 import pickle
-import resource
 import signal
 import tempfile
 import warnings
@@ -14,6 +13,7 @@ from contextlib import contextmanager
 from typing import IO, NoReturn, TypeVar
 
 from qcc.fuzz.findings import Finding
+from qcc.jit.system import SYSTEM
 
 T = TypeVar("T")
 
@@ -31,6 +31,10 @@ class TooSlow(BaseException):
 def cpu_limit(seconds: float) -> Iterator[None]:
     """Raises `TooSlow` in the Python code within. For the main thread."""
 
+    if not SYSTEM.can_fork:
+        yield
+        return
+
     def interrupt(*_: object) -> None:
         raise TooSlow
 
@@ -45,6 +49,8 @@ def cpu_limit(seconds: float) -> Iterator[None]:
 
 def isolated(tasks: Sequence[Callable[[], T]], seconds: float = KERNEL_SECONDS) -> list[T | Finding]:
     """Each task's result, from a child process. If it dies, the task gets a finding and another goes on."""
+    if not SYSTEM.can_fork:
+        return [_attempt(task) for task in tasks]
     results: list[T | Finding] = []
     while len(results) < len(tasks):
         with tempfile.TemporaryFile() as answers, tempfile.TemporaryFile() as errors:
@@ -64,10 +70,23 @@ def isolated(tasks: Sequence[Callable[[], T]], seconds: float = KERNEL_SECONDS) 
     return results
 
 
+def _attempt(task: Callable[[], T]) -> T | Finding:
+    environment = dict(os.environ)
+    try:
+        return task()
+    except Exception as error:
+        return Finding.of(error)
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+
+
 def _serve(
     tasks: Sequence[Callable[[], object]], seconds: float, answers: IO[bytes], errors: IO[bytes]
 ) -> NoReturn:
     try:
+        import resource  # Windows has none
+
         os.dup2(errors.fileno(), 2)
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -76,11 +95,7 @@ def _serve(
         for task in tasks:
             signal.setitimer(signal.ITIMER_PROF, seconds)
             signal.alarm(_DEADLOCK_SECONDS)
-            try:
-                result = task()
-            except Exception as error:
-                result = Finding.of(error)
-            os.write(answers.fileno(), pickle.dumps(result))
+            os.write(answers.fileno(), pickle.dumps(_attempt(task)))
     finally:
         os._exit(0)
 

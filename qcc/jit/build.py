@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +11,7 @@ from qcc.ir.tensor import Op
 from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.library import Library
 from qcc.jit.locks import compiler_lock
+from qcc.jit.system import SYSTEM
 from qcc.jit.toolchain import find_compiler
 
 if TYPE_CHECKING:
@@ -89,5 +89,4 @@ def build(jobs: Sequence[Job], target: Target, meanwhile: Meanwhile = None) -> B
 
 def _cores() -> int:
     """Not the runtime's count, since that may still be being built."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_COMPILERS)
+    return min(SYSTEM.usable_cpus(), _MOST_COMPILERS)

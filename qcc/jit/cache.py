@@ -10,18 +10,19 @@ import functools
 import hashlib
 import json
 import os
-import platform
 import re
 import stat
-import sys
 import tempfile
 import time
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import platformdirs
+
 from qcc.ir.errors import Error
 from qcc.ir.resources import runtime_folder
+from qcc.jit.system import SYSTEM
 
 SIZE_LIMIT = 512 << 20
 _MAGIC = b"qcc cache 1\n"
@@ -47,27 +48,19 @@ class Usage(NamedTuple):
 def folder() -> Path:
     if chosen := os.environ.get("QCC_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "qcc")
+    return platformdirs.user_cache_path("qcc", appauthor=False)
 
 
 def key(*parts: object) -> str:
     """A name for what depends on `parts`, by their `repr`, and on the kind of system."""
-    system = sys.platform, platform.machine(), _c_library()
-    return hashlib.sha256(ascii((system, parts)).encode()).hexdigest()
-
-
-def _c_library() -> str | None:
-    try:
-        return os.confstr("CS_GNU_LIBC_VERSION")
-    except (ValueError, OSError):
-        return None
+    return hashlib.sha256(ascii((SYSTEM.identity(), parts)).encode()).hexdigest()
 
 
 @functools.cache
 def compiler_fingerprint() -> str:
     """Changes with any edit of qcc's own code."""
     package = Path(__file__).parent.parent
-    paths = [*package.glob("frontend/*.lark"), *runtime_folder().glob("*.h")]
+    paths = [*package.glob("frontend/*.lark"), *runtime_folder().rglob("*.h")]
     for part in ("ir", "frontend", "passes", "codegen", "jit"):
         paths += (package / part).rglob("*.py")
     digest = hashlib.sha256()
@@ -81,9 +74,9 @@ def read(name: str) -> Entry | None:
     try:
         if not _is_trusted(path.parent):
             return None
-        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | SYSTEM.nonblocking)) as file:
             status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode) or not _is_private(status):
+            if not stat.S_ISREG(status.st_mode) or not SYSTEM.is_private(status):
                 return None
             content = file.read()
     except OSError:
@@ -123,7 +116,7 @@ def files() -> list[tuple[Path, os.stat_result]]:
 def usage() -> Usage:
     found, root = files(), folder()
     entries = sum(path.suffix == ".qcc" for path, _ in found)
-    is_trusted = not os.path.exists(root) or _is_private(root.stat())
+    is_trusted = not os.path.exists(root) or SYSTEM.is_private(root.stat())
     return Usage(root, entries, sum(status.st_size for _, status in found), SIZE_LIMIT, is_trusted)
 
 
@@ -161,15 +154,8 @@ def _trim() -> None:
             excess -= status.st_size
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Whether only this user, or root, can have written it. A group of the user's alone is no other."""
-    is_own_group = status.st_gid == os.getegid() == os.geteuid() != 0
-    shared = stat.S_IWOTH if is_own_group else stat.S_IWOTH | stat.S_IWGRP
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & shared
-
-
 def _is_trusted(root: Path) -> bool:
-    if _is_private(root.stat()):
+    if SYSTEM.is_private(root.stat()):
         return True
     advice = "run `chmod go-w` on it, or set QCC_CACHE_DIR to a folder of your own"
     warnings.warn(

@@ -12,13 +12,6 @@ from typing import NamedTuple
 # By the macro that names the architecture. Without SSE3 there is no later vector extension either.
 GCC_BASELINES = {"__x86_64__": ("-march=x86-64", "-mno-sse3"), "__aarch64__": ("-march=armv8-a",)}
 
-# A wrapper may add flags after qcc's. No target asks for these features, and any newer CPU has them.
-BASELINE_CHECK = """\
-#if defined(__linux__) && (defined(__LAHF_SAHF__) || defined(__ARM_FEATURE_FP16_SCALAR_ARITHMETIC))
-#error "qcc's libraries must run on every CPU of their target: remove -march or -mcpu"
-#endif
-"""
-
 
 class Dialect(NamedTuple):
     baseline: tuple[str, ...] = ()

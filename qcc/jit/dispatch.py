@@ -16,8 +16,9 @@ from qcc.jit import native
 
 MAX_VALUES, MAX_SLOTS, MAX_REGISTERS = 96, 64, 512
 NO_AXIS = -1
-_STEP_WORDS = 11
+_STEP_WORDS = 12
 _WRITEABLE = 0x400
+_HEAD_BYTES = object.__basicsize__  # twice as many without the GIL
 
 Plan = tuple[Any, ...]
 Dispatch = Callable[[tuple[Plan, ...], tuple[Any, ...], dict[str, Any]], Any]
@@ -60,8 +61,9 @@ def _words(*values: int) -> bytes:
 
 
 class _Array(ctypes.Structure):
+    """A NumPy array, from the last word of its head."""
+
     _fields_ = (
-        ("references", ctypes.c_ssize_t),
         ("type", ctypes.c_size_t),
         ("data", ctypes.c_size_t),
         ("rank", ctypes.c_int),
@@ -78,7 +80,7 @@ def _layouts_are_as_declared() -> bool:
     if sys.implementation.name != "cpython" or sys.byteorder != "little" or sys.maxsize < 1 << 62:
         return False
     array = np.zeros((3, 10), np.int16)[:, 1::2]
-    seen = _Array.from_address(id(array))
+    seen = _Array.from_address(id(array) + _HEAD_BYTES - 8)
     fields = seen.type, seen.data, seen.rank, seen.base, seen.dtype
     if fields != (id(np.ndarray), array.ctypes.data, 2, id(array.base), id(array.dtype)):
         return False
@@ -92,5 +94,9 @@ def dispatcher() -> Dispatch | None:
     """None where every call must go the general way."""
     if not (native.is_current() and _layouts_are_as_declared()):
         return None
-    made: Dispatch = ctypes.PYFUNCTYPE(ctypes.py_object)(native.runtime().address("qcc_make_dispatch"))()
+    runtime = native.runtime()
+    names = ctypes.PYFUNCTYPE(ctypes.c_char_p)(runtime.address("qcc_python_names"))().decode().split()
+    addresses = _words(*(ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)) for name in names))
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_size_t)
+    made: Dispatch = make(runtime.address("qcc_make_dispatch"))(addresses, _HEAD_BYTES)
     return made

@@ -44,7 +44,7 @@ class Kept:
     """The table that a `prepare` filled. Its memory is released with it."""
 
     def __init__(self, slots: int) -> None:
-        ffi = foreign()[0]
+        ffi = foreign()
         self.pointer: Any = ffi.new("void *[]", max(slots, 1))
         self.address = int(ffi.cast("uintptr_t", self.pointer))
         release = native.runtime().function("qcc_release", "void(*)(void *, void *)")
@@ -80,7 +80,7 @@ class Entry:
     def run(
         self, context: native.Context, descriptors: Sequence[Descriptor | None], kept: Kept | None = None
     ) -> None:
-        table = kept.pointer if kept else foreign()[0].NULL
+        table = kept.pointer if kept else foreign().NULL
         self._raise_for(self._run(context.pointer, _table(descriptors), table))
 
     def _raise_for(self, status: int) -> None:
@@ -102,4 +102,4 @@ def _table(descriptors: Sequence[Descriptor | None]) -> Any:
             padding = [0] * (MAX_RANK - len(shape))
             start = slot * _DESCRIPTOR_WORDS
             words[start : start + _DESCRIPTOR_WORDS] = array.ctypes.data, *shape, *padding, *strides, *padding
-    return foreign()[0].new("int64_t[]", words)
+    return foreign().new("int64_t[]", words)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
-import sys
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+
+from qcc.jit.system import SYSTEM
 
 
 class Lock:
@@ -29,7 +28,7 @@ def _free_locks() -> None:
 
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_free_locks)
+SYSTEM.at_fork(after_in_child=_free_locks)
 
 
 class _ForkBarrier:
@@ -37,7 +36,7 @@ class _ForkBarrier:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        os.register_at_fork(
+        SYSTEM.at_fork(
             before=lambda: self.lock.acquire(),
             after_in_parent=lambda: self.lock.release(),
             after_in_child=self._renew,
@@ -57,25 +56,15 @@ def no_fork() -> AbstractContextManager[object]:
     return _system.lock
 
 
-_libm = ctypes.PyDLL(None)
-_CAN_SET_MODE = sys.platform == "linux" and hasattr(_libm, "fesetenv")
-_DEFAULT_ENVIRONMENT = ctypes.c_void_p(-1)
-_Environment = ctypes.c_uint64 * 16
-
-
 @contextmanager
 def default_float_mode() -> Iterator[None]:
     """Round to nearest and keep subnormals in this thread, whatever the host has chosen."""
-    if not _CAN_SET_MODE:
-        yield
-        return
-    saved = _Environment()
-    _libm.fegetenv(saved)
+    saved = SYSTEM.float_mode()
     try:
-        _libm.fesetenv(_DEFAULT_ENVIRONMENT)
+        SYSTEM.set_float_mode()
         yield
     finally:
-        _libm.fesetenv(saved)
+        SYSTEM.set_float_mode(saved)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,13 +16,13 @@ from qcc.ir.resources import runtime_folder
 from qcc.jit import cache
 from qcc.jit.library import Library, foreign
 from qcc.jit.locks import Lock
+from qcc.jit.system import SYSTEM
 from qcc.jit.toolchain import find_compiler
 
 # All that qcc_runtime.h declares.
-HOST_FILES = ("quota.c", "cpu.c", "pool.c", "memory.c", "context.c")
+HOST_FILES = ("cpu.c", "pool.c", "memory.c", "context.c")
 _ALL_FILES = (*HOST_FILES, "python/dispatch.c")
-# Python's functions are found when it is loaded, which macOS's linker has to be told.
-FLAGS = ("-std=c11", "-O1", "-pthread", *(("-Wl,-undefined,dynamic_lookup",) * (sys.platform == "darwin")))
+FLAGS = ("-std=c11", "-O1", *SYSTEM.linking.runtime_flags)
 _SECONDS_TO_ASK = 0.05
 _CONTEXT_WORDS = 16
 _OWN_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
@@ -136,7 +135,16 @@ def cpu_has(feature: str) -> bool:
     return bool(_detection.loaded().library.function("qcc_cpu_has", "int(*)(char *)")(feature.encode()))
 
 
+def request_tiles() -> bool:
+    """Asks the system to let this process use AMX's tile registers, and tells whether it does."""
+    # An older release's runtime has neither the feature nor the function.
+    return cpu_has("amx_int8") and bool(
+        _detection.loaded().library.function("qcc_request_tiles", "int(*)(void)")()
+    )
+
+
 def usable_cpus() -> int:
+    """Counts logical CPUs of every kind."""
     return int(runtime().function("qcc_usable_cpus", "int64_t(*)(void)")())
 
 
@@ -144,19 +152,19 @@ def usable_cpus() -> int:
 def _result_allocator() -> Any:
     allocate = runtime().function("qcc_allocate_result", "void *(*)(size_t)")
     release = runtime().function("qcc_release_result", "void(*)(void *)")
-    return foreign()[0].new_allocator(allocate, release, should_clear_after_alloc=False)
+    return foreign().new_allocator(allocate, release, should_clear_after_alloc=False)
 
 
 def result_buffer(size: int) -> Any:
     """Bytes that start on a cache line, and serve a later result once nothing refers to them."""
-    return foreign()[0].buffer(_result_allocator()("char[]", size))
+    return foreign().buffer(_result_allocator()("char[]", size))
 
 
 class Context:
-    """A `qcc_context`. `None` threads means all usable CPUs; `lasting` is for `prepare`."""
+    """A `qcc_context`. `None` threads means one for each performance core; `lasting` is for `prepare`."""
 
     def __init__(self, threads: int | None = None, lasting: bool = False) -> None:
-        ffi = foreign()[0]
+        ffi = foreign()
         self.pointer: Any = ffi.new("int64_t[]", _CONTEXT_WORDS)
         initialize = runtime().function("qcc_context_init", "void(*)(void *, int64_t, int)")
         initialize(self.pointer, threads or 0, lasting)

@@ -158,23 +158,21 @@ class _Writer:
     def _bits(self, tensor: Tensor) -> int:
         return int.from_bytes(self._sizes.scalars[tensor.name].tobytes(), "little")
 
-    def _kind(self, given: Given) -> tuple[int, int, int, int]:
+    def _kind(self, given: Given) -> tuple[int, ...]:
         """An `array_kind`."""
         steps, array_class = self._steps, type(given.value)
         log_item_bytes = given.array.itemsize.bit_length() - 1
         if isinstance(given.value, np.ndarray) and given.value.dtype.isnative:
-            return steps.address(array_class), 0, steps.address(given.value.dtype), log_item_bytes
+            return steps.address(array_class), 0, 0, steps.address(given.value.dtype), log_item_bytes
         torch = sys.modules.get("torch")
-        is_plain_torch = torch is not None and array_class in (torch.Tensor, torch.nn.Parameter)
-        if not (is_plain_torch and given.dtype_name in dlpack.CODES and dlpack.tensor_reader(array_class)):
+        if not torch or array_class not in (torch.Tensor, torch.nn.Parameter):
             raise _Unusual
+        if given.dtype_name not in dlpack.CODES:
+            raise _Unusual
+        reader = dlpack.tensor_reader(array_class)
+        exporter = 0 if reader else steps.address(torch.utils.dlpack.to_dlpack)  # before torch 2.10
         code, bits = dlpack.CODES[given.dtype_name]
-        return (
-            steps.address(array_class),
-            dlpack.tensor_reader(array_class),
-            code | bits << 8 | 1 << 16,
-            log_item_bytes,
-        )
+        return steps.address(array_class), reader, exporter, code | bits << 8 | 1 << 16, log_item_bytes
 
     def _star(self, tensor: Tensor) -> int:
         if not tensor.starred:

@@ -14,16 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from qcc.jit.locks import no_fork
+from qcc.jit.system import SYSTEM
 
-# The janitor leads the process group, and waits on a pipe, which closes however this process ends.
-# A dying compiler may write one more file, so the removal gets a second try.
-_JANITOR = """
-trap '' HUP INT TERM
-read -r _
-kill -TERM 0
-rm -rf "$1" || rm -rf "$1"
-kill -KILL 0
-"""
 _SECONDS_TO_DIE = 1.0
 
 _in_use: weakref.WeakSet[Scratch] = weakref.WeakSet()
@@ -38,42 +30,27 @@ class Scratch:
         self._processes: list[subprocess.Popen[bytes]] = []
         with no_fork():
             end_if_abandoned()
-            reader, writer = os.pipe()
-            self._pipe = open(writer, "wb", buffering=0)  # noqa: SIM115
-            with open(reader, "rb") as orders:
-                self._janitor = subprocess.Popen(
-                    ("/bin/sh", "-c", _JANITOR, "qcc", self.folder),
-                    env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},
-                    stdin=orders,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    process_group=0,  # a session of its own would escape the caller's niceness
-                )
+            self._janitor = SYSTEM.janitor(self.folder)
             _in_use.add(self)
-            self.folder.mkdir(mode=0o700)
 
     def start(self, command: Sequence[str], log: Path) -> subprocess.Popen[bytes]:
         """Starts a process in the folder, where it also keeps its own temporary files."""
         with no_fork():
             end_if_abandoned()
             with open(log, "wb") as file:
-                process = subprocess.Popen(
+                process = self._janitor.start(
                     command,
                     cwd=self.folder,
-                    env={**os.environ, "TMPDIR": "."},
+                    env={**os.environ, **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), ".")},
                     stdin=subprocess.DEVNULL,
                     stdout=file,
                     stderr=file,
-                    process_group=self._janitor.pid,
                 )
             self._processes.append(process)
         return process
 
     def close(self) -> None:
-        # Closing alone would not do while a child that C code forked has the pipe too.
-        with contextlib.suppress(OSError, ValueError), self._pipe:
-            self._pipe.write(b"\n")
-        self._janitor.wait()
+        self._janitor.finish()
         for process in self._processes:
             process.kill()
             # An interrupt inside `poll` can leave its lock held, and then a plain `wait` never ends.
@@ -98,8 +75,8 @@ def _abandon_all() -> None:
 
 def _leave_to_parent() -> None:
     for scratch in _in_use:
-        scratch._pipe.close()
+        scratch._janitor.leave_to_parent()
     _in_use.clear()
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+SYSTEM.at_fork(after_in_child=_leave_to_parent)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import platform
 from collections.abc import Iterator
 
 from qcc.codegen.targets import TARGETS, Target
 from qcc.ir.errors import ArgumentError, ToolchainError
 from qcc.jit import cache, native
+from qcc.jit.system import SYSTEM
 from qcc.jit.toolchain import available_compiler
 
 _verdicts: dict[tuple[tuple[str, ...], str | None], bool] = {}
@@ -50,7 +50,7 @@ def check_target(name: str) -> None:
 
 
 def missing_features(target: Target) -> list[str]:
-    if target.architecture not in (None, platform.machine()):
+    if target.architecture not in (None, SYSTEM.architecture):
         return [f"the {target.architecture} instructions"]
     return [feature for feature in target.features if not native.cpu_has(feature)]
 

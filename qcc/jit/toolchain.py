@@ -6,7 +6,6 @@ import contextlib
 import importlib.util
 import os
 import re
-import select
 import shlex
 import shutil
 import subprocess
@@ -19,8 +18,9 @@ from typing import NamedTuple
 
 from qcc.ir.errors import ToolchainError
 from qcc.ir.resources import runtime_folder
-from qcc.jit.dialect import BASELINE_CHECK, GCC_BASELINES, ZIG, Dialect
+from qcc.jit.dialect import GCC_BASELINES, ZIG, Dialect
 from qcc.jit.scratch import Scratch, end_if_abandoned
+from qcc.jit.system import SYSTEM
 
 TIMEOUT_SECONDS = 300.0
 _LIBRARY = "qcc.out"
@@ -51,9 +51,10 @@ class Compiler:
             return repr(self.command)
         return repr((self.command, status.st_size, status.st_mtime_ns))
 
-    def build_library(self, source: str, flags: Sequence[str] = ()) -> bytes:
-        """The bytes of a shared library."""
+    def build_library(self, source: str, flags: Sequence[str] = (), name: str = _LIBRARY) -> bytes:
+        """The bytes of a shared library. On Windows they hold the `name` of its file."""
         with self.workshop(flags) as workshop:
+            workshop.library_name = name
             workshop.start([source])
             return workshop.library()
 
@@ -73,7 +74,8 @@ class Compiler:
         """However it is left, no process and no file remains."""
         spelled = self.dialect().spell(flags)
         with contextlib.closing(Workshop(self, (*_FIXED_FLAGS, "-include", _CHECKS, *spelled))) as workshop:
-            workshop.add_file(_CHECKS, (runtime_folder() / "ieee754.h").read_text("utf-8") + BASELINE_CHECK)
+            checks = [runtime_folder() / name for name in ("ieee754.h", "platform/baseline.h")]
+            workshop.add_file(_CHECKS, "".join(path.read_text("utf-8") for path in checks))
             yield workshop
 
     def dialect(self) -> Dialect:
@@ -119,6 +121,7 @@ class Workshop:
         self._compiler = compiler
         self._flags = flags
         self._runs: list[_Run] = []
+        self.library_name = _LIBRARY
         with self._reporting():
             self._scratch = Scratch()
 
@@ -158,7 +161,7 @@ class Workshop:
 
     def library(self) -> bytes:
         self.wait()
-        if self._runs[-1].output.name != _LIBRARY:
+        if self._runs[-1].output.name != self.library_name:
             self._start_library([run.output.name for run in self._runs])
             self.wait()
         with self._reporting():
@@ -187,7 +190,7 @@ class Workshop:
         return name
 
     def _start_library(self, inputs: Sequence[str]) -> None:
-        self._start([*inputs, "-shared"], _LIBRARY, "-lm")
+        self._start([*inputs, "-shared"], self.library_name, "-lm")
 
     def _start(self, inputs: Sequence[str], output: str, *libraries: str) -> None:
         command = (*self._compiler.command, *inputs, "-o", output, *self._flags, *libraries)
@@ -212,28 +215,15 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _finishes_by(process: subprocess.Popen[bytes], deadline: float) -> bool:
-    """`wait` with a timeout polls ever more slowly, and would be up to 50 ms late."""
     while process.poll() is None and (left := deadline - time.monotonic()) > 0:
-        try:
-            _sleep_while_running(process, left)
-        except (AttributeError, OSError):  # only Linux can
-            time.sleep(0.002)
+        SYSTEM.sleep_while_running(process, min(left, _SECONDS_A_SLEEP))
     return process.returncode is not None
-
-
-def _sleep_while_running(process: subprocess.Popen[bytes], seconds: float) -> None:
-    handle, ending = os.pidfd_open(process.pid), select.poll()
-    try:
-        ending.register(handle, select.POLLIN)
-        ending.poll(min(seconds, _SECONDS_A_SLEEP) * 1000)
-    finally:
-        os.close(handle)
 
 
 def named_compiler(command: str) -> Compiler:
     """The compiler that a path, or a command line such as `ccache gcc`, names."""
     try:
-        words = [command] if shutil.which(command) else shlex.split(command)
+        words = [command] if shutil.which(command) else SYSTEM.split_command(command)
     except ValueError:
         words = []
     program = shutil.which(words[0]) if words else None
@@ -245,11 +235,11 @@ def named_compiler(command: str) -> Compiler:
 def find_compiler() -> Compiler:
     if command := os.environ.get("CC", "").strip():
         return named_compiler(command)
-    for name in ("cc", "gcc", "clang"):
-        if shutil.which(name):
+    for name in SYSTEM.compilers:
+        if name == "ziglang" and importlib.util.find_spec(name):
+            return Compiler((sys.executable, "-m", name, "cc"))
+        if name != "ziglang" and shutil.which(name):
             return named_compiler(name)
-    if importlib.util.find_spec("ziglang"):
-        return Compiler((sys.executable, "-m", "ziglang", "cc"))
     raise ToolchainError(f"no C compiler was found; {_ADVICE}")
 
 

@@ -3,6 +3,7 @@
    After a call has gone the general way, qcc/jit/plan.py writes down how to repeat it: a list of steps that
    hold for any sizes. A step that meets anything unusual declines, and the general way has the last word,
    so only a kernel that runs out of memory is reported here. */
+#include "../qcc_runtime.h"
 #include "plan.h"
 
 #include <string.h>
@@ -20,18 +21,18 @@ static object *tuple_of(object *const *values, int count) {
 
 static int is_same(object *value, object *expected) {
     return value == expected ||
-           (value->type == expected->type && PyObject_RichCompareBool(value, expected, PY_EQUAL) == 1);
+           (type_of(value) == type_of(expected) && PyObject_RichCompareBool(value, expected, PY_EQUAL) == 1);
 }
 
 static int unpack(frame *call, object *tuple, int64_t length) {
-    if (tuple->type != &PyTuple_Type || PyTuple_Size(tuple) != length) return 0;
+    if (type_of(tuple) != PyTuple_Type || PyTuple_Size(tuple) != length) return 0;
     for (int64_t i = 0; i < length; i++) call->values[call->values_used++] = PyTuple_GetItem(tuple, i);
     return 1;
 }
 
 static int gather(frame *call, object *value, object *type) {
     call->gathered[call->gathered_used++] = value;
-    return value->type == type;
+    return type_of(value) == type;
 }
 
 /* Calls `function` with a tuple of the gathered values, and says whether it returned `expected`. */
@@ -94,7 +95,7 @@ static int fill_cell(frame *call, int64_t slot, int64_t bits) {
 /* Rounds in integers, since the host may have changed the floating-point mode. Only for normal results. */
 static int describe_float(frame *call, const step *next) {
     object *value = call->values[next->number.value];
-    if (value->type != next->number.type) return 0;
+    if (type_of(value) != next->number.type) return 0;
     double number = PyFloat_AsDouble(value);
     uint64_t bits;
     memcpy(&bits, &number, sizeof bits);
@@ -110,7 +111,7 @@ static int describe_float(frame *call, const step *next) {
 
 static int describe_integer(frame *call, const step *next) {
     object *value = call->values[next->number.value];
-    if (value->type != next->number.type) return 0;
+    if (type_of(value) != next->number.type) return 0;
     int64_t number = PyLong_AsLongLong(value);
     if (PyErr_Occurred() || number < next->number.lowest || number > next->number.highest) return 0;
     return fill_cell(call, next->number.slot, number);
@@ -188,7 +189,7 @@ static int allocate_result(frame *call, const step *next) {
     int is_large = items >= next->result.large_items;
     object *maker = is_large ? next->result.large : next->result.small;
     /* Torch reads sizes that are spread out much sooner than a tuple. */
-    int is_spread = !is_large && next->result.kind.reader && PyTuple_Size(shape);
+    int is_spread = !is_large && is_dlpack(&next->result.kind) && PyTuple_Size(shape);
     object *result = is_spread ? PyObject_Call(maker, shape, NULL)
                                : PyObject_CallFunctionObjArgs(maker, shape, NULL);
     Py_DecRef(shape);
@@ -207,7 +208,7 @@ static int take_step(frame *call, const step *next) {
     case UNPACK: return unpack(call, call->values[next->unpack.value], next->unpack.length);
     case SAME: return is_same(call->values[next->match.value], next->match.expected);
     case GATHER: return gather(call, call->values[next->match.value], next->match.expected);
-    case ASK: return hand_over(call, next->match.expected, &_Py_TrueStruct);
+    case ASK: return hand_over(call, next->match.expected, _Py_TrueStruct);
     case TELL: call->to_tell = next->match.expected; return 1;
     case TENSOR: return describe_tensor(call, next);
     case FLOAT: return describe_float(call, next);
@@ -244,14 +245,14 @@ static int run_kernel(const plan *way, const frame *call) {
 }
 
 static object *finish(frame *call) {
-    if (call->to_tell && !hand_over(call, call->to_tell, &_Py_NoneStruct)) return NULL;
-    if (call->results_used < 2) return new_reference(call->results_used ? call->results[0] : &_Py_NoneStruct);
+    if (call->to_tell && !hand_over(call, call->to_tell, _Py_NoneStruct)) return NULL;
+    if (call->results_used < 2) return new_reference(call->results_used ? call->results[0] : _Py_NoneStruct);
     return tuple_of(call->results, call->results_used);
 }
 
 /* The general way must not run the kernel again: one from an older compiled folder may have updated an `inout`. */
 static object *report_no_memory(void) {
-    PyErr_SetString(PyExc_MemoryError, "there is not enough memory for the kernel's workspace");
+    PyErr_SetString(*PyExc_MemoryError, "there is not enough memory for the kernel's workspace");
     return NULL;
 }
 
@@ -262,7 +263,7 @@ static object *dispatch(object *self, object *const *arguments, ptrdiff_t count)
     ptrdiff_t positional = PyTuple_Size(args), named = PyDict_Size(kwargs), position = 0;
     frame call;
     (void)self, (void)count;
-    if (positional + named > MAX_VALUES) return new_reference(&_Py_NotImplementedStruct);
+    if (positional + named > MAX_VALUES) return new_reference(_Py_NotImplementedStruct);
     for (ptrdiff_t i = 0; i < positional; i++) call.values[i] = PyTuple_GetItem(args, i);
     for (ptrdiff_t i = positional; i < positional + named; i++)
         PyDict_Next(kwargs, &position, &call.keywords[i], &call.values[i]);
@@ -276,14 +277,21 @@ static object *dispatch(object *self, object *const *arguments, ptrdiff_t count)
         while (call.results_used) Py_DecRef(call.results[--call.results_used]);
         if (has_run) return results;
         if (status == QCC_OUT_OF_MEMORY) return report_no_memory();
-        if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* Ctrl-C */
+        if (PyErr_Occurred() && !PyErr_ExceptionMatches(*PyExc_Exception)) return NULL; /* Ctrl-C */
         PyErr_Clear();
         if (fits) break;
     }
-    return new_reference(&_Py_NotImplementedStruct);
+    return new_reference(_Py_NotImplementedStruct);
 }
 
-object *qcc_make_dispatch(void) {
+#define SPELL(type, name, parameters) #name " "
+QCC_API const char *qcc_python_names(void) { return PYTHON_API(SPELL); }
+
+/* `addresses` are those of the names above, in their order. */
+#define ASSIGN(type, name, parameters) name = (type (*) parameters)*addresses++;
+QCC_API object *qcc_make_dispatch(const uintptr_t *addresses, size_t object_head_bytes) {
     static method definition = {"dispatch", dispatch, PY_FASTCALL, NULL};
+    PYTHON_API(ASSIGN)
+    head_bytes = object_head_bytes;
     return PyCFunction_NewEx(&definition, NULL, NULL);
 }

@@ -10,13 +10,16 @@ enum { MAX_AXES = 2 * QCC_MAX_RANK, NO_AXIS = -1 };
 /* A class of arrays and a dtype. */
 typedef struct array_kind {
     object *type;
-    dlpack_reader reader; /* NULL for NumPy */
+    dlpack_reader reader; /* this and the next are NULL for NumPy */
+    object *exporter;     /* for a library that has no reader, a function that gives a DLPack capsule */
     union {
         object *numpy;
         int64_t dlpack;
     } dtype;
     int64_t log_item_bytes;
 } array_kind;
+
+static int is_dlpack(const array_kind *kind) { return kind->reader || kind->exporter; }
 
 typedef struct view {
     char *data;
@@ -50,19 +53,27 @@ static int read_numpy(const numpy_array *array, const array_kind *kind, view *se
     return fill_view(seen, array->rank, array->shape, array->byte_strides, kind->log_item_bytes);
 }
 
+static int view_dlpack(const dlpack_tensor *tensor, const array_kind *kind, view *seen) {
+    if (tensor->device != DLPACK_CPU || tensor->dtype != kind->dtype.dlpack) return 0;
+    seen->data = tensor->data ? tensor->data + tensor->byte_offset : NULL;
+    seen->is_writable = 1;
+    return fill_view(seen, tensor->rank, tensor->shape, tensor->strides, 0) && (seen->data || seen->is_empty);
+}
+
 static int read_dlpack(object *value, const array_kind *kind, view *seen) {
     dlpack_tensor tensor;
-    if (kind->reader(value, &tensor) || tensor.device != DLPACK_CPU || tensor.dtype != kind->dtype.dlpack)
-        return 0;
-    seen->data = tensor.data ? tensor.data + tensor.byte_offset : NULL;
-    seen->is_writable = 1;
-    return fill_view(seen, tensor.rank, tensor.shape, tensor.strides, 0) && (seen->data || seen->is_empty);
+    if (kind->reader) return !kind->reader(value, &tensor) && view_dlpack(&tensor, kind, seen);
+    object *capsule = PyObject_CallFunctionObjArgs(kind->exporter, value, NULL);
+    const dlpack_tensor *exported = capsule ? PyCapsule_GetPointer(capsule, "dltensor") : NULL;
+    int is_read = exported && view_dlpack(exported, kind, seen);
+    Py_DecRef(capsule);
+    return is_read;
 }
 
 /* Whether `value` is an aligned array of this kind. */
 static int read_view(object *value, const array_kind *kind, view *seen) {
-    if (value->type != kind->type) return 0;
-    int is_read = kind->reader ? read_dlpack(value, kind, seen) : read_numpy((void *)value, kind, seen);
+    if (type_of(value) != kind->type) return 0;
+    int is_read = is_dlpack(kind) ? read_dlpack(value, kind, seen) : read_numpy(body_of(value), kind, seen);
     return is_read && !((uintptr_t)seen->data & ((1u << kind->log_item_bytes) - 1));
 }
 

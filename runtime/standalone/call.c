@@ -1,19 +1,19 @@
-/* From plain pointers and sizes to a kernel's entry, on the best target that this CPU runs. */
+/* From plain pointers and sizes to a kernel's entry, on the best target that this CPU runs.
+   It comes after context.c, in one file. */
+#include "../platform/platform.h"
 #include "../qcc_runtime.h"
 #include "call.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const qcc_call_target *chosen_target;
-static qcc_context usual_contexts[2]; /* for `run`, and for `prepare` */
+static topology own_machine;
 static _Thread_local char last_message[512];
 
 static void look_at_machine(void) {
-    qcc_context_init(&usual_contexts[0], 0, 0);
-    qcc_context_init(&usual_contexts[1], 0, 1);
+    own_machine = usable_machine();
     for (const qcc_call_target *target = qcc_call_targets(); target->name && !chosen_target; target++) {
         const char *const *feature = target->features;
         while (*feature && qcc_cpu_has(*feature)) feature++;
@@ -22,8 +22,7 @@ static void look_at_machine(void) {
 }
 
 const qcc_call_target *qcc_call_chosen_target(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, look_at_machine);
+    run_once(look_at_machine);
     return chosen_target;
 }
 
@@ -47,12 +46,10 @@ static int make_context(const qcc_call_function *function, const qcc_call_option
     enum { MOST_THREADS = 4096 };
     if (!qcc_call_chosen_target())
         return report(QCC_CALL_UNSUPPORTED_CPU, function, "this CPU runs none of the library's targets", "");
-    *context = usual_contexts[is_prepare];
-    if (!options) return QCC_CALL_OK;
-    if (options->threads < 0 || options->threads > MOST_THREADS)
-        return qcc_call_refuse(function, "threads", "must be from 0 to 4096");
-    if (options->threads) context->threads = options->threads;
-    if (options->parallel_for) context->parallel_for = options->parallel_for, context->user = options->user;
+    int64_t threads = options ? options->threads : 0;
+    if (threads < 0 || threads > MOST_THREADS) return qcc_call_refuse(function, "threads", "must be from 0 to 4096");
+    *context = context_for(&own_machine, threads, is_prepare);
+    if (options && options->parallel_for) context->parallel_for = options->parallel_for, context->user = options->user;
     return QCC_CALL_OK;
 }
 

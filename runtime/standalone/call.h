@@ -4,6 +4,9 @@
 
 #include "../qcc_abi.h"
 
+/* The runtime is private to the library, so that two libraries link into one program. */
+#define QCC_API static __attribute__((unused))
+
 /* The statuses of the library's header. */
 enum { QCC_CALL_OK, QCC_CALL_BAD_ARGUMENT, QCC_CALL_OUT_OF_BOUNDS, QCC_CALL_OUT_OF_MEMORY, QCC_CALL_UNSUPPORTED_CPU };
 
@@ -51,16 +54,17 @@ typedef struct qcc_call_binding {
 /* Best first, up to one with no name. */
 static const qcc_call_target *qcc_call_targets(void);
 /* The first that this CPU runs, or NULL. */
-const qcc_call_target *qcc_call_chosen_target(void);
-const char *qcc_call_last_error(void);
-int qcc_call_refuse(const qcc_call_function *function, const char *name, const char *fault);
+QCC_API const qcc_call_target *qcc_call_chosen_target(void);
+QCC_API const char *qcc_call_last_error(void);
+QCC_API int qcc_call_refuse(const qcc_call_function *function, const char *name, const char *fault);
 
 /* `arguments` come with their data and shapes; their strides are filled in here. */
-int qcc_call_run(const qcc_call_function *function, qcc_tensor *arguments, void **kept, const qcc_call_options *options);
+QCC_API int qcc_call_run(const qcc_call_function *function, qcc_tensor *arguments, void **kept,
+                         const qcc_call_options *options);
 /* A copy of the `bytes` at `handle`, with its binding filled in; or NULL. */
-void *qcc_call_prepare(const qcc_call_function *function, qcc_tensor *arguments, const void *handle, size_t bytes,
-                       const qcc_call_options *options, int *status);
-void qcc_call_release(void *handle);
+QCC_API void *qcc_call_prepare(const qcc_call_function *function, qcc_tensor *arguments, const void *handle,
+                               size_t bytes, const qcc_call_options *options, int *status);
+QCC_API void qcc_call_release(void *handle);
 
 /* Sizes are worked out as the language does it: they wrap, round down, and give 0 for a zero divisor. */
 #define QCC_SIZE_RULE static inline __attribute__((unused)) int64_t

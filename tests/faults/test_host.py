@@ -17,6 +17,7 @@ import torch
 
 import qcc
 from qcc.jit import locks, native, scratch
+from qcc.jit.system import posix
 from tests.faults.processes import PROGRAM, X, fresh, output, start, wait_until
 
 
@@ -69,7 +70,10 @@ def test_an_interrupt_at_any_step_of_locking_or_cleaning_up_leaves_qcc_usable(bu
 
     def interrupt_at_a_new_place(frame, event, _):
         place = frame.f_code.co_filename, frame.f_lineno, event
-        is_watched = place[0] in (locks.__file__, scratch.__file__) and event in ("call", "c_return")
+        is_watched = place[0] in (locks.__file__, scratch.__file__, posix.__file__) and event in (
+            "call",
+            "c_return",
+        )
         # Python drops an exception that a finalizer raises.
         callers = (own.f_code.co_filename for own, _ in traceback.walk_stack(frame))
         if is_watched and place not in places and weakref.__file__ not in callers:
@@ -104,7 +108,7 @@ def test_torch_binding_its_threads_takes_no_cpu_from_qcc():
         print(int(ops.f(x).sum()), ops.__kernels__.context().threads, end=' ')
         print(len(bound), bound == os.sched_getaffinity(0))
     """
-    assert output(start(script, OMP_PROC_BIND="true")) == f"2000000 {native.usable_cpus()} 1 True\n"
+    assert output(start(script, OMP_PROC_BIND="true")) == f"2000000 {native.Context().threads} 1 True\n"
 
 
 def test_kernels_release_the_gil():

@@ -109,7 +109,7 @@ def test_a_large_result_starts_half_a_page_from_where_large_inputs_do():
 def test_kept_weights_ask_for_huge_pages():
     bound = fresh().bind(x=np.ones((1000, 1000), np.float32))
     (table,) = bound._binding._tables.values()
-    addresses = np.frombuffer(qcc.jit.library.foreign()[0].buffer(table.pointer), np.uint64).tolist()
+    addresses = np.frombuffer(qcc.jit.library.foreign().buffer(table.pointer), np.uint64).tolist()
     starts = [f"\n{address >> 21 << 21:x}-" for address in addresses]
     maps = Path("/proc/self/smaps").read_text()
     flags = [maps.partition(start)[2].partition("VmFlags:")[2].partition("\n")[0] for start in starts]

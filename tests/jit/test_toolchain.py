@@ -13,6 +13,7 @@ import pytest
 import qcc
 from qcc.jit import native, targets, toolchain
 from qcc.jit.library import Library
+from qcc.jit.system import SYSTEM
 from tests.faults.processes import is_running, wait_until
 
 ANSWER = "int answer(void) { return ANSWER; }"
@@ -136,7 +137,7 @@ def test_a_target_needs_the_cpu(monkeypatch):
 def test_a_target_needs_the_compiler(use_script, empty_cache, monkeypatch):
     monkeypatch.setattr(native, "cpu_has", lambda feature: True)
     monkeypatch.setattr(targets, "_verdicts", {})
-    monkeypatch.setattr(targets.platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(SYSTEM, "_machine", lambda: "AMD64")
     use_script('case "$*" in *avx512*) exit 1;; esac; touch qcc.o')
     offered = qcc.targets()
     assert offered[-2:] == ["avx2", "generic"] and "avx512" not in offered

@@ -1,6 +1,6 @@
-"""CPU features, cache sizes, affinity and quotas."""
+"""The CPU's features, and the state that the system has to grant."""
 
-import os
+import ctypes
 import re
 from pathlib import Path
 
@@ -9,8 +9,11 @@ import pytest
 from qcc.codegen.targets import TARGETS
 from qcc.ir.resources import runtime_folder
 from qcc.jit import native
+from qcc.jit.system import SYSTEM
+from tests.runtime.programs import FAKE_CPU, runtime_with, set_word
 
-DETECTED = set(re.findall(r'\{"(\w+)", ', (runtime_folder() / "cpu.c").read_text()))
+DETECTED = set(re.findall(r'\{"(\w+)", ', (runtime_folder() / "platform/features.h").read_text()))
+TILE, INT8, TILE_STATE = 1 << 24, 1 << 25, 0x60000
 
 
 def test_features_agree_with_the_kernel():
@@ -19,51 +22,27 @@ def test_features_agree_with_the_kernel():
     )
     assert {feature for feature in DETECTED if native.cpu_has(feature)} == listed & DETECTED
     assert not native.cpu_has("no such feature")
+    assert "amx_int8" in listed or not native.request_tiles()
 
 
 def test_every_feature_that_a_target_needs_is_detected():
     assert {feature for target in TARGETS.values() for feature in target.features} <= DETECTED
 
 
-def test_the_context_has_threads_and_cache_sizes():
-    threads, l1_bytes, l2_bytes = native.Context(3).pointer[0:3]
-    assert threads == 3
-    assert 8 << 10 <= l1_bytes < l2_bytes <= 16 << 20
+@pytest.mark.skipif(SYSTEM.architecture != "x86_64", reason="it stands in for instructions of x86")
+def test_tiles_need_the_cpu_the_saved_state_and_the_systems_consent():
+    library = runtime_with(FAKE_CPU)
+    requests = (ctypes.c_long * 3).from_address(library.address("requests"))
 
+    def answers(**facts):
+        requests[:] = 0, 0, 0
+        for name, value in ({"leaf7_edx": TILE | INT8, "xcr0": TILE_STATE, "refuses": 0} | facts).items():
+            set_word(library, name, value)
+        has = library.function("qcc_cpu_has", "int(*)(char *)")(b"amx_int8")
+        assert not any(requests)
+        return has, library.function("qcc_request_tiles", "int(*)(void)")(), list(requests)
 
-def test_affinity_limits_the_threads():
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [min(allowed)])
-    try:
-        assert native.Context().threads == 1
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
-@pytest.mark.parametrize(
-    ("groups", "files", "cpus"),
-    [
-        ("0::/", {"cpu.max": "200000 100000"}, 2),
-        ("0::/", {"cpu.max": "150000 100000"}, 2),
-        ("0::/", {"cpu.max": "1000 100000"}, 1),
-        ("0::/", {"cpu.max": "max 100000"}, 64),
-        ("0::/", {"cpu.max": "9900000 100000"}, 64),
-        ("0::/", {"cpu.max": "200000 0"}, 64),
-        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "800000 100000"}, 3),
-        ("0::/not/mounted", {"cpu.max": "400000 100000"}, 4),
-        (
-            "3:cpu,cpuacct:/box",
-            {"cpu/box/cpu.cfs_quota_us": "200000", "cpu/box/cpu.cfs_period_us": "100000"},
-            2,
-        ),
-        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
-        ("nonsense", {"cpu.max": "200000 100000"}, 64),
-    ],
-)
-def test_a_quota_limits_the_threads(tmp_path, groups, files, cpus):
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": groups}
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    within_quota = native.runtime().function("qcc_cpus_within_quota", "int64_t(*)(char *, int64_t)")
-    assert within_quota(bytes(tmp_path), 64) == cpus
+    assert answers() == (1, 1, [158, 0x1023, 18])
+    assert answers(refuses=1) == (1, 0, [158, 0x1023, 18])
+    for lack in ({"leaf7_edx": TILE}, {"leaf7_edx": INT8}, {"xcr0": 0x200E7}, {"xcr0": 0xE7}):
+        assert answers(**lack) == (0, 0, [0, 0, 0])

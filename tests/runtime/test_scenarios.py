@@ -1,26 +1,25 @@
 """The thread pool and the allocator, driven from C. Each scenario also exits with its workers alive."""
 
-import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from qcc.jit import native
 from qcc.jit.toolchain import find_compiler
+from tests.runtime.programs import scenario_program, scenarios
 
-SCENARIOS = Path(__file__).with_name("scenarios.c").read_text()
+FILES = ("portable", "posix", "linux")
 
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runtime")
-    (folder / "main.c").write_text(native.amalgamate(native.HOST_FILES) + SCENARIOS)
+    (folder / "main.c").write_text(scenario_program(*FILES))
     subprocess.run([*find_compiler().command, *native.FLAGS, "main.c", "-o", "main"], cwd=folder, check=True)
     return folder / "main"
 
 
-@pytest.mark.parametrize("scenario", re.findall(r"^    SCENARIO\((\w+)\)", SCENARIOS, re.MULTILINE))
+@pytest.mark.parametrize("scenario", scenarios(*FILES))
 def test_scenario(program, scenario):
     finished = subprocess.run([program, scenario], capture_output=True, text=True, timeout=60)
     assert (finished.returncode, finished.stderr) == (0, "")

@@ -22,7 +22,6 @@ from qcc.ir.resources import runtime_folder
 FLAGS = (*BASE_FLAGS, "-pthread")
 _OWN_NAME = re.compile(r"\b(?:qcc|vec|QCC)_\w+")
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
-_PROTOTYPE = re.compile(r"^(?!static|typedef)(?=\w[\w *]*\bqcc_\w+\([^{};]*\);)", re.MULTILINE)
 _STATUS_OF_FAILURE = {"argument": "QCC_CALL_BAD_ARGUMENT", "bounds": "QCC_CALL_OUT_OF_BOUNDS"}
 
 
@@ -40,7 +39,7 @@ class Section(NamedTuple):
 
 
 class Runtime(NamedTuple):
-    """The text of standalone/call.h, and then of all that defines it, without qcc_abi.h."""
+    """The text of standalone/call.h, and then of all that defines it, without the preamble's headers."""
 
     declarations: str
     definitions: str
@@ -55,7 +54,10 @@ def print_bundle(
     library: str, functions: Sequence[Function], sections: Sequence[Section], runtime: Runtime
 ) -> Bundle:
     """Print a library from `sections`, which come best first."""
-    header = print_header(library, functions, [section.target.name for section in sections])
+    targets = [section.target.name for section in sections]
+    header, exporting = (
+        print_header(library, functions, targets, linkage) for linkage in ("", "QCC_EXPORT ")
+    )
     entries = [
         f"{symbol}_{end}" for each in sections for symbol in each.kernels for end in ("run", "prepare")
     ]
@@ -63,15 +65,15 @@ def print_bundle(
     names = FileNames([*public_names(library, functions, internal), *entries])
     parts = [
         _banner(library),
-        header[header.index("#ifndef") :],
         (runtime_folder() / "ieee754.h").read_text("utf-8"),
         preamble(),
-        f"typedef {library}_options qcc_call_options;\n\n{_private(runtime.declarations)}",
+        exporting[exporting.index("#ifndef") :],
+        f"typedef {library}_options qcc_call_options;\n\n{runtime.declarations}",
         *(_section(section, names, is_alone=len(sections) == 1) for section in sections),
         _title("The header's functions") + _target_list(sections),
         print_wrappers(library, functions),
         # The system's headers come last, so that their macros cannot meet the user's names.
-        _title("The runtime") + _private(runtime.definitions),
+        _title("The runtime") + runtime.definitions,
     ]
     return Bundle(header, "\n\n".join(part.strip("\n") for part in parts) + "\n")
 
@@ -84,7 +86,7 @@ def _banner(library: str) -> str:
  *
  *     cc {" ".join(FLAGS)} -c {library}.c
  *
- * Then link with -pthread -lm. */
+ * Then link with -pthread -lm. On Windows, leave out -pthread. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif"""
@@ -92,11 +94,6 @@ def _banner(library: str) -> str:
 
 def _title(text: str) -> str:
     return f"/* {f' {text} ':=^104} */\n\n"
-
-
-def _private(code: str) -> str:
-    """Give the functions static prototypes, so that two libraries link into one program."""
-    return _PROTOTYPE.sub("static __attribute__((unused)) ", code)
 
 
 def _on_architecture(target: Target, code: str) -> str:

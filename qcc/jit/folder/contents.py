@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import sys
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from qcc._version import __version__
+from qcc.codegen.prelude import HEADERS
 from qcc.codegen.standalone import bundle, manifest
 from qcc.codegen.standalone.interface import Function
+from qcc.codegen.target import BASE_FLAGS
 from qcc.codegen.targets import Target
 from qcc.frontend.modules import STD_FOLDER
 from qcc.ir.loops import Kernel
@@ -22,13 +24,12 @@ from qcc.jit.folder.exports import Export, spell
 from qcc.jit.kernels import Kernels
 from qcc.jit.locks import compiler_lock
 from qcc.jit.sizes import Sizes, inputs_of
+from qcc.jit.system import SYSTEM
 from qcc.jit.toolchain import find_compiler
-
-_RUNTIME_FILE = "qcc-python.so"
 
 
 def file_names(library: str) -> tuple[str, str, str]:
-    return f"{library}.c", f"{library}.h", f"lib{library}.so"
+    return f"{library}.c", f"{library}.h", f"{SYSTEM.linking.prefix}{library}{SYSTEM.linking.suffix}"
 
 
 def _describe(kernels: Kernels, library: str, export: Export) -> Function:
@@ -48,13 +49,18 @@ def make_files(
         lowered = [_Lowered(target, exports, functions) for target in targets]
         text = bundle.print_bundle(library, functions, [each.section for each in lowered], _runtime())
     source_file, header_file, library_file = file_names(library)
-    # The pool's threads outlive a `dlclose`.
-    linking = [f"-Wl,-soname,{library_file}", "-Wl,-z,nodelete"] if sys.platform == "linux" else []
+    linking = SYSTEM.linking
+    runtime_file = f"qcc-python{linking.suffix}"
+    flags = [
+        *BASE_FLAGS,
+        *linking.runtime_flags,
+        *(flag.format(library_file) for flag in linking.naming_flags),
+    ]
     files = {
         source_file: text.source.encode(errors="replace"),
         header_file: text.header.encode(errors="replace"),
-        library_file: compiler.build_library(text.source, (*bundle.FLAGS, *linking)),
-        _RUNTIME_FILE: compiler.build_library(native.source(), native.FLAGS),
+        library_file: compiler.build_library(text.source, flags, library_file),
+        runtime_file: compiler.build_library(native.source(), native.FLAGS),
     }
     summary = manifest.Manifest(
         format=manifest.FORMAT,
@@ -62,7 +68,7 @@ def make_files(
         name=library,
         files={name: manifest.checksum(content) for name, content in files.items()},
         library=library_file,
-        runtime=_RUNTIME_FILE,
+        runtime=runtime_file,
         runtime_source=manifest.checksum(native.source().encode()),
         sources=_own_sources(kernels),
         targets={each.section.target.name: each.records for each in lowered},
@@ -72,16 +78,17 @@ def make_files(
 
 def _own_sources(kernels: Kernels) -> list[list[str]]:
     """`use std` needs none of the standard library's, since each release brings them."""
-    sources = [[path, text] for path, text in kernels.program.sources.items()]
+    sources = [[path.replace(os.sep, "/"), text] for path, text in kernels.program.sources.items()]
     if Path(sources[0][0]).absolute().is_relative_to(STD_FOLDER):
         return sources
     return [source for source in sources if not Path(source[0]).is_relative_to(STD_FOLDER)]
 
 
 def _runtime() -> bundle.Runtime:
-    files = ["qcc_abi.h", "standalone/call.h", *native.HOST_FILES, "standalone/call.c"]
-    abi, declared, defined = (native.amalgamate(files[:count]) for count in (1, 2, len(files)))
-    return bundle.Runtime(declared.removeprefix(abi), defined.removeprefix(declared))
+    declaring = [*HEADERS, "standalone/call.h"]
+    defining = [*declaring, *native.HOST_FILES, "standalone/call.c"]
+    known, declared, defined = map(native.amalgamate, (HEADERS, declaring, defining))
+    return bundle.Runtime(declared.removeprefix(known), defined.removeprefix(declared))
 
 
 def _fillers(op: Op) -> dict[str, int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import shutil
 import signal
@@ -13,8 +12,7 @@ from pathlib import Path
 
 from qcc.codegen.standalone import manifest
 from qcc.ir.errors import ArgumentError
-
-_STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+from qcc.jit.system import SYSTEM
 
 
 @contextlib.contextmanager
@@ -22,10 +20,7 @@ def locked(folder: Path, is_writer: bool = False) -> Iterator[None]:
     """Keeps readers from seeing files of two builds, where the file system has locks."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX if is_writer else fcntl.LOCK_SH)
-            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child shares the descriptor
+            stack.enter_context(SYSTEM.lock_folder(folder, is_writer))
         yield
 
 
@@ -70,7 +65,8 @@ def publish(folder: Path, library: str, files: Mapping[str, bytes]) -> None:
         try:
             for name, content in files.items():
                 _write(staging / name, content, shown=folder / name)
-            for name in files:
+            # Libraries go first: if Windows refuses to replace one that is in use, nothing has changed.
+            for name in sorted(files, key=lambda name: not name.endswith(SYSTEM.linking.suffix)):
                 os.replace(staging / name, folder / name)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -92,7 +88,7 @@ def _uninterrupted() -> Iterator[None]:
     received: list[int] = []
     handlers = {}
     with contextlib.suppress(ValueError):
-        for stop in _STOPS:
+        for stop in SYSTEM.stop_signals:
             handlers[stop] = signal.signal(stop, lambda number, _: received.append(number))
     try:
         yield

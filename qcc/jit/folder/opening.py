@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from qcc.jit.folder.exports import spell
 from qcc.jit.kernels import Kernels, Request
 from qcc.jit.library import Library
 from qcc.jit.locks import compiler_lock
+from qcc.jit.system import SYSTEM
 from qcc.jit.targets import missing_features
 from qcc.jit.toolchain import available_compiler
 
@@ -45,7 +47,7 @@ class Folder:
                 self.fault = str(error)
 
     def program(self) -> Program:
-        sources = {path: text for path, text in self.manifest["sources"]}
+        sources = {os.path.normpath(path): text for path, text in self.manifest["sources"]}
         with compiler_lock():
             from qcc.frontend import parse
 
@@ -65,6 +67,8 @@ class Folder:
         return found
 
     def _load(self, name: str) -> tuple[Library, bytes]:
+        if not name.endswith(SYSTEM.linking.suffix):
+            raise ToolchainError(f"{self.path} was built for another operating system")
         image = files.read_intact(self.path, self.manifest, name)
         if image is None:
             raise ToolchainError(f"{self.path / name} is missing, or has changed since qcc wrote it")

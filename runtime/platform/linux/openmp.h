@@ -3,24 +3,6 @@
    Its workers spin for milliseconds after each of its loops, on the cores that ours would need. So while they
    spin they are given the tasks, and once they sleep they are left alone. A worker's CPU clock tells which.
    QCC_BORROW_OPENMP=0 turns this off. Only the thread that holds the pool calls it. */
-#ifndef QCC_OPENMP_H
-#define QCC_OPENMP_H
-
-#include "affinity.h"
-#include "qcc_runtime.h"
-
-#include <time.h>
-
-typedef void (*team_member)(int64_t number);
-
-/* Nanoseconds, or -1 if there is no such clock. */
-static int64_t read_clock(clockid_t clock) {
-    struct timespec now;
-    return clock_gettime(clock, &now) ? -1 : now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-#ifdef __linux__
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,8 +56,8 @@ static int is_switched_off(void) {
 }
 
 static int has_openmp(void) {
-    if (!openmp.is_found && read_clock(CLOCK_MONOTONIC) >= openmp.next_search) {
-        openmp.next_search = read_clock(CLOCK_MONOTONIC) + SEARCH_NANOSECONDS;
+    if (!openmp.is_found && read_clock() >= openmp.next_search) {
+        openmp.next_search = read_clock() + SEARCH_NANOSECONDS;
         openmp.is_found = look_up(&openmp.parallel, "GOMP_parallel") &&
                           look_up(&openmp.team_size, "omp_get_max_threads") &&
                           look_up(&openmp.member_number, "omp_get_thread_num") &&
@@ -94,23 +76,22 @@ static void tell_clock(void *closure) {
 
 static void meet_team(struct team *team, int size) {
     *team = (struct team){.size = size};
-    if (size > 1 && size <= qcc_usable_cpus() && !openmp_would_bind_caller())
+    if (size > 1 && size <= count_usable_cpus() && !openmp_would_bind_caller())
         openmp.parallel(tell_clock, team, (unsigned)size, 0);
-    team->settled = read_clock(CLOCK_MONOTONIC) + SETTLE_NANOSECONDS;
+    team->settled = read_clock() + SETTLE_NANOSECONDS;
 }
 
 static int is_spinning(struct team *team) {
-    int64_t reading = read_clock(team->clock), has_run = reading != team->last_reading;
+    int64_t reading = read_posix_clock(team->clock), has_run = reading != team->last_reading;
     team->last_reading = reading;
     if (reading < 0) *team = (struct team){0}; /* the worker has ended */
-    return reading >= 0 && has_run && read_clock(team->clock) > reading;
+    return reading >= 0 && has_run && read_posix_clock(team->clock) > reading;
 }
 
-/* How many OpenMP workers are spinning, in wait for this thread's next loop. */
 static int64_t spinning_guests(void) {
     if (!has_openmp()) return 0;
     struct team *team = &own_team;
-    int64_t now = read_clock(CLOCK_MONOTONIC);
+    int64_t now = read_clock();
     int is_due = team->size > 1 && !team->has_clock && now >= team->settled + RETRY_NANOSECONDS;
     if (team->size != openmp.team_size() || is_due) meet_team(team, openmp.team_size());
     if (now >= team->spins_until && team->has_clock && now >= team->settled && is_spinning(team))
@@ -118,16 +99,9 @@ static int64_t spinning_guests(void) {
     return now < team->spins_until ? team->size - 1 : 0;
 }
 
-static void run_member(void *closure) { (*(team_member *)closure)(openmp.member_number()); }
+static void run_member(void *closure) { (*(void (**)(int64_t))closure)(openmp.member_number()); }
 
-/* Runs `member` here as number 0, and on the whole team: a smaller one would end the other workers. */
-static void run_with_guests(team_member member) {
+/* The whole team takes part, since a smaller one would end the other workers. */
+static void run_with_guests(void (*member)(int64_t)) {
     openmp.parallel(run_member, &member, (unsigned)own_team.size, 0);
 }
-
-#else
-static int64_t spinning_guests(void) { return 0; }
-static void run_with_guests(team_member member) { member(0); }
-#endif
-
-#endif

@@ -3,10 +3,6 @@
    Under OMP_PROC_BIND or OMP_PLACES, an OpenMP runtime divides the process's CPUs into places, and binds the
    thread that loads it to the first. An affinity of just that place therefore stands for all of them. Any
    other is the user's own choice. */
-#ifndef QCC_AFFINITY_H
-#define QCC_AFFINITY_H
-#ifdef __linux__
-
 #include <dlfcn.h>
 #include <sched.h>
 #include <string.h>
@@ -56,6 +52,3 @@ static inline int openmp_would_bind_caller(void) {
     cpu_set_t cpus;
     return openmp_binds_threads() && (sched_getaffinity(0, sizeof cpus, &cpus) || !widen_openmp_place(&cpus));
 }
-
-#endif
-#endif

@@ -1,155 +1,21 @@
-/* Scenarios for the pool and the allocator. Each exits with 0, or prints the check that failed. */
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
+/* Scenarios with limits, page faults, affinity and OpenMP. They come after posix.c. */
 #include <sys/resource.h>
-#include <sys/wait.h>
 
-#define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), _Exit(1)))
-
-enum { MAX_TASKS = 64 };
-
-typedef struct tally {
-    int64_t workers;
-    int runs[MAX_TASKS];
-    atomic_int occupied[MAX_TASKS];
-} tally;
-
-static void count_task(void *closure, int64_t task, int64_t worker) {
-    tally *job = closure;
-    CHECK(0 <= worker && worker < job->workers);
-    CHECK(!atomic_exchange(&job->occupied[worker], 1));
-    job->runs[task]++;
-    if (task % 16 == 15) sched_yield();
-    atomic_store(&job->occupied[worker], 0);
-}
-
-static void counted_job(int64_t count, int64_t workers) {
-    tally job = {.workers = workers};
-    qcc_parallel_for(NULL, count_task, &job, count, workers);
-    for (int task = 0; task < MAX_TASKS; task++) CHECK(job.runs[task] == (task < count));
-}
-
-static void *many_jobs(void *unused) {
-    for (int round = 0; round < 2000; round++) {
-        counted_job(round % MAX_TASKS, 2 + round % 11);
-        if (round % 100 == 0) usleep(300);
-    }
-    return unused;
-}
-
-static void each_task_runs_once(void) { many_jobs(NULL); }
-
-static void callers_share_the_pool(void) {
-    pthread_t callers[4];
-    for (int i = 0; i < 4; i++) CHECK(!pthread_create(&callers[i], NULL, many_jobs, NULL));
-    for (int i = 0; i < 4; i++) pthread_join(callers[i], NULL);
-}
-
-static void nested_task(void *closure, int64_t task, int64_t worker) { counted_job(5, 3); }
-static void a_busy_pool_runs_inline(void) { qcc_parallel_for(NULL, nested_task, NULL, 20, 4); }
-
-/* Ends only once all the tasks run at the same time. */
-static void meet(void *closure, int64_t task, int64_t worker) {
-    atomic_int *absent = closure;
-    sigset_t blocked;
-    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
-    CHECK(sigismember(&blocked, SIGINT) == (worker != 0));
-    for (atomic_fetch_sub(absent, 1); atomic_load(absent);) sched_yield();
-}
-
-static void meeting(int workers) {
-    atomic_int absent = workers;
-    pool.last_job.run = NULL; /* these tasks wait for each other, so the job must not pass for a short one */
-    qcc_parallel_for(NULL, meet, &absent, workers, workers);
-}
-
-static void sleepers_all_wake(void) {
-    for (int round = 0; round < 200; round++) {
-        meeting(2 + round % 11);
-        usleep(round % 5 * 50);
-    }
-}
-
-static void idle_workers_sleep(void) {
-    meeting(4);
-    while (atomic_load(&pool.asleep) != 3) usleep(100);
-}
-
-/* Each waits for the others, so that none gets a second task. */
-static void note_first_task(void *closure, int64_t task, int64_t worker) {
-    atomic_int *firsts = closure;
-    int none = -1;
-    atomic_compare_exchange_strong(&firsts[worker], &none, task);
-    for (int other = 0; other < 3; other++)
-        while (atomic_load(&firsts[other]) < 0) sched_yield();
-}
-
-static void each_worker_starts_on_its_own_share(void) {
-    atomic_int firsts[] = {-1, -1, -1};
-    qcc_parallel_for(NULL, note_first_task, firsts, 11, 3);
-    CHECK(firsts[0] == 0 && firsts[1] == 4 && firsts[2] == 8);
-}
-
-static atomic_int helped;
-
-/* With a closure the first task is long, and the second waits for help. */
-static void short_or_long(void *closure, int64_t task, int64_t worker) {
-    if (worker) helped = 1;
-    if (closure && task == 0) usleep(1000);
-    while (closure && task == 1 && !helped) sched_yield();
-}
-
-static void a_lone_short_job_wakes_nobody_until_it_proves_long(void) {
-    do {
-        while (atomic_load(&pool.asleep) != pool.started) usleep(100);
-        usleep(2000);
-        qcc_parallel_for(NULL, short_or_long, NULL, 4, 2);
-    } while (atomic_load(&pool.asleep) != 1 || pool.last_job.nanoseconds >= SHORT_JOB_NANOSECONDS);
-    helped = 0;
-    usleep(2000);
-    qcc_parallel_for(NULL, short_or_long, &helped, 4, 2);
-    CHECK(helped);
-}
-
-static void a_worker_leaves_its_wakers_cpu_and_keeps_its_affinity(void) {
+SCENARIO(a_worker_leaves_its_wakers_cpu_and_keeps_its_affinity) {
     cpu_set_t before, after;
     CHECK(!sched_getaffinity(0, sizeof before, &before));
     int has_moved = CPU_COUNT(&before) == 1;
     for (int attempt = 0; attempt < 10; attempt++) {
         int cpu = current_cpu();
-        leave_cpu(cpu);
+        leave_cpu(cpu, 0);
         has_moved += current_cpu() != cpu;
     }
     CHECK(has_moved && !sched_getaffinity(0, sizeof after, &after) && CPU_EQUAL(&before, &after));
 }
 
-static void workers_start_lazily(void) {
-    counted_job(1, 8);
-    CHECK(pool.started == 0);
-    counted_job(3, 8);
-    CHECK(pool.started == 2);
-}
-
-static void fork_at_any_moment(void) {
-    pthread_t caller;
-    CHECK(!pthread_create(&caller, NULL, many_jobs, NULL));
-    for (int round = 0; round < 30; round++) {
-        int status;
-        if (!fork()) {
-            alarm(30);
-            meeting(3);
-            _Exit(0);
-        }
-        CHECK(wait(&status) > 0 && status == 0);
-    }
-    pthread_join(caller, NULL);
-}
-
 static void limit_memory(rlim_t bytes) { CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes})); }
 
-static void threads_may_be_refused(void) {
+SCENARIO(threads_may_be_refused) {
     limit_memory(40 << 20);
     counted_job(60, 50);
     CHECK(pool.started < 10);
@@ -171,7 +37,7 @@ static void use_workspace(void) {
     for (int i = 0; i < 5; i++) qcc_release(NULL, blocks[i]);
 }
 
-static void warm_workspace_takes_no_faults(void) {
+SCENARIO(warm_workspace_takes_no_faults) {
     use_workspace();
     long before = page_faults();
     for (int round = 0; round < 50; round++) use_workspace();
@@ -180,7 +46,7 @@ static void warm_workspace_takes_no_faults(void) {
 
 static void *use_workspace_in_thread(void *unused) { return use_workspace(), unused; }
 
-static void memory_is_given_back(void) {
+SCENARIO(memory_is_given_back) {
     limit_memory(400 << 20);
     for (size_t round = 1; round < 150; round++) {
         void *scratch = qcc_allocate_scratch(NULL, round << 20);
@@ -195,8 +61,7 @@ static void memory_is_given_back(void) {
     }
 }
 
-static void impossible_sizes_give_null(void) {
-    CHECK(!qcc_allocate_scratch(NULL, SIZE_MAX) && !qcc_allocate_lasting(NULL, SIZE_MAX - 63));
+SCENARIO(impossible_sizes_give_null) {
     limit_memory(100 << 20);
     qcc_release(NULL, qcc_allocate_scratch(NULL, 50 << 20));
     CHECK(!qcc_allocate_scratch(NULL, 200 << 20));
@@ -212,7 +77,7 @@ static void use_result(size_t bytes) {
 
 static void *release_result(void *result) { return qcc_release_result(result), NULL; }
 
-static void results_are_reused_across_threads(void) {
+SCENARIO(results_are_reused_across_threads) {
     void *result = qcc_allocate_result(40 << 20);
     pthread_t thread;
     memset(result, 1, 40 << 20);
@@ -230,7 +95,7 @@ static void use_lasting(size_t bytes) {
     qcc_release(NULL, lasting);
 }
 
-static void lasting_memory_is_reused_at_its_own_size(void) {
+SCENARIO(lasting_memory_is_reused_at_its_own_size) {
     limit_memory(100 << 20);
     use_lasting(9 << 20), use_lasting((9 << 20) - 1);
     long before = page_faults();
@@ -239,7 +104,7 @@ static void lasting_memory_is_reused_at_its_own_size(void) {
     CHECK(qcc_allocate_scratch(NULL, 90 << 20));
 }
 
-static void waiting_results_make_room(void) {
+SCENARIO(waiting_results_make_room) {
     limit_memory(100 << 20);
     qcc_release_result(qcc_allocate_result(60 << 20));
     CHECK(qcc_allocate_lasting(NULL, 70 << 20));
@@ -272,7 +137,7 @@ static int has_guests(int workers) {
     return guest_tasks;
 }
 
-static void spinning_openmp_workers_take_tasks(void) {
+SCENARIO(spinning_openmp_workers_take_tasks) {
     load_openmp();
     for (int workers = 2; workers <= 4; workers++) {
         do usleep(2000), openmp_loop();
@@ -284,7 +149,7 @@ static void spinning_openmp_workers_take_tasks(void) {
     while (has_guests(2));
 }
 
-static void openmp_workers_take_tasks_once_the_caller_is_no_longer_pinned(void) {
+SCENARIO(openmp_workers_take_tasks_once_the_caller_is_no_longer_pinned) {
     cpu_set_t allowed, one;
     load_openmp();
     openmp_loop();
@@ -296,7 +161,7 @@ static void openmp_workers_take_tasks_once_the_caller_is_no_longer_pinned(void) 
     while (!has_guests(2) && qcc_usable_cpus() > 1);
 }
 
-static void openmp_workers_are_left_alone_on_request(void) {
+SCENARIO(openmp_workers_are_left_alone_on_request) {
     setenv("QCC_BORROW_OPENMP", "0", 1);
     load_openmp();
     for (int round = 0; round < 50; round++) {
@@ -318,7 +183,7 @@ static void keep_to_last_cpu(cpu_set_t cpus) {
     CHECK(!sched_setaffinity(0, sizeof cpus, &cpus));
 }
 
-static void openmp_binding_the_caller_takes_no_cpu_from_the_pool(void) {
+SCENARIO(openmp_binding_the_caller_takes_no_cpu_from_the_pool) {
     cpu_set_t all, bound, after;
     atomic_int absent = 2;
     int64_t usable = qcc_usable_cpus();
@@ -335,7 +200,7 @@ static void openmp_binding_the_caller_takes_no_cpu_from_the_pool(void) {
     CHECK(qcc_usable_cpus() == 1);
 }
 
-static void affinity_from_before_openmp_is_respected(void) {
+SCENARIO(affinity_from_before_openmp_is_respected) {
     cpu_set_t all;
     CHECK(!sched_getaffinity(0, sizeof all, &all));
     keep_to_last_cpu(all);
@@ -356,7 +221,7 @@ static void check_in_child(void (*scenario)(void)) {
 
 static void two_meet(void) { meeting(2); }
 
-static void a_child_never_waits_for_its_parents_openmp_workers(void) {
+SCENARIO(a_child_never_waits_for_its_parents_openmp_workers) {
     load_openmp();
     openmp_loop();
     check_in_child(two_meet);
@@ -364,38 +229,8 @@ static void a_child_never_waits_for_its_parents_openmp_workers(void) {
     check_in_child(two_meet);
 }
 
-static void meeting_openmp_does_not_hang_its_loops_in_a_child(void) {
+SCENARIO(meeting_openmp_does_not_hang_its_loops_in_a_child) {
     load_openmp();
     two_meet();
     check_in_child(openmp_loop);
-}
-
-#define SCENARIO(name) if (!strcmp(arguments[1], #name)) return name(), 0
-
-int main(int count, char **arguments) {
-    SCENARIO(each_task_runs_once);
-    SCENARIO(callers_share_the_pool);
-    SCENARIO(a_busy_pool_runs_inline);
-    SCENARIO(sleepers_all_wake);
-    SCENARIO(idle_workers_sleep);
-    SCENARIO(each_worker_starts_on_its_own_share);
-    SCENARIO(a_lone_short_job_wakes_nobody_until_it_proves_long);
-    SCENARIO(a_worker_leaves_its_wakers_cpu_and_keeps_its_affinity);
-    SCENARIO(workers_start_lazily);
-    SCENARIO(fork_at_any_moment);
-    SCENARIO(threads_may_be_refused);
-    SCENARIO(warm_workspace_takes_no_faults);
-    SCENARIO(memory_is_given_back);
-    SCENARIO(impossible_sizes_give_null);
-    SCENARIO(results_are_reused_across_threads);
-    SCENARIO(lasting_memory_is_reused_at_its_own_size);
-    SCENARIO(waiting_results_make_room);
-    SCENARIO(spinning_openmp_workers_take_tasks);
-    SCENARIO(openmp_workers_take_tasks_once_the_caller_is_no_longer_pinned);
-    SCENARIO(openmp_workers_are_left_alone_on_request);
-    SCENARIO(openmp_binding_the_caller_takes_no_cpu_from_the_pool);
-    SCENARIO(affinity_from_before_openmp_is_respected);
-    SCENARIO(a_child_never_waits_for_its_parents_openmp_workers);
-    SCENARIO(meeting_openmp_does_not_hang_its_loops_in_a_child);
-    return 2;
 }
