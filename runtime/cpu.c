@@ -9,5 +9,3 @@ int qcc_cpu_has(const char *feature) {
         if (!strcmp(cpu_features[i].name, feature)) return is_usable(&cpu_features[i]);
     return 0;
 }
-
-int qcc_request_tiles(void) { return qcc_cpu_has("amx_int8") && is_granted_tiles(); }

@@ -14,10 +14,9 @@
 
 /* cpu.c */
 
-/* Whether the CPU has a feature, named as in /proc/cpuinfo, and the system saves its registers. */
+/* Whether the CPU has a feature, named as in /proc/cpuinfo, and the system saves its registers. For
+   amx_int8 this asks the system for them, on behalf of the whole process, and tries a known product. */
 QCC_API int qcc_cpu_has(const char *feature);
-/* Asks the system to let all threads of the process use AMX's tile registers, and says whether it does. */
-QCC_API int qcc_request_tiles(void);
 
 /* pool.c */
 

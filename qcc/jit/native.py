@@ -135,14 +135,6 @@ def cpu_has(feature: str) -> bool:
     return bool(_detection.loaded().library.function("qcc_cpu_has", "int(*)(char *)")(feature.encode()))
 
 
-def request_tiles() -> bool:
-    """Asks the system to let this process use AMX's tile registers, and tells whether it does."""
-    # An older release's runtime has neither the feature nor the function.
-    return cpu_has("amx_int8") and bool(
-        _detection.loaded().library.function("qcc_request_tiles", "int(*)(void)")()
-    )
-
-
 def usable_cpus() -> int:
     """Counts logical CPUs of every kind."""
     return int(runtime().function("qcc_usable_cpus", "int64_t(*)(void)")())

@@ -27,6 +27,8 @@ static int64_t read_sysctl(const char *name) {
 #endif
 
 #if defined(__x86_64__)
+#include "../amx.h"
+
 #include <cpuid.h>
 
 enum { EAX, EBX, ECX, EDX };
@@ -89,11 +91,32 @@ static unsigned saved_registers(void) {
     return with_promised_registers(low);
 }
 
+/* The tile registers take 8 KiB to save, so a process has to ask for them. */
+enum { TILE_DATA_STATE = 18 };
+
+#if defined(__linux__)
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int is_granted_tiles(void) {
+    enum { REQUEST_PERMISSION = 0x1023 }; /* ARCH_REQ_XCOMP_PERM */
+    return !syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA_STATE);
+}
+#elif defined(_WIN32)
+static int is_granted_tiles(void) {
+    FARPROC enable = GetProcAddress(GetModuleHandleW(L"kernel32"), "EnableProcessOptionalXStateFeatures");
+    return enable && ((BOOL (*)(DWORD64))(void (*)(void))enable)((DWORD64)1 << TILE_DATA_STATE);
+}
+#else
+static int is_granted_tiles(void) { return 0; }
+#endif
+
 static int is_usable(const struct cpu_feature *feature) {
     unsigned words[4];
     return read_cpuid(feature->leaf, feature->subleaf, words) &&
            (words[feature->word] & feature->bits) == feature->bits &&
-           (saved_registers() & feature->saved) == feature->saved;
+           (saved_registers() & feature->saved) == feature->saved &&
+           (feature->saved != SAVES_TILES || (is_granted_tiles() && tiles_multiply_right()));
 }
 
 /* The whole size of a data cache, for a system that does not say. */
@@ -141,26 +164,6 @@ static int is_usable(const struct cpu_feature *feature) { return (void)feature, 
 #endif
 
 static inline int64_t cache_bytes_by_cpu(int level) { return (void)level, 0; }
-#endif
-
-/* The tile registers take 8 KiB to save, so a process has to ask for them. */
-enum { TILE_DATA_STATE = 18 };
-
-#if defined(__x86_64__) && defined(__linux__)
-#include <sys/syscall.h>
-#include <unistd.h>
-
-static int is_granted_tiles(void) {
-    enum { REQUEST_PERMISSION = 0x1023 }; /* ARCH_REQ_XCOMP_PERM */
-    return !syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA_STATE);
-}
-#elif defined(__x86_64__) && defined(_WIN32)
-static int is_granted_tiles(void) {
-    FARPROC enable = GetProcAddress(GetModuleHandleW(L"kernel32"), "EnableProcessOptionalXStateFeatures");
-    return enable && ((BOOL (*)(DWORD64))(void (*)(void))enable)((DWORD64)1 << TILE_DATA_STATE);
-}
-#else
-static int is_granted_tiles(void) { return 0; }
 #endif
 
 #endif

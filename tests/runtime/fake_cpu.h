@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 unsigned leaf7_ebx, leaf7_edx, xcr0, refuses;
-long requests[3]; /* the last one's number and arguments */
+long request[3]; /* the last system call's number and arguments */
 
 static int fake_cpuid(unsigned leaf, unsigned subleaf, unsigned *eax, unsigned *ebx, unsigned *ecx, unsigned *edx) {
     *eax = 0, *ebx = leaf == 7 ? leaf7_ebx : 0, *ecx = leaf == 1 ? 1u << 27 : 0, *edx = leaf == 7 ? leaf7_edx : 0;
@@ -12,7 +12,7 @@ static int fake_cpuid(unsigned leaf, unsigned subleaf, unsigned *eax, unsigned *
 }
 
 static long fake_syscall(long number, long code, long feature) {
-    requests[0] = number, requests[1] = code, requests[2] = feature;
+    request[0] = number, request[1] = code, request[2] = feature;
     return refuses ? -1 : 0;
 }
 

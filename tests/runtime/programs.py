@@ -1,12 +1,9 @@
 """The runtime's C with a test's own, which sees its private functions."""
 
-import ctypes
 import re
 from pathlib import Path
 
 from qcc.jit import native
-from qcc.jit.library import Library
-from qcc.jit.toolchain import find_compiler
 
 HERE = Path(__file__).parent
 FAKE_CPU = (HERE / "fake_cpu.h").read_text()
@@ -26,12 +23,3 @@ def scenario_program(*files, more=""):
     choices = "".join(f'if (!strcmp(words[1], "{name}")) return {name}(), 0;\n' for name in names)
     main = f"int main(int count, char **words) {{\n{choices}return 2;\n}}\n"
     return native.amalgamate(native.HOST_FILES) + _text(files) + more + main
-
-
-def runtime_with(before="", after="", flags=()):
-    source = before + native.amalgamate(native.HOST_FILES) + after
-    return Library(find_compiler().build_library(source, ["-pthread", *flags]))
-
-
-def set_word(library, name, value):
-    ctypes.c_uint32.from_address(library.address(name)).value = value

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from qcc.jit import native
-from qcc.jit.library import foreign
-from tests.runtime.programs import runtime_with
+from qcc.jit.library import Library, foreign
+from qcc.jit.toolchain import find_compiler
 
 # The runtime's own functions run, on a machine that is made of files.
 STAND_INS = """
@@ -67,7 +67,9 @@ CLUSTER = machine(*(cpu(n, n, 128, 12288, "0-3") for n in range(4)))
 
 @pytest.fixture(scope="module")
 def runtime():
-    return runtime_with(STAND_INS)
+    return Library(
+        find_compiler().build_library(STAND_INS + native.amalgamate(native.HOST_FILES), native.FLAGS)
+    )
 
 
 @pytest.fixture
