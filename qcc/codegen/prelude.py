@@ -117,6 +117,13 @@ _OR_MEMORY = """\
 #define QCC_OR_MEMORY "m"
 #endif"""
 
+_RESIZABLE = """\
+#ifdef __clang__ /* version 22 misnames the lower parts of zmm16 to zmm31 */
+#define QCC_RESIZABLE "x"
+#else
+#define QCC_RESIZABLE "v"
+#endif"""
+
 _OPAQUE = """\
 /* Hides where a float came from, so that the compiler cannot merge the next step into the last. */
 #if defined(__x86_64__)
@@ -156,6 +163,7 @@ SUPPORT = {
     "QCC_COMPARED": _COMPARED,
     "QCC_HAS_FMA": _HAS_FMA,
     "QCC_OR_MEMORY": _OR_MEMORY,
+    "QCC_RESIZABLE": _RESIZABLE,
     "qcc_float_mode": _FLOAT_MODE,
     "qcc_allocate_array": _ALLOCATE,
     "qcc_workers": _WORKERS,

@@ -20,15 +20,17 @@ static const processor_record *next_record(const processor_record *record) {
     return (const void *)((const char *)record + record->Size);
 }
 
-/* A higher efficiency class is a faster core. */
+/* It is higher for a faster core. Older headers have no name for this field, the second byte. */
+static int efficiency_class(const PROCESSOR_RELATIONSHIP *core) { return ((const BYTE *)core)[1]; }
+
 static void read_records(const processor_record *first, const processor_record *end, GROUP_AFFINITY usable,
                          topology *found) {
     const PROCESSOR_RELATIONSHIP *fastest = NULL;
     for (const processor_record *record = first; record < end; record = next_record(record)) {
         const PROCESSOR_RELATIONSHIP *core = &record->Processor;
         if (record->Relationship != RelationProcessorCore || !do_meet(core->GroupMask[0], usable)) continue;
-        if (!fastest || core->EfficiencyClass > fastest->EfficiencyClass) fastest = core, found->cores = 0;
-        found->cores += core->EfficiencyClass == fastest->EfficiencyClass;
+        if (!fastest || efficiency_class(core) > efficiency_class(fastest)) fastest = core, found->cores = 0;
+        found->cores += efficiency_class(core) == efficiency_class(fastest);
     }
     if (!fastest) return;
     found->threads_per_core = __builtin_popcountll(fastest->GroupMask[0].Mask);
