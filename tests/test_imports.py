@@ -24,6 +24,7 @@ MAY_IMPORT = {
     "fuzz": COMPILER | {"qcc", "jit"},
     "bench": COMPILER | {"qcc", "jit", "fuzz"},
     "torch": {"qcc", "ir", "frontend", "jit"},
+    "transformers": {"qcc", "ir", "jit", "torch"},
     "cli": COMPILER | {"qcc", "jit", "fuzz", "bench"},
     "_version": set(),
     "__init__": {"_version", "ir", "jit"},
@@ -33,6 +34,7 @@ OPTIONAL = {
     "npu": {"torch", "torch_npu"},
     "jit": {"torch"},
     "torch": {"torch", "tqdm"},
+    "transformers": {"gguf", "torch", "transformers"},
     "bench": {"matplotlib"},
 }
 

@@ -67,7 +67,9 @@ def peak_while_loading(path: Path) -> int:
 def _outcome(path: Path, weights: Path) -> Outcome:
     in_fresh_process(partial(_load_and_run, path), {})  # fills the cache of kernels
     size = Entry("the quantized file", weights.stat().st_size, agreement="exempt")
-    return Outcome(Entry("qcc", peak_while_loading(path)), [Comparison(1 / MOST_OVER_THE_FILE, [size])], "bytes")
+    return Outcome(
+        Entry("qcc", peak_while_loading(path)), [Comparison(1 / MOST_OVER_THE_FILE, [size])], "bytes"
+    )
 
 
 def measure_folder(format: str, setting: Setting) -> Outcome:
@@ -86,6 +88,12 @@ DESCRIPTION = (
     f"token, with its kernels cached. They may be {MOST_OVER_THE_FILE} times the file's."
 )
 ROWS = [
-    *(Row(f"loading/{name}", DESCRIPTION, partial(measure_folder, name), 1) for name in ("q4_0", "q4_k", "q8_0")),
-    *(Row(f"loading/{name}.gguf", DESCRIPTION, partial(measure_gguf, name), 1) for name in ("Q4_0", "Q4_K_M")),
+    *(
+        Row(f"loading/{name}", DESCRIPTION, partial(measure_folder, name), 1)
+        for name in ("q4_0", "q4_k", "q8_0")
+    ),
+    *(
+        Row(f"loading/{name}.gguf", DESCRIPTION, partial(measure_gguf, name), 1)
+        for name in ("Q4_0", "Q4_K_M")
+    ),
 ]

@@ -122,7 +122,9 @@ def _nf4(layer: _Layer, settings: Settings, int8: bool) -> Matrix:
     absmax = layer.take("weight.absmax")
     if "weight.nested_absmax" in layer:
         book, scale = layer.take("weight.nested_quant_map"), layer.take("weight.nested_absmax")
-        absmax = ops().nf4_nested_absmax(absmax, book, scale, state["nested_offset"], G=state["nested_blocksize"])
+        absmax = ops().nf4_nested_absmax(
+            absmax, book, scale, state["nested_offset"], G=state["nested_blocksize"]
+        )
     parts = {"w": layer.take("weight").view(torch.uint8).view(rows, columns // 2), "absmax": absmax}
     return _matrix("nf4", parts, False, G=block, R=math.gcd(block, columns))
 
@@ -148,7 +150,9 @@ def _tiled(layer: _Layer, scale: torch.Tensor, tiles: list[Any], int8: bool) -> 
         _refuse(f"a scaled weight of {code.dtype} in {code.dim()} axes, as in {layer.name},")
     scale = scale if scale.dim() == 2 else scale.view(-1, 1)
     for tile in [(-1, -1), (1, -1), *filter(None, tiles)]:
-        counts = tuple(_cdiv(size, edge) if edge > 0 else 1 for size, edge in zip(code.shape, tile, strict=True))
+        counts = tuple(
+            _cdiv(size, edge) if edge > 0 else 1 for size, edge in zip(code.shape, tile, strict=True)
+        )
         if scale.shape == counts:
             int8 = int8 and code.dtype is torch.int8 and tile[1] == -1
             return _matrix("tiled", {"code": code, "scale": scale}, int8, R=tile[0], C=tile[1])
@@ -235,19 +239,25 @@ def matrix_taker(settings: Settings, int8: bool) -> Callable[[Tensors], dict[str
     """Checks a `quantization_config`, and gives the function that takes its matrices out of a checkpoint."""
     name = settings.get("quant_method")
     if name not in _METHODS:
-        raise ArgumentError(f"the quantization method {name!r} is not implemented, only {', '.join(_METHODS)}")
+        raise ArgumentError(
+            f"the quantization method {name!r} is not implemented, only {', '.join(_METHODS)}"
+        )
     method = _METHODS[name]
     if method.check:
         method.check(settings)
 
     def take_matrices(tensors: Tensors) -> dict[str, Matrix]:
-        names = [key[: -len(sign) - 1] for key in tensors for sign in method.signs if key.endswith(f".{sign}")]
+        names = [
+            key[: -len(sign) - 1] for key in tensors for sign in method.signs if key.endswith(f".{sign}")
+        ]
         matrices = {}
         for layer in (_Layer(name, tensors) for name in names):
             try:
                 matrices[f"{layer.name}.weight"] = method.read(layer, settings, int8)
             except (ArithmeticError, LookupError, RuntimeError, TypeError) as error:
-                raise ArgumentError(f"the tensors of {layer.name} are not those of {name} ({error!r})") from None
+                raise ArgumentError(
+                    f"the tensors of {layer.name} are not those of {name} ({error!r})"
+                ) from None
             for part in filter(layer.__contains__, _ACTIVATION_SCALES):
                 layer.take(part)
         return matrices

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from transformers.quantizers import register_quantization_config
+from transformers.quantizers.auto import register_quantization_config
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from qcc.ir.errors import ArgumentError
@@ -38,10 +38,14 @@ class QccConfig(QuantizationConfigMixin):
         self._stored = folder_config([self.format])
 
     @classmethod
-    def from_dict(cls, config_dict: Mapping[str, Any], return_unused_kwargs: bool = False, **kwargs: Any) -> Any:
+    def from_dict(
+        cls, config_dict: Mapping[str, Any], return_unused_kwargs: bool = False, **kwargs: Any
+    ) -> Any:
         """Reads the config of a saved folder."""
         if (version := config_dict.get("version")) != VERSION:
-            raise ArgumentError(f"the folder has version {version!r} of qcc's layout; this qcc reads {VERSION}")
+            raise ArgumentError(
+                f"the folder has version {version!r} of qcc's layout; this qcc reads {VERSION}"
+            )
         if not isinstance(config_dict.get("formats"), dict):
             raise ArgumentError("the folder's quantization_config lacks its formats")
         config = cls.__new__(cls)

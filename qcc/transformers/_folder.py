@@ -20,7 +20,7 @@ _EXPERTS = "*"
 
 
 def folder_tensors(key: str, layer: torch.nn.Module) -> Tensors:
-    """Gives the tensors that a folder holds for the parameter `key`, which the quantized `layer` stands for."""
+    """Gives a folder's tensors for the parameter `key`, which the quantized `layer` stands for."""
     weight = weight_of(layer)
     if isinstance(weight, Matrix):
         return _tensors(key, weight)

@@ -28,7 +28,9 @@ def foreign_format(prefix: str, parts: tuple[str, ...], int8: bool, **parameters
 
     The format's name tells all of these choices.
     """
-    words = [f"{key}{value}".replace("-1", "all").replace("None", "less") for key, value in parameters.items()]
+    words = [
+        f"{key}{value}".replace("-1", "all").replace("None", "less") for key, value in parameters.items()
+    ]
     name = "_".join([prefix, *words, _activations(int8)]).lower()
     linear, decoder = (_bound(op, parameters) for op in (_linear(prefix, int8), f"{prefix}_decode"))
     return Format(name, linear, decoder=decoder, parts=parts)

@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any, cast
 
 import gguf
 import torch
@@ -31,7 +32,7 @@ from qcc.transformers._weights import Matrix, Tensors, Weight
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 _EXPERTS = re.compile(r"blk\.(\d+)\.ffn_(gate|up|gate_up|down)_exps\.weight")
 
-# Takes a file's name for a tensor, and its floats. Gives the model's name, and the floats as the model has them.
+# Takes a tensor's name and floats as the file has them, and gives them as the model has them.
 _Convert = Callable[[str, torch.Tensor], tuple[str, torch.Tensor]]
 
 
@@ -78,9 +79,13 @@ def read_weights(file: GgufFile, model: PreTrainedModel, int8: bool) -> tuple[Te
 def _check(file: GgufFile, model: PreTrainedModel) -> None:
     for tensor in file.tensors:
         if tensor.tensor_type.name not in _FLOATS and f"{_prefix(tensor)}_embedding" not in ops():
-            raise ArgumentError(f"{tensor.name} has the type {tensor.tensor_type.name}, which is not implemented")
+            raise ArgumentError(
+                f"{tensor.name} has the type {tensor.tensor_type.name}, which is not implemented"
+            )
     if any(getattr(module, "is_transposed", False) for module in model.modules()):
-        raise ArgumentError(f"transformers does not map the experts of the GGUF architecture {file.architecture!r}")
+        raise ArgumentError(
+            f"transformers does not map the experts of the GGUF architecture {file.architecture!r}"
+        )
 
 
 def _by_converters(file: GgufFile, model: PreTrainedModel) -> _Convert:
@@ -89,7 +94,7 @@ def _by_converters(file: GgufFile, model: PreTrainedModel) -> _Convert:
     def convert(key: str, values: torch.Tensor) -> tuple[str, torch.Tensor]:
         name, converter, pattern = names.find(key)
         for step in converter.operations if converter else ():
-            (values,) = step.convert({pattern: values}, [pattern], [name]).values()
+            [values] = cast(Tensors, step.convert({pattern: values}, [pattern], [name])).values()
         return name, values
 
     return convert
@@ -98,8 +103,9 @@ def _by_converters(file: GgufFile, model: PreTrainedModel) -> _Convert:
 def _by_processor(file: GgufFile, model: PreTrainedModel) -> _Convert:
     """Serves the architectures that transformers maps in its older way."""
     settings = model.config.to_dict()
-    processor = TENSOR_PROCESSORS.get(file.architecture, TensorProcessor)(settings)
-    depth, names = file.setting("block_count"), {}
+    processor_class: Any = TENSOR_PROCESSORS.get(file.architecture, TensorProcessor)
+    processor, depth = processor_class(settings), file.setting("block_count")
+    names: dict[str, str] = {}
     # Given the model itself, transformers would make its table of names again for each module.
     for prefix, module in ((f"{model.base_model_prefix}.", model.base_model), ("", model)):
         alone = SimpleNamespace(state_dict=module.state_dict, named_children=tuple)
@@ -133,7 +139,8 @@ def _prefix(tensor: gguf.ReaderTensor) -> str:
 
 
 def _blocks(tensor: gguf.ReaderTensor) -> torch.Tensor:
-    return torch.from_numpy(tensor.data).unflatten(-1, (-1, gguf.GGML_QUANT_SIZES[tensor.tensor_type][1]))
+    size = gguf.GGML_QUANT_SIZES[tensor.tensor_type][1]
+    return torch.from_numpy(tensor.data).view(*tensor.data.shape[:-1], -1, size)
 
 
 def _floats(tensor: gguf.ReaderTensor) -> torch.Tensor:

@@ -46,7 +46,9 @@ class GgufFile(gguf.GGUFReader):
             if field.data and not name.startswith("GGUF.")
         }
         if self.settings.get("split.count", 1) > 1:
-            raise ArgumentError(f"{path} is a part of a split GGUF file; join it with llama-gguf-split --merge")
+            raise ArgumentError(
+                f"{path} is a part of a split GGUF file; join it with llama-gguf-split --merge"
+            )
         self.architecture: str = self.settings.get("general.architecture", "")
 
     def setting(self, name: str, default: Any = None) -> Any:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 import transformers
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
 
 from qcc.ir.errors import ArgumentError
 from qcc.transformers._checkpoints import matrix_taker
@@ -21,7 +21,15 @@ from qcc.transformers._quantizer import ForeignConfig
 
 # Where AutoGPTQ and AutoAWQ kept their settings before config.json had a place for them.
 _SETTINGS_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_HUB_OPTIONS = (
+    "cache_dir",
+    "force_download",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+)
 
 
 def load(
@@ -45,8 +53,9 @@ def load(
     if os.path.isfile(source):
         return _load_gguf(source, int8, options)
     if source.lower().endswith(".gguf") and not os.path.isdir(source):
-        raise FileNotFoundError(f"there is no file {source}; for one on the hub, use load(name, gguf_file=...)")
-
+        raise FileNotFoundError(
+            f"there is no file {source}; for one on the hub, use load(name, gguf_file=...)"
+        )
 
     config = AutoConfig.from_pretrained(source, trust_remote_code=False, **hub)
     settings = _settings(source, config, hub)
@@ -87,9 +96,16 @@ def _load_gguf(path: str, int8: bool, options: dict[str, Any]) -> PreTrainedMode
 def _model_class(config: PreTrainedConfig) -> Any:
     for name in config.architectures or ():
         found = getattr(transformers, name, None)
-        if isinstance(found, type) and issubclass(found, PreTrainedModel) and found.config_class is type(config):
+        if (
+            isinstance(found, type)
+            and issubclass(found, PreTrainedModel)
+            and found.config_class is type(config)
+        ):
             return found
-    for classes in (transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING):
+    for classes in (
+        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+        transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    ):
         if type(config) in classes:
             return classes[type(config)]
     raise ArgumentError(f"transformers has no class for the architectures {config.architectures}")
@@ -97,10 +113,11 @@ def _model_class(config: PreTrainedConfig) -> Any:
 
 def _whole_model(source: str | None, config: PreTrainedConfig, options: dict[str, Any]) -> PreTrainedModel:
     """Refuses what `from_pretrained` only warns of: random layers, and tensors that go unused."""
-    model: PreTrainedModel
-    model, found = _model_class(config).from_pretrained(source, config=config, output_loading_info=True, **options)
+    model, found = _model_class(config).from_pretrained(
+        source, config=config, output_loading_info=True, **options
+    )
     if unused := sorted(found["unexpected_keys"]):
         raise ArgumentError(f"the checkpoint has tensors whose use is not implemented, such as {unused[0]}")
     if missing := sorted(found["missing_keys"]):
         raise ArgumentError(f"the checkpoint lacks {missing[0]}")
-    return model
+    return cast(PreTrainedModel, model)

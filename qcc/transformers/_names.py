@@ -55,7 +55,9 @@ class Names:
         for name, stack in stacks.items():
             pieces = [stack[index] for index in sorted(stack)]
             if len({*map(len, pieces)}) > 1:
-                raise ArgumentError(f"experts that are only partly quantized, as in {name}, are not implemented")
+                raise ArgumentError(
+                    f"experts that are only partly quantized, as in {name}, are not implemented"
+                )
             placed[name] = [list(expert) for expert in zip(*pieces, strict=True)]
         return placed
 

@@ -22,7 +22,7 @@ class Matrix(NamedTuple):
     parts: Tensors
 
 
-# Fused experts are a list. Each of them is a list of pieces of its rows, such as the gate and the up projection.
+# Fused experts are a list, and each is a list of pieces of its rows, such as the gate and the up projection.
 Weight = Matrix | list[list[Matrix]]
 
 
@@ -87,7 +87,7 @@ def _replace_layers(model: nn.Module, names: Sequence[str], weight: Weight) -> N
     for layer in layers.values():
         layer.pack_()
         if isinstance(layer, QuantizedEmbedding):
-            layer.weight[-1].dequantize()
+            layer._matrix.decode(torch.tensor([layer._matrix.rows - 1]))
 
 
 def _decode_into(model: nn.Module, names: Sequence[str], weight: Weight) -> None:

@@ -18,7 +18,7 @@ from tests.transformers import tiny
 
 
 def by_matrix(path, settings, pack, kind="llama", **sizes):
-    """`pack` takes [outputs, inputs] floats, and gives a layer's tensors and the floats that they stand for."""
+    """`pack` takes floats [N, K], and gives a layer's tensors and the floats that they stand for."""
     packed = {}
 
     def decode(tensors):
@@ -30,7 +30,9 @@ def by_matrix(path, settings, pack, kind="llama", **sizes):
     def encode(tensors):
         for key, parts in packed.items():
             del tensors[key]
-            tensors |= {key.removesuffix("weight") + part: value.contiguous() for part, value in parts.items()}
+            tensors |= {
+                key.removesuffix("weight") + part: value.contiguous() for part, value in parts.items()
+            }
 
     with tempfile.TemporaryDirectory() as floats:
         tiny.edit_tensors(tiny.folder(Path(floats), kind, **sizes), decode)
@@ -47,7 +49,9 @@ def _drawn(draw, **options):
         parts, dense = draw(random, *weight.shape, group=64, **options)
         shrink = np.float16(2.0 ** -np.ceil(np.log2(dense.std() * 8)))  # exactly
         parts["scales"] = parts["scales"] * shrink
-        return {name: torch.tensor(part) for name, part in parts.items()}, torch.tensor(dense * shrink).float()
+        return {name: torch.tensor(part) for name, part in parts.items()}, torch.tensor(
+            dense * shrink
+        ).float()
 
     return pack
 
@@ -82,6 +86,7 @@ def fp8(path, kind="llama"):
 def nf4(path, kind="llama", is_nested=False):
     with mock.patch.dict(sys.modules, kernels=None):  # or it would fetch code from the hub
         import bitsandbytes
+
         modules = {name: module for name, module in sys.modules.items() if name != "kernels"}
     sys.modules |= modules
     config = transformers.BitsAndBytesConfig(

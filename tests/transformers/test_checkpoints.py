@@ -137,5 +137,5 @@ def test_a_tensor_that_is_missing_unused_or_misshapen_is_an_error(folder, edit, 
 
 
 def test_a_float_model_is_refused(tmp_path):
-    with pytest.raises(qcc.ArgumentError, match="not quantized.*QccConfig"):
+    with pytest.raises(qcc.ArgumentError, match=r"not quantized.*QccConfig"):
         load(tiny.folder(tmp_path))

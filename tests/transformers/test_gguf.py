@@ -25,7 +25,12 @@ SETTINGS = {
     "rope.freq_base": 500.0,
 }
 TABLE = {"token_embd": (WORDS, WIDTH), "output_norm": (WIDTH,), "0.attn_norm": (WIDTH,)}
-ATTENTION = {"0.attn_q": (WIDTH, WIDTH), "0.attn_k": (64, WIDTH), "0.attn_v": (64, WIDTH), "0.attn_output": (WIDTH, WIDTH)}
+ATTENTION = {
+    "0.attn_q": (WIDTH, WIDTH),
+    "0.attn_k": (64, WIDTH),
+    "0.attn_v": (64, WIDTH),
+    "0.attn_output": (WIDTH, WIDTH),
+}
 MLP = {"0.ffn_gate": (HIDDEN, WIDTH), "0.ffn_up": (HIDDEN, WIDTH), "0.ffn_down": (WIDTH, HIDDEN)}
 LLAMA = TABLE | ATTENTION | MLP | {"0.ffn_norm": (WIDTH,)}
 FUSED = {
@@ -44,7 +49,13 @@ ARCHITECTURES = {
         {"expert_count": 2, "expert_used_count": 2, "expert_feed_forward_length": 768},
     ),
     "qwen35": (  # in transformers' newer way; the columns of ssm_out are reordered
-        {**TABLE, **MLP, "0.post_attention_norm": (WIDTH,), "0.ssm_norm": (HEAD,), "0.ssm_out": (WIDTH, WIDTH)}
+        {
+            **TABLE,
+            **MLP,
+            "0.post_attention_norm": (WIDTH,),
+            "0.ssm_norm": (HEAD,),
+            "0.ssm_out": (WIDTH, WIDTH),
+        }
         | {"0.attn_qkv": (256, WIDTH), "0.attn_gate": (WIDTH, WIDTH), "0.ssm_conv1d": (256, 4)}
         | {"0.ssm_alpha": (4, WIDTH), "0.ssm_beta": (4, WIDTH), "0.ssm_a": (4,), "0.ssm_dt.bias": (4,)},
         {"ssm.time_step_rank": 4, "ssm.conv_kernel": 4, "ssm.state_size": HEAD, "ssm.group_count": 2}
@@ -110,7 +121,9 @@ def test_float_activations_give_the_weights_exactly(tmp_path):
 def test_the_rotations_are_stretched_as_the_file_says(tmp_path):
     """Transformers' reader passes over these, though Llama 3 needs them."""
     plain = load(write(tmp_path / "plain.gguf")).model.rotary_emb.inv_freq
-    path = write(tmp_path / "linear.gguf", settings={"rope.scaling.type": "linear", "rope.scaling.factor": 4.0})
+    path = write(
+        tmp_path / "linear.gguf", settings={"rope.scaling.type": "linear", "rope.scaling.factor": 4.0}
+    )
     assert torch.allclose(load(path).model.rotary_emb.inv_freq, plain / 4)
 
     path = write(tmp_path / "factors.gguf", shapes=LLAMA | {"rope_freqs": (HEAD // 2,)})

@@ -157,6 +157,8 @@ def test_a_stored_format_reads_no_file(own, used, tmp_path, monkeypatch):
     (tmp_path / "limit.q").write_text("const LIMIT = 31")
     monkeypatch.chdir(tmp_path)
     config = shutil.copytree(own[0], tmp_path / "saved") / "config.json"
-    config.write_text(config.read_text().replace("stored_1.q", used.format(folder=tmp_path, name=tmp_path.name)))
+    config.write_text(
+        config.read_text().replace("stored_1.q", used.format(folder=tmp_path, name=tmp_path.name))
+    )
     with pytest.raises(qcc.ArgumentError, match="not stored with it"):
         tiny.opened(config.parent)
