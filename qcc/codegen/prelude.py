@@ -7,6 +7,8 @@ from functools import cache
 from qcc.codegen.target import Target
 from qcc.ir.resources import runtime_folder
 
+HEADERS = ("platform/linkage.h", "qcc_abi.h")  # of the runtime, which each file starts with
+
 FEWER_PASSES = """\
 #ifndef __clang__
 /* These take a sixth of gcc's time, and find nothing here. */
@@ -115,6 +117,13 @@ _OR_MEMORY = """\
 #define QCC_OR_MEMORY "m"
 #endif"""
 
+_RESIZABLE = """\
+#ifdef __clang__ /* version 22 misnames the lower parts of zmm16 to zmm31 */
+#define QCC_RESIZABLE "x"
+#else
+#define QCC_RESIZABLE "v"
+#endif"""
+
 _OPAQUE = """\
 /* Hides where a float came from, so that the compiler cannot merge the next step into the last. */
 #if defined(__x86_64__)
@@ -144,8 +153,7 @@ SUPPORT = {
     "QCC_INLINE": "#define QCC_INLINE static inline __attribute__((always_inline, unused))",
     "QCC_STATIC": "#define QCC_STATIC static __attribute__((unused))",
     "QCC_ROUTINE": "#define QCC_ROUTINE static __attribute__((noinline))",
-    "QCC_LINKED": '#define QCC_LINKED __attribute__((noinline, visibility("hidden")))',
-    "QCC_EXPORT": '#define QCC_EXPORT __attribute__((visibility("default")))',
+    "QCC_LINKED": "#define QCC_LINKED QCC_HIDDEN __attribute__((noinline))",
     "QCC_ALIGNED": "#define QCC_ALIGNED __attribute__((aligned(64)))",
     "QCC_STORED": "#define QCC_STORED __attribute__((may_alias, aligned(1)))",
     "QCC_AT": "/* An address that may lie outside its array. */\n"
@@ -155,6 +163,7 @@ SUPPORT = {
     "QCC_COMPARED": _COMPARED,
     "QCC_HAS_FMA": _HAS_FMA,
     "QCC_OR_MEMORY": _OR_MEMORY,
+    "QCC_RESIZABLE": _RESIZABLE,
     "qcc_float_mode": _FLOAT_MODE,
     "qcc_allocate_array": _ALLOCATE,
     "qcc_workers": _WORKERS,
@@ -191,5 +200,5 @@ def type_definitions(target: Target) -> dict[str, str]:
 def preamble() -> str:
     """Return what starts a file, whatever its target."""
     warnings = "".join(f'#pragma GCC diagnostic ignored "-W{warning}"\n' for warning in _IGNORED_WARNINGS)
-    abi = (runtime_folder() / "qcc_abi.h").read_text(encoding="utf-8")
-    return f"{_EXACTNESS}{FEWER_PASSES}{warnings}\n{abi}"
+    headers = [(runtime_folder() / name).read_text("utf-8") for name in HEADERS]
+    return "\n".join([f"{_EXACTNESS}{FEWER_PASSES}{warnings}", *headers])
