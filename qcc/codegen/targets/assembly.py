@@ -35,22 +35,25 @@ class Assembler:
         returned = updates or ("r" if "r" in flexible else "")
         early = "&" if ";" in text else ""
         lines, outputs, inputs = [], [], []
+        resized = {name for _, modifier, name in _OPERAND.findall(text) if modifier in ("x", "t")}
         for name, may_be_memory in flexible.items():
+            # The quotes close and reopen the constraint's string.
+            register = '" QCC_RESIZABLE "' if self.register == "v" and name in resized else self.register
             if name == "r":
                 lines.append("RESULT r;")
-                outputs.append(f'[r] "={early}{result or self.register}"(r)')
+                outputs.append(f'[r] "={early}{result or register}"(r)')
             elif name in ("t", "u"):
                 lines.append(f"vec_i32 {name};")
-                outputs.append(f'[{name}] "={early}{self.register}"({name})')
+                outputs.append(f'[{name}] "={early}{register}"({name})')
             elif name == updates:
                 lines += [f"RESULT {name} = {given[name]};"] if name in given else []
-                outputs.append(f'[{name}] "+{early}{self.register}"({name})')
+                outputs.append(f'[{name}] "+{early}{register}"({name})')
             elif name == "p" and returned:
                 inputs.append(f'[p] "m"(*(const qcc_bytes{size} *)p)')
             elif name == "p":
                 outputs.append(f'[p] "{"+" if "mask" in flexible else "="}m"(*(qcc_bytes{size} *)p)')
             else:
-                constraint = f'"{self.mask if name == "mask" else self.register}"'
+                constraint = f'"{self.mask if name == "mask" else register}"'
                 constraint += " QCC_OR_MEMORY" if may_be_memory else ""
                 inputs.append(f"[{name}] {constraint}({given.get(name, name)})")
         lines.append(
