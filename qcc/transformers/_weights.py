@@ -39,13 +39,9 @@ def are_equal(one: Weight, other: Weight) -> bool:
 def weight_of(layer: Any) -> Weight:
     """Gives what a quantized layer holds."""
 
-    def matrix(layer: Any) -> Matrix:
-        layer._matrix.require_encoded()
-        return Matrix(layer.format, dict(zip(layer.format.parts, layer._matrix.parts(), strict=True)))
-
     if not isinstance(layer, QuantizedExperts):
-        return matrix(layer)
-    matrices = list(map(matrix, layer))
+        return Matrix(layer.format, layer.parts)
+    matrices = [Matrix(each.format, each.parts) for each in layer._layers]
     return [matrices[start : start + layer.pieces] for start in range(0, len(matrices), layer.pieces)]
 
 
@@ -77,7 +73,7 @@ def _replace_layers(model: nn.Module, names: Sequence[str], weight: Weight) -> N
     pieces = 1 if isinstance(weight, Matrix) else len(weight[0])
     layers = empty_layers(model, names, matrices[0].format, layouts_of(matrices[0].parts), pieces=pieces)
     holder: Any = next(iter(layers.values()))
-    holders = list(holder) if isinstance(holder, QuantizedExperts) else [holder]
+    holders: list[Any] = list(holder) if isinstance(holder, QuantizedExperts) else [holder]
     if len(holders) != len(matrices):
         raise ArgumentError(f"it has {len(matrices)} matrices, and not {len(holders)}")
     for each, matrix in zip(holders, matrices, strict=True):
