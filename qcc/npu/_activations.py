@@ -130,7 +130,10 @@ def npu_swiglu_group_quant(
     count, bound = math.prod(x.of_rank(2, 3).shape[:-1]), number("clamp_limit", clamp_limit)
     # The device takes counts that add up to more than the rows.
     ends = group_ends(group_index, sys.maxsize if group_index else count, counts=True, may_end_early=True)
-    options = {"bound": bound if bound > 0 else None, "weight": weight and weight.vector(count)}
+    options: dict[str, Any] = {
+        "bound": bound if bound > 0 else None,
+        "weight": weight and weight.vector(count),
+    }
     v = _gated(x, -1, FLOAT32, rows=last_end(ends), **options)
     rows, scales = v.matrix(), zeros(Result((0,), FLOAT32), x)
     if quant_mode == 3:

@@ -102,8 +102,10 @@ class Attention:
             raise table.bad_shape(f"({count}, L), a row for each sequence")
         self._most_keys = positions * (table.shape[1] if table else 1)
 
+        listed = [(names[0], queries is not None), (names[1], keys is not None)]
+
         def spans(given: Given) -> Array:
-            query_lengths, key_lengths = (given.get(name) for name in names)
+            query_lengths, key_lengths = (given[name] if is_given else () for name, is_given in listed)
             if self.is_packed:
                 of_queries = _in_turn(names[0], query_lengths, count, length, may_end_early=False)
             else:
@@ -258,9 +260,9 @@ def _in_turn(
     return edges[:-1], np.diff(edges)
 
 
-def _each(name: str, given: Sequence[int] | None, count: int, most: int) -> Array:
+def _each(name: str, given: Sequence[int], count: int, most: int) -> Array:
     """The length of each sequence, from a list that may have more, one for all, or none."""
-    lengths = [most] if given is None or not len(given) else list(map(int, given))[:count]
+    lengths = list(map(int, given))[:count] or [most]
     if len(lengths) not in (1, count) or not 0 <= min(lengths) <= max(lengths) <= most:
         raise invalid(name, f"a length in 0..{most} for each of the {count} sequences", lengths)
     return np.broadcast_to(np.array(lengths, np.int64), count)

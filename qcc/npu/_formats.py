@@ -74,7 +74,8 @@ def empty_with_format(size: Sequence[int], *, acl_format: int = 2, **options: An
     import torch
 
     options.pop("base_addr_aligned_kb", None)
-    return npu_format_cast_(torch.empty(size, **options | {"device": "cpu"}), acl_format)
+    options["device"] = "cpu"
+    return npu_format_cast_(torch.empty(size, **options), acl_format)
 
 
 def _format_of(value: int | Tensor) -> Format:

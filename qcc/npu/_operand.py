@@ -52,7 +52,7 @@ class Operand:
         dtype, self._stored_name = stored_type(value.dtype), name_of(value.dtype)
         if dtype is None or dtype not in allowed:
             raise invalid(f"the dtype of {name}", either(allowed) + context, self._stored_name)
-        self.name = name
+        self.name: str = name
         self.type = self._stored = dtype
         self.shape: Shape = tuple(value.shape)
         self._views: tuple[View, ...] = ()

@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, cast
 
 from qcc.npu._definition import DEFINITIONS, Definition
 from qcc.npu._operand import Given
@@ -91,4 +91,4 @@ def on_a_copy(in_place: Callable[P, Any]) -> Callable[P, Any]:
 
     rules.__doc__ = f"`{original.name}` on a copy of `{target}`."
     rules.__name__ = original.name.removesuffix("_")
-    return operator()(rules)
+    return operator()(cast(Callable[P, Plan], rules))

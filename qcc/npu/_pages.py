@@ -45,15 +45,13 @@ def npu_scatter_pa_kv_cache(
     lacking("npu_scatter_pa_kv_cache", locals(), "compress_lens compress_seq_offsets seq_lens")
     slots = slot_mapping.of_shape(key.of_rank(3, 3).shape[:1])
     is_tiled = choose("cache_mode", cache_mode, ("Norm", "PA_NZ", None)) == "PA_NZ"
-    keys, values = (
-        _pieces(cache, *new.shape[1:], is_tiled) for cache, new in ((key_cache, key), (value_cache, value))
-    )
+    keys, values = (_pieces(cache, new, is_tiled) for cache, new in ((key_cache, key), (value_cache, value)))
     return Plan(like(key_cache), _write(keys, values, slots, key, value).run)
 
 
-def _pieces(cache: Operand, heads: int, width: int, is_tiled: bool) -> Operand:
+def _pieces(cache: Operand, new: Operand, is_tiled: bool) -> Operand:
     """Views a cache as the kernels take it: (pages, pieces of a row, positions, values in a piece)."""
-    pages = cache.of_rank(4, 5).not_empty().shape[0]
+    pages, (_, heads, width) = cache.of_rank(4, 5).not_empty().shape[0], new.shape
     if not is_tiled:
         return cache.of_shape((pages, cache.shape[1], heads, width)).swapped(1, 2)
     piece, positions = _TILE_BYTES // cache.dtype.itemsize, cache.shape[-2]

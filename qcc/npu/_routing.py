@@ -179,7 +179,7 @@ class _Routes(NamedTuple):
 
     order: Operand
     place: Operand
-    count: Operand
+    counts: Operand
     token: Operand
     owner: Operand
     shape: tuple[int, ...]
@@ -219,10 +219,10 @@ def npu_moe_init_routing_v2(
         kind = 1
     routes = _route(expert_idx, bounds[0], bounds[1], active_num, expert_capacity if drop_pad_mode else None)
     if kind == 2:
-        call = Call("tally_in_pairs", count=routes.count, low=bounds[0], rows=experts)
+        call = Call("tally_in_pairs", count=routes.counts, low=bounds[0], rows=experts)
         counts = call.gives(Result((experts, 2), INT64))
     else:
-        counts = routes.count if kind else _tally(routes.count, INT64, cumulative=True)
+        counts = routes.counts if kind else _tally(routes.counts, INT64, cumulative=True)
     held = dtype_argument("x_dtype", x_dtype, (*_ROWS, HIFLOAT8, E2M1, INT4), x.type)
     rows, scales = _expanded(x, scale, offset, routes, quant_mode, held)
     return returning(
@@ -260,7 +260,7 @@ def npu_moe_init_routing_quant(
     rows, scales = _expanded(
         x, scale, offset, routes, choose("quant_mode", quant_mode, (_STATIC, _DYNAMIC)), x.type
     )
-    counts = _tally(routes.count, INT32, cumulative=kind == 1 and not drops)
+    counts = _tally(routes.counts, INT32, cumulative=kind == 1 and not drops)
     wants_all = flag("expert_tokens_before_capacity_flag", expert_tokens_before_capacity_flag)
     return returning(
         rows,
@@ -321,7 +321,7 @@ def _expanded(
             None,
         )
     elif scale:
-        experts = routes.count.shape[0]
+        experts = routes.counts.shape[0]
         smooth = scale.of_type(FLOAT32).of_shape((experts, width), (1, width)).spread(experts, width)
         call = Call(
             "gather_quantize", x=x.of_type(*FLOATS), token=routes.token, owner=routes.owner, smooth=smooth

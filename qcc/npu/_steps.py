@@ -5,7 +5,7 @@ from typing import Any
 
 from qcc.npu._definition import DEFINITIONS
 from qcc.npu._operand import Given, Operand, Reader
-from qcc.npu._plan import Plan, Result
+from qcc.npu._plan import Plan, Result, like
 from qcc.npu._views import Tensor
 
 
@@ -26,7 +26,7 @@ def step(run: Reader, *results: Result) -> Any:
 
 def returning(*outputs: Operand | None) -> Plan:
     """Makes the plan that returns these, which must be contiguous results of steps."""
-    results = tuple(output and Result(output.shape, output.type) for output in outputs)
+    results = tuple(like(output) if output else None for output in outputs)
     readers = [output.reader() if output else lambda _: None for output in outputs]
     if len(results) == 1 and results[0]:
         return Plan(results[0], readers[0])

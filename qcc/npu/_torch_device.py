@@ -100,7 +100,7 @@ def take_over_cuda() -> None:
         raise RuntimeError("transfer_to_npu needs the device npu; call qcc.npu.install() first")
     _NAMES.append("cuda")
     for owner in (torch.Tensor, torch.nn.Module):
-        owner.cuda = _npu  # type: ignore[method-assign, union-attr]
+        owner.cuda = _npu  # type: ignore[method-assign]
     for name, value in vars(torch.npu).items():
         if getattr(value, "__module__", None) == torch.npu.__name__ and not name.startswith("_"):
             setattr(torch.cuda, name, value)

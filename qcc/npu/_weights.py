@@ -53,7 +53,10 @@ class ProductCall(Call):
 
     def run_on(self, arguments: dict[str, Any], **more: object) -> Any:
         w = arguments["w"]
-        if isinstance(w, np.ndarray) or w.nbytes < _LEAST_BYTES or not _is_watchable(w):
+        if isinstance(w, np.ndarray) or w.nbytes < _LEAST_BYTES:
+            return super().run_on(arguments, **more)
+        if not _is_watchable(w):
+            _histories.pop(w.untyped_storage(), None)
             return super().run_on(arguments, **more)
         versions = {name: _version(each) for name in self._weights if _is_watchable(each := arguments[name])}
         histories = _histories.setdefault(w.untyped_storage(), {})

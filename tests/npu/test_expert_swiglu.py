@@ -123,7 +123,7 @@ def test_a_tensor_for_each_expert_in_torch(rng, case):
         (int4_case, {"weight_scale": [np.ones((E, 3, 128), np.int64)]}, "with dequant_mode=0"),
         (int4_case, {"weight_scale": [np.ones(128, np.int64)] * E}, "length of weight_scale must be 1"),
         (int4_case, {"quant_dtype": 24}, "quant_dtype must be int8"),
-        (int4_case, {"group_list": np.int64([0, 4, 4, 8])}, "covers 8"),
+        (int4_case, {"group_list": np.int64([0, 4, 4, 99])}, "covers 99"),
         (mx_case, {"quant_mode": 0}, "quant_mode must be 2 with dequant_mode=2"),
         (mx_case, {"quant_dtype": 1}, "quant_dtype must be float8.* for MX"),
         (mx_case, {"x_scale_dtype": None}, "dtype of x_scale must be float8_e8m0fnu .see x_scale_dtype"),

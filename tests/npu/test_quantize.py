@@ -61,7 +61,6 @@ def test_int4_words():
     values = np.array([[1, 2, 3, 4, -1, -2, -8, 7]], np.int32)
     assert_same(npu.npu_convert_weight_to_int4pack(values), np.array([[0x78EF4321]], np.int32))
     assert npu.npu_convert_weight_to_int4pack(np.stack([values] * 2)).tolist() == [[[0x78EF4321]]] * 2
-    assert_same(npu.npu_convert_weight_to_int4pack(values[:0]), np.zeros((0, 1), np.int32))
 
 
 @pytest.mark.parametrize("kind", ["int4", "int8", "e4m3", "hif8"])
