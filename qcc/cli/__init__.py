@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import qcc
 
-COMMANDS = ("compile", "check", "explain", "bench", "fuzz", "cache")
+COMMANDS = ("compile", "check", "explain", "bench", "quantize", "eval", "fuzz", "cache")
 FAILURE, BAD_USAGE = 1, 2
 
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import qcc
 from qcc.cli import FAILURE, UsageError
 from qcc.cli.choices import Choice, add_choice_arguments, choose
-from qcc.cli.options import add_list, load_kernels, target_named
+from qcc.cli.options import add_list, load_kernels, plot_path, target_named
 
 if TYPE_CHECKING:
     from qcc.bench.limits import Limits
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 SUMMARY = "time ops, beside the memory and compute limits of this machine"
 JSON_FORMAT = 1
-_PLOT_TYPES = ("png", "svg", "pdf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -105,11 +104,7 @@ def _check_options(arguments: argparse.Namespace) -> None:
     if not 0 <= arguments.seconds < math.inf:
         raise UsageError("--seconds takes a time of 0 or more")
     if arguments.plot is not None:
-        path = Path(arguments.plot)
-        if path.suffix[1:].lower() not in _PLOT_TYPES:
-            raise UsageError(f"--plot takes a file that ends in .png, .svg or .pdf, not {arguments.plot!r}")
-        if not path.parent.is_dir():
-            raise UsageError(f"cannot write {path}, since there is no folder {path.parent}")
+        plot_path(arguments.plot)
         if not importlib.util.find_spec("matplotlib"):
             raise qcc.Error(
                 "--plot needs matplotlib; run `pip install matplotlib`, or install the extra `plot`"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qcc.cli import UsageError
@@ -29,6 +30,16 @@ def add_list(parser: argparse.ArgumentParser, flag: str, item: str, about: str) 
 
 def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def plot_path(text: str) -> Path:
+    """Checks that a chart can be written there, before the work that it shows."""
+    path = Path(text)
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"--plot takes a file that ends in .png, .svg or .pdf, not {text!r}")
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot write {path}, since there is no folder {path.parent}")
+    return path
 
 
 def load_kernels(path: str) -> Kernels:

@@ -1,0 +1,1 @@
+"""What `qcc quantize` and `qcc eval` do. It needs the extra `models`, and is no public interface."""

@@ -1,0 +1,108 @@
+"""Quantizing a checkpoint, one tensor at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Protocol
+
+import torch
+
+import qcc
+from qcc.models import workers
+from qcc.models.calibration import calibrate
+from qcc.models.checkpoint import Checkpoint
+from qcc.models.files import drafting, is_gguf
+from qcc.models.folder import FolderWriter
+from qcc.models.gguf.writer import GgufWriter
+from qcc.torch import Choice, Format, Report, Statistics, empty_layers
+from qcc.torch._progress import Progress
+
+Tensors = dict[str, torch.Tensor]
+
+
+class Writer(Protocol):
+    """`report` says which tensors it takes encoded. The tensors may come in any order."""
+
+    report: Report
+
+    @staticmethod
+    def tensors_of(name: str, layer: torch.nn.Module) -> Tensors:
+        """Gives what `write` takes for a layer that holds the parameter `name` encoded."""
+
+    def write(self, tensors: Tensors) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+def quantize(
+    checkpoint: Checkpoint,
+    format: Format,
+    overrides: Mapping[str, Format | None],
+    output: Path,
+    calibration: torch.Tensor | None,
+    scheduler: str | None,
+) -> Report:
+    """Writes a GGUF file or a transformers folder. `calibration` holds rows of tokens."""
+    with drafting(output) as draft:
+        writer: Writer = (GgufWriter if is_gguf(output) else FolderWriter)(
+            draft, checkpoint, format, overrides
+        )
+        choices = writer.report.taken
+        _check(writer.report, format, calibration is not None)
+        sizes = {name: tensor.numel() for name, tensor in checkpoint.skeleton.state_dict().items()}
+        total = sum(sizes[name] for name in checkpoint.names)
+        with (
+            workers.cluster(checkpoint, scheduler)
+            if scheduler
+            else workers.this_process(checkpoint) as submit,
+            Progress(desc=format.name, total=total, unit=" weights", unit_scale=True, disable=None) as bar,
+        ):
+
+            def store(name: str, tensors: Tensors) -> None:
+                writer.write(tensors)
+                bar.update(sizes[name])
+
+            def encode(choice: Choice, statistics: list[Statistics] | None) -> None:
+                submit(
+                    functools.partial(store, choice.names[0]), _encode, choice, statistics, writer.tensors_of
+                )
+
+            encoded = {name for choice in choices for name in choice.names}
+            for name in checkpoint.names:
+                if name not in encoded:
+                    store(name, {name: checkpoint.read(name)})
+            if calibration is None:
+                for choice in choices:
+                    encode(choice, None)
+            else:
+                calibrate(checkpoint, choices, calibration, encode)
+        writer.finish()
+    return writer.report
+
+
+def _check(report: Report, format: Format, is_calibrated: bool) -> None:
+    if not report.taken:
+        raise qcc.ArgumentError(f"{format.name} takes none of the model's layers")
+    if is_calibrated and not any(choice.statistic for choice in report.taken):
+        raise qcc.ArgumentError(f"the encoder of {format.name} has no use for a calibration text")
+    for choice in report.taken:
+        if choice.format.needs_statistics and not is_calibrated:
+            raise qcc.ArgumentError(f"the encoder of {choice.format.name} needs a calibration text")
+
+
+def _encode(
+    checkpoint: Checkpoint,
+    choice: Choice,
+    statistics: list[Statistics] | None,
+    tensors_of: Callable[[str, torch.nn.Module], Tensors],
+) -> Tensors:
+    name = choice.names[0]
+    weight = checkpoint.read(name)
+    layer = next(iter(empty_layers(checkpoint.skeleton, choice.names, choice.format).values()))
+    try:
+        layer.encode_(weight, statistics)
+    except qcc.Error as error:
+        raise qcc.ArgumentError(f"{name}: {error}") from None
+    return tensors_of(name, layer)
