@@ -19,6 +19,7 @@ _PACKAGES = {
     "clang++": "clang and g++",
     "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu and libc6-dev-arm64-cross",
     "x86_64-linux-gnu-gcc": "gcc-x86-64-linux-gnu and libc6-dev-amd64-cross",
+    "llama-debug": "llama.cpp, as from conda-forge",
     "qemu-aarch64": "qemu-user",
     "qemu-x86_64": "qemu-user",
 }

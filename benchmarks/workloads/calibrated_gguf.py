@@ -89,10 +89,21 @@ def quantize_both(mix: str, text: str, folder: Path, threads: int) -> tuple[Path
     exact, ours, theirs = gguf_file(TRAINED, "F16"), folder / "qcc.gguf", folder / "llama.gguf"
     chunks = CALIBRATION_TOKENS // CALIBRATION_WINDOW
     options = "-f", _text_file(text), "-c", CALIBRATION_WINDOW, "--chunks", chunks, "-t", threads, "--no-ppl"
-    importance = _kept(f"imatrix-{chunks}.gguf", text, partial(_run, "llama-imatrix", "-m", exact, *options, "-o"))
+    importance = _kept(
+        f"imatrix-{chunks}.gguf", text, partial(_run, "llama-imatrix", "-m", exact, *options, "-o")
+    )
     _run("llama-quantize", "--imatrix", importance, exact, theirs, mix, threads)
 
-    command = sys.executable, "-m", "qcc", "quantize", download(REAL_MODEL), mix.removesuffix("_M"), "-o", ours
+    command = (
+        sys.executable,
+        "-m",
+        "qcc",
+        "quantize",
+        download(REAL_MODEL),
+        mix.removesuffix("_M"),
+        "-o",
+        ours,
+    )
     calibration = "--calibration", _text_file(text), "--calibration-tokens", CALIBRATION_TOKENS
     _run(*command, *calibration, *_layer_options(_types(theirs)))
     assert _types(ours) == _types(theirs), "the two files differ in their types"

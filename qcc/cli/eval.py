@@ -65,9 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     title = f"{checkpoint.title}, {windows.numel():,} tokens of {text.name}"
     width = max(len("format"), *(len(name) for name, _ in wanted))
-    print(
-        f"{title}\n{'format':<{width}} {_HEADINGS}"
-    )
+    print(f"{title}\n{'format':<{width}} {_HEADINGS}")
     judge = Judge(model, windows, "float", sum(each.nbytes for each in checkpoint.skeleton.parameters()))
     _show(judge.result, width)
     results = []

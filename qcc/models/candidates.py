@@ -44,7 +44,14 @@ def quantized_model(
     is_of_use = any(choice.statistic for choice in report.taken)
     batches = calibration.split(1) if calibration is not None and is_of_use else None
     twin = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-    quantize_(twin, format, overrides=overrides, calibration=batches, keep_encoded=False, progress=sys.stderr.isatty())
+    quantize_(
+        twin,
+        format,
+        overrides=overrides,
+        calibration=batches,
+        keep_encoded=False,
+        progress=sys.stderr.isatty(),
+    )
     return twin, report.nbytes
 
 

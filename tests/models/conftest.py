@@ -1,9 +1,11 @@
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.cli.conftest import command as command
 from tests.models import tiny
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -17,6 +19,12 @@ def children_find_qcc(monkeypatch):
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     return tiny.write_folder(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def source(model_folder, tmp_path):
+    """A copy of the model, to change."""
+    return shutil.copytree(model_folder, tmp_path / "source")
 
 
 @pytest.fixture

@@ -93,17 +93,27 @@ def _tensors():
     return tensors
 
 
-def write_folder(folder):
-    """In several shards of bfloat16, with a tokenizer."""
+def write_folder(folder, kind="Llama", tokenizer=None, **settings):
+    """In several shards of bfloat16, with a tokenizer. `kind` starts the names of transformers' classes."""
     import torch
-    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+    import transformers
 
-    torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = LlamaConfig(vocab_size=len(WORDS), initializer_range=0.15, tie_word_embeddings=True, **sizes)
-    LlamaForCausalLM(config).bfloat16().save_pretrained(folder, max_shard_size="40KB")
-    tokenizer = Tokenizer(models.BPE({word: number for number, word in enumerate(WORDS)}, MERGES))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END).save_pretrained(folder)
+    usual = {"vocab_size": len(WORDS), "initializer_range": 0.15, "tie_word_embeddings": True, **sizes}
+    config = getattr(transformers, f"{kind}Config")(**usual | {"num_key_value_heads": 2} | settings)
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for vector in (each for each in model.parameters() if each.ndim == 1):
+        vector.data += torch.randn_like(vector) / 4  # or biases would be zeros, and norms ones
+    model.bfloat16().save_pretrained(folder, max_shard_size="40KB")
+    (tokenizer or byte_level()).save_pretrained(folder)
     return folder
+
+
+def byte_level(splitter=None, words=WORDS, merges=MERGES):
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = Tokenizer(models.BPE({word: number for number, word in enumerate(words)}, merges))
+    tokenizer.pre_tokenizer = splitter or pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END)
