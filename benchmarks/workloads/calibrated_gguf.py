@@ -122,8 +122,8 @@ def measure(mix: str, setting: Setting) -> Outcome:
 
 
 DESCRIPTION = (
-    "the mean KL divergence of SmolLM2 from its F16 file, in hundredths of a nat, by `llama-perplexity`. Both "
-    "sides calibrate on 8,192 tokens of Python's reference, and give each tensor the type that llama.cpp chooses. "
-    "Of two other texts, more of the reference and a novel, the row shows the one where qcc compares worse."
+    "the mean KL divergence of SmolLM2 from its F16 file, where 1% is 0.01 nats, by `llama-perplexity`. Both "
+    "sides calibrate on 8,192 tokens of Python's reference, and use the types that llama.cpp chooses. Of two "
+    "other texts, more of the reference and a novel, the row shows the one where qcc compares worse."
 )
 ROWS = [Row(f"calibrated_gguf/{mix}", DESCRIPTION, partial(measure, mix), only_threads=1) for mix in MIXES]

@@ -18,7 +18,7 @@ import qcc
 from qcc.models.errors import reading
 from qcc.models.files import CONFIG
 from qcc.models.shards import Shards
-from qcc.transformers._load import model_class
+from qcc.transformers._load import _model_class as model_class
 from qcc.transformers._names import Names
 
 

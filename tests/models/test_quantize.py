@@ -37,7 +37,7 @@ def assert_holds(output, source, format, **options):
     [
         ("Llama", {"attention_bias": True}),
         ("Mixtral", EXPERTS | {"tie_word_embeddings": False}),
-        ("GPT2", {}),
+        ("GPT2", {"n_inner": 64}),
     ],
 )
 def test_the_folder_holds_what_quantize_gives(command, tmp_path, monkeypatch, kind, settings):
@@ -222,7 +222,7 @@ def test_a_damaged_model_is_named_and_nothing_is_left(command, source, message):
         ("source q4_0 -o out --calibration missing.txt", "there is no file missing.txt"),
         ("source q4_0 -o out --calibration /dev/null", "fewer than two tokens"),
         ("source q4_0 -o out --calibration source/model-00001-of-00003.safetensors", "is not UTF-8 text"),
-        ("source nf4 -o out --calibration source/config.json", "nf4 has no use for a calibration text"),
+        ("source nf4 -o out --layer mlp=float --calibration source/config.json", "nf4 has no use for"),
         ("source q4_0 -o out --scheduler nonsense://", "cannot reach a Dask scheduler"),
     ],
 )

@@ -16,7 +16,7 @@ from tests import tools
 from tests.models import tiny
 from tests.models.conftest import EXAMPLES
 
-PROMPT = "the theme of 2027's\n\n  HeHe thé, 12345 <|end|> and then the rest of the line"
+PROMPT = "the theme of 2027's\n\n  HeHe thé, 12345 <|end|>and then the rest of the line"
 GROUPED = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
 LLAMA3 = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
@@ -97,7 +97,7 @@ def byte_level(patterns):
 
 
 def sentencepiece():
-    """The order of its merges is not that of its tokens. As Llama 2's does, it starts each stretch with a space."""
+    """The order of its merges is not that of its tokens."""
     merges = [
         ("h", "e"),
         ("▁", "t"),
@@ -145,7 +145,8 @@ def test_rows_that_no_block_fits_get_another_type_and_a_window_limits_the_contex
 def test_a_users_encoder_may_write_one_of_ggufs_types(command, model_folder):
     Path("mine.q").write_text(
         "use std\n"
-        "op half_encode<X>(x: X[N, K]) -> (w: u8[N, K // 32, 18]) { h[n, k] = x[n, k] / 2.0\n w = q4_0_encode(h) }\n"
+        "op half_encode<X>(x: X[N, K]) -> (w: u8[N, K // 32, 18]) {\n"
+        "h[n, k] = x[n, k] / 2.0\n w = q4_0_encode(h) }\n"
         "op half_decode = q4_0_decode\nop half_linear = q4_0_linear\n"
     )
     assert command("quantize", model_folder, "mine.q", "-o", "a.gguf").status == 0
