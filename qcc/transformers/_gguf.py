@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any, cast
 
 import gguf
 import torch
@@ -23,7 +24,7 @@ from transformers.modeling_gguf_pytorch_utils import (
 from transformers.pytorch_utils import Conv1D
 
 from qcc.ir.errors import ArgumentError
-from qcc.transformers._formats import foreign_format, ops
+from qcc.transformers._formats import gguf_format, ops, reordered_format
 from qcc.transformers._gguf_file import ROPE_FACTORS, GgufFile
 from qcc.transformers._names import Names
 from qcc.transformers._weights import Matrix, Tensors, Weight
@@ -31,15 +32,13 @@ from qcc.transformers._weights import Matrix, Tensors, Weight
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 _EXPERTS = re.compile(r"blk\.(\d+)\.ffn_(gate|up|gate_up|down)_exps\.weight")
 
-# Takes a file's name for a tensor, and its floats. Gives the model's name, and the floats as the model has them.
+# Takes a tensor's name and floats as the file has them, and gives them as the model has them.
 _Convert = Callable[[str, torch.Tensor], tuple[str, torch.Tensor]]
 
 
 def read_weights(file: GgufFile, model: PreTrainedModel, int8: bool) -> tuple[Tensors, dict[str, Weight]]:
     """Gives the floats and the encoded weights of `model`, a skeleton, under its own names."""
-    for tensor in file.tensors:
-        if tensor.tensor_type.name not in _FLOATS and f"{_prefix(tensor)}_embedding" not in ops():
-            raise ArgumentError(f"{tensor.name} has the type {tensor.tensor_type.name}, which is not implemented")
+    _check(file, model)
     convert = (_by_converters if file.architecture in GGUF_ARCHS else _by_processor)(file, model)
     parameters = model.state_dict()
     floats: Tensors = {}
@@ -77,13 +76,25 @@ def read_weights(file: GgufFile, model: PreTrainedModel, int8: bool) -> tuple[Te
     return floats, weights
 
 
+def _check(file: GgufFile, model: PreTrainedModel) -> None:
+    for tensor in file.tensors:
+        if tensor.tensor_type.name not in _FLOATS and f"{_prefix(tensor)}_embedding" not in ops():
+            raise ArgumentError(
+                f"{tensor.name} has the type {tensor.tensor_type.name}, which is not implemented"
+            )
+    if any(getattr(module, "is_transposed", False) for module in model.modules()):
+        raise ArgumentError(
+            f"transformers does not map the experts of the GGUF architecture {file.architecture!r}"
+        )
+
+
 def _by_converters(file: GgufFile, model: PreTrainedModel) -> _Convert:
     names = Names(model, GGUF_ARCHS[file.architecture](model.config))
 
     def convert(key: str, values: torch.Tensor) -> tuple[str, torch.Tensor]:
         name, converter, pattern = names.find(key)
         for step in converter.operations if converter else ():
-            (values,) = step.convert({pattern: values}, [pattern], [name]).values()
+            [values] = cast(Tensors, step.convert({pattern: values}, [pattern], [name])).values()
         return name, values
 
     return convert
@@ -92,8 +103,9 @@ def _by_converters(file: GgufFile, model: PreTrainedModel) -> _Convert:
 def _by_processor(file: GgufFile, model: PreTrainedModel) -> _Convert:
     """Serves the architectures that transformers maps in its older way."""
     settings = model.config.to_dict()
-    processor = TENSOR_PROCESSORS.get(file.architecture, TensorProcessor)(settings)
-    depth, names = file.setting("block_count"), {}
+    processor_class: Any = TENSOR_PROCESSORS.get(file.architecture, TensorProcessor)
+    processor, depth = processor_class(settings), file.setting("block_count")
+    names: dict[str, str] = {}
     # Given the model itself, transformers would make its table of names again for each module.
     for prefix, module in ((f"{model.base_model_prefix}.", model.base_model), ("", model)):
         alone = SimpleNamespace(state_dict=module.state_dict, named_children=tuple)
@@ -102,7 +114,7 @@ def _by_processor(file: GgufFile, model: PreTrainedModel) -> _Convert:
     def convert(key: str, values: torch.Tensor) -> tuple[str, torch.Tensor]:
         if key != "output.weight":  # GPT-2's processor only copies it
             values = torch.from_numpy(processor.process(values.float().numpy(), key).weights)
-        return names.get(key, key), values
+        return names.get(key) or names.get(key.removesuffix(".weight"), key), values
 
     return convert
 
@@ -110,10 +122,8 @@ def _by_processor(file: GgufFile, model: PreTrainedModel) -> _Convert:
 def _stack_of(tensor: gguf.ReaderTensor, model: PreTrainedModel) -> str | None:
     """Gives the name of the fused experts that `tensor` is, or is a half of."""
     if match := _EXPERTS.fullmatch(tensor.name):
-        for name, module in model.named_modules():
+        for name, _ in model.named_modules():
             if re.search(rf"\.{match[1]}\.(.*\.)?experts$", name):
-                if getattr(module, "is_transposed", False):
-                    raise ArgumentError(f"GGUF is not implemented for {type(module).__name__}")
                 return f"{name}.down_proj" if match[2] == "down" else f"{name}.gate_up_proj"
     return None
 
@@ -129,7 +139,8 @@ def _prefix(tensor: gguf.ReaderTensor) -> str:
 
 
 def _blocks(tensor: gguf.ReaderTensor) -> torch.Tensor:
-    return torch.from_numpy(tensor.data).unflatten(-1, (-1, gguf.GGML_QUANT_SIZES[tensor.tensor_type][1]))
+    size = gguf.GGML_QUANT_SIZES[tensor.tensor_type][1]
+    return torch.from_numpy(tensor.data).view(*tensor.data.shape[:-1], -1, size)
 
 
 def _floats(tensor: gguf.ReaderTensor) -> torch.Tensor:
@@ -140,7 +151,7 @@ def _floats(tensor: gguf.ReaderTensor) -> torch.Tensor:
 
 
 def _matrix(tensor: gguf.ReaderTensor, blocks: torch.Tensor, int8: bool) -> Matrix:
-    return Matrix(foreign_format(_prefix(tensor), ("w",), int8), {"w": blocks})
+    return Matrix(gguf_format(tensor.tensor_type, int8), {"w": blocks})
 
 
 def _reordered(tensor: gguf.ReaderTensor, rows: torch.Tensor, columns: torch.Tensor, int8: bool) -> Matrix:
@@ -155,10 +166,4 @@ def _reordered(tensor: gguf.ReaderTensor, rows: torch.Tensor, columns: torch.Ten
     if len(orders) > 1:
         raise ArgumentError(f"reordering both axes of {tensor.name} is not implemented")
     ((axis, order),) = orders.items()
-    prefix = _prefix(tensor)
-    weights, size = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
-    linear = f"{prefix}_linear_int8" if int8 else f"{prefix}_linear"
-    format = foreign_format(
-        f"reordered_{axis}", ("w", "order"), False, LINEAR=linear, DECODE=f"{prefix}_decode", G=weights, BYTES=size
-    )
-    return Matrix(format, {"w": _blocks(tensor), "order": order})
+    return Matrix(reordered_format(tensor.tensor_type, int8, axis), {"w": _blocks(tensor), "order": order})
