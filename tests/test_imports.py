@@ -25,7 +25,8 @@ MAY_IMPORT = {
     "bench": COMPILER | {"qcc", "jit", "fuzz"},
     "torch": {"qcc", "ir", "frontend", "jit"},
     "transformers": {"qcc", "ir", "jit", "torch"},
-    "cli": COMPILER | {"qcc", "jit", "fuzz", "bench"},
+    "models": {"qcc", "torch", "transformers"},
+    "cli": COMPILER | {"qcc", "jit", "fuzz", "bench", "torch", "models"},
     "_version": set(),
     "__init__": {"_version", "ir", "jit"},
     "__main__": {"cli"},
@@ -35,6 +36,8 @@ OPTIONAL = {
     "jit": {"torch"},
     "torch": {"torch", "tqdm"},
     "transformers": {"gguf", "torch", "transformers"},
+    "models": {"distributed", "gguf", "huggingface_hub", "matplotlib", "safetensors", "torch", "transformers"},
+    "cli": {"huggingface_hub", "torch", "transformers"},
     "bench": {"matplotlib"},
 }
 
@@ -125,6 +128,7 @@ def test_only_declared_dependencies_are_imported():
         ("import qcc", {"numpy", "lark", "cffi", "torch"}),
         ("import qcc; qcc.load", {"lark", "torch", "qcc.passes"}),
         ("from qcc.cli import main; main(['compile', '--help'])", {"numpy", "lark", "qcc.cli.fuzz"}),
+        ("from qcc.cli import main; main(['--help'])", {"torch", "transformers"}),
         ("from qcc.cli import main; main(['cache'])", {"numpy", "lark"}),
     ],
 )

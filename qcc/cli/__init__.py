@@ -14,6 +14,7 @@ import qcc
 
 COMMANDS = ("compile", "check", "explain", "bench", "quantize", "eval", "fuzz", "cache")
 FAILURE, BAD_USAGE = 1, 2
+_BROKEN_PIPE = 141  # a shell's status for SIGPIPE, which Windows lacks
 
 
 class UsageError(Exception):
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         _discard_output()
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except qcc.CompileError as error:
         return _report(str(error), FAILURE)
     except (qcc.Error, MemoryError) as error:

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "dimensions and integer parameters; a name may be repeated, and each combination is timed"
     add_list(parser, "--size", "NAME=N", about)
     parser.add_argument("--target", help="a target of this CPU (default: QCC_TARGET, or the best)")
-    parser.add_argument("--threads", type=int, metavar="N", help="default: QCC_NUM_THREADS, or all CPUs")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: QCC_NUM_THREADS, or one a core")
     parser.add_argument("--seconds", type=float, default=0.5, metavar="S", help="of each (default: 0.5)")
     parser.add_argument("--plot", nargs="?", const="roofline.png", metavar="FILE", help="draw the roofline")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")

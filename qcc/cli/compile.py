@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import platform
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qcc.cli import UsageError
 from qcc.cli.options import add_list, default_target, load_kernels, target_named
+from qcc.jit.system import SYSTEM
 
 if TYPE_CHECKING:
     from qcc.codegen.targets import Target
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     names = ", ".join(contents.file_names(library))
     print(f"wrote    {names} in {folder}, for {', '.join(target.name for target in targets)}")
     for target in targets:
-        if target.architecture not in (None, platform.machine()):
+        if target.architecture not in (None, SYSTEM.architecture):
             print(f"note     {target.name} is only in a library that is built for {target.architecture}")
     return 0
 
@@ -81,5 +81,5 @@ def _targets(names: list[str]) -> list[Target]:
     names = names or [default_target().name]
     chosen = {target_named(name).name for name in names if name != "all"}
     if "all" in names:
-        chosen |= {name for name, each in TARGETS.items() if each.architecture in (None, platform.machine())}
+        chosen |= {name for name, each in TARGETS.items() if each.architecture in (None, SYSTEM.architecture)}
     return [target for target in TARGETS.values() if target.name in chosen]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 import qcc
 from qcc.models.checkpoint import Checkpoint
 from qcc.torch import Choice, Statistics, observe
+
+
+class _ReachedHead(Exception):
+    """It ends the pass, since the logits of all the tokens would outweigh the model."""
 
 
 def calibrate(
@@ -21,7 +26,7 @@ def calibrate(
 ) -> None:
     """Calls `found` once for each choice, as soon as the pass has left its block.
 
-    All the windows go through as one batch, so each block is read once. The output head is not run.
+    All the windows go through as one batch, so each block is read once.
     """
     model = checkpoint.new_skeleton()
     if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
@@ -36,10 +41,26 @@ def calibrate(
         for choice in own:
             found(choice, statistics.pop(choice.names[0], None))
 
+    def at_head(name: str, x: torch.Tensor) -> NoReturn:
+        if (choice := waiting.get(name)) and choice.statistic:
+            statistics = Statistics(x.shape[-1], choice.statistic)
+            statistics.add(x)
+            found(waiting.pop(name), [statistics])
+        raise _ReachedHead
+
+    head = model.get_output_embeddings()
     for module, names in _blocks(model, "", set(model._no_split_modules or ())):
-        _wrap(module, lambda names=names: running(names))
-    with torch.no_grad():
-        model.base_model(input_ids=windows, use_cache=False)
+        if module is head:
+            module.forward = functools.partial(at_head, names[0])
+        else:
+            _wrap(module, functools.partial(running, names))
+    try:
+        with torch.no_grad(), contextlib.suppress(_ReachedHead):
+            model(input_ids=windows, use_cache=False)
+    except (RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, qcc.Error):
+            raise
+        raise qcc.Error(f"cannot run a {type(model).__name__} on the calibration text: {error}") from None
     for choice in waiting.values():
         found(choice, None)
 

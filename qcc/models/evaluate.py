@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -60,13 +59,13 @@ class Judge:
 
 
 def _speeds(models: list[PreTrainedModel], prompt: torch.Tensor) -> list[float]:
-    """Times greedy generation. The models take turns, and each one's best round counts."""
-    best = [math.inf] * len(models)
+    """Gives the tokens a second of greedy generation. The models take turns, and the best round counts."""
+    best = [0.0] * len(models)
     for _ in range(ROUNDS):
         for number, model in enumerate(models):
             # With no token that ends a text, and none of the model's own penalties.
             model.generation_config = GenerationConfig(max_new_tokens=GENERATED, pad_token_id=0)
             start = time.perf_counter()
-            model.generate(prompt, attention_mask=torch.ones_like(prompt))
-            best[number] = min(best[number], time.perf_counter() - start)
-    return [GENERATED / seconds for seconds in best]
+            made = model.generate(prompt, attention_mask=torch.ones_like(prompt)).numel() - prompt.numel()
+            best[number] = max(best[number], made / (time.perf_counter() - start))
+    return best

@@ -72,6 +72,8 @@ def drafting(output: Path) -> Iterator[Path]:
         yield draft
         check_is_free(output)  # hours may have passed
         output.parent.mkdir(parents=True, exist_ok=True)
+        if output.is_dir():
+            output.rmdir()
         draft.rename(output)
 
 

@@ -59,7 +59,7 @@ class FolderWriter:
         if count > 1:
             total = sum(sum(sizes.values()) for sizes in self._written)
             index = {"metadata": {"total_size": total}, "weight_map": places}
-            (self._folder / INDEX).write_text(json.dumps(index, indent=2, sort_keys=True) + "\n")
+            (self._folder / INDEX).write_text(json.dumps(index, indent=2, sort_keys=True) + "\n", "utf-8")
 
     def _flush(self) -> None:
         path = self._folder / str(len(self._written))

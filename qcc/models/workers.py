@@ -24,7 +24,7 @@ def this_process(checkpoint: Checkpoint) -> Iterator[Submit]:
 @contextlib.contextmanager
 def cluster(checkpoint: Checkpoint, scheduler: str) -> Iterator[Submit]:
     """The workers read the checkpoint themselves, and compile each encoder for their own CPU."""
-    from distributed import Client, KilledWorker
+    from distributed import Client
 
     try:
         client = Client(scheduler, set_as_default=False)
@@ -37,8 +37,10 @@ def cluster(checkpoint: Checkpoint, scheduler: str) -> Iterator[Submit]:
             then, future = pending.popleft()
             try:
                 result = future.result()
-            except KilledWorker:
-                raise qcc.Error("Dask's workers died on a tensor; have they too little memory?") from None
+            except qcc.Error:
+                raise
+            except Exception as error:  # such as a worker that died, or that lacks a package
+                raise qcc.Error(f"a task failed on the cluster: {type(error).__name__}: {error}") from None
             then(result)
 
     def submit(then: Callable[[Any], None], task: Callable[..., Any], *arguments: Any) -> None:

@@ -5,7 +5,6 @@ What a page takes for granted, such as an array `x` or a model, is set up by its
 
 import os
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -59,7 +58,7 @@ def run_q(text):
         assert cli.main(["check", str(path), "--count", "3", "--target", qcc.targets()[0]]) == 0
 
 
-def run_command(line, monkeypatch):
+def run_command(line):
     # The examples stay where they are, since other tests have cached their kernels under that path.
     line = line.replace(" examples/", f" {shlex.quote(str(EXAMPLES))}/")
     match shlex.split(line, comments=True):
@@ -68,9 +67,6 @@ def run_command(line, monkeypatch):
             assert set(re.findall(r"\w+", ",".join(re.findall(r"\[(.*?)\]", line)))) <= set(extras)
         case ["make", *arguments]:  # one of them runs these very tests
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True)
-        case ["python", script, *arguments] if script.endswith("try_format.py"):  # torch is imported here
-            monkeypatch.setattr(sys, "argv", [script, *arguments])
-            runpy.run_path(script, run_name="__main__")
         case ["qcc", command, *arguments] if not {">", "|", "--replay"} & set(arguments):
             assert cli.main([command, *arguments, *SHORTER.get(command, "").split()]) == 0
         case _:
@@ -99,7 +95,7 @@ def test_an_excerpt_must_match_in_order():
 
 
 @each_page
-def test_the_examples_run(page, folder, monkeypatch, capsys):
+def test_the_examples_run(page, folder, capsys):
     blocks = list(blocks_of(page))
     names = {"__name__": "__main__"}
     if (given := Path(__file__).with_name("given") / f"{page.stem}.py").exists():
@@ -115,7 +111,7 @@ def test_the_examples_run(page, folder, monkeypatch, capsys):
         elif block.language == "sh":
             capsys.readouterr()
             for line in block.text.replace("\\\n", "").splitlines():
-                run_command(line, monkeypatch)
+                run_command(line)
             assert first_missing_line(block.output or "", capsys.readouterr().out) is None
         else:
             assert block.language == "text" or (block.language == "c" and "finish" in names)

@@ -13,6 +13,7 @@ from qcc.transformers import load
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import qcc
 from qcc.models.checkpoint import Checkpoint
 from qcc.models.folder import FolderWriter
 from qcc.models.text import SAMPLE, windows_of
@@ -220,7 +221,7 @@ def test_a_damaged_model_is_named_and_nothing_is_left(command, source, message):
         ("source q4_0 -o out --layer dwon_proj=q8_0", "dwon_proj"),
         ("source q4_0 -o out --layer *=float", "takes none of the model's layers"),
         ("source q4_0 -o out --calibration missing.txt", "there is no file missing.txt"),
-        ("source q4_0 -o out --calibration /dev/null", "fewer than two tokens"),
+        ("source q4_0 -o out --calibration source/config.json --calibration-tokens 1", "from 2 to"),
         ("source q4_0 -o out --calibration source/model-00001-of-00003.safetensors", "is not UTF-8 text"),
         ("source nf4 -o out --layer mlp=float --calibration source/config.json", "nf4 has no use for"),
         ("source q4_0 -o out --scheduler nonsense://", "cannot reach a Dask scheduler"),
@@ -252,3 +253,6 @@ def test_a_text_is_the_same_as_windows_saves_it(model_folder, tmp_path):
     assert torch.equal(
         *(windows_of(path, 2000, model_folder, config) for path in (tmp_path / "a.txt", SAMPLE))
     )
+    (tmp_path / "a.txt").write_text("", "utf-8-sig")
+    with pytest.raises(qcc.ArgumentError, match="fewer than two tokens"):
+        windows_of(tmp_path / "a.txt", 2000, model_folder, config)

@@ -137,7 +137,7 @@ def test_rows_that_no_block_fits_get_another_type_and_a_window_limits_the_contex
     assert [types[f"blk.0.{name}.weight"] for name in ("attn_q", "ffn_up", "ffn_down")] == [
         "Q4_0",
         "Q8_0",
-        "F32",
+        "F16",
     ]
     assert "output.weight" not in types and setting("a.gguf", "llama.context_length") == 48
 

@@ -14,7 +14,7 @@ from qcc.torch import Format, find_format
 
 TYPES = (
     *("q8_0", "q6_k", "q5_k", "q5_1", "q5_0", "q4_k", "q4_1", "q4_0", "iq4_xs", "iq4_nl", "mxfp4"),
-    *("q3_k", "q2_k", "tq2_0", "tq1_0"),
+    *("q3_k", "q2_k", "tq2_0", "tq1_0", "f16"),
 )
 _COLUMNS = 512
 

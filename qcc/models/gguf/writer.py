@@ -19,7 +19,7 @@ from qcc.models.gguf.types import file_type_of, type_of
 from qcc.models.gguf.vocabulary import add_vocabulary
 from qcc.torch import Format, plan
 
-_FALLBACKS = ("iq4_nl", "q5_0", "q8_0")
+_FALLBACKS = ("iq4_nl", "q5_0", "q8_0", "f16")
 _ROPE_FACTORS = "rope_freqs.weight"
 
 
@@ -56,7 +56,7 @@ class GgufWriter:
     @staticmethod
     def tensors_of(name: str, layer: torch.nn.Module) -> dict[str, torch.Tensor]:
         """Gives rows of bytes, in a stack for experts."""
-        rows = [tensor.flatten(1) for key, tensor in layer.state_dict().items() if key != "bias"]
+        rows = [tensor.flatten(1).view(torch.uint8) for key, tensor in layer.state_dict().items() if key != "bias"]
         return {name: torch.stack(rows) if isinstance(layer, torch.nn.ModuleList) else rows[0]}
 
     def write(self, tensors: dict[str, torch.Tensor]) -> None:
