@@ -36,7 +36,15 @@ OPTIONAL = {
     "jit": {"torch"},
     "torch": {"torch", "tqdm"},
     "transformers": {"gguf", "torch", "transformers"},
-    "models": {"distributed", "gguf", "huggingface_hub", "matplotlib", "safetensors", "torch", "transformers"},
+    "models": {
+        "distributed",
+        "gguf",
+        "huggingface_hub",
+        "matplotlib",
+        "safetensors",
+        "torch",
+        "transformers",
+    },
     "cli": {"huggingface_hub", "torch", "transformers"},
     "bench": {"matplotlib"},
 }

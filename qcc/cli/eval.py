@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     overrides = overrides_of(arguments.layer)
     checkpoint, text = open_model(arguments.model), arguments.text or SAMPLE
     model = candidates.float_model(checkpoint)
-    windows = windows_of(text, arguments.tokens, checkpoint.folder, checkpoint.config)
+    windows = windows_of(text, arguments.tokens, checkpoint)
     calibration = calibration_of(arguments, checkpoint)
 
     title = f"{checkpoint.title}, {windows.numel():,} tokens of {text.name}"

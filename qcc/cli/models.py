@@ -94,6 +94,4 @@ def calibration_of(arguments: argparse.Namespace, checkpoint: Checkpoint) -> tor
 
     if arguments.calibration is None:
         return None
-    return windows_of(
-        arguments.calibration, arguments.calibration_tokens, checkpoint.folder, checkpoint.config
-    )
+    return windows_of(arguments.calibration, arguments.calibration_tokens, checkpoint)

@@ -29,8 +29,6 @@ def calibrate(
     All the windows go through as one batch, so each block is read once.
     """
     model = checkpoint.new_skeleton()
-    if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
-        raise qcc.ArgumentError(f"a text alone cannot calibrate a {type(model).__name__}")
     waiting = {choice.names[0]: choice for choice in choices}
 
     @contextlib.contextmanager

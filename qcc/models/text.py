@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, PreTrainedConfig
+from transformers import AutoTokenizer
 
 import qcc
+from qcc.models.checkpoint import Checkpoint
 from qcc.models.errors import reading
 
 SAMPLE = Path(__file__).with_name("alice.txt")  # Lewis Carroll, 1865; in the public domain
@@ -37,10 +38,13 @@ def _read_start(path: Path, tokens: int) -> str:
     return text
 
 
-def windows_of(path: Path, tokens: int, folder: Path, config: PreTrainedConfig) -> torch.Tensor:
+def windows_of(path: Path, tokens: int, checkpoint: Checkpoint) -> torch.Tensor:
     """Cuts the file's first `tokens` tokens into rows of one length. Each starts as the model's texts do."""
+    model, folder = checkpoint.skeleton, checkpoint.folder
+    if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
+        raise qcc.ArgumentError(f"a {type(model).__name__} does not run on a text alone")
     text, tokenizer = _read_start(path, tokens), load_tokenizer(folder)
-    config = config.get_text_config(decoder=True)
+    config = model.config.get_text_config(decoder=True)
     ids = tokenizer.encode(text, add_special_tokens=False, verbose=False)[:tokens]
     if len(ids) < 2:
         raise qcc.ArgumentError(f"{path} has fewer than two tokens")

@@ -9,7 +9,6 @@ import weakref
 
 import pytest
 import torch
-from qcc.transformers import load
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -18,6 +17,7 @@ from qcc.models.checkpoint import Checkpoint
 from qcc.models.folder import FolderWriter
 from qcc.models.text import SAMPLE, windows_of
 from qcc.torch import quantize_
+from qcc.transformers import load
 from tests.models import tiny
 from tests.models.conftest import EXAMPLES
 from tests.models.folders import change_json, change_tensors, contents, tensors_in
@@ -84,7 +84,7 @@ def test_calibration_holds_one_block_and_gives_the_whole_models_result(
     monkeypatch.setattr(Checkpoint, "read", watched)
     calibration = "--calibration", SAMPLE, "--calibration-tokens", 250
     assert command("quantize", source, "q4_0", "-o", "out", *calibration).status == 0
-    windows = windows_of(SAMPLE, 250, source, Checkpoint(source).config)
+    windows = windows_of(SAMPLE, 250, Checkpoint(source))
     assert windows.shape == (3, 83)
     assert_holds("out", source, "q4_0", calibration=[windows])
 
@@ -249,10 +249,8 @@ def test_a_missing_extra_is_named(command, monkeypatch, words):
 
 def test_a_text_is_the_same_as_windows_saves_it(model_folder, tmp_path):
     (tmp_path / "a.txt").write_text(SAMPLE.read_text("utf-8"), "utf-8-sig", newline="\r\n")
-    config = Checkpoint(model_folder).config
-    assert torch.equal(
-        *(windows_of(path, 2000, model_folder, config) for path in (tmp_path / "a.txt", SAMPLE))
-    )
+    checkpoint = Checkpoint(model_folder)
+    assert torch.equal(*(windows_of(path, 2000, checkpoint) for path in (tmp_path / "a.txt", SAMPLE)))
     (tmp_path / "a.txt").write_text("", "utf-8-sig")
     with pytest.raises(qcc.ArgumentError, match="fewer than two tokens"):
-        windows_of(tmp_path / "a.txt", 2000, model_folder, config)
+        windows_of(tmp_path / "a.txt", 2000, checkpoint)

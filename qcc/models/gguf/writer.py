@@ -56,7 +56,9 @@ class GgufWriter:
     @staticmethod
     def tensors_of(name: str, layer: torch.nn.Module) -> dict[str, torch.Tensor]:
         """Gives rows of bytes, in a stack for experts."""
-        rows = [tensor.flatten(1).view(torch.uint8) for key, tensor in layer.state_dict().items() if key != "bias"]
+        rows = [
+            tensor.flatten(1).view(torch.uint8) for key, tensor in layer.state_dict().items() if key != "bias"
+        ]
         return {name: torch.stack(rows) if isinstance(layer, torch.nn.ModuleList) else rows[0]}
 
     def write(self, tensors: dict[str, torch.Tensor]) -> None:
