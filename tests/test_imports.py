@@ -45,7 +45,7 @@ OPTIONAL = {
         "torch",
         "transformers",
     },
-    "cli": {"huggingface_hub", "torch", "transformers"},
+    "cli": {"torch", "transformers"},
     "bench": {"matplotlib"},
 }
 

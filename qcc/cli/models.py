@@ -57,15 +57,13 @@ def need(*more: str) -> None:
 
 
 def open_model(name: str) -> Checkpoint:
-    from huggingface_hub.utils import disable_progress_bars
     from transformers.utils import logging
 
     from qcc.models.checkpoint import Checkpoint
     from qcc.models.files import find_folder
 
     if not sys.stderr.isatty():
-        disable_progress_bars()
-        logging.disable_progress_bar()
+        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     checkpoint = Checkpoint(find_folder(name))
     if unused := checkpoint.unused:
         model = type(checkpoint.skeleton).__name__

@@ -46,7 +46,7 @@ def calibrate(
             found(waiting.pop(name), [statistics])
         raise _ReachedHead
 
-    head = model.get_output_embeddings()
+    head = model.get_output_embeddings()  # type: ignore[no-untyped-call]
     for module, names in _blocks(model, "", set(model._no_split_modules or ())):
         if module is head:
             module.forward = functools.partial(at_head, names[0])

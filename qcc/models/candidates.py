@@ -21,14 +21,16 @@ from qcc.transformers import load
 def float_model(checkpoint: Checkpoint) -> PreTrainedModel:
     """Loads it as float32."""
     model = checkpoint.new_skeleton()
-    if type(model) is not MODEL_FOR_CAUSAL_LM_MAPPING.get(type(model.config), None):
+    causal: object = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(model.config), None)
+    if type(model) is not causal:
         raise qcc.ArgumentError(f"a {type(model).__name__} does not continue a text, so it has no perplexity")
     tensors = model.state_dict(keep_vars=True)
     for name in checkpoint.names:
         empty = tensors[name]
         tensor = checkpoint.read(name).to(empty.dtype)
         is_parameter = isinstance(empty, torch.nn.Parameter)
-        torch.utils.swap_tensors(empty, torch.nn.Parameter(tensor, False) if is_parameter else tensor)
+        full = torch.nn.Parameter(tensor, False) if is_parameter else tensor
+        torch.utils.swap_tensors(empty, full)  # type: ignore[no-untyped-call]
     return model
 
 
@@ -42,7 +44,7 @@ def quantized_model(
     """Quantizes a twin of the float `model`, which shares what stays in floats."""
     report = plan(checkpoint.skeleton, format, overrides=overrides)
     is_of_use = any(choice.statistic for choice in report.taken)
-    batches = calibration.split(1) if calibration is not None and is_of_use else None
+    batches = torch.split(calibration, 1) if calibration is not None and is_of_use else None
     twin = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
     quantize_(
         twin,

@@ -58,8 +58,9 @@ class Checkpoint:
         for name, buffer in list(model.named_non_persistent_buffers()):
             owner, _, own = name.rpartition(".")
             setattr(model.get_submodule(owner), own, torch.zeros_like(buffer, device="cpu"))
-        model.initialize_weights()
-        return model.eval()
+        model.initialize_weights()  # type: ignore[no-untyped-call]
+        model.train(False)
+        return model
 
     def read(self, name: str) -> torch.Tensor:
         """Gives a tensor as the model has it, with experts stacked, but in the checkpoint's own dtype."""
@@ -82,12 +83,12 @@ class Checkpoint:
             return self._shards.read(keys[0])
         converter = copy.deepcopy(converter)
         for key in keys:
-            converter.add_tensor(
-                first, key, self._names.find(key)[2], functools.partial(self._shards.read, key)
-            )
+            read: Any = functools.partial(self._shards.read, key)
+            converter.add_tensor(first, key, self._names.find(key)[2], read)
         with reading(f"the tensors that make up {name}"):
-            tensor = converter.convert(first, model=self.skeleton, config=self.skeleton.config)[name]
-        return tensor[0] if isinstance(tensor, list) else tensor
+            made = converter.convert(first, model=self.skeleton, config=self.skeleton.config)[name]
+        tensor: torch.Tensor = made[0] if isinstance(made, list) else made
+        return tensor
 
     def _map_names(self) -> None:
         is_half = self.config.dtype in (torch.float16, torch.bfloat16)

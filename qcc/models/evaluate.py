@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from transformers import GenerationConfig, PreTrainedModel
@@ -58,13 +58,14 @@ class Judge:
             yield model(window[None, :-1], use_cache=False).logits[0].float().log_softmax(-1)
 
 
-def _speeds(models: list[PreTrainedModel], prompt: torch.Tensor) -> list[float]:
+def _speeds(models: list[Any], prompt: torch.Tensor) -> list[float]:
     """Gives the tokens a second of greedy generation. The models take turns, and the best round counts."""
+    # It has no token that ends a text, and none of a model's own penalties.
+    plain = GenerationConfig(max_new_tokens=GENERATED, pad_token_id=0)  # type: ignore[no-untyped-call]
     best = [0.0] * len(models)
     for _ in range(ROUNDS):
         for number, model in enumerate(models):
-            # With no token that ends a text, and none of the model's own penalties.
-            model.generation_config = GenerationConfig(max_new_tokens=GENERATED, pad_token_id=0)
+            model.generation_config = plain
             start = time.perf_counter()
             made = model.generate(prompt, attention_mask=torch.ones_like(prompt)).numel() - prompt.numel()
             best[number] = max(best[number], made / (time.perf_counter() - start))

@@ -24,8 +24,6 @@ LEAST_SHARD = 64 << 20
 class FolderWriter:
     """It holds one shard in memory, so a shard is about as large as the source's largest tensor."""
 
-    tensors_of = staticmethod(folder_tensors)
-
     def __init__(
         self, folder: Path, checkpoint: Checkpoint, format: Format, overrides: Mapping[str, Format | None]
     ) -> None:
@@ -44,6 +42,10 @@ class FolderWriter:
             place.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, place)
 
+    @staticmethod
+    def tensors_of(name: str, layer: torch.nn.Module) -> dict[str, torch.Tensor]:
+        return folder_tensors(name, layer)
+
     def write(self, tensors: dict[str, torch.Tensor]) -> None:
         if self._held and sum(t.nbytes for t in (*self._held.values(), *tensors.values())) > self._limit:
             self._flush()
@@ -51,7 +53,8 @@ class FolderWriter:
 
     def finish(self) -> None:
         self._flush()
-        count, places = len(self._written), {}
+        count = len(self._written)
+        places: dict[str, str] = {}
         for number, sizes in enumerate(self._written):
             name = f"model-{number + 1:05}-of-{count:05}.safetensors" if count > 1 else WEIGHTS
             (self._folder / str(number)).rename(self._folder / name)

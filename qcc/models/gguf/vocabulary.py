@@ -133,7 +133,8 @@ def _add_sentencepiece(writer: GGUFWriter, steps: Json, merges: list[list[str]],
 def _flat(step: Json | None) -> list[Json]:
     if step is None or step["type"] != "Sequence":
         return [step] if step else []
-    return [each for part in step.get("normalizers", step.get("pretokenizers")) for each in _flat(part)]
+    parts = step["normalizers" if "normalizers" in step else "pretokenizers"]
+    return [each for part in parts for each in _flat(part)]
 
 
 def _refuse(what: str) -> NoReturn:

@@ -81,7 +81,10 @@ class GgufWriter:
             # RoPE's pairs are half a head apart in transformers, and neighbours in llama.cpp's Llama.
             config = self._config
             heads = config.num_attention_heads if layer.endswith("q_proj") else config.num_key_value_heads
-            yield self._key(layer, own), tensor.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
+            yield (
+                self._key(layer, own),
+                torch.unflatten(tensor, 0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2),
+            )
         else:
             yield self._key(layer, own), tensor
 
