@@ -38,7 +38,7 @@ def assert_holds(output, source, format, **options):
     [
         ("Llama", {"attention_bias": True}),
         ("Mixtral", EXPERTS | {"tie_word_embeddings": False}),
-        ("GPT2", {"n_inner": 64}),
+        ("GPT2", {"n_positions": 32}),
     ],
 )
 def test_the_folder_holds_what_quantize_gives(command, tmp_path, monkeypatch, kind, settings):
