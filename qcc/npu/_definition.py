@@ -92,6 +92,20 @@ class Definition:
 DEFINITIONS: dict[str, Definition] = {}
 
 
+def as_upstream(definition: Definition) -> Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]:
+    """Gives the function that puts a call's new tensors among the other things that upstream returns."""
+    places = tuple((name, definition.positions[name]) for name in definition.returned)
+    zeros = (0,) * definition.zeros
+
+    def finish(new: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not (places or zeros):
+            return new
+        updated = [kwargs[name] if name in kwargs else args[position] for name, position in places]
+        return updated[0] if new is None else (*updated, *new, *zeros)
+
+    return finish
+
+
 @functools.cache
 def _torch_calls() -> Any:
     from qcc.jit import torch_calls

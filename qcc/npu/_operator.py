@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, cast
 
-from qcc.npu._definition import DEFINITIONS, Definition
+from qcc.npu._definition import DEFINITIONS, Definition, as_upstream
 from qcc.npu._operand import Given
 from qcc.npu._plan import Plan
 from qcc.npu._views import Tensor, copy_of
@@ -22,20 +22,6 @@ def _call_through_torch(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     from qcc.npu import torch_ops
 
     return torch_ops._call(name, args, kwargs)
-
-
-def as_upstream(definition: Definition) -> Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]:
-    """Gives the function that puts a call's new tensors among the other things that upstream returns."""
-    places = tuple((name, definition.positions[name]) for name in definition.returned)
-    zeros = (0,) * definition.zeros
-
-    def finish(new: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not (places or zeros):
-            return new
-        updated = [kwargs[name] if name in kwargs else args[position] for name, position in places]
-        return updated[0] if new is None else (*updated, *new, *zeros)
-
-    return finish
 
 
 def _function(definition: Definition) -> Callable[..., Any]:

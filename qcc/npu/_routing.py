@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from qcc.npu._dtypes import (
     BOOL,
@@ -175,14 +175,15 @@ def npu_moe_finalize_routing(
 
 
 class _Routes(NamedTuple):
-    """The results of the op `route`, and the shape that its rows are given in."""
+    """The shape that the rows are given in, and the results of the op `route`."""
 
+    shape: tuple[int, ...]
     order: Operand
     place: Operand
     counts: Operand
+    ends: Operand
     token: Operand
     owner: Operand
-    shape: tuple[int, ...]
 
 
 @operator("(Tensor, Tensor, Tensor, Tensor)")
@@ -222,7 +223,7 @@ def npu_moe_init_routing_v2(
         call = Call("tally_in_pairs", count=routes.counts, low=bounds[0], rows=experts)
         counts = call.gives(Result((experts, 2), INT64))
     else:
-        counts = routes.counts if kind else _tally(routes.counts, INT64, cumulative=True)
+        counts = routes.counts if kind else routes.ends
     held = dtype_argument("x_dtype", x_dtype, (*_ROWS, HIFLOAT8, E2M1, INT4), x.type)
     rows, scales = _expanded(x, scale, offset, routes, quant_mode, held)
     return returning(
@@ -260,7 +261,8 @@ def npu_moe_init_routing_quant(
     rows, scales = _expanded(
         x, scale, offset, routes, choose("quant_mode", quant_mode, (_STATIC, _DYNAMIC)), x.type
     )
-    counts = _tally(routes.counts, INT32, cumulative=kind == 1 and not drops)
+    wide = routes.ends if kind == 1 and not drops else routes.counts
+    counts = Call("elementwise", x=wide, Y=INT32.q).gives(like(wide, INT32))
     wants_all = flag("expert_tokens_before_capacity_flag", expert_tokens_before_capacity_flag)
     return returning(
         rows,
@@ -280,20 +282,15 @@ def _route(expert: Operand, low: int, high: int, active_num: object, capacity: o
         "route", expert=expert.reshaped(pairs), k=k, low=low, experts=high - low, capacity=each, rows=rows
     )
     by_pair, by_row = Result((pairs,), INT32), Result((rows,), INT32)
-    order, place, count, token, owner = call.gives(
-        by_pair, by_pair, Result((high - low,), INT64), by_row, by_row
-    )
-    return _Routes(order, place, count, token, owner, (high - low, each) if each else (rows,))
-
-
-def _tally(count: Operand, dtype: DType, cumulative: bool) -> Any:
-    return Call("tally", count=count, Y=dtype.q, CUMULATIVE=int(cumulative)).gives(like(count, dtype))
+    by_expert = Result((high - low,), INT64)
+    results = call.gives(by_pair, by_pair, by_expert, by_expert, by_row, by_row)
+    return _Routes((high - low, each) if each else (rows,), *results)
 
 
 def _expanded(
     x: Operand, scale: Operand | None, offset: Operand | None, routes: _Routes, mode: object, held: DType
 ) -> tuple[Operand, Operand | None]:
-    """Gives the experts' rows and their scales. Where it can, it quantizes a token before copying it."""
+    """Gives the experts' rows and their scales."""
     if mode in (4, 5, 6, 7, 8, *range(11, 18)):
         raise unimplemented(f"quant_mode={mode} in npu_moe_init_routing_v2")
     mode, (tokens, width) = choose("quant_mode", mode, (_COPY, _STATIC, _DYNAMIC, *_MX)), x.shape
@@ -320,18 +317,15 @@ def _expanded(
             Call("quantize", x=x.of_type(*FLOATS), **factors, SCALE="multiply_by").gives(like(x, INT8)),
             None,
         )
-    elif scale:
-        experts = routes.counts.shape[0]
-        smooth = scale.of_type(FLOAT32).of_shape((experts, width), (1, width)).spread(experts, width)
-        call = Call(
-            "gather_quantize", x=x.of_type(*FLOATS), token=routes.token, owner=routes.owner, smooth=smooth
-        )
+    else:
+        arguments = {"x": x.of_type(*FLOATS), "token": routes.token}
+        if scale:
+            experts = routes.counts.shape[0]
+            smooth = scale.of_type(FLOAT32).of_shape((experts, width), (1, width)).spread(experts, width)
+            arguments |= {"owner": routes.owner, "smooth": smooth}
+        call = Call("gather_quantize" if scale else "quantize_gather", **arguments)
         rows, scales = call.gives(Result((*routes.shape, width), INT8), like(routes.token, FLOAT32))
         return rows, scales
-    else:
-        x, scale = Call("dynamic_quantize", x=x.of_type(*FLOATS)).gives(
-            like(x, INT8), Result((tokens,), FLOAT32)
-        )
     return _gathered(x, routes.token).reshaped(*routes.shape, x.shape[1]), scale and _gathered(
         scale, routes.token
     )

@@ -12,9 +12,8 @@ import torch
 from torch.library import Library
 
 from qcc.jit.torch_calls import refuse_gradients
-from qcc.npu._definition import DEFINITIONS, Definition, torch_tensors
+from qcc.npu._definition import DEFINITIONS, Definition, as_upstream, torch_tensors
 from qcc.npu._errors import invalid
-from qcc.npu._operator import as_upstream
 from qcc.npu._plan import Result
 
 __all__: list[str] = []

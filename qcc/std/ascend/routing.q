@@ -54,8 +54,9 @@ op sort_pairs<I>(expert: I[P]) -> (order: i32[P], place: i32[P]) {
 # Gives a row to each pair whose expert is one of the `experts` from `low` on; `order` is as in `sort_pairs`.
 # With a `capacity`, each expert has that many rows, and drops its later pairs. Row r holds token[r] for the
 # expert low + owner[r]. A dropped pair's place is -1, and so is an empty row's token.
+# `ends` holds the running totals of `count`, which includes the pairs that a capacity drops.
 op route(expert: i32[P], k: i64, low: i64, experts: i64, capacity: i64, rows: i64)
-    -> (order: i32[P], place: i32[P], count: i64[experts], token: i32[rows], owner: i32[rows]) {
+    -> (order: i32[P], place: i32[P], count: i64[experts], ends: i64[experts], token: i32[rows], owner: i32[rows]) {
     key[p] = i32(where(expert[p] < low, i32.max, expert[p] - low))
     order, rank = sort_pairs(key)
     count[e] = 0
@@ -68,12 +69,6 @@ op route(expert: i32[P], k: i64, low: i64, experts: i64, capacity: i64, rows: i6
     token[place[p]] = i32(p // k) if place[p] >= 0 and place[p] < rows
     owner[r] = 0
     owner[place[p]] = key[p] if place[p] >= 0 and place[p] < rows
-}
-
-# The counts, or with CUMULATIVE = 1 their running totals.
-op tally<Y = i64, CUMULATIVE = 0>(count: i64[E]) -> (y: Y[E]) {
-    ends = cumsum<Y = i64>(count)
-    y[e] = Y(where(CUMULATIVE, ends[e], count[e]))
 }
 
 # (expert, count) for each expert from `low` on that has any rows, and then zeros.
@@ -89,7 +84,14 @@ op gather_rows(x: u8[T, H], pair: i32[R], k: i64 = 1) -> (y: u8[R, H]) {
     y[r, h] = where(pair[r] >= 0, x[pair[r] // k, h], u8(0))
 }
 
-# `dynamic_quantize` of the rows that `route` names, each with its expert's smoothing factors.
+# `dynamic_quantize` of the rows that `route` names. Each token is quantized once, and then copied.
+op quantize_gather<X>(x: X[T, H], token: i32[R]) -> (y: i8[R, H], scale: f32[R]) {
+    q, s = dynamic_quantize(x)
+    y[r, h] = where(token[r] >= 0, q[token[r], h], i8(0))
+    scale[r] = where(token[r] >= 0, s[token[r]], 0.0)
+}
+
+# The same, with the smoothing factors of each row's expert.
 op gather_quantize<X>(x: X[T, H], token: i32[R], owner: i32[R], smooth: f32[E, H]) -> (y: i8[R, H], scale: f32[R]) {
     v[r, h] = where(token[r] >= 0, x[token[r], h] * smooth[owner[r], h], 0.0)
     y, scale = dynamic_quantize(v)
