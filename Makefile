@@ -2,11 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-OLDEST := build/oldest
+SHORT := tests/platforms/test_anywhere.py
+CREATE = rm -rf $(@D) && micromamba create --quiet --yes --no-pyc --channel conda-forge --prefix $(abspath $(@D))
+INSTALL = -m pip install --quiet --no-compile
+DEPENDENCIES = $(shell sed -n '/^dependencies/,/^]/s/^ *"\([^";]*\).*/\1/p' pyproject.toml)
 # Only the modules that get imported are compiled, and only once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test oldest lint bench fuzz
+.PHONY: run test oldest newest lint lint-workflows bench fuzz
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.has-core
@@ -16,14 +19,17 @@ run: $(VENV)/.has-core
 test: lint
 	$(BIN)/python -m pytest -n 2 -rfEs $(ARGS)
 
-# The oldest releases that pyproject.toml allows, and ziglang with no other compiler in reach.
-oldest:
-	$(PYTHON) -m venv --clear $(OLDEST)
-	$(OLDEST)/bin/pip install --quiet --no-compile '.[cc]' hypothesis pytest \
-		$$(sed -n '/^dependencies/{s/.*\[//; s/[]",]//g; s/>=/==/g; p}' pyproject.toml)
-	env -u CC PATH= QCC_CACHE_DIR=$(OLDEST)/cache $(OLDEST)/bin/python examples/run.py --width 256
-	$(OLDEST)/bin/python -m pytest tests/jit/test_arguments.py tests/jit/test_layout.py tests/ir/test_frozen.py \
-		tests/frontend/test_expressions.py
+# The short suite with the oldest Python, torch and dependencies that pyproject.toml allows, and with no C compiler
+# but the `cc` extra's. This target and the next two take their programs from conda-forge, with micromamba.
+oldest: build/oldest/.created
+	env -u CC PATH= $(<D)/bin/python -m pytest -q $(SHORT) tests/platforms/test_any_torch.py tests/ir/test_frozen.py
+
+# The same with the newest Python and dependencies, with the GIL and without. `make test` has the newest torch.
+newest: build/newest/.created build/free-threaded/.created
+	for environment in $(^D); do $$environment/bin/python -m pytest -q $(SHORT) || exit; done
+
+lint-workflows: build/actionlint/.created
+	$(<D)/bin/actionlint
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -46,4 +52,27 @@ $(VENV)/.has-core: pyproject.toml | $(VENV)/.created
 
 $(VENV)/.has-%: pyproject.toml | $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
+	touch $@
+
+build/oldest/.created: pyproject.toml
+	$(CREATE) python=3.11 pip 'pytorch=2.8=cpu_generic*' numpy=1.26
+	$(@D)/bin/python $(INSTALL) $(subst >=,==,$(DEPENDENCIES)) pytest tqdm ziglang
+	touch $@
+
+build/newest/.created: RELEASE = 'python=3.14=*_cp314'
+build/free-threaded/.created: RELEASE = python-freethreading=3.14
+build/newest/.created build/free-threaded/.created: pyproject.toml
+	$(CREATE) $(RELEASE) pip
+	$(@D)/bin/python $(INSTALL) $(DEPENDENCIES:%='%') pytest
+	touch $@
+
+# For the tests under wine.
+build/windows/.created: pyproject.toml
+	export CONDA_OVERRIDE_WIN=10 && $(CREATE) --platform win-64 python=3.11
+	$(PYTHON) $(INSTALL) --target $(@D)/Lib/site-packages --upgrade --platform win_amd64 --python-version 3.11 \
+		--only-binary :all: $(DEPENDENCIES:%='%') colorama pip pytest
+	touch $@
+
+build/actionlint/.created:
+	$(CREATE) actionlint
 	touch $@

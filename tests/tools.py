@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,8 @@ _PACKAGES = {
     "clang++": "clang and g++",
     "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu and libc6-dev-arm64-cross",
     "x86_64-linux-gnu-gcc": "gcc-x86-64-linux-gnu and libc6-dev-amd64-cross",
+    "x86_64-w64-mingw32-gcc": "gcc-mingw-w64-x86-64-win32",
+    "wine": "wine and wine64",
     "qemu-aarch64": "qemu-user",
     "qemu-x86_64": "qemu-user",
 }
@@ -37,6 +40,14 @@ def need(*programs):
 def need_arm():
     """Ends the test unless it can build programs for AArch64, and run them under qemu."""
     need("aarch64-linux-gnu-gcc", "qemu-aarch64")
+
+
+def need_windows_python():
+    """Ends the test unless Python for Windows is there. Gives its path."""
+    python = Path(__file__).parent.parent / "build/windows/python.exe"
+    if not python.exists():
+        _lack("Python for Windows", "install micromamba, and run `make build/windows/.created`")
+    return python
 
 
 def need_sanitizers():

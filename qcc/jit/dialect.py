@@ -19,7 +19,13 @@ class Dialect(NamedTuple):
 
     def spell(self, flags: Sequence[str]) -> list[str]:
         """Gives the baseline, and then `flags`, which are in gcc's spelling."""
-        return [*self.baseline, *(map(_for_zig, flags) if self.is_zig else flags)]
+        if self.is_zig:  # which has no libraries but static ones, and takes that flag to ask for an archive
+            flags = [_for_zig(flag) for flag in flags if flag != "-static"]
+        return [*self.baseline, *flags]
+
+    def spell_for_linking(self, flags: Sequence[str]) -> list[str]:
+        """Zig builds its own libraries anew for each CPU that it links for, which can take minutes."""
+        return self.spell([flag for flag in flags if not (self.is_zig and flag.startswith("-m"))])
 
 
 ZIG = Dialect(("-mcpu=baseline",), is_zig=True)

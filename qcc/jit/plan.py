@@ -146,7 +146,7 @@ class _Writer:
             steps.add(Step.INTEGER, position, slot, steps.address(type(value)), False, type_.min, type_.max)
         elif type_ == F32 and (is_whole or type(value) in (float, np.float64, np.float32)):
             # An `f32` is read by widening it, which in the host's mode may take a subnormal for zero.
-            steps.add(Step.FLOAT, position, slot, steps.address(type(value)), type(value) is np.float32)
+            steps.add(Step.REAL, position, slot, steps.address(type(value)), type(value) is np.float32)
         elif type(value) in (int, float) and value:  # 0.0 equals -0.0
             steps.add(Step.SAME, position, steps.address(value))
             steps.add(Step.CELL, slot, self._bits(tensor))

@@ -72,8 +72,9 @@ class Compiler:
     @contextlib.contextmanager
     def workshop(self, flags: Sequence[str] = ()) -> Iterator[Workshop]:
         """However it is left, no process and no file remains."""
-        spelled = self.dialect().spell(flags)
-        with contextlib.closing(Workshop(self, (*_FIXED_FLAGS, "-include", _CHECKS, *spelled))) as workshop:
+        dialect, fixed = self.dialect(), (*_FIXED_FLAGS, "-include", _CHECKS)
+        compiling, linking = [*fixed, *dialect.spell(flags)], [*fixed, *dialect.spell_for_linking(flags)]
+        with contextlib.closing(Workshop(self, compiling, linking)) as workshop:
             checks = [runtime_folder() / name for name in ("ieee754.h", "platform/baseline.h")]
             workshop.add_file(_CHECKS, "".join(path.read_text("utf-8") for path in checks))
             yield workshop
@@ -117,9 +118,10 @@ class Workshop:
     The compiler sees only fixed names in a folder of its own, so no path of the user's can upset it.
     """
 
-    def __init__(self, compiler: Compiler, flags: Sequence[str]) -> None:
+    def __init__(self, compiler: Compiler, flags: Sequence[str], link_flags: Sequence[str] = ()) -> None:
         self._compiler = compiler
         self._flags = flags
+        self._link_flags = link_flags
         self._runs: list[_Run] = []
         self.library_name = _LIBRARY
         with self._reporting():
@@ -148,8 +150,8 @@ class Workshop:
             ]
 
     def start(self, sources: Sequence[str]) -> None:
-        """If there is only one, the same command links it."""
-        if len(sources) == 1 and not self._runs:
+        """If there is only one, the same command links it where it can."""
+        if len(sources) == 1 and not self._runs and self._flags == self._link_flags:
             self._start_library([self._write(sources[0])])
         else:
             for source in sources:
@@ -157,7 +159,7 @@ class Workshop:
 
     def start_object(self, source: str) -> None:
         name = self._write(source)
-        self._start([name, "-c"], f"{name.removesuffix('.c')}.o")
+        self._start([name, "-c"], f"{name.removesuffix('.c')}.o", self._flags)
 
     def library(self) -> bytes:
         self.wait()
@@ -190,10 +192,10 @@ class Workshop:
         return name
 
     def _start_library(self, inputs: Sequence[str]) -> None:
-        self._start([*inputs, "-shared"], self.library_name, "-lm")
+        self._start([*inputs, "-shared"], self.library_name, [*self._link_flags, "-lm"])
 
-    def _start(self, inputs: Sequence[str], output: str, *libraries: str) -> None:
-        command = (*self._compiler.command, *inputs, "-o", output, *self._flags, *libraries)
+    def _start(self, inputs: Sequence[str], output: str, flags: Sequence[str]) -> None:
+        command = (*self._compiler.command, *inputs, "-o", output, *flags)
         log = self._scratch.folder / f"{output}.log"
         with self._reporting():
             self._runs.append(_Run(self._scratch.start(command, log), self._scratch.folder / output, log))

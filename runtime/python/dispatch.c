@@ -211,7 +211,7 @@ static int take_step(frame *call, const step *next) {
     case ASK: return hand_over(call, next->match.expected, _Py_TrueStruct);
     case TELL: call->to_tell = next->match.expected; return 1;
     case TENSOR: return describe_tensor(call, next);
-    case FLOAT: return describe_float(call, next);
+    case REAL: return describe_float(call, next);
     case INTEGER: return describe_integer(call, next);
     case ELEMENT: return describe_element(call, next);
     case CELL: return fill_cell(call, next->cell.slot, next->cell.bits);

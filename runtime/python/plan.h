@@ -12,7 +12,7 @@ enum opcode {
     /* GATHER collects values for a Python function. ASK calls one now, and TELL after the kernel has run. */
     GATHER, ASK, TELL,
     /* descriptors */
-    TENSOR, FLOAT, INTEGER, ELEMENT, CELL, RESIZE,
+    TENSOR, REAL, INTEGER, ELEMENT, CELL, RESIZE,
     /* registers: each of these steps but EXPECT sets the next one */
     CONSTANT, SHAPE, SCALAR, ADD, SUB, MUL, FLOORDIV, MOD, MIN, MAX, EXPECT,
     /* results */
