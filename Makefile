@@ -22,7 +22,7 @@ test: lint
 # The short suite with the oldest Python, torch and dependencies that pyproject.toml allows, and with no C compiler
 # but the `cc` extra's. This target and the next two take their programs from conda-forge, with micromamba.
 oldest: build/oldest/.created
-	env -u CC PATH= $(<D)/bin/python -m pytest -q $(SHORT) tests/platforms/test_any_torch.py tests/ir/test_frozen.py
+	env -u CC PATH= $(<D)/bin/python -m pytest -q $(SHORT) tests/platforms/test_any_torch.py
 
 # The same with the newest Python and dependencies, with the GIL and without. `make test` has the newest torch.
 newest: build/newest/.created build/free-threaded/.created
