@@ -22,6 +22,7 @@ _PACKAGES = {
     "x86_64-linux-gnu-gcc": "gcc-x86-64-linux-gnu and libc6-dev-amd64-cross",
     "x86_64-w64-mingw32-gcc": "gcc-mingw-w64-x86-64-win32",
     "wine": "wine and wine64",
+    "llama-debug": "llama.cpp, as from conda-forge",
     "qemu-aarch64": "qemu-user",
     "qemu-x86_64": "qemu-user",
 }

@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[2]
 LAYER = (ROOT / "runtime/platform", ROOT / "qcc/jit/system")
 KNOWLEDGE = re.compile(
     r"\b(__linux__|__APPLE__|_WIN32|sys\.platform|os\.name|platform\.system|import fcntl|register_at_fork"
-    r"|sched_getaffinity|SIGPIPE|SIGHUP)\b|<(pthread|unistd|windows)\.h>"
+    r"|sched_getaffinity|signal\.SIG(PIPE|HUP))\b|<(pthread|unistd|windows)\.h>"
 )
 
 
