@@ -46,6 +46,8 @@ def load(
     """
     if activations not in ("int8", "float"):
         raise ArgumentError(f"activations must be 'int8' or 'float', not {activations!r}")
+    if "quantization_config" in options:
+        raise ArgumentError("load takes no quantization_config, since the checkpoint has its own")
     source, int8 = os.path.expanduser(source), activations == "int8"
     hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
     if gguf_file is not None:
@@ -113,6 +115,8 @@ def _model_class(config: PreTrainedConfig) -> Any:
 
 def _whole_model(source: str | None, config: PreTrainedConfig, options: dict[str, Any]) -> PreTrainedModel:
     """Refuses what `from_pretrained` only warns of: random layers, and tensors that go unused."""
+    overridden = options.keys() & vars(config).keys() - {"dtype", "quantization_config"}
+    config.update({name: options.pop(name) for name in overridden})
     model, found = _model_class(config).from_pretrained(
         source, config=config, output_loading_info=True, **options
     )

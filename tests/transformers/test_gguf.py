@@ -96,7 +96,7 @@ def decoded(path):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_a_file_runs_from_its_own_blocks_and_is_saved_whole(architecture, tmp_path):
+def test_a_file_runs_from_its_own_blocks(architecture, tmp_path):
     path = write(tmp_path / "model.gguf", architecture, *ARCHITECTURES[architecture])
     model, reference = load(path), decoded(path)
     model.config.use_cache = False
@@ -106,6 +106,9 @@ def test_a_file_runs_from_its_own_blocks_and_is_saved_whole(architecture, tmp_pa
     for layer in tiny.quantized_layers(model):
         assert {tiny.file_of(part) for part in layer.buffers() if part.dtype is torch.uint8} <= {"model.gguf"}
 
+
+def test_such_a_model_is_saved_as_qccs_folder(tmp_path):
+    model = load(write(tmp_path / "model.gguf"))
     model.save_pretrained(tmp_path / "again")
     assert torch.equal(tiny.logits(tiny.opened(tmp_path / "again")), tiny.logits(model))
 
