@@ -63,8 +63,9 @@ def _group(columns: int, groups: int, stated: object) -> int:
     """Gives the number of inputs that share a scale."""
     if groups == 1:
         return columns
-    is_right = isinstance(stated, int) and stated > 0 and _cdiv(columns, stated) == groups
-    return stated if isinstance(stated, int) and is_right else columns // groups
+    if isinstance(stated, int) and stated > 0 and _cdiv(columns, stated) == groups:
+        return stated
+    return columns // groups
 
 
 def _gptq(layer: _Layer, settings: Settings, int8: bool) -> Matrix:

@@ -100,6 +100,9 @@ class QccQuantizer(HfQuantizer):
         """Gives the tensors to save. The layers are asked anew, since merging an adapter may change them."""
         if getattr(model, "_hf_peft_config_loaded", False):  # only the adapter is saved
             return None, {}
+        if not holders_in(model):  # all its layers have been replaced by float ones
+            vars(model.config).pop("quantization_config", None)
+            return None, {}
         self._describe(model)
         encoded: Tensors = {}
         for names, layer in holders_in(model).items():

@@ -1,6 +1,6 @@
 """Checkpoints of tiny models. Each function writes one, and gives the float model that it stands for.
 
-GPTQ's and AWQ's packers do not install beside this torch, so those come from the library's tests.
+AutoGPTQ and AutoAWQ are no longer maintained, so their layouts come from the library's tests.
 """
 
 import sys
