@@ -25,6 +25,7 @@ _SIZES = {
     "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
     "rope_theta": "rope.freq_base",
 }
+_ORIGINAL = "original_max_position_embeddings"
 # Tensors that become a part of the config.
 ROPE_FACTORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 
@@ -89,6 +90,8 @@ def config_of(file: GgufFile) -> PreTrainedConfig:
             values = _sizes(file, config_class) | values
         if scaling := _rope_scaling(file, tensors):
             values["rope_scaling"] = values.pop("rope_parameters", {}) | scaling
+            if _ORIGINAL in scaling:  # Phi-3's class has a default, which would win
+                values[_ORIGINAL] = scaling[_ORIGINAL]
     config: PreTrainedConfig = config_class(**values)
     return config
 
@@ -139,12 +142,12 @@ def _rope_scaling(file: GgufFile, tensors: dict[str, gguf.ReaderTensor]) -> dict
             "long_factor": factors[-1],
             "factor": context / original,
             "attention_factor": file.setting("rope.scaling.attn_factor", 1.0),
-            "original_max_position_embeddings": original,
+            _ORIGINAL: original,
         }
     if kind == "none":
         return {}
     if kind == "linear":
         return {"rope_type": kind, "factor": factor}
     if kind == "yarn":
-        return {"rope_type": kind, "factor": factor, "original_max_position_embeddings": original}
+        return {"rope_type": kind, "factor": factor, _ORIGINAL: original}
     raise ArgumentError(f"{file.path} scales its rotations by {kind!r}, which is not implemented")
