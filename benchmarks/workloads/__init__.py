@@ -35,12 +35,14 @@ from benchmarks.workloads import (
     scatter,
     small_gguf,
     tiny_call,
+    transformers_speed,
     two_threads,
     w8a8,
 )
 
 ROWS = [
     *llama.ROWS,
+    *transformers_speed.ROWS,
     *gguf.ROWS,
     *gguf.SWEEP,
     *small_gguf.ROWS,
