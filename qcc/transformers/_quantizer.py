@@ -1,0 +1,121 @@
+"""qcc on transformers' quantizer interface."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from transformers import PreTrainedModel
+from transformers.core_model_loading import WeightTransform
+from transformers.quantizers.auto import register_quantizer
+from transformers.quantizers.base import HfQuantizer
+from transformers.utils.quantization_config import QuantizationConfigMixin
+
+from qcc.ir.errors import ArgumentError
+from qcc.torch import holders_in
+from qcc.transformers._config import METHOD, QccConfig, folder_config
+from qcc.transformers._folder import folder_tensors, take_weights
+from qcc.transformers._loading import Adopting, Encoding, TakeWeights
+from qcc.transformers._weights import Tensors, Weight, matrices_of, weight_of
+
+
+@dataclass(eq=False)
+class ForeignConfig(QuantizationConfigMixin):
+    """Hands the quantizer another tool's weights, or the way to take them out of the checkpoint's tensors."""
+
+    weights: Mapping[str, Weight] = field(default_factory=dict)
+    take_weights: TakeWeights | None = None
+    quant_method: Any = METHOD
+
+    def to_dict(self) -> dict[str, Any]:
+        return folder_config([])
+
+    def __deepcopy__(self, memo: object) -> ForeignConfig:
+        return self
+
+
+@register_quantizer(METHOD)
+class QccQuantizer(HfQuantizer):
+    quantization_config: QccConfig | ForeignConfig
+
+    def __init__(self, quantization_config: QccConfig | ForeignConfig, **options: Any) -> None:
+        super().__init__(quantization_config, **options)
+        self.pre_quantized |= isinstance(quantization_config, ForeignConfig)
+        self._files: Sequence[str] | None = None
+        self._loading: Adopting | Encoding | None = None
+
+    def update_device_map(self, device_map: object) -> None:
+        for device in device_map.values() if isinstance(device_map, Mapping) else ():
+            if str(device) != "cpu":
+                raise ArgumentError(f"qcc runs on the CPU, so device_map cannot name {device!r}")
+
+    def _process_model_before_weight_loading(self, model: PreTrainedModel, **context: Any) -> None:
+        self._files = context["checkpoint_files"] or []
+
+    def update_weight_conversions(
+        self, weight_conversions: list[WeightTransform], model: PreTrainedModel
+    ) -> list[WeightTransform]:
+        """Chooses the weights to encode, or takes those that are. This is the last hook before loading."""
+        config, files, self._files = self.quantization_config, self._files, None
+        if files is None:  # an adapter is being loaded
+            return weight_conversions
+        if isinstance(config, QccConfig) and not self.pre_quantized:
+            if config.format is None:
+                raise ArgumentError("a saved folder's config cannot quantize; pass QccConfig(format)")
+            self._loading = Encoding(model, config.format, config.overrides)
+            return weight_conversions
+        self._loading = loading = Adopting(model)
+        if isinstance(config, QccConfig):  # its keys are the model's own
+            return loading.read(
+                files, functools.partial(take_weights, functools.cache(config.stored_format)), []
+            )
+        if config.take_weights:
+            return loading.read(files, config.take_weights, weight_conversions)
+        loading.adopt(config.weights)
+        return []
+
+    def param_needs_quantization(self, model: PreTrainedModel, param_name: str, **_: Any) -> bool:
+        return isinstance(self._loading, Encoding) and param_name in self._loading.formats
+
+    def get_quantize_ops(self) -> object:
+        return self._loading
+
+    def _process_model_after_weight_loading(self, model: PreTrainedModel, **_: Any) -> PreTrainedModel:
+        if self._loading:
+            self._loading.finish()
+        self._loading = None
+        self._describe(model)
+        return model
+
+    def _describe(self, model: Any) -> None:
+        """Makes the model's config that of a saved folder."""
+        weights = map(weight_of, holders_in(model).values())
+        stored = folder_config(matrix.format for weight in weights for matrix in matrices_of(weight))
+        self.quantization_config = model.config.quantization_config = QccConfig.from_dict(stored)
+        model._weight_conversions = []  # encoded weights cannot go back to the layout that they came from
+
+    def get_state_dict_and_metadata(self, model: PreTrainedModel) -> tuple[Tensors | None, dict[str, str]]:
+        """Gives the tensors to save. The layers are asked anew, since merging an adapter may change them."""
+        if getattr(model, "_hf_peft_config_loaded", False):  # only the adapter is saved
+            return None, {}
+        self._describe(model)
+        encoded: Tensors = {}
+        for names, layer in holders_in(model).items():
+            encoded |= folder_tensors(names[0], layer)
+        parts = set(map(id, encoded.values()))
+        state = model.state_dict(keep_vars=True)
+        return {key: value.detach() for key, value in state.items() if id(value) not in parts} | encoded, {}
+
+    def is_serializable(self) -> bool:
+        return True
+
+    @property
+    def is_trainable(self) -> bool:
+        return True
+
+
+def attach(model: Any) -> None:
+    """Makes `save_pretrained` write qcc's folder for a model that `quantize_` has changed."""
+    model.hf_quantizer = QccQuantizer(QccConfig.from_dict(folder_config([])))
