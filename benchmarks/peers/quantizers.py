@@ -1,4 +1,4 @@
-"""The quantizers that users of transformers have on a CPU. Each takes a float32 model, and gives the model."""
+"""The quantizers for transformers' models on a CPU. Each takes a float32 model, and gives it back."""
 
 import warnings
 from typing import Any

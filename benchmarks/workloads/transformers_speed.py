@@ -74,9 +74,10 @@ def contest(format: str, task: str) -> Contest:
 
 
 DESCRIPTION = (
-    f"SmolLM2-135M in transformers, after `quantize_`. The time is for one token, of a prompt of {PROMPT} with "
-    f"all its logits, or of {GENERATED} from `generate`. The peers round otherwise, so only the float model's "
-    "logits are compared. An engine of torch's dynamic int8 that clips sums on this CPU is shown apart."
+    "SmolLM2-135M in transformers, after `quantize_`. The time is for one token, "
+    f"of a prompt of {PROMPT} with all its logits, or of {GENERATED} from `generate`. "
+    "The peers round otherwise, so only the float model's logits are compared. "
+    "An engine of torch's dynamic int8 that clips sums on this CPU is shown apart."
 )
 ROWS = [
     timed_row(f"transformers/{format}/{task}", DESCRIPTION, contest, format, task)

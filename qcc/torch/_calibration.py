@@ -28,8 +28,9 @@ class _ObservedMatrix:
         self.statistics = Statistics(self.columns, kind)
 
     def multiply(self, x: Tensor) -> Tensor:
+        y = nn.functional.linear(x, self._values)
         self.statistics.add(x)
-        return nn.functional.linear(x, self._values)
+        return y
 
     def decode(self, ids: Tensor | None = None) -> Tensor:
         return self._values.contiguous() if ids is None else nn.functional.embedding(ids, self._values)
@@ -82,11 +83,15 @@ def with_statistics(
         yield from ((choice, None) for choice in choices)
         return
     run = calibration if callable(calibration) else _runner(calibration)
+    counts: list[int] = []
     for group in _groups(choices):
         with observe(model, group) as found, _evaluating(model):
             if found:
                 run(model)
+        counts += [statistics.count for each in found.values() for statistics in each]
         yield from ((choice, found.pop(choice.names[0], None)) for choice in group)
+    if counts and not any(counts):
+        raise ArgumentError("the calibration reached no layer")
 
 
 def _runner(calibration: Iterable[Any]) -> Callable[[nn.Module], None]:

@@ -152,13 +152,9 @@ class QuantizedLayer(nn.Module):
         )
         for key in self._buffers.keys() & matrix.layouts.keys():
             # With `assign`, it may be a mapped file's memory, which each call would have to compare.
-            tensor = self._buffers[key]
-            if (
-                isinstance(tensor, Tensor)
-                and tensor is state_dict.get(prefix + key)
-                and not is_private(tensor)
-            ):
-                self._buffers[key] = tensor.clone()
+            given = state_dict.get(prefix + key)
+            if given is not None and given is self._buffers[key] and not is_private(given):
+                self._buffers[key] = given.clone()
         matrix.settle()
 
     def _prepare_to_load(self, state: dict[str, Any], prefix: str) -> list[str]:

@@ -41,30 +41,32 @@ class Migration:
         return bool(self._encoded and self._changed)
 
     def __call__(self, model: nn.Module, state: Mapping[str, Any], prefix: str, *_: object) -> None:
-        if any(prefix + name in state for name in self._encoded):
-            return  # it is a float model's state, which is refused
+        keys = {key.removeprefix(prefix) for key in state}
+        encoded = {f"{self._format.name}_{part}" for part in self._format.parts}
+        for layer, _, tensor in (key.rpartition(".") for key in keys):
+            if f"{layer}.weight" in self._encoded and tensor not in (*encoded, "bias"):
+                return  # that release wrote no such key for this format
+        misplaced = keys - {name for name, _ in model.named_buffers(remove_duplicate=False)}
         for names, holder in holders_in(model).items():
-            if names in self._changed and self._is_old(model, names, state, prefix):
-                keep_encoded = isinstance(holder, QuantizedExperts) or holder._matrix.keeps_encoded
-                _restore_floats(model, names, holder)
-                modules: dict[nn.Module, list[str]] = {}
-                for name in filter(self._encoded.__contains__, names):
-                    modules.setdefault(Place.named(model, name).module, []).append(name)
-                for own_names in modules.values():
-                    install_(model, empty_layers(model, own_names, self._format, keep_encoded=keep_encoded))
+            old = {*names, *(name.removesuffix("weight") + key for name in names for key in encoded)}
+            if names in self._changed and old & misplaced:
+                self._make_as_released(model, names, holder)
 
-    def _is_old(self, model: nn.Module, names: Sequence[str], state: Mapping[str, Any], prefix: str) -> bool:
-        for name in names:
-            module_name = name.rpartition(".")[0]
-            key = f"{self._format.name}_{self._format.parts[0]}"
-            is_misplaced = key not in model.get_submodule(module_name)._buffers
-            if prefix + name in state or (is_misplaced and f"{prefix}{module_name}.{key}" in state):
-                return True
-        return False
+    def _make_as_released(self, model: nn.Module, names: Sequence[str], holder: Holder) -> None:
+        keep_encoded = isinstance(holder, QuantizedExperts) or holder._matrix.keeps_encoded
+        weight = nn.Parameter(holder.dequantize())
+        _restore_floats(model, names, weight)
+        linears: dict[nn.Module, list[str]] = {}
+        for name in filter(self._encoded.__contains__, names):
+            linears.setdefault(Place.named(model, name).module, []).append(name)
+        for own_names in linears.values():
+            layers = empty_layers(model, own_names, self._format, keep_encoded=keep_encoded)
+            if not weight.is_meta:  # the state may come in shards, or be refused
+                next(iter(layers.values())).encode_(weight)
+            install_(model, layers)
 
 
-def _restore_floats(model: nn.Module, names: Sequence[str], holder: Holder) -> None:
-    weight = nn.Parameter(holder.dequantize())
+def _restore_floats(model: nn.Module, names: Sequence[str], weight: nn.Parameter) -> None:
     for name in names:
         module_name, _, attribute = name.rpartition(".")
         module = model.get_submodule(module_name)

@@ -37,7 +37,12 @@ def plan(
     heads = _heads(model)
     left = {place.name: reason for place in places if (reason := _reason_to_leave(place, only, named))}
     owners: dict[int, list[str]] = {}
-    for name, parameter in model.named_parameters(remove_duplicate=False):
+    parameters = [
+        (name, parameter)
+        for name, parameter in model.named_parameters(remove_duplicate=False)
+        if not nn.parameter.is_lazy(parameter)
+    ]
+    for name, parameter in parameters:
         owners.setdefault(id(parameter), []).append(name)
 
     taken: list[Choice] = []
@@ -58,16 +63,11 @@ def plan(
         else:
             left |= {place.name: f"{wanted.name} does not fit its shape" for place in group}
 
-    staying = {
-        id(each): (name, each)
-        for name, each in model.named_parameters(remove_duplicate=False)
-        if name not in spent
-    }
-    for name, parameter in staying.values():
-        if not nn.parameter.is_lazy(parameter) and parameter.squeeze().ndim > 1:
+    staying = {id(each): (name, each) for name, each in parameters if name not in spent}.values()
+    for name, parameter in staying:
+        if sum(size > 1 for size in parameter.shape) > 1:
             left.setdefault(name, "no layer that qcc replaces has it")
-    sizes = [each.nbytes for _, each in staying.values() if not nn.parameter.is_lazy(each)]
-    return Report(taken, left, sum(sizes))
+    return Report(taken, left, sum(parameter.nbytes for _, parameter in staying))
 
 
 def _read_overrides(

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import math
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
 
 from torch import nn
 
@@ -55,6 +58,7 @@ def quantize_(
     install_(model, made)
     if migration.is_needed:
         model.register_load_state_dict_pre_hook(migration)  # type: ignore[no-untyped-call]
+    _teach_to_save(model)
     if progress:
         print(report, file=sys.stderr)
     return report
@@ -89,3 +93,16 @@ def _encode(
             name = choice.names[0].removesuffix(".weight")
             raise ArgumentError(f"the layer {name}: {error}; leave it out with only=") from None
     return layers
+
+
+def _teach_to_save(model: nn.Module) -> None:
+    """Left to itself, transformers would write a folder that comes back with random layers."""
+    if any(each.__module__ == "transformers.modeling_utils" for each in type(model).__mro__):
+        try:
+            importlib.import_module("qcc.transformers").attach(model)
+        except ImportError as error:
+            vars(model)["save_pretrained"] = functools.partial(_refuse_to_save, str(error))
+
+
+def _refuse_to_save(cause: str, *args: object, **kwargs: object) -> NoReturn:
+    raise ImportError(f"saving a quantized model needs qcc's extra transformers: {cause}")

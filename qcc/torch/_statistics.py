@@ -23,14 +23,17 @@ class Statistics:
     def __init__(self, columns: int, kind: str | None) -> None:
         self.columns, self.count = columns, 0
         shape = (columns,) if kind in ("importance", None) else (columns, columns)
-        self._total = torch.zeros(shape, dtype=torch.float32, device="cpu")
+        with torch.inference_mode(False):
+            self._total = torch.zeros(shape, dtype=torch.float32, device="cpu")
 
     def add(self, x: torch.Tensor) -> None:
         """Counts the inputs `x[..., columns]`."""
         rows = x.detach().reshape(-1, self.columns).float()
         self.count += len(rows)
-        with torch.autocast("cpu", enabled=False):
-            self._total = self._total + (rows.square().sum(0) if self._total.ndim == 1 else rows.T @ rows)
+        if self._total.ndim == 1:
+            self._total += rows.square().sum(0)
+        else:
+            self._total.addmm_(rows.T, rows)
 
     @property
     def is_empty(self) -> bool:

@@ -112,7 +112,7 @@ class QuantizedWeight(Tensor):
     def tolist(self) -> Any:
         return self.dequantize().tolist()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"QuantizedWeight(shape={self._view.shape}, dtype={self.dtype})"
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:

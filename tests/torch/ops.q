@@ -46,3 +46,10 @@ op rows_linear(x: f32[*M, K], code: i8[N, K], scale: f32[N]) -> (y: f32[*M, N]) 
 op rows_first(x: f32[*M, K], code: i8[N, K], scale: f32[N]) -> (y: f32[*M, 1]) {
     y[m, n] = x[m, 0]
 }
+
+# The same format, with an encoder that shows what it is given: a weight is dropped unless its input has been seen.
+op seen_encode(w: f32[N, K], hessian: f32[K, K], importance: f32[K]) -> (code: i8[N, K], scale: f32[N]) {
+    kept[n, k] = where(importance[k] > 0 and hessian[k, k] == importance[k], w[n, k], 0.0)
+    code, scale = rows_encode(kept)
+}
+op seen_linear = rows_linear

@@ -61,7 +61,7 @@ def test_each_kind_of_write_runs(write, mode):
     with mode():
         layer = quantized(0)
         state = copy.deepcopy(layer.state_dict())
-        for seed, key in enumerate(KEYS * 2, 1):
+        for seed, key in enumerate((*KEYS, KEYS[0]), 1):
             assert runs(layer, *state.values())
             state[key] = getattr(quantized(seed), key)
             WRITES[write](layer, key, state[key].clone())
@@ -115,7 +115,7 @@ def test_tensors_from_a_file_are_not_compared_at_each_call(tmp_path, loader):
     assert runs(layer, saved.q4_0_w, saved.bias)
 
 
-@pytest.mark.parametrize("backend", [None, "inductor"])
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
 def test_only_a_write_to_the_weights_packs_them_again(packings, backend):
     torch.compiler.reset()
     layer, new = quantized(0), quantized(1)

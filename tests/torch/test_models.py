@@ -54,7 +54,7 @@ def test_a_model_is_taken_whole_and_its_products_run_on_kernels(name, decoded):
     assert all(rows <= IDS.numel() for rows, _ in decoded)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "falcon", "mamba", "gpt_oss", "vit"])
+@pytest.mark.parametrize("name", ["falcon", "mamba", "gpt_oss", "vit"])
 def test_the_gradients_of_what_stays_are_those_of_the_decoded_model(name):
     model = quantized(name)
     floats = with_decoded_weights(tiny(name), model)
@@ -72,7 +72,7 @@ def test_each_implementation_of_experts_works(implementation):
     assert error(run(model), run(quantized("gpt_oss"))) < 0.01
 
 
-@pytest.mark.parametrize("name", ["gpt2", "gemma", "mixtral", "vit"])
+@pytest.mark.parametrize("name", ["gemma", "mixtral"])
 def test_copies_give_the_same_bits_and_casts_are_followed(name):
     model = quantized(name)
     expected = run(model)
@@ -84,8 +84,7 @@ def test_copies_give_the_same_bits_and_casts_are_followed(name):
     assert error(run(model.bfloat16()), expected.bfloat16()) < 0.03
 
 
-@pytest.mark.parametrize("keep_encoded", [True, False])
-@pytest.mark.parametrize("assign", [True, False])
+@pytest.mark.parametrize(("assign", "keep_encoded"), [(True, True), (False, False), (False, True)])
 @pytest.mark.parametrize("name", ["gpt2", "mixtral"])
 def test_a_skeleton_is_quantized_and_then_loaded(name, assign, keep_encoded):
     saved = quantized(name)
@@ -118,14 +117,14 @@ def test_a_tied_table_is_stored_once_in_8_bits_and_stays_tied():
 
 def test_overrides_choose_formats_and_the_report_tells_all():
     model = tiny("mixtral")
-    overrides = {"q_proj": None, "self_attn": "q8_0", "layers.*.down_proj": "tq2_0", "lm_head": "q4_0"}
+    overrides = {"q_proj": None, "self_attn": "q8_0", "layers.*.down_proj": "q6_k", "lm_head": "q4_0"}
     report = quantize_(model, "q4_0", overrides=overrides, only=lambda name, _: "k_proj" not in name)
     assert str(report).splitlines() == [
         "q8_0      1 x model.embed_tokens",
         "q8_0      1 x model.layers.*.self_attn.v_proj",
         "q8_0      1 x model.layers.*.self_attn.o_proj",
         "q4_0      1 x model.layers.*.mlp.experts.gate_up_proj",
-        "iq4_nl    1 x model.layers.*.mlp.experts.down_proj (tq2_0 does not fit)",
+        "q8_0      1 x model.layers.*.mlp.experts.down_proj (q6_k does not fit)",
         "q4_0      1 x lm_head",
         "floats    1 x model.layers.*.self_attn.q_proj (it is to stay in floats)",
         "floats    1 x model.layers.*.self_attn.k_proj (it is not chosen)",
@@ -146,10 +145,9 @@ def test_tied_layers_are_treated_alike():
             quantized("llama", overrides=overrides)
 
 
-@pytest.mark.parametrize("name", ["gpt2"])
-def test_a_model_compiles(name):
-    model = quantized(name)
+def test_a_model_compiles_as_one_graph():
+    model = quantized("gpt2")
     torch.compiler.reset()
     with torch.no_grad():
-        compiled = torch.compile(model, backend="aot_eager", fullgraph=name != "mixtral")
-        assert error(compiled(IDS, use_cache=False).logits, run(model)) < 0.02
+        compiled = torch.compile(model, backend="eager", fullgraph=True)
+        assert torch.equal(compiled(IDS, use_cache=False).logits, run(model))

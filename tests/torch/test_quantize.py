@@ -12,7 +12,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import qcc
-from qcc.torch import FORMATS, QuantizedLinear, find_format, quantize_
+from qcc.torch import FORMATS, QuantizedLayer, QuantizedLinear, find_format, plan, quantize_
 
 # Bits a weight, and the error on evenly spread weights, as a share of the result.
 EXPECTED = {
@@ -68,7 +68,7 @@ def test_every_encoder_of_the_library_has_a_name():
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [("Q4_0", torch.float32), ("nvfp4", torch.bfloat16), ("q4_k", torch.bfloat16)]
+    ("name", "dtype"), [("Q4_0", torch.float32), ("nvfp4", torch.float32), ("q4_0", torch.bfloat16)]
 )
 def test_a_layer_gives_the_interpreters_bits(name, dtype):
     model, x, format = two_layers(256)[:1].to(dtype), torch.randn(2, 3, 256).to(dtype), find_format(name)
@@ -161,6 +161,67 @@ def test_graphs_call_the_kernels():
     gc.collect()
     with pytest.raises(qcc.ArgumentError, match="trace it again"):
         exported(x)
+
+
+def test_a_format_falls_back_to_the_nearest_that_fits():
+    model = nn.Sequential(*(nn.Linear(width, 8, device="meta") for width in (256, 96, 40)))
+    for wanted, nearest in {"q4_k": "iq4_nl", "q5_k": "q5_0", "q6_k": "q8_0"}.items():
+        assert [choice.format.name for choice in plan(model, wanted).taken] == [wanted, nearest, "int8"]
+    model, x = two_layers(40), torch.randn(3, 40)
+    exact = model[0](x)
+    quantize_(model, "q4_0", progress=False)
+    assert 0.001 < error(model[0](x), exact) < 0.01
+
+
+def test_a_subclass_keeps_its_own_forward():
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    model, plain, x = nn.Sequential(Doubled(64, 32), Doubled(32, 32)), two_layers()[:1], torch.randn(3, 64)
+    model[0].load_state_dict(plain[0].state_dict())
+    model[1].gain = nn.Parameter(torch.ones(32))
+    assert list(quantize_(model, "q4_0", progress=False).left) == ["1.weight"]
+    quantize_(plain, "q4_0", progress=False)
+    assert isinstance(model[0], Doubled) and torch.equal(model[0](x), 2 * plain(x))
+
+
+@pytest.mark.parametrize(
+    ("convolution", "is_product"),
+    [
+        (nn.Conv1d(32, 8, 1, padding="same"), True),
+        (nn.Conv2d(32, 8, 1, stride=2, bias=False), True),
+        (nn.Conv3d(32, 8, (1, 2, 3), stride=(1, 2, 3)), True),
+        (nn.Conv1d(32, 8, 3), False),
+        (nn.Conv2d(32, 8, 2, stride=2, padding=1), False),
+        (nn.Conv2d(32, 8, 1, groups=2), False),
+    ],
+    ids=repr,
+)
+def test_a_convolution_is_taken_if_its_windows_are_rows(convolution, is_product):
+    model = nn.ModuleList([convolution, nn.Linear(32, 8)])
+    quantize_(model, "q8_0", progress=False)
+    assert isinstance(model[0], QuantizedLayer) == is_product
+    x = torch.randn(2, 32, *(5, 4, 7)[: len(convolution.kernel_size)])
+    for each in (x, x[0]):
+        assert model[0](each).shape == convolution(each).shape
+        assert error(model[0](each), convolution(each)) < 0.02
+
+
+def test_an_embedding_gives_its_decoded_rows():
+    model = nn.ModuleList([nn.Embedding(9, 64), nn.Embedding(9, 64, max_norm=1)])
+    report = quantize_(model, "q4_0", progress=False)
+    assert (
+        plan(nn.Sequential(nn.Embedding(9, 128)), "q4_0", overrides={"0": "nf4"}).taken[0].format.name
+        == "iq4_nl"
+    )
+    assert report.left == {"1.weight": "max_norm rewrites its rows"}
+    for ids in (torch.tensor(3), torch.tensor([[8, 0, 8]], dtype=torch.int32), torch.zeros(0, 2).long()):
+        assert torch.equal(model[0](ids), model[0].dequantize()[ids])
+    assert torch.equal(torch.vmap(model[0])(torch.arange(9)), model[0].dequantize())
+    for id in (-1, 9):
+        with pytest.raises(IndexError):
+            model[0](torch.tensor([id]))
 
 
 def test_without_torch_the_extra_is_named():

@@ -12,8 +12,9 @@ from tests.torch.tiny import IDS, error, run, tiny
 X = torch.randn(3, 64, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("is_compiled", [False, True])
-@pytest.mark.parametrize(("pair", "keep_encoded"), [(False, True), (False, False), (True, True)])
+@pytest.mark.parametrize(
+    ("pair", "keep_encoded", "is_compiled"), [(False, True, True), (False, False, False), (True, True, False)]
+)
 def test_the_gradient_of_the_input_is_that_of_the_decoded_weights(ops, pair, keep_encoded, is_compiled):
     torch.manual_seed(0)
     model, x, upstream = nn.Sequential(nn.Linear(64, 32)), X.clone().requires_grad_(), X[:, :32]

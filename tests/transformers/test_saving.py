@@ -11,7 +11,7 @@ from transformers.quantizers import auto
 
 import qcc
 from qcc.torch import quantize_
-from qcc.transformers import QccConfig, attach, load
+from qcc.transformers import QccConfig, load
 from tests.transformers import tiny
 
 UP = "model.layers.0.mlp.up_proj.weight"
@@ -35,7 +35,6 @@ def test_loading_quantizes_as_quantize_does_and_saving_keeps_the_bits(kind, tmp_
     floats = tiny.folder(tmp_path / "floats", kind)
     model, other = tiny.opened(floats, quantization_config=QccConfig("q4_0")), tiny.opened(floats)
     quantize_(other, "q4_0", progress=False)
-    attach(other)
     assert tiny.quantized_layers(model)
     assert torch.equal(tiny.logits(model), tiny.logits(other))
 
