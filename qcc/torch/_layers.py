@@ -232,6 +232,10 @@ class QuantizedEmbedding(QuantizedLayer):
         """Does nothing, since rows are read from the encoded tensors."""
 
 
+class Expert(nn.Module):
+    """Stands for one expert's float layer. It is no `nn.Linear`, since an adapter on it would not run."""
+
+
 def is_conv1d(float_class: type) -> bool:
     """Tells whether this is transformers' linear layer with a transposed weight, without importing that."""
     return _base_of(float_class, "transformers", "Conv1D") is not None
@@ -249,6 +253,7 @@ def _quantized_class(float_class: type) -> type[QuantizedLayer]:
     """A subclass's methods come first, and their `super()` leads to the quantized layer's."""
     kinds = [
         (nn.Linear, QuantizedLinear),
+        (Expert, QuantizedLinear),
         (nn.Embedding, QuantizedEmbedding),
         (_base_of(float_class, "transformers", "Conv1D"), QuantizedLinear),
     ]

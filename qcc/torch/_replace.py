@@ -11,7 +11,7 @@ from qcc.torch._catalog import FormatLike, find_format
 from qcc.torch._experts import PREFIX, QuantizedExperts
 from qcc.torch._formats import Format, Layouts
 from qcc.torch._hooks import current_weights, take_over
-from qcc.torch._layers import QuantizedLayer, new_layer
+from qcc.torch._layers import Expert, QuantizedLayer, new_layer
 from qcc.torch._matrix import EncodedMatrix
 from qcc.torch._places import Place
 from qcc.torch._weight import View
@@ -59,7 +59,7 @@ def empty_layers(
 def _expert(
     shape: tuple[int, int], dtype: torch.dtype, format: Format, layouts: Layouts, keep_encoded: bool
 ) -> QuantizedLayer:
-    layer = new_layer(nn.Linear)
+    layer = new_layer(Expert)
     matrix = EncodedMatrix(shape, dtype, layer._buffers, format, layouts)
     matrix.keeps_encoded = keep_encoded
     layer._buffers["bias"] = None

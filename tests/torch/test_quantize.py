@@ -50,7 +50,7 @@ def encoded(format, layer):
 
 
 def error(ours, exact):
-    return float((ours.float() - exact.float()).norm() / exact.float().norm())
+    return ((ours.float() - exact.float()).norm() / exact.float().norm()).item()
 
 
 @pytest.mark.parametrize("name", FORMATS)

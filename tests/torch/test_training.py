@@ -30,7 +30,7 @@ def test_the_gradient_of_the_input_is_that_of_the_decoded_weights(ops, pair, kee
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 @pytest.mark.parametrize(
     ("name", "format", "widened", "safe_merge"),
-    [("gpt2", "q4_0", "int8", False), ("llama", "q8_0", "f16", True)],
+    [("gpt2", "q4_0", "int8", False), ("mixtral", "q8_0", "f16", True)],
 )
 def test_lora_trains_and_a_merge_keeps_what_it_learned(name, format, widened, safe_merge):
     def quantized():
