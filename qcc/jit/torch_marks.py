@@ -6,6 +6,7 @@ address for writing.
 """
 
 import weakref
+from collections.abc import Callable
 
 import torch
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
@@ -40,3 +41,11 @@ def is_private(tensor: torch.Tensor) -> bool:
     """Tells whether only torch writes the memory. It pins what it lends to NumPy, and what it borrows."""
     storage = tensor.untyped_storage()
     return storage.resizable() and not storage.is_shared()
+
+
+def _address_by_storage(tensor: torch.Tensor) -> int:
+    return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.itemsize)  # type: ignore[attr-defined]
+
+
+# A tensor's address, without clearing its mark as `data_ptr` would. Older releases of torch lack the method.
+address_to_read: Callable[[torch.Tensor], int] = getattr(torch.Tensor, "const_data_ptr", _address_by_storage)

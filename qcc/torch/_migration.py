@@ -43,7 +43,7 @@ class Migration:
     def __call__(self, model: nn.Module, state: Mapping[str, Any], prefix: str, *_: object) -> None:
         keys = {key.removeprefix(prefix) for key in state}
         encoded = {f"{self._format.name}_{part}" for part in self._format.parts}
-        for layer, _, tensor in (key.rpartition(".") for key in keys):
+        for layer, _dot, tensor in (key.rpartition(".") for key in keys):
             if f"{layer}.weight" in self._encoded and tensor not in (*encoded, "bias"):
                 return  # that release wrote no such key for this format
         misplaced = keys - {name for name, _ in model.named_buffers(remove_duplicate=False)}

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
+import torch
 from torch import nn
 
 from qcc.ir.errors import ArgumentError
@@ -58,6 +59,9 @@ def quantize_(
     install_(model, made)
     if migration.is_needed:
         model.register_load_state_dict_pre_hook(migration)  # type: ignore[no-untyped-call]
+    if next(model.parameters(), None) is None:
+        # peft would ask the first parameter for the device. It takes the string "cpu" to mean offloading.
+        vars(model)["hf_device_map"] = {"": torch.device("cpu")}
     _teach_to_save(model)
     if progress:
         print(report, file=sys.stderr)

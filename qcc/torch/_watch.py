@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 
-from qcc.jit.torch_marks import Mark, is_private, mark
+from qcc.jit.torch_marks import Mark, address_to_read, is_private, mark
 
 
 def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
@@ -95,7 +95,7 @@ def take_snapshot(tensors: Mapping[str, Any], watches: Mapping[str, Watch]) -> S
         if isinstance(own, MarkWatch) and tensor.is_contiguous():
             # Only the two floats of 16 bits can be viewed as each other and still be taken.
             dtype = tensor.dtype if tensor.itemsize == 2 else None
-            snapshot.append((key, tensor, own.mark, tensor.const_data_ptr(), dtype, tensor.nbytes, None))
+            snapshot.append((key, tensor, own.mark, address_to_read(tensor), dtype, tensor.nbytes, None))
         elif tensor is None or isinstance(own, ConstantWatch):
             snapshot.append((key, tensor, None, 0, None, 0, None if tensor is None else _version(tensor)))
         else:
@@ -112,7 +112,7 @@ def is_current(snapshot: Snapshot, tensors: Mapping[str, Any]) -> bool:
         if key not in tensors or tensors[key] is not tensor:
             return False
         if own_mark and not (
-            tensor.const_data_ptr() == address
+            address_to_read(tensor) == address
             and tensor.nbytes == nbytes
             and tensor.is_contiguous()
             and own_mark.is_latest

@@ -27,7 +27,7 @@ def test_the_gradient_of_the_input_is_that_of_the_decoded_weights(ops, pair, kee
     assert torch.equal(y, model(X)) and torch.equal(x.grad, upstream @ model[0].dequantize())
 
 
-@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out", "ignore:The following .*_pattern keys")
 @pytest.mark.parametrize(
     ("name", "format", "widened", "safe_merge"),
     [("gpt2", "q4_0", "int8", False), ("mixtral", "q8_0", "f16", True)],
@@ -57,6 +57,18 @@ def test_lora_trains_and_a_merge_keeps_what_it_learned(name, format, widened, sa
     loaded = quantized()
     loaded.load_state_dict(merged.state_dict())
     assert torch.equal(run(loaded), run(merged))
+
+
+def test_an_adapter_is_saved_and_loaded_on_a_model_that_has_no_parameters_left(tmp_path):
+    def quantized():
+        torch.manual_seed(0)
+        quantize_(model := nn.Sequential(nn.Linear(64, 32)), "q4_0", progress=False)
+        return model
+
+    tuned = peft.get_peft_model(quantized(), peft.LoraConfig(target_modules=["0"], init_lora_weights=False))
+    tuned.save_pretrained(tmp_path)
+    assert torch.equal(peft.PeftModel.from_pretrained(quantized(), tmp_path)(X), tuned(X))
+    assert not torch.equal(quantized()(X), tuned(X))
 
 
 @pytest.mark.parametrize("pair", [False, True])
