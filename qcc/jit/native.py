@@ -23,6 +23,14 @@ from qcc.jit.toolchain import find_compiler
 HOST_FILES = ("cpu.c", "pool.c", "memory.c", "context.c")
 _ALL_FILES = (*HOST_FILES, "python/dispatch.c")
 FLAGS = ("-std=c11", "-O1", *SYSTEM.linking.runtime_flags)
+_QUICK_BUILD = f"""{FEWER_PASSES}\
+#ifndef __clang__
+/* The first call waits for this build. These take a sixth of its time, and do not make a call faster. */
+#pragma GCC optimize("no-tree-dominator-opts", "no-tree-ch", "no-tree-loop-optimize", "no-tree-sra")
+#pragma GCC optimize("no-move-loop-invariants", "no-if-conversion", "no-if-conversion2", "no-shrink-wrap")
+#pragma GCC optimize("no-forward-propagate", "no-cprop-registers")
+#endif
+"""
 _SECONDS_TO_ASK = 0.05
 _CONTEXT_WORDS = 16
 _OWN_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
@@ -83,7 +91,7 @@ class _Part:
         if found := cache.read(self._key()):
             with contextlib.suppress(ToolchainError):
                 return Library(found.image)
-        image = find_compiler().build_library(FEWER_PASSES + amalgamate(self._names), FLAGS)
+        image = find_compiler().build_library(_QUICK_BUILD + amalgamate(self._names), FLAGS)
         library = Library(image)  # first, so that what cannot be loaded is not kept
         cache.write(self._key(), cache.Entry(None, image))
         return library
@@ -133,6 +141,11 @@ def build_in_background() -> None:
 @functools.cache
 def cpu_has(feature: str) -> bool:
     return bool(_detection.loaded().library.function("qcc_cpu_has", "int(*)(char *)")(feature.encode()))
+
+
+def knows_all_features() -> bool:
+    """False where an older release's runtime looks at the CPU, and denies the features added since."""
+    return _detection.loaded().is_current
 
 
 def usable_cpus() -> int:

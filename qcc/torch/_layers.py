@@ -152,13 +152,9 @@ class QuantizedLayer(nn.Module):
         )
         for key in self._buffers.keys() & matrix.layouts.keys():
             # With `assign`, it may be a mapped file's memory, which each call would have to compare.
-            tensor = self._buffers[key]
-            if (
-                isinstance(tensor, Tensor)
-                and tensor is state_dict.get(prefix + key)
-                and not is_private(tensor)
-            ):
-                self._buffers[key] = tensor.clone()
+            given = state_dict.get(prefix + key)
+            if given is not None and given is self._buffers[key] and not is_private(given):
+                self._buffers[key] = given.clone()
         matrix.settle()
 
     def _prepare_to_load(self, state: dict[str, Any], prefix: str) -> list[str]:
@@ -236,6 +232,10 @@ class QuantizedEmbedding(QuantizedLayer):
         """Does nothing, since rows are read from the encoded tensors."""
 
 
+class Expert(nn.Module):
+    """Stands for one expert's float layer. It is no `nn.Linear`, since an adapter on it would not run."""
+
+
 def is_conv1d(float_class: type) -> bool:
     """Tells whether this is transformers' linear layer with a transposed weight, without importing that."""
     return _base_of(float_class, "transformers", "Conv1D") is not None
@@ -253,6 +253,7 @@ def _quantized_class(float_class: type) -> type[QuantizedLayer]:
     """A subclass's methods come first, and their `super()` leads to the quantized layer's."""
     kinds = [
         (nn.Linear, QuantizedLinear),
+        (Expert, QuantizedLinear),
         (nn.Embedding, QuantizedEmbedding),
         (_base_of(float_class, "transformers", "Conv1D"), QuantizedLinear),
     ]

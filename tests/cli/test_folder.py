@@ -115,7 +115,8 @@ def test_a_later_release_opens_it_without_a_compiler(folder, without_compiler, t
     (tmp_path / "exports").write_text(f"{{ global: {'; '.join(FIRST_RUNTIME)}; local: *; }};")
     flags = [*native.FLAGS, "-shared", "-fPIC", f"-Wl,--version-script={tmp_path / 'exports'}"]
     runtime = folder / "qcc-python.so"
-    subprocess.run(["cc", *flags, "-xc", "-", "-o", runtime], input=native.source(), text=True, check=True)
+    older = native.source().replace('{"fma"', '{"unknown then"')  # a feature that targets have gained since
+    subprocess.run(["cc", *flags, "-xc", "-", "-o", runtime], input=older, text=True, check=True)
 
     def age(fields):
         fields.update(release="0.0.1", runtime_source="another", added_later=True)

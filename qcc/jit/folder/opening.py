@@ -18,10 +18,10 @@ from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.folder import files
 from qcc.jit.folder.exports import spell
 from qcc.jit.kernels import Kernels, Request
-from qcc.jit.library import Library
+from qcc.jit.library import Library, foreign
 from qcc.jit.locks import compiler_lock
 from qcc.jit.system import SYSTEM
-from qcc.jit.targets import missing_features
+from qcc.jit.targets import missing_features, vouch_for
 from qcc.jit.toolchain import available_compiler
 
 if TYPE_CHECKING:
@@ -45,6 +45,10 @@ class Folder:
                 self.library = self._load(self.manifest["library"])[0]
             except (ToolchainError, OSError) as error:
                 self.fault = str(error)
+        if self.library and not native.knows_all_features():
+            best = self.library.function(f"{self.manifest['name']}_target", "char *(*)(void)")()
+            if best:
+                vouch_for(foreign().string(best).decode())
 
     def program(self) -> Program:
         sources = {os.path.normpath(path): text for path, text in self.manifest["sources"]}
