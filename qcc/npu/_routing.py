@@ -224,7 +224,9 @@ def npu_moe_init_routing_v2(
         counts = call.gives(Result((experts, 2), INT64))
     else:
         counts = routes.counts if kind else routes.ends
-    held = dtype_argument("x_dtype", x_dtype, (*_ROWS, HIFLOAT8, E2M1, INT4), x.type)
+    if quant_mode == _DYNAMIC and not x.shape[0]:
+        scale = None  # with no tokens the device does not look at it
+    held = dtype_argument("x_dtype", x_dtype, (*_ROWS, HIFLOAT8, E2M1, *[INT4] * (quant_mode == 13)), x.type)
     rows, scales = _expanded(x, scale, offset, routes, quant_mode, held)
     return returning(
         rows,

@@ -110,10 +110,16 @@ def _is_watchable(tensor: Tensor) -> bool:
 
 def _version(tensor: Tensor) -> tuple[Any, ...]:
     """Two versions are equal only if the values are."""
-    return _marks().mark(tensor), tensor.const_data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+    return (
+        _marks().mark(tensor),
+        _marks().address_to_read(tensor),
+        tensor.shape,
+        tensor.stride(),
+        tensor.dtype,
+    )
 
 
 def _unwritten(tensor: Tensor) -> Array:
     """Views the memory without asking to write it, as a call on the tensor would, which clears its mark."""
-    address, dtype = tensor.const_data_ptr(), cast(DType, stored_type(tensor.dtype)).storage
+    address, dtype = _marks().address_to_read(tensor), cast(DType, stored_type(tensor.dtype)).storage
     return dlpack.view_of(tensor, address, tensor.itemsize, tensor.shape, tensor.stride(), True).view(dtype)
