@@ -14,12 +14,13 @@ from qcc.npu._dtypes import BOOL, FLOAT32, FP8, HALVES, INT8, INT32, INT64, UINT
 from qcc.npu._errors import choose, integer, invalid, number, refuse_given, unimplemented
 from qcc.npu._groups import checked_ends
 from qcc.npu._library import Call
-from qcc.npu._operand import Given, Operand, optional
+from qcc.npu._operand import Given, Operand, Reader, optional
 from qcc.npu._plan import Result
 from qcc.npu._steps import step
 from qcc.npu._views import Array, Tensor
 
 ENDLESS = 2**31 - 1
+_MOST_SCORES = 1 << 21
 _TRIANGLES = ((2048, 2048), (1, 2048, 2048), (1, 1, 2048, 2048))
 
 
@@ -46,7 +47,9 @@ class Attention:
         """Takes the keys and the values. With `heads` None, their shapes tell how many they have."""
         (batch, length, query_heads), width = self.shape, self._q.shape[3]
         types = (self.query.type, INT8, *FP8) if self.query.type in HALVES else (self.query.type,)
-        keys = Operand("key", key, types).of_rank(3, 5).not_empty()
+        keys = Operand("key", key, (*types, INT32)).of_rank(3, 5).not_empty()
+        if keys.type is INT32:
+            raise unimplemented("attention on an int4 cache")
         if heads is None:
             heads = keys.shape[-1] // width if "H" in self._layout else keys.shape[self._layout.index("N")]
         self._heads = integer("num_key_value_heads", heads, 0) or query_heads
@@ -197,10 +200,12 @@ class Attention:
         call = Call(
             "attend", **self._arguments, scale=number("scale", scale), sink=sink and sink.of_shape((heads,))
         )
-        output = Result(
-            (*self.shape[self.is_packed :], v.shape[2] * v.shape[4]), self._arguments["q_rope"].type
+        rows, dtype = (batch * length, heads), self._arguments["q_rope"].type
+        statistics = [Result(rows, FLOAT32)] * 3
+        run = _in_parts(call, Result((*rows, *v.shape[2::2]), dtype), *statistics)
+        y, lse, peak, total = step(
+            run, Result((*self.shape[self.is_packed :], v.shape[2] * v.shape[4]), dtype), *statistics
         )
-        y, lse, peak, total = call.gives(output, *[Result((batch * length, heads), FLOAT32)] * 3)
         y = y.arranged("TND" if self.is_packed else "BSND", self._output.replace("H", "ND")).dense()
         if "H" in self._output:
             y = y.reshaped(*y.shape[:-2], heads * y.shape[-1])
@@ -243,6 +248,23 @@ class Attention:
         return (
             scale.reshaped(1, 1, 1).spread(*shape) if math.prod(scale.shape) == 1 else scale.reshaped(*shape)
         )
+
+
+def _in_parts(call: Call, *results: Result) -> Reader:
+    """Runs the op on a few queries at a time, since it holds all their scores."""
+    tokens, heads = results[0].shape[:2]
+
+    def run(given: Given) -> list[Tensor]:
+        arguments = call.arguments(given)
+        outputs = [result.empty(arguments["q"]) for result in results]
+        count = max(1, _MOST_SCORES // (heads * int(arguments["span"][:, 3].max(initial=1))))
+        for start in range(0, tokens, count):
+            part = slice(start, start + count)
+            queries = {name: arguments[name][part] for name in arguments.keys() & {"q", "q_rope", "q_scale"}}
+            call.run_on(arguments | queries, start=start, out=tuple(output[part] for output in outputs))
+        return outputs
+
+    return run
 
 
 def _blank(result: Result) -> Any:

@@ -78,7 +78,7 @@ def npu_fused_infer_attention_score(
         raise unimplemented("a cache with scales for each token; it has antiquant modes of 0")
     attention = Attention(
         Operand("query", query, (*HALVES, INT8, *FP8)),
-        choose("input_layout", input_layout, _LAYOUTS),
+        _layout(input_layout),
         num_heads,
     )
     attention.read(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
@@ -152,7 +152,7 @@ def npu_fused_infer_attention_score_v2(
         raise unimplemented("quant modes other than 3 for queries, and 0 for keys and values")
     attention = Attention(
         Operand("query", query, (*HALVES, INT8, *FP8)),
-        choose("input_layout", input_layout, _LAYOUTS),
+        _layout(input_layout),
         num_query_heads,
     )
     attention.read(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
@@ -165,6 +165,12 @@ def npu_fused_infer_attention_score_v2(
     )
     sink = optional("learnable_sink", learnable_sink, HALVES)
     return _inference(attention, softmax_scale, flag("return_softmax_lse", return_softmax_lse), sink)
+
+
+def _layout(name: object) -> str:
+    if name == "NSD":
+        raise unimplemented("input_layout='NSD'")
+    return choose("input_layout", name, _LAYOUTS)
 
 
 def _inference(attention: Attention, scale: float, wants_lse: bool, sink: Operand | None = None) -> Plan:
@@ -204,8 +210,8 @@ def npu_fusion_attention(
 ) -> Plan:
     """Attention without pages: the result, each softmax's peak and sum, an empty tensor, and three zeros."""
     lacking("npu_fusion_attention", locals(), "pse padding_mask prefix dropout_mask")
-    if keep_prob != 1 or softmax_layout:
-        raise unimplemented("dropout or a softmax_layout in npu_fusion_attention")
+    if keep_prob != 1:
+        raise unimplemented("dropout in npu_fusion_attention")
     layout = choose("input_layout", str(input_layout).upper(), ("BSH", "SBH", "BSND", "BNSD", "TND"))
     attention = Attention(Operand("query", query, FLOATS), layout, head_num)
     attention.read(key, value, None)
@@ -214,7 +220,11 @@ def npu_fusion_attention(
     attention.hide(atten_mask, sparse_mode, pre_tockens, next_tockens, has_decoding_rules=False)
     y, _, peak, total = attention.results(scale, optional("sink", sink, (FLOAT32,)))
     empty = zeros(Result((0,), y.type), attention.query)
-    return returning(y, attention.by_head(peak), attention.by_head(total), empty)
+    if choose("softmax_layout", softmax_layout, ("", "TND") if attention.is_packed else ("",)):
+        statistics = [each.reshaped(*each.shape, 1).spread(*each.shape, 8).dense() for each in (peak, total)]
+    else:
+        statistics = [attention.by_head(each) for each in (peak, total)]
+    return returning(y, *statistics, empty)
 
 
 def _for_graphs(attend: Any) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ import torch
 from torch.nn.functional import rms_norm
 
 from qcc import npu
+from qcc.npu import _attend
 
 HEADS, KV_HEADS, D, BLOCK = 4, 2, 32, 16
 QUERIES, KEYS = [3, 1, 5], [20, 33, 5]
@@ -95,7 +96,8 @@ def test_packed_sequences(cache, mode):
 
 
 @pytest.mark.parametrize("is_quantized", [False, True])
-def test_a_latent_cache_with_rope_and_sinks(is_quantized):
+def test_a_latent_cache_with_rope_and_sinks(is_quantized, monkeypatch):
+    monkeypatch.setattr(_attend, "_MOST_SCORES", 2 * HEADS * max(KEYS))  # two queries at a time
     q, k, q_rope, k_rope = halves(9, HEADS, D), halves(58, 1, D), halves(9, HEADS, 16), halves(58, 1, 16)
     sink, q_scale, k_scale, options = halves(HEADS), torch.ones(9, HEADS), torch.ones(1), {}
     if is_quantized:
@@ -213,8 +215,14 @@ def test_fusion_attention(layout):
         scores.logsumexp(-1).transpose(1, 2)[..., None].expand(-1, -1, -1, 8),
     )
     assert rest == [0, 0, 0]
+    if layout == "TND":
+        by_token = npu.npu_fusion_attention(
+            *map(arrange, (q, k, v)), HEADS, layout, scale=0.2, softmax_layout="TND", **lengths
+        )
+        close(by_token[1], scores.amax(-1).view(6, HEADS, 1).expand(-1, -1, 8))
 
 
+@pytest.mark.usefixtures("compiled")
 def test_the_places_in_a_cache():
     k, v = halves(2, 58, KV_HEADS, D)
     (plain, values), (tiled, _) = cached(k, v), cached(k, v, "PA_NZ")

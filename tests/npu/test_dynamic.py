@@ -24,6 +24,7 @@ class TestDynamic:
     def test_per_token(self, rng, kind, dtype, has_smooth):
         check_dynamic(rng, "pertoken", -1, kind, dtype, has_smooth)
 
+    @pytest.mark.usefixtures("compiled")
     def test_per_channel(self, rng, kind, dtype, has_smooth):
         check_dynamic(rng, "perchannel", -2, kind, dtype, has_smooth)
 
@@ -39,6 +40,7 @@ def test_per_channel_smooths_the_rows_of_a_square():
 
 
 @pytest.mark.parametrize(("kind", "limit"), [("int8", 0), ("hif8", 56.0)])
+@pytest.mark.usefixtures("compiled")
 def test_smoothing_by_group(rng, kind, limit):
     x, smooth, ends = (
         awkward(rng, (2, 5, 40), F16),

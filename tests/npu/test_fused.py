@@ -318,6 +318,7 @@ def test_the_first_version_of_the_experts_swiglu(rng):
     assert_same(npu.npu_grouped_matmul_swiglu_quant(x, w, ENDS, scale, rows), (y, step, f32(0)))
 
 
+@pytest.mark.usefixtures("compiled")
 def test_scatter_nd_update(rng):
     data, indices, updates = normal(rng, (3, 4, 5)), np.int32([[[2, 1], [0, 3]]]), normal(rng, (1, 2, 5))
     wanted = data.copy()

@@ -106,6 +106,7 @@ def test_no_rows_at_all(rng, output):
 
 @pytest.mark.parametrize("dtype", [F16, BF16, F32])
 @pytest.mark.parametrize("act_type", [2, 0])
+@pytest.mark.usefixtures("compiled")
 def test_lists_of_floats(rng, dtype, act_type):
     xs = [normal(rng, shape, dtype) for shape in ((3, 8), (0, 5), (2, 4, 33))]
     ws = [normal(rng, shape, dtype) for shape in ((8, 7), (5, 2), (33, 20))]

@@ -77,6 +77,7 @@ FLOAT_OUTPUTS = [
 
 
 @pytest.mark.parametrize(("output", "scale_type", "has_rows", "bias_type"), FLOAT_OUTPUTS)
+@pytest.mark.usefixtures("compiled")
 def test_float_output(rng, output, scale_type, has_rows, bias_type):
     x, w = int8_operands(rng)
     x[1] = 0
@@ -152,6 +153,7 @@ def test_the_weight_is_not_copied(rng):
 
 @pytest.mark.parametrize("along", ["k", "n"])
 @pytest.mark.parametrize("output", [F16, BF16])
+@pytest.mark.usefixtures("compiled")
 def test_int4(rng, along, output):
     x, w = integers(rng, (M, K), bound=8), integers(rng, (K, N), bound=8)
     scale, rows, bias = normal(rng, N), normal(rng, M) if output is BF16 else None, integers(rng, N, np.int32)
@@ -186,6 +188,7 @@ def test_int4_groups(rng, along, has_offset):
 
 
 @pytest.mark.parametrize("along", ["n", "k"])
+@pytest.mark.usefixtures("compiled")
 def test_int8_by_int4(rng, along):
     x, w = integers(rng, (M, 512)), integers(rng, (512, N), bound=8)
     scale, offset, rows = normal(rng, (2, N)), normal(rng, N), normal(rng, (M, 1))
@@ -232,6 +235,7 @@ def test_mxfp8(rng, k, batch, kinds, output):
 
 
 @pytest.mark.parametrize("along", ["k", "n"])
+@pytest.mark.usefixtures("compiled")
 def test_mxfp4(rng, along):
     codes, (x2, w), (x_scale, w_scale) = (
         rng.integers(0, 16, (M, K)),
@@ -271,6 +275,7 @@ def test_fp8_blocks(rng, rows, batch):
 
 @pytest.mark.parametrize(("k", "sizes"), [(72, [1, 1, 32]), (128, None), (33, [0, 0, 32])])
 @pytest.mark.parametrize("kinds", [("e4m3", "e5m2"), ("e4m3", "e4m3")])
+@pytest.mark.usefixtures("compiled")
 def test_add_mx(rng, k, sizes, kinds):
     (x1, x), (x2, w) = fp8(rng, (M, k), kinds[0]), fp8(rng, (k, N), kinds[1])
     (x_scale, w_scale), y = mx_scales(rng, k), normal(rng, (M, N))
@@ -293,6 +298,7 @@ def test_add_hifloat8(rng, m):
 @pytest.mark.parametrize(("shape", "group"), [((3, N), 32), ((N,), 0), ((1, N), 0), ((1,), 0)])
 @pytest.mark.parametrize("along", ["n", "k", None])
 @pytest.mark.parametrize(("dtype", "has_offset"), [(F16, True), (BF16, False)])
+@pytest.mark.usefixtures("compiled")
 def test_weight_only(rng, shape, group, along, dtype, has_offset):
     x, w = normal(rng, (M, K), dtype), integers(rng, (K, N), bound=8 if along else 128)
     x[0, 0], x[1, 1] = np.inf, np.nan

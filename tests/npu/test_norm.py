@@ -24,6 +24,7 @@ def test_quant_rms_norm(rng, dtype, length):
 @pytest.mark.parametrize(
     ("kind", "divides"), [("int8", True), ("e4m3", False), ("e5m2", True), ("hif8", False)]
 )
+@pytest.mark.usefixtures("compiled")
 def test_add_rms_norm_quant(rng, types, kind, divides):
     x1, x2 = awkward(rng, (2, 5, 70), types[0]), normal(rng, (2, 5, 70), types[0])
     gamma, beta = normal(rng, (2, 70), types[0])

@@ -94,6 +94,7 @@ def test_anti_quant(rng, kind, code, dtype, length, has_offset):
         (np.nan, None, 1, 0x40007FC00000),
     ],
 )
+@pytest.mark.usefixtures("compiled")
 def test_packed_words(scale, offset, mode, word):
     assert npu.npu_trans_quant_param(f32([scale]), offset and f32([offset]), mode).tolist() == [word]
 

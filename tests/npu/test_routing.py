@@ -33,6 +33,7 @@ def test_top_k_of_the_softmax(rng):
 
 
 @pytest.mark.parametrize(("two", "sigmoid"), [(1, 1), (0, 0), (0, 1)])
+@pytest.mark.usefixtures("compiled")
 def test_top_k_in_groups(rng, two, sigmoid):
     x, bias = torch.from_numpy(normal(rng, (40, 16))), torch.from_numpy(normal(rng, 16, size=0.1))
     score = x.sigmoid() if sigmoid else x.softmax(-1)

@@ -10,19 +10,20 @@ fn _sequence_of(span, t) = max(sum[b](span[b, 0] <= t) - 1, 0)
 #   key count as equal instead of the first ones. With MASKED = 1 it sees none where the mask is set.
 # - The product of q_rope and k_rope is added to each score. `sink` is the score of one more key, whose value is zero.
 # - Keys and values have a scale for each channel, and scores one for each query and each head of the keys.
-# A query that sees nothing gives zeros, and an infinite `lse`, which is otherwise peak + log(total).
+# q holds the queries from `start` on. One that sees nothing gives zeros, and an infinite `lse`, which is otherwise
+# peak + log(total).
 op attend<X, K, R, Y = X, S1 = f32, S2 = f32, S3 = f32, MASKED = 0>(
     q: X[T, A, C, D], k: K[P, H, C, S, D], v: K[P, H, F, S, E], q_rope: R[T, A, G, W], k_rope: R[P, H, G, S, W],
     pages: i32[B, L], span: i64[B, 4], mask: u8[B, A, U, V], before: i64, after: i64, from_last: bool, scale: f32,
     k_scale: S1[H, C, D] = 1, v_scale: S2[H, F, E] = 1, q_scale: f32[T, A] = 1, head_scale: f32[H] = 1,
-    sink: S3[A] = -inf
+    sink: S3[A] = -inf, start: i64 = 0
 ) -> (y: Y[T, A, F, E], lse: f32[T, A], peak: f32[T, A], total: f32[T, A]) {
     require H > 0 and A % H == 0 and S > 0 and B > 0
     missing = sum[b, l](l * S < span[b, 3] and (pages[b, l] < 0 or pages[b, l] >= P))
     require missing == 0, "block_table names a block that the cache lacks"
     share = A // H
-    sequence[t in 0..T] = _sequence_of(span, t)
-    row[t] = t - span[sequence[t], 0]
+    sequence[t in 0..T] = _sequence_of(span, start + t)
+    row[t] = start + t - span[sequence[t], 0]
     length[t] = where(row[t] < span[sequence[t], 1], span[sequence[t], 3], 0)
     own[t] = row[t] + where(from_last, length[t] - span[sequence[t], 1], 0)
     skipped[t] = max(own[t] - before, 0)
