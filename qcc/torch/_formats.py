@@ -141,6 +141,7 @@ class Format:
         if bias is None and self.needs_bias:
             [result] = empty_results(op, {_parameters(op)[0].name: x})
             bias = torch.full(result.shape[-1:], -0.0, device="cpu")
+        x = x.contiguous()  # or the op might check it the slow way, and copy it, in each call
         y: torch.Tensor = op(x) if bias is None else op(x, bias=bias.to(self.bias_dtype))
         return y
 

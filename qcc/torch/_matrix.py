@@ -17,7 +17,7 @@ from qcc.ir.errors import ArgumentError
 from qcc.jit.operator import BoundOperator
 from qcc.jit.torch_calls import are_plain
 from qcc.jit.torch_marks import is_private
-from qcc.torch._catalog import WIDE_FORMATS, find_format
+from qcc.torch._catalog import find_format
 from qcc.torch._formats import (
     Format,
     Layouts,
@@ -104,19 +104,22 @@ class EncodedMatrix:
 
         The old values lie on their format's grid, so a small change, such as an adapter's, would vanish.
         """
-        if self.is_empty or not (change := (values.float() - self.decode().float()).norm()):
+        if self.is_empty or not (change := values.float() - self.decode().float()).any():
             return
         format = self.format
         if format.encoder:
             parts = format.encode(values)
-            error = (format.decode(list(parts.values()), self.columns) - values).norm()
-        if not format.encoder or (error > _MOST_LOST * change and format.name != WIDE_FORMATS[-1]):
-            format = find_format(WIDE_FORMATS[nbytes_of(self.layouts) >= values.numel()])
+            error = format.decode(list(parts.values()), self.columns) - values
+        if not format.encoder or (error.norm() > _MOST_LOST * change.norm() and format.name != "f16"):
+            if nbytes_of(self.layouts) < values.numel():
+                format, values = find_format("int8"), values + _dither(values) * (change != 0)
+            else:
+                format = find_format("f16")
+            parts = format.encode(values)
             warnings.warn(
                 f"{self.format.name} would lose a change to some weights, so they are now in {format.name}",
                 stacklevel=1,
             )
-            parts = format.encode(values)
         self.store(format, parts)
         self.settle()
 
@@ -286,6 +289,13 @@ def misfit(layouts: Layouts, key: str, tensor: Tensor) -> str | None:
     if (tensor.shape, tensor.dtype) == (shape, dtype):
         return None
     return f"{key} must be {dtype} of the shape {tuple(shape)}, not {tensor.dtype} of {tuple(tensor.shape)}"
+
+
+def _dither(values: Tensor) -> Tensor:
+    """Gives noise as wide as a step of int8, with which rounding keeps a far smaller change on average."""
+    peaks = torch.nn.functional.max_pool1d(values.float().abs(), 32, ceil_mode=True)
+    steps = peaks.repeat_interleave(32, 1)[:, : values.shape[1]] / 127
+    return steps * (torch.rand(values.shape, generator=torch.Generator().manual_seed(0), device="cpu") - 0.5)
 
 
 def _are_ordinary(tensors: Sequence[Tensor]) -> bool:

@@ -52,7 +52,7 @@ class Place(NamedTuple):
     @property
     def is_transposed(self) -> bool:
         """Tells whether the last axis is that of the outputs."""
-        return bool(self.module.is_transposed) if self.is_experts else is_conv1d(type(self.module))
+        return bool(_are_transposed(self.module)) if self.is_experts else is_conv1d(type(self.module))
 
     @property
     def view(self) -> View:
@@ -107,10 +107,22 @@ def _attributes(module: nn.Module) -> list[str]:
         return []
     if _is_layer(module):
         return ["weight"] if isinstance(getattr(module, "weight", None), Tensor) else []
-    # transformers tells by this attribute which way round a module keeps its experts.
-    if isinstance(getattr(module, "is_transposed", None), bool):
+    if _are_transposed(module) is not None:
         return [name for name, tensor in module.named_parameters(recurse=False) if tensor.ndim == 3]
     return []
+
+
+def _are_transposed(module: nn.Module) -> bool | None:
+    """Tells which way round a module keeps its experts, or gives `None` if it is not known to have any."""
+    if isinstance(declared := getattr(module, "is_transposed", None), bool):
+        return declared
+    # Otherwise the shapes tell, since the first has the outputs of both the gate and the up projection.
+    match [getattr(getattr(module, name, None), "shape", ())[1:] for name in ("gate_up_proj", "down_proj")]:
+        case [(rows, columns), down] if down == (columns, rows / 2):
+            return False
+        case [(rows, columns), down] if down == (columns / 2, rows):
+            return True
+    return None
 
 
 def _is_layer(module: nn.Module) -> bool:

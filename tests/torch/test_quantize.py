@@ -199,6 +199,8 @@ def test_a_subclass_keeps_its_own_forward():
     ids=repr,
 )
 def test_a_convolution_is_taken_if_its_windows_are_rows(convolution, is_product):
+    torch.manual_seed(0)
+    convolution.reset_parameters()
     model = nn.ModuleList([convolution, nn.Linear(32, 8)])
     quantize_(model, "q8_0", progress=False)
     assert isinstance(model[0], QuantizedLayer) == is_product

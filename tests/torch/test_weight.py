@@ -69,6 +69,18 @@ def test_a_write_is_not_lost(write):
     assert (layer(X) - X @ expected.T).norm() < (X @ (before - expected).T).norm() / 4
 
 
+def test_a_change_far_below_a_step_is_kept_on_average():
+    torch.manual_seed(1)
+    model = nn.Sequential(nn.Linear(256, 256))
+    quantize_(model, "q4_0", progress=False)
+    before = model[0].dequantize()
+    change = torch.randn(256, 256, generator=torch.Generator().manual_seed(0)) * before.max() / 127 / 30
+    with pytest.warns(UserWarning, match="now in int8"):
+        model[0].weight.data += change
+    kept = ((model[0].dequantize() - before) * change).sum() / change.square().sum()
+    assert 0.85 < kept < 1.15
+
+
 def test_new_values_keep_the_format():
     layer = quantized()
     torch.manual_seed(1)

@@ -25,6 +25,7 @@ ARCHITECTURES = {
         _GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
     ),
     "gpt_oss": (_CAUSAL, _GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 32}),
+    "llama4_text": (_CAUSAL, _GROUPED | {"num_local_experts": 2, "head_dim": 32}),
     "whisper": (transformers.AutoModelForSpeechSeq2Seq, _WHISPER),
     "bert": (_PLAIN, _DENSE),
     "vit": (_PLAIN, _DENSE | {"image_size": 8, "patch_size": 4, "num_channels": 2}),
