@@ -35,6 +35,8 @@ _NO_KEYWORDS: dict[str, Any] = {}
 _PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
 # A write keeps its format if rounding it errs by no more than this share of the change.
 _MOST_LOST = 0.25
+# No common one, since a change that was drawn from the same seed would follow the noise.
+_SEED = 0x5EED_D17E
 
 
 class _Packing(NamedTuple):
@@ -295,7 +297,9 @@ def _dither(values: Tensor) -> Tensor:
     """Gives noise as wide as a step of int8, with which rounding keeps a far smaller change on average."""
     peaks = torch.nn.functional.max_pool1d(values.float().abs(), 32, ceil_mode=True)
     steps = peaks.repeat_interleave(32, 1)[:, : values.shape[1]] / 127
-    return steps * (torch.rand(values.shape, generator=torch.Generator().manual_seed(0), device="cpu") - 0.5)
+    return steps * (
+        torch.rand(values.shape, generator=torch.Generator().manual_seed(_SEED), device="cpu") - 0.5
+    )
 
 
 def _are_ordinary(tensors: Sequence[Tensor]) -> bool:
