@@ -75,6 +75,7 @@ def mx_case(rng, x_kind="e4m3", w_kind="e4m3", kind="e4m3", layout="N", k=72, n=
 @pytest.mark.parametrize(
     ("x_bits", "groups", "smooth"), [(8, 3, None), (8, None, None), (4, None, (E, 64)), (4, 2, (E,))]
 )
+@pytest.mark.usefixtures("compiled")
 def test_int4(rng, x_bits, groups, smooth, layout):
     arguments, expected = int4_case(rng, x_bits, groups, smooth, layout)
     assert_same(fused(**arguments), expected)
@@ -95,7 +96,6 @@ def test_mx(rng, case):
     assert_same(fused(**arguments), expected)
 
 
-@pytest.mark.usefixtures("interpreted")
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2", "hif8"])
 def test_byte_floats_with_a_scale_for_each_row(rng, kind):
     (x, x_values), (w, w_values) = fp8(rng, (M, 40), kind), fp8(rng, (E, 40, 12), kind)
@@ -123,7 +123,7 @@ def test_a_tensor_for_each_expert_in_torch(rng, case):
         (int4_case, {"weight_scale": [np.ones((E, 3, 128), np.int64)]}, "with dequant_mode=0"),
         (int4_case, {"weight_scale": [np.ones(128, np.int64)] * E}, "length of weight_scale must be 1"),
         (int4_case, {"quant_dtype": 24}, "quant_dtype must be int8"),
-        (int4_case, {"group_list": np.int64([0, 4, 4, 8])}, "covers 8"),
+        (int4_case, {"group_list": np.int64([0, 4, 4, 99])}, "covers 99"),
         (mx_case, {"quant_mode": 0}, "quant_mode must be 2 with dequant_mode=2"),
         (mx_case, {"quant_dtype": 1}, "quant_dtype must be float8.* for MX"),
         (mx_case, {"x_scale_dtype": None}, "dtype of x_scale must be float8_e8m0fnu .see x_scale_dtype"),
