@@ -28,7 +28,8 @@ class Attention:
     """Gathers the op's arguments. The methods are called in the order in which they stand."""
 
     def __init__(self, query: Operand, layout: str, heads: object) -> None:
-        self.query, (self._layout, *_, self._output) = query.not_empty(), [*layout.split("_")] * 2
+        self.query = query.not_empty()
+        self._layout, self._output = layout.partition("_")[0], layout.rpartition("_")[2]
         self.is_packed = "T" in self._layout
         self._q = self._by_position(query, integer("the number of heads", heads, 1))
         self.shape = self._q.shape[:3]

@@ -51,7 +51,7 @@ def applied(operator: Callable[..., Any], /, **arguments: Any) -> Any:
 
 
 def _reader(value: object) -> Reader:
-    if isinstance(value, list) and isinstance(value[0], Operand):
+    if isinstance(value, list) and value and isinstance(value[0], Operand):
         read = value[0].reader()
         return lambda given: [read(given)]
     return value.reader() if isinstance(value, Operand) else lambda _: value
