@@ -70,7 +70,8 @@ def contest(format: str, task: str) -> Contest:
         }
         targets.append(Target(1, others, is_same_work=False))
     ours = partial(_contestant, task, partial(_in_qcc, format))
-    return Contest(ours, targets, repeats=PROMPT if task == "prompt" else GENERATED)
+    # A shift of all logits changes no probability.
+    return Contest(ours, targets, PROMPT if task == "prompt" else GENERATED, lambda y: y - y.mean())
 
 
 DESCRIPTION = (

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import math
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
 
 import torch
 from torch import nn
@@ -22,6 +19,7 @@ from qcc.torch._plan import plan
 from qcc.torch._progress import Progress
 from qcc.torch._replace import Holder, empty_layers, install_
 from qcc.torch._report import Choice, Report
+from qcc.torch._saving import teach_to_save
 from qcc.torch._statistics import Statistics
 
 
@@ -62,7 +60,7 @@ def quantize_(
     if next(model.parameters(), None) is None:
         # peft would ask the first parameter for the device. It takes the string "cpu" to mean offloading.
         vars(model)["hf_device_map"] = {"": torch.device("cpu")}
-    _teach_to_save(model)
+    teach_to_save(model, made.values())
     if progress:
         print(report, file=sys.stderr)
     return report
@@ -97,16 +95,3 @@ def _encode(
             name = choice.names[0].removesuffix(".weight")
             raise ArgumentError(f"the layer {name}: {error}; leave it out with only=") from None
     return layers
-
-
-def _teach_to_save(model: nn.Module) -> None:
-    """Left to itself, transformers would write a folder that comes back with random layers."""
-    if any(each.__module__ == "transformers.modeling_utils" for each in type(model).__mro__):
-        try:
-            importlib.import_module("qcc.transformers").attach(model)
-        except ImportError as error:
-            vars(model)["save_pretrained"] = functools.partial(_refuse_to_save, str(error))
-
-
-def _refuse_to_save(cause: str, *args: object, **kwargs: object) -> NoReturn:
-    raise ImportError(f"saving a quantized model needs qcc's extra transformers: {cause}")

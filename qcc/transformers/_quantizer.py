@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,6 +87,7 @@ class QccQuantizer(HfQuantizer):
         if self._loading:
             self._loading.finish()
         self._loading = None
+        _forget_encoded_ties(model)
         self._describe(model)
         return model
 
@@ -122,3 +124,19 @@ class QccQuantizer(HfQuantizer):
 def attach(model: Any) -> None:
     """Makes `save_pretrained` write qcc's folder for a model that `quantize_` has changed."""
     model.hf_quantizer = QccQuantizer(QccConfig.from_dict(folder_config([])))
+    _forget_encoded_ties(model)
+
+
+def _forget_encoded_ties(model: PreTrainedModel) -> None:
+    """Keeps `tie_weights` from failing where it looks for an encoded weight among the parameters."""
+    for owner in model.modules():
+        if isinstance(owner, PreTrainedModel):
+            try:
+                owner.get_expanded_tied_weights_keys()
+            except ValueError:
+                names = [name for name, _ in owner.named_parameters(remove_duplicate=False)]
+                owner._tied_weights_keys = {
+                    target: source
+                    for target, source in (owner._tied_weights_keys or {}).items()
+                    if all(any(re.match(end, name) for name in names) for end in (target, source))
+                }

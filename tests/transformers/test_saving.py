@@ -45,6 +45,33 @@ def test_loading_quantizes_as_quantize_does_and_saving_keeps_the_bits(kind, tmp_
         assert torch.equal(tiny.logits(again), tiny.logits(model))
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("part", ["model", "model.layers", "model.layers.0.mlp"])
+def test_a_model_of_which_a_part_was_quantized_is_saved_whole(part, is_tied, tmp_path):
+    floats = tiny.folder(tmp_path / "floats", tie_word_embeddings=is_tied)
+    model, bystander = tiny.opened(floats), tiny.opened(floats)
+    quantize_(model.get_submodule(part), "q4_0", progress=False)
+    model.save_pretrained(tmp_path / "saved")
+    again, found = tiny.opened(tmp_path / "saved", output_loading_info=True)
+    assert not any(found.values()) and torch.equal(tiny.logits(again), tiny.logits(model))
+    assert not hasattr(bystander, "hf_quantizer")
+
+
+def test_a_model_that_also_ties_a_bias_can_be_tied_again(tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model, ids = (
+        transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=64, **sizes)).eval(),
+        torch.arange(9)[None],
+    )
+    torch.nn.init.normal_(model.cls.predictions.bias)
+    quantize_(model, "q4_0", progress=False)
+    expected = model(ids).logits
+    model.save_pretrained(tmp_path)
+    for each in (model, transformers.BertForMaskedLM.from_pretrained(tmp_path)):
+        each.tie_weights()
+        assert torch.equal(each(ids).logits, expected)
+
+
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved")
