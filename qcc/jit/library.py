@@ -15,6 +15,8 @@ from qcc.jit.locks import default_float_mode, no_fork
 from qcc.jit.system import SYSTEM
 from qcc.jit.toolchain import scratch_folder
 
+_LOAD_ERRORS = (OSError, UnicodeError)  # ctypes cannot decode every message of the loader's
+
 
 @functools.cache
 def foreign() -> Any:
@@ -32,7 +34,7 @@ class Library:
         try:
             with SYSTEM.file_in_memory(image) as path:
                 self._loaded = _open(path)
-        except OSError:
+        except _LOAD_ERRORS:
             self._loaded = _open_from_temporary_file(image)
         self._unload = weakref.finalize(self, _close, self._loaded) if is_transient else None
         if self._unload:
@@ -80,5 +82,5 @@ def _open_from_temporary_file(image: bytes) -> ctypes.CDLL:
             path = folder / f"{folder.name}{SYSTEM.linking.suffix}"
             path.write_bytes(image)
             return _open(str(path))
-    except (OSError, UnicodeError) as error:  # ctypes cannot decode every message of the loader's
+    except _LOAD_ERRORS as error:
         raise ToolchainError(f"cannot load a compiled library: {error}") from None

@@ -40,19 +40,14 @@ def test_each_core_gets_a_file_and_the_result_is_the_same(compiler, cores, files
     monkeypatch.setenv("CC", f"{compiler} -Wall -Werror")
     monkeypatch.setattr(build, "_cores", lambda: cores)
     monkeypatch.setattr(units, "LEAST_LINES", 20)
-    op = qcc.compile(PROGRAM, threads=2).f
-    assert op.bind(w=W)(X).tobytes() == op.interpret(X, W).tobytes()
-    kernel = [source for source in files if source.startswith("/* Generated")]
-    assert min(cores, 4) <= len(kernel) <= (2 * cores if cores > 1 else 1)
-
-
-def test_the_c_compiler_starts_before_a_large_kernel_is_vectorized(files, monkeypatch):
-    monkeypatch.setattr(build, "_cores", lambda: 2)
     finish, early = units.Units.finish, []
     monkeypatch.setattr(units.Units, "finish", lambda *args: early.extend(files) or finish(*args))
     op = qcc.compile(PROGRAM, threads=2).f
     assert op.bind(w=W)(X).tobytes() == op.interpret(X, W).tobytes()
-    assert any(source.startswith("/* Generated") for source in early)
+    kernel = [source for source in files if source.startswith("/* Generated")]
+    assert min(cores, 4) <= len(kernel) <= (2 * cores if cores > 1 else 1)
+    # With cores to spare, the C compiler starts before the whole kernel is vectorized.
+    assert bool(early) == (cores > 1)
 
 
 def test_a_small_kernel_is_one_file(files, monkeypatch):

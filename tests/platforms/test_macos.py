@@ -14,17 +14,11 @@ from qcc.jit.system import SYSTEM, posix
 from qcc.jit.system.base import MACH_O
 from qcc.jit.toolchain import find_compiler
 from tests.platforms.cross import compile_folder
-from tests.runtime.programs import FAKE_CPU, scenario_program, scenarios
+from tests.runtime.programs import FAKE_CPU, PORTABLE, POSIX, scenario_program, scenarios
 from tests.tools import ZIG, need, need_arm
 
-AS_MACOS = ("-U__linux__", "-D__APPLE__", f"-I{Path(__file__).with_name('macos')}", *native.FLAGS)
-DESCRIBE = """
-SCENARIO(describe) {
-    qcc_context context;
-    qcc_context_init(&context, 0, 0);
-    printf("%d %d %d", (int)context.threads, (int)(context.l1_bytes >> 10), (int)(context.l2_bytes >> 10));
-}
-"""
+STAND_INS = Path(__file__).with_name("macos")
+AS_MACOS = ("-U__linux__", "-D__APPLE__", f"-I{STAND_INS}", *native.FLAGS)
 
 
 def level(number, name, cores, l1, l2, per_l2, threads_per_core=1):
@@ -82,12 +76,12 @@ def test_a_folder_links_without_warnings(architecture, targets, cpu_type, tmp_pa
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    source = scenario_program("portable", "posix", more=DESCRIBE)
+    source = scenario_program(PORTABLE, POSIX, STAND_INS / "describe.c")
     return build(find_compiler().command, source, tmp_path_factory.mktemp("macos") / "main")
 
 
 def test_the_pool_and_the_allocator(program):
-    for scenario in scenarios("portable", "posix"):
+    for scenario in scenarios(PORTABLE, POSIX):
         run(program, scenario, facts=M1)
 
 

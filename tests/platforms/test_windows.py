@@ -17,7 +17,7 @@ from qcc.jit.system import SYSTEM
 from qcc.jit.system.base import PE
 from tests.platforms.cross import STRICT, compile_folder
 from tests.platforms.layer import LINUX_DIGEST
-from tests.runtime.programs import scenario_program, scenarios
+from tests.runtime.programs import PORTABLE, scenario_program, scenarios
 from tests.tools import ZIG, need, need_windows_python
 
 HERE = Path(__file__).parent
@@ -68,11 +68,10 @@ def test_a_folder_builds_without_warnings_and_gives_linuxs_bits(wine, compiler, 
 
 def test_the_pool_the_allocator_and_the_cores(wine, tmp_path):
     need(MINGW)
-    (tmp_path / "main.c").write_text(
-        scenario_program("portable", more=(HERE / "windows_cores.c").read_text())
-    )
+    files = PORTABLE, HERE / "windows_scenarios.c"
+    (tmp_path / "main.c").write_text(scenario_program(*files))
     program = build(MINGW, "main.c", cwd=tmp_path)
-    for scenario in [*scenarios("portable"), "threads_are_performance_cores_and_caches_are_shared_out"]:
+    for scenario in scenarios(*files):
         wine(program, scenario)
 
 

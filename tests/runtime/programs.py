@@ -6,20 +6,16 @@ from pathlib import Path
 from qcc.jit import native
 
 HERE = Path(__file__).parent
+PORTABLE, POSIX, LINUX = (HERE / f"scenarios/{name}.c" for name in ("portable", "posix", "linux"))
 FAKE_CPU = (HERE / "fake_cpu.h").read_text()
 
 
-def _text(files):
-    return "".join((HERE / f"scenarios/{name}.c").read_text() for name in files)
-
-
 def scenarios(*files):
-    return re.findall(r"^SCENARIO\((\w+)\)", _text(files), re.MULTILINE)
+    return re.findall(r"^SCENARIO\((\w+)\)", "".join(path.read_text() for path in files), re.MULTILINE)
 
 
-def scenario_program(*files, more=""):
-    """A program that runs the scenario that its argument names. `more` may have scenarios too."""
-    names = [*scenarios(*files), *re.findall(r"^SCENARIO\((\w+)\)", more, re.MULTILINE)]
-    choices = "".join(f'if (!strcmp(words[1], "{name}")) return {name}(), 0;\n' for name in names)
+def scenario_program(*files):
+    """A program that runs the scenario that its argument names."""
+    choices = "".join(f'if (!strcmp(words[1], "{name}")) return {name}(), 0;\n' for name in scenarios(*files))
     main = f"int main(int count, char **words) {{\n{choices}return 2;\n}}\n"
-    return native.amalgamate(native.HOST_FILES) + _text(files) + more + main
+    return "".join([native.amalgamate(native.HOST_FILES), *(path.read_text() for path in files), main])

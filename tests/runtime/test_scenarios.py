@@ -6,9 +6,9 @@ import pytest
 
 from qcc.jit import native
 from qcc.jit.toolchain import find_compiler
-from tests.runtime.programs import scenario_program, scenarios
+from tests.runtime.programs import LINUX, PORTABLE, POSIX, scenario_program, scenarios
 
-FILES = ("portable", "posix", "linux")
+FILES = (PORTABLE, POSIX, LINUX)
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import itertools
 import os
@@ -157,7 +158,7 @@ class Linux(Posix):
     @contextlib.contextmanager
     def file_in_memory(self, content: bytes) -> Iterator[str]:
         if not hasattr(os, "memfd_create"):
-            super().file_in_memory(content)
+            raise OSError(errno.ENOSYS, "this Python was built for an older C library")
         with open(os.memfd_create("qcc"), "wb") as file:
             file.write(content)
             file.flush()

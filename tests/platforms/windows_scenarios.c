@@ -1,4 +1,4 @@
-
+/* Scenarios for Windows alone. They come after portable.c. */
 static processor_record core(int efficiency_class, WORD group, KAFFINITY cpus) {
     processor_record made = {.Relationship = RelationProcessorCore, .Size = sizeof made};
     ((BYTE *)&made.Processor)[1] = (BYTE)efficiency_class;
@@ -28,4 +28,10 @@ SCENARIO(threads_are_performance_cores_and_caches_are_shared_out) {
     CHECK(slow.cores == 2 && slow.threads_per_core == 1 && slow.l1_bytes == 32 << 10 && slow.l2_bytes == 1 << 20);
     read_topology(&real);
     CHECK(1 <= real.cores && real.cores <= qcc_usable_cpus());
+}
+
+/* Some builds of gcc spill vectors like this. */
+SCENARIO(aligned_moves_take_any_address) {
+    static _Alignas(32) char stack[64];
+    __asm__ volatile("vmovaps %%ymm0, (%0)\n\tvmovdqa (%0), %%ymm0" : : "r"(stack + 16) : "memory", "xmm0");
 }
