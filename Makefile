@@ -24,7 +24,7 @@ test: lint
 oldest: build/oldest/.created
 	env -u CC PATH= $(<D)/bin/python -m pytest -q $(SHORT) tests/platforms/test_any_torch.py
 
-# The same with the newest Python and dependencies, with the GIL and without. `make test` has the newest torch.
+# The same with the newest Python and dependencies, with the GIL and without.
 newest: build/newest/.created build/free-threaded/.created
 	for environment in $(^D); do $$environment/bin/python -m pytest -q $(SHORT) || exit; done
 

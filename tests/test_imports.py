@@ -134,7 +134,7 @@ def test_only_declared_dependencies_are_imported():
     ("code", "unwanted"),
     [
         ("import qcc", {"numpy", "lark", "cffi", "torch"}),
-        ("import qcc; qcc.load", {"lark", "torch", "qcc.passes"}),
+        ("import qcc; qcc.load", {"lark", "cffi", "torch", "qcc.passes"}),
         ("from qcc.cli import main; main(['compile', '--help'])", {"numpy", "lark", "qcc.cli.fuzz"}),
         ("from qcc.cli import main; main(['--help'])", {"torch", "transformers"}),
         ("from qcc.cli import main; main(['cache'])", {"numpy", "lark"}),

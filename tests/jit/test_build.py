@@ -47,7 +47,7 @@ def test_each_core_gets_a_file_and_the_result_is_the_same(compiler, cores, files
     kernel = [source for source in files if source.startswith("/* Generated")]
     assert min(cores, 4) <= len(kernel) <= (2 * cores if cores > 1 else 1)
     # With cores to spare, the C compiler starts before the whole kernel is vectorized.
-    assert bool(early) == (cores > 1)
+    assert bool(set(early) & set(kernel)) == (cores > 1)
 
 
 def test_a_small_kernel_is_one_file(files, monkeypatch):

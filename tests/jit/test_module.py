@@ -4,8 +4,6 @@ import copy
 import inspect
 import pickle
 import pydoc
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -97,11 +95,6 @@ def test_the_environment_gives_the_defaults(monkeypatch):
 def test_the_default_target_is_the_best():
     assert qcc.compile("").__kernels__.target.name == qcc.targets()[0]
     assert qcc.targets()[-1] == "generic"
-
-
-def test_importing_is_light():
-    script = "import sys, qcc; qcc.load; print({'torch', 'lark', 'cffi', 'qcc.passes'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
 def test_many_instances_in_one_file(monkeypatch):
