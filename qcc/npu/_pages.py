@@ -7,12 +7,12 @@ import sys
 from typing import Any
 
 from qcc.npu._dtypes import FLOAT32, FLOATS, FP8, HALVES, INDICES, INT8, INT16, INT32, INT64, UINT8
-from qcc.npu._errors import choose, flag, invalid, lacking, number, refuse_given, unimplemented
+from qcc.npu._errors import choose, flag, invalid, lacking, number, refuse_given
 from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
 from qcc.npu._operand import Given, Operand
 from qcc.npu._operator import operator
-from qcc.npu._plan import Plan, Result, like
+from qcc.npu._plan import Plan, Result, blocks, like
 from qcc.npu._steps import returning, zeros
 from qcc.npu._table import tensors
 from qcc.npu._views import Tensor
@@ -142,10 +142,11 @@ def npu_kv_rmsnorm_rope_cache(
     Returns both caches, and then with `is_output_kv` the rotated columns and the normalized ones.
     """
     lacking("npu_kv_rmsnorm_rope_cache", locals(), "v")
-    if cache_mode in ("PA_BLK_BNSD", "PA_BLK_NZ"):
-        raise unimplemented(f"cache_mode={cache_mode!r}")
-    mode = choose("cache_mode", cache_mode, ("Norm", "PA", "PA_BNSD", "PA_NZ"))
-    (batch, _, length, _), (pages, positions) = kv.shape, (k_cache.shape[0], math.prod(k_cache.shape[1:3]))
+    mode = choose("cache_mode", cache_mode, ("Norm", "PA", "PA_BNSD", "PA_NZ", "PA_BLK_BNSD", "PA_BLK_NZ"))
+    (batch, _, length, _), (pages, positions) = (
+        kv.shape,
+        (k_cache.not_empty().shape[0], math.prod(k_cache.shape[1:3])),
+    )
     latent, turning = kv.of_shape((batch, 1, length, 576)).columns(0, 512), kv.columns(512, 576)
     norm = Call(
         "normalize", x=latent, gamma=gamma.of_shape((512,)), eps=number("epsilon", epsilon), Y=FLOAT32.q
@@ -153,18 +154,11 @@ def npu_kv_rmsnorm_rope_cache(
     c, _ = norm.gives(like(latent, FLOAT32), Result(kv.shape[:3], FLOAT32))
     angles = {"cos": cos.broadcast_to(turning), "sin": sin.broadcast_to(turning)}
     k = Call("rotate_deinterleaved", x=turning, **angles, Y=FLOAT32.q).gives(like(turning, FLOAT32))
-    if mode == "Norm":
-        slots = Call("slots_of", position=index.of_shape((batch, length)), length=positions).gives(
-            Result((batch * length,), INT64)
-        )
-    else:
-        slots = index.of_shape((batch * length,))
+    slots = _slots(index, mode, batch, length, positions)
 
     def viewed(cache: Operand, width: int) -> Operand:
-        cache.not_empty().of_shape(
-            (batch, 1, positions, width) if mode == "Norm" else (pages, positions, 1, width)
-        )
-        piece = _TILE_BYTES // cache.dtype.itemsize if mode == "PA_NZ" else width
+        cache.of_shape((batch, 1, positions, width) if mode == "Norm" else (pages, positions, 1, width))
+        piece = _TILE_BYTES // cache.dtype.itemsize if mode.endswith("NZ") else width
         return cache.reshaped_in_place(pages, width // piece, positions, piece)
 
     def rounded(x: Operand) -> Any:
@@ -195,3 +189,16 @@ def npu_kv_rmsnorm_rope_cache(
         return read(given)
 
     return Plan(results, run)
+
+
+def _slots(index: Operand, mode: str, batch: int, length: int, positions: int) -> Any:
+    """Gives each token's slot. An index is a slot, a position in a sequence, or the first slot of a page."""
+    if mode == "Norm":
+        call = Call("slots_of", position=index.of_shape((batch, length)), length=positions)
+    elif "BLK" in mode:
+        pages = blocks(length, positions)
+        first = index.of_shape((batch * pages,)).reshaped(batch, pages)
+        call = Call("slots_in_pages", first=first, size=positions, length=length)
+    else:
+        return index.of_shape((batch * length,))
+    return call.gives(Result((batch * length,), INT64))

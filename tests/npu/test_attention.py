@@ -297,3 +297,21 @@ def test_caching_a_norm_and_a_rotation(mode, is_int8):
             assert (stored - 9 * wanted).abs().max() < 0.501
         else:
             close(cache.view(8, -1), wanted)
+
+
+def test_an_index_for_each_page_stands_for_its_slots():
+    kv, gamma, (cos, sin) = halves(2, 1, 3, 576), halves(512), halves(2, 2, 1, 3, 64)
+    by_page, by_slot = (
+        npu.npu_kv_rmsnorm_rope_cache(
+            kv,
+            gamma,
+            cos,
+            sin,
+            torch.tensor(index),
+            torch.zeros(4, 2, 1, 64).half(),
+            torch.zeros(4, 2, 1, 512).half(),
+            cache_mode=mode,
+        )
+        for mode, index in (("PA_BLK_NZ", [6, 0, 2, -1]), ("PA_NZ", [6, 7, 0, 2, 3, -1]))
+    )
+    torch.testing.assert_close(by_page, by_slot, atol=0, rtol=0)

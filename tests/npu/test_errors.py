@@ -299,7 +299,7 @@ LACKING = [
         },
     ),
     ("npu_moe_init_routing_v2", {"quant_mode": 13}),
-    ("npu_kv_rmsnorm_rope_cache", {"cache_mode": "PA_BLK_NZ"}),
+    ("npu_kv_rmsnorm_rope_cache", {"v": ones(F16, 1, 1, 2, 128)}),
     ("npu_fused_infer_attention_score", {"pse_shift": ones(F16, 1)}),
     ("npu_fusion_attention", {"keep_prob": 0.9}),
 ]

@@ -19,6 +19,11 @@ op slots_of(position: i64[B, S], length: i64) -> (slot: i64[B, S]) {
     slot[b, s] = where(position[b, s] < 0, -1, b * length + position[b, s])
 }
 
+# The slots of sequences of `length` that begin on a page, given the first slot of each of their pages of `size`.
+op slots_in_pages(first: i64[B, L], size: i64, length: i64) -> (slot: i64[B, length]) {
+    slot[b, s] = where(first[b, s // size] < 0, -1, first[b, s // size] + s % size)
+}
+
 # Reads sequences one after another; `ends` is as for `group_of`. Each begins at the page that holds its `start`.
 # A page that is missing from the table or the cache gives zeros, and rows after the last sequence stay as they are.
 op read_pages<K, V, I>(
