@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PREFIX = ROOT / "build/wine"
 MINGW = "x86_64-w64-mingw32-gcc"
+ZIG_FOR_WINDOWS = f"{ZIG} -target x86_64-windows-gnu"
 # Wine's own C library lacks functions that NumPy calls. The others would download, or wait for a click.
 OVERRIDES = "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
 
@@ -52,14 +53,23 @@ def wine():
         yield run
 
 
+@pytest.fixture(scope="module")
+def zig(tmp_path_factory):
+    """Zig's first link builds its C library. On a busy machine that could outlast qcc's patience."""
+    need(ZIG)
+    folder = tmp_path_factory.mktemp("zig")
+    (folder / "main.c").write_text("int unused;")
+    build(ZIG_FOR_WINDOWS, "-mcpu=baseline", "-fPIC", "-shared", "main.c", cwd=folder)
+
+
 def build(compiler, *words, cwd):
     subprocess.run([*shlex.split(compiler), *BASE_FLAGS, *words, "-o", "main.exe"], cwd=cwd, check=True)
     return cwd / "main.exe"
 
 
-@pytest.mark.parametrize("compiler", [MINGW, pytest.param(f"{ZIG} -target x86_64-windows-gnu", id="zig")])
-def test_a_folder_builds_without_warnings_and_gives_linuxs_bits(wine, compiler, tmp_path):
-    need(MINGW if compiler == MINGW else ZIG)
+@pytest.mark.parametrize("compiler", [MINGW, pytest.param(ZIG_FOR_WINDOWS, id="zig")])
+def test_a_folder_builds_without_warnings_and_gives_linuxs_bits(wine, compiler, tmp_path, request):
+    need(MINGW) if compiler == MINGW else request.getfixturevalue("zig")
     best = next(name for name in qcc.targets() if name != "amx")
     assert compile_folder(tmp_path, PE, compiler, best) == {"ops.dll", "qcc-python.dll"}
     program = build(compiler, *STRICT.split(), HERE / "program.c", "-I.", "-L.", "-lops", cwd=tmp_path)
@@ -75,9 +85,9 @@ def test_the_pool_the_allocator_and_the_cores(wine, tmp_path):
         wine(program, scenario)
 
 
-def test_the_wheel_installs_and_passes_the_short_suite_with_the_cc_extra(wine, tmp_path):
-    need(ZIG)
+def test_the_wheel_installs_and_passes_the_short_suite_with_the_cc_extra(wine, tmp_path, request):
     python = need_windows_python()
+    request.getfixturevalue("zig")
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
     )
