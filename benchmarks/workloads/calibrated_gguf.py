@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.data import REAL_MODEL, SAMPLE_TEXT
-from benchmarks.machine import cores
 from benchmarks.model import TRAINED, download, gguf_file
 from benchmarks.peers import ggml_build
 from benchmarks.results import Comparison, Entry, Outcome
@@ -114,8 +113,10 @@ def measure(mix: str, setting: Setting) -> Outcome:
     """Gives the divergences on the text where qcc compares worse."""
     calibration, scored = texts()
     with tempfile.TemporaryDirectory() as folder:
-        files = quantize_both(mix, calibration, Path(folder), cores())
-        pairs = {name: [divergence(file, text, cores()) for file in files] for name, text in scored.items()}
+        files = quantize_both(mix, calibration, Path(folder), setting.threads)
+        pairs = {
+            name: [divergence(file, text, setting.threads) for file in files] for name, text in scored.items()
+        }
     name = max(pairs, key=lambda name: pairs[name][0] / pairs[name][1])
     peer = Entry(f"llama-quantize, on {name}", pairs[name][1], agreement="exempt")
     return Outcome(Entry("qcc", pairs[name][0]), [Comparison(FACTOR, [peer])], unit="error")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
@@ -21,8 +22,8 @@ def draw(exact: Result, results: Sequence[Result], title: str, file_type: str) -
         axes.set(xlabel="size (MB)", ylabel=label)
         if field != "speed" and min(values) > 0 and max(values) > 5 * min(values):
             axes.set_yscale("log")
-        for result, value in zip(results, values, strict=True):
-            axes.plot(result.megabytes, value, "o", label=result.name.replace("$", r"\$"))
+        for result, value, marker in zip(results, values, itertools.cycle("osD^vPX")):
+            axes.plot(result.megabytes, value, marker, label=result.name.replace("$", r"\$"))
         if getattr(exact, field):
             axes.axhline(getattr(exact, field), color="gray", linestyle="--", label=exact.name)
         axes.margins(0.1)

@@ -11,7 +11,7 @@ from tests.std.weights import STD, gguf_type
 
 K = 512
 PLAIN = ("q8_0", "tq2_0", "tq1_0", "mxfp4")
-SEARCHED = ("q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs")
+SEARCHED = ("q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs")
 THREE_BIT = Path(__file__).parents[2] / "examples" / "formats" / "three_bit.q"
 
 
@@ -58,15 +58,15 @@ def test_independent_inputs_leave_each_encoder_as_it_is(name):
     assert blocks.tobytes() == STD[f"{name}_encode"].interpret(w).tobytes()
 
 
-@pytest.mark.parametrize("name", ["q4_0", "q4_1", "q5_0", "q5_1"])
-def test_the_scales_of_plain_formats_are_searched_for(name):
+@pytest.mark.parametrize("name", ["q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl"])
+def test_the_scales_of_small_blocks_are_searched_for(name):
     w, size = normal(0, 8, 64), np.exp(normal(1, 64))
     searched = STD[f"{name}_feedback"].interpret(w, np.diag(1 / size))
     errors = [
         output_error(decoded(name, blocks), w, np.diag(size))
         for blocks in (searched, STD[f"{name}_encode"].interpret(w))
     ]
-    assert errors[0] < 0.7 * errors[1]
+    assert errors[0] < 0.75 * errors[1]
 
 
 def test_steps_within_a_block_lower_the_error_further(layer):

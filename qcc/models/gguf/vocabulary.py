@@ -49,6 +49,7 @@ def add_vocabulary(writer: GGUFWriter, folder: Path, size: int) -> None:
             _add_byte_level(writer, steps, merges)
     writer.add_token_list(words)
     writer.add_token_types(kinds)
+    writer.add_bool("tokenizer.ggml.clean_spaces", bool(tokenizer.clean_up_tokenization_spaces))
 
     for role in ("bos", "eos", "unk", "pad"):
         if (token := getattr(tokenizer, f"{role}_token_id")) is not None and token < size:

@@ -123,8 +123,17 @@ op _iq4_nl_pack<X>(x: X[N, 32 * B], d: f16[N, B]) -> (w: u8[N, B, 18]) {
 
 # Rows of floats as IQ4_NL.
 op iq4_nl_encode = encode_by_search<SEARCH = _iq4_nl_search, PACK = _iq4_nl_pack, BYTES = 18>
-# `iq4_nl_encode`, with error feedback.
-op iq4_nl_feedback = search_feedback<SEARCH = _iq4_nl_search, PACK = _iq4_nl_pack, DECODE = iq4_nl_decode, BYTES = 18>
+
+# Beside the feedback, a wider search costs little.
+const _iq4_more_peaks: f32[20] = [
+    -175, -158, -146, -138, -132, -127, -122, -116, -110, -104, -97, 89, 96, 102, 108, 113, 118, 124, 132, 145,
+]
+op _iq4_nl_wide_search<X>(x: X[N, K], importance: f32[K]) -> (d: f16[N, K // 32]) {
+    d = scaled_search<NEAREST = _iq4_entry>(x, importance, _iq4_more_peaks)
+}
+# Rows of floats as IQ4_NL, with error feedback.
+op iq4_nl_feedback = search_feedback<
+    SEARCH = _iq4_nl_wide_search, PACK = _iq4_nl_pack, DECODE = iq4_nl_decode, BYTES = 18>
 
 op _iq4_xs_search<X>(x: X[N, K], importance: f32[K]) -> (s: f16[N, K // 256, 9]) {
     s = k_scaled_search<NEAREST = _iq4_entry, G = 32, BITS = 6>(x, importance, _iq4_peaks)
