@@ -32,19 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     about = "a name such as q4_k, a .q file, or a quantized copy of MODEL: a folder or a GGUF file"
     add("formats", nargs="+", metavar="FORMAT", help=about)
-    add(
-        "--text",
-        type=file_path,
-        metavar="FILE",
-        help="what to score (default: the start of Alice in Wonderland)",
-    )
-    add(
-        "--tokens",
-        type=at_least(2),
-        default=2048,
-        metavar="N",
-        help="the most tokens to score (default: 2048)",
-    )
+    about = "what to score (default: the start of Alice in Wonderland)"
+    add("--text", type=file_path, metavar="FILE", help=about)
+    about = "the most tokens to score (default: 2048)"
+    add("--tokens", type=at_least(2), default=2048, metavar="N", help=about)
     add("--plot", default="formats.png", metavar="FILE", help="a .png, .svg or .pdf (default: formats.png)")
 
 
@@ -71,13 +62,11 @@ def run(arguments: argparse.Namespace) -> int:
     results = []
     for name, each in wanted:
         if isinstance(each, Path):
-            results.append(judge.measure(name, *candidates.saved_model(each, model)))
+            candidate, size = candidates.saved_model(each, model)
         else:
-            results.append(
-                judge.measure(
-                    name, *candidates.quantized_model(checkpoint, model, each, overrides, calibration)
-                )
-            )
+            candidate, size = candidates.quantized_model(checkpoint, model, each, overrides, calibration)
+        results.append(judge.measure(name, candidate, size))
+        del candidate  # before the next is made
         _show(results[-1], width)
     plot.write_bytes(draw(judge.result, results, title, plot.suffix[1:].lower()))
     print(f"wrote {plot}")

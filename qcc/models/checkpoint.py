@@ -62,6 +62,9 @@ class Checkpoint:
         model.train(False)
         return model
 
+    def numel(self, name: str) -> int:
+        return self._names.known[name].numel()
+
     def read(self, name: str) -> torch.Tensor:
         """Gives a tensor as the model has it, with experts stacked, but in the checkpoint's own dtype."""
         tensor = self._read(next(each for each in self._aliases[name] if each in self._keys))
@@ -80,6 +83,8 @@ class Checkpoint:
         keys = self._keys[name]
         first, converter, _ = self._names.find(keys[0])
         if converter is None:
+            if keys[1:]:
+                raise qcc.ArgumentError(f"{keys[0]} and {keys[1]} are both {name}")
             return self._shards.read(keys[0])
         converter = copy.deepcopy(converter)
         for key in keys:
@@ -94,6 +99,11 @@ class Checkpoint:
         is_half = self.config.dtype in (torch.float16, torch.bfloat16)
         self.skeleton = self.new_skeleton(self.config.dtype if is_half else torch.float32)
         self._names = Names(self.skeleton, get_model_conversion_mapping(self.skeleton))
+        self._find_keys()
+        self._find_ties()
+
+    def _find_keys(self) -> None:
+        """Finds the keys of the checkpoint that make up each of the model's tensors."""
         self._keys: dict[str, list[str]] = {}
         self.unused: list[str] = []
         ignored = self.skeleton._keys_to_ignore_on_load_unexpected or ()
@@ -107,6 +117,8 @@ class Checkpoint:
             elif not any(re.search(pattern, first) for pattern in (*ignored, r"rotary_emb\.inv_freq")):
                 self.unused.append(key)
 
+    def _find_ties(self) -> None:
+        """Finds all the names of each tensor, of which the checkpoint must have one."""
         tied: dict[int, list[str]] = defaultdict(list)
         for name, tensor in self.skeleton.state_dict(keep_vars=True).items():
             tied[id(tensor)].append(name)

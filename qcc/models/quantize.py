@@ -45,41 +45,43 @@ def quantize(
     scheduler: str | None,
 ) -> Report:
     """Writes a GGUF file or a transformers folder. `calibration` holds rows of tokens."""
+    writer_class = GgufWriter if is_gguf(output) else FolderWriter
+    pool = workers.cluster(checkpoint, scheduler) if scheduler else workers.this_process(checkpoint)
     with drafting(output) as draft:
-        writer: Writer = (GgufWriter if is_gguf(output) else FolderWriter)(
-            draft, checkpoint, format, overrides
-        )
-        choices = writer.report.taken
+        writer: Writer = writer_class(draft, checkpoint, format, overrides)
         _check(writer.report, format, calibration is not None)
-        sizes = {name: tensor.numel() for name, tensor in checkpoint.skeleton.state_dict().items()}
-        total = sum(sizes[name] for name in checkpoint.names)
-        with (
-            workers.cluster(checkpoint, scheduler)
-            if scheduler
-            else workers.this_process(checkpoint) as submit,
-            Progress(desc=format.name, total=total, unit=" weights", unit_scale=True, disable=None) as bar,
-        ):
-
-            def store(name: str, tensors: Tensors) -> None:
-                writer.write(tensors)
-                bar.update(sizes[name])
-
-            def encode(choice: Choice, statistics: list[Statistics] | None) -> None:
-                submit(
-                    functools.partial(store, choice.names[0]), _encode, choice, statistics, writer.tensors_of
-                )
-
-            encoded = {name for choice in choices for name in choice.names}
-            for name in checkpoint.names:
-                if name not in encoded:
-                    store(name, {name: checkpoint.read(name)})
-            if calibration is None:
-                for choice in choices:
-                    encode(choice, None)
-            else:
-                calibrate(checkpoint, choices, calibration, encode)
+        total = sum(map(checkpoint.numel, checkpoint.names))
+        bar = Progress(desc=format.name, total=total, unit=" weights", unit_scale=True, disable=None)
+        with bar, pool as submit:
+            _write_tensors(checkpoint, writer, calibration, submit, bar.update)
         writer.finish()
     return writer.report
+
+
+def _write_tensors(
+    checkpoint: Checkpoint,
+    writer: Writer,
+    calibration: torch.Tensor | None,
+    submit: workers.Submit,
+    advance: Callable[[int], object],
+) -> None:
+    def store(name: str, tensors: Tensors) -> None:
+        writer.write(tensors)
+        advance(checkpoint.numel(name))
+
+    def encode(choice: Choice, statistics: list[Statistics] | None) -> None:
+        submit(functools.partial(store, choice.names[0]), _encode, choice, statistics, writer.tensors_of)
+
+    choices = writer.report.taken
+    encoded = {name for choice in choices for name in choice.names}
+    for name in checkpoint.names:
+        if name not in encoded:
+            store(name, {name: checkpoint.read(name)})
+    if calibration is None:
+        for choice in choices:
+            encode(choice, None)
+    else:
+        calibrate(checkpoint, choices, calibration, encode)
 
 
 def _check(report: Report, format: Format, is_calibrated: bool) -> None:

@@ -187,6 +187,7 @@ DAMAGE = {
     "quantized already, by gptq": lambda folder: change_json(
         folder / "config.json", quantization_config={"quant_method": "gptq"}
     ),
+    f"are both {UP}": {UP.removeprefix("model."): torch.ones(96, 64)},
     f"has no tensor for {UP}": {UP: None},
     f"{UP} has the shape .2, 64., but config.json calls for .96, 64.": {UP: torch.ones(2, 64)},
     f"{UP} holds torch.int8": {UP: torch.ones(96, 64, dtype=torch.int8)},
