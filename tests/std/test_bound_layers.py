@@ -12,7 +12,8 @@ from qcc.cli import main
 from qcc.codegen.targets import TARGETS
 from qcc.frontend import parse
 from qcc.ir.machine import Specialization
-from qcc.passes.pipeline import compile_op
+from qcc.passes.pipeline import plan_op
+from qcc.passes.schedule.describe import Report
 
 parsed = functools.cache(parse)
 TYPE_NAMES = {"float32": "f32", "float16": "f16", "float8_e4m3fn": "e4m3", "uint8": "u8"}
@@ -44,8 +45,9 @@ def test_int8_activations_meet_the_codes_in_the_targets_dot_instruction(name):
     op, omitted = instance(layer)
     call = Specialization((), omitted, frozenset(layer.arrays))
     for target, dots in BYTE_DOTS.items():
-        made = compile_op(op, TARGETS[target].machine, call)
-        assert dots & made.features() and not made.schedule.refusals, f"{target}\n{made.explain()}"
+        schedule = plan_op(op, TARGETS[target].machine, call, frozenset()).schedule
+        report = Report(schedule)
+        assert dots & report.features and not schedule.refusals, "\n".join([target, *report.lines])
 
 
 @pytest.mark.parametrize("name", LAYERS)
