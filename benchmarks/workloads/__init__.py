@@ -9,6 +9,7 @@ from benchmarks.workloads import (
     bandwidth,
     binding,
     block_quant,
+    calibrated_gguf,
     cold_compile,
     convolutions,
     encoders,
@@ -21,6 +22,7 @@ from benchmarks.workloads import (
     grouped_matmul,
     growth,
     llama,
+    loading,
     long_prompt,
     memory,
     mxfp8,
@@ -65,6 +67,7 @@ ROWS = [
     *convolutions.ROWS,
     *encoders.ROWS,
     *error_feedback.ROWS,
+    *calibrated_gguf.ROWS,
     *natural.ROWS,
     *further.ROWS,
     *rewording.ROWS,
@@ -74,6 +77,7 @@ ROWS = [
     *binding.ROWS,
     *cold_compile.ROWS,
     *memory.ROWS,
+    *loading.ROWS,
 ]
 MEANS = [*gguf.MEANS, *w8a8.MEANS]
 if avx2.cpu_has_more():
