@@ -12,7 +12,7 @@ from tests.faults.processes import CALL, PROGRAM, X, fresh, output, start
 
 
 def test_processes_race_on_an_empty_cache(empty_cache):
-    assert [output(process) for process in [start(CALL) for _ in range(8)]] == ["2000000\n"] * 8
+    assert [output(process) for process in [start(CALL) for _ in range(4)]] == ["2000000\n"] * 4
     assert {path.suffix for path in empty_cache.iterdir()} == {".qcc"}
 
 

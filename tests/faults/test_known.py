@@ -1,5 +1,5 @@
-"""Wrong answers that other libraries have given. Each right one is required of the interpreter and of every
-target, for one row and for many."""
+"""Wrong answers that other libraries have given. Each right one is required of the interpreter and of each
+kind of target, for one row and for many."""
 
 from pathlib import Path
 
@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import qcc
-from qcc.codegen.targets import TARGETS
 
 pytestmark = pytest.mark.parametrize("rows", [1, 67])
 
@@ -24,7 +23,11 @@ class Interpreted:
         return Interpreted(self.op, **bound)
 
 
-@pytest.fixture(scope="module", params=["interpreter", *TARGETS])
+# Each of the others has the vectors of one of these, and the dot instructions of one.
+DISTINCT = ("avx512bf16", "avx512", "avx2", "neoni8mm", "generic")
+
+
+@pytest.fixture(scope="module", params=["interpreter", *DISTINCT])
 def ops(request):
     path = Path(__file__).with_name("known.q")
     if request.param == "interpreter":
