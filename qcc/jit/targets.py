@@ -13,6 +13,7 @@ from qcc.jit.system import SYSTEM
 from qcc.jit.toolchain import available_compiler
 
 _verdicts: dict[tuple[tuple[str, ...], str | None], bool] = {}
+_vouched: set[str] = set()
 
 
 def named_target(name: object) -> Target:
@@ -49,7 +50,14 @@ def check_target(name: str) -> None:
     _refuse_missing(target, missing)
 
 
+def vouch_for(name: str) -> None:
+    """Takes an older folder's word that this CPU runs a target, when nothing can be built to find out."""
+    _vouched.add(name)
+
+
 def missing_features(target: Target) -> list[str]:
+    if target.name in _vouched:
+        return []
     if target.architecture not in (None, SYSTEM.architecture):
         return [f"the {target.architecture} instructions"]
     return [feature for feature in target.features if not native.cpu_has(feature)]
