@@ -107,7 +107,8 @@ def test_the_hosts_rounding_changes_no_result_and_is_kept(scale):
 
 def test_another_process_finds_the_kernel_in_the_cache(scale):
     scale(np.float32([1]), 2.0)
-    native._Part("cpu.c").loaded(), native._Part(*native._ALL_FILES).loaded()
+    for part in (native._detection, native._runtime):  # this process may have them from elsewhere
+        part._read_or_build()
     assert without_compiler(f"print(qcc.compile({SCALE!r}).scale(np.float32([2]), 3))") == "[6.]\nFalse\n"
 
 

@@ -1,7 +1,7 @@
 """Choose what `bind` stores of B: of the values that it is made from, the set with the fewest bits."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from qcc.ir import traverse
@@ -46,6 +46,7 @@ from qcc.passes.schedule.gemm.words import find_whole_words
 
 # Stands in for a run-time length when two layouts are compared.
 _TYPICAL_LENGTH = 128
+_LARGE_SIZE = 1 << 12
 _LOOKUP_BITS = 4
 _DENSE_TERNARY = 2 / 1.15  # bits for a weight, below which a plane of 2 bits would be notably larger
 _MOST_GROWTH = 1.25  # beyond this, codes are stored as they came, and looked up in each call
@@ -123,19 +124,24 @@ class _Cutter:
     def growth(self) -> float:
         """Return the bits that are stored, over those of the codes that they are made from."""
         stored = sum(_count(own.layout) * plane.bits for own in self.components for plane in own.planes)
-        return stored / max(self._source_bits(), 1)
+        return stored / max(self._source_bits(self.operand.value), 1)
 
-    def _source_bits(self) -> float:
-        """Count the bits of the codes. However a block is indexed, it has no more than its bytes."""
+    def _source_bits(self, value: Expr) -> float:
+        """Count the bits of the codes. However a row is indexed, it has no more than its elements."""
         layout, total = self.operand.layout, 0.0
-        for node in (node for node in loads(self.operand.value) if self.column in node.free):
+        share = _count(layout) / self._at_large_sizes(layout.capacities)
+        for node in (node for node in loads(value) if self.column in node.free):
             if not any(self.column in part.free for part in loads(*node.args)):
                 pairs = zip(node.args, node.tensor.shape, strict=True)
-                sizes = [size for at, size in pairs if layout.indices[-1] in at.free]
-                block = math.prod(size.value if size.kind is Kind.CONST else math.inf for size in sizes)
-                blocks = _count(layout) / _count(KLayout((), layout.capacities[-1:]))
-                total += min(self._size(node), blocks * block * node.type.bits)
+                row = self._at_large_sizes(
+                    [size for at, size in pairs if not at.free.isdisjoint(layout.indices)]
+                )
+                total += min(self._size(node), share * row * node.type.bits)
         return total
+
+    def _at_large_sizes(self, sizes: Sequence[Expr]) -> float:
+        large = {node: const(_LARGE_SIZE) for node in walk(*sizes) if node.kind is Kind.DIM}
+        return math.prod(max(self.facts.range(traverse.replace(size, large)).hi, 1.0) for size in sizes)
 
     def cut_words(self) -> Expr | None:
         """Store a factor of a dot instruction, so that masks or a byte shuffle unpack a word at a time."""
@@ -149,8 +155,7 @@ class _Cutter:
             at, halves = layout.word_indices[-1], layout.bits // 8
             word, start = substitute(word, {in_bytes.word_indices[-1]: at // halves}), cast(I32, at % 2 * 16)
             return word if halves == 1 else intrinsic("spread_bytes", I32, _moved(word, start, 0))
-        is_ternary = (lo, hi, layout.bits) == (0, 2, 8) and self.facts.proves(layout.indices[-1].hi % 32 < 1)
-        if is_ternary and self._source_bits() < _DENSE_TERNARY * _count(layout):
+        if layout.bits == 8 and self._is_dense_ternary(value, layout):
             return self._store_ternary(value, layout)
         bits = hi.bit_length() if lo >= 0 else layout.bits
         fewest = min(bits - 1, _LOOKUP_BITS)  # a table pays only if it saves a bit
@@ -163,23 +168,26 @@ class _Cutter:
                     return found if layout.bits == 8 or not table[0] else found & repeated(0xFF, layout.bits)
         return self._store(value, layout, bits, layout.word())
 
+    def _is_dense_ternary(self, value: Expr, layout: KLayout) -> bool:
+        is_whole = interval(value, self.facts) == (0, 2) and layout.indices == self.operand.layout.indices
+        is_whole = is_whole and self.facts.proves(layout.indices[-1].hi % (8 * layout.group) < 1)
+        return is_whole and self._source_bits(value) < _DENSE_TERNARY * _count(layout)
+
     def _store_ternary(self, value: Expr, layout: KLayout) -> Expr:
         """Store each eight base-3 digits in 15 bits: five as they are, and three as a number of 5 bits."""
-        (*outer, last), word = layout.indices, layout.word()
-        field = index("field", 0, self.facts.simplify(last.hi // 8))
-        runs = KLayout((*outer, field), (*layout.capacities[:-1], layout.capacities[-1] // 8), 8)
-        a, b, c, d, e, f, g, h = (
-            substitute(value, {last: (field // 4 * 8 + n) * 4 + field % 4}) for n in range(8)
-        )
+        (*outer, last), word, group = layout.indices, layout.word(), layout.group
+        field, room = index("field", 0, self.facts.simplify(last.hi // 8)), layout.capacities[-1] // 8
+        runs = KLayout((*outer, field), (*layout.capacities[:-1], self.facts.simplify(room)), layout.bits)
+        places = ((field // group * 8 + number) * group + field % group for number in range(8))
+        a, b, c, d, e, f, g, h = (substitute(value, {last: place}) for place in places)
         number = f + g * 3 + h * 9
         parts = (a | b << 2 | c << 4 | d << 6, 8), (e, 2), (number & 15, 4), (number >> 4, 1)
         first, fifth, low, top = (self._store(part, runs, bits, word // 8) for part, bits in parts)
         digits = [n % 3 << 2 | n // 3 % 3 << 4 | n // 9 % 3 << 6 for n in range(32)]
-        changes = bytes(digits[n] ^ digits[n + 16] for n in range(16))
-        rest = lookup_bytes(bytes(digits[:16]), low) ^ lookup_bytes(changes, low) & lookup_bytes(
-            b"\0\xff", top
-        )
-        return _moved(where(word % 8 < 4, first, fifth | rest), cast(I32, word % 4 * 2), 0) & repeated(3, 8)
+        changes = lookup_bytes(bytes(digits[n] ^ digits[n + 16] for n in range(16)), low)
+        rest = lookup_bytes(bytes(digits[:16]), low) ^ changes & lookup_bytes(b"\0\xff", top)
+        four = where(word % 8 < 4, first, fifth | rest)
+        return _moved(four, cast(I32, word % 4 * 2), 0) & repeated(3, layout.bits)
 
     def _digits(self, book: CodeBook, layout: KLayout) -> Expr:
         """Store the codes in words of four low bytes and of four high parts, and look one's digits up."""
@@ -281,6 +289,8 @@ class _Cutter:
     def _store_value(self, node: Expr) -> Expr:
         layout, step = self._coarsest(node)
         value, bits, position = self._code(node), self._bits(node), layout.word()
+        if step == 1 and isinstance(node.type, IntType) and self._is_dense_ternary(value, layout):
+            return self._from_code(node, self._store_ternary(value, layout))
         if step > 1:
             *outer, last = layout.indices
             block = index(f"{last.name}_block", 0, cdiv(last.hi, step))
