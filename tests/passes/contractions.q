@@ -54,3 +54,8 @@ op triangle(x: f32[M, K], w: f32[K, M]) -> (y: f32[M, M]) {
 op nearest(x: f32[M, K], w: f32[N, K]) -> (y: i64[M]) {
     y[m] = argmax[n](dot[k](x[m, k], w[n, k]))
 }
+
+op windows(x: u8[H, C], w: i8[N, 3, C]) -> (y: i32[H - 2, N]) {
+    require C <= 1024
+    y[i, n] = dot[r, c](x[i + r, c], w[n, r, c])
+}

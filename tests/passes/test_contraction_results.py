@@ -7,7 +7,7 @@ import pytest
 import qcc
 from qcc.ir.machine import Tuning
 from tests.examples.cases import e4m3s, factors, floats, int8s
-from tests.passes.planning import CONTRACTIONS
+from tests.passes.planning import CONTRACTIONS, compiled
 from tests.tasks import tasks_taken
 
 ROWS = (1, 2, 3, 4, 5, 8, 17, 23, 40)
@@ -80,3 +80,12 @@ def test_a_segment_that_is_longer_than_mc_is_split():
     expert = np.repeat(np.int32([3, 0, 15, 2]), [1, 200, 5, 94])
     expected = np.einsum("mk,mkn->mn", x.astype(np.int32), w[expert].astype(np.int32))
     np.testing.assert_array_equal(op(x, w, expert), expected)
+
+
+def test_windows_in_16_bit_fields_need_no_sums_of_their_own():
+    op = compiled(CONTRACTIONS, "windows", "avx2", ["w"]).schedule.op
+    assert [stage.target.name for stage in op.stages if "sum" in stage.target.name] == []
+    op = qcc.load(CONTRACTIONS, target="avx2" if "avx2" in qcc.targets() else "avx2:emulated").windows
+    random = np.random.default_rng(0)
+    x, w = int8s(random, 23, 5).view(np.uint8), int8s(random, 19, 3, 5)
+    np.testing.assert_array_equal(op.bind(w=w)(x), op.interpret(x, w))

@@ -112,7 +112,12 @@ class Scheduler:
                 yield f"{name} looks its weights up in each call, since {_CODE_BOOK}"
             elif sources and all(sources) and (tiled.packs_in_call or not own.stored):
                 yield f"{name} packs bound values in each call, since {_UNKNOWN_SIZE}"
-            elif own.stored and own.stored.growth > _NOTABLE_GROWTH and own.layout.group > 1:
+            elif (
+                own.stored
+                and own.stored.growth > _NOTABLE_GROWTH
+                and own.layout.group > 1
+                and not tiled.has_window
+            ):
                 yield f"bind holds {own.stored.growth:.1f} times the bits of {name}'s weights, since {_WIDE}"
 
     def _prepare(self, flags: list[Stage], kept: list[Tensor], copies: list[tuple[Expr, Stage]]) -> Body:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from qcc.ir.expr import Expr, Fold, Kind, cdiv, code, const, convert, fold, index, minimum, reduce, where
 from qcc.ir.machine import Machine
 from qcc.ir.narrow import narrow
-from qcc.ir.traverse import substitute
+from qcc.ir.traverse import loads, substitute
 from qcc.ir.types import F32, I32, integer
-from qcc.passes.access import interval
+from qcc.passes.access import interval, overlaps
 from qcc.passes.legalize import byte_floats
 from qcc.passes.legalize.primitives import as_bits, as_float
 from qcc.passes.schedule.context import Context
@@ -43,7 +43,8 @@ def _integer_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine:
     over, facts = layout.indices[-1], operands.facts
     narrowed = narrow(b, facts)
     b, scale, shift = split_affine(b if narrowed is None else narrowed, over)
-    choice = choose_instruction(interval(a, facts), interval(b, facts), machine)
+    is_window = any(overlaps(at) for node in loads(a) for at in node.args)
+    choice = choose_instruction(interval(a, facts), interval(b, facts), machine, is_window)
     if choice is None or operands.roles.column not in b.free:
         return None
     instruction = choice.instruction

@@ -22,7 +22,9 @@ class DotChoice(NamedTuple):
     chain: int  # how many results add up in 16 bits, if the instruction has such sums
 
 
-def choose_instruction(row: Interval, column: Interval, machine: Machine) -> DotChoice | None:
+def choose_instruction(
+    row: Interval, column: Interval, machine: Machine, is_window: bool
+) -> DotChoice | None:
     """Return the cheapest choice. Ties avoid offsets, each of which costs a sum over the other operand."""
 
     def cost(choice: DotChoice) -> tuple[float, bool, bool]:
@@ -30,13 +32,19 @@ def choose_instruction(row: Interval, column: Interval, machine: Machine) -> Dot
         issued = instruction.cost + (_WIDEN_COST / choice.chain if instruction.widen else 0)
         return issued / instruction.group, choice.row_offset != 0, choice.column_offset != 0
 
-    choices = [choice for instruction in machine.dots for choice in _choices(instruction, row, column)]
+    choices = [
+        choice for instruction in machine.dots for choice in _choices(instruction, row, column, is_window)
+    ]
     return min(choices, key=cost, default=None)
 
 
-def _choices(instruction: DotInstruction, row: Interval, column: Interval) -> Iterator[DotChoice]:
+def _choices(
+    instruction: DotInstruction, row: Interval, column: Interval, is_window: bool
+) -> Iterator[DotChoice]:
     # Codes narrower than a field count from zero, so that a mask is all it takes to unpack them.
     is_narrow = (column[1] - column[0]).bit_length() < instruction.bits
+    if is_window and instruction.bits > 8:
+        is_narrow = False  # the correction would sum each window of A, which costs more than wider weights
     for row_first in (True, False):
         row_room, column_room = (instruction.a, instruction.b)[:: 1 if row_first else -1]
         row_offset = _offset(row, row_room)

@@ -246,6 +246,11 @@ class Contraction:
         return list(dict.fromkeys(own for product in self.products for own in product.column_operands))
 
     @property
+    def has_window(self) -> bool:
+        """Whether the words of some rows of A overlap, as a convolution's do."""
+        return any(a.is_window and a.layout.group > 1 for own in self.products for a in own.row_operands)
+
+    @property
     def reads(self) -> list[Tensor]:
         """What a call reads, beside the planes."""
         operands = self.column_operands
