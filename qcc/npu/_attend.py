@@ -69,10 +69,8 @@ class Attention:
             rope = Operand(
                 "query_rope", query_rope, (self.query.type,) if self.query.type in HALVES else HALVES
             )
-            q_rope, k_rope = (
-                self._by_position(rope, query_heads),
-                self._cache(Operand("key_rope", key_rope, (rope.type,))),
-            )
+            q_rope = self._by_position(rope, query_heads)
+            k_rope = self._cache(Operand("key_rope", key_rope, (rope.type,)))
             if q_rope.shape[:3] != self.shape:
                 raise rope.bad_shape("that of query, but for a head's width")
         elif self.query.type in (INT8, *FP8):
@@ -135,10 +133,8 @@ class Attention:
         """Takes the mask. Modes 2 to 4 only check its shape, as the device takes it to be a triangle."""
         if mode in range(5, 10):
             raise unimplemented(f"sparse_mode={mode}")
-        mode, mask = (
-            choose("sparse_mode", mode, range(5)),
-            optional("atten_mask", atten_mask, (BOOL, INT8, UINT8)),
-        )
+        mode = choose("sparse_mode", mode, range(5))
+        mask = optional("atten_mask", atten_mask, (BOOL, INT8, UINT8))
         is_decoding = has_decoding_rules and self.shape[1] == 1 and not (self.is_packed or self._has_rope)
         if mode and not mask and not is_decoding:
             raise invalid("atten_mask", f"given with sparse_mode={mode}", None)

@@ -76,11 +76,7 @@ def npu_fused_infer_attention_score(
     )
     if antiquant_mode or key_antiquant_mode or value_antiquant_mode:
         raise unimplemented("a cache with scales for each token; it has antiquant modes of 0")
-    attention = Attention(
-        Operand("query", query, (*HALVES, INT8, *FP8)),
-        _layout(input_layout),
-        num_heads,
-    )
+    attention = Attention(Operand("query", query, (*HALVES, INT8, *FP8)), _layout(input_layout), num_heads)
     attention.read(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
     attention.divide(actual_seq_lengths, actual_seq_lengths_kv, "actual_seq_lengths", "actual_seq_lengths_kv")
     attention.hide(atten_mask, sparse_mode, pre_tokens, next_tokens)
@@ -151,9 +147,7 @@ def npu_fused_infer_attention_score_v2(
     if key_quant_mode or value_quant_mode or (dequant_scale_query is not None and query_quant_mode != 3):
         raise unimplemented("quant modes other than 3 for queries, and 0 for keys and values")
     attention = Attention(
-        Operand("query", query, (*HALVES, INT8, *FP8)),
-        _layout(input_layout),
-        num_query_heads,
+        Operand("query", query, (*HALVES, INT8, *FP8)), _layout(input_layout), num_query_heads
     )
     attention.read(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
     attention.divide(actual_seq_qlen, actual_seq_kvlen, "actual_seq_qlen", "actual_seq_kvlen")
@@ -253,10 +247,8 @@ def _for_graphs(attend: Any) -> Callable[..., Any]:
         return Plan(empty := Result((0,), UINT8), lambda given: empty.empty(given["query"]))
 
     attend.out = into
-    workspace.__name__, workspace.__doc__ = (
-        f"_{attend.__name__}_get_max_workspace",
-        "An empty tensor: no workspace is needed.",
-    )
+    workspace.__name__ = f"_{attend.__name__}_get_max_workspace"
+    workspace.__doc__ = "An empty tensor: no workspace is needed."
     return operator()(workspace)
 
 

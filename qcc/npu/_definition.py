@@ -8,7 +8,7 @@ import functools
 import inspect
 import numbers
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,9 @@ from qcc.npu._plan import Plan
 from qcc.npu._views import Tensor
 
 _MAX_PLANS = 1024
-_plain_classes: set[type] = {np.ndarray}
+# Both sets learn torch's classes when they are first met, since torch may not be imported yet.
+_tensor_classes: set[type] = set()
+_option_classes: set[type] = {type(None), bool, int, str}
 
 
 @dataclass
@@ -52,17 +54,17 @@ class Definition:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Gives the new tensors, and tells autograd and torch's transforms what the operator did."""
-        tensors = _tensors_among((*args, *kwargs.values()))
+        tensors: list[Tensor] = []
+        kinds = _kinds((*args, *kwargs.values()), tensors)
         if not tensors or _torch_calls().are_plain(tensors):
-            return self.run(args, kwargs)
+            return self.run(args, kwargs, kinds)
         given = self.bind(args, kwargs)
         if _torch_calls().is_recorded() or _needs_torch(given):
             return self.through_torch(self.name, args, kwargs)
         return _torch_calls().call(self.name, self.run, args, kwargs, [given[name] for name in self.updates])
 
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        values = (*args, *kwargs.values())
-        key = (*kwargs, *[(v.dtype, v.shape) if type(v) in _plain_classes else _kind(v) for v in values])
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], kinds: Sequence[object] = ()) -> Any:
+        key = (*kwargs, *(kinds or _kinds((*args, *kwargs.values()), [])))
         plan = self._plans.get(key)
         if plan is None:
             given = self.bind(args, kwargs)
@@ -113,34 +115,40 @@ def _torch_calls() -> Any:
     return torch_calls
 
 
-def _tensors_among(values: Iterable[Any]) -> list[Tensor]:
-    """Finds torch's tensors, also in lists."""
-    tensors: list[Tensor] = []
-    if torch := sys.modules.get("torch"):
-        for value in values:
-            if type(value) in (list, tuple):
-                tensors += _tensors_among(value)
-            elif torch.Tensor in type(value).__mro__:  # isinstance is slow to say no
-                tensors.append(value)
-    return tensors
+def _kinds(values: Iterable[Any], tensors: list[Tensor]) -> list[object]:
+    """Gives all that rules may read of the arguments. It adds torch's tensors among them to `tensors`."""
+    kinds: list[object] = []
+    for value in values:
+        kind = type(value)
+        if kind in _tensor_classes:
+            tensors.append(value)
+            kinds += value.dtype, value.shape
+        elif kind is np.ndarray:
+            kinds += value.dtype, value.shape
+        elif kind in _option_classes:
+            kinds += kind, value
+        elif isinstance(value, list | tuple):
+            kinds += list, tuple(_kinds(value, tensors))
+        else:
+            kinds += _unusual_kind(value, tensors)
+    return kinds
 
 
-def _kind(value: Any) -> object:
-    """All that rules may read of an argument."""
-    if value is None or isinstance(value, int | str):
-        return type(value), value
-    if isinstance(value, list | tuple):
-        return tuple([(v.dtype, v.shape) if type(v) in _plain_classes else _kind(v) for v in value])
+def _unusual_kind(value: Any, tensors: list[Tensor]) -> tuple[object, object]:
     if isinstance(value, float):
-        return value.hex()  # -0.0 equals 0.0
+        return float, value.hex()  # -0.0 equals 0.0
     if not is_tensor(value):
         is_keyed = isinstance(value, Hashable) and not isinstance(value, numbers.Number)
+        if type(value) is getattr(sys.modules.get("torch"), "dtype", None):
+            _option_classes.add(type(value))
         return type(value), value if is_keyed else repr(value)
-    if not isinstance(value, np.ndarray) and _has_own_dispatch(value):
-        return object()
     if problem := lost_meaning(value):
         raise invalid("each array", "a plain one", problem)
-    _plain_classes.add(type(value))
+    if not isinstance(value, np.ndarray):
+        tensors.append(value)
+        if _has_own_dispatch(value):
+            return object(), None
+        _tensor_classes.add(type(value))
     return value.dtype, value.shape
 
 

@@ -13,10 +13,10 @@ from qcc.npu._dtypes import (
     FP8,
     HALVES,
     HIFLOAT8,
+    INDICES,
     INT4,
     INT8,
     INT32,
-    INT64,
     DType,
     TypeCode,
     dtype_argument,
@@ -27,7 +27,7 @@ from qcc.npu._dtypes import (
 from qcc.npu._errors import choose, invalid, number, unimplemented
 from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
-from qcc.npu._operand import Operand, optional
+from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, blocks, like, quantized
 from qcc.npu._steps import returning
@@ -42,6 +42,7 @@ _DYNAMIC_OPS = {
 
 
 @operator("(Tensor, Tensor)")
+@tensors(input=(HALVES, "*T K"), smooth_scales=(FLOATS, "*S"), group_index=(INDICES, "G"))
 def npu_dynamic_quant(
     input: Tensor,
     *,
@@ -55,17 +56,11 @@ def npu_dynamic_quant(
 
     `smooth_scales` runs along the last axis, or with `quant_mode="perchannel"` along the one before it.
     """
-    x = Operand("input", input, HALVES).of_rank(2)
-    target = packing_target("dst_type", dst_type)
+    x, target = input.of_rank(2), packing_target("dst_type", dst_type)
     op = _DYNAMIC_OPS[choose("quant_mode", quant_mode, tuple(_DYNAMIC_OPS))]
     limit = quantization_limit(dst_type_max, target, free=True)
     results = quantized(x, target), _scales(x, quant_mode)
-    smooth, ends = _smoothing(
-        x,
-        optional("smooth_scales", smooth_scales, FLOATS),
-        optional("group_index", group_index, (INT32, INT64)),
-        quant_mode,
-    )
+    smooth, ends = _smoothing(x, smooth_scales, group_index, quant_mode)
     call = Call(
         "grouped_dynamic_quantize" if ends else op, x=x, smooth=smooth, ends=ends, limit=limit, Q=target.q
     )

@@ -152,10 +152,8 @@ def npu_anti_mx_quant(
     x: Tensor, mxscale: Tensor, *, axis: int | None = -1, dst_type: TypeCode = 15, src_type: TypeCode = 292
 ) -> Plan:
     """Undoes `npu_dynamic_mx_quant`."""
-    source, target = (
-        dtype_argument("src_type", src_type, (*FP8, *FP4), E2M1),
-        dtype_argument("dst_type", dst_type, FLOATS, BFLOAT16),
-    )
+    source = dtype_argument("src_type", src_type, (*FP8, *FP4), E2M1)
+    target = dtype_argument("dst_type", dst_type, FLOATS, BFLOAT16)
     q = (
         x.of_rank(1, 7)
         .of_type(source if source in FP8 else UINT8, context=f" for src_type {source}")

@@ -23,10 +23,10 @@ from qcc.npu._dtypes import (
 from qcc.npu._errors import choose, flag, invalid, number, refuse_given
 from qcc.npu._library import Call
 from qcc.npu._microscaling import npu_dynamic_mx_quant
-from qcc.npu._operand import Given, Operand, optional
+from qcc.npu._operand import Operand, optional
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, like, quantized
-from qcc.npu._steps import applied, returning
+from qcc.npu._steps import applied, returning, zeros
 from qcc.npu._table import tensors
 from qcc.npu._views import Tensor
 
@@ -169,26 +169,29 @@ def _as_mx(v: Operand, algorithm: object, round_mode: object, dst_type: TypeCode
 
 
 @operator("()", updates=("output",))
+@tensors(
+    x=(HALVES, "*T H"),
+    gamma=("x", "*G H"),
+    beta=("x", "*B H"),
+    scale=("x", "1"),
+    offset=(INT8, "1"),
+    output=(INT8, "*T H"),
+)
 def _npu_quant_rms_norm(
     x: Tensor, gamma: Tensor, beta: Tensor, scale: Tensor, offset: Tensor, output: Tensor, eps: float = 1e-5
 ) -> Plan:
     """Writes `(rms_norm(x) * gamma + beta) / scale + offset` to the int8 tensor `output`. Returns None."""
-    values = Operand("x", x, HALVES).of_rank(1)
-    length = values.shape[-1]
-    weight = Operand("gamma", gamma, (values.type,)).of_rank(1)
-    weight.of_shape((1,) * (weight.rank - 1) + (length,))
-    bias = Operand("beta", beta, (values.type,)).of_shape(weight.shape)
-    step = Operand("scale", scale, (values.type,)).of_shape((1,))
-    zero = Operand("offset", offset, (INT8,)).of_shape((1,))
-    y = Operand("output", output, (INT8,)).of_shape(values.shape)
+    length = x.shape[-1]
+    gamma.of_shape((1,) * (gamma.rank - 1) + (length,))
     if abs(number("eps", eps)) < _SMALLEST_EPS:
         raise invalid("eps", f"at least {_SMALLEST_EPS:.3g} away from zero", eps)
-    rows = {"gamma": weight.vector(length), "beta": bias.vector(length)}
-    call = Call("rms_norm_quantize", x=values, **rows, scale=step, zero_point=zero, eps=float(eps), out=y)
-    return Plan(Result(y.shape, INT8), call.run)
+    rows = {"gamma": gamma.vector(length), "beta": beta.of_shape(gamma.shape).vector(length)}
+    call = Call("rms_norm_quantize", x=x, **rows, scale=scale, zero_point=offset, eps=float(eps), out=output)
+    return Plan(like(output), call.run)
 
 
 @operator("(Tensor, Tensor, Tensor)")
+@tensors(x1=(FLOATS, "*T H"), x2=("x1", "*T H"), gamma=("x1", "*G W"), beta=("x1", "*G W"))
 def npu_add_rms_norm_quant(
     x1: Tensor,
     x2: Tensor,
@@ -205,18 +208,14 @@ def npu_add_rms_norm_quant(
     dst_type: TypeCode = None,
 ) -> Plan:
     """The norm of `x1 + x2` quantized by each set of scales, and the sum. `scales2` is 1 by default."""
-    x = Operand("x1", x1, FLOATS).of_rank(1)
-    residual = Operand("x2", x2, (x.type,)).of_shape(x.shape)
-    weight = Operand("gamma", gamma, (x.type,)).of_rank(1, x.rank)
-    rows = _rows_for(x, weight)
-    bias = optional("beta", beta, (x.type,))
+    x, rows = x1, _rows_for(x1, gamma.of_rank(1, x1.rank))
     choose("axis", axis, (-1,))
     target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
 
     def parameters(which: int, scales: Tensor, zero_points: Tensor | None) -> dict[str, Operand | None]:
         context = f" for {x.type} input"
         scale = Operand(f"scales{which}", scales, (FLOAT32, x.type), context)
-        scale.of_shape(weight.shape, rows[-1:], (1,))
+        scale.of_shape(gamma.shape, rows[-1:], (1,))
         zero = optional(f"zero_points{which}", zero_points, (INT32, scale.type), context)
         return {
             f"scale{which}": scale.vector(rows[-1]),
@@ -228,14 +227,14 @@ def npu_add_rms_norm_quant(
     call = Call(
         "add_rms_norm_quantize",
         x=x.reshaped(*rows),
-        residual=residual.reshaped(*rows),
-        gamma=weight.vector(rows[-1]),
-        beta=bias and bias.of_shape(weight.shape).vector(rows[-1]),
+        residual=x2.reshaped(*rows),
+        gamma=gamma.vector(rows[-1]),
+        beta=beta and beta.vector(rows[-1]),
         **parameters(1, scales1, zero_points1),
         **({} if scales2 is None else parameters(2, scales2, zero_points2)),
         eps=number("epsilon", epsilon),
         Q=target.q,
-        SCALE="divide_by" if choose("div_mode", div_mode, (True, False)) else "multiply_by",
+        SCALE="divide_by" if flag("div_mode", div_mode) else "multiply_by",
     )
     return returning(*call.gives(like(x, target), like(x, target), like(x)))
 
@@ -249,6 +248,14 @@ def _rows_for(x: Operand, gamma: Operand) -> tuple[int, ...]:
 
 
 @operator("(Tensor, Tensor, Tensor, Tensor, Tensor)")
+@tensors(
+    x1=(HALVES, "*T H"),
+    x2=("x1", "*T H"),
+    gamma=("x1", "H"),
+    smooth_scale1=("x1", "H"),
+    smooth_scale2=("x1", "H"),
+    beta=("x1", "H"),
+)
 def npu_add_rms_norm_dynamic_quant(
     x1: Tensor,
     x2: Tensor,
@@ -262,38 +269,15 @@ def npu_add_rms_norm_dynamic_quant(
     y_dtype: TypeCode = None,
 ) -> Plan:
     """`npu_dynamic_quant` of the norm of `x1 + x2` for each smoothing: (y1, y2, sum, scale1, scale2)."""
-    x = Operand("x1", x1, HALVES).of_rank(2)
-    residual = Operand("x2", x2, (x.type,)).of_shape(x.shape)
     target = packing_target("y_dtype", y_dtype)
-    y, scale = quantized(x, target), Result(x.shape[:-1], FLOAT32)
-    no_y, no_scale = Result((), y.type), Result((), FLOAT32)
-
-    def row(name: str, value: Tensor | None) -> Operand | None:
-        operand = optional(name, value, (x.type,))
-        return operand and operand.of_shape(x.shape[-1:])
-
-    weight = Operand("gamma", gamma, (x.type,)).of_shape(x.shape[-1:])
-    shared = {"x": x, "residual": residual, "gamma": weight, "beta": row("beta", beta)}
-    options: dict[str, Any] = {"eps": number("epsilon", epsilon), "Q": target.q}
-    smooths = row("smooth_scale1", smooth_scale1), row("smooth_scale2", smooth_scale2)
-    calls = {
-        which: Call("add_rms_norm_dynamic_quantize", **shared, smooth=smooths[which], **options)
-        for which in _wanted_outputs(output_mask, *smooths)
-    }
-
-    def run(given: Given) -> tuple[Tensor, ...]:
-        made = {which: call.run(given) for which, call in calls.items()}
-        total = next(iter(made.values()))[2]
-        (y1, scale1), (y2, scale2) = (
-            (y.fit(made[which][0]), made[which][1])
-            if which in made
-            else (no_y.zeros(total), no_scale.zeros(total))
-            for which in (0, 1)
-        )
-        return y1, y2, total, scale1, scale2
-
-    ys, scales = zip(*((y, scale) if which in calls else (no_y, no_scale) for which in (0, 1)), strict=True)
-    return Plan((*ys, Result(x.shape, x.type), *scales), run)
+    results = quantized(x1.of_rank(2), target), Result(x1.shape[:-1], FLOAT32), like(x1)
+    shared = {"x": x1, "residual": x2, "gamma": gamma, "beta": beta, "eps": number("epsilon", epsilon)}
+    ys, scales = ([zeros(Result((), result.type), x1) for _ in range(2)] for result in results[:2])
+    smooths = smooth_scale1, smooth_scale2
+    for which in _wanted_outputs(output_mask, *smooths):
+        call = Call("add_rms_norm_dynamic_quantize", **shared, smooth=smooths[which], Q=target.q)
+        ys[which], scales[which], total = call.gives(*results)
+    return returning(*ys, total, *scales)
 
 
 def _wanted_outputs(mask: Sequence[bool] | None, smooth1: object, smooth2: object) -> list[int]:

@@ -94,10 +94,8 @@ class Operand:
     def read_as(self, dtype: DType) -> "Operand":
         """The same bits, of an argument that has not been viewed yet."""
         other = copy.copy(self)
-        other.type, other._stored = (
-            dtype,
-            INT32 if self._stored is FLOAT32 and dtype is E2M1 else self._stored,
-        )
+        other.type = dtype
+        other._stored = INT32 if self._stored is FLOAT32 and dtype is E2M1 else self._stored
         return other
 
     def bad_shape(self, allowed: str) -> RuntimeError:

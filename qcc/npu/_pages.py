@@ -143,10 +143,8 @@ def npu_kv_rmsnorm_rope_cache(
     """
     lacking("npu_kv_rmsnorm_rope_cache", locals(), "v")
     mode = choose("cache_mode", cache_mode, ("Norm", "PA", "PA_BNSD", "PA_NZ", "PA_BLK_BNSD", "PA_BLK_NZ"))
-    (batch, _, length, _), (pages, positions) = (
-        kv.shape,
-        (k_cache.not_empty().shape[0], math.prod(k_cache.shape[1:3])),
-    )
+    (batch, _, length, _) = kv.shape
+    (pages, positions) = (k_cache.not_empty().shape[0], math.prod(k_cache.shape[1:3]))
     latent, turning = kv.of_shape((batch, 1, length, 576)).columns(0, 512), kv.columns(512, 576)
     norm = Call(
         "normalize", x=latent, gamma=gamma.of_shape((512,)), eps=number("epsilon", epsilon), Y=FLOAT32.q

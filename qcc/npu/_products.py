@@ -123,10 +123,8 @@ def npu_transpose_quant_batchmatmul(
     if is_mx and x1_scale:
         if x1.shape[2] % 64:
             raise x1.bad_shape("(M, B, K) with K a multiple of 64 for MX")
-        x1_scale, x2_scale = (
-            x1_scale.of_rank(4, 4).swapped(0, 1),
-            x2_scale.of_rank(4, 4).arranged((*order, 3), range(4)),
-        )
+        x1_scale = x1_scale.of_rank(4, 4).swapped(0, 1)
+        x2_scale = x2_scale.of_rank(4, 4).arranged((*order, 3), range(4))
     elif x1.type in FP8:
         w.of_shape((x1.shape[1], 512, 128), context=" with float32 scales")
     y = applied(

@@ -27,7 +27,7 @@ from qcc.npu._dtypes import (
     packing_target,
     rounding,
 )
-from qcc.npu._errors import axis_number, choose, either, integer, invalid
+from qcc.npu._errors import axis_number, choose, either, flag, integer, invalid
 from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
 from qcc.npu._operand import Given, Operand, optional, reinterpreted
@@ -51,7 +51,7 @@ def npu_quantize(
 ) -> Plan:
     """`input / scales + zero_points` as `dtype`; with `div_mode=False`, `input * scales + zero_points`."""
     x = Operand("input", input, FLOATS).of_rank(0)
-    divides = choose("div_mode", div_mode, (True, False))
+    divides = flag("div_mode", div_mode)
     rules = _dividing_rules if divides else _multiplying_rules
     target, channel, scale, zero = rules(x, scales, zero_points, dtype, integer("axis", axis))
     shape = x.shape or (1,)
@@ -151,10 +151,8 @@ def npu_quant_max(
     group_list: Tensor | None = None,
 ) -> Plan:
     """`x * scale` as an 8-bit float, and the largest magnitude in x, or in each group along axis 0."""
-    target, rows = (
-        dtype_argument("dst_dtype", dst_dtype, (*FP8, HIFLOAT8)),
-        x.not_empty().matrix(1 if x.rank > 1 else 0),
-    )
+    target = dtype_argument("dst_dtype", dst_dtype, (*FP8, HIFLOAT8))
+    rows = x.not_empty().matrix(1 if x.rank > 1 else 0)
     ends = group_ends(group_list if group_list and group_list.shape != (1,) else None, rows.shape[0])
     factors = scale.of_shape(ends.shape).reshaped(*ends.shape, 1).spread(*ends.shape, rows.shape[1])
     y = Call(

@@ -74,10 +74,8 @@ def npu_moe_gating_top_k(
     if choose("renorm", renorm, (0, 1)) or choose("norm_type", norm_type, (0, 1, 2)) == 2:
         raise unimplemented("renorm=1 or norm_type=2 in npu_moe_gating_top_k")
     tokens, experts = x.shape
-    groups, two = (
-        integer("group_count", group_count, 1),
-        choose("group_select_mode", group_select_mode, (0, 1)),
-    )
+    groups = integer("group_count", group_count, 1)
+    two = choose("group_select_mode", group_select_mode, (0, 1))
     if experts > 2048 or experts % groups or experts // groups <= two:
         raise x.bad_shape(f"(T, E) with at most 2048 experts, in {groups} equal groups of at least {two + 1}")
     kept = integer("k_group", k_group, 1, groups)
@@ -253,10 +251,8 @@ def npu_moe_init_routing_quant(
     quant_mode: int = 1,
 ) -> Plan:
     """`npu_moe_init_routing_v2` to int8: (rows, their indices, counts, counts before dropping, scales)."""
-    drops, kind = (
-        choose("drop_pad_mode", drop_pad_mode, (0, 1)),
-        choose("expert_tokens_num_mode", expert_tokens_num_mode, (0, 1, 2)),
-    )
+    drops = choose("drop_pad_mode", drop_pad_mode, (0, 1))
+    kind = choose("expert_tokens_num_mode", expert_tokens_num_mode, (0, 1, 2))
     routes = _route(
         expert_idx, 0, integer("expert_num", expert_num, 1), active_num, expert_capacity if drops else None
     )
@@ -315,10 +311,8 @@ def _expanded(
             "scale": scale.of_type(FLOAT32).of_shape((1,)).vector(width),
             "zero_point": offset.vector(width),
         }
-        x, scale = (
-            Call("quantize", x=x.of_type(*FLOATS), **factors, SCALE="multiply_by").gives(like(x, INT8)),
-            None,
-        )
+        x = Call("quantize", x=x.of_type(*FLOATS), **factors, SCALE="multiply_by").gives(like(x, INT8))
+        scale = None
     else:
         arguments = {"x": x.of_type(*FLOATS), "token": routes.token}
         if scale:
@@ -328,9 +322,8 @@ def _expanded(
         call = Call("gather_quantize" if scale else "quantize_gather", **arguments)
         rows, scales = call.gives(Result((*routes.shape, width), INT8), like(routes.token, FLOAT32))
         return rows, scales
-    return _gathered(x, routes.token).reshaped(*routes.shape, x.shape[1]), scale and _gathered(
-        scale, routes.token
-    )
+    rows = _gathered(x, routes.token).reshaped(*routes.shape, x.shape[1])
+    return rows, scale and _gathered(scale, routes.token)
 
 
 def _gathered(x: Operand, pair: Operand, k: int = 1) -> Operand:

@@ -160,10 +160,8 @@ def _write(op: str, cache: Operand, where: Operand, new: Operand, axis: int, opt
 def _slab_by_slab(call: Call, cache_type: DType, new_type: DType, axis: int) -> Callable[..., None]:
     def write(given: Given) -> None:
         arguments = call.arguments(given)
-        cache, new = (
-            as_array("cache", arguments["cache"], cache_type.storage),
-            as_array("new", arguments["new"], new_type.storage),
-        )
+        cache = as_array("cache", arguments["cache"], cache_type.storage)
+        new = as_array("new", arguments["new"], new_type.storage)
         for arguments["cache"], arguments["new"] in _slabs(cache, new, axis):
             _library.find(call.op)(**arguments)
 

@@ -19,7 +19,7 @@ from qcc.npu._dtypes import (
     TypeCode,
     dtype_argument,
 )
-from qcc.npu._errors import axis_number, choose, number, refuse_given, unimplemented
+from qcc.npu._errors import axis_number, choose, flag, number, refuse_given, unimplemented
 from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
 from qcc.npu._operand import Operand, optional
@@ -114,7 +114,7 @@ def swiglu_options(
     if mode == 3:
         raise unimplemented("swiglu_mode=3")
     mode = choose("swiglu_mode", mode, (0, 1, 2))
-    halves = "first_half_gates" if choose("activate_left", gate_first, (True, False)) else "second_half_gates"
+    halves = "first_half_gates" if flag("activate_left", gate_first) else "second_half_gates"
     options: dict[str, Any] = {"COLUMN": "even_columns_gate" if mode == 1 else halves}
     if mode:
         options["bound"] = number("clamp_limit", bound, least=0)

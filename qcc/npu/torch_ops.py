@@ -11,10 +11,12 @@ from typing import Any
 import torch
 from torch.library import Library
 
-from qcc.jit.torch_calls import refuse_gradients
+from qcc.jit.torch_calls import refuse_gradients, tensors_in
+from qcc.jit.torch_marks import references_to
 from qcc.npu._definition import DEFINITIONS, Definition, as_upstream, torch_tensors
 from qcc.npu._errors import invalid
 from qcc.npu._plan import Result
+from qcc.npu._weights import lent_to_torch
 
 __all__: list[str] = []
 
@@ -65,9 +67,19 @@ def _empty(result: Result | None, like: torch.Tensor) -> Any:
     return Result(tuple(shape), result.type).empty(like)
 
 
+def _held_by_dispatcher(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The dispatcher holds each argument once for the CPU's kernel, and again if autograd's has run."""
+    kernels = 1 if torch.is_inference_mode_enabled() else 2
+    return tensors * min(kernels, *map(references_to, tensors))
+
+
 def _define(library: Library, definition: Definition) -> None:
     def run(*args: Any, **kwargs: Any) -> Any:
-        return definition.run(args, kwargs)
+        token = lent_to_torch.set(lambda: _held_by_dispatcher(tensors_in((args, kwargs))))
+        try:
+            return definition.run(args, kwargs)
+        finally:
+            lent_to_torch.reset(token)
 
     def predict(*args: Any, **kwargs: Any) -> Any:
         given = definition.bind(args, kwargs)
