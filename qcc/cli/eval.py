@@ -45,11 +45,18 @@ def run(arguments: argparse.Namespace) -> int:
     from qcc.models import candidates
     from qcc.models.evaluate import Judge
     from qcc.models.plot import draw
+    from qcc.models.quantize import check_plan
     from qcc.models.text import SAMPLE, windows_of
+    from qcc.torch import plan
 
     wanted = [each for name in arguments.formats for each in _find(name)]
     overrides = overrides_of(arguments.layer)
     checkpoint, text = open_model(arguments.model), arguments.text or SAMPLE
+    for _, each in wanted:
+        if not isinstance(each, Path):
+            check_plan(
+                plan(checkpoint.skeleton, each, overrides=overrides), each, bool(arguments.calibration)
+            )
     model = candidates.float_model(checkpoint)
     windows = windows_of(text, arguments.tokens, checkpoint)
     calibration = calibration_of(arguments, checkpoint)

@@ -84,7 +84,10 @@ def format_named(name: str) -> Format:
 
 
 def overrides_of(layers: Sequence[tuple[str, str]]) -> dict[str, Format | None]:
-    return {pattern: None if name.lower() == _FLOAT else format_named(name) for pattern, name in layers}
+    overrides: dict[str, Format | None] = {}
+    for pattern, name in layers:
+        overrides.setdefault(pattern, None if name.lower() == _FLOAT else format_named(name))
+    return overrides
 
 
 def calibration_of(arguments: argparse.Namespace, checkpoint: Checkpoint) -> torch.Tensor | None:

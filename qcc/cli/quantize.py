@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     with _exiting_on(signal.SIGTERM):
         report = quantize(checkpoint, format, overrides, output, calibration, arguments.scheduler)
     print(report)
-    print(f"wrote {output}, {size_on_disk(output) / 1e6:,.1f} MB")
+    print(f"wrote {output}, {size_on_disk(output.resolve()) / 1e6:,.1f} MB")
     return 0
 
 

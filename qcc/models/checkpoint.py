@@ -18,8 +18,7 @@ import qcc
 from qcc.models.errors import reading
 from qcc.models.files import CONFIG
 from qcc.models.shards import Shards
-from qcc.transformers._load import _model_class as model_class
-from qcc.transformers._names import Names
+from qcc.transformers.names import Names, model_class
 
 
 class Checkpoint:
@@ -33,6 +32,7 @@ class Checkpoint:
         with reading(folder / CONFIG):
             self.config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         self._shards = Shards(folder, vars(self.config).pop("quantization_config", None))
+        self.config.dtype = self.config.dtype or self._shards.dtype
         self._map_names()
         if self._has_distinct_ties():  # transformers, too, then keeps both
             for config in (self.config, self.config.get_text_config(decoder=True)):

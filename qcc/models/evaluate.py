@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from transformers import GenerationConfig, PreTrainedModel
 
-from qcc.torch._progress import Progress
+from qcc.torch.progress import Progress
 
 GENERATED, ROUNDS = 24, 3  # for timing
+# The float model's predictions for a long text would fill the memory, so it makes the rest again.
+MOST_KEPT_BYTES = 2 << 30
 
 
 class Result(NamedTuple):
@@ -25,23 +26,21 @@ class Result(NamedTuple):
 
 
 class Judge:
-    """It runs the float model once, and keeps its predictions. `result` is that model's own."""
+    """Compares models with a float one, whose own figures are `result`."""
 
     def __init__(self, model: PreTrainedModel, windows: torch.Tensor, name: str, size: int) -> None:
         self._model, self._windows = model, windows
         self._weights = sum(tensor.numel() for tensor in model.parameters())
-        self._exact = list(self._predict(model, name))
-        self.result = self._score(name, model, size, iter(self._exact))
+        self._kept: list[torch.Tensor] = []
+        self.result = self.measure(name, model, size)
 
     def measure(self, name: str, model: PreTrainedModel, size: int) -> Result:
         """`size` is in bytes."""
-        return self._score(name, model, size, self._predict(model, name))
-
-    def _score(
-        self, name: str, model: PreTrainedModel, size: int, predicted: Iterator[torch.Tensor]
-    ) -> Result:
         loss = divergence = torch.zeros((), dtype=torch.float64)
-        for found, exact, window in zip(predicted, self._exact, self._windows, strict=True):
+        bar = Progress(self._windows, desc=f"scoring {name}", unit="window", leave=False, disable=None)
+        for number, window in enumerate(bar):
+            exact = self._exact(number)
+            found = exact if model is self._model else _predict(model, window)
             loss = loss - found.gather(1, window[1:, None]).sum()
             divergence = divergence + torch.where(exact.isinf(), 0, exact.exp() * (exact - found)).sum()
         count = self._windows[:, 1:].numel()
@@ -49,13 +48,20 @@ class Judge:
         quality = float((loss / count).exp()), float(divergence / count)
         return Result(name, size / 1e6, 8 * size / self._weights, *quality, speeds[0], speeds[0] / speeds[-1])
 
-    @torch.no_grad()
-    def _predict(self, model: PreTrainedModel, name: str) -> Iterator[torch.Tensor]:
-        """Gives each window's logarithms of the probabilities of all words, for each token but the first."""
-        for window in Progress(
-            self._windows, desc=f"scoring {name}", unit="window", leave=False, disable=None
-        ):
-            yield model(window[None, :-1], use_cache=False).logits[0].float().log_softmax(-1)
+    def _exact(self, number: int) -> torch.Tensor:
+        if number < len(self._kept):
+            return self._kept[number]
+        exact = _predict(self._model, self._windows[number])
+        if (number + 1) * exact.nbytes <= MOST_KEPT_BYTES:
+            self._kept.append(exact)
+        return exact
+
+
+@torch.no_grad()
+def _predict(model: PreTrainedModel, window: torch.Tensor) -> torch.Tensor:
+    """Gives the logarithms of the probabilities of all words, for each token but the first."""
+    logits: torch.Tensor = model(window[None, :-1], use_cache=False).logits[0]
+    return logits.float().log_softmax(-1)
 
 
 def _speeds(models: list[Any], prompt: torch.Tensor) -> list[float]:

@@ -16,6 +16,7 @@ import qcc
 from qcc.models.errors import reading
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+_ADAPTER = "adapter_config.json"
 # What goes with the weights: settings, the tokenizer, chat templates, the licence, and the modules of
 # sentence-transformers.
 _BESIDE = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.spm", "*.jinja", "*.md", "LICENSE*", "NOTICE*")
@@ -30,6 +31,8 @@ def find_folder(model: str) -> Path:
     if path.is_dir():
         if not (path / CONFIG).is_file():
             raise qcc.ArgumentError(f"{model} has no {CONFIG}, so it is not a transformers model")
+        if (path / _ADAPTER).exists():
+            raise qcc.ArgumentError(f"{model} has an adapter, in {_ADAPTER}; merge it into the weights first")
         return path.resolve()
     if path.exists():
         raise qcc.ArgumentError(f"{model} is a file; name a folder with a {CONFIG}, or a model on the hub")
@@ -66,22 +69,29 @@ def companions(folder: Path) -> Iterator[Path]:
 @contextmanager
 def drafting(output: Path) -> Iterator[Path]:
     """Gives a path to write to, which becomes `output` if the block ends without an error."""
-    parent = next(folder for folder in output.absolute().parents if folder.exists())
-    with tempfile.TemporaryDirectory(prefix=".qcc-", dir=parent) as scratch:
+    place = Path(os.path.realpath(output))
+    with tempfile.TemporaryDirectory(prefix=".qcc-", dir=_nearest_parent(place)) as scratch:
         draft = Path(scratch, "draft")
         yield draft
         check_is_free(output)  # hours may have passed
-        output.parent.mkdir(parents=True, exist_ok=True)
-        if output.is_dir():
-            output.rmdir()
-        draft.rename(output)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if place.is_dir():
+            place.rmdir()
+        draft.rename(place)
 
 
 def check_is_free(output: Path) -> None:
     """Fails if writing `output` would replace anything. An empty folder may become a model's."""
-    is_empty = output.is_dir() and not output.is_symlink() and not any(output.iterdir())
-    if os.path.lexists(output) and (is_gguf(output) or not is_empty or output.samefile(".")):
+    place = Path(os.path.realpath(output))
+    is_usable = place.is_dir() and not (any(place.iterdir()) or is_gguf(output) or place.samefile("."))
+    if output.is_symlink() or (place.exists() and not is_usable):
         raise qcc.ArgumentError(f"{output} exists already")
+    if not (parent := _nearest_parent(place)).is_dir() or not os.access(parent, os.W_OK):
+        raise qcc.ArgumentError(f"cannot write {output}, since {parent} is no folder that takes new files")
+
+
+def _nearest_parent(path: Path) -> Path:
+    return next(parent for parent in path.parents if parent.exists())
 
 
 def is_gguf(path: Path) -> bool:

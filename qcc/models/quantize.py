@@ -16,8 +16,8 @@ from qcc.models.checkpoint import Checkpoint
 from qcc.models.files import drafting, is_gguf
 from qcc.models.folder import FolderWriter
 from qcc.models.gguf.writer import GgufWriter
-from qcc.torch import Choice, Format, Report, Statistics, empty_layers
-from qcc.torch._progress import Progress
+from qcc.torch import Choice, Format, Report, Statistics, encoded_layers
+from qcc.torch.progress import Progress
 
 Tensors = dict[str, torch.Tensor]
 
@@ -49,7 +49,9 @@ def quantize(
     pool = workers.cluster(checkpoint, scheduler) if scheduler else workers.this_process(checkpoint)
     with drafting(output) as draft:
         writer: Writer = writer_class(draft, checkpoint, format, overrides)
-        _check(writer.report, format, calibration is not None)
+        check_plan(writer.report, format, calibration is not None)
+        if calibration is not None and not any(choice.statistic for choice in writer.report.taken):
+            raise qcc.ArgumentError(f"the encoder of {format.name} has no use for a calibration text")
         total = sum(map(checkpoint.numel, checkpoint.names))
         bar = Progress(desc=format.name, total=total, unit=" weights", unit_scale=True, disable=None)
         with bar, pool as submit:
@@ -84,11 +86,10 @@ def _write_tensors(
         calibrate(checkpoint, choices, calibration, encode)
 
 
-def _check(report: Report, format: Format, is_calibrated: bool) -> None:
+def check_plan(report: Report, format: Format, is_calibrated: bool) -> None:
+    """Fails, before any slow work, if the plan takes nothing or lacks a calibration."""
     if not report.taken:
         raise qcc.ArgumentError(f"{format.name} takes none of the model's layers")
-    if is_calibrated and not any(choice.statistic for choice in report.taken):
-        raise qcc.ArgumentError(f"the encoder of {format.name} has no use for a calibration text")
     for choice in report.taken:
         if choice.format.needs_statistics and not is_calibrated:
             raise qcc.ArgumentError(f"the encoder of {choice.format.name} needs a calibration text")
@@ -101,10 +102,7 @@ def _encode(
     tensors_of: Callable[[str, torch.nn.Module], Tensors],
 ) -> Tensors:
     name = choice.names[0]
-    weight = checkpoint.read(name)
-    layer = next(iter(empty_layers(checkpoint.skeleton, choice.names, choice.format).values()))
-    try:
-        layer.encode_(weight, statistics)
-    except qcc.Error as error:
-        raise qcc.ArgumentError(f"{name}: {error}") from None
-    return tensors_of(name, layer)
+    layers = encoded_layers(
+        checkpoint.skeleton, choice.names, choice.format, checkpoint.read(name), statistics
+    )
+    return tensors_of(name, next(iter(layers.values())))

@@ -13,6 +13,7 @@ import qcc
 from qcc.models.errors import reading
 from qcc.models.files import INDEX, WEIGHTS, read_index
 
+_FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 # Both multiply the codes.
 _SCALES = ("_scale_inv", "_scale")
 # The scales of activations and caches, which only an FP8 kernel has a use for.
@@ -20,13 +21,17 @@ _UNUSED = ("input_scale", "activation_scale", "input_scale_ub", "k_scale", "v_sc
 
 
 class Shards:
-    """`keys` names the weights, without their scales. `quantization` is the `quantization_config`."""
+    """`keys` names the weights, without their scales, and `dtype` holds all their floats.
+
+    `quantization` is the `quantization_config`.
+    """
 
     def __init__(self, folder: Path, quantization: Mapping[str, Any] | None) -> None:
         self._block = _fp8_block(quantization) if quantization else None
         self._is_quantized = bool(quantization)
         self._paths: dict[str, Path] = {}
         self._fp8: set[str] = set()
+        kinds: set[str] = set()
         index = read_index(folder)
         if not index and not (folder / WEIGHTS).exists():
             raise qcc.ArgumentError(f"{folder} has no {WEIGHTS}, and no {INDEX} that names its shards")
@@ -35,10 +40,13 @@ class Shards:
                 # A copy of a tensor in a shard that the index does not name for it is a stale one.
                 for key in [key for key in file.offset_keys() if not index or index.get(key) == shard]:
                     self._paths[key] = folder / shard
-                    if file.get_slice(key).get_dtype().startswith(("F8_E4", "F8_E5")):
+                    kinds.add(kind := file.get_slice(key).get_dtype())
+                    if kind.startswith(("F8_E4", "F8_E5")):
                         self._fp8.add(key)
         for key in sorted(index.keys() - self._paths.keys()):
             raise qcc.ArgumentError(f"{folder / index[key]} lacks {key}, which the index puts there")
+        floats = {_FLOATS[kind] for kind in kinds & _FLOATS.keys()}
+        self.dtype = floats.pop() if len(floats) == 1 else torch.float32
         scales = {key + ending for key in self._fp8 for ending in _SCALES}
         self.keys = [
             key for key in self._paths if key not in scales and not (self._fp8 and key.endswith(_UNUSED))

@@ -2,7 +2,7 @@
 
 try:
     from qcc.torch._calibration import observe
-    from qcc.torch._catalog import FALLBACKS, FORMATS, find_format, formats_in
+    from qcc.torch._catalog import FORMATS, find_format, formats_in
     from qcc.torch._custom_op import custom_op
     from qcc.torch._experts import QuantizedExperts
     from qcc.torch._fake import FakeQuantizer
@@ -10,7 +10,14 @@ try:
     from qcc.torch._layers import QuantizedEmbedding, QuantizedLayer, QuantizedLinear
     from qcc.torch._plan import plan
     from qcc.torch._quantize import quantize_
-    from qcc.torch._replace import empty_layers, holders_in, install_
+    from qcc.torch._replace import (
+        dequantize_,
+        empty_layers,
+        encoded_layers,
+        holders_in,
+        install_,
+        replaceable_in,
+    )
     from qcc.torch._report import Choice, Report
     from qcc.torch._statistics import Statistics
 except ModuleNotFoundError as error:
@@ -21,7 +28,6 @@ except ModuleNotFoundError as error:
     ) from None
 
 __all__ = [
-    "FALLBACKS",
     "FORMATS",
     "Choice",
     "FakeQuantizer",
@@ -33,7 +39,9 @@ __all__ = [
     "Report",
     "Statistics",
     "custom_op",
+    "dequantize_",
     "empty_layers",
+    "encoded_layers",
     "find_format",
     "formats_in",
     "holders_in",
@@ -41,4 +49,5 @@ __all__ = [
     "observe",
     "plan",
     "quantize_",
+    "replaceable_in",
 ]

@@ -30,19 +30,19 @@ class QuantizedExperts(nn.ModuleList):
     ) -> None:
         super().__init__(layers)
         self.is_transposed, self.pieces = is_transposed, pieces
-        matrices = [layer._matrix for layer in self._layers]
+        matrices = [layer._matrix for layer in self.layers]
         stack = [matrices[start : start + pieces] for start in range(0, len(matrices), pieces)]
         vars(self)["weight"] = QuantizedWeight(stack, View.whole(shape, is_transposed))
 
     @property
-    def _layers(self) -> list[QuantizedLayer]:
+    def layers(self) -> list[QuantizedLayer]:
         layers: list[Any] = list(self)
         return layers
 
     @property
     def format(self) -> Format:
         """The first expert's format."""
-        return self._layers[0].format
+        return self.layers[0].format
 
     def dequantize(self) -> Tensor:
         return self.weight.dequantize().contiguous()
@@ -52,14 +52,14 @@ class QuantizedExperts(nn.ModuleList):
         if weight.shape != self.weight.shape:
             raise ArgumentError(f"the experts must have the shape {self.weight.shape}, not {weight.shape}")
         matrices = weight.mT if self.is_transposed else weight
-        for index, layer in enumerate(self._layers):
+        for index, layer in enumerate(self.layers):
             expert, piece = divmod(index, self.pieces)
             layer.encode_(
                 matrices[expert].chunk(self.pieces)[piece], statistics[expert] if statistics else None
             )
 
     def pack_(self) -> None:
-        for layer in self._layers:
+        for layer in self.layers:
             layer.pack_()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -17,6 +17,9 @@ from qcc.torch._report import Choice, Report
 
 # Errors in the output head and the embeddings harm a model far more than those in other layers.
 _TABLE_FORMAT = "q8_0"
+# peft trains these heads of transformers' models whole, and would find no parameter in a quantized one.
+_TASK_HEADS = ("classifier", "score", "qa_outputs")
+IS_TASK_HEAD = "it is a task's head, which tuning trains whole"
 
 
 def plan(
@@ -36,6 +39,7 @@ def plan(
     named = _read_overrides(overrides or {}, places)
     heads = _heads(model)
     left = {place.name: reason for place in places if (reason := _reason_to_leave(place, only, named))}
+    left = {name: IS_TASK_HEAD for name in _task_heads(model, places) if name not in named} | left
     owners: dict[int, list[str]] = {}
     parameters = [
         (name, parameter)
@@ -100,6 +104,12 @@ def _heads(model: nn.Module) -> list[object]:
         with contextlib.suppress(AttributeError, NotImplementedError):
             heads.append(module.get_output_embeddings())
     return heads
+
+
+def _task_heads(model: nn.Module, places: Sequence[Place]) -> list[str]:
+    owners = [name for name, module in model.named_modules() if hasattr(type(module), "base_model_prefix")]
+    starts = tuple(f"{owner}.{head}.".lstrip(".") for owner in owners for head in _TASK_HEADS)
+    return [place.name for place in places if place.name.startswith(starts)]
 
 
 def _tied_groups(places: Iterable[Place]) -> list[list[Place]]:

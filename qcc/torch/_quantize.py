@@ -16,11 +16,11 @@ from qcc.torch._catalog import FormatLike, find_format
 from qcc.torch._migration import Migration
 from qcc.torch._places import Place
 from qcc.torch._plan import plan
-from qcc.torch._progress import Progress
-from qcc.torch._replace import Holder, empty_layers, install_
+from qcc.torch._replace import Holder, empty_layers, encoded_layers, install_
 from qcc.torch._report import Choice, Report
 from qcc.torch._saving import teach_to_save
 from qcc.torch._statistics import Statistics
+from qcc.torch.progress import Progress
 
 
 def quantize_(
@@ -53,7 +53,7 @@ def quantize_(
         for choice, statistics in with_statistics(model, report.taken, calibration):
             made |= _encode(model, choice, statistics, keep_encoded)
             bar.update(math.prod(choice.shape))
-    migration = Migration(model, format, report.taken)
+    migration = Migration(model, format, report, keep_encoded)
     install_(model, made)
     if migration.is_needed:
         model.register_load_state_dict_pre_hook(migration)  # type: ignore[no-untyped-call]
@@ -84,14 +84,10 @@ def _check(model: nn.Module, report: Report, calibration: Calibration | None) ->
 def _encode(
     model: nn.Module, choice: Choice, statistics: Sequence[Statistics] | None, keep_encoded: bool
 ) -> dict[str, Holder]:
-    layers = empty_layers(model, choice.names, choice.format, keep_encoded=keep_encoded)
-    place = Place.named(model, choice.names[0])
-    if not place.tensor.is_meta:
-        try:
-            next(iter(layers.values())).encode_(place.values(), statistics)
-            for layer in layers.values():
-                layer.pack_()
-        except ArgumentError as error:
-            name = choice.names[0].removesuffix(".weight")
-            raise ArgumentError(f"the layer {name}: {error}; leave it out with only=") from None
-    return layers
+    names, format, place = choice.names, choice.format, Place.named(model, choice.names[0])
+    if place.tensor.is_meta:
+        return empty_layers(model, names, format, keep_encoded=keep_encoded)
+    try:
+        return encoded_layers(model, names, format, place.values(), statistics, keep_encoded=keep_encoded)
+    except ArgumentError as error:
+        raise ArgumentError(f"{error}; leave it out with only=") from None

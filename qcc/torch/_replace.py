@@ -1,4 +1,4 @@
-"""Making quantized layers for a model's float ones, and putting them in their places."""
+"""Making quantized layers for a model's float ones, putting them in their places, and undoing that."""
 
 from __future__ import annotations
 
@@ -7,36 +7,43 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import nn
 
+from qcc.ir.errors import ArgumentError
 from qcc.torch._catalog import FormatLike, find_format
 from qcc.torch._experts import PREFIX, QuantizedExperts
-from qcc.torch._formats import Format, Layouts
+from qcc.torch._formats import Format, Layouts, layouts_of
 from qcc.torch._hooks import current_weights, take_over
 from qcc.torch._layers import Expert, QuantizedLayer, new_layer
 from qcc.torch._matrix import EncodedMatrix
-from qcc.torch._places import Place
+from qcc.torch._places import Place, places_in
+from qcc.torch._statistics import Statistics
 from qcc.torch._weight import View
 
 Holder = QuantizedLayer | QuantizedExperts
+
+
+def replaceable_in(model: nn.Module) -> set[str]:
+    """Names the parameters that a quantized layer can stand for."""
+    return {place.name for place in places_in(model)}
 
 
 def empty_layers(
     model: nn.Module,
     names: Sequence[str],
     format: FormatLike,
-    layouts: Layouts | None = None,
+    parts: Mapping[str, torch.Tensor] | None = None,
     *,
     pieces: int = 1,
     keep_encoded: bool = True,
 ) -> dict[str, Holder]:
     """Makes the layers for one parameter, which has these names, by the names that they will have.
 
-    The first holds the encoded tensors, which are on the meta device. A format with no encoder needs their
-    `layouts`. Each expert's matrix may come in `pieces`, such as the gate and the up projection.
+    The first holds the encoded tensors, which are on the meta device. A format with no encoder needs
+    `parts` like them. Each expert's matrix may come in `pieces`, such as the gate and the up projection.
     """
     format, places = find_format(format), [Place.named(model, name) for name in names]
     first = places[0]
     (count, rows, columns), dtype = first.shape, first.tensor.dtype
-    layouts = layouts or format.layouts(rows // pieces, columns, dtype)
+    layouts = layouts_of(parts) if parts else format.layouts(rows // pieces, columns, dtype)
     if first.is_experts:
         shape = rows // pieces, columns
         layers = [_expert(shape, dtype, format, layouts, keep_encoded) for _ in range(count * pieces)]
@@ -54,6 +61,26 @@ def empty_layers(
             bias = current_weights(place.module)[1]
             layer._buffers["bias"] = None if bias is None else bias.clone()
     return {place.module_name: made[place.module] for place in places}
+
+
+def encoded_layers(
+    model: nn.Module,
+    names: Sequence[str],
+    format: FormatLike,
+    weight: torch.Tensor,
+    statistics: Sequence[Statistics] | None = None,
+    *,
+    keep_encoded: bool = True,
+) -> dict[str, Holder]:
+    """Makes layers as `empty_layers` does, and encodes `weight`. Packing them shows that they work."""
+    layers = empty_layers(model, names, format, keep_encoded=keep_encoded)
+    try:
+        next(iter(layers.values())).encode_(weight, statistics)
+        for layer in layers.values():
+            layer.pack_()
+    except ArgumentError as error:
+        raise ArgumentError(f"the layer {names[0].removesuffix('.weight')}: {error}") from None
+    return layers
 
 
 def _expert(
@@ -84,6 +111,32 @@ def install_(model: nn.Module, layers: Mapping[str, Holder]) -> None:
         if isinstance(layer, QuantizedExperts):
             owner._parameters.pop(child.removeprefix(PREFIX), None)
             vars(owner)[child.removeprefix(PREFIX)] = layer.weight
+
+
+def dequantize_(model: nn.Module) -> None:
+    """Turns the quantized layers of a model, or of a part of one, into float layers of the same values."""
+    for names, holder in holders_in(model).items():
+        restore_floats(model, names, nn.Parameter(holder.dequantize()))
+
+
+def restore_floats(model: nn.Module, names: Sequence[str], weight: nn.Parameter) -> None:
+    """Makes `weight` the parameter of these names. The layers stay the same objects."""
+    for name in names:
+        module_name, _, attribute = name.rpartition(".")
+        module = model.get_submodule(module_name)
+        own = vars(module)
+        if isinstance(module, QuantizedLayer):
+            # A new dictionary, since a tied layer outside `model` may still read the old one.
+            encoded = module._matrix.layouts
+            module._buffers = {key: value for key, value in module._buffers.items() if key not in encoded}
+            if "bias" in module._buffers:
+                bias = module._buffers.pop("bias")
+                module._parameters["bias"] = None if bias is None else nn.Parameter(bias.to(weight.dtype))
+            del own["_matrix"], own["_view"]
+            module.__class__ = module.float_class  # type: ignore[assignment]
+        own.pop(attribute, None)
+        module._modules.pop(PREFIX + attribute, None)
+        module._parameters[attribute] = weight
 
 
 def holders_in(model: nn.Module) -> dict[tuple[str, ...], Holder]:

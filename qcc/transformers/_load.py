@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 import torch
-import transformers
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 from transformers.utils.hub import cached_file
 
@@ -18,6 +17,7 @@ from qcc.transformers._config import METHOD
 from qcc.transformers._gguf import read_weights
 from qcc.transformers._gguf_file import GgufFile, config_of
 from qcc.transformers._quantizer import ForeignConfig
+from qcc.transformers.names import model_class
 
 # Where AutoGPTQ and AutoAWQ kept their settings before config.json had a place for them.
 _SETTINGS_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
@@ -87,7 +87,7 @@ def _load_gguf(path: str, int8: bool, options: dict[str, Any]) -> PreTrainedMode
     dtype = options.pop("dtype", "auto")
     dtype = torch.float32 if dtype in ("auto", None) else dtype
     with torch.device("meta"):
-        skeleton = _model_class(config)._from_config(config, dtype=dtype)
+        skeleton = model_class(config)._from_config(config, dtype=dtype)
     floats, weights = read_weights(file, skeleton, int8)
     options |= {"state_dict": floats, "dtype": dtype, "quantization_config": ForeignConfig(weights=weights)}
     model = _whole_model(None, config, options)
@@ -95,29 +95,11 @@ def _load_gguf(path: str, int8: bool, options: dict[str, Any]) -> PreTrainedMode
     return model
 
 
-def _model_class(config: PreTrainedConfig) -> Any:
-    for name in config.architectures or ():
-        found = getattr(transformers, name, None)
-        if (
-            isinstance(found, type)
-            and issubclass(found, PreTrainedModel)
-            and found.config_class is type(config)
-        ):
-            return found
-    for classes in (
-        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
-        transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
-    ):
-        if type(config) in classes:
-            return classes[type(config)]
-    raise ArgumentError(f"transformers has no class for the architectures {config.architectures}")
-
-
 def _whole_model(source: str | None, config: PreTrainedConfig, options: dict[str, Any]) -> PreTrainedModel:
     """Refuses what `from_pretrained` only warns of: random layers, and tensors that go unused."""
     overridden = options.keys() & vars(config).keys() - {"dtype", "quantization_config"}
     config.update({name: options.pop(name) for name in overridden})
-    model, found = _model_class(config).from_pretrained(
+    model, found = model_class(config).from_pretrained(
         source, config=config, output_loading_info=True, **options
     )
     if unused := sorted(found["unexpected_keys"]):

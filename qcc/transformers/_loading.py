@@ -16,9 +16,9 @@ from transformers.core_model_loading import ConversionOps, WeightRenaming, Weigh
 from transformers.modeling_utils import load_state_dict
 
 from qcc.ir.errors import ArgumentError
-from qcc.torch import Format, plan
-from qcc.transformers._names import Names
-from qcc.transformers._weights import Tensors, Weight, are_equal, encode, install
+from qcc.torch import Format, encoded_layers, plan
+from qcc.transformers._weights import Tensors, Weight, are_equal, install, weight_of
+from qcc.transformers.names import Names
 
 # Takes the encoded weights out of a checkpoint's tensors, and gives them by their keys.
 TakeWeights = Callable[[Tensors], Mapping[str, Weight]]
@@ -56,6 +56,11 @@ class Encoding(_Loading, ConversionOps):
     def __init__(self, model: PreTrainedModel, format: Format, overrides: Mapping[str, Any]) -> None:
         super().__init__(model)
         choices = plan(model, format, overrides=overrides).taken
+        for choice in choices:
+            if choice.format.needs_statistics:
+                raise ArgumentError(
+                    f"{choice.format.name}'s encoder takes statistics, so call quantize_ with calibration="
+                )
         self.formats = {name: choice.format for choice in choices for name in choice.names}
         self._floats = {name for tie in self._ties for name in tie} - self.formats.keys()
         self._error: ArgumentError | None = None
@@ -72,7 +77,8 @@ class Encoding(_Loading, ConversionOps):
         return tensors
 
     def _encode(self, name: str, tensor: torch.Tensor) -> None:
-        self._weights[name] = encode(self._model, name, self.formats[name], tensor)
+        [layer] = encoded_layers(self._model, [name], self.formats[name], tensor).values()
+        self._weights[name] = weight_of(layer)
 
     def finish(self) -> None:
         if self._error:

@@ -15,7 +15,7 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from qcc.ir.errors import ArgumentError
-from qcc.torch import holders_in
+from qcc.torch import dequantize_, holders_in
 from qcc.transformers._config import METHOD, QccConfig, folder_config
 from qcc.transformers._folder import folder_tensors, take_weights
 from qcc.transformers._loading import Adopting, Encoding, TakeWeights
@@ -89,7 +89,14 @@ class QccQuantizer(HfQuantizer):
         self._loading = None
         _forget_encoded_ties(model)
         self._describe(model)
+        for part in model.modules():  # such as a vision tower, which may be saved alone
+            if isinstance(part, PreTrainedModel) and part is not model:
+                attach(part)
         return model
+
+    def _dequantize(self, model: PreTrainedModel, dtype: Any = None) -> PreTrainedModel:
+        dequantize_(model)
+        return model if dtype in (None, model.dtype) else model.to(dtype)
 
     def _describe(self, model: Any) -> None:
         """Makes the model's config that of a saved folder."""
@@ -122,7 +129,7 @@ class QccQuantizer(HfQuantizer):
 
 
 def attach(model: Any) -> None:
-    """Makes `save_pretrained` write qcc's folder for a model that `quantize_` has changed."""
+    """Makes `save_pretrained` write qcc's folder for a model that has quantized layers."""
     model.hf_quantizer = QccQuantizer(QccConfig.from_dict(folder_config([])))
     _forget_encoded_ties(model)
 

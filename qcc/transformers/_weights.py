@@ -8,11 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-import qcc
-from qcc.ir.errors import ArgumentError
-from qcc.torch import Format, QuantizedEmbedding, QuantizedExperts, empty_layers, install_
-from qcc.torch._formats import layouts_of
-from qcc.torch._places import places_in
+from qcc.ir.errors import ArgumentError, BoundsError
+from qcc.torch import Format, QuantizedEmbedding, QuantizedExperts, empty_layers, install_, replaceable_in
 
 Tensors = dict[str, torch.Tensor]
 
@@ -38,42 +35,31 @@ def are_equal(one: Weight, other: Weight) -> bool:
 
 def weight_of(layer: Any) -> Weight:
     """Gives what a quantized layer holds."""
-
     if not isinstance(layer, QuantizedExperts):
         return Matrix(layer.format, layer.parts)
-    matrices = [Matrix(each.format, each.parts) for each in layer._layers]
+    matrices = [Matrix(each.format, each.parts) for each in layer.layers]
     return [matrices[start : start + layer.pieces] for start in range(0, len(matrices), layer.pieces)]
-
-
-def encode(model: nn.Module, name: str, format: Format, tensor: torch.Tensor) -> Weight:
-    """Encodes `tensor` as the parameter `name`, and changes nothing in the model."""
-    [layer] = empty_layers(model, [name], format).values()
-    try:
-        layer.encode_(tensor)
-    except ArgumentError as error:
-        raise ArgumentError(f"{name}: {error}") from None
-    return weight_of(layer)
 
 
 def install(model: nn.Module, weights: dict[Sequence[str], Weight]) -> None:
     """Gives the model these weights, each under all its names. Their tensors are not copied."""
-    replaceable = {place.name for place in places_in(model)}
+    replaceable = replaceable_in(model)
     for names, weight in weights.items():
         try:
             if replaceable.issuperset(names):
                 _replace_layers(model, names, weight)
             else:
                 _decode_into(model, names, weight)
-        except (qcc.ArgumentError, qcc.BoundsError, IndexError, RuntimeError) as error:
+        except (ArgumentError, BoundsError, IndexError, RuntimeError) as error:
             raise ArgumentError(f"the checkpoint's {names[0]} does not fit the model: {error}") from None
 
 
 def _replace_layers(model: nn.Module, names: Sequence[str], weight: Weight) -> None:
     matrices = matrices_of(weight)
     pieces = 1 if isinstance(weight, Matrix) else len(weight[0])
-    layers = empty_layers(model, names, matrices[0].format, layouts_of(matrices[0].parts), pieces=pieces)
-    holder: Any = next(iter(layers.values()))
-    holders: list[Any] = list(holder) if isinstance(holder, QuantizedExperts) else [holder]
+    layers = empty_layers(model, names, matrices[0].format, matrices[0].parts, pieces=pieces)
+    holder = next(iter(layers.values()))
+    holders = holder.layers if isinstance(holder, QuantizedExperts) else [holder]
     if len(holders) != len(matrices):
         raise ArgumentError(f"it has {len(matrices)} matrices, and not {len(holders)}")
     for each, matrix in zip(holders, matrices, strict=True):
@@ -83,7 +69,7 @@ def _replace_layers(model: nn.Module, names: Sequence[str], weight: Weight) -> N
     for layer in layers.values():
         layer.pack_()
         if isinstance(layer, QuantizedEmbedding):
-            layer._matrix.decode(torch.tensor([layer._matrix.rows - 1]))
+            layer.weight[-1].dequantize()
 
 
 def _decode_into(model: nn.Module, names: Sequence[str], weight: Weight) -> None:

@@ -67,6 +67,7 @@ def test_formats_and_saved_models_get_their_figures_and_a_plot(command, model_fo
         (["missing.gguf"], "there is no file missing.gguf"),
         ([EXAMPLES / "rows.q"], "has no op NAME_encode"),
         (["q4_0", "--text", "missing.txt"], "there is no file missing.txt"),
+        (["q4_0", "--layer", "dwon_proj=q8_0"], "matches no layer"),
         (["q4_0", "--tokens", 1], "not a whole number from 2"),
         (["q4_0", "--plot", "plot.txt"], "ends in .png, .svg or .pdf"),
     ],
@@ -74,6 +75,13 @@ def test_formats_and_saved_models_get_their_figures_and_a_plot(command, model_fo
 def test_bad_input_is_named(command, model_folder, words, message):
     status, out, err = command("eval", model_folder, *words)
     assert status in (1, 2) and message in err and not out and os.listdir() == []
+
+
+def test_a_text_too_long_to_keep_its_predictions_scores_the_same(command, model_folder, monkeypatch):
+    words = "eval", model_folder, "q4_0", "--tokens", 1100, "--plot", "plot.svg"
+    expected = rows_of(command(*words).out)["q4_0"][:4]
+    monkeypatch.setattr("qcc.models.evaluate.MOST_KEPT_BYTES", 500_000)  # one window of three
+    assert rows_of(command(*words).out)["q4_0"][:4] == expected
 
 
 def test_a_model_with_no_perplexity_is_named(command, source):

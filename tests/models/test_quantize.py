@@ -191,7 +191,7 @@ DAMAGE = {
     f"has no tensor for {UP}": {UP: None},
     f"{UP} has the shape .2, 64., but config.json calls for .96, 64.": {UP: torch.ones(2, 64)},
     f"{UP} holds torch.int8": {UP: torch.ones(96, 64, dtype=torch.int8)},
-    f"{UP}: q4_0 cannot hold": {UP: torch.full((96, 64), torch.nan)},
+    "up_proj: q4_0 cannot hold": {UP: torch.full((96, 64), torch.nan)},
     f"{UP} is FP8, but there is no": {UP: FP8, UP.replace("weight", "scale_weight"): torch.ones(1)},
     f"the scales of {UP} do not fit": {UP: FP8, f"{UP}_scale": torch.ones(5, 1)},
 }
@@ -212,7 +212,8 @@ def test_a_damaged_model_is_named_and_nothing_is_left(command, source, message):
     [
         ("source q4_0 -o source", "source exists already"),
         ("source q4_0 -o source/config.json", "config.json exists already"),
-        ("source q4_0 -o source/config.json/out", "Not a directory"),
+        ("source q4_0 -o source/config.json/out", "config.json is no folder"),
+        ("source q4_0 -o new/../source", "source exists already"),
         ("source q4_0 --output=", "the name of the output is empty"),
         ("./nowhere q4_0 -o out", "there is no folder ./nowhere"),
         ("source/config.json q4_0 -o out", "is a file"),
@@ -246,6 +247,28 @@ def test_a_missing_extra_is_named(command, monkeypatch, words):
     monkeypatch.setitem(sys.modules, "torch", None)
     message = 'qcc: error: this command needs torch; install the extra: pip install "qcc[models]"\n'
     assert command(*words.split()) == (1, "", message)
+
+
+def test_the_first_of_a_repeated_pattern_counts(command, model_folder):
+    command("quantize", model_folder, "q4_0", "-o", "out", "--layer=up_proj=q8_0", "--layer=up_proj=float")
+    assert_holds("out", model_folder, "q4_0", overrides={"up_proj": "q8_0"})
+
+
+def test_a_config_with_no_dtype_takes_that_of_the_tensors(command, source):
+    change_json(source / "config.json", dtype=None)
+    command("quantize", source, "q4_0", "-o", "out")
+    assert load("out").dtype is Checkpoint(source).skeleton.dtype is torch.bfloat16
+
+
+def test_an_adapter_is_not_dropped(command, source):
+    (source / "adapter_config.json").write_text("{}")
+    assert "has an adapter" in command("quantize", source, "q4_0", "-o", "out").err
+
+
+def test_a_scale_that_overflows_in_a_users_format_is_not_written(command, source):
+    change_tensors(source, {UP: tensors_in(source)[UP] * 1e7})
+    err = command("quantize", source, EXAMPLES / "formats" / "three_bit.q", "-o", "out").err
+    assert re.search("up_proj: .* a scale overflows", err) and os.listdir() == ["source"]
 
 
 def test_a_text_is_the_same_as_windows_saves_it(model_folder, tmp_path):

@@ -3,10 +3,11 @@
 import peft
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.nn.utils import parametrize
 
-from qcc.torch import FakeQuantizer, holders_in, quantize_
+from qcc.torch import FakeQuantizer, dequantize_, holders_in, quantize_
 from tests.torch.tiny import IDS, error, run, tiny
 
 X = torch.randn(3, 64, generator=torch.Generator().manual_seed(0))
@@ -57,6 +58,28 @@ def test_lora_trains_and_a_merge_keeps_what_it_learned(name, format, widened, sa
     loaded = quantized()
     loaded.load_state_dict(merged.state_dict())
     assert torch.equal(run(loaded), run(merged))
+
+
+def classifier(**options):
+    model = transformers.AutoModelForSequenceClassification.from_config(tiny("bert").config).eval()
+    quantize_(model, "q4_0", progress=False, **options)
+    return model
+
+
+def test_peft_trains_a_tasks_head_and_a_dequantized_layer():
+    model = classifier()
+    dequantize_(model.bert.pooler)
+    model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", modules_to_save=["pooler"]))
+    run(model).sum().backward()
+    for wrapper in (model.classifier, model.bert.pooler):
+        assert [each.grad.any() for each in wrapper.modules_to_save.parameters()] == [True, True]
+
+
+def test_a_state_with_an_encoded_head_loads():
+    """Release 0.1.0 wrote such states."""
+    saved, model = classifier(overrides={"classifier": "q4_0"}), classifier()
+    model.load_state_dict(saved.state_dict())
+    assert model.classifier.format.name == "q4_0" and torch.equal(run(model), run(saved))
 
 
 def test_an_adapter_is_saved_and_loaded_on_a_model_that_has_no_parameters_left(tmp_path):

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from transformers.quantizers import auto
 
 import qcc
-from qcc.torch import quantize_
+from qcc.torch import dequantize_, quantize_
 from qcc.transformers import QccConfig, load
 from tests.transformers import tiny
 
@@ -111,6 +111,42 @@ def test_another_head_takes_the_same_body(saved):
     body = transformers.AutoModel.from_pretrained(saved)
     with torch.no_grad():
         assert torch.equal(body(tiny.TOKENS)[0], tiny.opened(saved).model(tiny.TOKENS)[0])
+
+
+def test_a_part_of_a_loaded_model_is_saved_alone(saved, tmp_path):
+    body = tiny.opened(saved).model
+    body.save_pretrained(tmp_path / "body")
+    again = transformers.AutoModel.from_pretrained(tmp_path / "body")
+    assert torch.equal(again(tiny.TOKENS)[0], body(tiny.TOKENS)[0])
+
+
+@pytest.mark.parametrize("kind", tiny.SIZES)
+def test_a_dequantized_model_is_a_float_one(kind, tmp_path):
+    floats = tiny.folder(tmp_path / "floats", kind, tie_word_embeddings=True)
+    model, quantized = (tiny.opened(floats, quantization_config=QccConfig("q4_0")) for _ in range(2))
+    model.dequantize().save_pretrained(tmp_path / "saved")
+    assert (
+        load_file(tmp_path / "saved/model.safetensors").keys()
+        == load_file(floats / "model.safetensors").keys()
+    )
+    assert torch.equal(tiny.logits(tiny.opened(tmp_path / "saved")), tiny.logits(model))
+    assert tiny.error(model, quantized) < 0.05
+
+
+@pytest.mark.parametrize("part", ["lm_head", "model.embed_tokens"])
+def test_one_of_two_tied_layers_is_dequantized_and_saved(saved, part, tmp_path):
+    model = tiny.opened(saved)
+    dequantize_(model.get_submodule(part))
+    model.get_parameter(f"{part}.weight").data *= 2
+    model.save_pretrained(tmp_path / "changed")
+    assert torch.equal(tiny.logits(load(tmp_path / "changed")), tiny.logits(model))
+
+
+def test_an_encoder_that_needs_statistics_is_refused(original, tmp_path):
+    text = OWN.replace('use "../shared/limit.q"', "const LIMIT = 31")
+    (tmp_path / "rows.q").write_text(text.replace("X[N, K])", "X[N, K], importance: f32[K])"))
+    with pytest.raises(qcc.ArgumentError, match="takes statistics"):
+        tiny.opened(original[0].with_name("floats"), quantization_config=QccConfig(tmp_path / "rows.q"))
 
 
 def test_without_qcc_loading_fails(saved, monkeypatch):

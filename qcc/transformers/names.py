@@ -1,13 +1,15 @@
-"""From a checkpoint's keys to the model's parameters, by transformers' own rules."""
+"""From the names in a checkpoint to the model's class and parameters, by transformers' own rules."""
 
 from __future__ import annotations
 
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
-from transformers import PreTrainedModel
+import transformers
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.core_model_loading import (
     Concatenate,
     MergeModulelist,
@@ -22,7 +24,28 @@ from qcc.ir.errors import ArgumentError
 from qcc.transformers._weights import Matrix, Weight
 
 
+def model_class(config: PreTrainedConfig) -> Any:
+    """Gives the class that the config names, or else that of its language model."""
+    for name in config.architectures or ():
+        found = getattr(transformers, name, None)
+        if (
+            isinstance(found, type)
+            and issubclass(found, PreTrainedModel)
+            and found.config_class is type(config)
+        ):
+            return found
+    for classes in (
+        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+        transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    ):
+        if type(config) in classes:
+            return classes[type(config)]
+    raise ArgumentError(f"transformers has no class for the architectures {config.architectures}")
+
+
 class Names:
+    """Maps a checkpoint's keys to a model's tensors, which `known` has by name."""
+
     def __init__(self, model: PreTrainedModel, conversions: Sequence[WeightTransform]) -> None:
         conversions = copy.deepcopy(conversions)  # they remember what they have matched
         self._renamings = [each for each in conversions if isinstance(each, WeightRenaming)]
