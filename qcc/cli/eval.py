@@ -91,7 +91,7 @@ def _find(name: str) -> Iterator[tuple[str, Format | Path]]:
             raise UsageError(f"there is no file {name}")
         yield name, path
     else:
-        for format in formats_in(path) if path.suffix == ".q" else [format_named(name)]:
+        for format in formats_in(path) if path.suffix.lower() == ".q" else [format_named(name)]:
             yield format.name, format
 
 

@@ -18,7 +18,7 @@ import qcc
 from qcc.models.errors import reading
 from qcc.models.files import CONFIG
 from qcc.models.shards import Shards
-from qcc.transformers.names import Names, model_class
+from qcc.transformers.rules import Names, keep_in_fp32_, model_class
 
 
 class Checkpoint:
@@ -55,6 +55,7 @@ class Checkpoint:
             model: PreTrainedModel = model_class(self.config)._from_config(
                 copy.deepcopy(self.config), dtype=dtype
             )
+        keep_in_fp32_(model)
         for name, buffer in list(model.named_non_persistent_buffers()):
             owner, _, own = name.rpartition(".")
             setattr(model.get_submodule(owner), own, torch.zeros_like(buffer, device="cpu"))

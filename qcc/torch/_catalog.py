@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ def find_format(wanted: FormatLike) -> Format:
             return wanted
         case str() if wanted.lower() in (*FORMATS, *WIDE_FORMATS):
             return _library_format(wanted.lower())
-        case str() if not wanted.endswith(".q") and ".q:" not in wanted:
+        case str() if not re.search(r"\.q(:|$)", wanted, re.IGNORECASE):
             raise ArgumentError(f"the library has no encoder for {wanted!r}, only for {', '.join(FORMATS)}")
         case str() | os.PathLike():
             return _format_in_file(os.fspath(wanted))
@@ -76,7 +77,7 @@ def formats_in(path: str | os.PathLike[str]) -> list[Format]:
 
 
 def _format_in_file(wanted: str) -> Format:
-    path, _, name = (wanted, "", "") if wanted.endswith(".q") else wanted.rpartition(":")
+    path, _, name = (wanted, "", "") if wanted.lower().endswith(".q") else wanted.rpartition(":")
     formats = {format.name: format for format in formats_in(path)}
     if name in formats or (not name and len(formats) == 1):
         return formats[name or next(iter(formats))]

@@ -27,7 +27,7 @@ from qcc.ir.errors import ArgumentError
 from qcc.transformers._formats import gguf_format, ops, reordered_format
 from qcc.transformers._gguf_file import ROPE_FACTORS, GgufFile
 from qcc.transformers._weights import Matrix, Tensors, Weight
-from qcc.transformers.names import Names
+from qcc.transformers.rules import Names
 
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 _EXPERTS = re.compile(r"blk\.(\d+)\.ffn_(gate|up|gate_up|down)_exps\.weight")

@@ -17,7 +17,7 @@ from qcc.transformers._config import METHOD
 from qcc.transformers._gguf import read_weights
 from qcc.transformers._gguf_file import GgufFile, config_of
 from qcc.transformers._quantizer import ForeignConfig
-from qcc.transformers.names import model_class
+from qcc.transformers.rules import model_class
 
 # Where AutoGPTQ and AutoAWQ kept their settings before config.json had a place for them.
 _SETTINGS_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}

@@ -18,7 +18,7 @@ from transformers.modeling_utils import load_state_dict
 from qcc.ir.errors import ArgumentError
 from qcc.torch import Format, encoded_layers, plan
 from qcc.transformers._weights import Tensors, Weight, are_equal, install, weight_of
-from qcc.transformers.names import Names
+from qcc.transformers.rules import Names, keep_in_fp32_
 
 # Takes the encoded weights out of a checkpoint's tensors, and gives them by their keys.
 TakeWeights = Callable[[Tensors], Mapping[str, Weight]]
@@ -31,6 +31,7 @@ class _Loading:
         self._model = model
         self._weights: dict[str, Weight] = {}
         self._floats: set[str] = set()
+        keep_in_fp32_(model)
         model.tie_weights(recompute_mapping=False)
         names = defaultdict(list)
         for name, parameter in model.named_parameters(remove_duplicate=False):

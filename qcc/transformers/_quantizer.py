@@ -21,6 +21,8 @@ from qcc.transformers._folder import folder_tensors, take_weights
 from qcc.transformers._loading import Adopting, Encoding, TakeWeights
 from qcc.transformers._weights import Tensors, Weight, matrices_of, weight_of
 
+_FLOAT_TIES = "_qcc_float_ties"
+
 
 @dataclass(eq=False)
 class ForeignConfig(QuantizationConfigMixin):
@@ -96,6 +98,7 @@ class QccQuantizer(HfQuantizer):
 
     def _dequantize(self, model: PreTrainedModel, dtype: Any = None) -> PreTrainedModel:
         dequantize_(model)
+        _recall_ties(model)
         return model if dtype in (None, model.dtype) else model.to(dtype)
 
     def _describe(self, model: Any) -> None:
@@ -111,6 +114,7 @@ class QccQuantizer(HfQuantizer):
             return None, {}
         if not holders_in(model):  # all its layers have been replaced by float ones
             vars(model.config).pop("quantization_config", None)
+            _recall_ties(model)
             return None, {}
         self._describe(model)
         encoded: Tensors = {}
@@ -142,8 +146,16 @@ def _forget_encoded_ties(model: PreTrainedModel) -> None:
                 owner.get_expanded_tied_weights_keys()
             except ValueError:
                 names = [name for name, _ in owner.named_parameters(remove_duplicate=False)]
+                vars(owner).setdefault(_FLOAT_TIES, owner._tied_weights_keys)
                 owner._tied_weights_keys = {
                     target: source
                     for target, source in (owner._tied_weights_keys or {}).items()
                     if all(any(re.match(end, name) for name in names) for end in (target, source))
                 }
+
+
+def _recall_ties(model: PreTrainedModel) -> None:
+    """Undoes `_forget_encoded_ties`, for a model that is in floats again."""
+    for own in map(vars, model.modules()):
+        if _FLOAT_TIES in own:
+            own["_tied_weights_keys"] = own.pop(_FLOAT_TIES)

@@ -70,6 +70,21 @@ def test_a_model_that_also_ties_a_bias_can_be_tied_again(tmp_path):
     for each in (model, transformers.BertForMaskedLM.from_pretrained(tmp_path)):
         each.tie_weights()
         assert torch.equal(each(ids).logits, expected)
+    model.dequantize().save_pretrained(tmp_path / "floats")
+    again = transformers.BertForMaskedLM.from_pretrained(tmp_path / "floats")
+    assert torch.equal(again(ids).logits, model(ids).logits)
+
+
+def test_a_layer_that_transformers_keeps_in_float32_stays_so(tmp_path):
+    config = transformers.T5Config(vocab_size=32, d_model=32, d_kv=32, d_ff=32, num_layers=1, num_heads=1)
+    transformers.T5EncoderModel(config).save_pretrained(tmp_path / "floats")
+    model = transformers.T5EncoderModel.from_pretrained(
+        tmp_path / "floats", dtype=torch.float16, quantization_config=QccConfig("q4_0")
+    )
+    model.save_pretrained(tmp_path / "saved")
+    again = load(tmp_path / "saved")
+    assert again.encoder.block[0].layer[1].DenseReluDense.wo.weight.dtype is torch.float32
+    assert torch.equal(again(tiny.TOKENS)[0], model(tiny.TOKENS)[0])
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""From the names in a checkpoint to the model's class and parameters, by transformers' own rules."""
+"""Transformers' own rules for what a checkpoint is loaded into: the class, the names and the dtypes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from transformers.core_model_loading import (
     WeightConverter,
     WeightRenaming,
     WeightTransform,
+    build_glob_alternation,
     dot_natural_key,
     rename_source_key,
 )
@@ -41,6 +42,15 @@ def model_class(config: PreTrainedConfig) -> Any:
         if type(config) in classes:
             return classes[type(config)]
     raise ArgumentError(f"transformers has no class for the architectures {config.architectures}")
+
+
+def keep_in_fp32_(skeleton: PreTrainedModel) -> None:
+    """Widens the parameters that `from_pretrained` keeps in float32, such as T5's `wo` in a float16 model."""
+    for pattern, dtype in skeleton._get_dtype_plan(skeleton.dtype).items():
+        regex = build_glob_alternation([pattern])[0]
+        for name, parameter in skeleton.named_parameters():
+            if regex.search(name):
+                parameter.data = parameter.data.to(dtype)
 
 
 class Names:
