@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from transformers import PreTrainedModel
 from transformers.core_model_loading import WeightTransform
 from transformers.quantizers.auto import register_quantizer
@@ -99,6 +100,7 @@ class QccQuantizer(HfQuantizer):
     def _dequantize(self, model: PreTrainedModel, dtype: Any = None) -> PreTrainedModel:
         dequantize_(model)
         _recall_ties(model)
+        dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype  # as saving leaves the config's
         return model if dtype in (None, model.dtype) else model.to(dtype)
 
     def _describe(self, model: Any) -> None:
