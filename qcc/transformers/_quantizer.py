@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from transformers import PreTrainedModel
 from transformers.core_model_loading import WeightTransform
 from transformers.quantizers.auto import register_quantizer
@@ -15,11 +16,13 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from qcc.ir.errors import ArgumentError
-from qcc.torch import holders_in
+from qcc.torch import dequantize_, holders_in
 from qcc.transformers._config import METHOD, QccConfig, folder_config
 from qcc.transformers._folder import folder_tensors, take_weights
 from qcc.transformers._loading import Adopting, Encoding, TakeWeights
 from qcc.transformers._weights import Tensors, Weight, matrices_of, weight_of
+
+_FLOAT_TIES = "_qcc_float_ties"
 
 
 @dataclass(eq=False)
@@ -89,7 +92,16 @@ class QccQuantizer(HfQuantizer):
         self._loading = None
         _forget_encoded_ties(model)
         self._describe(model)
+        for part in model.modules():  # such as a vision tower, which may be saved alone
+            if isinstance(part, PreTrainedModel) and part is not model:
+                attach(part)
         return model
+
+    def _dequantize(self, model: PreTrainedModel, dtype: Any = None) -> PreTrainedModel:
+        dequantize_(model)
+        _recall_ties(model)
+        dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype  # as saving leaves the config's
+        return model if dtype in (None, model.dtype) else model.to(dtype)
 
     def _describe(self, model: Any) -> None:
         """Makes the model's config that of a saved folder."""
@@ -104,6 +116,7 @@ class QccQuantizer(HfQuantizer):
             return None, {}
         if not holders_in(model):  # all its layers have been replaced by float ones
             vars(model.config).pop("quantization_config", None)
+            _recall_ties(model)
             return None, {}
         self._describe(model)
         encoded: Tensors = {}
@@ -122,7 +135,7 @@ class QccQuantizer(HfQuantizer):
 
 
 def attach(model: Any) -> None:
-    """Makes `save_pretrained` write qcc's folder for a model that `quantize_` has changed."""
+    """Makes `save_pretrained` write qcc's folder for a model that has quantized layers."""
     model.hf_quantizer = QccQuantizer(QccConfig.from_dict(folder_config([])))
     _forget_encoded_ties(model)
 
@@ -135,8 +148,16 @@ def _forget_encoded_ties(model: PreTrainedModel) -> None:
                 owner.get_expanded_tied_weights_keys()
             except ValueError:
                 names = [name for name, _ in owner.named_parameters(remove_duplicate=False)]
+                vars(owner).setdefault(_FLOAT_TIES, owner._tied_weights_keys)
                 owner._tied_weights_keys = {
                     target: source
                     for target, source in (owner._tied_weights_keys or {}).items()
                     if all(any(re.match(end, name) for name in names) for end in (target, source))
                 }
+
+
+def _recall_ties(model: PreTrainedModel) -> None:
+    """Undoes `_forget_encoded_ties`, for a model that is in floats again."""
+    for own in map(vars, model.modules()):
+        if _FLOAT_TIES in own:
+            own["_tied_weights_keys"] = own.pop(_FLOAT_TIES)

@@ -1,19 +1,22 @@
-"""From a checkpoint's keys to the model's parameters, by transformers' own rules."""
+"""Transformers' own rules for what a checkpoint is loaded into: the class, the names and the dtypes."""
 
 from __future__ import annotations
 
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
-from transformers import PreTrainedModel
+import transformers
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.core_model_loading import (
     Concatenate,
     MergeModulelist,
     WeightConverter,
     WeightRenaming,
     WeightTransform,
+    build_glob_alternation,
     dot_natural_key,
     rename_source_key,
 )
@@ -22,7 +25,37 @@ from qcc.ir.errors import ArgumentError
 from qcc.transformers._weights import Matrix, Weight
 
 
+def model_class(config: PreTrainedConfig) -> Any:
+    """Gives the class that the config names, or else that of its language model."""
+    for name in config.architectures or ():
+        found = getattr(transformers, name, None)
+        if (
+            isinstance(found, type)
+            and issubclass(found, PreTrainedModel)
+            and found.config_class is type(config)
+        ):
+            return found
+    for classes in (
+        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+        transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    ):
+        if type(config) in classes:
+            return classes[type(config)]
+    raise ArgumentError(f"transformers has no class for the architectures {config.architectures}")
+
+
+def keep_in_fp32_(skeleton: PreTrainedModel) -> None:
+    """Widens the parameters that `from_pretrained` keeps in float32, such as T5's `wo` in a float16 model."""
+    for pattern, dtype in skeleton._get_dtype_plan(skeleton.dtype).items():
+        regex = build_glob_alternation([pattern])[0]
+        for name, parameter in skeleton.named_parameters():
+            if regex.search(name):
+                parameter.data = parameter.data.to(dtype)
+
+
 class Names:
+    """Maps a checkpoint's keys to a model's tensors, which `known` has by name."""
+
     def __init__(self, model: PreTrainedModel, conversions: Sequence[WeightTransform]) -> None:
         conversions = copy.deepcopy(conversions)  # they remember what they have matched
         self._renamings = [each for each in conversions if isinstance(each, WeightRenaming)]
