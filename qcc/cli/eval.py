@@ -45,11 +45,18 @@ def run(arguments: argparse.Namespace) -> int:
     from qcc.models import candidates
     from qcc.models.evaluate import Judge
     from qcc.models.plot import draw
+    from qcc.models.quantize import check_plan
     from qcc.models.text import SAMPLE, windows_of
+    from qcc.torch import plan
 
     wanted = [each for name in arguments.formats for each in _find(name)]
     overrides = overrides_of(arguments.layer)
     checkpoint, text = open_model(arguments.model), arguments.text or SAMPLE
+    for _, each in wanted:
+        if not isinstance(each, Path):
+            check_plan(
+                plan(checkpoint.skeleton, each, overrides=overrides), each, bool(arguments.calibration)
+            )
     model = candidates.float_model(checkpoint)
     windows = windows_of(text, arguments.tokens, checkpoint)
     calibration = calibration_of(arguments, checkpoint)
@@ -84,7 +91,7 @@ def _find(name: str) -> Iterator[tuple[str, Format | Path]]:
             raise UsageError(f"there is no file {name}")
         yield name, path
     else:
-        for format in formats_in(path) if path.suffix == ".q" else [format_named(name)]:
+        for format in formats_in(path) if path.suffix.lower() == ".q" else [format_named(name)]:
             yield format.name, format
 
 
