@@ -29,7 +29,7 @@ from qcc.torch._formats import (
     result_dtype,
 )
 from qcc.torch._graphs import decode, linear, new_handle
-from qcc.torch._watch import Snapshot, Watch, is_current, make_private, take_snapshot, watch
+from qcc.torch._watch import Snapshot, Watch, has_export, is_current, make_private, take_snapshot, watch
 
 _NO_KEYWORDS: dict[str, Any] = {}
 _PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
@@ -100,6 +100,7 @@ class EncodedMatrix:
         self._has_separate_rows = has_separate_rows(self.layouts, self.rows)
         self._packing: _Packing | None = None
         self._last: _LastCall | None = None
+        self._is_exported = False
 
     def write(self, values: Tensor) -> None:
         """Encodes new values, in a wider format if its own would round much of the change away.
@@ -170,6 +171,8 @@ class EncodedMatrix:
     def _multiply_generally(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if x.is_nested:
             return _map_rows(lambda rows: self._multiply_generally(rows, bias), x)
+        if not is_dynamo_compiling():
+            self._forget_exported()
         dtype = x.dtype
         if dtype.is_floating_point:
             if dtype is not self._own_dtype:
@@ -184,6 +187,14 @@ class EncodedMatrix:
         if outer is not None:
             y = y + outer
         return y if y.dtype is dtype else y.to(dtype)
+
+    def _forget_exported(self) -> None:
+        """Drops a packing that was made while an export could write the tensors, which no watch would see."""
+        parts = [self.buffers.get(key) for key in self.layouts]
+        is_exported = any(part is not None and _are_ordinary([part]) and has_export(part) for part in parts)
+        if self.keeps_encoded and (is_exported or self._is_exported):
+            self._packing = self._last = None
+        self._is_exported = is_exported
 
     def decode(self, ids: Tensor | None = None) -> Tensor:
         """Gives the weights, or the rows that `ids` names, in `dtype`."""
@@ -235,7 +246,8 @@ class EncodedMatrix:
         packing = self._update(parts)
         op = self._op(packing, dtype)
         watches = dict(zip(self.layouts, packing.watches, strict=False))
-        if snapshot := take_snapshot({key: self.buffers[key] for key in self.layouts}, watches):
+        snapshot = take_snapshot({key: self.buffers[key] for key in self.layouts}, watches)
+        if snapshot and not self._is_exported:
             self._last = _LastCall(op, snapshot, dtype, result_dtype(op) is dtype)
         return op
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 
-from qcc.jit.torch_marks import Mark, address_to_read, is_private, mark
+from qcc.jit.torch_marks import Mark, address_to_read, is_private, is_unexported, mark
 
 
 def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
@@ -31,6 +31,11 @@ def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
     ):
         with torch.inference_mode(tensor.is_inference()):
             tensors[key] = tensor.clone()
+
+
+def has_export(tensor: torch.Tensor) -> bool:
+    """Tells whether memory that is watched by its mark is also held by an export, such as DLPack's."""
+    return is_private(tensor) and not is_unexported(tensor)
 
 
 class MarkWatch:

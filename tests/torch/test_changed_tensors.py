@@ -70,7 +70,7 @@ def test_each_kind_of_write_runs(write, mode):
 
 
 @pytest.mark.parametrize("key", KEYS)
-@pytest.mark.parametrize("lender", ["torch", "numpy", "shared memory"])
+@pytest.mark.parametrize("lender", ["torch", "numpy", "shared memory", "dlpack"])
 def test_a_view_that_is_kept_across_calls_is_noticed(key, lender):
     layer = quantized(0)
     if lender == "numpy":
@@ -78,6 +78,8 @@ def test_a_view_that_is_kept_across_calls_is_noticed(key, lender):
         setattr(layer, key, borrowed := torch.from_numpy(view))
     elif lender == "torch":
         view = layer.state_dict()[key].numpy()
+    elif lender == "dlpack":
+        view = np.from_dlpack(getattr(layer, key))
     else:
         view = np.from_dlpack(getattr(layer, key).share_memory_())
     for seed in (1, 2):
