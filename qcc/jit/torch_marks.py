@@ -8,7 +8,7 @@ address for writing. Whoever took the address earlier, as a DLPack export does, 
 import gc
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -54,16 +54,21 @@ def is_private(tensor: torch.Tensor) -> bool:
     return storage.resizable() and not storage.is_shared()
 
 
-def is_unexported(tensor: torch.Tensor, lent: Sequence[torch.Tensor] = ()) -> bool:
+def is_unexported(
+    tensor: torch.Tensor, lent: Sequence[torch.Tensor] = (), others: Iterable[torch.Tensor] = ()
+) -> bool:
     """Tells whether only Python's tensors hold the storage, so that its mark misses no export's write.
 
     `lent` names a tensor once for each further reference to it that is known to be harmless.
+    `others` are private tensors that will be asked about next.
     """
     own, known = mark(tensor), [tensor, *lent]
     if not own.is_unexported:
         _count_holders(known, lent, {tensor.untyped_storage()._cdata: own})
     if not own.is_unexported:
         # Finding all tensors takes milliseconds, so one search serves all marks.
+        for other in others:
+            mark(other)
         with _lock.held():
             marks = {storage._cdata: each for storage, each in _marks.items()}
         _count_holders([*known, *gc.get_referrers(*_family(torch.Tensor))], lent, marks)

@@ -37,6 +37,10 @@ def new_handle(kernels: Kernels) -> Tensor:
         return torch.tensor(number, device="cpu")
 
 
+def all_kernels() -> list[Kernels]:
+    return list(_by_handle.values())
+
+
 def _find(handle: Tensor) -> Kernels:
     if kernels := _by_handle.get(int(handle)):
         return kernels

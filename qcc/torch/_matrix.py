@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ from qcc.torch._formats import (
     nbytes_of,
     result_dtype,
 )
-from qcc.torch._graphs import decode, linear, new_handle
+from qcc.torch._graphs import all_kernels, decode, linear, new_handle
 from qcc.torch._watch import Snapshot, Watch, has_export, is_current, make_private, take_snapshot, watch
 
 _NO_KEYWORDS: dict[str, Any] = {}
@@ -190,11 +190,14 @@ class EncodedMatrix:
 
     def _forget_exported(self) -> None:
         """Drops a packing that was made while an export could write the tensors, which no watch would see."""
-        parts = [self.buffers.get(key) for key in self.layouts]
-        is_exported = any(part is not None and _are_ordinary([part]) and has_export(part) for part in parts)
+        is_exported = any(has_export(part, _parts_of_all()) for part in self._ordinary_parts())
         if self.keeps_encoded and (is_exported or self._is_exported):
             self._packing = self._last = None
         self._is_exported = is_exported
+
+    def _ordinary_parts(self) -> list[Tensor]:
+        parts = map(self.buffers.get, self.layouts)
+        return [part for part in parts if part is not None and _are_ordinary([part])]
 
     def decode(self, ids: Tensor | None = None) -> Tensor:
         """Gives the weights, or the rows that `ids` names, in `dtype`."""
@@ -295,7 +298,13 @@ class EncodedMatrix:
         return vars(self) | {"handle": None, "constants": [], "_packing": None, "_last": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, handle=new_handle(self))
+        vars(self).update(state)
+        self.handle = new_handle(self)
+
+
+def _parts_of_all() -> Iterator[Tensor]:
+    for matrix in all_kernels():
+        yield from cast(EncodedMatrix, matrix)._ordinary_parts()
 
 
 def misfit(layouts: Layouts, key: str, tensor: Tensor) -> str | None:

@@ -7,7 +7,7 @@ compared with a copy, unless it is known to be constant, as a mapped checkpoint 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -33,9 +33,9 @@ def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
             tensors[key] = tensor.clone()
 
 
-def has_export(tensor: torch.Tensor) -> bool:
+def has_export(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
     """Tells whether memory that is watched by its mark is also held by an export, such as DLPack's."""
-    return is_private(tensor) and not is_unexported(tensor)
+    return is_private(tensor) and not is_unexported(tensor, others=filter(is_private, others))
 
 
 class MarkWatch:

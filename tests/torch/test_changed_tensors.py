@@ -1,6 +1,7 @@
 """A quantized layer computes from what its state_dict shows, however that was changed."""
 
 import copy
+import gc
 import io
 
 import numpy as np
@@ -204,3 +205,14 @@ def test_tensors_that_cannot_run_are_refused(key, value, keep_encoded, message):
     with pytest.raises(qcc.ArgumentError, match=message):
         setattr(layer, key, value)
         layer(X)
+
+
+def test_one_search_for_exports_serves_all_layers(monkeypatch):
+    layers, searches, search = [quantized(seed) for seed in range(3)], [], gc.get_referrers
+    states = [layer.state_dict() for layer in layers]
+    for layer, state in zip(layers, states, strict=True):
+        layer.load_state_dict({key: value.clone() for key, value in state.items()}, assign=True)
+    held = [layer.state_dict() for layer in layers]
+    monkeypatch.setattr(gc, "get_referrers", lambda *kinds: searches.append(kinds) or search(*kinds))
+    assert all(runs(layer, *state.values()) for layer, state in zip(layers, held, strict=True))
+    assert len(searches) == 1
