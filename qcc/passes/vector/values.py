@@ -128,7 +128,9 @@ class Values(Scopes, ABC):
         """Return how far beyond the load `node` to prefetch. Hardware cannot guess the next page."""
         view = self.view(node.tensor)
         later = {over: self.next_blocks[over] for over in node.free if over in self.next_blocks}
-        if not later or all(part.free.isdisjoint(later) for part in loads(*node.args)):
+        lookups = [part for part in (loads(*node.args) if later else ()) if not part.free.isdisjoint(later)]
+        # A place inside this block need not exist in the later one, which may be short.
+        if not lookups or any(not over.hi.free.isdisjoint(later) for part in lookups for over in part.free):
             return view.prefetch
         distance = view.offset(tuple(rebind(arg, later) for arg in node.args)) - view.offset(node.args)
         return None if any(lane_of(atom) is not None for atom in distance.atoms) else distance.to_expr()
