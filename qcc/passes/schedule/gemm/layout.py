@@ -170,7 +170,8 @@ class _Cutter:
 
     def _is_dense_ternary(self, value: Expr, layout: KLayout) -> bool:
         is_whole = interval(value, self.facts) == (0, 2) and layout.indices == self.operand.layout.indices
-        is_whole = is_whole and self.facts.proves(layout.indices[-1].hi % (8 * layout.group) < 1)
+        lengths = (layout.indices[-1].hi, layout.capacities[-1]) if is_whole else ()
+        is_whole = is_whole and all(self.facts.proves(size % (8 * layout.group) < 1) for size in lengths)
         return is_whole and self._source_bits(value) < _DENSE_TERNARY * _count(layout)
 
     def _store_ternary(self, value: Expr, layout: KLayout) -> Expr:
