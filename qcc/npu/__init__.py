@@ -32,6 +32,13 @@ from qcc.npu._dynamic import (
 )
 from qcc.npu._expert_swiglu import npu_grouped_matmul_swiglu_quant, npu_grouped_matmul_swiglu_quant_v2
 from qcc.npu._formats import Format, empty_with_format, get_npu_format, npu_format_cast, npu_format_cast_
+from qcc.npu._fused_matmul import (
+    npu_dual_level_quant_matmul,
+    npu_grouped_matmul_finalize_routing,
+    npu_kronecker_quant,
+    npu_transpose_batchmatmul,
+    npu_transpose_quant_batchmatmul,
+)
 from qcc.npu._grouped import npu_grouped_matmul
 from qcc.npu._install import install
 from qcc.npu._matmul import (
@@ -60,13 +67,6 @@ from qcc.npu._norm import (
     npu_rms_norm_quant_v2,
 )
 from qcc.npu._pages import npu_gather_pa_kv_cache, npu_kv_rmsnorm_rope_cache, npu_scatter_pa_kv_cache
-from qcc.npu._products import (
-    npu_dual_level_quant_matmul,
-    npu_grouped_matmul_finalize_routing,
-    npu_kronecker_quant,
-    npu_transpose_batchmatmul,
-    npu_transpose_quant_batchmatmul,
-)
 from qcc.npu._quantize import (
     npu_anti_quant,
     npu_convert_weight_to_int4pack,

@@ -24,13 +24,13 @@ from qcc.npu._dtypes import (
 )
 from qcc.npu._errors import axis_number, choose, flag, invalid, number, unimplemented
 from qcc.npu._groups import group_ends, last_end
-from qcc.npu._library import Call
+from qcc.npu._library import Call, converted, quantized_by
 from qcc.npu._microscaling import mx_in_groups, npu_dynamic_mx_quant
 from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, like, quantized
 from qcc.npu._steps import applied, returning, zeros
-from qcc.npu._swiglu import by_group, swiglu_options
+from qcc.npu._swiglu import quantizer_by_group, swiglu_options
 from qcc.npu._table import tensors
 from qcc.npu._views import Tensor
 
@@ -50,7 +50,7 @@ def _gated(x: Operand, dim: object, dtype: DType, counts: Operand | None = None,
 @operator()
 @tensors(self=(FLOATS, "*T N"))
 def npu_swiglu(self: Tensor, dim: int = -1) -> Plan:
-    """`silu` of the first half along `dim`, times the second half."""
+    """Computes `silu` of the first half along `dim`, times the second half."""
     return returning(_gated(self, dim, self.type))
 
 
@@ -66,13 +66,15 @@ def npu_clipped_swiglu(
     bias: float = 1.0,
     interleaved: bool = True,
 ) -> Plan:
-    """`a * sigmoid(alpha * a) * (b + bias)`, with a at most `limit`, and b within it either way."""
+    """Computes `a * sigmoid(alpha * a) * (b + bias)`, with a at most `limit`, and b within it."""
     options = swiglu_options(1 if flag("interleaved", interleaved) else 2, True, limit, alpha, bias)
     return returning(_gated(x, dim, x.type, group_index, **options))
 
 
 @operator("(Tensor, Tensor)")
-@tensors(x=(FLOATS, "*T N"), smooth_scales=(FLOAT32, "*S"), offsets=(FLOAT32, "*O"), group_index=(INT32, "G"))
+@tensors(
+    x=(FLOATS, "*T N"), smooth_scales=(FLOAT32, "..."), offsets=(FLOAT32, "..."), group_index=(INT32, "G")
+)
 def npu_swiglu_quant(
     x: Tensor,
     *,
@@ -84,7 +86,7 @@ def npu_swiglu_quant(
     group_list_type: int = 0,
     dst_type: TypeCode = None,
 ) -> Plan:
-    """SwiGLU times each group's `smooth_scales`, quantized with `offsets`, or by the factor for each row."""
+    """Quantizes SwiGLU times each group's `smooth_scales`: with `offsets`, or by a factor for each row."""
     target, scale = packing_target("dst_type", dst_type, (INT8,)), Result(x.of_rank(2).shape[:-1], FLOAT32)
     if x.shape[-1] > 8192:
         raise x.bad_shape("at most 8192 on its last axis")
@@ -92,7 +94,7 @@ def npu_swiglu_quant(
     rows, counts = v.matrix(), choose("group_list_type", group_list_type, (0, 1)) == 1
     ends = group_ends(group_index, rows.shape[0], counts, may_end_early=True)
     smooth, shift = (
-        each and by_group(each, ends.shape[0], rows.shape[1]) for each in (smooth_scales, offsets)
+        each and quantizer_by_group(each, group_index, rows.shape[1]) for each in (smooth_scales, offsets)
     )
     y = Result((*v.shape[:-1], v.shape[-1] // (1 if target is INT8 else 2)), INT8)  # here int4 comes in int8
     if v.shape[-1] % 2 and target is not INT8:
@@ -124,7 +126,7 @@ def npu_swiglu_group_quant(
     dst_type_max: float = 15.0,
     output_origin: bool = False,
 ) -> Plan:
-    """SwiGLU times each row's weight, as hifloat8 with a scale for each group: (y, scales, unquantized)."""
+    """Quantizes SwiGLU times each row's weight to hifloat8, by groups: (y, scales, unquantized)."""
     if choose("quant_mode", quant_mode, (0, 1, 2, 3)) < 2:
         raise unimplemented(f"quant_mode={quant_mode} in npu_swiglu_group_quant; it has 2 and 3")
     count, bound = math.prod(x.of_rank(2, 3).shape[:-1]), number("clamp_limit", clamp_limit)
@@ -148,7 +150,7 @@ def npu_swiglu_group_quant(
     y = Call("grouped_quantize", x=rows, ends=ends, scale=factors, Q=HIFLOAT8.q, SCALE=rule).gives(
         like(v, HIFLOAT8)
     )
-    origin = Call("elementwise", x=v, Y=x.type.q).gives(like(v, x.type))
+    origin = converted(v, x.type)
     return returning(
         y, scales, origin if flag("output_origin", output_origin) else zeros(Result((0,), x.type), x)
     )
@@ -173,7 +175,7 @@ def npu_swiglu_mx_quant(
     scale_alg: int = 0,
     max_dtype_value: float = 0.0,
 ) -> Plan:
-    """SwiGLU along `activate_dim`, then `npu_dynamic_mx_quant` along `axis`."""
+    """Applies SwiGLU along `activate_dim`, then `npu_dynamic_mx_quant` along `axis`."""
     last = x.of_rank(2, 7).rank - 1
     gates_last = axis_number("activate_dim", activate_dim, x.rank) == last
     if group_index and (group_mode or not gates_last or axis_number("axis", axis, x.rank) != last):
@@ -213,7 +215,7 @@ def npu_swiglu_mx_quant_with_dual_axis(
     dst_type: TypeCode = 24,
     dst_type_max: float = 0.0,
 ) -> Plan:
-    """SwiGLU, then MX quantization along the rows, and down the columns of each group."""
+    """Applies SwiGLU, then MX quantization along the rows, and down the columns of each group."""
     v = _gated(x, -1, x.type, **swiglu_options(0, activate_left))
     options: dict[str, Any] = {"dst_type": dst_type, "round_mode": round_mode, "dst_type_max": dst_type_max}
     options["scale_alg"] = choose("scale_alg", scale_alg, (0, 1, 2))
@@ -239,16 +241,20 @@ def npu_gelu_quant(
     dst_type: TypeCode = None,
     round_mode: str = "rint",
 ) -> Plan:
-    """`gelu(self) * input_scale`, quantized with `input_offset`, or with a scale for each row."""
+    """Quantizes `gelu(self) * input_scale`: with `input_offset`, or with a scale for each row."""
     gelu = "gelu" if choose("approximate", approximate, ("none", "tanh")) == "none" else "gelu_tanh"
     target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
     v = Call("elementwise", x=self, F=gelu).gives(like(self, FLOAT32))
-    scale, offset = (each and each.vector(self.shape[-1]) for each in (input_scale, input_offset))
-    options = {"x": v, "Q": target.q, "ROUND": rounding(round_mode, target)}
-    if choose("quant_mode", quant_mode, ("dynamic", "static")) == "dynamic":
-        call = Call("dynamic_quantize", **options, smooth=scale)
-        return Plan((quantized(self.of_rank(2), target), Result(self.shape[:-1], FLOAT32)), call.run)
-    if not scale:
-        raise invalid("input_scale", "given with quant_mode='static'", None)
-    call = Call("quantize", **options, scale=scale, zero_point=offset, SCALE="multiply_by")
-    return returning(call.gives(like(self, target)), None)
+    rule, is_static = (
+        rounding(round_mode, target),
+        choose("quant_mode", quant_mode, ("dynamic", "static")) == "static",
+    )
+    if not input_scale and (is_static or input_offset):
+        raise invalid("input_scale", "given with quant_mode='static', or with input_offset", None)
+    if is_static:
+        return returning(
+            quantized_by(v, input_scale, input_offset, target, ROUND=rule, SCALE="multiply_by"), None
+        )
+    smooth = input_scale and input_scale.vector(self.shape[-1])
+    call = Call("dynamic_quantize", x=v, smooth=smooth, Q=target.q, ROUND=rule)
+    return Plan((quantized(self.of_rank(2), target), Result(self.shape[:-1], FLOAT32)), call.run)

@@ -35,7 +35,7 @@ class Attention:
         self.shape = self._q.shape[:3]
         self._arguments: dict[str, Any] = {}
 
-    def read(
+    def set_keys(
         self,
         key: Tensor,
         value: Tensor,
@@ -91,23 +91,22 @@ class Attention:
             self._arguments[name] = queries.reshaped(batch * length, query_heads, *cache.shape[2::2])
         self._arguments |= {"k": k, "v": v, "k_rope": k_rope, "Y": q_rope.type.q}
 
-    def divide(self, queries: Sequence[int] | None, keys: Sequence[int] | None, *names: str) -> None:
-        """Takes the sequences' lengths, which the parameters of these names give anew in each call."""
+    def set_lengths(self, **listed: Sequence[int] | None) -> None:
+        """Takes the lengths of the queries and of the keys, by the names under which each call has them."""
+        names, (queries, _) = list(listed), listed.values()
         (batch, length, _), table, positions = self.shape, self._table, self._arguments["k"].shape[3]
-        for name, lengths, is_needed in zip(
-            names, (queries, keys), (self.is_packed, self.is_packed or table), strict=True
-        ):
+        needed = self.is_packed, self.is_packed or table
+        for (name, lengths), is_needed in zip(listed.items(), needed, strict=True):
             if is_needed and (lengths is None or not len(lengths)):
                 raise invalid(name, "given for packed sequences, and for the keys of a paged cache", lengths)
         self._sequences = count = len(queries) if queries is not None and self.is_packed else batch
         if table and table.of_rank(2, 2).shape[0] < count:
             raise table.bad_shape(f"({count}, L), a row for each sequence")
         self._most_keys = positions * (table.shape[1] if table else 1)
-
-        listed = [(names[0], queries is not None), (names[1], keys is not None)]
+        present = {name: lengths is not None for name, lengths in listed.items()}
 
         def spans(given: Given) -> Array:
-            query_lengths, key_lengths = (given[name] if is_given else () for name, is_given in listed)
+            query_lengths, key_lengths = (given[name] if present[name] else () for name in names)
             if self.is_packed:
                 of_queries = _in_turn(names[0], query_lengths, count, length, may_end_early=False)
             else:
@@ -127,7 +126,7 @@ class Attention:
                 lambda _: np.arange(count, dtype=np.int32) * own_page, Result((count, 1), INT32)
             )
 
-    def hide(
+    def set_mask(
         self, atten_mask: Tensor, mode: object, before: object, after: object, has_decoding_rules: bool = True
     ) -> None:
         """Takes the mask. Modes 2 to 4 only check its shape, as the device takes it to be a triangle."""
@@ -165,7 +164,7 @@ class Attention:
             raise mask.bad_shape(f"that of at least {length} queries and {self._most_keys} keys")
         self._arguments |= {"mask": mask.spread(sequences, heads, *mask.shape[2:]), "MASKED": 1}
 
-    def restore(
+    def set_scales(
         self, k_scale: Operand | None, v_scale: Operand | None, q_scale: Operand | None = None
     ) -> None:
         """Takes the scales of quantized keys, values and queries."""
@@ -272,7 +271,7 @@ def _blank(result: Result) -> Any:
 def _in_turn(
     name: str, ends: Sequence[int], count: int, total: int, may_end_early: bool
 ) -> tuple[Array, Array]:
-    """The starts and the lengths of sequences that follow each other."""
+    """Gives the starts and the lengths of sequences that follow each other."""
     if len(ends) != count:
         raise invalid(f"the length of {name}", str(count), len(ends))
     edges = np.array([0, *checked_ends(name, list(map(int, ends)), total, False, may_end_early)], np.int64)
@@ -280,7 +279,7 @@ def _in_turn(
 
 
 def _each(name: str, given: Sequence[int], count: int, most: int) -> Array:
-    """The length of each sequence, from a list that may have more, one for all, or none."""
+    """Gives the length of each sequence, from a list that may have more, one for all, or none."""
     lengths = list(map(int, given))[:count] or [most]
     if len(lengths) not in (1, count) or not 0 <= min(lengths) <= max(lengths) <= most:
         raise invalid(name, f"a length in 0..{most} for each of the {count} sequences", lengths)

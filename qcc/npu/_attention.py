@@ -9,13 +9,15 @@ from typing import Any
 from qcc.npu._attend import ENDLESS, Attention
 from qcc.npu._definition import DEFINITIONS
 from qcc.npu._dtypes import FLOAT32, FLOATS, FP8, HALVES, INT8, UINT8, Size, TypeCode
-from qcc.npu._errors import choose, flag, invalid, lacking, unimplemented
-from qcc.npu._operand import Operand, optional
+from qcc.npu._errors import choose, flag, invalid, refuse_given, unimplemented
+from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result
 from qcc.npu._steps import returning, zeros
+from qcc.npu._table import lacks, tensors
 from qcc.npu._views import Tensor
 
+_QUERIES = (*HALVES, INT8, *FP8)
 _LAYOUTS = (
     "BSH", "BSND", "BNSD", "TND", "NTD", "BNSD_BSND", "BSH_BNSD", "BSND_BNSD",
     "BSH_NBSD", "BSND_NBSD", "BNSD_NBSD", "TND_NTD", "NTD_TND",
@@ -23,6 +25,12 @@ _LAYOUTS = (
 
 
 @operator("(Tensor, Tensor)")
+@lacks(
+    "pse_shift dequant_scale1 quant_scale1 dequant_scale2 quant_scale2 quant_offset2 antiquant_scale "
+    "antiquant_offset key_antiquant_offset value_antiquant_offset query_padding_size kv_padding_size "
+    "key_shared_prefix value_shared_prefix actual_shared_prefix_len key_rope_antiquant_scale"
+)
+@tensors(query=(_QUERIES, "..."), key_antiquant_scale=(FLOATS, "..."), value_antiquant_scale=(FLOATS, "..."))
 def npu_fused_infer_attention_score(
     query: Tensor,
     key: Tensor,
@@ -66,28 +74,31 @@ def npu_fused_infer_attention_score(
     value_antiquant_mode: int = 0,
     softmax_lse_flag: bool = False,
 ) -> Plan:
-    """`softmax(scale * query @ key.T) @ value`, and with `softmax_lse_flag` the log of each softmax's sum."""
-    lacking(
-        "npu_fused_infer_attention_score",
-        locals(),
-        "pse_shift dequant_scale1 quant_scale1 dequant_scale2 quant_scale2 quant_offset2 antiquant_scale "
-        "antiquant_offset key_antiquant_offset value_antiquant_offset query_padding_size kv_padding_size "
-        "key_shared_prefix value_shared_prefix actual_shared_prefix_len key_rope_antiquant_scale",
-    )
+    """Computes `softmax(scale * query @ key.T) @ value`, and if asked the log of each softmax's sum."""
     if antiquant_mode or key_antiquant_mode or value_antiquant_mode:
         raise unimplemented("a cache with scales for each token; it has antiquant modes of 0")
-    attention = Attention(Operand("query", query, (*HALVES, INT8, *FP8)), _layout(input_layout), num_heads)
-    attention.read(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
-    attention.divide(actual_seq_lengths, actual_seq_lengths_kv, "actual_seq_lengths", "actual_seq_lengths_kv")
-    attention.hide(atten_mask, sparse_mode, pre_tokens, next_tokens)
-    attention.restore(
-        optional("key_antiquant_scale", key_antiquant_scale, FLOATS),
-        optional("value_antiquant_scale", value_antiquant_scale, FLOATS),
-    )
+    attention = Attention(query, _layout(input_layout), num_heads)
+    attention.set_keys(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
+    attention.set_lengths(actual_seq_lengths=actual_seq_lengths, actual_seq_lengths_kv=actual_seq_lengths_kv)
+    attention.set_mask(atten_mask, sparse_mode, pre_tokens, next_tokens)
+    attention.set_scales(key_antiquant_scale, value_antiquant_scale)
     return _inference(attention, scale, flag("softmax_lse_flag", softmax_lse_flag))
 
 
 @operator("(Tensor, Tensor)")
+@lacks(
+    "pse_shift dequant_offset_key dequant_offset_value dequant_scale_key_rope quant_scale_out "
+    "quant_offset_out quant_scale_p query_dtype key_dtype value_dtype query_rope_dtype key_rope_dtype "
+    "key_shared_prefix_dtype value_shared_prefix_dtype dequant_scale_query_dtype dequant_scale_key_dtype "
+    "dequant_scale_value_dtype dequant_scale_key_rope_dtype out_dtype"
+)
+@tensors(
+    query=(_QUERIES, "..."),
+    dequant_scale_query=(FLOAT32, "..."),
+    dequant_scale_key=(FLOATS, "..."),
+    dequant_scale_value=(FLOATS, "..."),
+    learnable_sink=(HALVES, "..."),
+)
 def npu_fused_infer_attention_score_v2(
     query: Tensor,
     key: Tensor,
@@ -136,29 +147,17 @@ def npu_fused_infer_attention_score_v2(
     dequant_scale_key_rope_dtype: TypeCode = None,
     out_dtype: TypeCode = None,
 ) -> Plan:
-    """`npu_fused_infer_attention_score`, with sinks and quantized queries too."""
-    lacking(
-        "npu_fused_infer_attention_score_v2",
-        locals(),
-        "pse_shift dequant_offset_key dequant_offset_value dequant_scale_key_rope quant_scale_out "
-        "quant_offset_out quant_scale_p query_dtype key_dtype value_dtype dequant_scale_key_dtype "
-        "dequant_scale_value_dtype out_dtype",
-    )
+    """Extends `npu_fused_infer_attention_score` with sinks and quantized queries."""
     if key_quant_mode or value_quant_mode or (dequant_scale_query is not None and query_quant_mode != 3):
         raise unimplemented("quant modes other than 3 for queries, and 0 for keys and values")
-    attention = Attention(
-        Operand("query", query, (*HALVES, INT8, *FP8)), _layout(input_layout), num_query_heads
+    attention = Attention(query, _layout(input_layout), num_query_heads)
+    attention.set_keys(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
+    attention.set_lengths(actual_seq_qlen=actual_seq_qlen, actual_seq_kvlen=actual_seq_kvlen)
+    attention.set_mask(atten_mask, sparse_mode, pre_tokens, next_tokens)
+    attention.set_scales(dequant_scale_key, dequant_scale_value, dequant_scale_query)
+    return _inference(
+        attention, softmax_scale, flag("return_softmax_lse", return_softmax_lse), learnable_sink
     )
-    attention.read(key, value, num_key_value_heads, block_table, block_size, query_rope, key_rope)
-    attention.divide(actual_seq_qlen, actual_seq_kvlen, "actual_seq_qlen", "actual_seq_kvlen")
-    attention.hide(atten_mask, sparse_mode, pre_tokens, next_tokens)
-    attention.restore(
-        optional("dequant_scale_key", dequant_scale_key, FLOATS),
-        optional("dequant_scale_value", dequant_scale_value, FLOATS),
-        optional("dequant_scale_query", dequant_scale_query, (FLOAT32,)),
-    )
-    sink = optional("learnable_sink", learnable_sink, HALVES)
-    return _inference(attention, softmax_scale, flag("return_softmax_lse", return_softmax_lse), sink)
 
 
 def _layout(name: object) -> str:
@@ -176,6 +175,8 @@ def _inference(attention: Attention, scale: float, wants_lse: bool, sink: Operan
 
 
 @operator("(Tensor, Tensor, Tensor, Tensor)", zeros=3)
+@lacks("pse padding_mask prefix dropout_mask")
+@tensors(query=(FLOATS, "..."), key=("query", "..."), sink=(FLOAT32, "..."))
 def npu_fusion_attention(
     query: Tensor,
     key: Tensor,
@@ -202,17 +203,19 @@ def npu_fusion_attention(
     seed: int = 0,
     offset: int = 0,
 ) -> Plan:
-    """Attention without pages: the result, each softmax's peak and sum, an empty tensor, and three zeros."""
-    lacking("npu_fusion_attention", locals(), "pse padding_mask prefix dropout_mask")
+    """Attends without pages: (result, each softmax's peak, its sum, an empty tensor, 0, 0, 0)."""
     if keep_prob != 1:
         raise unimplemented("dropout in npu_fusion_attention")
     layout = choose("input_layout", str(input_layout).upper(), ("BSH", "SBH", "BSND", "BNSD", "TND"))
-    attention = Attention(Operand("query", query, FLOATS), layout, head_num)
-    attention.read(key, value, None)
-    lengths = (actual_seq_qlen, actual_seq_kvlen) if attention.is_packed else (None, None)
-    attention.divide(*lengths, "actual_seq_qlen", "actual_seq_kvlen")
-    attention.hide(atten_mask, sparse_mode, pre_tockens, next_tockens, has_decoding_rules=False)
-    y, _, peak, total = attention.results(scale, optional("sink", sink, (FLOAT32,)))
+    attention = Attention(query, layout, head_num)
+    attention.set_keys(key, value, None)
+    lengths = {"actual_seq_qlen": actual_seq_qlen, "actual_seq_kvlen": actual_seq_kvlen}
+    if not attention.is_packed:
+        listed = {name: each for name, each in lengths.items() if each is not None and len(each)}
+        refuse_given("unless input_layout is TND", **listed)
+    attention.set_lengths(**lengths)
+    attention.set_mask(atten_mask, sparse_mode, pre_tockens, next_tockens, has_decoding_rules=False)
+    y, _, peak, total = attention.results(scale, sink)
     empty = zeros(Result((0,), y.type), attention.query)
     if choose("softmax_layout", softmax_layout, ("", "TND") if attention.is_packed else ("",)):
         statistics = [each.reshaped(*each.shape, 1).spread(*each.shape, 8).dense() for each in (peak, total)]

@@ -35,7 +35,6 @@ class Definition:
     updates: tuple[str, ...]  # the parameters that are written in place
     returned: tuple[str, ...]  # those of them that a call returns, before the new tensors
     zeros: int  # how many integers it returns after them, all 0
-    through_torch: Callable[[str, tuple[Any, ...], dict[str, Any]], Any]  # calls the custom op of a name
     _plans: dict[object, Plan] = field(default_factory=dict)
 
     @functools.cached_property
@@ -60,7 +59,7 @@ class Definition:
             return self.run(args, kwargs, kinds)
         given = self.bind(args, kwargs)
         if _torch_calls().is_recorded() or _needs_torch(given):
-            return self.through_torch(self.name, args, kwargs)
+            return call_custom_op(self.name, args, kwargs)
         return _torch_calls().call(self.name, self.run, args, kwargs, [given[name] for name in self.updates])
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], kinds: Sequence[object] = ()) -> Any:
@@ -69,7 +68,8 @@ class Definition:
         if plan is None:
             given = self.bind(args, kwargs)
             if _needs_torch(given):
-                return self.through_torch(self.name, args, kwargs)
+                return call_custom_op(self.name, args, kwargs)
+            self._check_options(given)
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             plan = self._plans[key] = self.rules(**given)
@@ -80,7 +80,7 @@ class Definition:
         except (qcc.ArgumentError, qcc.BoundsError, RuntimeError, TypeError) as error:
             # A tensor's kind leaves out its device, which takes long to read. Nothing has been written.
             if _needs_torch(self.bind(args, kwargs)):
-                return self.through_torch(self.name, args, kwargs)
+                return call_custom_op(self.name, args, kwargs)
             if isinstance(error, qcc.Error):
                 raise RuntimeError(str(error)) from None
             raise
@@ -90,8 +90,28 @@ class Definition:
                 _torch_calls().count_writes((given[name],))
         return None if self.returns == "()" else results
 
+    def _check_options(self, given: Given) -> None:
+        """Refuses a tensor as an option, whose first value the plan would keep, and a list that is none."""
+        for name, value in given.items():
+            annotation = self.signature.parameters[name].annotation
+            if value is None or "Tensor" in annotation:
+                continue
+            if annotation.startswith("Sequence[Size]") and is_tensor(value) and value.ndim == 1:
+                continue  # each call reads its lengths anew
+            if annotation.startswith("Sequence") and not isinstance(value, Sequence):
+                raise invalid(name, "a list", type(value).__name__)
+            if is_tensor(value):
+                raise invalid(name, "a Python value", "a tensor")
+
 
 DEFINITIONS: dict[str, Definition] = {}
+
+
+def call_custom_op(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    # The import registers the custom ops, even while torch.compile traces this function.
+    from qcc.npu import torch_ops
+
+    return torch_ops._call(name, args, kwargs)
 
 
 def as_upstream(definition: Definition) -> Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]:
@@ -153,7 +173,7 @@ def _unusual_kind(value: Any, tensors: list[Tensor]) -> tuple[object, object]:
 
 
 def _has_own_dispatch(tensor: Tensor) -> bool:
-    """As the fake and functional tensors of torch's tracers have."""
+    """Tells whether the tensor handles torch's calls itself, as those of torch's tracers do."""
     return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
 
 
@@ -165,7 +185,7 @@ def torch_tensors(given: Given) -> Iterator[tuple[str, Tensor]]:
 
 
 def _needs_torch(given: Given) -> bool:
-    """Whether the tensors are ones without memory. Refuses those that no one can use."""
+    """Tells whether the tensors have no memory. Refuses those that no one can use."""
     tensors = list(torch_tensors(given))
     if any(_has_own_dispatch(tensor) for _, tensor in tensors):
         return True

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from qcc.npu._errors import choose, either, invalid
+from qcc.npu._errors import choose, either, flag, invalid
 
 TypeCode = object  # an integer code, or a dtype of torch or NumPy
 Size = int  # one that torch.compile may leave open
@@ -60,19 +60,19 @@ _CODE_BY_NAME |= {"qint8": 12, "quint8": 13, "qint32": 14, "quint4x2": 16}
 
 @functools.lru_cache(maxsize=256, typed=True)
 def name_of(dtype: Hashable) -> str:
-    """The name that torch and NumPy share."""
+    """Gives the name that torch and NumPy share."""
     return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 
 
 @functools.lru_cache(maxsize=256, typed=True)
 def stored_type(dtype: Hashable) -> DType | None:
-    """The type of a tensor with this dtype. A dtype called int4 is not packed, so it is none of ours."""
+    """Gives the type of a tensor with this dtype. A dtype called int4 is not packed, so it has none."""
     name = str(dtype).removeprefix("torch.")
     return None if name == INT4.name else _BY_NAME.get(name)
 
 
 def code_of(value: object) -> int | None:
-    """The code of a dtype argument: a code already, or a dtype of torch or NumPy."""
+    """Gives the code of a dtype argument: a code already, or a dtype of torch or NumPy."""
     if isinstance(value, int | np.integer):
         return int(value)
     return (
@@ -97,7 +97,7 @@ def dtype_argument(
 
 
 def packing_target(name: str, value: object, allowed: Sequence[DType] = BYTE_TARGETS) -> DType:
-    """The type that a quantizer is asked for, int8 by default; int32 stands for the int4 values in it."""
+    """Gives a quantizer's target, int8 by default; int32 stands for the int4 values in it."""
     target = dtype_argument(name, value, (*allowed, INT4, INT32), INT8)
     return INT4 if target is INT32 else target
 
@@ -106,7 +106,7 @@ _ROUNDING = {"rint": "round_even", "round": "round_away", "floor": "round_floor"
 
 
 def rounding(round_mode: object, target: DType) -> str:
-    """The library's rule for a `round_mode`, which must suit the type."""
+    """Gives the library's rule for a `round_mode`, which must suit the type."""
     if target is HIFLOAT8:
         modes: tuple[str, ...] = ("round", "hybrid")
     else:
@@ -114,8 +114,13 @@ def rounding(round_mode: object, target: DType) -> str:
     return _ROUNDING[choose("round_mode", round_mode, modes, f" for {target.name}")]
 
 
+def scaling(div_mode: object) -> str:
+    """Gives the library's rule for a `div_mode`."""
+    return "divide_by" if flag("div_mode", div_mode) else "multiply_by"
+
+
 def quantization_limit(dst_type_max: object, target: DType, free: bool = False) -> float | None:
-    """What replaces the type's largest value as the image of a block's peak, if anything does."""
+    """Gives what replaces the type's largest value as the image of a block's peak, if anything does."""
     if target is not HIFLOAT8:
         return choose("dst_type_max", dst_type_max, (0.0,), f" for {target.name}") or None
     if not free:

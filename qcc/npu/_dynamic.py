@@ -42,7 +42,7 @@ _DYNAMIC_OPS = {
 
 
 @operator("(Tensor, Tensor)")
-@tensors(input=(HALVES, "*T K"), smooth_scales=(FLOATS, "*S"), group_index=(INDICES, "G"))
+@tensors(input=(HALVES, "*T K"), smooth_scales=(FLOATS, "..."), group_index=(INDICES, "G"))
 def npu_dynamic_quant(
     input: Tensor,
     *,
@@ -68,7 +68,7 @@ def npu_dynamic_quant(
 
 
 @operator("(Tensor, Tensor, Tensor)")
-@tensors(input=(HALVES, "*T K"), smooth_scales=(FLOATS, "*S"), group_index=(INT32, "G"))
+@tensors(input=(HALVES, "*T K"), smooth_scales=(FLOATS, "..."), group_index=(INT32, "G"))
 def npu_dynamic_quant_asymmetric(
     input: Tensor,
     *,
@@ -78,7 +78,7 @@ def npu_dynamic_quant_asymmetric(
     quant_mode: str = "pertoken",
     dst_type_max: float = 0.0,
 ) -> Plan:
-    """`npu_dynamic_quant` over the target's whole range: (`x / scale + offset`, scale, offset)."""
+    """Computes `npu_dynamic_quant` over the target's whole range: (`x / scale + offset`, scale, offset)."""
     x, target = input.of_rank(2), packing_target("dst_type", dst_type)
     scales = _scales(x, choose("quant_mode", quant_mode, tuple(_DYNAMIC_OPS)))
     results, options = (quantized(x, target), scales, scales), {"Q": target.q}
@@ -118,6 +118,7 @@ def _smoothing(
 
 
 @operator("(Tensor, Tensor)")
+@tensors(x=(FLOATS, "..."))
 def npu_dynamic_block_quant(
     x: Tensor,
     *,
@@ -129,16 +130,16 @@ def npu_dynamic_block_quant(
     dst_type_max: float = 0.0,
 ) -> Plan:
     """Quantizes with a float32 scale for each block of rows and columns."""
-    values = Operand("x", x, FLOATS).of_rank(2, 3).not_empty()
+    *batch, m, n = x.of_rank(2, 3).not_empty().shape
     target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
     op, options = _block_options(target, min_scale, round_mode, row_block_size, col_block_size)
-    *batch, m, n = values.shape
     scale = Result((*batch, blocks(m, int(row_block_size)), blocks(n, options["C"])), FLOAT32)
-    call = Call(op, x=values, limit=quantization_limit(dst_type_max, target), **options)
-    return Plan((quantized(values, target), scale), call.run)
+    call = Call(op, x=x, limit=quantization_limit(dst_type_max, target), **options)
+    return Plan((quantized(x, target), scale), call.run)
 
 
 @operator("(Tensor, Tensor)")
+@tensors(x=(HALVES, "..."), group_list=(INT32, "G"))
 def npu_grouped_dynamic_block_quant(
     x: Tensor,
     group_list: Tensor,
@@ -151,21 +152,20 @@ def npu_grouped_dynamic_block_quant(
     group_list_type: int = 0,
     dst_type_max: float = 0.0,
 ) -> Plan:
-    """`npu_dynamic_block_quant` with row blocks that restart in each group. Unused scales are zero."""
-    values = Operand("x", x, HALVES).of_rank(2, 3)
+    """Quantizes in blocks whose rows restart in each group. Unused scales are zero."""
+    *batch, m, n = x.of_rank(2, 3).shape
     target = dtype_argument("dst_type", dst_type, (*FP8, HIFLOAT8), E5M2)
     op, options = _block_options(target, min_scale, round_mode, row_block_size, col_block_size)
     choose("group_list_type", group_list_type, (0,), " (end rows)")
     limit = quantization_limit(dst_type_max, target, free=True)
-    *batch, m, n = values.shape
-    ends = group_ends(Operand("group_list", group_list, (INT32,)), m)
+    ends = group_ends(group_list, m)
     scale = Result((*batch, m // int(row_block_size) + ends.shape[0], blocks(n, options["C"])), FLOAT32)
     if row_block_size != 1:
-        tiles = Call("grouped_tile_quantize", x=values, ends=ends, limit=limit, **options)
-        return Plan((like(values, target), scale), tiles.run)
+        tiles = Call("grouped_tile_quantize", x=x, ends=ends, limit=limit, **options)
+        return Plan((like(x, target), scale), tiles.run)
     # No block of one row crosses a group's edge.
-    rows = Call(op, x=values, limit=limit, **options)
-    y, dense = rows.gives(like(values, target), Result((*batch, m, scale.shape[-1]), FLOAT32))
+    rows = Call(op, x=x, limit=limit, **options)
+    y, dense = rows.gives(like(x, target), Result((*batch, m, scale.shape[-1]), FLOAT32))
     return returning(y, Call("spread_scales", dense=dense, ends=ends).gives(scale))
 
 

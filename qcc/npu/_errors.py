@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ def either(options: Iterable[object]) -> str:
 
 
 def choose(name: str, value: object, options: Sequence[T], context: str = "") -> T:
-    """The option that `value` equals."""
+    """Gives the option that `value` equals."""
     if value is None or isinstance(value, str | int | numbers.Real):
         for option in options:
             if option == value:
@@ -35,7 +35,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def integer(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int:
-    """A size that torch.compile has left open stays so."""
+    """Checks an integer. A size that torch.compile has left open stays so."""
     if isinstance(value, int | numbers.Integral):
         value = int(value)
     elif type(value).__name__ != "SymInt":
@@ -52,7 +52,7 @@ def number(name: str, value: object, least: float = -math.inf) -> float:
 
 
 def axis_number(name: str, axis: object, rank: int) -> int:
-    """`axis` counted from the front."""
+    """Counts `axis` from the front."""
     position = integer(name, axis)
     if not -rank <= position < rank:
         raise invalid(name, f"in {-rank}..{rank - 1} for a tensor of rank {rank}", axis)
@@ -64,10 +64,3 @@ def refuse_given(context: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None:
             raise invalid(name, f"None {context}", "a value")
-
-
-def lacking(operator: str, arguments: Mapping[str, object], names: str) -> None:
-    """Refuses the named arguments, which the device would take."""
-    for name in names.split():
-        if arguments.get(name) is not None:
-            raise unimplemented(f"{name} in {operator}")

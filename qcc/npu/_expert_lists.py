@@ -37,7 +37,7 @@ class ExpertLists:
                 raise x_scale.bad_shape(f"({x.shape[0]}, ...), an entry for each row of x")
 
     def operands(self, expert: int) -> dict[str, Operand]:
-        """What `share` gives for a group of this expert, if it has all the rows of its x."""
+        """Gives what `share` gives for a group of this expert, if it has all the rows of its x."""
         chosen = {name: operands[expert % len(operands)] for name, operands in self.lists.items()}
         return {
             name: operand.one_entry() if self.is_stacked and name not in _BY_ROW else operand

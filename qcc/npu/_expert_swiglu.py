@@ -76,7 +76,7 @@ def npu_grouped_matmul_swiglu_quant_v2(
     weight_scale_dtype: TypeCode = None,
     x_scale_dtype: TypeCode = None,
 ) -> Plan:
-    """A product with each row's expert, then SwiGLU of its halves, quantized by rows or as MX."""
+    """Multiplies by each row's expert, applies SwiGLU, and quantizes by rows or as MX."""
     values = reinterpreted("x", x, (*BYTE_TARGETS, *NIBBLES), "x_dtype", x_dtype).of_rank(2, 2)
     weights = operand_list("weight", weight, (*BYTE_TARGETS, *NIBBLES), weight_dtype, least=1)
     mode = _mode(values, weights, dequant_mode, quant_mode)
@@ -147,7 +147,7 @@ def npu_grouped_matmul_swiglu_quant(
     bias: Tensor | None = None,
     offset: Tensor | None = None,
 ) -> Plan:
-    """The int8 modes of `npu_grouped_matmul_swiglu_quant_v2`, and a zero. `bias` is its assist matrix."""
+    """Runs the int8 modes of the `_v2` form, with `bias` as its assist matrix, and adds a zero."""
     refuse_given("(upstream reserves it)", offset=offset)
     y, scale = applied(
         npu_grouped_matmul_swiglu_quant_v2,

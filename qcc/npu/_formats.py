@@ -70,7 +70,7 @@ def npu_format_cast_(
 
 
 def empty_with_format(size: Sequence[int], *, acl_format: int = 2, **options: Any) -> Tensor:
-    """`torch.empty` in a format."""
+    """Calls `torch.empty`, and gives the tensor a format."""
     import torch
 
     options.pop("base_addr_aligned_kb", None)

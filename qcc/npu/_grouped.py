@@ -25,10 +25,10 @@ from qcc.npu._dtypes import (
     TypeCode,
     dtype_argument,
 )
-from qcc.npu._errors import choose, invalid, lacking, refuse_given, unimplemented
+from qcc.npu._errors import choose, invalid, refuse_given, unimplemented
 from qcc.npu._expert_lists import Division, ExpertLists
 from qcc.npu._formats import untiled
-from qcc.npu._gradients import split_along_k
+from qcc.npu._grouped_along_k import split_along_k
 from qcc.npu._groups import group_ends
 from qcc.npu._matmul import ANTIQUANT_SCALES, OUTPUTS, QUANTIZED, SCALES, weight_only_product
 from qcc.npu._modes import product_for
@@ -58,7 +58,8 @@ def _group_product(factors: Factors, output: DType, given: dict[str, Operand]) -
     if x.type in QUANTIZED and "scale" in given:
         scale, x_scale = given.pop("scale"), given.pop("per_token_scale", None)
         if w.type is INT4 and scale.type is INT64 and x.type in (INT8, INT4):
-            lacking("npu_grouped_matmul with packed scales of an int4 weight", given, "offset")
+            if "offset" in given:
+                raise unimplemented("offset in npu_grouped_matmul with packed scales of an int4 weight")
             return _packed_int4(Request(factors, output, scale, x_scale, bias=bias))
         request = Request(factors, output, scale, x_scale, given.pop("offset", None), bias)
         if x_scale and x_scale.rank > 1 and (scale.type is E8M0 or x.type not in (INT8, INT4)):
@@ -86,7 +87,7 @@ def _group_product(factors: Factors, output: DType, given: dict[str, Operand]) -
 
 
 def _fp8_by_mxfp4(request: Request) -> Product:
-    """The scales come in pairs, or in the older form (M, K / 32) and (K / 32, N)."""
+    """Takes the scales in pairs, or in the older form (M, K / 32) and (K / 32, N)."""
     request.allow(*HALVES)
     if request.scale.rank != 2:
         return product_for(replace(request, group_sizes=(1, 1, 32)))
@@ -151,7 +152,7 @@ def npu_grouped_matmul(
     scale_dtype: TypeCode = None,
     per_token_scale_dtype: TypeCode = None,
 ) -> Plan:
-    """A product for each group, with its own weight and parameters. Rows in no group give zeros."""
+    """Multiplies each group by its own weight, with its own parameters. Rows in no group give zeros."""
     # Scripts match upstream's words.
     if group_type is None and not isinstance(group_list, list | tuple):
         raise RuntimeError("Requires manual passing group_type: -1 for no groups, 0 along M or 2 along K")
@@ -246,7 +247,7 @@ def _unrounded(product: Product) -> Product:
 def _mixture(
     lists: ExpertLists, ends: Operand, product: Product, whole: Result, activation: str
 ) -> Callable[[Given], Any]:
-    """All groups in one call. `product` is that of any one expert."""
+    """Runs all groups in one call. `product` is that of any one expert."""
     firsts = {name: operands[0].first_listed() for name, operands in lists.lists.items()}
     stacked, n = {}, whole.shape[1]
     for name, source in (("w_scale", "scale"), ("inner_bias", "bias"), ("bias", "bias")):

@@ -7,8 +7,9 @@ from typing import Any
 
 import qcc
 import qcc.std
+from qcc.npu._dtypes import DType
 from qcc.npu._operand import Given, Operand
-from qcc.npu._plan import Result
+from qcc.npu._plan import Result, like, quantized
 from qcc.npu._steps import step
 
 
@@ -49,3 +50,15 @@ class Call:
     def gives(self, *results: Result) -> Any:
         """Makes the call a step, and gives an operand for each of its results."""
         return step(self.run, *results)
+
+
+def converted(x: Operand, dtype: DType) -> Any:
+    """Gives a step that rounds x to another type."""
+    return Call("elementwise", x=x, Y=dtype.q).gives(like(x, dtype))
+
+
+def quantized_by(x: Operand, scale: Operand, offset: Operand | None, target: DType, **rules: str) -> Any:
+    """Gives a step that quantizes x, with a scale and an offset for each column or for all."""
+    width = x.shape[-1]
+    factors = {"scale": scale.vector(width), "zero_point": offset and offset.vector(width)}
+    return Call("quantize", x=x, **factors, Q=target.q, **rules).gives(quantized(x, target))

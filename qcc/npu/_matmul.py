@@ -27,12 +27,13 @@ from qcc.npu._dtypes import (
 from qcc.npu._errors import choose, integer, invalid, refuse_given, unimplemented
 from qcc.npu._library import Call
 from qcc.npu._modes import mx_scales, product_for
-from qcc.npu._operand import Operand, optional, packed_weight, reinterpreted
+from qcc.npu._operand import Operand, packed_weight, reinterpreted
 from qcc.npu._operator import in_place, on_a_copy, operator
 from qcc.npu._plan import Plan, Result, blocks, like
 from qcc.npu._product import Factors, Product
 from qcc.npu._request import Request, check_no_groups, group_sizes_argument
 from qcc.npu._steps import returning, step
+from qcc.npu._table import tensors
 from qcc.npu._views import Tensor
 
 QUANTIZED = (*BYTE_TARGETS, INT4, E2M1)
@@ -42,6 +43,15 @@ OUTPUTS = (INT8, INT32, *FLOATS)
 
 
 @operator()
+@tensors(
+    x1=(QUANTIZED, "...", "x1_dtype"),
+    x2=(QUANTIZED, "...", "x2_dtype"),
+    scale=(SCALES, "...", "scale_dtype"),
+    offset=((FLOAT32, FLOAT16), "..."),
+    pertoken_scale=((FLOAT32, E8M0), "...", "pertoken_scale_dtype"),
+    bias=((INT32, *FLOATS), "..."),
+    y_scale=(INT64, "..."),
+)
 def npu_quant_matmul(
     x1: Tensor,
     x2: Tensor,
@@ -58,26 +68,13 @@ def npu_quant_matmul(
     group_sizes: Sequence[int] | None = None,
     y_scale: Tensor | None = None,
 ) -> Plan:
-    """`x1 @ x2` with scales and a bias. The operands' types and the scales' shapes choose the mode."""
-    x = reinterpreted("x1", x1, QUANTIZED, "x1_dtype", x1_dtype).of_rank(2, 6)
-    w = reinterpreted("x2", x2, QUANTIZED, "x2_dtype", x2_dtype).of_rank(2, 6)
+    """Computes `x1 @ x2` with scales and a bias. The types and the scales' shapes choose the mode."""
+    factors = Factors(x1.of_rank(2, 6), x2.of_rank(2, 6))
     output = dtype_argument("output_dtype", output_dtype, OUTPUTS, INT8)
-    request = Request(
-        Factors(x, w),
-        output,
-        reinterpreted("scale", scale, SCALES, "scale_dtype", scale_dtype),
-        offset=optional("offset", offset, (FLOAT32, FLOAT16)),
-        bias=optional("bias", bias, (INT32, *FLOATS)),
-        y_scale=optional("y_scale", y_scale, (INT64,)),
-        group_sizes=group_sizes_argument(group_sizes),
-        cuts_scales=output is not BFLOAT16 or x.type not in (INT8, INT4) or x1_dtype is not None,
-    )
-    if pertoken_scale is not None:
-        names = "pertoken_scale", "pertoken_scale_dtype"
-        request.x_scale = reinterpreted(
-            names[0], pertoken_scale, (FLOAT32, E8M0), names[1], pertoken_scale_dtype
-        )
-    return product_for(request).plan(request.factors)
+    sizes = group_sizes_argument(group_sizes)
+    request = Request(factors, output, scale, pertoken_scale, offset, bias, y_scale, sizes)
+    request.cuts_scales = output is not BFLOAT16 or x1.type not in (INT8, INT4) or x1_dtype is not None
+    return product_for(request).plan(factors)
 
 
 @in_place("self")
@@ -119,6 +116,15 @@ npu_add_quant_matmul = on_a_copy(npu_add_quant_matmul_)
 
 
 @operator()
+@tensors(
+    x=(HALVES, "..."),
+    weight=((*QUANTIZED, FLOAT32), "...", "weight_dtype"),
+    antiquant_scale=(ANTIQUANT_SCALES, "..."),
+    antiquant_offset=((*HALVES, INT32), "..."),
+    quant_scale=((FLOAT32, INT64), "..."),
+    quant_offset=(FLOAT32, "..."),
+    bias=(("x", FLOAT32), "..."),
+)
 def npu_weight_quant_batchmatmul(
     x: Tensor,
     weight: Tensor,
@@ -131,31 +137,20 @@ def npu_weight_quant_batchmatmul(
     inner_precise: int = 0,
     weight_dtype: TypeCode = None,
 ) -> Plan:
-    """`x @ ((weight + antiquant_offset) * antiquant_scale) + bias`; int8 if there is a `quant_scale`."""
-    values = Operand("x", x, HALVES).of_rank(2, 6)
-    w = reinterpreted("weight", weight, (*QUANTIZED, FLOAT32), "weight_dtype", weight_dtype).of_rank(2, 6)
-    factors = Factors(values, packed_weight(w))
+    """Computes `x @ ((weight + antiquant_offset) * antiquant_scale) + bias`, as int8 by `quant_scale`."""
+    factors = Factors(x.of_rank(2, 6), packed_weight(weight.of_rank(2, 6)))
     group = integer("antiquant_group_size", antiquant_group_size)
     if group and (group % 32 or not 0 < group < factors.k):
         raise invalid("antiquant_group_size", f"0, or a multiple of 32 below K = {factors.k}", group)
     choose("inner_precise", inner_precise, (0, 1))
-    scale = optional("quant_scale", quant_scale, (FLOAT32, INT64))
-    if not scale:
+    output = FLOAT32 if quant_scale else x.type
+    exact = weight_only_product(factors, output, antiquant_scale, antiquant_offset, bias, group).plan(factors)
+    if not quant_scale:
         refuse_given("without quant_scale", quant_offset=quant_offset)
-    exact = weight_only_product(
-        factors,
-        FLOAT32 if scale else values.type,
-        Operand("antiquant_scale", antiquant_scale, ANTIQUANT_SCALES),
-        optional("antiquant_offset", antiquant_offset, (*HALVES, INT32)),
-        optional("bias", bias, (values.type, FLOAT32)),
-        group,
-    ).plan(factors)
-    if not scale:
         return exact
     y = step(exact.run, Result((*factors.batch, factors.m, factors.n), FLOAT32))
-    shift = optional("quant_offset", quant_offset, (FLOAT32,))
-    scales, shifts = _columns(scale, factors.n), shift and _columns(shift, factors.n)
-    if scale.type is INT64:
+    scales, shifts = _columns(quant_scale, factors.n), quant_offset and _columns(quant_offset, factors.n)
+    if scales.type is INT64:
         return returning(Call("quantize_by_packed", x=y, packed=scales).gives(like(y, INT8)))
     return returning(Call("quantize_as_packed", x=y, scale=scales, offset=shifts).gives(like(y, INT8)))
 

@@ -24,14 +24,14 @@ from qcc.npu._dtypes import (
     dtype_argument,
     rounding,
 )
-from qcc.npu._errors import axis_number, choose, integer, invalid, lacking, number
+from qcc.npu._errors import axis_number, choose, integer, invalid, number
 from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
 from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, blocks, quantized
 from qcc.npu._steps import applied, returning
-from qcc.npu._table import tensors
+from qcc.npu._table import lacks, tensors
 from qcc.npu._views import Tensor
 
 _NVFP4 = 3
@@ -39,6 +39,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 @operator("(Tensor, Tensor)")
+@tensors(input=(FLOATS, "..."))
 def npu_dynamic_mx_quant(
     input: Tensor,
     *,
@@ -51,8 +52,7 @@ def npu_dynamic_mx_quant(
     max_low_bound: float = 0.0,
 ) -> Plan:
     """Quantizes with a scale byte for each block along `axis`, in pairs: e8m0, or e4m3 with `scale_alg=3`."""
-    x = Operand("input", input, FLOATS)
-    target = dtype_argument("dst_type", dst_type, (*FP8, *FP4), E2M1)
+    x, target = input, dtype_argument("dst_type", dst_type, (*FP8, *FP4), E2M1)
     algorithm = choose("scale_alg", scale_alg or 0, (0, 1, 2, _NVFP4))
     size = integer("block_size", block_size)
     if algorithm == _NVFP4:
@@ -79,7 +79,7 @@ def npu_dynamic_mx_quant_with_dual_axis(
     scale_alg: int = 0,
     dst_type_max: float | None = 0.0,
 ) -> Plan:
-    """The results of `npu_dynamic_mx_quant` along the last axis, and then along the one before it."""
+    """Gives the results of `npu_dynamic_mx_quant` along the last axis, and then along the one before it."""
     options = {"round_mode": round_mode, "dst_type": dst_type, "dst_type_max": dst_type_max or 0.0}
     options["scale_alg"] = choose("scale_alg", scale_alg, (0, 1, 2))
     across, down = (applied(npu_dynamic_mx_quant, input=input, axis=axis, **options) for axis in (-1, -2))
@@ -98,7 +98,7 @@ def npu_grouped_dynamic_mx_quant(
     scale_alg: int | None = 0,
     dst_type_max: float | None = 0.0,
 ) -> Plan:
-    """`npu_dynamic_mx_quant` along axis 0, with blocks that restart in each group. Unused scales are zero."""
+    """Quantizes to MX along axis 0, with blocks that restart in each group. Unused scales are zero."""
     choose("blocksize", blocksize, (32,))
     return returning(*mx_in_groups(x, group_index, dst_type, round_mode, scale_alg, dst_type_max))
 
@@ -134,12 +134,12 @@ def npu_dynamic_block_mx_quant(
 
 
 @operator("(Tensor, Tensor, Tensor)")
+@lacks("smooth_scale")
 @tensors(input=(HALVES, "*T K"))
 def npu_dynamic_dual_level_mx_quant(
     input: Tensor, *, smooth_scale: Tensor | None = None, round_mode: str = "rint"
 ) -> Plan:
     """Quantizes to e2m1, with a float32 scale for each 512 values, and under that an MX scale for each 32."""
-    lacking("npu_dynamic_dual_level_mx_quant", locals(), "smooth_scale")
     x = input.of_rank(1, 7).not_empty()
     outer = Result((*x.shape[:-1], blocks(x.shape[-1], 512)), FLOAT32)
     call = Call("dual_level_quantize", x=x, ROUND=rounding(round_mode, E2M1))

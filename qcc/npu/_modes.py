@@ -163,7 +163,7 @@ def _fp8_blocks(request: Request) -> Product:
 
 
 def _group_scales(request: Request, size: int, *allowed: DType) -> dict[str, Any]:
-    """The arguments of a mode in which `size` rows of w share their scales."""
+    """Gives the arguments of a mode in which `size` rows of w share their scales."""
     request.allow(*HALVES)
     request.refuse(request.bias)
     if any(given not in (0, want) for given, want in zip(request.group_sizes, (1, 1, size), strict=True)):

@@ -19,11 +19,12 @@ from qcc.npu._dtypes import (
     TypeCode,
     dtype_argument,
     packing_target,
+    scaling,
 )
-from qcc.npu._errors import choose, flag, invalid, number, refuse_given
-from qcc.npu._library import Call
+from qcc.npu._errors import choose, invalid, number, refuse_given
+from qcc.npu._library import Call, quantized_by
 from qcc.npu._microscaling import npu_dynamic_mx_quant
-from qcc.npu._operand import Operand, optional
+from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, like, quantized
 from qcc.npu._steps import applied, returning, zeros
@@ -55,14 +56,14 @@ def _normalized(
 @operator("(Tensor, Tensor)")
 @tensors(self=(FLOATS, "*T H"), gamma=(("self", FLOAT32), "*G H"))
 def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> Plan:
-    """The norm over gamma's axes, and the reciprocal of each root mean square."""
+    """Gives the norm over gamma's axes, and the reciprocal of each root mean square."""
     return returning(*_normalized(self, gamma, epsilon, self.type))
 
 
 @operator("(Tensor, Tensor, Tensor)")
 @tensors(x1=(FLOATS, "*T H"), x2=("x1", "*T H"), gamma=("x1", "*G H"))
 def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> Plan:
-    """`npu_rms_norm` of `x1 + x2`, and that sum."""
+    """Computes `npu_rms_norm` of `x1 + x2`, and that sum."""
     return returning(*_normalized(x1, gamma, epsilon, x1.type, residual=x2))
 
 
@@ -71,7 +72,7 @@ def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-
     x=(FLOATS, "*T H"),
     gamma=("x", _ROW),
     scale=(("x", FLOAT32), "1 | H | 1 H"),
-    offset=(_ZERO_POINTS, "*S"),
+    offset=(_ZERO_POINTS, "..."),
     beta=("x", _ROW),
 )
 def npu_rms_norm_quant_v2(
@@ -85,21 +86,11 @@ def npu_rms_norm_quant_v2(
     div_mode: bool = True,
     dst_dtype: TypeCode = None,
 ) -> Plan:
-    """`npu_quantize` of the norm plus `beta`, and the reciprocal of each root mean square."""
-    target, width = packing_target("dst_dtype", dst_dtype), x.not_empty().shape[-1]
-    v, rstd = _normalized(x, gamma, epsilon, FLOAT32, beta)
-    factors = {
-        "scale": scale.vector(width),
-        "zero_point": offset and offset.of_shape(scale.shape).vector(width),
-    }
-    call = Call(
-        "quantize",
-        x=v,
-        **factors,
-        Q=target.q,
-        SCALE="divide_by" if flag("div_mode", div_mode) else "multiply_by",
-    )
-    return returning(call.gives(quantized(x, target)), rstd)
+    """Computes `npu_quantize` of the norm plus `beta`, and the reciprocal of each root mean square."""
+    target = packing_target("dst_dtype", dst_dtype)
+    v, rstd = _normalized(x.not_empty(), gamma, epsilon, FLOAT32, beta)
+    y = quantized_by(v, scale, offset and offset.of_shape(scale.shape), target, SCALE=scaling(div_mode))
+    return returning(y, rstd)
 
 
 @operator()
@@ -120,7 +111,7 @@ def npu_rms_norm_quant(
     *,
     dst_dtype: TypeCode = None,
 ) -> Plan:
-    """`(norm + beta) / scale + offset`, quantized."""
+    """Quantizes `(norm + beta) / scale + offset`."""
     operands = {"x": x, "gamma": gamma, "beta": beta, "scale": scale, "offset": offset}
     return returning(applied(npu_rms_norm_quant_v2, **operands, epsilon=epsilon, dst_dtype=dst_dtype)[0])
 
@@ -137,7 +128,7 @@ def npu_rms_norm_dynamic_mx_quant(
     round_mode: str = "rint",
     dst_type: TypeCode = 296,
 ) -> Plan:
-    """`npu_dynamic_mx_quant` of the norm plus `beta`: (y, scale, rstd)."""
+    """Computes `npu_dynamic_mx_quant` of the norm plus `beta`: (y, scale, rstd)."""
     v, rstd = _normalized(x, gamma, epsilon, x.type, beta)
     return returning(*_as_mx(v, scale_alg, round_mode, dst_type), rstd)
 
@@ -155,7 +146,7 @@ def npu_add_rms_norm_dynamic_mx_quant(
     round_mode: str = "rint",
     dst_type: TypeCode = 296,
 ) -> Plan:
-    """`npu_rms_norm_dynamic_mx_quant` of `x1 + x2`: (y, sum, scale, rstd)."""
+    """Computes `npu_rms_norm_dynamic_mx_quant` of `x1 + x2`: (y, sum, scale, rstd)."""
     v, rstd, total = _normalized(x1, gamma, epsilon, x1.type, beta, x2)
     y, scale = _as_mx(v, scale_alg, round_mode, dst_type)
     return returning(y, total, scale, rstd)
@@ -191,7 +182,16 @@ def _npu_quant_rms_norm(
 
 
 @operator("(Tensor, Tensor, Tensor)")
-@tensors(x1=(FLOATS, "*T H"), x2=("x1", "*T H"), gamma=("x1", "*G W"), beta=("x1", "*G W"))
+@tensors(
+    x1=(FLOATS, "*T H"),
+    x2=("x1", "*T H"),
+    gamma=("x1", "*G W"),
+    beta=("x1", "*G W"),
+    scales1=((FLOAT32, "x1"), "*A"),
+    zero_points1=((INT32, "scales1"), "*A"),
+    scales2=((FLOAT32, "x1"), "*B"),
+    zero_points2=((INT32, "scales2"), "*B"),
+)
 def npu_add_rms_norm_quant(
     x1: Tensor,
     x2: Tensor,
@@ -207,40 +207,30 @@ def npu_add_rms_norm_quant(
     div_mode: bool = True,
     dst_type: TypeCode = None,
 ) -> Plan:
-    """The norm of `x1 + x2` quantized by each set of scales, and the sum. `scales2` is 1 by default."""
+    """Quantizes the norm of `x1 + x2` by each set of scales: (y1, y2, sum). `scales2` defaults to 1."""
     x, rows = x1, _rows_for(x1, gamma.of_rank(1, x1.rank))
     choose("axis", axis, (-1,))
     target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
 
-    def parameters(which: int, scales: Tensor, zero_points: Tensor | None) -> dict[str, Operand | None]:
-        context = f" for {x.type} input"
-        scale = Operand(f"scales{which}", scales, (FLOAT32, x.type), context)
+    for scale in filter(None, (scales1, scales2)):
         scale.of_shape(gamma.shape, rows[-1:], (1,))
-        zero = optional(f"zero_points{which}", zero_points, (INT32, scale.type), context)
-        return {
-            f"scale{which}": scale.vector(rows[-1]),
-            f"zero_point{which}": zero and zero.of_shape(scale.shape).vector(rows[-1]),
-        }
-
-    if scales2 is None:
-        refuse_given("without scales2", zero_points2=zero_points2)
+    factors = {"scale1": scales1, "zero_point1": zero_points1, "scale2": scales2, "zero_point2": zero_points2}
     call = Call(
         "add_rms_norm_quantize",
         x=x.reshaped(*rows),
         residual=x2.reshaped(*rows),
         gamma=gamma.vector(rows[-1]),
         beta=beta and beta.vector(rows[-1]),
-        **parameters(1, scales1, zero_points1),
-        **({} if scales2 is None else parameters(2, scales2, zero_points2)),
+        **{name: each and each.vector(rows[-1]) for name, each in factors.items()},
         eps=number("epsilon", epsilon),
         Q=target.q,
-        SCALE="divide_by" if flag("div_mode", div_mode) else "multiply_by",
+        SCALE=scaling(div_mode),
     )
     return returning(*call.gives(like(x, target), like(x, target), like(x)))
 
 
 def _rows_for(x: Operand, gamma: Operand) -> tuple[int, ...]:
-    """The shape of x with the trailing axes that gamma spans as one, which the norm runs over."""
+    """Gives the shape of x with the trailing axes that gamma spans as one, which the norm runs over."""
     if gamma.shape == (1,) * (gamma.rank - 1) + x.shape[-1:]:
         return x.shape
     gamma.of_shape(x.shape[-gamma.rank :], context=f", the last axes of {x.name}")
@@ -268,7 +258,7 @@ def npu_add_rms_norm_dynamic_quant(
     output_mask: Sequence[bool] | None = None,
     y_dtype: TypeCode = None,
 ) -> Plan:
-    """`npu_dynamic_quant` of the norm of `x1 + x2` for each smoothing: (y1, y2, sum, scale1, scale2)."""
+    """Quantizes the norm of `x1 + x2` by rows for each smoothing: (y1, y2, sum, scale1, scale2)."""
     target = packing_target("y_dtype", y_dtype)
     results = quantized(x1.of_rank(2), target), Result(x1.shape[:-1], FLOAT32), like(x1)
     shared = {"x": x1, "residual": x2, "gamma": gamma, "beta": beta, "eps": number("epsilon", epsilon)}
@@ -281,10 +271,10 @@ def npu_add_rms_norm_dynamic_quant(
 
 
 def _wanted_outputs(mask: Sequence[bool] | None, smooth1: object, smooth2: object) -> list[int]:
-    if mask is None or (isinstance(mask, Sequence) and not mask):
+    if not mask:
         if smooth1 is None:
             refuse_given("without smooth_scale1 or output_mask", smooth_scale2=smooth2)
         return [0] if smooth2 is None else [0, 1]
-    if not isinstance(mask, Sequence) or len(mask) != 2 or not any(mask):
+    if len(mask) != 2 or not any(mask):
         raise invalid("output_mask", "two booleans, at least one of them True", mask)
     return [which for which in (0, 1) if mask[which]]

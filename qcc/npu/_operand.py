@@ -70,12 +70,12 @@ class Operand:
 
     @property
     def per_element(self) -> int:
-        """How many values an element holds."""
+        """Counts the values that an element holds."""
         return 2 * self._stored.storage.itemsize if self.type in NIBBLES else 1
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """4-bit values keep the width of the words that hold them."""
+        """Gives the dtype to read. 4-bit values keep the width of the words that hold them."""
         return (self._stored if self.per_element > 2 else self.type).storage
 
     def reader(self) -> Reader:
@@ -92,7 +92,7 @@ class Operand:
         return read if views else source
 
     def read_as(self, dtype: DType) -> "Operand":
-        """The same bits, of an argument that has not been viewed yet."""
+        """Reads the same bits as another type. The argument must not have been viewed yet."""
         other = copy.copy(self)
         other.type = dtype
         other._stored = INT32 if self._stored is FLOAT32 and dtype is E2M1 else self._stored
@@ -150,14 +150,14 @@ class Operand:
         return self.viewed(dense, self.shape)
 
     def matrix(self, axis: int = -1) -> "Operand":
-        """The axes before `axis` as rows, and the others as columns."""
+        """Views the axes before `axis` as rows, and the others as columns."""
         return self.reshaped(math.prod(self.shape[:axis]), math.prod(self.shape[axis:]))
 
     def reshaped_in_place(self, *shape: int) -> "Operand":
         return self if shape == self.shape else self.viewed(same_memory(self.name, shape), shape)
 
     def arranged(self, axes: Sequence[object], wanted: Sequence[object]) -> "Operand":
-        """The axes, which have these labels, in the wanted order."""
+        """Puts the axes, which have these labels, in the wanted order."""
         arranged, labels = self, list(axes)
         for position, label in enumerate(wanted):
             if (other := labels.index(label)) != position:
@@ -182,12 +182,12 @@ class Operand:
         return self.spread(*other.shape)
 
     def vector(self, length: int) -> "Operand":
-        """The values in a row of `length`; a single one is repeated."""
+        """Views the values as a row of `length`; a single one is repeated."""
         row = self if self.rank == 1 else self.viewed(_flattened, (math.prod(self.shape),))
         return row.spread(length)
 
     def in_bytes(self) -> "Operand":
-        """As a kernel takes the type: words of 4-bit values become bytes."""
+        """Views words of 4-bit values as bytes, which is how kernels take them."""
         if self.per_element <= 2:
             return self
         return self.viewed(packed_bytes, (*self.shape[:-1], self.shape[-1] * self.per_element // 2))
@@ -198,7 +198,7 @@ def optional(name: str, value: Tensor | None, allowed: Sequence[DType], context:
 
 
 def reinterpreted(name: str, value: Tensor, allowed: Sequence[DType], keyword: str, code: object) -> Operand:
-    """An argument whose bytes are read as the type that `keyword` names. Unnamed, int32 holds int4."""
+    """Reads an argument's bytes as the type that `keyword` names. Unnamed, int32 holds int4."""
     holds_int4 = (INT32,) if INT4 in allowed else ()
     if code is None:
         operand = Operand(name, value, (*allowed, *holds_int4), f" (see {keyword})")
@@ -220,7 +220,7 @@ def packed_weight(w: Operand) -> Operand:
 def operand_list(
     name: str, values: Sequence[Tensor] | None, allowed: Sequence[DType], code: object = None, least: int = 0
 ) -> list[Operand]:
-    """Each operand has the list as its parameter, so a call must be given the right entry in its place."""
+    """Checks a list of tensors. To read one of them, a call must be given it in the list's place."""
     values = [] if values is None else values
     if not isinstance(values, list | tuple) or len(values) < least:
         given = "an empty one" if isinstance(values, list | tuple) else type(values).__name__

@@ -7,14 +7,14 @@ import sys
 from typing import Any
 
 from qcc.npu._dtypes import FLOAT32, FLOATS, FP8, HALVES, INDICES, INT8, INT16, INT32, INT64, UINT8
-from qcc.npu._errors import choose, flag, invalid, lacking, number, refuse_given
+from qcc.npu._errors import choose, flag, invalid, number, refuse_given
 from qcc.npu._groups import group_ends
-from qcc.npu._library import Call
+from qcc.npu._library import Call, converted, quantized_by
 from qcc.npu._operand import Given, Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, blocks, like
 from qcc.npu._steps import returning, zeros
-from qcc.npu._table import tensors
+from qcc.npu._table import lacks, tensors
 from qcc.npu._views import Tensor
 
 _CACHED = (*FLOATS, INT8, UINT8, INT16, INT32, *FP8)
@@ -22,12 +22,13 @@ _TILE_BYTES = 32  # in a row of an NZ tile
 
 
 @operator("()", updates=("key_cache", "value_cache"))
+@lacks("compress_lens compress_seq_offsets seq_lens")
 @tensors(
     key=(_CACHED, "*T H D"),
     value=(_CACHED, "*T H E"),
-    key_cache=("key", "*K"),
-    value_cache=("value", "*V"),
-    slot_mapping=(INDICES, "*S"),
+    key_cache=("key", "..."),
+    value_cache=("value", "..."),
+    slot_mapping=(INDICES, "..."),
 )
 def npu_scatter_pa_kv_cache(
     key: Tensor,
@@ -42,7 +43,6 @@ def npu_scatter_pa_kv_cache(
     cache_mode: str | None = "PA_NZ",
 ) -> Plan:
     """Writes each token's key and value to its slot, unless that is negative. Returns None."""
-    lacking("npu_scatter_pa_kv_cache", locals(), "compress_lens compress_seq_offsets seq_lens")
     slots = slot_mapping.of_shape(key.of_rank(3, 3).shape[:1])
     is_tiled = choose("cache_mode", cache_mode, ("Norm", "PA_NZ", None)) == "PA_NZ"
     keys, values = (_pieces(cache, new, is_tiled) for cache, new in ((key_cache, key), (value_cache, value)))
@@ -106,6 +106,7 @@ def npu_gather_pa_kv_cache(
 
 
 @operator("(Tensor, Tensor)", updates=("k_cache", "ckv_cache"), returned=("k_cache", "ckv_cache"))
+@lacks("v")
 @tensors(
     kv=(HALVES, "B 1 S W"),
     gamma=("kv", "C"),
@@ -141,10 +142,9 @@ def npu_kv_rmsnorm_rope_cache(
 
     Returns both caches, and then with `is_output_kv` the rotated columns and the normalized ones.
     """
-    lacking("npu_kv_rmsnorm_rope_cache", locals(), "v")
     mode = choose("cache_mode", cache_mode, ("Norm", "PA", "PA_BNSD", "PA_NZ", "PA_BLK_BNSD", "PA_BLK_NZ"))
-    (batch, _, length, _) = kv.shape
-    (pages, positions) = (k_cache.not_empty().shape[0], math.prod(k_cache.shape[1:3]))
+    batch, _, length, _ = kv.shape
+    pages, positions = k_cache.not_empty().shape[0], math.prod(k_cache.shape[1:3])
     latent, turning = kv.of_shape((batch, 1, length, 576)).columns(0, 512), kv.columns(512, 576)
     norm = Call(
         "normalize", x=latent, gamma=gamma.of_shape((512,)), eps=number("epsilon", epsilon), Y=FLOAT32.q
@@ -159,9 +159,6 @@ def npu_kv_rmsnorm_rope_cache(
         piece = _TILE_BYTES // cache.dtype.itemsize if mode.endswith("NZ") else width
         return cache.reshaped_in_place(pages, width // piece, positions, piece)
 
-    def rounded(x: Operand) -> Any:
-        return Call("elementwise", x=x, Y=kv.type.q).gives(like(x, kv.type))
-
     def stored(
         x: Operand, plain: Operand, cache: Operand, scale: Operand | None, offset: Operand | None
     ) -> Any:
@@ -170,12 +167,9 @@ def npu_kv_rmsnorm_rope_cache(
             return plain
         if not scale:
             raise invalid(f"the scale of {cache.name}", f"given for {cache.type}", None)
-        factors = {"scale": scale.vector(x.shape[-1]), "zero_point": offset and offset.vector(x.shape[-1])}
-        return Call("quantize", x=x, **factors, Q=cache.type.q, SCALE="multiply_by").gives(
-            like(x, cache.type)
-        )
+        return quantized_by(x, scale, offset, cache.type, SCALE="multiply_by")
 
-    outputs = rounded(k), rounded(c)
+    outputs = converted(k, kv.type), converted(c, kv.type)
     key = stored(k, outputs[0], k_cache, k_rope_scale, k_rope_offset)
     value = stored(c, outputs[1], ckv_cache, c_kv_scale, c_kv_offset)
     write = _write(viewed(k_cache, 64), viewed(ckv_cache, 512), slots, key, value)

@@ -27,7 +27,7 @@ class Result(NamedTuple):
         return like.new_zeros(self.shape, dtype=in_torch(self.type.storage))
 
     def fit(self, tensor: Tensor) -> Tensor:
-        """The bytes of an op's result, in this shape and type."""
+        """Views the bytes of an op's result in this shape and type."""
         if name_of(tensor.dtype) != name_of(self.type.storage):
             tensor = self.empty(tensor) if 0 in self.shape else as_dtype(self.type.storage)(tensor)
         return tensor if tensor.shape == self.shape else tensor.reshape(self.shape)

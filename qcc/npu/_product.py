@@ -68,7 +68,7 @@ class Product:
         return Plan(result, self.runner(factors))
 
     def runner(self, factors: Factors) -> Callable[..., Tensor]:
-        """A function of a call's arguments, and of `out` if that is given."""
+        """Gives a function of a call's arguments, and of `out` if that is given."""
         arguments, batch = factors.arguments | self.arguments, factors.batch
         cores = {
             name: part.shape[part.rank - rank :]

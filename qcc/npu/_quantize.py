@@ -26,11 +26,12 @@ from qcc.npu._dtypes import (
     dtype_argument,
     packing_target,
     rounding,
+    scaling,
 )
-from qcc.npu._errors import axis_number, choose, either, flag, integer, invalid
+from qcc.npu._errors import axis_number, choose, either, integer, invalid
 from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
-from qcc.npu._operand import Given, Operand, optional, reinterpreted
+from qcc.npu._operand import Given, Operand, optional
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, like, quantized
 from qcc.npu._steps import returning
@@ -38,9 +39,11 @@ from qcc.npu._table import tensors
 from qcc.npu._views import Tensor, is_dense, packed_bytes
 
 _DIVIDING_CODES = (0, 1, 3, 12, 13, 14, 23, 24, 290)
+_CASTABLE = (*FLOATS, *FP8, HIFLOAT8)
 
 
 @operator()
+@tensors(input=(FLOATS, "..."))
 def npu_quantize(
     input: Tensor,
     scales: Tensor,
@@ -49,10 +52,9 @@ def npu_quantize(
     axis: int = 1,
     div_mode: bool = True,
 ) -> Plan:
-    """`input / scales + zero_points` as `dtype`; with `div_mode=False`, `input * scales + zero_points`."""
-    x = Operand("input", input, FLOATS).of_rank(0)
-    divides = flag("div_mode", div_mode)
-    rules = _dividing_rules if divides else _multiplying_rules
+    """Rounds `input / scales + zero_points` to `dtype`; with `div_mode=False` the scales multiply."""
+    x, rule = input.of_rank(0), scaling(div_mode)
+    rules = _dividing_rules if div_mode else _multiplying_rules
     target, channel, scale, zero = rules(x, scales, zero_points, dtype, integer("axis", axis))
     shape = x.shape or (1,)
     result = quantized(x, target)
@@ -63,7 +65,7 @@ def npu_quantize(
         op, channels = "quantize_rows", shape[channel]
         values = values.reshaped(*shape[: channel + 1], math.prod(shape[channel + 1 :]))
     arguments = {"x": values, "scale": scale.vector(channels), "zero_point": zero and zero.vector(channels)}
-    call = Call(op, **arguments, Q=target.q, SCALE="divide_by" if divides else "multiply_by")
+    call = Call(op, **arguments, Q=target.q, SCALE=rule)
     return Plan(result, call.run) if values is x and target is not INT4 else returning(call.gives(result))
 
 
@@ -101,6 +103,11 @@ def _multiplying_rules(
 
 
 @operator()
+@tensors(
+    x=((INT8, INT4, *FP8, HIFLOAT8), "...", "src_dtype"),
+    scale=((FLOAT32, BFLOAT16), "S"),
+    offset=("scale", "S"),
+)
 def npu_anti_quant(
     x: Tensor,
     scale: Tensor,
@@ -109,15 +116,14 @@ def npu_anti_quant(
     dst_dtype: TypeCode = None,
     src_dtype: TypeCode = None,
 ) -> Plan:
-    """`(x + offset) * scale` along the last axis, from int8 or packed int4."""
+    """Computes `(x + offset) * scale` along the last axis, from int8 or packed int4."""
     target = dtype_argument("dst_dtype", dst_dtype, HALVES, FLOAT16)
-    q = reinterpreted("x", x, (INT8, INT4, *FP8, HIFLOAT8), "src_dtype", src_dtype)
-    q.of_rank(0 if q.type is INT4 else 1)
-    q = q if q.rank else q.reshaped(1)
+    q = x if x.of_rank(0 if x.type is INT4 else 1).rank else x.reshaped(1)
     length = q.shape[-1] * q.per_element
-    factor = Operand("scale", scale, (FLOAT32, BFLOAT16)).of_shape((1,), (length,))
-    shift = optional("offset", offset, (factor.type,))
-    rows = {"scale": factor.vector(length), "offset": shift and shift.of_shape(factor.shape).vector(length)}
+    rows = {
+        "scale": scale.of_shape((1,), (length,)).vector(length),
+        "offset": offset and offset.vector(length),
+    }
     call = Call("dequantize", q=q.in_bytes(), **rows, Q=q.type.q, Y=target.q)
     return Plan(Result((*q.shape[:-1], length), target), call.run)
 
@@ -127,7 +133,7 @@ def npu_anti_quant(
 def npu_group_quant(
     x: Tensor, scale: Tensor, group_index: Tensor, *, offset: Tensor | None = None, dst_dtype: TypeCode = None
 ) -> Plan:
-    """`x * scale + offset` as int8 or int4, with the scales of each row's group."""
+    """Computes `x * scale + offset` as int8 or int4, with the scales of each row's group."""
     target, ends = packing_target("dst_dtype", dst_dtype, (INT8,)), group_ends(group_index, x.shape[0])
     call = Call(
         "grouped_quantize",
@@ -150,9 +156,10 @@ def npu_quant_max(
     dst_dtype: TypeCode = 291,
     group_list: Tensor | None = None,
 ) -> Plan:
-    """`x * scale` as an 8-bit float, and the largest magnitude in x, or in each group along axis 0."""
+    """Rounds `x * scale` to an 8-bit float, and gives the peak of x, or of each group along axis 0."""
     target = dtype_argument("dst_dtype", dst_dtype, (*FP8, HIFLOAT8))
     rows = x.not_empty().matrix(1 if x.rank > 1 else 0)
+    # Upstream does not read a list of one group.
     ends = group_ends(group_list if group_list and group_list.shape != (1,) else None, rows.shape[0])
     factors = scale.of_shape(ends.shape).reshaped(*ends.shape, 1).spread(*ends.shape, rows.shape[1])
     y = Call(
@@ -183,29 +190,26 @@ def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Pl
 
 
 @operator()
+@tensors(self=(_CASTABLE, "...", "input_dtype"))
 def npu_dtype_cast(self: Tensor, dtype: TypeCode, input_dtype: TypeCode = None) -> Plan:
     """Rounds from one float type to another, which is how scripts make and read hifloat8 tensors."""
-    types = (*FLOATS, *FP8, HIFLOAT8)
-    x = reinterpreted("self", self, types, "input_dtype", input_dtype)
-    target = dtype_argument("dtype", dtype, types)
-    call = Call("elementwise", x=x if x.rank else x.reshaped(1), X=x.type.q, Y=target.q)
-    return returning(call.gives(like(x, target)))
+    target = dtype_argument("dtype", dtype, _CASTABLE)
+    call = Call("elementwise", x=self if self.rank else self.reshaped(1), X=self.type.q, Y=target.q)
+    return returning(call.gives(like(self, target)))
 
 
 @operator()
+@tensors(scale=(FLOAT32, "N | G N"), offset=(FLOAT32, "..."))
 def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0) -> Plan:
     """Packs each scale, as fp19, and its offset, as 9 bits, into an int64."""
-    factor = Operand("scale", scale, (FLOAT32,)).of_rank(1, 2).not_empty()
-    rounds = choose("round_mode", round_mode, (0, 1, None))
-    shift = optional("offset", offset, (FLOAT32,))
-    shape = factor.shape
-    if shift:
-        if factor.rank == 2:
-            factor.of_shape((1, shape[1]), context=" with an offset")
-        if shape == (1,) and shift.not_empty().rank == 1:
-            shape = shift.shape
-        shift.of_shape((1,), (shape[-1],), (1, 1), (1, shape[-1]))
+    shape, rounds = scale.not_empty().shape, choose("round_mode", round_mode, (0, 1, None))
+    if offset:
+        if scale.rank == 2:
+            scale.of_shape((1, shape[1]), context=" with an offset")
+        if shape == (1,) and offset.not_empty().rank == 1:
+            shape = offset.shape
+        offset.of_shape((1,), (shape[-1],), (1, 1), (1, shape[-1]))
     length = math.prod(shape)
-    arguments = {"scale": factor.vector(length), "offset": shift and shift.vector(length)}
+    arguments = {"scale": scale.vector(length), "offset": offset and offset.vector(length)}
     call = Call("pack_scales", **arguments, FP19="fp19_round" if rounds else None)
     return returning(call.gives(Result(shape, INT64)))

@@ -48,7 +48,7 @@ class Request:
         return operand.of_shape((1,), (n,), (1, n)).vector(n)
 
     def bias_rows(self, *allowed: DType) -> Operand | None:
-        """The bias as (N,), or (B, N) if each batch has its own."""
+        """Gives the bias as (N,), or (B, N) if each batch has its own."""
         if not self.bias:
             return None
         n, batch = self.factors.n, self.factors.batch
@@ -57,10 +57,10 @@ class Request:
         return bias.reshaped(*bias.shape[:-2], n)
 
 
-def group_sizes_argument(value: object) -> GroupSizes:
-    if value is None or (isinstance(value, Sequence) and not value):
+def group_sizes_argument(value: Sequence[int] | None) -> GroupSizes:
+    if not value:
         return _INFERRED
-    if not isinstance(value, Sequence) or len(value) != 3:
+    if len(value) != 3:
         raise invalid("group_sizes", "three integers", repr(value))
     sizes = tuple(integer("each of group_sizes", size) for size in value)
     if not all(0 <= size <= 65535 for size in sizes):

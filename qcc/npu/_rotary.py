@@ -20,7 +20,7 @@ _OPS = {"half": "rotate_halves", "interleave": "rotate_neighbours"}
 def npu_rotary_mul(
     self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half", rotate: Tensor | None = None
 ) -> Plan:
-    """`self * r1 + turned * r2`. Turning takes each pair (a, b) to (-b, a), or is a product with `rotate`."""
+    """Computes `self * r1 + turned * r2`. Turning takes each pair (a, b) to (-b, a), or is by `rotate`."""
     op = _OPS[choose("rotary_mode", rotary_mode, tuple(_OPS))]
     if self.of_rank(3, 4).shape[-1] % 2:
         raise self.bad_shape("even on its last axis")
@@ -32,7 +32,7 @@ def npu_rotary_mul(
 @operator()
 @tensors(x=(HALVES, "B N S 64"), cos=("x", "B 1 S 64 | B 1 1 64"), sin=("x", "B 1 S 64 | B 1 1 64"))
 def npu_interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Plan:
-    """`npu_rotary_mul` of x's even columns followed by its odd ones."""
+    """Computes `npu_rotary_mul` of x's even columns followed by its odd ones."""
     call = Call(
         "rotate_deinterleaved", x=x, cos=cos.broadcast_to(x), sin=sin.of_shape(cos.shape).broadcast_to(x)
     )

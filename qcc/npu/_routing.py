@@ -27,14 +27,14 @@ from qcc.npu._dtypes import (
     TypeCode,
     dtype_argument,
 )
-from qcc.npu._errors import choose, flag, integer, invalid, lacking, number, refuse_given, unimplemented
-from qcc.npu._library import Call
+from qcc.npu._errors import choose, flag, integer, invalid, number, refuse_given, unimplemented
+from qcc.npu._library import Call, converted, quantized_by
 from qcc.npu._microscaling import npu_dynamic_mx_quant
 from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, blocks, like
 from qcc.npu._steps import applied, returning, zeros
-from qcc.npu._table import tensors
+from qcc.npu._table import lacks, tensors
 from qcc.npu._views import Tensor, packed_bytes
 
 _ROWS = (*FLOATS, INT8, UINT8, *FP8)
@@ -45,13 +45,14 @@ _MX = {2: E5M2, 3: E4M3, 9: E2M1}
 @operator("(Tensor, Tensor, Tensor)")
 @tensors(x=(FLOATS, "*T E"), finished=(BOOL, "*T"))
 def npu_moe_gating_top_k_softmax(x: Tensor, finished: Tensor | None = None, k: int = 1) -> Plan:
-    """The k largest of each row's softmax, their experts, and `j * T + t` for the j-th of row t."""
+    """Gives the k largest of each row's softmax, their experts, and `j * T + t` for the j-th of row t."""
     shape = (*x.of_rank(2, 3).shape[:-1], integer("k", k, 1, min(x.shape[-1], 1024)))
     call = Call("top_experts", x=x, K=shape[-1], finished=finished)
     return Plan((Result(shape, x.type), Result(shape, INT32), Result(shape, INT32)), call.run)
 
 
 @operator("(Tensor, Tensor, Tensor)")
+@lacks("input_ids tid2eid")
 @tensors(x=(FLOATS, "T E"), bias=("x", "E"))
 def npu_moe_gating_top_k(
     x: Tensor,
@@ -69,8 +70,7 @@ def npu_moe_gating_top_k(
     routed_scaling_factor: float = 1.0,
     eps: float = 1e-20,
 ) -> Plan:
-    """The weights and numbers of the k best experts in the best groups, and with `out_flag` all scores."""
-    lacking("npu_moe_gating_top_k", locals(), "input_ids tid2eid")
+    """Picks the k best experts in the best groups: (weights, experts, and with `out_flag` all scores)."""
     if choose("renorm", renorm, (0, 1)) or choose("norm_type", norm_type, (0, 1, 2)) == 2:
         raise unimplemented("renorm=1 or norm_type=2 in npu_moe_gating_top_k")
     tokens, experts = x.shape
@@ -100,7 +100,7 @@ def npu_moe_gating_top_k(
 def npu_moe_token_permute(
     tokens: Tensor, indices: Tensor, num_out_tokens: Size | None = None, padded_mode: bool = False
 ) -> Plan:
-    """A row for each pair of a token and an expert, sorted by expert, and the row of each pair."""
+    """Gives a row for each pair of a token and an expert, sorted by expert, and the row of each pair."""
     choose("padded_mode", padded_mode, (False,))
     k = indices.shape[1] if indices.rank == 2 else 1
     pairs = tokens.shape[0] * k
@@ -119,7 +119,7 @@ def npu_moe_token_unpermute(
     padded_mode: bool = False,
     restore_shape: Sequence[Size] | None = None,
 ) -> Plan:
-    """The sum of each token's rows, weighted by `probs`. A pair that has no row adds nothing."""
+    """Gives the sum of each token's rows, weighted by `probs`. A pair that has no row adds nothing."""
     choose("padded_mode", padded_mode, (False,))
     tokens, k = probs.shape if probs else (sorted_indices.shape[0], 1)
     place = sorted_indices.of_shape((tokens * k,), context=", an entry for each of probs").reshaped(tokens, k)
@@ -151,7 +151,7 @@ def npu_moe_finalize_routing(
     drop_pad_mode: int | None = 0,
     k: int | None = 1,
 ) -> Plan:
-    """`skip1 + skip2` and the weighted sum of each token's rows, each with its expert's bias."""
+    """Computes `skip1 + skip2` and the weighted sum of each token's rows, each with its expert's bias."""
     mode = choose("drop_pad_mode", drop_pad_mode or 0, (0, 1, 2, 3))
     rows = expanded_permuted_rows.of_rank(2 + mode % 2, 2 + mode % 2).matrix()
     if not skip1:
@@ -186,7 +186,7 @@ class _Routes(NamedTuple):
 
 @operator("(Tensor, Tensor, Tensor, Tensor)")
 @tensors(
-    x=(_ROWS, "T H"), expert_idx=(INT32, "T K"), scale=((FLOAT32, UINT8, E8M0), "*S"), offset=(FLOAT32, "1")
+    x=(_ROWS, "T H"), expert_idx=(INT32, "T K"), scale=((FLOAT32, UINT8, E8M0), "..."), offset=(FLOAT32, "1")
 )
 def npu_moe_init_routing_v2(
     x: Tensor,
@@ -235,7 +235,7 @@ def npu_moe_init_routing_v2(
 
 
 @operator("(Tensor, Tensor, Tensor?, Tensor?, Tensor?)")
-@tensors(x=(FLOATS, "T H"), expert_idx=(INT32, "T K"), scale=(FLOAT32, "*S"), offset=(FLOAT32, "1"))
+@tensors(x=(FLOATS, "T H"), expert_idx=(INT32, "T K"), scale=(FLOAT32, "..."), offset=(FLOAT32, "1"))
 def npu_moe_init_routing_quant(
     x: Tensor,
     expert_idx: Tensor,
@@ -250,7 +250,7 @@ def npu_moe_init_routing_quant(
     expert_tokens_before_capacity_flag: bool = False,
     quant_mode: int = 1,
 ) -> Plan:
-    """`npu_moe_init_routing_v2` to int8: (rows, their indices, counts, counts before dropping, scales)."""
+    """Routes to int8 rows: (rows, their indices, counts, counts before dropping, scales)."""
     drops = choose("drop_pad_mode", drop_pad_mode, (0, 1))
     kind = choose("expert_tokens_num_mode", expert_tokens_num_mode, (0, 1, 2))
     routes = _route(
@@ -260,7 +260,7 @@ def npu_moe_init_routing_quant(
         x, scale, offset, routes, choose("quant_mode", quant_mode, (_STATIC, _DYNAMIC)), x.type
     )
     wide = routes.ends if kind == 1 and not drops else routes.counts
-    counts = Call("elementwise", x=wide, Y=INT32.q).gives(like(wide, INT32))
+    counts = converted(wide, INT32)
     wants_all = flag("expert_tokens_before_capacity_flag", expert_tokens_before_capacity_flag)
     return returning(
         rows,
@@ -307,11 +307,9 @@ def _expanded(
     elif mode == _STATIC:
         if not (scale and offset):
             raise invalid("scale and offset", f"given {context}", None)
-        factors = {
-            "scale": scale.of_type(FLOAT32).of_shape((1,)).vector(width),
-            "zero_point": offset.vector(width),
-        }
-        x = Call("quantize", x=x.of_type(*FLOATS), **factors, SCALE="multiply_by").gives(like(x, INT8))
+        x = quantized_by(
+            x.of_type(*FLOATS), scale.of_type(FLOAT32).of_shape((1,)), offset, INT8, SCALE="multiply_by"
+        )
         scale = None
     else:
         arguments = {"x": x.of_type(*FLOATS), "token": routes.token}
@@ -319,7 +317,7 @@ def _expanded(
             experts = routes.counts.shape[0]
             smooth = scale.of_type(FLOAT32).of_shape((experts, width), (1, width)).spread(experts, width)
             arguments |= {"owner": routes.owner, "smooth": smooth}
-        call = Call("gather_quantize" if scale else "quantize_gather", **arguments)
+        call = Call("gather_then_quantize" if scale else "quantize_then_gather", **arguments)
         rows, scales = call.gives(Result((*routes.shape, width), INT8), like(routes.token, FLOAT32))
         return rows, scales
     rows = _gathered(x, routes.token).reshaped(*routes.shape, x.shape[1])

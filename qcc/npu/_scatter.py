@@ -32,7 +32,7 @@ from qcc.npu._dtypes import (
 )
 from qcc.npu._errors import axis_number, choose, integer, invalid
 from qcc.npu._library import Call
-from qcc.npu._operand import Given, Operand
+from qcc.npu._operand import Given, Operand, optional
 from qcc.npu._operator import in_place, on_a_copy
 from qcc.npu._plan import Plan, Result, like
 from qcc.npu._steps import step
@@ -41,21 +41,20 @@ from qcc.npu._views import Array, Tensor, as_array
 
 
 @in_place("data")
+@tensors(data=((INT8, UINT8, INT32, *FLOATS, *FP8), "..."), indices=(INDICES, "..."), updates=("data", "..."))
 def scatter_update_(data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Plan:
     """Writes each entry of `updates` into `data` along `axis`, from the position that `indices` gives it."""
-    cache = Operand("data", data, (INT8, UINT8, INT32, *FLOATS, *FP8)).of_rank(2)
-    new = Operand("updates", updates, (cache.type,))
-    position = axis_number("axis", axis, cache.rank)
+    position = axis_number("axis", axis, data.of_rank(2).rank)
     if position == 0:
         raise invalid("axis", "other than the batch axis", axis)
-    where = _checked_indices(indices, cache, new, position)
-    return _write("cache_write", cache, where, new, position, {})
+    return _write("cache_write", data, indices, updates, position, {})
 
 
 scatter_update = on_a_copy(scatter_update_)
 
 
 @in_place("self")
+@tensors(indices=(INDICES, "..."), updates=(HALVES, "..."))
 def npu_quant_scatter_(
     self: Tensor,
     indices: Tensor,
@@ -68,30 +67,26 @@ def npu_quant_scatter_(
     dst_type: TypeCode = None,
     round_mode: str = "rint",
 ) -> Plan:
-    """`scatter_update_` of `updates / quant_scales + quant_zero_points`, quantized to `dst_type`."""
-    target = INT8 if dst_type is None else dtype_argument("dst_type", dst_type, BYTE_TARGETS)
+    """Quantizes `updates / quant_scales + quant_zero_points`, and writes it as `scatter_update_` does."""
+    target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
     carrier = UINT8 if target is HIFLOAT8 else target
     cache = Operand("self", self, (carrier,), f" when dst_type is {target.name}").of_rank(3)
-    new = Operand("updates", updates, HALVES)
-    last = len(cache.shape) - 1
-    position = axis_number("axis", axis, last + 1)
+    position, last = axis_number("axis", axis, cache.rank), cache.rank - 1
     if position in (0, last):
         raise invalid("axis", "neither the first axis nor the last", axis)
     choose("quant_axis", quant_axis, (-1, last))
     choose("reduce", reduce, ("update",))
-    where = _checked_indices(indices, cache, new, position)
-    is_bfloat = new.type is BFLOAT16
-    scale = Operand("quant_scales", quant_scales, (BFLOAT16 if is_bfloat else FLOAT32,), " for these updates")
-    options: dict[str, Any] = {
-        "scale": _row(scale, new.shape[-1]),
+    scale_type, zero_type = (BFLOAT16, BFLOAT16) if updates.type is BFLOAT16 else (FLOAT32, INT32)
+    length, context = updates.of_rank(3).shape[-1], " for these updates"
+    scale = _row(Operand("quant_scales", quant_scales, (scale_type,), context), length)
+    zero = optional("quant_zero_points", quant_zero_points, (zero_type,), context)
+    options = {
+        "scale": scale,
+        "zero_point": zero and _row(zero, length),
         "Q": target.q,
         "ROUND": rounding(round_mode, target),
     }
-    if quant_zero_points is not None:
-        zero_type = BFLOAT16 if is_bfloat else INT32
-        zero = Operand("quant_zero_points", quant_zero_points, (zero_type,), " for these updates")
-        options["zero_point"] = _row(zero, new.shape[-1])
-    return _write("cache_write_quantized", cache, where, new, position, options)
+    return _write("cache_write_quantized", cache, indices, updates, position, options)
 
 
 npu_quant_scatter = on_a_copy(npu_quant_scatter_)
@@ -99,12 +94,12 @@ npu_quant_scatter = on_a_copy(npu_quant_scatter_)
 
 @in_place("self")
 @tensors(
-    self=((*FLOATS, BOOL, INT8, UINT8, INT32, INT64, *FP8), "*S"),
+    self=((*FLOATS, BOOL, INT8, UINT8, INT32, INT64, *FP8), "..."),
     indices=(INDICES, "*E R"),
-    updates=("self", "*U"),
+    updates=("self", "..."),
 )
 def npu_scatter_nd_update_(self: Tensor, indices: Tensor, updates: Tensor) -> Plan:
-    """`self[indices[i]] = updates[i]`, where an index names a place along the first axes."""
+    """Sets `self[indices[i]] = updates[i]`, where an index names a place along the first axes."""
     axes = integer("the last axis of indices", indices.of_rank(2).shape[-1], 1, self.rank)
     new = updates.of_shape(indices.shape[:-1] + self.shape[axes:]).matrix(indices.rank - 1)
     sizes = step(lambda _: np.array(self.shape[:axes], np.int64), Result((axes,), INT64))
@@ -121,8 +116,8 @@ def _row(parameter: Operand, length: int) -> Operand:
     return parameter.reshaped(length)
 
 
-def _checked_indices(indices: Tensor, cache: Operand, new: Operand, axis: int) -> Operand:
-    """The indices, once the shapes of all three fit."""
+def _checked_indices(where: Operand, cache: Operand, new: Operand, axis: int) -> Operand:
+    """Gives the indices, once the shapes of all three fit."""
     whole, part = cache.not_empty().shape, new.not_empty().shape
     if (
         len(part) != len(whole)
@@ -132,11 +127,13 @@ def _checked_indices(indices: Tensor, cache: Operand, new: Operand, axis: int) -
         or part[axis + 1 :] != whole[axis + 1 :]
     ):
         raise new.bad_shape(f"that of {cache.name}, {whole}, or smaller on axes 0 and {axis}")
-    where = Operand("indices", indices, (INT32, INT64))
     return where.reshaped(1) if where.shape == () and part[0] == 1 else where.of_shape(part[:1], (part[0], 2))
 
 
-def _write(op: str, cache: Operand, where: Operand, new: Operand, axis: int, options: dict[str, Any]) -> Plan:
+def _write(
+    op: str, cache: Operand, indices: Operand, new: Operand, axis: int, options: dict[str, Any]
+) -> Plan:
+    where = _checked_indices(indices, cache, new, axis)
     if where.rank == 2:
         op, written, options = f"{op}_at", cache, {"target": where, **options}
     else:
@@ -154,7 +151,7 @@ def _write(op: str, cache: Operand, where: Operand, new: Operand, axis: int, opt
                 cache, as_array("indices", given["indices"], where.type.storage), new.shape[axis], axis
             ) from None
 
-    return Plan(Result(cache.shape, cache.type), run)
+    return Plan(like(cache), run)
 
 
 def _slab_by_slab(call: Call, cache_type: DType, new_type: DType, axis: int) -> Callable[..., None]:
@@ -169,14 +166,14 @@ def _slab_by_slab(call: Call, cache_type: DType, new_type: DType, axis: int) -> 
 
 
 def _by_head(tensor: Operand, axis: int) -> Operand:
-    """A view as [batch, heads, positions, row], from rank 3 or 4."""
+    """Views a tensor of rank 3 or 4 as [batch, heads, positions, row]."""
     if tensor.rank == 3:
         return tensor.reshaped(tensor.shape[0], 1, *tensor.shape[1:])
     return tensor if axis == 2 else tensor.swapped(1, 2)
 
 
 def _slabs(cache: Array, new: Array, axis: int) -> Iterator[tuple[Array, Array]]:
-    """Both as views of [batch, heads, positions, row], in several parts if no one view will do."""
+    """Views both as [batch, heads, positions, row], in several parts if no one view will do."""
     if axis == cache.ndim - 1:
         cache, new = cache[..., None], new[..., None]
     order = (*range(axis), *range(axis + 1, cache.ndim - 1), axis, cache.ndim - 1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from qcc.npu._dtypes import (
@@ -19,20 +18,30 @@ from qcc.npu._dtypes import (
     TypeCode,
     dtype_argument,
 )
-from qcc.npu._errors import axis_number, choose, flag, number, refuse_given, unimplemented
+from qcc.npu._errors import axis_number, choose, flag, invalid, number, refuse_given, unimplemented
 from qcc.npu._groups import group_ends
 from qcc.npu._library import Call
-from qcc.npu._operand import Operand, optional
+from qcc.npu._operand import Operand
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, quantized
 from qcc.npu._product import on_grouped_rows
 from qcc.npu._steps import returning, step
+from qcc.npu._table import tensors
 from qcc.npu._views import Tensor
 
 _ROUNDING = ("round_even", "round_away", "round_floor", "round_ceil", "round_trunc")
 
 
 @operator("(Tensor, Tensor)")
+@tensors(
+    x=((INT32, *FLOATS), "*T N"),
+    weight_scale=(FLOAT32, "..."),
+    activation_scale=(FLOAT32, "..."),
+    bias=((INT32, *FLOATS), "..."),
+    quant_scale=(FLOATS, "..."),
+    quant_offset=(FLOATS, "..."),
+    group_index=(INT64, "G"),
+)
 def npu_dequant_swiglu_quant(
     x: Tensor,
     *,
@@ -53,56 +62,42 @@ def npu_dequant_swiglu_quant(
     glu_bias: float = 1.0,
 ) -> Plan:
     """Dequantizes x, applies SwiGLU and quantizes. Static scales, and rows in no group, are zero."""
-    values = Operand("x", x, (INT32, *FLOATS)).of_rank(2)
-    *leading, width = values.shape
+    *leading, width = x.of_rank(2).shape
     if width % 2:
-        raise values.bad_shape("even on its last axis")
-    if activate_dim is not None and axis_number("activate_dim", activate_dim, values.rank) != len(leading):
+        raise x.bad_shape("even on its last axis")
+    if activate_dim is not None and axis_number("activate_dim", activate_dim, x.rank) != len(leading):
         raise unimplemented(f"activate_dim={activate_dim}; it must be the last axis")
     target = dtype_argument("dst_type", dst_type, (*BYTE_TARGETS, *FP4), INT8)
-    results = quantized(values, target, (*leading, width // 2)), Result((*leading,), FLOAT32)
+    results = quantized(x, target, (*leading, width // 2)), Result((*leading,), FLOAT32)
     rows = math.prod(leading)
-    listed = optional("group_index", group_index, (INT64,))
-    ends = group_ends(listed, rows, counts=True, may_end_early=True)
-
-    def for_each_group(
-        name: str, value: Tensor | None, types: Sequence[DType], length: int
-    ) -> Operand | None:
-        parameter = optional(name, value, types)
-        return parameter and by_group(parameter, ends.shape[0], length)
-
+    ends = group_ends(group_index, rows, counts=True, may_end_early=True)
     arguments = swiglu_options(swiglu_mode, activate_left, clamp_limit, glu_alpha, glu_bias)
     arguments |= {
-        "x": values.reshaped(rows, width),
+        "x": x.reshaped(rows, width),
         "ends": ends,
         "Q": target.q,
         "ROUND": _rounding(round_mode, target),
     }
-    if values.type is INT32:
-        Operand("weight_scale", weight_scale, (FLOAT32,))
-        arguments["w_scale"] = for_each_group("weight_scale", weight_scale, (FLOAT32,), width)
-        if addend := for_each_group("bias", bias, (INT32, *FLOATS), width):
-            arguments["inner_bias" if addend.type is INT32 else "bias"] = addend
-        if scale := optional("activation_scale", activation_scale, (FLOAT32,)):
-            arguments["x_scale"] = scale.of_shape((*leading,), (*leading, 1), (rows,), (rows, 1)).vector(rows)
-    else:
+    if x.type is not INT32:
         refuse_given(
             "unless x is int32", weight_scale=weight_scale, activation_scale=activation_scale, bias=bias
         )
-
-    def of_quantizer(name: str, value: Tensor | None) -> Operand | None:
-        """Beside a group_index, upstream reads a vector as a value for each group, even if it fits a row."""
-        parameter = optional(name, value, FLOATS)
-        if parameter and listed and parameter.shape == ends.shape:
-            parameter = parameter.reshaped(*ends.shape, 1)
-        return parameter and by_group(parameter, ends.shape[0], width // 2)
-
-    factors = of_quantizer("quant_scale", quant_scale)
+    elif not weight_scale:
+        raise invalid("weight_scale", "a tensor if x is int32", None)
+    else:
+        arguments["w_scale"] = _by_group(weight_scale, ends.shape[0], width)
+    if bias:
+        arguments["inner_bias" if bias.type is INT32 else "bias"] = _by_group(bias, ends.shape[0], width)
+    if activation_scale:
+        activation_scale.of_shape((*leading,), (*leading, 1), (rows,), (rows, 1))
+        arguments["x_scale"] = activation_scale.vector(rows)
+    factors, offsets = (
+        each and quantizer_by_group(each, group_index, width // 2) for each in (quant_scale, quant_offset)
+    )
     if choose("quant_mode", quant_mode, (0, 1)):
         refuse_given("with quant_mode=1", quant_offset=quant_offset)
         call = Call("swiglu_dynamic_quantize", **arguments, smooth=factors)
     else:
-        offsets = of_quantizer("quant_offset", quant_offset)
         call = Call("swiglu_quantize", **arguments, scale=factors, zero_point=offsets)
     flat = Result((rows, results[0].shape[-1]), results[0].type), Result((rows,), FLOAT32)
     return returning(*step(on_grouped_rows(call, *flat), *results))
@@ -122,8 +117,15 @@ def swiglu_options(
     return options
 
 
-def by_group(parameter: Operand, groups: int, width: int) -> Operand:
-    """A row for each group, from a row or a single value for each or for all."""
+def quantizer_by_group(parameter: Operand, group_index: Operand | None, width: int) -> Operand:
+    """Reads a vector as long as `group_index` as a value for each group, even if it would fit a row."""
+    if group_index and parameter.shape == group_index.shape:
+        parameter = parameter.reshaped(*group_index.shape, 1)
+    return _by_group(parameter, group_index.shape[0] if group_index else 1, width)
+
+
+def _by_group(parameter: Operand, groups: int, width: int) -> Operand:
+    """Gives a row for each group, from a row or a single value for each or for all."""
     parameter.of_shape((groups, width), (width,), (1, width), (groups, 1), (groups,), (1,))
     if parameter.shape[-1] == width:
         return parameter.spread(groups, width)

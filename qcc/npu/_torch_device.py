@@ -65,7 +65,7 @@ def _enter_in_every_thread() -> None:
 
 
 def _npu(self: Any, device: object = None, non_blocking: bool = False, **options: Any) -> Any:
-    """`to("npu")`. A tensor shares its memory, but not a later `requires_grad_`, with the original."""
+    """Stands for `to("npu")`. A tensor shares its memory with the original, but no later grad flag."""
     moved = self.to("cpu", **options)
     return moved.detach() if isinstance(moved, torch.Tensor) and not moved.requires_grad else moved
 

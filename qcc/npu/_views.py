@@ -17,12 +17,12 @@ View = Callable[[Tensor], Tensor]
 
 
 def in_torch(dtype: np.dtype[Any]) -> Any:
-    """None until torch is imported."""
+    """Gives torch's dtype of the same name, or None until torch is imported."""
     return getattr(sys.modules.get("torch"), dtype.name, None)
 
 
 def as_dtype(dtype: np.dtype[Any]) -> View:
-    """The same bytes. A change of width changes the last axis."""
+    """Views the same bytes as another dtype. A change of width changes the last axis."""
     torch_dtype = in_torch(dtype)
     return lambda tensor: tensor.view(dtype if isinstance(tensor, np.ndarray) else torch_dtype)
 
@@ -75,12 +75,12 @@ def copy_of(tensor: Tensor) -> Tensor:
 
 
 def packed_bytes(words: Tensor) -> Tensor:
-    """The bytes of each row, which is how kernels take 4-bit values."""
+    """Gives the bytes of each row, which is how kernels take 4-bit values."""
     if isinstance(words, np.ndarray):
         return (words if words.strides[-1] == words.itemsize else copy_of(words)).view(np.uint8)
     return (words if words.stride(-1) == 1 else copy_of(words)).view(sys.modules["torch"].uint8)
 
 
 def as_array(name: str, tensor: Tensor, dtype: np.dtype[Any]) -> Array:
-    """Return a view of the memory of the argument `name`, which has this dtype."""
+    """Views the memory of the argument `name`, which has this dtype."""
     return read_array(name, tensor).array.view(dtype)

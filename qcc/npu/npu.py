@@ -1,5 +1,6 @@
 """`torch.npu`: one device, which is the CPU. Operators finish before they return, so nothing ever waits."""
 
+import ctypes
 import os
 import sys
 import time
@@ -146,10 +147,13 @@ def get_device_properties(device_name: object = None) -> SimpleNamespace:
 
 def mem_get_info(device: object = None) -> tuple[int, int]:
     """Gives the machine's free bytes, or all where the system does not tell, and then all of them."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its size
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[2], status[1]
     free = "SC_AVPHYS_PAGES" if "SC_AVPHYS_PAGES" in os.sysconf_names else "SC_PHYS_PAGES"
-    return os.sysconf(free) * os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_PHYS_PAGES") * os.sysconf(
-        "SC_PAGE_SIZE"
-    )
+    page = os.sysconf("SC_PAGE_SIZE")
+    return os.sysconf(free) * page, os.sysconf("SC_PHYS_PAGES") * page
 
 
 def memory_allocated(device: object = None) -> int:

@@ -49,7 +49,7 @@ def _written(name: str, updates: tuple[str, ...]) -> str:
 
 
 def _schemas(definition: Definition) -> Iterator[tuple[str, str]]:
-    """Each overload's name and arguments. As upstream, `List` takes integers in place of a tensor."""
+    """Gives each overload's name and arguments. As upstream, `List` takes integers for a tensor."""
     parameters = definition.signature.parameters.values()
     has_list_form = any(parameter.annotation == _TENSOR_OR_LIST for parameter in parameters)
     for takes_list in (False, True) if has_list_form else (False,):

@@ -210,13 +210,9 @@ def swish(v, alpha=1.0):
 def activation(v, act_type):
     if act_type == 2:
         return f32(0.5) * v * (1 + _elementary("tanh")(f32(0.7978845608) * (v + f32(0.044715) * v * v * v)))
-    return (
-        swish(v, 1.702 if act_type == 4 else 1.0)
-        if act_type > 2
-        else np.where(v > 0, v, 0)
-        if act_type
-        else v
-    )
+    if act_type > 2:
+        return swish(v, 1.702 if act_type == 4 else 1.0)
+    return np.where(v > 0, v, 0) if act_type else v
 
 
 def weight_only(x, w, scale, offset=None, group=0):

@@ -205,7 +205,9 @@ def test_fusion_attention(layout):
     q, k, v = halves(2, 3, HEADS, D), *halves(2, 2, 5, KV_HEADS, D)
     wanted, scores = (torch.stack(each) for each in zip(*map(attend, q, k, v), strict=True))
     arrange = (lambda x: x.flatten(0, 1)) if layout == "TND" else (lambda x: arranged(x, layout))
-    lengths = {"actual_seq_qlen": [3, 6], "actual_seq_kvlen": [5, 10]}
+    lengths = (
+        {"actual_seq_qlen": [3, 6], "actual_seq_kvlen": torch.tensor([5, 10])} if layout == "TND" else {}
+    )
     y, peak, total, _, *rest = npu.npu_fusion_attention(
         *map(arrange, (q, k, v)), HEADS, layout, scale=0.2, **lengths
     )

@@ -172,6 +172,7 @@ REFUSED = {
         ({"group_list": None}, "one with a group_list"),
         ({"group_type": 2}, "shape of weight.* of rank 2"),
         ({"act_type": 3}, "act_type"),
+        ({"act_type": np.array(0)}, "act_type must be a Python value, but got a tensor"),
         ({"scale": [ones(F32, 2, 8)]}, "scale must be None"),
         ({"bias": [ones(F16, 3, 8)]}, "an entry for each expert"),
         ({"weight": [ones(I8, 2, 32, 8)]}, "antiquant_scale must be given"),
@@ -239,6 +240,20 @@ REFUSED = {
     "npu_swiglu": [({"self": ones(F16, 3, 8), "dim": 0}, "even on axis 0")],
     "npu_rotary_mul": [({"r1": ones(F16, 3, 1, 16), "r2": ones(F16, 3, 1, 16)}, "one that broadcasts")],
     "npu_interleave_rope": [({"x": ones(F16, 1, 1, 2, 32)}, r"\(B, N, S, 64\)")],
+    "npu_gelu_quant": [
+        (
+            {"input_scale": None, "input_offset": ones(F16, 8), "quant_mode": "dynamic"},
+            "input_scale must be given",
+        )
+    ],
+    "npu_transpose_batchmatmul": [
+        ({"perm_x1": I64([1, 0, 2])}, "perm_x1 must be a list, but got ndarray"),
+        ({"perm_x1": 1}, "perm_x1 must be a list, but got int"),
+    ],
+    "npu_fusion_attention": [
+        ({"key": ones(I8, 2, 2, 16), "value": ones(I8, 2, 2, 16)}, "dtype of key must be float16"),
+        ({"input_layout": "BSH"}, "actual_seq_qlen must be None unless input_layout is TND"),
+    ],
     "npu_kronecker_quant": [({"clip_ratio": 1.5}, "clip_ratio")],
     "npu_moe_gating_top_k_softmax": [({"k": 9}, "k must be in 1..8")],
     "npu_moe_gating_top_k": [
@@ -271,6 +286,7 @@ REFUSED = {
         ({"sparse_mode": 3, "atten_mask": ones(bool, 2, 2)}, r"\(2048, 2048\)"),
         ({"actual_seq_lengths": [1]}, "exactly the 2 rows"),
         ({"actual_seq_lengths_kv": None}, "actual_seq_lengths_kv must be given"),
+        ({"actual_seq_lengths": 2}, "actual_seq_lengths must be a list"),
         ({"num_heads": 4}, "TND with 4 heads"),
         ({"key": ones(I8, 2, 2, 16), "value": ones(I8, 2, 2, 16)}, "scales of key and value must be given"),
         (
@@ -301,6 +317,7 @@ LACKING = [
     ("npu_moe_init_routing_v2", {"quant_mode": 13}),
     ("npu_kv_rmsnorm_rope_cache", {"v": ones(F16, 1, 1, 2, 128)}),
     ("npu_fused_infer_attention_score", {"pse_shift": ones(F16, 1)}),
+    ("npu_fused_infer_attention_score_v2", {"key_rope_dtype": 290}),
     ("npu_fusion_attention", {"keep_prob": 0.9}),
 ]
 

@@ -103,6 +103,13 @@ def test_swiglu_quant(rng):
     assert_same(npu.npu_swiglu_quant(x, quant_mode=1, dst_type=16, **options), wanted)
 
 
+def test_swiglu_quant_with_as_many_groups_as_columns(rng):
+    x, smooth, offsets = normal(rng, (4, 8), F16), positive(rng, 4, size=40), normal(rng, 4, size=9)
+    options = {"smooth_scales": smooth, "offsets": offsets, "group_index": np.int32([1, 2, 3, 4])}
+    y, _ = npu.npu_swiglu_quant(x, activate_left=True, **options)
+    assert_same(y, ref.cast(swiglu(x) * smooth[:, None] + offsets[:, None], "int8"))
+
+
 def test_swiglu_group_quant(rng):
     x, weight, scale = normal(rng, (5, 16)), normal(rng, (5, 1)), positive(rng, 3)
     v, options = swiglu(x) * weight, {"weight": weight, "group_index": np.int64([2, 0, 9])}

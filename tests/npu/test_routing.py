@@ -132,13 +132,12 @@ def test_finalize_routing(rng, mode):
         normal(rng, (T, K)),
         np.int32(rng.permutation(T * K)).reshape(T, K) - mode % 2,
     )
-    terms = np.where(places[..., None] < 0, 0, rows[places]) + bias[experts]
+    terms = np.where(places[..., None] < 0, 0, rows[places]) + (0 if mode % 2 else bias[experts])
     listed = (places.T if mode < 2 else places).ravel()
     given = rows.reshape(K, T, H) if mode % 2 else rows
     actual = npu.npu_moe_finalize_routing(
         given, skip1, skip2, None if mode % 2 else bias, gates, listed, experts, mode
     )
-    terms -= bias[experts] * (mode % 2)
     np.testing.assert_allclose(actual, skip1 + skip2 + np.einsum("tk,tkh->th", gates, terms), atol=1e-5)
 
 

@@ -40,8 +40,7 @@ def test_a_float_bias_comes_after_the_scales(rng, dtype, shape):
     v = swiglu(f32(x) * scale[group] * rows + np.broadcast_to(f32(bias), scale.shape)[group])
     options = {"weight_scale": scale, "activation_scale": rows, "bias": bias, "group_index": np.int64([4, 5])}
     assert_same(npu.npu_dequant_swiglu_quant(x, quant_mode=1, **options), ref.dynamic_quant(v))
-    if dtype is not F32:  # interpreted
-        assert_same(npu.npu_dequant_swiglu_quant(x, **options)[0], ref.cast(v, "int8"))
+    assert_same(npu.npu_dequant_swiglu_quant(x, **options)[0], ref.cast(v, "int8"))
 
 
 @pytest.mark.parametrize(("mode", "left"), MODES)

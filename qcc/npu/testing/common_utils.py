@@ -31,6 +31,6 @@ def get_npu_device() -> str:
 def create_common_tensor(
     item: Sequence[Any], minValue: float, maxValue: float, device: object = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Two equal tensors of uniform values. `item` is a NumPy dtype, a device format and a shape."""
+    """Gives two equal tensors of uniform values. `item` is a NumPy dtype, a format and a shape."""
     values = torch.from_numpy(np.asarray(np.random.uniform(minValue, maxValue, item[2]), item[0]))
     return values, values.clone()

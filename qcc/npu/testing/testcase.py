@@ -31,7 +31,7 @@ def _values(value: Any) -> npt.NDArray[Any]:
 
 
 def _distance(x: npt.NDArray[Any], y: npt.NDArray[Any]) -> npt.NDArray[np.float64]:
-    """Zero where the two are the same, NaN included; infinite where only one is NaN."""
+    """Gives zero where the two are the same, NaN included, and infinity where only one is NaN."""
     a, b = x.astype(np.float64), y.astype(np.float64)
     with np.errstate(invalid="ignore"):
         gap = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)

@@ -85,14 +85,15 @@ op gather_rows(x: u8[T, H], pair: i32[R], k: i64 = 1) -> (y: u8[R, H]) {
 }
 
 # `dynamic_quantize` of the rows that `route` names. Each token is quantized once, and then copied.
-op quantize_gather<X>(x: X[T, H], token: i32[R]) -> (y: i8[R, H], scale: f32[R]) {
+op quantize_then_gather<X>(x: X[T, H], token: i32[R]) -> (y: i8[R, H], scale: f32[R]) {
     q, s = dynamic_quantize(x)
     y[r, h] = where(token[r] >= 0, q[token[r], h], i8(0))
     scale[r] = where(token[r] >= 0, s[token[r]], 0.0)
 }
 
 # The same, with the smoothing factors of each row's expert.
-op gather_quantize<X>(x: X[T, H], token: i32[R], owner: i32[R], smooth: f32[E, H]) -> (y: i8[R, H], scale: f32[R]) {
+op gather_then_quantize<X>(x: X[T, H], token: i32[R], owner: i32[R], smooth: f32[E, H])
+    -> (y: i8[R, H], scale: f32[R]) {
     v[r, h] = where(token[r] >= 0, x[token[r], h] * smooth[owner[r], h], 0.0)
     y, scale = dynamic_quantize(v)
 }

@@ -24,7 +24,7 @@ from qcc.npu._dtypes import (
     TypeCode,
     dtype_argument,
 )
-from qcc.npu._errors import choose, integer, invalid, lacking, number, refuse_given, unimplemented
+from qcc.npu._errors import choose, integer, invalid, number, refuse_given, unimplemented
 from qcc.npu._grouped import grouped_in_float32
 from qcc.npu._groups import group_ends, last_end
 from qcc.npu._library import Call
@@ -33,7 +33,7 @@ from qcc.npu._microscaling import npu_dynamic_mx_quant
 from qcc.npu._operator import operator
 from qcc.npu._plan import Plan, Result, blocks, like, quantized
 from qcc.npu._steps import applied, returning, zeros
-from qcc.npu._table import tensors
+from qcc.npu._table import lacks, tensors
 from qcc.npu._views import Tensor
 from qcc.npu._weights import ProductCall
 
@@ -62,7 +62,7 @@ def npu_transpose_batchmatmul(
     perm_y: Sequence[int] | None = None,
     batch_split_factor: int | None = 1,
 ) -> Plan:
-    """A product for each batch entry, as (M, B, N), or with a packed `scale` as int8 of (M, 1, B * N)."""
+    """Multiplies each batch entry, to (M, B, N), or with a packed `scale` to int8 of (M, 1, B * N)."""
     refuse_given("(upstream reserves it)", bias=bias)
     _order("perm_y", perm_y, _ROWS_FIRST)
     x = input.arranged(_order("perm_x1", perm_x1, _SAME, _ROWS_FIRST), _ROWS_FIRST)
@@ -107,7 +107,7 @@ def npu_transpose_quant_batchmatmul(
     x1_dtype: TypeCode = None,
     x2_dtype: TypeCode = None,
 ) -> Plan:
-    """`npu_quant_matmul` for each batch entry, from (M, B, K) to (M, B, N)."""
+    """Computes `npu_quant_matmul` for each batch entry, from (M, B, K) to (M, B, N)."""
     refuse_given("(upstream reserves it)", bias=bias)
     choose("batch_split_factor", batch_split_factor, (1, None))
     _order("perm_x1", perm_x1, _ROWS_FIRST)
@@ -162,7 +162,7 @@ def npu_dual_level_quant_matmul(
     bias: Tensor | None = None,
     output_dtype: TypeCode = 15,
 ) -> Plan:
-    """`x1 @ x2.T + bias` for operands from `npu_dynamic_dual_level_mx_quant`."""
+    """Computes `x1 @ x2.T + bias` for operands from `npu_dynamic_dual_level_mx_quant`."""
     output, m, k = dtype_argument("output_dtype", output_dtype, HALVES), x1.shape[0], 2 * x1.shape[1]
     call = ProductCall(
         "dual_level_matmul",
@@ -210,11 +210,12 @@ def npu_kronecker_quant(
 
 
 @operator()
+@lacks("offset")
 @tensors(
     x=((*_BYTES, *FP8), "M K"),
     w=((*_BYTES, *FP8, INT32), "E A B | E A B 16 C"),
     group_list=(INT64, "E"),
-    scale=((FLOAT32, BFLOAT16, INT64, E8M0, *_BYTES), "*S"),
+    scale=((FLOAT32, BFLOAT16, INT64, E8M0, *_BYTES), "..."),
     bias=((FLOAT32, BFLOAT16), "E N"),
     pertoken_scale=((FLOAT32, E8M0, *_BYTES), "M | M J 2"),
     shared_input=(BFLOAT16, "U N"),
@@ -245,7 +246,6 @@ def npu_grouped_matmul_finalize_routing(
     pertoken_scale_dtype: TypeCode = None,
 ) -> Plan:
     """Adds each row of `npu_grouped_matmul`, times its logit, to the token that `row_index` names."""
-    lacking("npu_grouped_matmul_finalize_routing", locals(), "offset")
     dtype_argument("dtype", dtype, (FLOAT32,), FLOAT32)
     if not (scale and logit and row_index):
         raise invalid("scale, logit and row_index", "given", None)
