@@ -245,16 +245,13 @@ def npu_gelu_quant(
     gelu = "gelu" if choose("approximate", approximate, ("none", "tanh")) == "none" else "gelu_tanh"
     target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
     v = Call("elementwise", x=self, F=gelu).gives(like(self, FLOAT32))
-    rule, is_static = (
-        rounding(round_mode, target),
-        choose("quant_mode", quant_mode, ("dynamic", "static")) == "static",
-    )
+    rule = rounding(round_mode, target)
+    is_static = choose("quant_mode", quant_mode, ("dynamic", "static")) == "static"
     if not input_scale and (is_static or input_offset):
         raise invalid("input_scale", "given with quant_mode='static', or with input_offset", None)
     if is_static:
-        return returning(
-            quantized_by(v, input_scale, input_offset, target, ROUND=rule, SCALE="multiply_by"), None
-        )
+        y = quantized_by(v, input_scale, input_offset, target, ROUND=rule, SCALE="multiply_by")
+        return returning(y, None)
     smooth = input_scale and input_scale.vector(self.shape[-1])
     call = Call("dynamic_quantize", x=v, smooth=smooth, Q=target.q, ROUND=rule)
     return Plan((quantized(self.of_rank(2), target), Result(self.shape[:-1], FLOAT32)), call.run)

@@ -155,9 +155,8 @@ def npu_fused_infer_attention_score_v2(
     attention.set_lengths(actual_seq_qlen=actual_seq_qlen, actual_seq_kvlen=actual_seq_kvlen)
     attention.set_mask(atten_mask, sparse_mode, pre_tokens, next_tokens)
     attention.set_scales(dequant_scale_key, dequant_scale_value, dequant_scale_query)
-    return _inference(
-        attention, softmax_scale, flag("return_softmax_lse", return_softmax_lse), learnable_sink
-    )
+    wants_lse = flag("return_softmax_lse", return_softmax_lse)
+    return _inference(attention, softmax_scale, wants_lse, learnable_sink)
 
 
 def _layout(name: object) -> str:

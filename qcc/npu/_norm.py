@@ -211,7 +211,6 @@ def npu_add_rms_norm_quant(
     x, rows = x1, _rows_for(x1, gamma.of_rank(1, x1.rank))
     choose("axis", axis, (-1,))
     target = dtype_argument("dst_type", dst_type, BYTE_TARGETS, INT8)
-
     for scale in filter(None, (scales1, scales2)):
         scale.of_shape(gamma.shape, rows[-1:], (1,))
     factors = {"scale1": scales1, "zero_point1": zero_points1, "scale2": scales2, "zero_point2": zero_points2}

@@ -103,11 +103,7 @@ def _multiplying_rules(
 
 
 @operator()
-@tensors(
-    x=((INT8, INT4, *FP8, HIFLOAT8), "...", "src_dtype"),
-    scale=((FLOAT32, BFLOAT16), "S"),
-    offset=("scale", "S"),
-)
+@tensors(x=((INT8, INT4, *FP8, HIFLOAT8), "...", "src_dtype"), scale=((FLOAT32, BFLOAT16), "S"))
 def npu_anti_quant(
     x: Tensor,
     scale: Tensor,
@@ -118,12 +114,11 @@ def npu_anti_quant(
 ) -> Plan:
     """Computes `(x + offset) * scale` along the last axis, from int8 or packed int4."""
     target = dtype_argument("dst_dtype", dst_dtype, HALVES, FLOAT16)
+    shift = optional("offset", offset, (scale.type,))  # scripts expect a bad dst_dtype to be named first
     q = x if x.of_rank(0 if x.type is INT4 else 1).rank else x.reshaped(1)
     length = q.shape[-1] * q.per_element
-    rows = {
-        "scale": scale.of_shape((1,), (length,)).vector(length),
-        "offset": offset and offset.vector(length),
-    }
+    scale.of_shape((1,), (length,))
+    rows = {"scale": scale.vector(length), "offset": shift and shift.of_shape(scale.shape).vector(length)}
     call = Call("dequantize", q=q.in_bytes(), **rows, Q=q.type.q, Y=target.q)
     return Plan(Result((*q.shape[:-1], length), target), call.run)
 

@@ -224,7 +224,7 @@ REFUSED = {
     "npu_dtype_cast": [({"dtype": 1}, "dtype must be float16"), ({"mode": 1}, "unexpected keyword .*mode")],
     "npu_anti_quant": [
         ({"dst_dtype": F32}, "dst_dtype"),
-        ({"dst_dtype": -10}, "Input dst_type must be valid, but got UNKNOWN_SCALAR"),
+        ({"dst_dtype": -10, "offset": I32([2])}, "Input dst_type must be valid, but got UNKNOWN_SCALAR"),
         ({"x": ones(ml_dtypes.int4, 2, 4)}, "dtype of x must be .* but got int4"),
         ({"scale": ones(F32, 2)}, "shape of scale"),
         ({"src_dtype": 1, "x": ones(I32, 2, 1)}, "dtype of x"),
