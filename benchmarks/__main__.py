@@ -14,7 +14,7 @@ from benchmarks.workloads import MEANS, ROWS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The status is 1 if a row could not be measured or checked. A missed target is not an error."""
+    """Runs the command. The status is 1 if a row could not be measured or checked, but not for a miss."""
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
     try:

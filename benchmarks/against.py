@@ -14,13 +14,15 @@ from benchmarks.rows import Row, Setting, select
 from benchmarks.workloads import ROWS
 
 SLOWER, SUSPICIOUS = 0.95, 0.96
-# The first two need models that llama.cpp makes, and the others count pages, which vary from run to run.
-_ONLY_IF_NAMED = ("llama", "models", "memory", "growth/*/scratch", "natural/scratch", "further/scratch")
+_ONLY_IF_NAMED = (
+    *("llama", "models", "calibrated_gguf"),  # need models that llama.cpp makes
+    *("memory", "loading", "*/scratch"),  # count pages, which vary from run to run
+)
 _RETRIES, _RETRY_FACTOR = 3, 3
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The status is 1 if a row is slower here, has other bits, or could not be measured."""
+    """Runs the command. The status is 1 if a row is slower here, has other bits, or was not measured."""
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
     try:
@@ -38,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def compare(rows: Sequence[Row], checkouts: Sequence[Path], setting: Setting) -> dict[Row, Match]:
-    """Where a process's memory lies can cost it several percent, so a doubtful row gets new processes."""
+    """Times each row, and slow ones again in new processes, since memory layout can cost several percent."""
     print(f"{'row':48}{'here':>11}{'other':>11}  speed-up", flush=True)
     tries: dict[Row, list[Match]] = {row: [] for row in rows}
     for attempt in range(1 + _RETRIES):
@@ -57,7 +59,7 @@ def _is_suspicious(match: Match) -> bool:
 
 
 def _middle(tries: Sequence[Match]) -> Match:
-    """The median of the retries, since the first try was picked for being low. A fault in any try counts."""
+    """Picks a try with a fault, or else the median retry: the first try was picked for being low."""
     faults = [match for match in tries if match.error or not match.has_same_bits]
     ranked = sorted(tries[1:] or tries, key=lambda match: match.ratio)
     return faults[0] if faults else ranked[len(ranked) // 2]

@@ -27,7 +27,7 @@ def digest(arrays: Sequence[Array]) -> str:
 
 
 def compare(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> Agreement:
-    """`exact` is the same bits. `close` is an error whose norm is within `tolerance` of the result's."""
+    """Gives `exact` for the same bits, and `close` if the error's norm is within `tolerance` of ours."""
     if [(array.shape, array.dtype) for array in ours] != [(array.shape, array.dtype) for array in theirs]:
         return "wrong"
     different = [(a, b) for a, b in zip(ours, theirs, strict=True) if not np.array_equal(_bits(a), _bits(b))]

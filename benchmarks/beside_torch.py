@@ -14,7 +14,7 @@ ROUNDS, TURN_SECONDS = 9, 0.06
 
 
 def turn(layer: Callable[[torch.Tensor], object], x: torch.Tensor, between: Callable[[], object]) -> float:
-    """The median time of the layer. That of `between` does not count."""
+    """Gives the median time of the layer, without that of `between`."""
     threads.wait_until_parked()
     times, deadline = [], time.perf_counter() + TURN_SECONDS
     while time.perf_counter() < deadline:

@@ -40,9 +40,17 @@ class Contest:
     review: Callable[[Outcome], None] | None = None  # sets the targets that depend on measurements
 
 
-def timed_row(name: str, description: str, build: Callable[..., Contest], *case: Any, **sizes: Any) -> Row:
-    contest = partial(build, *case, **sizes)
-    return Row(name, description, partial(_build_and_run, contest), build=contest)
+def timed_row(
+    name: str,
+    description: str,
+    build: Callable[..., Contest],
+    *case: Any,
+    only_threads: int | None = None,
+    is_in_grid: bool = False,
+) -> Row:
+    """Makes the row that runs the contest `build(*case)`."""
+    contest = partial(build, *case)
+    return Row(name, description, partial(_build_and_run, contest), only_threads, is_in_grid, build=contest)
 
 
 def npu_tensors(setting: Setting, *arrays: Array) -> list[Any]:
@@ -106,7 +114,7 @@ def run(contest: Contest, setting: Setting) -> Outcome:
 
 
 def _rivals(outcome: Outcome) -> list[list[str]]:
-    """A peer that is wrong must not put an end to the timing of one that is right."""
+    """Groups the peers, so that one that is wrong cannot end the timing of one that is right."""
     return [
         [peer.name for peer in comparison.peers if not peer.error and (peer.agreement == "wrong") == is_wrong]
         for comparison in outcome.comparisons

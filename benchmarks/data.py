@@ -24,7 +24,7 @@ _NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # torch and ml_dty
 
 
 def aligned(values: Any, dtype: npt.DTypeLike | None = None) -> Array:
-    """A contiguous copy that starts on a cache line, as torch's own tensors do."""
+    """Makes a contiguous copy that starts on a cache line, as torch's own tensors do."""
     source = np.asarray(values, dtype)
     room = np.empty(source.nbytes + _CACHE_LINE, np.uint8)
     start = -room.ctypes.data % _CACHE_LINE
@@ -81,11 +81,11 @@ class Random:
         return aligned(np.asarray(words).view(np.uint8)[: math.prod(shape)].reshape(shape))
 
     def int8(self, *shape: int) -> Array:
-        """Over the full range, which shows up the libraries that clip."""
+        """Draws from the full range, which shows up the libraries that clip."""
         return self.bytes(*shape).view(np.int8)
 
     def group_ends(self, rows: int, groups: int) -> Array:
-        """Of groups that each row joins by chance."""
+        """Puts each row in a random group, and gives where the groups end."""
         return aligned(np.cumsum(self._generator.multinomial(rows, [1 / groups] * groups)))
 
 

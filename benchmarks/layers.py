@@ -27,7 +27,7 @@ class Layer:
         return sum(array.nbytes for array in self.arrays.values())
 
     def binder(self, setting: Setting) -> Callable[[], Any]:
-        """Each call of it gives a new bound op, on f32 activations."""
+        """Gives a function that binds the op anew, for f32 activations."""
         op = operators(setting.threads, self.source)[self.op]
         fixed = {**self.arrays, **self.parameters, **dict.fromkeys(self.left_out)}
         return functools.partial(op.bind, **fixed, X="f32")
@@ -50,7 +50,7 @@ def program(name: str, setting: Setting, op: str = "", /, **bound: Any) -> Any:
 
 
 def copies_for(rows: int, nbytes: int) -> int:
-    """A model that makes one token at a time finds no weights in the caches. So many copies do not fit."""
+    """Counts the copies that overflow the caches, as a model's weights do when it makes one token."""
     return math.ceil(machine.beyond_caches() / nbytes) if rows == 1 else 1
 
 

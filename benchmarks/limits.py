@@ -30,7 +30,7 @@ def memory_read(share: float | None, nbytes: int, setting: Setting) -> Limit:
 
 
 def memory_traffic(share: float, nbytes: float, setting: Setting) -> Limit:
-    """For bytes read and written, at the higher of the rates of reading and of copying."""
+    """Limits the bytes read and written by the higher of the rates of reading and of copying."""
     limits = _limits(setting.threads)
     return Limit(
         share,
@@ -40,7 +40,7 @@ def memory_traffic(share: float, nbytes: float, setting: Setting) -> Limit:
 
 
 def integer_peak(share: float, operations: int, setting: Setting) -> Limit:
-    """Of the fastest instruction whose sums are exact for any int8 values."""
+    """Takes the peak of the fastest instruction whose sums are exact for any int8 values."""
     limits = _limits(setting.threads)
     exact = (dot for dot in limits.target.machine.dots if not dot.widen and dot.b[1] - dot.b[0] >= 255)
     name = max((dot.name for dot in exact), key=limits.dot_rate)
@@ -48,7 +48,7 @@ def integer_peak(share: float, operations: int, setting: Setting) -> Limit:
 
 
 def peak_gain(share: float, setting: Setting) -> Limit:
-    """For work that takes one thread a second."""
+    """Limits the time, on all threads, of work that takes one thread a second."""
     one, every = _limits(1), _limits(setting.threads)
     return Limit(
         share,

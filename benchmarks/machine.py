@@ -46,7 +46,7 @@ def _cpu_name() -> str:
 
 
 def versions() -> dict[str, str]:
-    """Of qcc, the tools, and the libraries that this process has imported."""
+    """Lists the versions of qcc, the tools, and the libraries that this process has imported."""
     found = {"qcc": qcc.__version__, "C compiler": _compiler_version(), "Python": platform.python_version()}
     for name in _LIBRARIES:
         if name in sys.modules:
@@ -61,7 +61,7 @@ def _compiler_version() -> str:
 
 
 def cache_bytes() -> int:
-    """The data caches that the first core sees, added up."""
+    """Adds up the data caches that the first core sees."""
     folders = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")
     return sum(
         int((folder / "size").read_text().strip().removesuffix("K")) << 10
@@ -71,7 +71,7 @@ def cache_bytes() -> int:
 
 
 def beyond_caches() -> int:
-    """So many bytes, read in a cycle, come from memory."""
+    """Gives a number of bytes that come from memory when they are read in a cycle."""
     return min(6 * cache_bytes() or _MOST_BEYOND_CACHES, _MOST_BEYOND_CACHES)
 
 

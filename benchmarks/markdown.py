@@ -20,14 +20,14 @@ def quantity(value: float | None, unit: str) -> str:
 
 
 def ratio(value: float | None) -> str:
-    """Rounded down, so that a miss never reads as the target."""
+    """Rounds down, so that a miss never reads as the target."""
     if value is None:
         return ""
     return ">100" if value > 100 else f"{math.floor(round(value * 100, 6)) / 100:.2f}"
 
 
 def table(lines: Sequence[Mapping[str, str]]) -> str:
-    """Each line maps headings to cells. Padded, so that it reads in a terminal too."""
+    """Prints lines that map headings to cells, padded so that they read in a terminal too."""
     if not lines:
         return ""
     columns = []

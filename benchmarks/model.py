@@ -31,7 +31,7 @@ LLAMA_1B = Model("random-1B", 128256, 16, 2048, 8192, 32, 8)  # the sizes of Lla
 
 
 def gguf_file(model: Model, file_type: str) -> Path:
-    """Return the file of a type such as Q4_K_M or F16. The first call makes it."""
+    """Gives the file of a type such as Q4_K_M or F16. The first call makes it."""
     import gguf
 
     from benchmarks.peers import llama_cpp
@@ -60,7 +60,7 @@ def download(repository: str) -> Path:
 
 
 def text_tokens(model: Model, count: int) -> Array:
-    """Return the first tokens of a sample text, by a trained model's own tokenizer."""
+    """Gives the first tokens of a sample text, by a trained model's own tokenizer."""
     from tokenizers import Tokenizer
 
     assert model.repository
@@ -90,7 +90,7 @@ def write(path: Path, model: Model) -> None:
 
 
 def _tensors(model: Model) -> Iterator[tuple[str, Array]]:
-    """Each product keeps the size of its input, so that a fault in any layer shows in the logits."""
+    """Draws weights that keep the size of their input, so that a fault in any layer shows in the logits."""
     random, shared = Random(), model.width // model.heads * model.shared_heads
     shapes = {
         **dict.fromkeys(("attn_q", "attn_output"), (model.width, model.width)),

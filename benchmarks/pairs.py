@@ -66,7 +66,7 @@ def play_all(rows: Sequence[Row], checkouts: Sequence[Path], setting: Setting) -
 
 
 def _play(row: Row, sides: Sequence[ProcessPoolExecutor], setting: Setting) -> Match:
-    """Both sides prepare at once, and are timed alone."""
+    """Prepares both sides at once, and times each alone."""
     for side, preparing in enumerate([process.submit(_prepare, row, setting) for process in sides]):
         _result(side, preparing)
     values: tuple[list[float], list[float]] = [], []
@@ -95,7 +95,7 @@ def _is_enough(rounds: int, elapsed: float, setting: Setting) -> bool:
 
 
 def ratio_of(ours: Sequence[float], theirs: Sequence[float]) -> float:
-    """The median of three estimates: the rounds' own ratios resist drift, and low values resist bursts."""
+    """Takes the median of three estimates: paired ratios resist drift, and low values resist bursts."""
     paired = statistics.median(b / a for a, b in zip(ours, theirs, strict=True))
     quartiles = [statistics.quantiles(values, n=4, method="inclusive")[0] for values in (ours, theirs)]
     return statistics.median([paired, quartiles[1] / quartiles[0], min(theirs) / min(ours)])
@@ -124,7 +124,7 @@ def _take_turn() -> tuple[float, str]:
 
 
 def _measure(row: Row, setting: Setting) -> tuple[float, str]:
-    """A row that is no contest, such as a cold compile, measures itself."""
+    """Lets a row that is no contest, such as a cold compile, measure itself."""
     outcome = row.measure(setting)
     if outcome.ours.error or outcome.ours.value is None:
         raise RuntimeError(outcome.ours.error)

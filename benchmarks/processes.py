@@ -20,7 +20,7 @@ TREE = Path(__file__).resolve().parent.parent
 
 @contextlib.contextmanager
 def fresh_process(environment: Mapping[str, str]) -> Iterator[ProcessPoolExecutor]:
-    """A new interpreter, with these variables added to its environment."""
+    """Starts a new interpreter, with these variables added to its environment."""
     context = multiprocessing.get_context("spawn")
     with (
         mock.patch.dict(os.environ, environment),
@@ -31,7 +31,7 @@ def fresh_process(environment: Mapping[str, str]) -> Iterator[ProcessPoolExecuto
 
 @contextlib.contextmanager
 def process_in(checkout: Path, environment: Mapping[str, str]) -> Iterator[ProcessPoolExecutor]:
-    """A fresh process that imports `qcc` from `checkout`, and `benchmarks` from this tree."""
+    """Starts a process that imports `qcc` from `checkout`, and `benchmarks` from this tree."""
     with tempfile.TemporaryDirectory() as folder, fresh_process({}) as process:
         (Path(folder) / "benchmarks").symlink_to(TREE / "benchmarks")
         with (
@@ -43,7 +43,7 @@ def process_in(checkout: Path, environment: Mapping[str, str]) -> Iterator[Proce
 
 
 def checkout_at(text: str) -> Path:
-    """Without this check, a wrong path would compare this tree's qcc with itself."""
+    """Checks the path, since a wrong one would compare this tree's qcc with itself."""
     if not (Path(text) / "qcc" / "__init__.py").is_file():
         raise argparse.ArgumentTypeError(f"{text!r} is not a checkout of qcc")
     return Path(text).resolve()

@@ -13,7 +13,7 @@ ROWS, TOKENS = 192, 512
 
 
 def down_projections() -> tuple[Array, Array]:
-    """The first rows of each, as [layer, N, K], and the mean squares of their inputs, as [layer, K].
+    """Gives each one's first rows, as [layer, N, K], and its inputs' mean squares, as [layer, K].
 
     Its other layers' rows are too short for blocks of 256.
     """

@@ -15,7 +15,7 @@ LENGTH = 512
 
 
 def divergence(expected: Array, found: Array) -> float:
-    """The mean KL divergence of the rows' distributions, in nats."""
+    """Gives the mean KL divergence of the rows' distributions, in nats."""
     total = 0.0
     for rows in zip(expected, found, strict=True):
         p, q = (row - np.log(np.exp(row).sum()) for row in (np.float64(row - row.max()) for row in rows))

@@ -66,7 +66,7 @@ class Outcome:
         return best.value / ours.value if ours.value else math.inf
 
     def with_peers_of(self, earlier: "Outcome") -> "Outcome":
-        """For a run with no peers: the earlier ones stand, beside a result with the bits they checked."""
+        """Keeps the earlier peers for a run that had none, if its result has the bits that they checked."""
         if self.comparisons or not earlier.comparisons or not earlier.digest:
             return self
         ours = self.ours
@@ -124,5 +124,5 @@ def _outcome(ours: dict[str, Any], comparisons: list[dict[str, Any]], **rest: An
 
 
 def describe_error(error: BaseException) -> str:
-    """In one short line."""
+    """Puts the error in one short line."""
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:200]

@@ -48,12 +48,12 @@ class Mean:
 
 
 def matches(row: Row, pattern: str) -> bool:
-    """Whether it names the row, whole or up to a slash."""
+    """Tells whether the pattern names the row, whole or up to a slash."""
     return fnmatchcase(row.name, pattern) or fnmatchcase(row.name, f"{pattern}/*")
 
 
 def select(rows: Sequence[Row], patterns: Sequence[str], skipped: Sequence[str] = ()) -> list[Row]:
-    """With no patterns, all the rows that are not skipped."""
+    """Picks the rows that match and are not skipped. With no patterns, all match."""
     for pattern in (*patterns, *skipped):
         if not any(matches(row, pattern) for row in rows):
             raise ValueError(f"no row matches {pattern!r}; --list shows their names")

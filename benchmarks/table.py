@@ -20,7 +20,7 @@ def render(results: Results, rows: Sequence[Row], means: Sequence[Mean] = (), gr
 
 
 def render_rows(results: Results, rows: Sequence[Row], grids: bool) -> str:
-    """The measured ones among `rows`, in that order. With `grids`, sweeps give only their ratios."""
+    """Prints the measured ones among `rows`, in that order. With `grids`, sweeps give only their ratios."""
     families = groupby(_measured(results, rows), lambda cell: cell[0].family)
     return "\n\n".join(part for family, cells in families for part in _section(family, list(cells), grids))
 
@@ -42,13 +42,13 @@ def render_summary(results: Results, rows: Sequence[Row], means: Sequence[Mean])
 
 
 def first_ratios(results: Results, rows: Sequence[Row], threads: int) -> list[float]:
-    """Of each row that has one, against its first peers."""
+    """Gives each row's ratio against its first peers, where it has one."""
     outcomes = [outcome for _, count, outcome in _measured(results, rows) if count == threads]
     return [ratio for o in outcomes if o.comparisons and (ratio := o.ratio(o.comparisons[0]))]
 
 
 def details(outcome: Outcome) -> str:
-    """Every contestant, a line each."""
+    """Prints a line for each contestant."""
 
     def line(entry: Entry) -> str:
         spread = f"+{entry.spread:.0%}" if entry.spread else ""

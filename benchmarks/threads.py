@@ -11,7 +11,7 @@ _TASKS = Path("/proc/self/task")
 
 
 def wait_until_parked(timeout: float = 20.0) -> None:
-    """A library's workers spin after its call, for 0.1 s or more, on cores that the next library needs."""
+    """Waits for other threads to sleep: a library's workers spin for 0.1 s or more after its call."""
     deadline, caller = time.monotonic() + timeout, threading.get_native_id()
     while any(text.rpartition(")")[2].split()[0] == "R" for task, text in _read("stat") if task != caller):
         if time.monotonic() > deadline:
@@ -20,7 +20,7 @@ def wait_until_parked(timeout: float = 20.0) -> None:
 
 
 def seconds_kept_waiting() -> float:
-    """For how long this process's threads have been ready to run, but without a core."""
+    """Tells how long this process's threads have been ready to run, but without a core."""
     return sum(int(text.split()[1]) for _, text in _read("schedstat")) * 1e-9
 
 

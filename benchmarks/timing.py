@@ -46,7 +46,7 @@ def interleave(
     pace: Pace = THOROUGH,
     gauges: Mapping[str, Gauge] = {},
 ) -> dict[str, list[Round]]:
-    """Each call's seconds in each round. A call that is far behind the best of its `rivals` stops early.
+    """Times each call in each round. A call that is far behind the best of its `rivals` stops early.
 
     So does a long one that is too far behind the quickest call for noise to matter.
     """
@@ -76,7 +76,7 @@ def interleave(
 
 
 def _far_behind(group: Sequence[str], rounds: Mapping[str, list[Round]]) -> list[str]:
-    """Those that were not disturbed, and whose best round is still well above another's worst."""
+    """Names the undisturbed calls whose best round is still well above another's worst."""
     bar = _HOPELESS_FACTOR * min((max(rounds[name]).seconds for name in group), default=0.0)
     return [name for name in group if min(rounds[name]).seconds > bar and not summarise(rounds[name])[2]]
 
@@ -90,7 +90,7 @@ def _take_turn(gauge: Gauge) -> Round:
 
 
 def warm_median(call: Call, clock: Clock, pace: Pace) -> float:
-    """The median time of a call, once it has woken its threads and refilled the caches."""
+    """Gives the median time of a call, once it has woken its threads and refilled the caches."""
     warm_up = _sample(call, clock, 1, _WAKING_SECONDS)
     if warm_up[0] > pace.warm_up_seconds:
         return warm_up[0]
@@ -112,7 +112,7 @@ def _sample(call: Call, clock: Clock, batch: int, seconds: float) -> list[float]
 
 
 def summarise(rounds: Sequence[Round]) -> tuple[float, float, bool]:
-    """The lower quartile, since noise only adds time; the upper one's excess; and whether to doubt both."""
+    """Gives the lower quartile (noise only adds time), the upper one's excess, and whether to doubt both."""
     if len(rounds) == 1:
         return rounds[0].seconds, 0.0, rounds[0].is_disturbed
     calm = [seconds for seconds, is_disturbed in rounds if not is_disturbed]

@@ -21,7 +21,7 @@ class Block:
     top_nibbles: tuple[int, ...] = ()  # the bytes whose upper halves make up an f16, the lowest first
 
     def random(self, k: int, n: int) -> Array:
-        """Any bytes will do, except in the scales."""
+        """Draws any bytes, except in the scales."""
         random, shape = Random(), (n, k // self.weights)
         blocks = random.bytes(*shape, self.nbytes)
         for at in self.f16_offsets:

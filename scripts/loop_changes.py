@@ -35,7 +35,7 @@ class Loop(NamedTuple):
 
 
 def without_names(source: str) -> list[str | int]:
-    """The tokens of C, without comments, and with a number for each name that the file itself gives."""
+    """Gives the tokens of C, without comments, and with a number for each name that the file defines."""
     functions = {name for head in _DEFINED.findall(source) for name in re.findall(r"\w+\(", head)}
     numbers: dict[str, int] = {}
     return [

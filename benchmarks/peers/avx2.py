@@ -36,7 +36,7 @@ def is_held() -> bool:
 
 @contextlib.contextmanager
 def nothing_wider_in_cpuid() -> Iterator[None]:
-    """For a library that has no switch, while it chooses its kernels. It affects only the calling thread."""
+    """Hides what is newer than AVX2 from this thread, for a library that has no switch."""
     if not cpu_has_more():
         yield
         return

@@ -8,7 +8,9 @@ from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t,
 from types import SimpleNamespace
 from typing import Any
 
+import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 
 from benchmarks import machine
 from benchmarks.data import Array
@@ -16,9 +18,6 @@ from benchmarks.peers import avx2, ggml_build
 from benchmarks.rows import NotApplicable
 from benchmarks.timing import Call
 
-_TYPES = {"F32": 0, "Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14, "IQ4_NL": 20, "MXFP4": 39}
-_TYPES |= {"IQ1_S": 19, "IQ1_M": 29, "IQ2_XXS": 16, "IQ2_XS": 17, "IQ2_S": 22, "IQ3_XXS": 18, "IQ3_S": 21}
-_TYPES |= {"TQ1_0": 34, "F16": 1}
 _BYTES_FOR_EACH_TENSOR = 1024  # its description, and its place in a graph
 _POOL_PARAMETER_BYTES = 4096
 _PRECISION_F32 = 10
@@ -66,7 +65,7 @@ _IGNORE_LOG = ctypes.CFUNCTYPE(None, c_int, _P, _P)(lambda *_: None)
 
 @functools.cache
 def _load() -> Any:
-    """The functions, or the error that stopped the build, which is not tried again for each row."""
+    """Gives the functions, or the error that stopped the build, so that no later row tries again."""
     try:
         library = ctypes.CDLL(ggml_build.library_folder(avx2.is_held()) / "libggml-cpu.so")
     except OSError as error:
@@ -110,23 +109,23 @@ class Weights(_Owner):
         super().__init__()
         name, k, self.n = layout
         context = self.context(copies)
-        self.tensors = [self.ggml.new_tensor_2d(context, _TYPES[name], k, self.n) for _ in range(copies)]
+        self.tensors = [self.ggml.new_tensor_2d(context, Type[name], k, self.n) for _ in range(copies)]
         self.allocate(context, kind or self.ggml.backend_cpu_buffer_type())
 
     def fill(self, blocks: Array) -> "Weights":
-        """This is when ggml repacks."""
+        """Sets the values, which is when ggml repacks."""
         for tensor in self.tensors:
             self.ggml.backend_tensor_set(tensor, blocks.ctypes.data, 0, blocks.nbytes)
         return self
 
 
 def repacking_kind(layout: tuple[str, int, int]) -> int:
-    """The first of the CPU's special kinds of buffer that has a kernel for such a matrix."""
+    """Finds the first of the CPU's special kinds of buffer that has a kernel for such a matrix."""
     owner = _Owner()
     ggml, context = owner.ggml, owner.context(8)
     device = ggml.backend_reg_dev_get(ggml.backend_cpu_reg(), 0)
     address = ggml.backend_reg_get_proc_address(ggml.backend_cpu_reg(), b"ggml_backend_dev_get_extra_bufts")
-    x = ggml.new_tensor_2d(context, _TYPES["F32"], layout[1], 1)
+    x = ggml.new_tensor_2d(context, Type.F32, layout[1], 1)
     for kind in ctypes.CFUNCTYPE(POINTER(_P), _P)(address)(device):
         if not kind:
             break
@@ -153,7 +152,7 @@ class _Graph(_Owner):
     def finish(
         self, results: list[int], inputs: dict[int, Array], shape: tuple[int, ...], *kept: object
     ) -> Call:
-        """Return a call that computes `results`, and gives the last as an array of `shape`."""
+        """Makes a call that computes `results`, and gives the last as an array of `shape`."""
         for result in results:
             self.ggml.build_forward_expand(self._graph, result)
         self.allocate(self.tensors, self.ggml.backend_cpu_buffer_type())
@@ -170,23 +169,21 @@ class _Graph(_Owner):
 
 
 def products(weights: Weights, x: Array, threads: int) -> Call:
-    """One graph, which multiplies `x` by each copy."""
+    """Builds one graph, which multiplies `x` by each copy."""
     graph = _Graph(len(weights.tensors) + 1, threads)
-    activations = graph.ggml.new_tensor_2d(graph.tensors, _TYPES["F32"], x.shape[1], len(x))
+    activations = graph.ggml.new_tensor_2d(graph.tensors, Type.F32, x.shape[1], len(x))
     results = [graph.ggml.mul_mat(graph.tensors, tensor, activations) for tensor in weights.tensors]
     return graph.finish(results, {activations: x}, (len(x), weights.n), weights)
 
 
 def attention(q: Array, k: Array, v: Array, cache_type: str, is_flash: bool, threads: int) -> Call:
-    """Causal attention of q[A, T, D] over k and v[H, L, D], which are stored as `cache_type`."""
-    import gguf
-
+    """Builds causal attention of q[A, T, D] over k and v[H, L, D], which are stored as `cache_type`."""
     graph, inputs = _Graph(16, threads), dict[int, Array]()
     ggml, (heads, tokens, depth), length = graph.ggml, q.shape, k.shape[1]
 
     def tensor(array: Array, name: str) -> int:
-        made: int = ggml.new_tensor_3d(graph.tensors, _TYPES[name], *reversed(array.shape))
-        inputs[made] = gguf.quantize(np.ascontiguousarray(array), gguf.GGMLQuantizationType[name])
+        made: int = ggml.new_tensor_3d(graph.tensors, Type[name], *reversed(array.shape))
+        inputs[made] = gguf.quantize(np.ascontiguousarray(array), Type[name])
         return made
 
     hidden = np.triu(np.full((1, tokens, length), -np.inf, np.float32), length - tokens + 1)
@@ -204,10 +201,8 @@ def attention(q: Array, k: Array, v: Array, cache_type: str, is_flash: bool, thr
 
 
 def quantize(name: str, w: Array, importance: Array | None) -> Array:
-    """The blocks of a contiguous f32 matrix, as [N, blocks, bytes]."""
-    import gguf
-
-    kind = gguf.GGMLQuantizationType[name]
+    """Encodes a contiguous f32 matrix as [N, blocks, bytes]."""
+    kind = Type[name]
     size, nbytes = gguf.GGML_QUANT_SIZES[kind]
     blocks = np.empty((len(w), w.shape[1] // size, nbytes), np.uint8)
     weights = None if importance is None else importance.ctypes.data

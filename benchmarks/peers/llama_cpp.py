@@ -47,7 +47,7 @@ class Decoder:
         weakref.finalize(self, self._library.close_decoder, self._handle)
 
     def feed(self, tokens: Array, first: int) -> Array:
-        """The logits after int32 `tokens`, until the next call. At 0, a new sequence starts."""
+        """Gives the logits after int32 `tokens`, valid until the next call. At 0, a new sequence starts."""
         if not (logits := self._library.feed(self._handle, tokens.ctypes.data, len(tokens), first)):
             raise RuntimeError("llama.cpp could not decode the tokens")
         return np.ctypeslib.as_array(logits, (self._words,))

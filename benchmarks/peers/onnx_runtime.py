@@ -55,7 +55,7 @@ def bound_call(runner: Any, x: Array, y: Array, **others: Array) -> Call:
 def session(
     nodes: Sequence[Any], constants: Mapping[str, Any], x: Array, y: Array, threads: int, exact: bool = False
 ) -> Any:
-    """If `x` and `y` have no rows, it takes any number. `exact` avoids the kernels that clip without VNNI."""
+    """Loads a graph, for any M if `x` and `y` have no rows. `exact` avoids the kernels that clip."""
     return _session(nodes, constants, {"x": x}, y, threads, exact)
 
 
@@ -91,7 +91,7 @@ def _session(
 def four_bit_products(
     x: Array, codes: Array, scales: Array, is_int8: bool, copies: int, threads: int
 ) -> Call:
-    """One graph of MatMulNBits, which multiplies `x` by each copy of the weights."""
+    """Builds one graph of MatMulNBits, which multiplies `x` by each copy of the weights."""
     sizes = {"K": x.shape[1], "N": len(codes), "bits": 4, "block_size": 2 * codes.shape[-1]}
     options: dict[str, Any] = {"domain": "com.microsoft", "accuracy_level": 4 if is_int8 else 0, **sizes}
     nodes = [node("MatMulNBits", ["x", f"w{i}", f"s{i}"], [f"y{i or ''}"], **options) for i in range(copies)]

@@ -15,7 +15,7 @@ import openvino.opset13 as op  # type: ignore[import-untyped]  # noqa: E402
 
 
 def int8_linear(x: Array, x_scale: float, w: Array, w_scale: Array, bias: Array, threads: int) -> Call:
-    """`x` is i8. FakeQuantize on it, beside int8 constants, is the pattern that selects the int8 kernels."""
+    """Multiplies an i8 `x`. FakeQuantize, beside int8 constants, is what selects the int8 kernels."""
     values = x.astype(np.float32) * np.float32(x_scale)
     parameter = op.parameter(list(x.shape), np.float32)
     low, high = np.float32(-128 * x_scale), np.float32(127 * x_scale)

@@ -14,7 +14,7 @@ warnings.filterwarnings("ignore", module=r"torch\.|benchmarks\.peers")  # of dep
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """One graph for fixed sizes. It forgets the function's other graphs, whose guards each call would try."""
+    """Compiles for fixed sizes. It forgets the function's other graphs, whose guards each call would try."""
     torch._dynamo.reset_code(function.__code__)  # type: ignore[attr-defined]
     return torch.compile(function, dynamic=False, fullgraph=True)
 
@@ -25,7 +25,7 @@ def onednn_f32_linear(x: Array, w: Array) -> Call:
 
 
 def onednn_int8_linear(x: Array, x_scale: float, w: Array, w_scale: Array, bias: Array) -> Call:
-    """`x` is u8 about 128: with i8, oneDNN falls back to reference code."""
+    """Takes `x` as u8 about 128: with i8, oneDNN falls back to reference code."""
     packed = torch.ops.onednn.qlinear_prepack(to_torch(w), list(x.shape))
     weights = packed, to_torch(w_scale), torch.zeros(len(w), dtype=torch.int64), to_torch(bias)
     output: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""
@@ -40,7 +40,7 @@ def fbgemm_int8_weights(w: Array, w_scale: Array, bias: Array) -> Any:
 
 
 def fbgemm_int8_linear(x: Array, x_scale: float, packed: Any) -> Call:
-    """`x` is f32. fbgemm quantizes it as it packs it; no other form of it gives f32 results."""
+    """Takes `x` as f32, which fbgemm quantizes as it packs it. No other form gives f32 results."""
     linear = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
     return partial(linear, to_torch(x), x_scale, 128, packed)
 

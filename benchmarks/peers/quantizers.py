@@ -43,7 +43,7 @@ def torchao_int4(model: Any, dtype: torch.dtype) -> Any:
 
 
 def bitsandbytes_nf4(model: Any, dtype: torch.dtype) -> Any:
-    """It takes the head too, which transformers' own loader would leave in floats."""
+    """Quantizes the head too, which transformers' own loader would leave in floats."""
     from bitsandbytes.nn import Linear4bit
 
     for name, layer in list(model.to(dtype).named_modules()):

@@ -30,7 +30,7 @@ def contest(queries: str, length: int = 4096) -> Contest:
         return (codes * scale[..., None])[table[0]].swapaxes(0, 1).reshape(1, HEADS, length, DEPTH)
 
     def in_torch(dtype: str, is_folded: bool, setting: Setting) -> Call:
-        """Folded, the queries that share a head pass for several tokens, so that it is read only once."""
+        """Folding passes the queries that share a head as several tokens, so that it is read once."""
         import torch
 
         query = q.reshape(1, HEADS if is_folded else QUERY_HEADS, -1, DEPTH)

@@ -1,6 +1,5 @@
 """One row of activations by weights that come from memory, beside the rate at which it can be read."""
 
-from dataclasses import replace
 from functools import partial
 
 from benchmarks import limits, machine
@@ -27,6 +26,6 @@ DESCRIPTION = (
     "The limit is the time to read the weights' bytes as they lie in their file."
 )
 ROWS = [
-    replace(timed_row(f"bandwidth/{name}", DESCRIPTION, contest, name), only_threads=machine.cores())
+    timed_row(f"bandwidth/{name}", DESCRIPTION, contest, name, only_threads=machine.cores())
     for name in FORMATS
 ]

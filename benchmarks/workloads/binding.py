@@ -1,6 +1,5 @@
 """What `bind` costs: its time beside ggml's repacking, and its bytes beside those of the weights' file."""
 
-from dataclasses import replace
 from functools import partial
 
 from benchmarks import limits
@@ -54,6 +53,6 @@ TIME_DESCRIPTION = (
 )
 BYTES_DESCRIPTION = "the memory that a bound layer of 4096 x 4096 holds."
 ROWS = [
-    *(replace(timed_row(f"bind/{f}", TIME_DESCRIPTION, contest, f), only_threads=1) for f in gguf.FORMATS),
+    *(timed_row(f"bind/{f}", TIME_DESCRIPTION, contest, f, only_threads=1) for f in gguf.FORMATS),
     *(Row(f"bound_bytes/{f}", BYTES_DESCRIPTION, partial(bound_bytes, f), only_threads=1) for f in LAYERS),
 ]

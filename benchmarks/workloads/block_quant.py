@@ -42,7 +42,7 @@ def contest(code: str, is_grouped: bool, rows: int = WIDTH, width: int = WIDTH) 
         return partial(compiled(formula), to_torch(x), dtype, torch.finfo(dtype).max)
 
     def without_spare_scales(result: list[Array]) -> list[Array]:
-        """The grouped operator leaves a row after each group. The peer is spared that work."""
+        """Drops the row that the grouped operator leaves after each group, which the peer is spared."""
         y, scale = result
         return [y, scale if len(scale) == rows else np.delete(scale, ends + np.arange(GROUPS), axis=0)]
 
@@ -52,7 +52,7 @@ def contest(code: str, is_grouped: bool, rows: int = WIDTH, width: int = WIDTH) 
 
 DESCRIPTION = "`npu_dynamic_block_quant`, and its grouped form with 8 groups, on bf16 4096 x 4096."
 ROWS = [
-    timed_row(f"block_quant/{code}/{form}", DESCRIPTION, contest, code=code, is_grouped=form == "grouped")
+    timed_row(f"block_quant/{code}/{form}", DESCRIPTION, contest, code, form == "grouped")
     for code in TYPE_NAMES
     for form in ("plain", "grouped")
 ]

@@ -93,18 +93,9 @@ def quantize_both(mix: str, text: str, folder: Path, threads: int) -> tuple[Path
     )
     _run("llama-quantize", "--imatrix", importance, exact, theirs, mix, threads)
 
-    command = (
-        sys.executable,
-        "-m",
-        "qcc",
-        "quantize",
-        download(REAL_MODEL),
-        mix.removesuffix("_M"),
-        "-o",
-        ours,
-    )
+    command = sys.executable, "-m", "qcc", "quantize", download(REAL_MODEL), mix.removesuffix("_M")
     calibration = "--calibration", _text_file(text), "--calibration-tokens", CALIBRATION_TOKENS
-    _run(*command, *calibration, *_layer_options(_types(theirs)))
+    _run(*command, "-o", ours, *calibration, *_layer_options(_types(theirs)))
     assert _types(ours) == _types(theirs), "the two files differ in their types"
     return ours, theirs
 

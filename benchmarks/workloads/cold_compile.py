@@ -29,7 +29,7 @@ _FirstCall = tuple[float, list[Array], dict[str, str]]
 
 
 def _ours(build: Callable[[], Contest], setting: Setting) -> _FirstCall:
-    """Loading the front end and the passes counts, and so do parsing and building the runtime."""
+    """Times it all: loading the front end and the passes, parsing, and building the runtime too."""
     contest = build()
     start = perf_counter()
     result = contest.ours(setting)()
@@ -37,7 +37,7 @@ def _ours(build: Callable[[], Contest], setting: Setting) -> _FirstCall:
 
 
 def _theirs(build: Callable[[], Contest], setting: Setting) -> _FirstCall:
-    """Only the first call counts, and not the seconds that importing torch and its compiler take."""
+    """Times only the first call, and not the seconds that importing torch and its compiler take."""
     importlib.import_module("torch._inductor.compile_fx")
     call = build().targets[0].peers[PEER](setting)
     start = perf_counter()
@@ -54,7 +54,7 @@ def _from_nothing(first_call: Callable[[], _FirstCall]) -> _FirstCall:
 
 @cache
 def _torch_on_rms_norm(setting: Setting) -> tuple[Entry, list[Array], dict[str, str]]:
-    """Once for all the rows: it takes long, and a larger graph would only take longer."""
+    """Times the peer once for all rows: it takes long, and a larger graph would only take longer."""
     load = machine.OtherLoad()
     try:
         seconds, result, versions = _from_nothing(partial(_theirs, _RMS_NORM, setting))
@@ -64,7 +64,7 @@ def _torch_on_rms_norm(setting: Setting) -> tuple[Entry, list[Array], dict[str, 
 
 
 def measure(build: Callable[[], Contest] | None, setting: Setting) -> Outcome:
-    """`None` is the op that the peer compiles."""
+    """Times the contest's op, or for `None` the op that the peer compiles."""
     load = machine.OtherLoad()
     seconds, result, _ = _from_nothing(partial(_ours, build or _RMS_NORM, setting))
     outcome = Outcome(Entry("qcc", seconds), digest=agreement.digest(result), other_load=load.cores())
@@ -76,17 +76,13 @@ def measure(build: Callable[[], Contest] | None, setting: Setting) -> Outcome:
     return outcome
 
 
-def _layer_contest(name: str) -> Contest:
-    return Contest(partial(LAYERS[name](1024, 1024).products, Random().normal(16, 1024), 1), [])
+def _layer_contest(name: str, op: str = "") -> Contest:
+    layer = LAYERS[name](1024, 1024)
+    return Contest(partial(replace(layer, op=op or layer.op).products, Random().normal(16, 1024), 1), [])
 
 
 def _op_contest(op: str, *arrays: Array) -> Contest:
     return Contest(lambda setting: partial(operators(setting.threads)[op], *arrays), [])
-
-
-def _float_layer_contest(name: str) -> Contest:
-    layer = replace(LAYERS[name](1024, 1024), op=f"{name.lower()}_linear")
-    return Contest(partial(layer.products, Random().normal(16, 1024), 1), [])
 
 
 DESCRIPTION = (
@@ -99,7 +95,7 @@ _CASES: dict[str, Callable[[], Contest] | None] = {
     **{name: partial(_layer_contest, name) for name in LAYERS if name not in _NOT_IN_THE_LIBRARY},
     **{name: partial(row_operators.contest, name, 16) for name in row_operators.OPERATORS},
     "MatMulNBits-float": partial(nbits.contest, "float", 32, 16, 1024),
-    "Q5_K-float": partial(_float_layer_contest, "Q5_K"),
+    "Q5_K-float": partial(_layer_contest, "Q5_K", "q5_k_linear"),
     "q5_1_encode": partial(_op_contest, "q5_1_encode", _ROWS),
     "hadamard": partial(_op_contest, "hadamard", _ROWS),
     "rope": partial(_op_contest, "rope", _ROWS.reshape(16, 2, 64), np.arange(16), _ROWS[0, :32]),

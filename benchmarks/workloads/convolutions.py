@@ -2,7 +2,7 @@
 
 import math
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -41,7 +41,7 @@ SHAPES = {
 
 
 def _operands(shape: Shape) -> Convolution:
-    """The scales are powers of two, so that the epilogue is exact in any order. Few results saturate."""
+    """Draws powers of two as scales, so that the epilogue is exact in any order. Few results saturate."""
     random, outputs = Random(), shape.outputs or shape.channels
     x = random.bytes(1, shape.side, shape.side, shape.channels).transpose(0, 3, 1, 2)
     w = random.int8(outputs, shape.channels if shape.outputs else 1, shape.window, shape.window)
@@ -83,7 +83,7 @@ def contest(shape: Shape) -> Contest:
         return integer_convolution(conv, setting.threads)
 
     def channels_last(y: Array) -> Array:
-        """torch gives a tensor, which may be quantized, with its channels as the second axis."""
+        """Converts torch's tensor, which may be quantized, and has its channels as the second axis."""
         if isinstance(y, np.ndarray):
             return y
         return (y.int_repr() if y.is_quantized else y).permute(0, 2, 3, 1).numpy()
@@ -104,6 +104,6 @@ DESCRIPTION = (
     "and a bias. A name gives the window and the input's side. Only exact peers count."
 )
 ROWS = [
-    replace(timed_row(f"convolutions/{name}", DESCRIPTION, contest, shape), only_threads=1)
+    timed_row(f"convolutions/{name}", DESCRIPTION, contest, shape, only_threads=1)
     for name, shape in SHAPES.items()
 ]

@@ -1,6 +1,5 @@
 """The encoders that search, beside `ggml_quantize_chunk` on real weights: their speed, and their error."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from benchmarks.contest import Contest, Target, timed_row
 from benchmarks.data import Array, Random, aligned
 from benchmarks.layers import operators
-from benchmarks.peers import ggml
 from benchmarks.real_layers import down_projections
 from benchmarks.results import Comparison, Entry, Outcome
 from benchmarks.rows import Row, Setting
@@ -32,6 +30,8 @@ def _ours(name: str, w: Array, importance: Array | None, setting: Setting) -> Ca
 
 
 def _theirs(name: str, w: Array, importance: Array | None, setting: Setting) -> Call:
+    from benchmarks.peers import ggml
+
     return partial(ggml.quantize, name, w, importance)
 
 
@@ -69,16 +69,13 @@ ERRORS = (
     "the weighted squared error, as a share of the weights', on the one of SmolLM2's 30 down projections "
     "where qcc compares worst. The importance is none, that of real inputs, or random."
 )
-_ROWS = [
-    *(
-        timed_row(f"encoders/{n}/{kind}", SPEED, contest, n, kind)
-        for n in FORMATS
-        for kind in ("plain", "real")
-    ),
-    *(
-        Row(f"encoder_errors/{name}/{kind}", ERRORS, partial(measure_errors, name, kind))
-        for name in FORMATS
-        for kind in ("plain", "real", "random")
-    ),
+ROWS = [
+    timed_row(f"encoders/{name}/{kind}", SPEED, contest, name, kind, only_threads=1)
+    for name in FORMATS
+    for kind in ("plain", "real")
 ]
-ROWS = [replace(row, only_threads=1) for row in _ROWS]
+ROWS += [
+    Row(f"encoder_errors/{name}/{kind}", ERRORS, partial(measure_errors, name, kind), only_threads=1)
+    for name in FORMATS
+    for kind in ("plain", "real", "random")
+]

@@ -1,6 +1,5 @@
 """GPTQ's error feedback as one op, beside its blocked form in torch."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -57,4 +56,4 @@ def contest(width: int) -> Contest:
 DESCRIPTION = (
     "GPTQ's quantizer, to 4 bits in groups of 128, beside the same in torch in blocks of 128 columns."
 )
-ROWS = [replace(timed_row(f"error_feedback/{WIDTH}x{WIDTH}", DESCRIPTION, contest, WIDTH), only_threads=1)]
+ROWS = [timed_row(f"error_feedback/{WIDTH}x{WIDTH}", DESCRIPTION, contest, WIDTH, only_threads=1)]

@@ -1,6 +1,5 @@
 """Routed experts on Q4_0, beside the same products as dense bound layers."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -47,6 +46,6 @@ DESCRIPTION = (
     "longer than a bound layer for each expert, whose rows are gathered and whose results are added untimed."
 )
 ROWS = [
-    replace(timed_row(f"experts/M={tokens}", DESCRIPTION, contest, tokens), only_threads=1)
+    timed_row(f"experts/M={tokens}", DESCRIPTION, contest, tokens, only_threads=1)
     for tokens in (1, 4, 16, 64, 512)
 ]

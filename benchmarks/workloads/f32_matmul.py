@@ -34,4 +34,4 @@ def contest(rows: int, width: int = WIDTH) -> Contest:
 
 
 DESCRIPTION = "f32 by bound f32 weights, K = N = 4096. oneDNN is there for reference."
-ROWS = [timed_row(f"f32_matmul/M={rows}", DESCRIPTION, contest, rows=rows) for rows in ROW_COUNTS]
+ROWS = [timed_row(f"f32_matmul/M={rows}", DESCRIPTION, contest, rows) for rows in ROW_COUNTS]

@@ -36,7 +36,7 @@ def contest(name: str, rows: int, k: int = WIDTH, n: int = WIDTH, factor: float 
 
 
 def _allow_tie(outcome: Outcome) -> None:
-    """Where both wait for memory, neither can win."""
+    """Asks only for a tie where both sides wait for memory."""
     floor = outcome.comparisons.pop().peers[0].value or 0.0
     for comparison in outcome.comparisons:
         times = outcome.ours.value, comparison.best and comparison.best.value
@@ -58,8 +58,15 @@ SWEEP_DESCRIPTION = (
     "The target is 0.95."
 )
 SWEEP = [
-    replace(
-        timed_row(f"gguf_shapes/{name}/{k}x{n}/M={rows}", SWEEP_DESCRIPTION, contest, name, rows, k, n, TIE),
+    timed_row(
+        f"gguf_shapes/{name}/{k}x{n}/M={rows}",
+        SWEEP_DESCRIPTION,
+        contest,
+        name,
+        rows,
+        k,
+        n,
+        TIE,
         is_in_grid=True,
     )
     for name in FORMATS

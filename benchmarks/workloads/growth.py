@@ -1,7 +1,6 @@
 """What ten times the rows cost, in time and in scratch memory."""
 
 import ctypes
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +32,7 @@ def _activations(tenth: int) -> Array:
 
 
 def contest(name: str, tenth: int = TENTH) -> Contest:
-    """Ten calls on a tenth each read and write the same memory as one on all, so the same caches serve."""
+    """Sets one call beside ten on a tenth each, which touch the same memory and so the same caches."""
     layer, x = _layer(name), _activations(tenth)
 
     def in_parts(count: int, setting: Setting) -> Call:
@@ -66,10 +65,10 @@ DESCRIPTION = (
     "and no more scratch memory."
 )
 ROWS = [
-    replace(row, only_threads=1)
+    row
     for name in CASES
     for row in (
-        timed_row(f"growth/{name}/time", DESCRIPTION, contest, name),
-        Row(f"growth/{name}/scratch", DESCRIPTION, partial(scratch, name)),
+        timed_row(f"growth/{name}/time", DESCRIPTION, contest, name, only_threads=1),
+        Row(f"growth/{name}/scratch", DESCRIPTION, partial(scratch, name), only_threads=1),
     )
 ]

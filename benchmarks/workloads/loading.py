@@ -36,7 +36,7 @@ def _import() -> int:
 
 
 def _load_and_run(path: Path) -> None:
-    """The call counts, so that no work can be put off until then."""
+    """Loads the model and calls it, so that no work can be put off until the call."""
     import torch
 
     from qcc.transformers import load
@@ -52,7 +52,7 @@ def _private_bytes(pid: int) -> int:
 
 
 def peak_while_loading(path: Path) -> int:
-    """Linux keeps no peak of private memory, so this process samples that of another."""
+    """Samples another process's private memory, of which Linux keeps no peak."""
     with fresh_process({"GLIBC_TUNABLES": ""}) as process:
         pid = process.submit(_import).result()
         peak = before = _private_bytes(pid)
@@ -87,13 +87,6 @@ DESCRIPTION = (
     f"peak private bytes above the imports, while `qcc.transformers.load` opens {TRAINED.name} and it runs a "
     f"token, with its kernels cached. They may be {MOST_OVER_THE_FILE} times the file's."
 )
-ROWS = [
-    *(
-        Row(f"loading/{name}", DESCRIPTION, partial(measure_folder, name), 1)
-        for name in ("q4_0", "q4_k", "q8_0")
-    ),
-    *(
-        Row(f"loading/{name}.gguf", DESCRIPTION, partial(measure_gguf, name), 1)
-        for name in ("Q4_0", "Q4_K_M")
-    ),
-]
+_CASES = {name: partial(measure_folder, name) for name in ("q4_0", "q4_k", "q8_0")}
+_CASES |= {f"{name}.gguf": partial(measure_gguf, name) for name in ("Q4_0", "Q4_K_M")}
+ROWS = [Row(f"loading/{name}", DESCRIPTION, measure, only_threads=1) for name, measure in _CASES.items()]

@@ -22,7 +22,7 @@ MOST_SCRATCH_BYTES = 12 << 20
 
 
 def peak_growth(action: Callable[[], object]) -> tuple[int, Any]:
-    """How far the resident memory rose during the action, and the action's result."""
+    """Tells how far the resident memory rose during the action, and gives the action's result."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or the action could reuse freed memory unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
@@ -36,7 +36,7 @@ def _status_bytes(name: str) -> int:
 
 
 def _extra_bytes(build: Callable[..., Contest], setting: Setting) -> int:
-    """Binding counts. A tiny call comes first, so that loading qcc and its kernel does not."""
+    """Counts binding too. A tiny call comes first, so that loading qcc and its kernel does not count."""
     build(rows=1, width=128).ours(setting)()
     contest = build()
     growth, result = peak_growth(lambda: contest.ours(setting)())

@@ -17,7 +17,7 @@ BLOCK = 32
 
 
 def decode(codes: Any, scales: Any, axis: int) -> Any:
-    """`axis` is K's."""
+    """Multiplies the codes by their scales. `axis` is K's."""
     import torch
 
     factors = (scales.int() << 23).view(torch.float32).unsqueeze(axis + 1)
@@ -33,7 +33,7 @@ def by_rows(y: Any, x: Any, x_scale: Any, w: Any, w_scale: Any) -> Any:
 
 
 def as_reduction(y: Any, x: Any, x_scale: Any, w: Any, w_scale: Any) -> Any:
-    """For one row. Written so, the decoded weights are never stored."""
+    """Multiplies one row, in a form that never stores the decoded weights."""
     return y + (decode(x, x_scale, 1) * decode(w, w_scale, 1)).sum(-1)
 
 
@@ -68,4 +68,4 @@ def contest(rows: int, width: int = WIDTH) -> Contest:
 DESCRIPTION = (
     "`npu_add_quant_matmul` on e4m3, w[K, N], K = N = 4096. The peer decodes, and multiplies in f32."
 )
-ROWS = [timed_row(f"mxfp8/M={rows}", DESCRIPTION, contest, rows=rows) for rows in ROW_COUNTS]
+ROWS = [timed_row(f"mxfp8/M={rows}", DESCRIPTION, contest, rows) for rows in ROW_COUNTS]

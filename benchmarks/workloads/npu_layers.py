@@ -111,6 +111,6 @@ EXPERT_LAYER = (
 )
 UNCHANGED = "`npu_quant_matmul`, int8 to bf16, K = N = 4096, on weights that do not change between calls."
 ROWS = [
-    *(timed_row(f"npu_experts/M={rows}", EXPERT_LAYER, experts_contest, rows=rows) for rows in ROW_COUNTS),
-    *(timed_row(f"npu_unchanged/M={rows}", UNCHANGED, unchanged_contest, rows=rows) for rows in ROW_COUNTS),
+    *(timed_row(f"npu_experts/M={rows}", EXPERT_LAYER, experts_contest, rows) for rows in ROW_COUNTS),
+    *(timed_row(f"npu_unchanged/M={rows}", UNCHANGED, unchanged_contest, rows) for rows in ROW_COUNTS),
 ]

@@ -17,7 +17,7 @@ def scaling(total: Any, w_scale: Any, x_scale: Any, bias: Any) -> Any:
 
 
 def contest(rows: int, layout: str, width: int = WIDTH) -> Contest:
-    """`layout` is the order of the weights' axes in memory."""
+    """Stores the weights with their axes in the order `layout`."""
     random = Random()
     x, stored = random.int8(rows, width), random.int8(width, width)
     w = stored if layout == "KN" else stored.T
@@ -53,7 +53,7 @@ def contest(rows: int, layout: str, width: int = WIDTH) -> Contest:
 
 DESCRIPTION = "`npu_quant_matmul`, int8 to bf16, K = N = 4096, with the weights stored as [K, N] or [N, K]."
 ROWS = [
-    timed_row(f"quant_matmul/{layout}/M={rows}", DESCRIPTION, contest, rows=rows, layout=layout)
+    timed_row(f"quant_matmul/{layout}/M={rows}", DESCRIPTION, contest, rows, layout)
     for layout in ("KN", "NK")
     for rows in ROW_COUNTS
 ]

@@ -1,7 +1,6 @@
 """One operator in several wordings, each beside the fastest of the others."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -47,7 +46,7 @@ DESCRIPTION = (
     "Each wording may take 25% longer than the fastest, and must give the same bits."
 )
 ROWS = [
-    replace(timed_row(f"rewording/{name}/{wording}", DESCRIPTION, contest, name, wording), only_threads=1)
+    timed_row(f"rewording/{name}/{wording}", DESCRIPTION, contest, name, wording, only_threads=1)
     for name in _OPERANDS
     for wording in WORDINGS
 ]

@@ -75,4 +75,4 @@ def contest(rows: int, width: int = WIDTH) -> Contest:
 
 
 DESCRIPTION = "`quant_rms_norm` from f16, H = 4096, called from Python."
-ROWS = [timed_row(f"rms_norm/T={rows}", DESCRIPTION, contest, rows=rows) for rows in (1, 512, 4096)]
+ROWS = [timed_row(f"rms_norm/T={rows}", DESCRIPTION, contest, rows) for rows in (1, 512, 4096)]

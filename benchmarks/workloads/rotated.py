@@ -1,6 +1,5 @@
 """A 4-bit layer with a Hadamard transform in front, beside the layer alone."""
 
-from dataclasses import replace
 from functools import partial
 
 from benchmarks.contest import Contest, Target, timed_row
@@ -30,7 +29,7 @@ DESCRIPTION = (
     "the layer on inputs that are already rotated."
 )
 ROWS = [
-    replace(timed_row(f"rotated/{k}x{n}/M={rows}", DESCRIPTION, contest, rows, k, n), only_threads=1)
+    timed_row(f"rotated/{k}x{n}/M={rows}", DESCRIPTION, contest, rows, k, n, only_threads=1)
     for k, n in ((1536, 576), (WIDTH, WIDTH))
     for rows in ROW_COUNTS
 ]

@@ -11,7 +11,7 @@ FACTORS = {1: 1.5, 512: 2.5}  # by the number of rows
 
 
 def contest(name: str, rows: int, width: int = WIDTH) -> Contest:
-    """Decoding takes longer than reading these weights, so the memory's bandwidth excuses no tie."""
+    """Allows no tie for the memory's bandwidth, since decoding takes longer than reading these weights."""
     return replace(gguf.contest(name, rows, width, width, FACTORS[rows]), limit=None, review=None)
 
 

@@ -1,6 +1,5 @@
 """A call from Python whose work is next to nothing."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,4 +33,4 @@ def contest() -> Contest:
 
 
 DESCRIPTION = f"`quantize` of {LENGTH} values, called from Python."
-ROWS = [replace(timed_row("tiny_call", DESCRIPTION, contest), only_threads=1)]
+ROWS = [timed_row("tiny_call", DESCRIPTION, contest, only_threads=1)]

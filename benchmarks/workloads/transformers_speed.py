@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks.contest import Contest, Contestant, Target, timed_row
+from benchmarks.data import REAL_MODEL
 from benchmarks.model import TRAINED, download, text_tokens
 from benchmarks.rows import Setting
 from benchmarks.timing import Call
@@ -20,8 +21,7 @@ def _contestant(task: str, quantize: Callable[[Any], Any], setting: Setting) -> 
     import torch
     from transformers import AutoModelForCausalLM
 
-    assert TRAINED.repository
-    model = quantize(AutoModelForCausalLM.from_pretrained(download(TRAINED.repository), dtype=torch.float32))
+    model = quantize(AutoModelForCausalLM.from_pretrained(download(REAL_MODEL), dtype=torch.float32))
     tokens = torch.from_numpy(text_tokens(TRAINED, PROMPT)).long()[None]
     options = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
 

@@ -44,15 +44,19 @@ _BY_SIZE: dict[str, Callable[[int], Contest]] = {
     "Q4_0/576x1536": partial(gguf.contest, "Q4_0", k=576, n=1536),
     **{f"rms_norm/{n}": partial(rms_norm.contest, width=n) for n in (256, 4096)},
 }
-_SCALING = [
-    timed_row(f"scaling/{name}", SCALING_DESCRIPTION, scaling_contest, b) for name, b in _LARGE.items()
+ROWS = [
+    timed_row(f"scaling/{name}", SCALING_DESCRIPTION, scaling_contest, build, only_threads=2)
+    for name, build in _LARGE.items()
 ]
-_SIZES = [
-    timed_row(f"two_threads/{name}/M={rows}", SIZES_DESCRIPTION, contest, partial(build, rows))
+ROWS += [
+    timed_row(
+        f"two_threads/{name}/M={rows}",
+        SIZES_DESCRIPTION,
+        contest,
+        partial(build, rows),
+        only_threads=2,
+        is_in_grid=True,
+    )
     for name, build in _BY_SIZE.items()
     for rows in (1, 4, 16, 64, 512)
-]
-ROWS = [
-    *(replace(row, only_threads=2) for row in _SCALING),
-    *(replace(row, only_threads=2, is_in_grid=True) for row in _SIZES),
 ]

@@ -22,6 +22,7 @@ from benchmarks.data import (
     aligned,
     to_torch,
 )
+from benchmarks.model import download
 from benchmarks.rows import Mean, Setting
 from benchmarks.timing import Call
 
@@ -29,27 +30,22 @@ X_SCALE = 0.125  # one for all rows, since the packed peers take no more
 SHARE_OF_PEAK = 0.85
 
 
-def scale_and_add(total: Any, scale: Any, bias: Any) -> Any:
-    return bias.addcmul(total, scale)
-
-
 def formula(x: Any, w: Any, scale: Any, bias: Any) -> Any:
     import torch
 
-    return scale_and_add(torch._int_mm(x, w), scale, bias)
+    return bias.addcmul(torch._int_mm(x, w), scale)
 
 
 def _real_weights(layer: str) -> Array:
-    from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
-    tensors = load_file(hf_hub_download(REAL_MODEL, "model.safetensors"))
+    tensors = load_file(download(REAL_MODEL) / "model.safetensors")
     return tensors[f"model.layers.15.mlp.{layer}.weight"].float().numpy()
 
 
 @lru_cache(1)
 def _weights(width: int, outputs: int, source: str) -> tuple[Array, Array, Array]:
-    """`source` is "uniform", "normal", or a layer of the real model."""
+    """Takes them from `source`: "uniform", "normal", or a layer of the real model."""
     random = Random()
     if source == "uniform":
         w = random.int8(outputs, width)
@@ -130,13 +126,13 @@ def contest(
 
 
 def contest_at_peak(rows: int, width: int, outputs: int, factor: float) -> Contest:
-    """With enough rows to be bound by arithmetic, it must also come near the peak."""
+    """Adds the peak as a limit, where there are enough rows to be bound by arithmetic."""
     peak = partial(limits.integer_peak, SHARE_OF_PEAK, 2 * rows * width * outputs)
     return replace(contest(rows, width, outputs, factor), limit=peak if rows >= 512 else None)
 
 
 def contest_beside_clipping(rows: int, width: int, outputs: int, source: str) -> Contest:
-    """A peer counts even though it clips. So none of them shows that qcc is exact, and NumPy does."""
+    """Counts the peers that clip too. None of them then shows that qcc is exact, so NumPy does."""
     whole = contest(rows, width, outputs, source=source)
 
     def expected() -> Array:
@@ -156,9 +152,8 @@ SWEEP_DESCRIPTION = (
     f"and at M = 512 also {SHARE_OF_PEAK} of the limit that the dot instruction's peak sets."
 )
 SWEEP = [
-    replace(
-        timed_row(f"w8a8_shapes/{k}x{n}/M={rows}", SWEEP_DESCRIPTION, contest_at_peak, rows, k, n, 0.95),
-        is_in_grid=True,
+    timed_row(
+        f"w8a8_shapes/{k}x{n}/M={rows}", SWEEP_DESCRIPTION, contest_at_peak, rows, k, n, 0.95, is_in_grid=True
     )
     for k, n in LAYER_SHAPES
     for rows in SWEPT_ROW_COUNTS
@@ -166,8 +161,14 @@ SWEEP = [
 MEANS = [Mean("w8a8_shapes", 1.15, len(SWEEP))]
 FEW_ROWS_DESCRIPTION = "`w8a8` for 2 to 8 rows, on layers of K x N. The target is 1."
 FEW_ROWS = [
-    replace(
-        timed_row(f"w8a8_few_rows/{k}x{n}/M={rows}", FEW_ROWS_DESCRIPTION, contest_at_peak, rows, k, n, 1),
+    timed_row(
+        f"w8a8_few_rows/{k}x{n}/M={rows}",
+        FEW_ROWS_DESCRIPTION,
+        contest_at_peak,
+        rows,
+        k,
+        n,
+        1,
         is_in_grid=True,
     )
     for k, n in ((576, 1536), (WIDTH, WIDTH))

@@ -49,8 +49,8 @@ CONTESTS = {
     "further": select(further.ROWS, ["*/cluster_sums"])[0].build,
     "error_feedback": partial(error_feedback.contest, 256),
 }
-ONLY_IN_THE_BENCH_EXTRA = ("onnxruntime", "OpenVINO")
-CLIP_WITHOUT_VNNI = ("oneDNN", "fbgemm")
+ONLY_IN_THE_BENCH_EXTRA = "OpenVINO"
+CLIP_WITHOUT_VNNI = ("oneDNN", "fbgemm", "onnxruntime", "onnxruntime, ConvInteger")
 
 
 @pytest.mark.parametrize("family", CONTESTS)
@@ -59,9 +59,7 @@ def test_the_peers_agree_with_qcc(family, monkeypatch):
     monkeypatch.setattr(timing, "interleave", lambda calls, *_: dict.fromkeys(calls, (timing.Round(1),) * 2))
     whole = CONTESTS[family]()
     targets = [
-        replace(
-            t, peers={n: peer for n, peer in t.peers.items() if not n.startswith(ONLY_IN_THE_BENCH_EXTRA)}
-        )
+        replace(t, peers={name: peer for name, peer in t.peers.items() if name != ONLY_IN_THE_BENCH_EXTRA})
         for t in whole.targets
     ]
     outcome = contest.run(replace(whole, targets=targets, limit=None, review=None), Setting())

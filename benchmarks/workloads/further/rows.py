@@ -1,7 +1,6 @@
 """Makes a row of each function, which is named as its op, in the file that is named as its kind."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +23,7 @@ def _in_qcc(kind: str, op: str, /, *arguments: Any, **bound: Any) -> Contestant:
 
 def _row(kind: str, build: Callable[[Ours], Contest]) -> Row:
     name, ours = f"further/speed/{kind}/{build.__name__}", partial(_in_qcc, kind, build.__name__)
-    return replace(timed_row(name, DESCRIPTION, build, ours), only_threads=1)
+    return timed_row(name, DESCRIPTION, build, ours, only_threads=1)
 
 
 def speed_rows(kinds: Kinds) -> list[Row]:

@@ -1,7 +1,6 @@
 """The contestants that these rows share. A peer's library is imported only when it is its turn."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +24,7 @@ DESCRIPTION = (
 
 
 def row(group: str, build: Callable[[], Contest]) -> Row:
-    return replace(timed_row(f"natural/{group}/{build.__name__}", DESCRIPTION, build), only_threads=1)
+    return timed_row(f"natural/{group}/{build.__name__}", DESCRIPTION, build, only_threads=1)
 
 
 def beside(

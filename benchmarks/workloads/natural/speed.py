@@ -198,7 +198,7 @@ def nf4_one_row(op: str = "nf4_linear_int8") -> Contest:
 
 
 def nf4_rounded() -> Contest:
-    """The library's faster op, whose other rounding keeps it out of the mean."""
+    """Runs the library's faster op, whose other rounding keeps it out of the mean."""
     return nf4_one_row("nf4_rounded_linear_int8")
 
 
