@@ -9,6 +9,8 @@ import numpy as np
 
 import qcc
 from qcc.codegen.targets import TARGETS, amx
+from qcc.jit.targets import named_target
+from tests.targets import runnable
 
 PRODUCTS = Path(__file__).with_name("products.q")
 EMULATOR = ctypes.CDLL(sys.argv[1])
@@ -22,7 +24,7 @@ def counter(name):
 
 def kernels():
     """The vector instructions are real too, where the CPU has them."""
-    vectors = TARGETS["avx512bf16"] if "avx512bf16" in qcc.targets() else TARGETS["avx512bf16"].emulated()
+    vectors = named_target(runnable("avx512bf16"))
     templates = {**vectors.templates, **amx.TEMPLATES}
     TARGETS["amx"] = replace(vectors, name="amx-machine-code", machine=amx.AMX.machine, templates=templates)
     return qcc.load(PRODUCTS, target="amx", threads=2)

@@ -11,8 +11,10 @@ import pytest
 import qcc
 from qcc.ir.resources import runtime_folder
 from tests.passes.planning import compiled
+from tests.targets import runnable
 
 HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
 PRODUCTS = HERE / "products.q"
 
 
@@ -30,7 +32,7 @@ def test_only_long_blocks_take_the_tiles(name, statics, instruction):
 
 
 def test_the_target_as_this_cpu_can_run_it():
-    op = qcc.load(PRODUCTS, target="amx" if "amx" in qcc.targets() else "amx:emulated").signed_rows
+    op = qcc.load(PRODUCTS, target=runnable("amx")).signed_rows
     random = np.random.default_rng(0)
     x, w = random.integers(-128, 128, (55, 203), np.int8), random.integers(-128, 128, (203, 70), np.int8)
     np.testing.assert_array_equal(op(x, w), x.astype(np.int32) @ w)
@@ -45,8 +47,8 @@ def run(tmp_path_factory):
     library = tmp_path_factory.mktemp("amx") / "emulator.so"
     build = ["gcc", "-O2", "-shared", "-fPIC", f"-I{runtime_folder()}", HERE / "emulator.c", "-o", library]
     subprocess.run(build, check=True)
-    command = [sys.executable, HERE / "machine_code.py", library]
-    return lambda check: subprocess.run([*command, check], capture_output=True, text=True)
+    command = [sys.executable, "-m", "tests.amx.machine_code", library]
+    return lambda check: subprocess.run([*command, check], cwd=ROOT, capture_output=True, text=True)
 
 
 def test_the_machine_code(run):

@@ -13,6 +13,8 @@ from qcc.bench.limits import _probes
 from qcc.bench.sizes import choose_sizes
 from qcc.bench.work import Work, count_work
 from qcc.codegen.targets import TARGETS
+from qcc.jit.targets import named_target
+from tests.targets import runnable
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PROGRAM = f"""
@@ -83,7 +85,7 @@ def test_ragged_ranges_gathers_and_scatters_count_what_they_touch():
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_each_target_has_a_probe_for_each_dot_instruction(name):
-    target = TARGETS[name] if name in qcc.targets() else TARGETS[name].emulated()
+    target = named_target(runnable(name))
     assert all(_probes(target).address(f"peak_{dot.name}") for dot in target.machine.dots)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import qcc
 from tests.examples.cases import CASES
+from tests.targets import runnable
 from tests.tasks import tasks_taken
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -21,8 +22,7 @@ def targets_of(case):
 
 
 def load(case, target, threads):
-    name = target if target in qcc.targets() else f"{target}:emulated"
-    return qcc.load(EXAMPLES / case.file, target=name, threads=threads)
+    return qcc.load(EXAMPLES / case.file, target=runnable(target), threads=threads)
 
 
 def outputs(op, arguments):

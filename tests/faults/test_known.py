@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import qcc
+from tests.targets import runnable
 
 pytestmark = pytest.mark.parametrize("rows", [1, 67])
 
@@ -33,8 +34,7 @@ def ops(request):
     if request.param == "interpreter":
         module = qcc.load(path)
         return {name: Interpreted(module[name]) for name in module}
-    target = request.param if request.param in qcc.targets() else f"{request.param}:emulated"
-    return qcc.load(path, target=target, threads=2)
+    return qcc.load(path, target=runnable(request.param), threads=2)
 
 
 def tiled(row, rows, dtype=np.float32):

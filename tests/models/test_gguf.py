@@ -10,9 +10,9 @@ import gguf
 import numpy as np
 import pytest
 
-import qcc
 from tests.models import tiny
 from tests.models.conftest import EXAMPLES
+from tests.targets import runnable
 
 example = runpy.run_path(str(EXAMPLES / "llama.py"))
 File, Llama = example["File"], example["Llama"]
@@ -151,7 +151,7 @@ def test_any_threads_and_any_split_give_the_same_bits(path, logits, threads, cut
 
 @pytest.mark.parametrize("target", ["generic", "avx2"])
 def test_other_targets_give_the_same_bits(path, logits, target):
-    model = Llama(File(path), len(TOKENS), target=target if target in qcc.targets() else f"{target}:emulated")
+    model = Llama(File(path), len(TOKENS), target=runnable(target))
     assert model.feed(TOKENS[:-1], every=True).tobytes() == logits[:-1].tobytes()
     assert model.feed(TOKENS[-1:]).tobytes() == logits[-1].tobytes()
 

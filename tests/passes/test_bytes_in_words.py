@@ -5,6 +5,7 @@ import pytest
 
 import qcc
 from tests.passes.planning import compiled
+from tests.targets import runnable
 
 SOURCE = """
 format e4m3i = float(exp = 4, man = 3, bias = 7, special = ieee)
@@ -31,7 +32,7 @@ def path(tmp_path_factory):
 
 
 def load(path, target):
-    return qcc.load(path, target=target if target in qcc.targets() else f"{target}:emulated")
+    return qcc.load(path, target=runnable(target))
 
 
 @pytest.mark.parametrize(

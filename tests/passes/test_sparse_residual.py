@@ -5,6 +5,7 @@ import pytest
 
 import qcc
 from tests.passes.planning import MATMULS, compiled
+from tests.targets import runnable
 from tests.tasks import tasks_taken
 
 SOURCE = """
@@ -18,9 +19,7 @@ PAIRS = np.array([(127, 1), (127, 2), (127, 127), (-128, 0), (-128, -1), (-128, 
 
 
 def ops_for(target, threads=1):
-    return qcc.compile(
-        SOURCE, target=target if target in qcc.targets() else f"{target}:emulated", threads=threads
-    )
+    return qcc.compile(SOURCE, target=runnable(target), threads=threads)
 
 
 def weights(random, n, k, share):
