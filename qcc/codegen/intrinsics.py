@@ -143,6 +143,7 @@ def _legalization_intrinsics() -> Iterator[Intrinsic]:
     yield _intrinsic("shift_right_unsigned", I32, "(int32_t)((uint32_t)a >> (b & 31))", a=I32, b=I32)
     yield _intrinsic("lesser", F32, "qcc_lt_f32(a, b) ? a : b", a=F32, b=F32)
     yield _intrinsic("greater", F32, "qcc_lt_f32(b, a) ? a : b", a=F32, b=F32)
+    # A template may take NaN to 0 instead: narrow stores need only its low 16 bits to be zero.
     yield _intrinsic("truncate_to_int", I32, "qcc_abs_f32(a) < 0x1p31f ? (int32_t)a : INT32_MIN", a=F32)
     yield _intrinsic("round_to_int", I32, "qcc_truncate_to_int(qcc_round_f32(a))", a=F32)
     yield _intrinsic("half_to_float", F32, _HALF_TO_FLOAT, a=I32)

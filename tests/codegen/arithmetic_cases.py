@@ -198,6 +198,11 @@ def _intrinsics():
     yield intrinsic_case("greater", F32, (FLOAT, FLOAT), lambda a, b: np.where(a > b, a, b), keeps_nans=True)
     yield intrinsic_case("round_to_int", I32, (fitting,), np.rint)
     yield intrinsic_case("truncate_to_int", I32, (fitting,), np.trunc)
+    nans = Domain(F32, lambda x: (x.view(np.int32) | 0x7F800001).view(np.float32))
+    for name in ("round_to_int", "truncate_to_int"):
+        yield Primitive(
+            f"{name}_of_nan", (nans,), lambda a, name=name: intrinsic(name, I32, a) & 0xFFFF, lambda _: 0
+        )
     yield intrinsic_case("half_to_float", F32, (WORD,), lambda a: np.uint16(a).view(np.float16))
     short_nans = Domain(F32, lambda x: np.where(x == x, x, np.copysign(np.float32(np.nan), x)))
     yield intrinsic_case("float_to_half", I32, (short_nans,), lambda a: np.float16(a).view(np.uint16))

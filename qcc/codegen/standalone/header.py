@@ -38,8 +38,8 @@ extern "C" {
 /* No output has changed unless the status is ${LIB}_OK. */
 typedef enum ${lib}_status {
     ${LIB}_OK = 0,
-    ${LIB}_BAD_ARGUMENT = 1, /* a size or a pointer is wrong, or a `require` is false */
-    ${LIB}_OUT_OF_BOUNDS = 2, /* a subscript or an integer sum is out of range */
+    ${LIB}_BAD_ARGUMENT = 1, /* a size or a pointer is wrong, or a `require` on sizes and scalars is false */
+    ${LIB}_OUT_OF_BOUNDS = 2, /* a subscript or an integer sum is out of range, or a `require` on data is false */
     ${LIB}_OUT_OF_MEMORY = 3,
     ${LIB}_UNSUPPORTED_CPU = 4 /* it runs none of the library's targets */
 } ${lib}_status;

@@ -8,7 +8,7 @@ from qcc.ir.errors import ArgumentError
 from qcc.ir.expr import Expr, Kind
 from qcc.ir.tensor import Role
 from qcc.ir.traverse import walk
-from qcc.ir.types import BOOL, I32, I64, IntType
+from qcc.ir.types import BOOL, I32, I64, U32, IntType
 
 # Those of runtime/standalone/call.h.
 _RULES = (Kind.ADD, Kind.SUB, Kind.MUL, Kind.FLOORDIV, Kind.MOD, Kind.NEG, Kind.ABS, Kind.MIN, Kind.MAX)
@@ -42,7 +42,8 @@ def _node(node: Expr, operands: list[str], c_names: Mapping[str, str]) -> str | 
         return c_names[node.name]
     if kind is Kind.LOAD and not (node.args or type_.is_packed or node.tensor.role is Role.CONSTANT):
         name = c_names[node.tensor.name]
-        return f"({name} ? *{name} : 0)" if node.tensor.is_output else name
+        value = f"({name} ? *{name} : 0)" if node.tensor.is_output else name
+        return f"(int64_t){value}" if type_ == U32 else value  # C would make the other operand unsigned
     if kind is Kind.CAST:
         return _cast(node, type_, operands[0])
     if kind in _OPERATORS:

@@ -77,7 +77,10 @@ _PORTABLE: Templates = {
     "vec_max_i32": "vec_where_i32(vec_lt_i32(b, a), a, b)",
     "vec_lesser": "vec_where_f32(vec_lt_f32(a, b), a, b)",
     "vec_greater": "vec_where_f32(vec_lt_f32(b, a), a, b)",
-    "vec_truncate_to_int": "(vec_i32)__builtin_convertvector(a, vec_signed32)",
+    # Other CPUs may take NaN to `INT32_MAX`, whose low bits are not zero.
+    "vec_truncate_to_int": CTemplate(
+        "(vec_i32)__builtin_convertvector(a, vec_signed32)", "defined(__x86_64__) || defined(__aarch64__)"
+    ),
     "vec_round_to_int": "vec_truncate_to_int(vec_round_f32(a))",
     "vec_sqrt_f32": _in_each_lane("__builtin_sqrtf(a[#])"),
     "vec_fma": CTemplate(
