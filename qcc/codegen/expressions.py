@@ -56,7 +56,7 @@ def moved_as(element: Type) -> Type:
 
 
 def _count_uses(nodes: tuple[Expr, ...], uses: dict[Expr, int]) -> None:
-    """Operands are entered first."""
+    """Count the uses of each node in `uses`, which lists operands before their users."""
     for node in nodes:
         if node.args and node not in uses:
             _count_uses(node.args, uses)
@@ -141,12 +141,10 @@ class ExpressionPrinter:
                 return self._where(*operands)
             case Kind.CAST:
                 return self._cast(node.type, operands[0])
+            case Kind.BITCAST if operands[0].type == node.type:
+                return operands[0]
             case Kind.BITCAST:
-                return (
-                    operands[0]
-                    if operands[0].type == node.type
-                    else self._intrinsic(f"as_{node.type}", operands)
-                )
+                return self._intrinsic(f"as_{node.type}", operands)
             case Kind.INTRINSIC if node.attr == "any":
                 return call("vec_any", BOOL, False, *operands) if operands[0].is_vector else operands[0]
             case Kind.INTRINSIC:
@@ -187,21 +185,15 @@ class ExpressionPrinter:
         return call(helper, result, True, *arguments)
 
     def _choose_helper(self, name: str, operands: list[Code]) -> _Call:
-        intrinsic = self._intrinsics.get(name)
-        if intrinsic is None or [type_ for _, type_ in intrinsic.operands] != [
-            operand.type for operand in operands
-        ]:
-            types = ", ".join(str(operand.type) for operand in operands)
-            raise ValueError(f"{name}({types}) is not a primitive of target {self._target.name}")
+        intrinsic, types = self._intrinsics.get(name), [operand.type for operand in operands]
+        if intrinsic is None or [type_ for _, type_ in intrinsic.operands] != types:
+            signature = f"{name}({', '.join(map(str, types))})"
+            raise ValueError(f"{signature} is not a primitive of target {self._target.name}")
         if intrinsic.is_lanewise and not any(operand.is_vector for operand in operands):
             return _Call(f"qcc_{name}", intrinsic.result, None)
-        given = {
-            parameter: operand for (parameter, _), operand in zip(intrinsic.operands, operands, strict=True)
-        }
+        given = dict(zip((parameter for parameter, _ in intrinsic.operands), operands, strict=True))
         scalars = (parameter for parameter, operand in given.items() if not operand.is_vector)
-        scalar = next(
-            (each for each in scalars if intrinsic.vector_helper(each) in self._target.templates), ""
-        )
+        scalar = next((own for own in scalars if intrinsic.vector_helper(own) in self._target.templates), "")
         takes_vectors = tuple(parameter not in (*intrinsic.uniform, scalar) for parameter in given)
         return _Call(intrinsic.vector_helper(scalar), intrinsic.result, takes_vectors)
 
@@ -219,9 +211,8 @@ class ExpressionPrinter:
             return self._intrinsic(f"where_{chosen.type}", [condition, chosen, otherwise])
         if chosen.is_vector or otherwise.is_vector:
             return choice(condition, broadcast(chosen), broadcast(otherwise))
-        return choice(
-            condition, chosen if full_width(otherwise) is otherwise else full_width(chosen), otherwise
-        )
+        is_wide = full_width(otherwise) is otherwise  # one `int64_t` makes the choice one
+        return choice(condition, chosen if is_wide else full_width(chosen), otherwise)
 
     def _cast(self, type_: Type, operand: Code) -> Code:
         if operand.type == type_:
@@ -252,9 +243,8 @@ class ExpressionPrinter:
         buffer, element = node.attr.buffer, moved_as(node.attr.element)
         name = gather_name(element, lane_offsets.type, buffer.element.bits // 8)
         base = self.address(buffer, offset, may_lie_outside=True)
-        return self._as_held(
-            node, call(name, ELEMENTS[element], True, base, *map(broadcast, (lane_offsets, mask)))
-        )
+        value = call(name, ELEMENTS[element], True, base, broadcast(lane_offsets), broadcast(mask))
+        return self._as_held(node, value)
 
     def _as_held(self, node: Expr, value: Code) -> Code:
         return self._intrinsic("ne_i32", [value, literal(0, I32)]) if node.type == BOOL else value

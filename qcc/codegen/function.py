@@ -95,7 +95,7 @@ class Function:
         return self.captured[thing]
 
     def temporary(self, value: Code, hint: str = "v") -> Code:
-        """Computes `value` here, and gives its name."""
+        """Compute `value` here, and return its name."""
         name = self.names.new(hint)
         self.line(f"{c_type(value.type, value.is_vector)} {name} = {value.text};")
         return Code(name, value.type, value.is_vector, Level.ATOM)

@@ -26,7 +26,7 @@ def c_type(type_: Type, is_vector: bool) -> str:
 
 
 def lane(target: Target, name: str, type_: Type) -> str:
-    """Lane `i` of a vector, as a scalar of its type."""
+    """Return lane `i` of a vector, as a scalar of its type."""
     if type_ == BOOL:
         return f"({name} >> i & 1)" if target.has_mask_registers else f"({name}[i] != 0)"
     return f"{name}[i]" if type_ == F32 else f"({SCALAR_TYPES[type_]}){name}[i]"
@@ -41,40 +41,31 @@ def by_lanes(target: Target, type_: Type, value: str) -> str:
 
 
 def _intrinsic_helpers(target: Target, intrinsic: Intrinsic) -> Iterator[Helper]:
+    yield _vector_helper(target, intrinsic)
     if not intrinsic.is_lanewise:
-        yield _vector_helper(target, intrinsic, intrinsic.vector_helper(), ())._replace(
-            body=intrinsic.meaning
-        )
         return
     scalars = ", ".join(f"{c_type(type_, False)} {name}" for name, type_ in intrinsic.operands)
-    yield Helper(
-        c_type(intrinsic.result, False),
-        f"qcc_{intrinsic.name}",
-        scalars,
-        intrinsic.meaning,
-        intrinsic.meaning.count(";") < 4,
-    )
-    yield _vector_helper(target, intrinsic, intrinsic.vector_helper(), intrinsic.uniform)
+    result, is_small = c_type(intrinsic.result, False), intrinsic.meaning.count(";") < 4
+    yield Helper(result, f"qcc_{intrinsic.name}", scalars, intrinsic.meaning, is_small)
     for name, _ in intrinsic.operands:
         if intrinsic.vector_helper(name) in target.templates:
-            yield _vector_helper(target, intrinsic, intrinsic.vector_helper(name), (*intrinsic.uniform, name))
+            yield _vector_helper(target, intrinsic, name)
 
 
-def _vector_helper(target: Target, intrinsic: Intrinsic, helper: str, scalars: tuple[str, ...]) -> Helper:
-    parameters = ", ".join(
-        f"{c_type(type_, name not in scalars)} {name}" for name, type_ in intrinsic.operands
-    )
+def _vector_helper(target: Target, intrinsic: Intrinsic, scalar: str = "") -> Helper:
+    """Return the helper for vectors, or its variant for when the operand `scalar` is a scalar."""
+    scalars = (*intrinsic.uniform, scalar)
+    parameters = ", ".join(f"{c_type(t, name not in scalars)} {name}" for name, t in intrinsic.operands)
     lanes = ", ".join(name if name in scalars else lane(target, name, t) for name, t in intrinsic.operands)
-    body = by_lanes(target, intrinsic.result, f"qcc_{intrinsic.name}({lanes})")
-    return Helper(c_type(intrinsic.result, True), helper, parameters, body, is_small=False)
+    each = by_lanes(target, intrinsic.result, f"qcc_{intrinsic.name}({lanes})")
+    body = each if intrinsic.is_lanewise else intrinsic.meaning
+    return Helper(c_type(intrinsic.result, True), intrinsic.vector_helper(scalar), parameters, body, False)
 
 
 def _splats(target: Target) -> Iterator[Helper]:
+    copies = f"(RESULT){{{', '.join('a' * target.machine.lanes)}}}"
     for type_ in (I32, I64, F32):
-        copies = ", ".join("a" * target.machine.lanes)
-        yield Helper(
-            f"vec_{type_}", f"vec_splat_{type_}", f"{SCALAR_TYPES[type_]} a", f"(RESULT){{{copies}}}"
-        )
+        yield Helper(f"vec_{type_}", f"vec_splat_{type_}", f"{SCALAR_TYPES[type_]} a", copies)
     everywhere = "-a" if target.has_mask_registers else "(vec_bool)vec_splat_i32(-a)"
     yield Helper("vec_bool", "vec_splat_bool", "_Bool a", everywhere)
 

@@ -13,6 +13,7 @@ from functools import cache
 from qcc.ir.machine import ADD_HALVES, DotInstruction, Machine
 from qcc.ir.types import BOOL, F32, I32, I64, Type
 
+COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 ORDERING = "QCC_COMPARED(a);\nreturn a {} b;"  # of two floats
 
 
@@ -58,7 +59,7 @@ def _integer_intrinsics(t: Type) -> Iterator[Intrinsic]:
 
 def _choice_intrinsics() -> Iterator[Intrinsic]:
     for t in (I32, I64, F32):
-        for name, sign in (("lt", "<"), ("le", "<="), ("eq", "=="), ("ne", "!=")):
+        for name, sign in COMPARISONS.items():
             body = ORDERING.format(sign) if t == F32 and "<" in sign else f"a {sign} b"
             yield _intrinsic(f"{name}_{t}", BOOL, body, a=t, b=t)
     for t in (BOOL, I32, I64, F32):
@@ -169,7 +170,8 @@ for (int shift = 0; shift <= 16; shift += 16) {
 }
 return QCC_FLUSHED(sum);"""
 
-_MAX_I16_PAIRS = "(qcc_max_i32(a, b) & -0x10000) | (uint16_t)qcc_max_i32((int16_t)a, (int16_t)b)"
+_ADD_HALVES = "qcc_add_i32(a & -0x10000, b & -0x10000) | (uint16_t)qcc_add_i32(a, b)"
+_MAX_HALVES = "(qcc_max_i32(a, b) & -0x10000) | (uint16_t)qcc_max_i32((int16_t)a, (int16_t)b)"
 
 _MIN_BYTES = """\
 uint32_t r = 0;
@@ -244,7 +246,7 @@ _OPTIONAL = (
     _intrinsic("lesser_magnitude", F32, "qcc_lesser(qcc_abs_f32(a), qcc_abs_f32(b))", a=F32, b=F32),
     _intrinsic("zero_if_nan", F32, "a == a ? a : 0", a=F32),
     # The greater of each two `i16` fields.
-    _intrinsic("max_halves", I32, _MAX_I16_PAIRS, a=I32, b=I32),
+    _intrinsic("max_halves", I32, _MAX_HALVES, a=I32, b=I32),
     # The lesser of each two unsigned bytes.
     _intrinsic("min_bytes", I32, _MIN_BYTES, a=I32, b=I32),
     # Each byte of `a` picks a byte of the tables, which repeat.
@@ -286,13 +288,10 @@ def _dot_intrinsics(dot: DotInstruction) -> Iterator[Intrinsic]:
     body = "uint32_t low = acc, high = acc >> 16;\n"
     for i, product in enumerate(products):
         body += f"{'low' if 2 * i < dot.group else 'high'} += {product};\n"
-    yield _intrinsic(
-        dot.name, I32, body + "return (int32_t)(high << 16 | (low & 0xffff));", acc=I32, a=I32, b=I32
-    )
+    body += "return (int32_t)(high << 16 | (low & 0xffff));"
+    yield _intrinsic(dot.name, I32, body, acc=I32, a=I32, b=I32)
     yield _intrinsic(dot.widen, I32, "qcc_add_i32(acc, (int16_t)a + (a >> 16))", acc=I32, a=I32)
-    yield _intrinsic(
-        ADD_HALVES, I32, "qcc_add_i32(a & -0x10000, b & -0x10000) | (uint16_t)qcc_add_i32(a, b)", a=I32, b=I32
-    )
+    yield _intrinsic(ADD_HALVES, I32, _ADD_HALVES, a=I32, b=I32)
 
 
 @cache
@@ -302,11 +301,9 @@ def intrinsics_of(machine: Machine) -> dict[str, Intrinsic]:
         *_integer_intrinsics(I64),
         *_choice_intrinsics(),
         *_conversion_intrinsics(),
-    ]
-    intrinsics += [
         *_float_intrinsics(),
         *_legalization_intrinsics(),
         *(intrinsic for intrinsic in _OPTIONAL if intrinsic.name in machine.intrinsics),
+        *(intrinsic for dot in machine.dots for intrinsic in _dot_intrinsics(dot)),
     ]
-    intrinsics += [intrinsic for dot in machine.dots for intrinsic in _dot_intrinsics(dot)]
     return {intrinsic.name: intrinsic for intrinsic in intrinsics}

@@ -28,9 +28,8 @@ def _rewrite(node: Expr) -> Expr:
         case Kind.FMA:
             return _multiply_add(*node.args)
         case Kind.EQ | Kind.NE if node.args[0].kind is Kind.AND and node.args[1] is const(0, I32):
-            return intrinsic(
-                "share_bits" if node.kind is Kind.NE else "share_no_bits", BOOL, *node.args[0].args
-            )
+            name = "share_bits" if node.kind is Kind.NE else "share_no_bits"
+            return intrinsic(name, BOOL, *node.args[0].args)
         case Kind.SHL if _reads_16_bit_vector(node.args[0]) and node.args[1] is const(16, I32):
             return read(node.args[0].attr._replace(element=HIGH_HALF), *node.args[0].args)
         case Kind.INTRINSIC if node.attr == "spread_bytes" and _reads_16_bit_vector(node.args[0]):
@@ -72,9 +71,8 @@ def _multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
 def _blend(mask: tuple[int, ...], chosen: Expr, otherwise: Expr) -> Expr:
     lanes = len(mask)
     (first, first_picks), (second, second_picks) = _lanes_of(chosen, lanes), _lanes_of(otherwise, lanes)
-    return shuffle(
-        first, second, [first_picks[i] if mask[i] else lanes + second_picks[i] for i in range(lanes)]
-    )
+    picks = [first_picks[i] if mask[i] else lanes + second_picks[i] for i in range(lanes)]
+    return shuffle(first, second, picks)
 
 
 def _lanes_of(node: Expr, lanes: int) -> tuple[Expr, tuple[int, ...]]:

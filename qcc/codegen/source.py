@@ -30,8 +30,8 @@ class Definition(NamedTuple):
 
 
 def print_source(kernels: Mapping[str, Kernel], target: Target) -> str:
-    """C that exports `SYMBOL_run`, and `SYMBOL_prepare` if something is bound, for each key of `kernels`."""
-    return as_file(print_kernels(kernels, target, names_beside(kernels)), target)
+    """Return C that exports `SYMBOL_run` for each key, and `SYMBOL_prepare` if something is bound."""
+    return as_file(print_kernels(kernels, target, FileNames(entry_names(kernels))), target)
 
 
 def as_file(code: str, target: Target) -> str:
@@ -41,8 +41,8 @@ def as_file(code: str, target: Target) -> str:
     return f"{title}\n\n{preamble()}\n{definitions_for(code, target)}\n\n{code}\n"
 
 
-def names_beside(symbols: Iterable[str]) -> FileNames:
-    return FileNames(f"{symbol}_{entry}" for symbol in symbols for entry in ("run", "prepare"))
+def entry_names(symbols: Iterable[str]) -> list[str]:
+    return [f"{symbol}_{entry}" for symbol in symbols for entry in ("run", "prepare")]
 
 
 def print_kernels(kernels: Mapping[str, Kernel], target: Target, names: FileNames) -> str:
@@ -121,10 +121,7 @@ class KernelPrinter:
         settings = [item for item in function.captured.items() if not isinstance(item[0], EntryParameter)]
         top = [_setting_line(thing, name) for thing, name in settings]
         top += [f"    void *{memory} = NULL;" for memory in statements.allocations]
-        end = [
-            f"    if ({memory}) context->release(context->user, {memory});"
-            for memory in statements.allocations
-        ]
+        end = [f"    if ({own}) context->release(context->user, {own});" for own in statements.allocations]
         if statements.status:
             top.append(f"    int {statements.status} = QCC_OK;")
             end.insert(0, "done:")
@@ -143,9 +140,8 @@ class KernelPrinter:
         function = Function(op, self._names, self._tables)
         own = (instruction.task, instruction.worker) if isinstance(instruction, Parallel) else ()
         parameters = [declaration(variable, function.declare(variable)) for variable in own]
-        StatementPrinter(function, self._target, partial(self._outline, op), is_entry=False).block(
-            instruction.body
-        )
+        statements = StatementPrinter(function, self._target, partial(self._outline, op), is_entry=False)
+        statements.block(instruction.body)
         parameters += [declaration(thing, name) for thing, name in function.captured.items()]
         outlined = Outlined(self._names.new(instruction.name, "routine"), tuple(function.captured))
         head = wrapped(f"{self._linkage} void {outlined.name}(", parameters or ["void"], ")")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol, assert_never
+from collections.abc import Callable
+from typing import NamedTuple, assert_never
 
 from qcc.codegen.expressions import ExpressionPrinter, moved_as
 from qcc.codegen.function import ARGUMENTS, CONTEXT, KEPT, Function, Named, declaration
 from qcc.codegen.memory import ELEMENTS
 from qcc.codegen.names import comment_lines
-from qcc.codegen.operators import Code, Level, broadcast, infix, literal, prefix
+from qcc.codegen.operators import Code, Level, broadcast, call, infix, literal, prefix
 from qcc.codegen.target import Target
 from qcc.codegen.tiles import tile_helper
 from qcc.ir import loops
@@ -27,8 +28,7 @@ class Outlined(NamedTuple):
     closure: str = ""  # the type that holds `captured` for it
 
 
-class Outliner(Protocol):
-    def __call__(self, instruction: loops.Outline | loops.Parallel) -> Outlined: ...
+Outliner = Callable[[loops.Outline | loops.Parallel], Outlined]
 
 
 class StatementPrinter:
@@ -65,7 +65,7 @@ class StatementPrinter:
             case loops.Transpose():
                 self._transpose(instruction)
             case loops.PartialTranspose():
-                self._columns(instruction)
+                self._partial_transpose(instruction)
             case loops.Prefetch():
                 address = self._loose_address(instruction.buffer, instruction.offset)
                 self._function.line(f"__builtin_prefetch({address}, 0, {4 - instruction.level});")
@@ -86,18 +86,14 @@ class StatementPrinter:
             case loops.Outline():
                 outlined = self._outline(instruction)
                 self._function.list_line(f"{outlined.name}(", self._names(outlined.captured), ");")
-            case loops.Argument():
-                entry = (
-                    f"{self._function.name_of(KEPT if instruction.kept else ARGUMENTS)}[{instruction.slot}]"
-                )
-                self._define(instruction.buffer, entry if instruction.kept else f"{entry}.data")
+            case loops.Argument(buffer, slot, kept):
+                table, field = (KEPT, "") if kept else (ARGUMENTS, ".data")
+                self._define(buffer, f"{self._function.name_of(table)}[{slot}]{field}")
             case loops.Allocate():
                 self._allocate(instruction)
-            case loops.Local():
-                buffer, count = instruction.buffer, max(instruction.count, 1)
-                self._function.line(
-                    f"qcc_{buffer.element} {self._function.declare(buffer)}[{count}] QCC_ALIGNED;"
-                )
+            case loops.Local(buffer, count):
+                name = self._function.declare(buffer)
+                self._function.line(f"qcc_{buffer.element} {name}[{max(count, 1)}] QCC_ALIGNED;")
             case loops.StoreFence():
                 self._function.line("qcc_store_fence();")
             case loops.Fail():
@@ -131,7 +127,7 @@ class StatementPrinter:
             self._function.line(f"{name} = {value};")
 
     def _write(self, write: loops.Write) -> None:
-        access, element = write.transfer, moved_as(write.transfer.element)
+        access, element = write.access, moved_as(write.access.element)
         stored = convert(I32, write.value) if write.value.type == BOOL else write.value
         counts = () if write.count is None else (write.count,)
         offset, value, *count = self._expressions.print(write.offset, stored, *counts)
@@ -166,14 +162,13 @@ class StatementPrinter:
             arguments += [self._expressions.address(buffer, offset), self._bytes(buffer, stride)]
         self._function.list_line("vec_transpose(", arguments, ");")
 
-    def _columns(self, move: loops.PartialTranspose) -> None:
+    def _partial_transpose(self, move: loops.PartialTranspose) -> None:
         source, target = move.source, self._function.name_of(move.target)
         offset, stride, rows, count = self._expressions.print(
             move.offset, move.stride, move.rows, move.columns
         )
         start = self._expressions.address(source, offset, may_lie_outside=True)
-        block = [start, self._bytes(source, stride), rows.text]
-        arguments = [target, *block, self._bytes(source, count)]
+        arguments = [target, start, self._bytes(source, stride), rows.text, self._bytes(source, count)]
         self._function.list_line(f"vec_columns_of_{move.target.element.bits}_bits(", arguments, ");")
 
     def _sort(self, sort: loops.Sort) -> None:
@@ -192,7 +187,7 @@ class StatementPrinter:
     def _clear(self, clear: loops.Clear) -> None:
         offset, count = self._expressions.print(clear.offset, clear.count)
         count = self._expressions.named(count, "count")
-        guard = "" if count.text.isdigit() and count.text != "0" else f"if ({count.text} > 0) "
+        guard = "" if count.text.isdigit() else f"if ({count.text} > 0) "
         address = self._expressions.address(clear.buffer, offset)
         if count.text != "0":
             self._function.line(f"{guard}__builtin_memset({address}, 0, {self._bytes(clear.buffer, count)});")
@@ -238,9 +233,7 @@ class StatementPrinter:
         context, captured = function.name_of(CONTEXT), self._names(body.captured)
         count, wanted = self._expressions.print(parallel.count, parallel.workers)
         tasks = self._expressions.named(count, "tasks").text
-        workers = function.temporary(
-            Code(f"qcc_workers({context}, {wanted.text}, {tasks})", I64), "workers"
-        ).text
+        workers = function.temporary(call("qcc_workers", I64, False, context, wanted, tasks), "workers").text
         function.line(f"if ({workers} > 1) {{")
         with function.block():
             closure = function.names.new("closure")
@@ -256,10 +249,8 @@ class StatementPrinter:
 
     def _allocate(self, allocate: loops.Allocate) -> None:
         function, buffer = self._function, allocate.buffer
-        sizes = [
-            str(buffer.element.bits // 8),
-            *(size.text for size in self._expressions.print(*allocate.sizes)),
-        ]
+        counts = self._expressions.print(*allocate.sizes)
+        sizes = [str(buffer.element.bits // 8), *(count.text for count in counts)]
         if allocate.kept_slot is None:
             owner = function.names.new(f"{buffer.name}_memory", lasting=True)
             self.allocations.append(owner)

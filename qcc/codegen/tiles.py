@@ -1,18 +1,14 @@
 """The helpers that carry out `loops.OnTiles`. Each has the numbers of its registers in its name."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 
 from qcc.codegen.helpers import Helper
-from qcc.ir.machine import TILE_GRID, Machine
+from qcc.ir.machine import TILE_GRID, Machine, tile_registers
 
-ACCUMULATORS = range(TILE_GRID**2)
-REGISTERS = range(TILE_GRID**2 + 2 * TILE_GRID)
-# The registers of each product: the accumulator, A and B.
-PRODUCTS = [
-    (TILE_GRID * row + column, len(ACCUMULATORS) + row, len(ACCUMULATORS) + TILE_GRID + column)
-    for row, column in product(range(TILE_GRID), repeat=2)
-]
+PRODUCTS = [tile_registers(row, column) for row, column in product(range(TILE_GRID), repeat=2)]
+ACCUMULATORS = [accumulator for accumulator, _, _ in PRODUCTS]
+REGISTERS = sorted(set(chain(*PRODUCTS)))
 
 _REGISTER = f"""\
 static _Thread_local int32_t tiles[{len(REGISTERS)}][QCC_LANES * QCC_LANES];
@@ -23,7 +19,7 @@ int32_t *c = qcc_tile({}), *a = qcc_tile({}), *b = qcc_tile({});
 for (int i = 0; i < QCC_LANES * QCC_LANES; i++)
     for (int k = 0; k < QCC_LANES; k++) {{
         int32_t row = a[i / QCC_LANES * QCC_LANES + k], column = b[k * QCC_LANES + i % QCC_LANES];
-        c[i] = qcc_{}(c[i], {});
+        c[i] = qcc_{}(c[i], {}, {});
     }}"""
 
 
@@ -38,15 +34,13 @@ def tile_helpers(machine: Machine) -> Iterator[Helper]:
     yield Helper("int32_t *", "qcc_tile", "int number", _REGISTER, is_small=False)
     for name in ("tile_configure", "tile_restore"):
         yield Helper("void", tile_helper(name), "void *saved", "(void)saved;")
+    memory = "void *p, int64_t stride"
     for number in REGISTERS:
-        rows, memory = (
-            (f"qcc_tile({number}) + i * QCC_LANES", "(char *)p + i * stride"),
-            "void *p, int64_t stride",
-        )
+        rows = f"qcc_tile({number}) + i * QCC_LANES", "(char *)p + i * stride"
         yield Helper("void", tile_helper("tile_load", number), memory, _EACH_ROW.format(*rows), False)
         yield Helper("void", tile_helper("tile_store", number), memory, _EACH_ROW.format(*rows[::-1]), False)
         clear = f"__builtin_memset(qcc_tile({number}), 0, 4 * QCC_LANES * QCC_LANES);"
         yield Helper("void", tile_helper("tile_zero", number), "void", clear)
     for own, registers in product(machine.tiles, PRODUCTS):
-        body = _PRODUCT.format(*registers, own.dot, "row, column" if own.row_first else "column, row")
+        body = _PRODUCT.format(*registers, own.dot, *own.a_and_b("row", "column"))
         yield Helper("void", tile_helper(own.name, *registers), "void", body, is_small=False)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from qcc.codegen.names import words_in
-from qcc.codegen.source import Definition, KernelPrinter, as_file, names_beside
+from qcc.codegen.names import FileNames, words_in
+from qcc.codegen.source import Definition, KernelPrinter, as_file, entry_names
 from qcc.codegen.target import Target
 from qcc.ir.loops import Kernel
 
@@ -19,7 +19,7 @@ class Units:
     """Prints kernels while they are being compiled, so that the C compiler can start early."""
 
     def __init__(self, symbols: Iterable[str], target: Target, most: int) -> None:
-        self._printer = KernelPrinter(target, names_beside(symbols), linkage="QCC_LINKED")
+        self._printer = KernelPrinter(target, FileNames(entry_names(symbols)), linkage="QCC_LINKED")
         self._target, self._most = target, most
         self._early_files = 0 if most == 1 else most
         self._taken = 0

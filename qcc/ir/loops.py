@@ -16,8 +16,8 @@ from qcc.ir.tensor import Op
 from qcc.ir.types import F16, F32, I32, I64, Type, register_type
 
 SHUFFLE = "shuffle"
-SORT_ROOM = 3
-TILE_STATE_WORDS = 16
+SORT_ROOM = 3  # spare elements for each key of a `Sort`
+TILE_STATE_WORDS = 16  # of the buffer in which `OnTiles` keeps a thread's configuration
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,18 +58,18 @@ def _held_as(element: Type) -> Type:
     return F32 if element == F16 else register_type(element)
 
 
-def read(transfer: MemoryAccess, offset: Expr, *span: Expr) -> Expr:
-    """One element, or a vector of neighbours.
+def read(access: MemoryAccess, offset: Expr, *span: Expr) -> Expr:
+    """Read one element, or a vector of neighbours.
 
     `span` may be a scalar's `bool` guard, or a vector's `first` and `end` lanes (`i64`, each in
     `0..=lanes`). What they leave out is not touched, and reads as zero.
     """
-    return Expr(Kind.READ, _held_as(transfer.element), (offset, *span), transfer)
+    return Expr(Kind.READ, _held_as(access.element), (offset, *span), access)
 
 
-def gather(transfer: MemoryAccess, offset: Expr, lane_offsets: Expr, mask: Expr) -> Expr:
-    """The elements at `offset + lane_offsets` (`i32` or `i64`) where `mask` holds, and zero elsewhere."""
-    return Expr(Kind.GATHER, _held_as(transfer.element), (offset, lane_offsets, mask), transfer)
+def gather(access: MemoryAccess, offset: Expr, lane_offsets: Expr, mask: Expr) -> Expr:
+    """Read at `offset + lane_offsets` (`i32` or `i64`) where `mask` holds. Other lanes are zero."""
+    return Expr(Kind.GATHER, _held_as(access.element), (offset, lane_offsets, mask), access)
 
 
 def vector(values: tuple[int, ...]) -> Expr:
@@ -81,12 +81,12 @@ def splat(value: Expr) -> Expr:
 
 
 def shuffle(first: Expr, second: Expr, picks: Iterable[int]) -> Expr:
-    """Lanes of two vectors of `i32` or `f32`, by numbers that run on into the second."""
+    """Pick lanes of two vectors of `i32` or `f32`, by numbers that run on into the second."""
     return Expr(Kind.INTRINSIC, first.type, (first, second, vector(tuple(picks))), SHUFFLE)
 
 
 def across(reduction: Literal["sum", "min", "max"], operand: Expr) -> Expr:
-    """A vector reduced to a scalar by folding its upper half onto its lower. Only `sum` takes floats."""
+    """Reduce a vector to a scalar by folding its upper half onto its lower. Only `sum` takes floats."""
     return Expr(Kind.ACROSS, operand.type, (operand,), reduction)
 
 
@@ -124,7 +124,7 @@ class Write:
     Where `nontemporal` holds, a whole vector may go straight to memory. A `StoreFence` must then follow.
     """
 
-    transfer: MemoryAccess
+    access: MemoryAccess
     offset: Expr
     value: Expr
     count: Expr | None = None
@@ -291,7 +291,7 @@ class Local:
 
 @dataclass(frozen=True, eq=False)
 class Fail:
-    """Returns `status`; never inside a task or a routine."""
+    """Returns `status`; never inside a task or an outlined function."""
 
     status: int
 

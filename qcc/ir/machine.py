@@ -63,11 +63,16 @@ class TileInstruction:
     row_first: bool  # A's words are the first operand of `dot`
 
     def a_and_b(self, first: T, second: T) -> tuple[T, T]:
+        """Put the operands of `dot` in the order A, B. The same swap leads back."""
         return (first, second) if self.row_first else (second, first)
 
 
-# A microkernel has a square of so many accumulator tiles a side. The registers for A follow, and then for B.
-TILE_GRID = 2
+TILE_GRID = 2  # a microkernel has a square of so many accumulator tiles a side
+
+
+def tile_registers(row: int, column: int) -> tuple[int, int, int]:
+    """Return the registers of one product in the grid: its accumulator, its A and its B."""
+    return TILE_GRID * row + column, TILE_GRID**2 + row, TILE_GRID**2 + TILE_GRID + column
 
 
 @dataclass(frozen=True)

@@ -16,18 +16,8 @@ from tests.codegen.building import DTYPES, Case, buffers_for, get, kernel, lengt
 COUNT = 2048
 _FLOAT_EDGES = (
     *(0.0, 2.0**-149, 2.0**-126, 2.0**-25, 1.5 * 2.0**-24, 2.0**-14, 0.49999997, 0.5, 1.0, 1 + 2.0**-11, 1.5),
-    *(
-        2.5,
-        65504.0,
-        65519.996,
-        65520.0,
-        2.0**23 - 0.5,
-        2.0**23 + 1,
-        2.0**31 - 128,
-        3.4028235e38,
-        np.inf,
-        np.nan,
-    ),
+    *(2.5, 65504.0, 65519.996, 65520.0, 2.0**23 - 0.5, 2.0**23 + 1, 2.0**31 - 128),
+    *(3.4028235e38, np.inf, np.nan),
 )
 # Just over a tie of f32, by less than an f64 can hold.
 _ROUNDS_TWICE = (1 << 60) + (1 << 36) + 1
@@ -234,9 +224,8 @@ def _operand(form, type_, buffer, values, offset, lanes):
         chosen = values[-2 if type_ == F32 else -1]
         return const(chosen, type_), np.full_like(values, chosen)
     value = get(buffer, offset, vector=form == "v")
-    return unequal(value, 0) if type_ == BOOL else value, values if form == "v" else values[::lanes].repeat(
-        lanes
-    )
+    seen = values if form == "v" else values[::lanes].repeat(lanes)
+    return unequal(value, 0) if type_ == BOOL else value, seen
 
 
 def _case(primitive, lanes):

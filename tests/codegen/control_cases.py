@@ -8,35 +8,10 @@ from qcc.ir.types import F32, I8, I32, I64, U16
 from tests.codegen.building import DTYPES, Case, buffers_for, get, kernel, length, loop, put, random_bits
 
 AWKWARD_NAMES = (
-    *(
-        "int",
-        "linux",
-        "NULL",
-        "INT32_MAX",
-        "int64_t",
-        "__LINE__",
-        "_Bool",
-        "context",
-        "kept",
-        "closure",
-        "task",
-    ),
-    *(
-        "qcc_enter",
-        "vec_i32",
-        "QCC_AT",
-        "done",
-        "status",
-        "v",
-        "v",
-        "v_2",
-        "",
-        "2x",
-        "größe",
-        "a;b",
-        "x" * 999,
-    ),
-    *("names_run", "names_run_body", "shared", "mode", "L_tmpnam"),
+    *("int", "linux", "NULL", "INT32_MAX", "int64_t", "__LINE__", "_Bool", "L_tmpnam"),
+    *("context", "kept", "closure", "task", "done", "status", "shared", "mode"),
+    *("qcc_enter", "vec_i32", "QCC_AT", "names_run", "names_run_body"),
+    *("v", "v", "v_2", "", "2x", "größe", "a;b", "x" * 999),
 )
 AWKWARD_TEXTS = (
     "*/ return 9; /*",

@@ -43,13 +43,11 @@ def call_of(symbol, op, sample, threads):
     return Call(symbol, arrays, threads, shapes=[sample.shapes[tensor.name] for tensor in op.arguments])
 
 
-def mismatches(jobs, samples, target, toolchain=None, threads=3):
+def mismatches(jobs, samples, target):
     """Runs each of `jobs` on the `qcc.fuzz.inputs.Sample`s of its name. Arrays must be in row-major order."""
-    program = Program(
-        {name: lower(plan(job, target), target) for name, job in jobs.items()}, target, toolchain
-    )
+    program = Program({name: lower(plan(job, target), target) for name, job in jobs.items()}, target)
     trials = [(name, job.op, sample) for name, job in jobs.items() for sample in samples[name]]
-    outcomes = program.run([call_of(*trial, threads) for trial in trials])
+    outcomes = program.run([call_of(*trial, threads=3) for trial in trials])
     found = []
     for (name, op, sample), (status, _, arrays) in zip(trials, outcomes, strict=True):
         outputs = {tensor.name: array for tensor, array in zip(op.arguments, arrays, strict=True)}

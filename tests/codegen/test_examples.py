@@ -1,4 +1,4 @@
-"""Whole kernels: their answers on the CPUs that other tests cannot reach, and their inner loops."""
+"""Whole kernels give the interpreter's bits on Arm."""
 
 from functools import cache
 

@@ -9,7 +9,7 @@ from tests.codegen.running import Toolchain
 from tests.passes.planning import CONTRACTIONS
 
 
-def test_a_new_intrinsic_is_chosen_and_printed():
+def test_a_new_dot_instruction_is_chosen_and_printed():
     dots = (*x86.VNNI_DOTS, DotInstruction("vpdpbssd", 8, x86.S8, x86.S8, cost=1))
     target = avx2._target("newer", dots, x86.dot_templates(avx2.asm, dots, "{vex} "), ("avx_vnni",))
     op = parse(CONTRACTIONS.read_text()).instantiate("bytes", {})

@@ -10,7 +10,7 @@ from qcc.codegen.function import wrapped
 from qcc.codegen.library import definitions_for
 from qcc.codegen.names import FileNames
 from qcc.codegen.prelude import preamble
-from qcc.codegen.source import print_kernels
+from qcc.codegen.source import entry_names, print_kernels
 from qcc.codegen.standalone.header import print_header
 from qcc.codegen.standalone.interface import Function, public_names
 from qcc.codegen.standalone.text import string_literal
@@ -58,9 +58,7 @@ def print_bundle(
     header, exporting = (
         print_header(library, functions, targets, linkage) for linkage in ("", "QCC_EXPORT ")
     )
-    entries = [
-        f"{symbol}_{end}" for each in sections for symbol in each.kernels for end in ("run", "prepare")
-    ]
+    entries = entry_names(symbol for section in sections for symbol in section.kernels)
     internal = [*entries, *re.findall(r"\w+", _COMMENT.sub("", runtime.definitions))]
     names = FileNames([*public_names(library, functions, internal), *entries])
     parts = [
@@ -164,6 +162,5 @@ def _target_list(sections: Sequence[Section]) -> str:
         fields = [f'"{target.name}"', f"(const char *const[]){{{features}}}", _table_name(target)]
         lines.append(_on_architecture(target, "\n".join(wrapped("    {", fields, "},"))))
     lines += ["    {NULL, NULL, NULL},", "};", ""]
-    return "\n".join(
-        [*lines, "static const qcc_call_target *qcc_call_targets(void) { return qcc_target_list; }"]
-    )
+    lines.append("static const qcc_call_target *qcc_call_targets(void) { return qcc_target_list; }")
+    return "\n".join(lines)

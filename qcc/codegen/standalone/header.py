@@ -39,7 +39,7 @@ extern "C" {
 typedef enum ${lib}_status {
     ${LIB}_OK = 0,
     ${LIB}_BAD_ARGUMENT = 1, /* a size or a pointer is wrong, or a `require` on sizes and scalars is false */
-    ${LIB}_OUT_OF_BOUNDS = 2, /* a subscript or an integer sum is out of range, or a `require` on data is false */
+    ${LIB}_OUT_OF_BOUNDS = 2, /* a subscript or an integer sum is out of range, or data fails a `require` */
     ${LIB}_OUT_OF_MEMORY = 3,
     ${LIB}_UNSUPPORTED_CPU = 4 /* it runs none of the library's targets */
 } ${lib}_status;
@@ -76,7 +76,7 @@ $functions
 def print_header(
     library: str, functions: Sequence[Function], target_names: Sequence[str], linkage: str
 ) -> str:
-    """`linkage` is put before each function."""
+    """Print the header, with `linkage` before each function."""
     declarations = "\n\n".join(part for function in functions for part in _declarations(function, linkage))
     return _HEADER.substitute(
         lib=library,

@@ -49,7 +49,7 @@ def checksum(content: bytes) -> str:
 
 
 def spell_arguments(op: Op) -> list[str]:
-    """Enough to see that an op of a later standard library takes other descriptors."""
+    """Describe the arguments well enough to see that a later standard library's op takes others."""
     return [f"{tensor.name} {tensor.type.name} {tensor.rank}" for tensor in op.arguments]
 
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from qcc.codegen.intrinsics import ORDERING
+from qcc.codegen.intrinsics import COMPARISONS, ORDERING
 from qcc.codegen.target import CTemplate, Templates
-
-COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 _ARITHMETIC = {
     "vec_shr_i32": "(vec_i32)((vec_signed32)a >> (vec_signed32)b)",
@@ -89,10 +87,9 @@ def _transpose(lanes: int, finish: str = "") -> str:
             lines.append(f"{b} = QCC_SHUFFLE({a}, {b}, {listed(high)}), {a} = t;")
     # The first two steps leave the middle rows of each four swapped.
     holders = [start + i for start in starts for i in (0, 2, 1, 3)]
-    results = [f"{finish}(r{held})" if finish else f"r{held}" for held in holders]
-    lines += [
-        f"vec_write_i32((char *)to + {row} * to_bytes, {result});" for row, result in enumerate(results)
-    ]
+    for row, held in enumerate(holders):
+        result = f"{finish}(r{held})" if finish else f"r{held}"
+        lines.append(f"vec_write_i32((char *)to + {row} * to_bytes, {result});")
     return "\n".join(lines)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from qcc.ir import loops
 from qcc.ir.expr import ZERO, Expr, Kind, const, intrinsic
-from qcc.ir.machine import TILE_GRID, MatrixInstruction, TileInstruction
+from qcc.ir.machine import MatrixInstruction, TileInstruction, tile_registers
 from qcc.ir.polynomial import Polynomial
 from qcc.ir.traverse import rebind
 from qcc.ir.types import I32
@@ -113,8 +113,7 @@ class TileRegisters:
                 self._emit("tile_zero", words)
 
     def _registers(self, a: Expr, b: Expr) -> tuple[int, int, int]:
-        row, column = self.a.index(a), self.b.index(b)
-        return TILE_GRID * row + column, TILE_GRID**2 + row, TILE_GRID**2 + TILE_GRID + column
+        return tile_registers(self.a.index(a), self.b.index(b))
 
     def _emit(
         self, name: str, words: tuple[Expr, Expr], buffer: loops.Buffer | None = None, *place: Expr

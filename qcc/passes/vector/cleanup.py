@@ -70,7 +70,7 @@ class Cleaner:
     def _inlined(self, block: Block) -> Block:
         result: dict[object, Instruction] = {}
         pending: dict[Variable, Expr] = {}
-        unstable: list[Variable] = []
+        unstable: list[Variable] = []  # whose values the next write or assignment may change
 
         def expanded(node: Expr) -> Expr:
             if node.args:

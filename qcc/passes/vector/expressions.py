@@ -23,6 +23,8 @@ from qcc.passes.vector.values import Values
 
 
 class Selector(Values):
+    """Adds instruction selection to `Values`, which the modules that it calls depend on."""
+
     def __init__(self, machine: Machine, tables: dict[Tensor, Buffer]) -> None:
         super().__init__(machine, tables)
         self._resolved: dict[Expr, Expr] = {}

@@ -53,7 +53,7 @@ def fold(values: Values, nodes: Sequence[Expr]) -> list[Value]:
     starts = values.together([node.args[1] if node.kind is Kind.FOLD else identity(node) for node in nodes])
     pairs = zip(nodes, starts, strict=True)
     totals = [in_register(values, start.expr, lane_of(node) is not None) for node, start in pairs]
-    Folder(values, nodes, totals, lambda _: None).run()
+    Folder(values, nodes, totals).run()
     return [Value(total.value, values.scope, total.is_vector) for total in totals]
 
 
@@ -63,7 +63,7 @@ class Folder(NamedTuple):
     values: Values
     nodes: Sequence[Expr]
     totals: Sequence[Accumulator]
-    beside: Beside
+    beside: Beside = lambda _: None
 
     def run(self, span: Span | None = None) -> None:
         """Emit the loops. `span` starts on a multiple of the unroll factor."""
@@ -109,7 +109,7 @@ class Folder(NamedTuple):
             steps = [[at(operand, node.args[0], position) for operand in operands_of(node)] for node in nodes]
             inner = [step[0] for step in steps]
             if all(map(_carries, nodes, inner)) and len({own.args[0].args for own in inner}) == 1:
-                Folder(values, inner, self.totals, lambda _: None).run()
+                Folder(values, inner, self.totals).run()
                 continue
             values.reduce_together([operand for step in steps for operand in step])
             for number, (node, total, step) in enumerate(zip(nodes, self.totals, steps, strict=True)):

@@ -78,11 +78,12 @@ def _unpacked(node: Expr, view: View) -> Expr:
 
 
 class _Read:
+    """Selects the instructions of one load. A method that does not apply to it returns None."""
+
     def __init__(self, values: Values, node: Expr, view: View, element: Type) -> None:
         self.values, self.node, self.view, self.element = values, node, view, element
         self.shared, self.varying = split_offset(view.offset(node.args))
         self.tensor, self.access = node.tensor, MemoryAccess(view.buffer, element, is_vector=True)
-        self.guards = [in_range(node)] if node.attr.guarded else []
 
     def value(self) -> Value:
         values, node = self.values, self.node
@@ -91,22 +92,14 @@ class _Read:
             return self._scalar()
         if is_contiguous(self.varying, self.view.step) and (span := self._span(lane)) is not None:
             return self._run(0, *span)
-        if not node.attr.guarded and (found := self._from_registers()) is not None:
-            return found
-        if not node.attr.guarded and (found := look_up_nibbles(values, node)) is not None:
-            return found
-        if not node.attr.guarded and (found := self._from_row()) is not None:
-            return found
-        if self.view.step == 1 and (not node.attr.guarded or self._stays_in_row):
-            pattern = values.pattern(self.varying.to_expr())
-            if pattern is not None and (found := self._shuffled(pattern, lane)) is not None:
-                return found
-        if not node.attr.guarded and (found := self._shuffled_if_dense(lane)) is not None:
-            return found
-        if not node.attr.guarded and (found := self._from_runs(lane)) is not None:
-            return found
-        values.selected.add("gather")
-        return self._gather(lane)
+        if node.attr.guarded:
+            found = self._shuffled(lane) if self._stays_in_row else None
+        else:
+            found = self._from_registers() or look_up_nibbles(values, node) or self._from_row()
+            found = found or self._shuffled(lane) or self._shuffled_if_dense(lane) or self._from_runs(lane)
+        if found is None:
+            values.selected.add("gather")
+        return found or self._gather(lane)
 
     @property
     def _stays_in_row(self) -> bool:
@@ -115,12 +108,13 @@ class _Read:
         is_dense = self.view.strides[-1] is ONE and lane_of(last) is not None
         return is_dense and all(lane_of(part) is None for part in fixed)
 
+    def _guards(self) -> list[Value]:
+        values, node = self.values, self.node
+        return [values.value(values.facts.simplify(in_range(node)))] if node.attr.guarded else []
+
     def _scalar(self) -> Value:
         values, access = self.values, MemoryAccess(self.view.buffer, self.element, is_vector=False)
-        operands = [
-            values.offset(self.shared),
-            *[values.value(values.facts.simplify(e)) for e in self.guards],
-        ]
+        operands = [values.offset(self.shared), *self._guards()]
         return values.place(loops.read(access, *[v.expr for v in operands]), operands, False, self.tensor)
 
     def _span(self, lane: Expr) -> tuple[Expr, ...] | None:
@@ -154,8 +148,11 @@ class _Read:
             values.emit(loops.Prefetch(view.buffer, at.expr + values.expr(ahead), view.prefetch_level))
         return values.place(expr, operands, True, self.tensor)
 
-    def _shuffled(self, pattern: tuple[int, ...], lane: Expr) -> Value | None:
+    def _shuffled(self, lane: Expr) -> Value | None:
+        """Read a few neighbouring vectors and shuffle them, if each lane's offset is a constant."""
         values, lanes = self.values, self.values.machine.lanes
+        if self.view.step != 1 or (pattern := values.pattern(self.varying.to_expr())) is None:
+            return None
         low, width = min(pattern), max(pattern) - min(pattern) + 1
         if width > _WIDEST_WINDOW * lanes or self.element == I64:
             return None
@@ -250,9 +247,8 @@ class _Read:
             return None
         if not values.is_whole(lane) or lanes % length or self.view.strides[-1] is not const(self.view.step):
             return None
-        starts = [values.at(self.node, lane, const(first)) for first in range(0, lanes, length)]
-        within = index("within", 0, length)
-        firsts = range(0, lanes, length)
+        firsts, within = range(0, lanes, length), index("within", 0, length)
+        starts = [values.at(self.node, lane, const(first)) for first in firsts]
         others = (values.at(at, lane, within + first) for at in self.node.args[:-1] for first in firsts)
         if any(within in at.free for at in others) or any(start.kind is not Kind.LOAD for start in starts):
             return None
@@ -273,7 +269,7 @@ class _Read:
         varying, mask = self.varying.to_expr(), values.active_lanes(lane)
         if values.facts.range(varying).fits(I32):
             varying = low_bits(varying, values.facts)
-        for guard in self.guards:
-            mask = values.compute(Kind.AND, BOOL, mask, values.value(values.facts.simplify(guard)))
+        for guard in self._guards():
+            mask = values.compute(Kind.AND, BOOL, mask, guard)
         args = [values.offset(self.shared), values.value(varying), mask]
         return values.place(loops.gather(self.access, *[arg.expr for arg in args]), args, True, self.tensor)

@@ -71,6 +71,5 @@ def _table(fewest: int, most: int) -> list[int]:
             yield from steps(count, first, 2 * stride, 0)
             yield from steps(count, first + stride, 2 * stride, merges + 1)
 
-    return [entry for count in range(fewest, most + 1) for entry in [*steps(count), *[0] * most][:most]] or [
-        0
-    ]
+    rows = ([*steps(count), *[0] * most][:most] for count in range(fewest, most + 1))
+    return [entry for row in rows for entry in row] or [0]

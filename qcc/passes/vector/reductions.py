@@ -61,14 +61,15 @@ def _method(node: Expr) -> _Method:
     is_vector = strategy_of(node).is_vector
     if lane_of(node) is not None and (is_vector or lane_of(node.args[0]) is not None):
         return _lane_by_lane
-    return along_lanes if is_vector else partial_sums if node.attr == "sum" and node.type == F32 else fold
+    return _along_lanes if is_vector else partial_sums if node.attr == "sum" and node.type == F32 else fold
 
 
-def along_lanes(values: Values, nodes: Sequence[Expr], beside: Beside = lambda _: None) -> list[Value]:
-    return _accumulated(values, nodes, beside).finish()
+def _along_lanes(values: Values, nodes: Sequence[Expr]) -> list[Value]:
+    return accumulate(values, nodes).finish()
 
 
-def _accumulated(values: Values, nodes: Sequence[Expr], beside: Beside) -> VectorAccumulators:
+def accumulate(values: Values, nodes: Sequence[Expr], beside: Beside = lambda _: None) -> VectorAccumulators:
+    """Emit the loop of reductions that have one range, with their index in the lanes."""
     totals, over = VectorAccumulators(values, nodes), nodes[0].args[0]
 
     def body(step: Step) -> None:
@@ -81,7 +82,7 @@ def _accumulated(values: Values, nodes: Sequence[Expr], beside: Beside) -> Vecto
 
 
 class VectorAccumulators:
-    """The vector accumulators of some reductions; for a float sum, its 32 partial sums.
+    """Holds the vector accumulators of some reductions; for a float sum, its 32 partial sums.
 
     The tail loop rotates them, which leaves the final tree's result unchanged.
     """
@@ -141,7 +142,7 @@ def _lane_by_lane(values: Values, nodes: Sequence[Expr]) -> list[Value]:
     buffers = [values.local("lanes", n.type, lanes * width, not values.is_whole(lane)) for n in nodes]
     with values.loop(one):
         if in_vectors:
-            results = _accumulated(values, singles, lambda _: None).vectors()
+            results = accumulate(values, singles).vectors()
         else:
             results = [value.expr for value in values.together(singles)]
         at = values.expr(one * width)
@@ -154,7 +155,7 @@ def _lane_by_lane(values: Values, nodes: Sequence[Expr]) -> list[Value]:
 def _stays_in_lanes(values: Values, node: Expr, length: Expr | None) -> bool:
     if node.kind is not Kind.REDUCE or node.args[0].hi is not length or node.type not in (I32, F32):
         return False
-    return values.resolve(node) is node and _method(node) is along_lanes
+    return values.resolve(node) is node and _method(node) is _along_lanes
 
 
 def _across_each(values: Values, node: Expr, held: MemoryAccess, count: int) -> Expr:

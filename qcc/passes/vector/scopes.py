@@ -28,7 +28,7 @@ class Fence(IntEnum):
 class Scope:
     depth: int
     floor: int  # the depth of the function that it is in
-    read_floor: int
+    read_floor: int  # the least depth to which a read may be hoisted
     instructions: list[Instruction] = field(default_factory=list)
     buffers: set[loops.Buffer] = field(default_factory=set)  # that its values have read
 
@@ -40,6 +40,8 @@ class Value(NamedTuple):
 
 
 class Scopes:
+    """Keeps the open scopes, and the values that are known in them."""
+
     def __init__(self) -> None:
         self.root = Scope(0, 0, 0)
         self.temporaries: set[Variable] = set()
@@ -81,6 +83,7 @@ class Scopes:
         self._known = {node: value for node, value in live.items() if node not in stale}
 
     def home(self, operands: Sequence[Value], can_fault: bool = False) -> Scope:
+        """Return the outermost scope in which a value of `operands` may be computed."""
         floor = self.scope.read_floor if can_fault else self.scope.floor
         return self._chain[max([floor, *[operand.scope.depth for operand in operands]])]
 

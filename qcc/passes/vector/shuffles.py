@@ -1,4 +1,4 @@
-"""The intrinsics of a GEMM's words that take several shuffles."""
+"""Select the byte shuffles that decode, look up or zip the words of a GEMM."""
 
 import struct
 from collections.abc import Sequence

@@ -25,7 +25,7 @@ from qcc.passes.vector.interleaving import interleave
 from qcc.passes.vector.lanes import lane_of, split_offset
 from qcc.passes.vector.loads import table_of
 from qcc.passes.vector.loops import Step, vector_loops
-from qcc.passes.vector.reductions import VectorAccumulators, along_lanes
+from qcc.passes.vector.reductions import VectorAccumulators, accumulate
 from qcc.passes.vector.scopes import Fence, Value
 from qcc.passes.vector.stores import write_all, write_narrowed
 from qcc.passes.vector.strip_mining import each_transpose, row_loads
@@ -202,7 +202,7 @@ class _Walker:
         """Emit a serial loop of stores inside a vector loop."""
         values = self.values
         for store, lane in (copy for own in body if isinstance(own, Store) for copy in copies.of(own)):
-            store = store.map(partial(rebind, values={over: over}))
+            store = store.map(partial(rebind, values={over: over}))  # its copies may have other bounds
             with each_transpose(values, over, row_loads(values, over, [store.value])) as (within, at, parts):
                 moved = store.map(lambda e: rebind(traverse.replace(e, parts), {over: at}))
                 with values.loop(within):
@@ -226,8 +226,8 @@ class _Walker:
 
     def _store(self, store: Store, copies: _Copies) -> None:
         values, step = self.values, copies.step
-        for accumulate in [s for s in self._accumulating if s.value is store.value and not step]:
-            self._accumulating.pop(accumulate).finish()
+        for own in [s for s in self._accumulating if s.value is store.value and not step]:
+            self._accumulating.pop(own).finish()
         parts, lanes = zip(*copies.of(store), strict=True)
         is_whole = step is not None and not step.is_tail
         if step and is_whole and store.reciprocals:
@@ -254,7 +254,7 @@ class _Walker:
                 values.emit(replace(hint, offset=self._first_lane(rebind(offset, {over: position}))))
 
         if strategy_of(statement.value).is_vector:
-            for total, value in zip(sums, along_lanes(values, nodes, prefetch), strict=True):
+            for total, value in zip(sums, accumulate(values, nodes, prefetch).finish(), strict=True):
                 values.emit(total.update(value.expr))
             return
         zero, resumes = const(0, statement.value.type), statement.resumes

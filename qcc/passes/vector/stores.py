@@ -54,9 +54,9 @@ def _write_scalar(values: Values, store: Store) -> None:
 def _keeping_spare_bits(store: Store, write: loops.Write) -> loops.Write:
     """Keep the bits of an `inout` that its element does not fill."""
     type_ = store.target.type
-    if store.target.role is not Role.INOUT or type_ == BOOL or type_.bits >= write.transfer.element.bits:
+    if store.target.role is not Role.INOUT or type_ == BOOL or type_.bits >= write.access.element.bits:
         return write
-    old = loops.read(write.transfer, write.offset, *(() if write.count is None else (ZERO, write.count)))
+    old = loops.read(write.access, write.offset, *(() if write.count is None else (ZERO, write.count)))
     return replace(write, value=old & -1 << type_.bits | write.value)
 
 
