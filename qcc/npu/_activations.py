@@ -249,7 +249,7 @@ def npu_gelu_quant(
     is_static = choose("quant_mode", quant_mode, ("dynamic", "static")) == "static"
     if not input_scale and (is_static or input_offset):
         raise invalid("input_scale", "given with quant_mode='static', or with input_offset", None)
-    if is_static:
+    if input_scale and is_static:
         y = quantized_by(v, input_scale, input_offset, target, ROUND=rule, SCALE="multiply_by")
         return returning(y, None)
     smooth = input_scale and input_scale.vector(self.shape[-1])
