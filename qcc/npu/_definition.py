@@ -35,6 +35,8 @@ class Definition:
     updates: tuple[str, ...]  # the parameters that are written in place
     returned: tuple[str, ...]  # those of them that a call returns, before the new tensors
     zeros: int  # how many integers it returns after them, all 0
+    # Calls the custom op of a name. It is given, since `torch_ops` imports this module.
+    through_torch: Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
     _plans: dict[object, Plan] = field(default_factory=dict)
 
     @functools.cached_property
@@ -59,7 +61,7 @@ class Definition:
             return self.run(args, kwargs, kinds)
         given = self.bind(args, kwargs)
         if _torch_calls().is_recorded() or _needs_torch(given):
-            return call_custom_op(self.name, args, kwargs)
+            return self.through_torch(self.name, args, kwargs)
         return _torch_calls().call(self.name, self.run, args, kwargs, [given[name] for name in self.updates])
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], kinds: Sequence[object] = ()) -> Any:
@@ -68,7 +70,7 @@ class Definition:
         if plan is None:
             given = self.bind(args, kwargs)
             if _needs_torch(given):
-                return call_custom_op(self.name, args, kwargs)
+                return self.through_torch(self.name, args, kwargs)
             self._check_options(given)
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
@@ -80,7 +82,7 @@ class Definition:
         except (qcc.ArgumentError, qcc.BoundsError, RuntimeError, TypeError) as error:
             # A tensor's kind leaves out its device, which takes long to read. Nothing has been written.
             if _needs_torch(self.bind(args, kwargs)):
-                return call_custom_op(self.name, args, kwargs)
+                return self.through_torch(self.name, args, kwargs)
             if isinstance(error, qcc.Error):
                 raise RuntimeError(str(error)) from None
             raise
@@ -105,13 +107,6 @@ class Definition:
 
 
 DEFINITIONS: dict[str, Definition] = {}
-
-
-def call_custom_op(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # The import registers the custom ops, even while torch.compile traces this function.
-    from qcc.npu import torch_ops
-
-    return torch_ops._call(name, args, kwargs)
 
 
 def as_upstream(definition: Definition) -> Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]:

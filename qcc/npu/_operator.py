@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, cast
 
-from qcc.npu._definition import DEFINITIONS, Definition, as_upstream, call_custom_op
+from qcc.npu._definition import DEFINITIONS, Definition, as_upstream
 from qcc.npu._operand import Given
 from qcc.npu._plan import Plan
 from qcc.npu._views import Tensor, copy_of
@@ -17,6 +17,13 @@ P = ParamSpec("P")
 outside_torch_modes: Callable[[], AbstractContextManager[object]] | None = None
 
 
+def _call_through_torch(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    # The import registers the custom ops, even while torch.compile traces this function.
+    from qcc.npu import torch_ops
+
+    return torch_ops._call(name, args, kwargs)
+
+
 def _function(definition: Definition) -> Callable[..., Any]:
     name, call, finish = definition.name, definition.call, as_upstream(definition)
     DEFINITIONS[name] = definition
@@ -24,7 +31,7 @@ def _function(definition: Definition) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
-            return finish(call_custom_op(name, args, kwargs), args, kwargs)
+            return finish(_call_through_torch(name, args, kwargs), args, kwargs)
         if outside_torch_modes is None:
             return finish(call(args, kwargs), args, kwargs)
         with outside_torch_modes():
@@ -42,7 +49,9 @@ def operator(
     returns: str = "Tensor", *, updates: tuple[str, ...] = (), returned: tuple[str, ...] = (), zeros: int = 0
 ) -> Callable[[Callable[P, Plan]], Callable[P, Any]]:
     """Makes rules an operator. Their annotations must be strings, from which its torch schema is made."""
-    return lambda rules: _function(Definition(rules.__name__, rules, returns, updates, returned, zeros))
+    return lambda rules: _function(
+        Definition(rules.__name__, rules, returns, updates, returned, zeros, _call_through_torch)
+    )
 
 
 def in_place(target: str) -> Callable[[Callable[P, Plan]], Callable[P, Any]]:
