@@ -27,7 +27,7 @@ from qcc.ir.loops import Kernel
 from qcc.jit import native
 from qcc.jit.build import Job
 from qcc.jit.locks import compiler_lock
-from qcc.jit.toolchain import scratch_folder
+from qcc.jit.scratch import scratch_folder
 from qcc.passes.pipeline import compile_op
 
 if TYPE_CHECKING:

@@ -18,8 +18,9 @@ from qcc.fuzz.arena import Arena, Slot
 from qcc.fuzz.host import Host
 from qcc.ir.errors import ToolchainError
 from qcc.ir.resources import runtime_folder
+from qcc.jit.scratch import scratch_folder
 from qcc.jit.system import SYSTEM
-from qcc.jit.toolchain import Compiler, named_compiler, scratch_folder
+from qcc.jit.toolchain import Compiler, named_compiler
 
 ARCHITECTURE = "aarch64"
 _TRIPLE = f"{ARCHITECTURE}-linux-gnu"

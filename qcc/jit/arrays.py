@@ -62,7 +62,7 @@ class Family:
     """One library's arrays. This class is NumPy's."""
 
     def view(self, value: Any) -> tuple[Array, str]:
-        """The memory of `value`, and the library's name for its dtype."""
+        """Gives the memory of `value`, and the library's name for its dtype."""
         if problem := lost_meaning(value):
             raise BufferError(f"it is {problem}")
         return np.asarray(value), name_of_dtype(value.dtype)
@@ -78,7 +78,7 @@ class Family:
         return _numpy_allocators(dtype_name(type_))
 
     def finish(self, result: Any) -> Any:
-        """What the caller gets for a result that has been filled."""
+        """Turns a result that has been filled into what the caller gets."""
         return result
 
     def cast_advice(self, name: str, type_: Type, method: str = "astype") -> str:
@@ -162,7 +162,7 @@ def family_of(value: object) -> Family | None:
 
 
 def has_torch_tensor(values: Iterable[object]) -> bool:
-    """Looks among the values, and in the lists and tuples among them."""
+    """Looks for a torch tensor among the values, and in the lists and tuples among them."""
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     return any(
         isinstance(each, tensor)

@@ -23,10 +23,9 @@ from qcc.jit.call import Arguments, Call, Known, read_arrays
 from qcc.jit.entry import Descriptor, Entry, Kept
 from qcc.jit.kernels import Kernels, Request
 from qcc.jit.locks import Lock
-from qcc.jit.signature import Matched, Signature, Static, freeze
+from qcc.jit.signature import USUAL_TYPES, Matched, Signature, Static, freeze
 from qcc.jit.sizes import Sizes, inputs_of
 
-_LIKELY_TYPES = ("f32", "f16", "bf16")
 _TINY_BYTES = 64 << 10
 _MOST_REMEMBERED = 256
 # A packed row's bytes do not tell its length. Arguments this small are kept, in case it is not the longest.
@@ -69,7 +68,7 @@ class Binding:
     def _choose(
         self, signature: Signature, matched: Matched, arrays: Mapping[str, Given]
     ) -> tuple[Sizes, Entry] | None:
-        """The one `prepare` that serves all likely calls, if there is one and it is worth finding."""
+        """Finds the one `prepare` that serves all likely calls, if there is one and it is worth finding."""
         kernels = self._kernels
         values = {name: value for name, value in matched.values.items() if value is not None}
         likely = _likely_arguments(kernels, signature, Matched(values, matched.statics), self.known.dims)
@@ -105,7 +104,7 @@ class Binding:
         return self._tables[key]
 
     def _requests(self, arguments: Arguments, matched: Matched) -> Iterator[Request]:
-        """With all optional tensors left out, and with all given."""
+        """Asks for the kernel with all optional tensors left out, and for the one with all given."""
         optional = {
             t.name for t in arguments.op.params if t.rank and t.default is not None
         } - self.known.names
@@ -149,7 +148,7 @@ def _dims_in(size: Expr) -> list[Expr]:
 
 
 def _guesses_a_length(sizes: Sizes) -> bool:
-    """Whether an argument that is not bound may yet say that a packed row is shorter than its bytes allow."""
+    """Tells whether an unbound argument may yet say that a packed row is shorter than its bytes allow."""
     packed = [tensor.shape[-1] for tensor in sizes.given if tensor.type.is_packed and tensor.rank]
     told_later = {size.name for size in dims_given(t for t in sizes.op.params if t not in sizes.given)}
     filled = {name for name, source in sizes.sources.items() if not source.is_exact}
@@ -159,7 +158,7 @@ def _guesses_a_length(sizes: Sizes) -> bool:
 def _likely_arguments(
     kernels: Kernels, signature: Signature, matched: Matched, dims: Mapping[str, int]
 ) -> list[Arguments]:
-    """The bound arguments, checked for each instance that later calls are likely to choose."""
+    """Checks the bound arguments for each instance that later calls are likely to choose."""
     found: dict[object, Arguments] = {}
     guesses = list(_guesses(signature, matched.statics))
     for statics in guesses:
@@ -186,5 +185,5 @@ def _guesses(signature: Signature, statics: Mapping[str, Static]) -> Iterator[di
     if not required:
         yield dict(statics)
     if open_types := [static.name for static in unknown if static in required or static.name in of_inputs]:
-        for type_name in _LIKELY_TYPES:
+        for type_name in USUAL_TYPES:
             yield {**statics, **dict.fromkeys(open_types, type_name)}

@@ -35,13 +35,13 @@ class Built(NamedTuple):
     facts: list[EntryFacts]
 
     def load(self) -> list[Entry]:
-        """The library stays loaded while one of these lives."""
+        """Loads the library, which stays loaded while one of the entries lives."""
         library = Library(self.image, is_transient=True)
         return [Entry(library, facts) for facts in self.facts]
 
 
 def plan(job: Job, target: Target) -> Program:
-    """Return the scalar loop nest."""
+    """Runs the passes as far as the scalar loop nest."""
     with compiler_lock():
         from qcc.passes.pipeline import plan_op
 
@@ -66,7 +66,7 @@ def describe(symbol: str, program: Program) -> EntryFacts:
 
 
 def build(jobs: Sequence[Job], target: Target, meanwhile: Meanwhile = None) -> Built:
-    """Build one library, on as many cores as its size is worth. Some start during the passes."""
+    """Builds one library, on as many cores as its size is worth. Some compilers start during the passes."""
     compiler = find_compiler()  # if there is none, the passes are in vain
     by_symbol = {f"qcc_{job.op.name}_{number}": plan(job, target) for number, job in enumerate(jobs)}
     with compiler.workshop(target.flags) as workshop:
@@ -88,5 +88,5 @@ def build(jobs: Sequence[Job], target: Target, meanwhile: Meanwhile = None) -> B
 
 
 def _cores() -> int:
-    """Not the runtime's count, since that may still be being built."""
+    """Counts the CPUs without the runtime's help, since that may not be built yet."""
     return min(SYSTEM.usable_cpus(), _MOST_COMPILERS)

@@ -6,6 +6,7 @@ It only ever saves time. An entry that cannot be read, trusted or written is a m
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import hashlib
 import json
@@ -46,19 +47,23 @@ class Usage(NamedTuple):
 
 
 def folder() -> Path:
+    """Gives the cache's place. It raises `OSError` for a user who has no home, as in some containers."""
     if chosen := os.environ.get("QCC_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    return platformdirs.user_cache_path("qcc", appauthor=False)
+    with contextlib.suppress(RuntimeError):  # older releases give a relative path instead
+        if (usual := platformdirs.user_cache_path("qcc", appauthor=False)).is_absolute():
+            return usual
+    raise OSError(errno.ENOENT, "there is no home folder to hold the cache; set QCC_CACHE_DIR")
 
 
 def key(*parts: object) -> str:
-    """A name for what depends on `parts`, by their `repr`, and on the kind of system."""
+    """Makes a name for what depends on `parts`, by their `repr`, and on the kind of system."""
     return hashlib.sha256(ascii((SYSTEM.identity(), parts)).encode()).hexdigest()
 
 
 @functools.cache
 def compiler_fingerprint() -> str:
-    """Changes with any edit of qcc's own code."""
+    """Hashes qcc's own code, so that any edit changes the keys."""
     package = Path(__file__).parent.parent
     paths = [*package.glob("frontend/*.lark"), *runtime_folder().rglob("*.h")]
     for part in ("ir", "frontend", "passes", "codegen", "jit"):
@@ -70,8 +75,8 @@ def compiler_fingerprint() -> str:
 
 
 def read(name: str) -> Entry | None:
-    path = folder() / f"{name}.qcc"
     try:
+        path = folder() / f"{name}.qcc"
         if not _is_trusted(path.parent):
             return None
         with open(path, "rb", opener=lambda path, flags: os.open(path, flags | SYSTEM.nonblocking)) as file:
@@ -92,8 +97,8 @@ def read(name: str) -> Entry | None:
 
 def write(name: str, entry: Entry) -> None:
     body = json.dumps(entry.facts).encode() + b"\n" + entry.image
-    root = folder()
     with contextlib.suppress(OSError):
+        root = folder()
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if _is_trusted(root):
             _publish(root, name, _header(name, body) + body)
@@ -103,7 +108,7 @@ def write(name: str, entry: Entry) -> None:
 
 
 def files() -> list[tuple[Path, os.stat_result]]:
-    """The cache's own files, the longest unused first. Nothing else in its folder is ever touched."""
+    """Lists the cache's own files, the longest unused first. Nothing else in its folder is ever touched."""
     found = []
     with contextlib.suppress(OSError):
         for path in folder().iterdir():

@@ -39,12 +39,12 @@ NOTHING_KNOWN = Known()
 
 
 def is_array(tensor: Tensor) -> bool:
-    """Whether an argument is passed as memory, and not as a number."""
+    """Tells whether an argument is passed as memory, and not as a number."""
     return tensor.rank > 0 or tensor.is_output
 
 
 def read_arrays(signature: Signature, values: Mapping[str, Any]) -> dict[str, Given]:
-    """The arguments that are arrays, or have to be."""
+    """Reads the arguments that are arrays, or have to be."""
     params = signature.declaration.params
     numbers = {param.name for param in params if param.is_scalar and not param.inout}
     return {
@@ -96,7 +96,7 @@ class Arguments:
         self.sizes = Sizes(self.op, {**known.shapes, **shapes}, scalars, known.dims)
 
     def _describe_choices(self, signature: Signature, statics: Mapping[str, Static]) -> str:
-        """Loading found no error, so this one comes from what the call chose."""
+        """Says what the call chose. An error that loading did not find comes from that."""
         choices = [
             f"{name} = {value}" + (f" from {self.givers[name]}" if name in self.givers else "")
             for name, value in statics.items()
@@ -139,7 +139,7 @@ class Call(Arguments):
         }
 
     def place_plainly(self) -> dict[str, layout.Placed]:
-        """For the kernel with no specialization: last axes of stride 1, and defaults written out."""
+        """Gives last axes of stride 1 and writes defaults out, for the kernel with no specialization."""
         placed = self.place(plain=True)
         for tensor in self.op.params:
             if tensor.name in self.omitted:

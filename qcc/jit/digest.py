@@ -15,7 +15,7 @@ _WITHOUT_EFFECT = loops.Comment | nest.Assume
 
 
 def prepare_digest(program: nest.Program) -> str:
-    """Hash the scalar nest of `prepare`, without its names, comments and numbering of failures."""
+    """Hashes the scalar nest of `prepare`, without its names, comments and numbering of failures."""
     speller = _Speller(program)
     speller.lines.append(speller.spell((program.kept_slots, program.prepare)))
     return hashlib.sha256("\n".join(speller.lines).encode(errors="replace")).hexdigest()

@@ -76,7 +76,7 @@ class _Array(ctypes.Structure):
 
 
 def _layouts_are_as_declared() -> bool:
-    """Whether runtime/python/objects.h is right about this Python and this NumPy."""
+    """Tells whether runtime/python/objects.h is right about this Python and this NumPy."""
     if sys.implementation.name != "cpython" or sys.byteorder != "little" or sys.maxsize < 1 << 62:
         return False
     array = np.zeros((3, 10), np.int16)[:, 1::2]
@@ -91,7 +91,7 @@ def _layouts_are_as_declared() -> bool:
 
 @functools.cache
 def dispatcher() -> Dispatch | None:
-    """None where every call must go the general way."""
+    """Gives the C function that follows plans, or None where every call must go the general way."""
     if not (native.is_current() and _layouts_are_as_declared()):
         return None
     runtime = native.runtime()

@@ -72,7 +72,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c
 
 
 def _open(capsule: object) -> tuple[_Tensor, int]:
-    """The tensor inside, and its flags."""
+    """Gives the capsule's tensor, and its flags."""
     if not _capsule_is(capsule, b"dltensor_versioned"):
         return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
     managed = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
@@ -109,7 +109,7 @@ def view_of(
 
 
 def borrow(producer: Any) -> Array:
-    """A view of the producer's memory."""
+    """Views the producer's memory."""
     try:
         capsule = producer.__dlpack__(max_version=(1, 0))
     except TypeError:
@@ -143,7 +143,7 @@ class Lent:
 
 
 def tensor_reader(array_class: type) -> int:
-    """The address of the C function that describes an array of this class, or 0 if it has none."""
+    """Gives the address of the C function that describes an array of this class, or 0 if it has none."""
     capsule = getattr(array_class, "__dlpack_c_exchange_api__", None)
     if not _capsule_is(capsule, b"dlpack_exchange_api"):
         return 0

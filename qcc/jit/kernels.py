@@ -48,7 +48,7 @@ class Request(NamedTuple):
 
 
 class Kernels:
-    """`entries` may be given kernels that were built elsewhere for the same target."""
+    """One program's kernels. `entries` may be given some that were built elsewhere for the same target."""
 
     def __init__(self, program: Program, target_name: str | None, threads: int | None) -> None:
         self.program = program
@@ -86,7 +86,7 @@ class Kernels:
             cache.write(self._program_key, cache.Entry(None))
 
     def instance(self, op_name: str, statics: Mapping[str, Static]) -> Instance:
-        """`statics` with the defaults of the rest."""
+        """Completes `statics` with the defaults of the rest."""
         declared = self.program.ops[op_name].statics
         defaults = {static.name: static.default for static in declared if static.default is not None}
         return Instance(op_name, freeze({**defaults, **statics}))
@@ -112,7 +112,7 @@ class Kernels:
             self.entries.update(zip(missing, self._read_or_build(missing, meanwhile), strict=True))
 
     def preparer(self, request: Request, meanwhile: Meanwhile = None) -> Entry:
-        """An entry with the kernel's `prepare`, and perhaps no `run`, which takes far longer to build."""
+        """Gives an entry with the kernel's `prepare`. It may lack `run`, which is far slower to build."""
         with self._locks.setdefault(request, Lock()).held():
             if request not in self.entries and request not in self._preparers:
                 key = self._key("prepare", [request])
@@ -123,7 +123,7 @@ class Kernels:
             return self.entries.get(request) or self._preparers[request]
 
     def prepare_digest(self, request: Request) -> str | None:
-        """The kernel's `prepare_digest`, at the cost of the passes alone."""
+        """Finds the kernel's `prepare_digest`, at the cost of the passes alone."""
         if built := self.entries.get(request) or self._preparers.get(request):
             return built.facts.prepare_digest
         if request not in self._digests:

@@ -23,12 +23,12 @@ class Placed(NamedTuple):
 
 
 def has_packed_star(tensor: Tensor) -> bool:
-    """Whether `*T` is itself the packed axis, so that the last of its axes counts bytes."""
+    """Tells whether `*T` is itself the packed axis, so that the last of its axes counts bytes."""
     return tensor.starred and tensor.type.is_packed and tensor.rank == 1
 
 
 def flat_shape(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape with `*T` as one axis."""
+    """Gives the shape with `*T` as one axis."""
     if not tensor.starred:
         return shape if tensor.rank else ()
     leading = len(shape) - tensor.rank + 1
@@ -36,7 +36,7 @@ def flat_shape(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def unit_axis(array: Array) -> int | None:
-    """The axis of stride 1. It is the last whenever sizes allow, so that they never call for a new kernel."""
+    """Finds the axis of stride 1. It is the last whenever sizes allow, so that no size needs a new kernel."""
     if array.ndim and (array.size == 0 or array.shape[-1] == 1):
         return array.ndim - 1
     axes = reversed(range(array.ndim))
@@ -46,7 +46,7 @@ def unit_axis(array: Array) -> int | None:
 
 
 def place(tensor: Tensor, array: Array, must_copy: bool = False, plain: bool = False) -> Placed:
-    """A `plain` placement has its last axis as the unit axis."""
+    """Gives the array or a copy, as a kernel can take it. With `plain`, the last axis gets stride 1."""
     shape = flat_shape(tensor, array.shape)
     plain = plain or tensor.type.is_packed
     if not must_copy and _is_readable(array) and _collapses(tensor, array):
@@ -93,7 +93,7 @@ def _copy(array: Array, keep_broadcasts: bool) -> Array:
 
 
 def overlap(first: Array, second: Array) -> bool:
-    """Whether they share a byte. Strides too tangled to tell count as shared."""
+    """Tells whether two arrays share a byte. Strides too tangled to tell count as shared."""
     try:
         return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
     except (np.exceptions.TooHardError, OverflowError):

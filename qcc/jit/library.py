@@ -12,20 +12,20 @@ import _cffi_backend
 
 from qcc.ir.errors import ToolchainError
 from qcc.jit.locks import default_float_mode, no_fork
+from qcc.jit.scratch import scratch_folder
 from qcc.jit.system import SYSTEM
-from qcc.jit.toolchain import scratch_folder
 
 _LOAD_ERRORS = (OSError, UnicodeError)  # ctypes cannot decode every message of the loader's
 
 
 @functools.cache
 def foreign() -> Any:
-    """Return the `FFI` of cffi's compiled modules, which parses types in C and so needs no pycparser."""
+    """Gives the `FFI` of cffi's compiled modules, which parses types in C and so needs no pycparser."""
     return _cffi_backend.FFI()
 
 
 class Library:
-    """Loaded from a private copy, so nothing that happens to a file later can harm it.
+    """A library that is loaded from a private copy, so no later change to a file can harm it.
 
     It stays loaded until it is closed or, if `is_transient`, until this object dies.
     """
@@ -47,11 +47,11 @@ class Library:
             raise ToolchainError(f"the compiled library lacks {symbol}") from None
 
     def function(self, symbol: str, c_type: str) -> Any:
-        """`symbol` as a function pointer of `c_type`. Calling it releases the GIL."""
+        """Gives `symbol` as a function pointer of `c_type`. Calling it releases the GIL."""
         return foreign().cast(c_type, self.address(symbol))
 
     def close(self) -> None:
-        """Its functions must never be called again."""
+        """Unloads the library. Its functions must never be called again."""
         if self._unload:
             self._unload()
         else:

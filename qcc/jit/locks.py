@@ -52,13 +52,13 @@ _compiler = _ForkBarrier()
 
 
 def no_fork() -> AbstractContextManager[object]:
-    """Held around `Popen`, whose pipe a forked child would hold open, and around the system's loader."""
+    """Makes `fork` wait. It goes around `Popen`, whose pipe a child would hold open, and the loader."""
     return _system.lock
 
 
 @contextmanager
 def default_float_mode() -> Iterator[None]:
-    """Round to nearest and keep subnormals in this thread, whatever the host has chosen."""
+    """Rounds to nearest and keeps subnormals in this thread, whatever the host has chosen."""
     saved = SYSTEM.float_mode()
     try:
         SYSTEM.set_float_mode()
@@ -69,6 +69,6 @@ def default_float_mode() -> Iterator[None]:
 
 @contextmanager
 def compiler_lock() -> Iterator[None]:
-    """Held for all work on the IR, whose nodes are shared by the whole process."""
+    """Guards all work on the IR, whose nodes are shared by the whole process."""
     with _compiler.lock, default_float_mode():
         yield

@@ -81,7 +81,7 @@ def _from_sources(sources: Mapping[str, str], target: str | None, threads: int |
 
 
 def make_module(program: Program, target: str | None = None, threads: int | None = None) -> Module:
-    """A module with the environment's defaults."""
+    """Checks a program, and makes its module with the environment's defaults."""
     kernels = Kernels(program, _target_name(target), _thread_count(threads))
     kernels.check_program()
     return Module(kernels, target, threads)
@@ -112,7 +112,7 @@ def _thread_count(threads: object) -> int | None:
 
 
 def load(path: str | os.PathLike[str], *, target: str | None = None, threads: int | None = None) -> Module:
-    """The ops of a `.q` file, or of a folder from `qcc compile`.
+    """Loads the ops of a `.q` file, or of a folder from `qcc compile`.
 
     `target` is one of `qcc.targets()`; `threads` is the most that a call uses.
     """
@@ -130,7 +130,7 @@ def load(path: str | os.PathLike[str], *, target: str | None = None, threads: in
 
 
 def compile(text: str, *, target: str | None = None, threads: int | None = None) -> Module:
-    """The ops of a program's text. `target` and `threads` are as for `load`."""
+    """Loads the ops of a program's text. `target` and `threads` are as for `load`."""
     if not isinstance(text, str):
         raise ArgumentError(f"compile takes a program's text, not {type(text).__name__}; load takes a path")
     native.build_in_background()
@@ -142,5 +142,5 @@ def compile(text: str, *, target: str | None = None, threads: int | None = None)
 
 
 def targets() -> list[str]:
-    """The names of the targets that this CPU, its system and the C compiler support, best first."""
+    """Names the targets that this CPU, its system and the C compiler support, best first."""
     return [target.name for target in offered_targets()]

@@ -7,6 +7,7 @@ import functools
 import re
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ _OWN_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
 def amalgamate(names: Sequence[str]) -> str:
-    """Files of the runtime as one source, with their own headers in place."""
+    """Joins files of the runtime into one source, with their own headers in place."""
     seen: set[Path] = set()
 
     def expand(path: Path) -> str:
@@ -50,7 +51,7 @@ def amalgamate(names: Sequence[str]) -> str:
 
 
 def source() -> str:
-    """The whole runtime, to be built with `FLAGS`."""
+    """Gives the whole runtime's C, to be built with `FLAGS`."""
     return amalgamate(_ALL_FILES)
 
 
@@ -59,7 +60,17 @@ class _Loaded(NamedTuple):
     is_current: bool  # else it is an older release's, and has only the frozen functions
 
 
+@dataclass
+class _Offered:
+    """The builds of the runtime that compiled folders have brought."""
+
+    current: bytes = b""
+    older: bytes = b""
+
+
 class _Part:
+    """Some files of the runtime, as a library that is loaded when first wanted."""
+
     def __init__(self, *names: str) -> None:
         self._names = names
         self._lock = Lock()
@@ -72,20 +83,20 @@ class _Part:
         return self._loaded
 
     def is_built(self) -> bool:
-        return bool(self._loaded or True in _offered or cache.read(self._key()))
+        return bool(self._loaded or _offered.current or cache.read(self._key()))
 
     def _key(self) -> str:
         return cache.key("runtime", amalgamate(self._names), FLAGS)
 
     def _load(self) -> _Loaded:
-        if True in _offered:
-            return _Loaded(Library(_offered[True]), True)
+        if _offered.current:
+            return _Loaded(Library(_offered.current), True)
         try:
             return _Loaded(self._read_or_build(), True)
         except ToolchainError:
-            if False not in _offered:
+            if not _offered.older:
                 raise
-            return _Loaded(Library(_offered[False]), False)
+            return _Loaded(Library(_offered.older), False)
 
     def _read_or_build(self) -> Library:
         if found := cache.read(self._key()):
@@ -100,7 +111,7 @@ class _Part:
 # Detection is apart, since nothing can be compiled until it has chosen the target.
 _detection = _Part("cpu.c")
 _runtime = _Part(*_ALL_FILES)
-_offered: dict[bool, bytes] = {}
+_offered = _Offered()
 
 
 def runtime() -> Library:
@@ -108,13 +119,16 @@ def runtime() -> Library:
 
 
 def is_current() -> bool:
-    """Whether `runtime()` has more than the frozen functions."""
+    """Tells whether `runtime()` has more than the frozen functions."""
     return _runtime.loaded().is_current
 
 
 def offer(image: bytes, is_current: bool) -> None:
-    """A build of `source()`, which saves building. An older release's serves only if building fails."""
-    _offered[is_current] = image
+    """Takes a build of `source()`, to save building. An older release's serves only if building fails."""
+    if is_current:
+        _offered.current = image
+    else:
+        _offered.older = image
 
 
 @functools.cache
@@ -144,7 +158,7 @@ def cpu_has(feature: str) -> bool:
 
 
 def knows_all_features() -> bool:
-    """False where an older release's runtime looks at the CPU, and denies the features added since."""
+    """Tells whether this release looks at the CPU. An older one denies the features added since."""
     return _detection.loaded().is_current
 
 
@@ -161,7 +175,7 @@ def _result_allocator() -> Any:
 
 
 def result_buffer(size: int) -> Any:
-    """Bytes that start on a cache line, and serve a later result once nothing refers to them."""
+    """Allocates bytes that start on a cache line, and serve a later result once nothing refers to them."""
     return foreign().buffer(_result_allocator()("char[]", size))
 
 

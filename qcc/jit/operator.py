@@ -42,14 +42,14 @@ class _Callable:
         self._plans: tuple[Plan, ...] = ()
         self._dispatch: Dispatch = _decline
         self.__name__ = self.__qualname__ = signature.name
-        self.__doc__ = signature.documentation()
+        self.__doc__ = signature.declaration.doc
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         results = self._dispatch(self._plans, args, kwargs)
         return self._call_generally(args, kwargs) if results is NotImplemented else results
 
     def bind(self, /, *unnamed: Never, **arguments: Any) -> BoundOperator:
-        """The op with some inputs fixed. They are worked on once, and no reference to them is kept."""
+        """Gives the op with some inputs fixed. They are worked on once, and no reference to them is kept."""
         with self._named_errors():
             if unnamed:
                 raise ArgumentError("bind takes its arguments by name, as in bind(w=w)")
@@ -97,7 +97,7 @@ class _Callable:
         return torch_calls.call(self.__name__, run, args, kwargs, outputs)
 
     def _run_again(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A plan that declined because of autograd or a transform serves once they are out of the way."""
+        """Tries the plans again, since one may have declined only because of autograd or a transform."""
         results = self._dispatch(self._plans, args, kwargs)
         return self._run(args, kwargs) if results is NotImplemented else results
 
@@ -123,7 +123,7 @@ class _Callable:
         return results
 
     def _choose_kernel(self, call: Call) -> tuple[dict[str, Placed], Entry]:
-        """The kernel for this very layout. Failing that, copies let the plain kernel stand in."""
+        """Finds the kernel for this very layout. Failing that, copies let the plain kernel stand in."""
         placed = call.place()
         plain = Request(call.instance, Specialization(bound=call.known.names))
         try:
@@ -167,7 +167,7 @@ class Operator(_Callable):
         self._module = module
 
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The same call, worked out by the NumPy interpreter. It needs no C compiler."""
+        """Works out the same call in the NumPy interpreter. It needs no C compiler."""
         with self._named_errors():
             return self._interpret(args, kwargs)
 
@@ -188,7 +188,7 @@ class BoundOperator(_Callable):
         return held + (self._binding.nbytes if self._binding else 0)
 
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Refused once an argument is bound, since only the kernel can read what is kept of it."""
+        """Interprets the call, unless an argument is bound: only the kernel can read what is kept of it."""
         with self._named_errors():
             if self._binding:
                 raise ArgumentError(

@@ -116,7 +116,7 @@ class _Writer:
             raise _Unusual
 
     def _consult_torch(self) -> None:
-        """DLPack describes a tensor's memory, and leaves out what else torch knows of it."""
+        """Adds the steps that ask torch and tell it of writes, since DLPack describes only memory."""
         arrays = self._call.arrays
         tensors = [
             name for name in self._positions if name in arrays and isinstance(arrays[name].family, Torch)
@@ -159,7 +159,7 @@ class _Writer:
         return int.from_bytes(self._sizes.scalars[tensor.name].tobytes(), "little")
 
     def _kind(self, given: Given) -> tuple[int, ...]:
-        """An `array_kind`."""
+        """Gives the words of an `array_kind`."""
         steps, array_class = self._steps, type(given.value)
         log_item_bytes = given.array.itemsize.bit_length() - 1
         if isinstance(given.value, np.ndarray) and given.value.dtype.isnative:
@@ -237,7 +237,7 @@ class _Writer:
         return self._steps.compute(Step.CONSTANT, value)
 
     def _items(self, source: Source) -> int:
-        """The register of an axis's size at the API."""
+        """Gives the register of an axis's size at the API."""
         length = self._length(source.tensor.shape[source.axis])
         if source.per_item == 1:
             return length
@@ -275,7 +275,7 @@ class _Writer:
         return self._steps.compute(Step.SCALAR, self._slots[tensor.name], log_item_bytes, type_.signed)
 
     def _varies(self, expr: Expr) -> bool:
-        """Whether it reads what the caller passes. A default is constant, since its own inputs are pinned."""
+        """Tells whether `expr` reads what the caller passes. A default does not: its inputs are pinned."""
         sources = self._sizes.sources
         names = [name_of(leaf) for leaf in inputs_of(expr)]
         return any(

@@ -16,7 +16,7 @@ from qcc.jit.locks import default_float_mode
 
 
 def scalar_code(name: str, value: Any, type_: Type) -> Array:
-    """A 0-d array of the code of `value`. One that already has the type keeps its bits."""
+    """Gives the code of `value` as a 0-d array. A value that already has the type keeps its bits."""
     with default_float_mode():
         if family_of(value):
             given = read_array(name, value)

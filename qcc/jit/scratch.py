@@ -10,20 +10,22 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from qcc.jit.locks import no_fork
 from qcc.jit.system import SYSTEM
 
 _SECONDS_TO_DIE = 1.0
+# Without the last, zig would keep each object file in the user's cache for ever. Its C library stays there.
+_FOLDER_VARIABLES = ("TMPDIR", "TMP", "TEMP", "ZIG_LOCAL_CACHE_DIR")
 
 _in_use: weakref.WeakSet[Scratch] = weakref.WeakSet()
 _exiting = threading.Event()
 
 
 class Scratch:
-    """`close` stops the processes and removes the folder. So does the loss of this object, or SIGKILL."""
+    """A folder and its processes, which end with `close`, with the loss of this object, or with SIGKILL."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.gettempdir(), f"qcc-{secrets.token_hex(8)}").absolute()
@@ -41,7 +43,7 @@ class Scratch:
                 process = self._janitor.start(
                     command,
                     cwd=self.folder,
-                    env={**os.environ, **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), ".")},
+                    env={**os.environ, **dict.fromkeys(_FOLDER_VARIABLES, ".")},
                     stdin=subprocess.DEVNULL,
                     stdout=file,
                     stderr=file,
@@ -58,6 +60,13 @@ class Scratch:
                 process.wait(_SECONDS_TO_DIE)
 
 
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Gives a folder that, unlike a `TemporaryDirectory`, survives the exit of a forked child."""
+    with contextlib.closing(Scratch()) as scratch:
+        yield scratch.folder
+
+
 def end_if_abandoned() -> None:
     """Ends a daemon thread, with no traceback, once the exit of the process has stopped its build."""
     if _exiting.is_set() and threading.current_thread() is not threading.main_thread():
@@ -66,7 +75,7 @@ def end_if_abandoned() -> None:
 
 @atexit.register
 def _abandon_all() -> None:
-    """The janitors would do this too, but only after the process has ended."""
+    """Closes them all at exit. The janitors would too, but only after the process has ended."""
     with no_fork():
         _exiting.set()
         for scratch in list(_in_use):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Static = int | str
 Statics = tuple[tuple[str, Static], ...]
 
+USUAL_TYPES = ("f32", "f16", "bf16")  # what a type parameter is guessed to be, before any call
 _PACKED_BY_QCC = {"int2": "i2", "uint2": "u2", "int4": "i4", "uint4": "u4", "float4_e2m1fn": "e2m1"}
 
 
@@ -103,11 +104,8 @@ class Signature:
             if param.name in values and values[param.name] is None and not param.has_default:
                 raise ArgumentError(f"{param.name} has no default, so it cannot be None")
 
-    def documentation(self) -> str:
-        return self.declaration.doc
-
     def infer_types(self, statics: Mapping[str, Static], arrays: Mapping[str, Given]) -> dict[str, str]:
-        """For each type that is not in `statics`, the argument that gives it. Tensors come first."""
+        """Finds the argument that gives each type that is not in `statics`. Tensors come first."""
         declared = (*self.declaration.params, *self.declaration.results)
         open_types = {static.name for static in self.declaration.statics} - statics.keys()
         givers: dict[str, str] = {}
@@ -117,7 +115,7 @@ class Signature:
         return givers
 
     def type_from(self, static_name: str, name: str, given: Given, chosen: Mapping[str, Static]) -> Static:
-        """`uint8` stands for many types, so the default is taken if it is one of them."""
+        """Names an array's type. `uint8` stands for many, so the default is taken if it is one of them."""
         default = next(static.default for static in self.declaration.statics if static.name == static_name)
         if default is not None:
             builtin = BUILTIN_TYPES.get(str(self._values(chosen)[static_name]))
@@ -137,7 +135,7 @@ class Signature:
         return given.type.name
 
     def _values(self, chosen: Mapping[str, Static]) -> dict[str, Static | None]:
-        """What is chosen, or else the default, which may name an earlier parameter as in `<X, Y = X>`."""
+        """Gives each choice, or else the default, which may name an earlier one as in `<X, Y = X>`."""
         values: dict[str, Static | None] = {}
         for static in self.declaration.statics:
             value = chosen.get(static.name, static.default)
@@ -145,7 +143,7 @@ class Signature:
         return values
 
     def for_inspect(self) -> inspect.Signature:
-        """Names that are Python's keywords are shown with `_` after them."""
+        """Gives the signature for `help`. A name that is a keyword of Python gets a `_` after it."""
         parameter, shown = inspect.Parameter, []
         declared = {param.name: param for param in self.declaration.params}
         for name in self.parameters:
@@ -183,7 +181,7 @@ def _shown(name: str) -> str:
 
 
 def _static(name: str, value: Any) -> Static:
-    """An integer, or the name of a type, a `fn` or an op. A dtype names its type."""
+    """Reads an integer, or the name of a type, a `fn` or an op. A dtype names its type."""
     if isinstance(value, str):
         return str(value)
     if isinstance(value, Type):

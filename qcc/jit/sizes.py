@@ -60,7 +60,7 @@ class Source(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def inputs_of(expr: Expr) -> tuple[Expr, ...]:
-    """The dimensions and the loads of scalar parameters in `expr`."""
+    """Lists the dimensions and the loads of scalar parameters in `expr`."""
     return tuple(
         node
         for node in walk(expr)
@@ -74,7 +74,7 @@ def name_of(leaf: Expr) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _evaluate(expr: Expr, values: tuple[Any, ...]) -> Any:
-    """The widened value of `expr`. `values` has a size or a dtype and bytes for each of its inputs."""
+    """Gives the widened value of `expr`. `values` has a size, or a dtype and bytes, for each input."""
     dims, scalars = {}, {}
     for leaf, value in zip(inputs_of(expr), values, strict=True):
         if leaf.kind is Kind.DIM:
@@ -131,7 +131,7 @@ class Sizes:
         return _evaluate(expr, tuple(values))
 
     def length(self, size: Expr) -> int:
-        """The value of a size. It does not wrap, so one that overflows fits no array."""
+        """Works out a size. It does not wrap, so one that overflows fits no array."""
         lengths: dict[Expr, int] = {}
         for node in walk(size, enter=_is_exact):
             if _is_exact(node):
@@ -166,7 +166,7 @@ class Sizes:
                 raise ArgumentError(check.message + self._explain(check.condition))
 
     def lengths(self, tensor: Tensor) -> Shape:
-        """A given tensor's shape in elements, with `*T` as one axis."""
+        """Gives an argument's shape in elements, with `*T` as one axis."""
         shape = flat_shape(tensor, self._shapes[tensor.name])
         if not (tensor.type.is_packed and shape):
             return shape
@@ -182,7 +182,7 @@ class Sizes:
         return tuple(self.length(size) for size in tensor.shape)
 
     def declared_shape(self, tensor: Tensor) -> Shape:
-        """The shape that `tensor` has at the API."""
+        """Gives the shape that `tensor` has at the API."""
         shape = self.declared_lengths(tensor)
         if tensor.starred and tensor.shape[0] in self.leading:
             shape = self.leading[tensor.shape[0]][1] + shape[1:]

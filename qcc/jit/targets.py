@@ -17,7 +17,7 @@ _vouched: set[str] = set()
 
 
 def named_target(name: object) -> Target:
-    """The target called `name`, or with `:emulated` after it the portable form of that target."""
+    """Finds the target called `name`, or with `:emulated` after it the portable form of that target."""
     if not isinstance(name, str) or name.removesuffix(":emulated") not in TARGETS:
         raise ArgumentError(f"there is no target {name!r}; the targets are {', '.join(TARGETS)}")
     return TARGETS.get(name) or TARGETS[name.removesuffix(":emulated")].emulated()
@@ -28,7 +28,7 @@ def target_in_environment() -> str | None:
 
 
 def offered_targets() -> Iterator[Target]:
-    """Those that the CPU, the system and the C compiler support, best first."""
+    """Yields the targets that the CPU, the system and the C compiler support, best first."""
     for target in TARGETS.values():
         if not missing_features(target) and (not target.features or _compiler_accepts(target.flags)):
             yield target
@@ -72,7 +72,7 @@ def _refuse_missing(target: Target, missing: list[str]) -> None:
 
 
 def _compiler_accepts(flags: tuple[str, ...]) -> bool:
-    """Without a working compiler the last verdict stands, so that the same cached kernels are found."""
+    """Tries the flags. With no working compiler the last verdict stands, so cached kernels are found."""
     compiler = available_compiler()
     identity = compiler.identity if compiler else None
     if (flags, identity) not in _verdicts:

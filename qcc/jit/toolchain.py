@@ -52,7 +52,7 @@ class Compiler:
         return repr((self.command, status.st_size, status.st_mtime_ns))
 
     def build_library(self, source: str, flags: Sequence[str] = (), name: str = _LIBRARY) -> bytes:
-        """The bytes of a shared library. On Windows they hold the `name` of its file."""
+        """Gives the bytes of a shared library. On Windows they hold the `name` of its file."""
         with self.workshop(flags) as workshop:
             workshop.library_name = name
             workshop.start([source])
@@ -71,7 +71,7 @@ class Compiler:
 
     @contextlib.contextmanager
     def workshop(self, flags: Sequence[str] = ()) -> Iterator[Workshop]:
-        """However it is left, no process and no file remains."""
+        """Opens a workshop. However it is left, no process and no file remains."""
         dialect, fixed = self.dialect(), (*_FIXED_FLAGS, "-include", _CHECKS)
         compiling, linking = [*fixed, *dialect.spell(flags)], [*fixed, *dialect.spell_for_linking(flags)]
         with contextlib.closing(Workshop(self, compiling, linking)) as workshop:
@@ -83,14 +83,14 @@ class Compiler:
         """Asks the compiler, since its name may be that of any script. A failure is left to the build."""
         if self.identity not in _dialects:
             with contextlib.closing(Workshop(self, ["-O1"])) as workshop:
-                macros, commands = workshop.ask(["-E", "-dM"], ["-###", "-shared"])
+                macros = workshop.ask("-E", "-dM")
                 if macros is None:
                     return Dialect()
                 defined = macros.split()
                 baseline = next((flags for name, flags in GCC_BASELINES.items() if name in defined), ())
-                is_zig = "__clang__" in defined and workshop.ask(["-E", *baseline]) == [None]
-                if not is_zig:  # which has no such files
-                    self._refuse_start_files(commands or "")
+                is_zig = "__clang__" in defined and workshop.ask("-E", *baseline) is None
+                if not is_zig:  # which has no such files, and would really link, and build its libraries
+                    self._refuse_start_files(workshop.ask("-###", "-shared") or "")
             _dialects[self.identity] = ZIG if is_zig else Dialect(baseline)
         return _dialects[self.identity]
 
@@ -134,23 +134,17 @@ class Workshop:
         with self._reporting():
             (self._scratch.folder / name).write_bytes(text.encode(errors="replace"))
 
-    def ask(self, *questions: Sequence[str]) -> list[str | None]:
-        """Run the compiler with each list of options. Return all that it prints, or None where it fails."""
+    def ask(self, *options: str) -> str | None:
+        """Runs the compiler on a tiny file, and gives all that it prints, or None if it fails."""
         self.add_file("qcc.c", _PROBE)
-        logs = [self._scratch.folder / f"answer{number}" for number in range(len(questions))]
+        log = self._scratch.folder / "answer.log"
         with self._reporting():
-            commands = [(*self._compiler.command, "qcc.c", *self._flags, *options) for options in questions]
-            runs = {
-                log: self._scratch.start(command, log) for log, command in zip(logs, commands, strict=True)
-            }
-            for process in runs.values():
-                self._await(process, time.monotonic() + TIMEOUT_SECONDS)
-            return [
-                None if runs[log].returncode else log.read_text("utf-8", errors="replace") for log in logs
-            ]
+            process = self._scratch.start((*self._compiler.command, "qcc.c", *self._flags, *options), log)
+            self._await(process, time.monotonic() + TIMEOUT_SECONDS)
+            return None if process.returncode else log.read_text("utf-8", errors="replace")
 
     def start(self, sources: Sequence[str]) -> None:
-        """If there is only one, the same command links it where it can."""
+        """Starts to compile the sources. A lone one is linked by the same command, where it can be."""
         if len(sources) == 1 and not self._runs and self._flags == self._link_flags:
             self._start_library([self._write(sources[0])])
         else:
@@ -209,13 +203,6 @@ class Workshop:
             raise ToolchainError(f"cannot build with {self._compiler}: {error}") from None
 
 
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Unlike a `TemporaryDirectory`, it is not removed by the exit of a child that was forked meanwhile."""
-    with contextlib.closing(Scratch()) as scratch:
-        yield scratch.folder
-
-
 def _finishes_by(process: subprocess.Popen[bytes], deadline: float) -> bool:
     while process.poll() is None and (left := deadline - time.monotonic()) > 0:
         SYSTEM.sleep_while_running(process, min(left, _SECONDS_A_SLEEP))
@@ -223,7 +210,7 @@ def _finishes_by(process: subprocess.Popen[bytes], deadline: float) -> bool:
 
 
 def named_compiler(command: str) -> Compiler:
-    """The compiler that a path, or a command line such as `ccache gcc`, names."""
+    """Finds the compiler that a path, or a command line such as `ccache gcc`, names."""
     try:
         words = [command] if shutil.which(command) else SYSTEM.split_command(command)
     except ValueError:

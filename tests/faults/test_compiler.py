@@ -82,8 +82,8 @@ def test_ctrl_c_during_a_build_leaves_nothing_behind(empty_cache, tmp_path):
             print("interrupted")
     """
     builder = start(script, CC=hangs, TMPDIR=str(scratch))
-    # Two questions each: on loading, and then for the detection, the runtime and the kernel.
-    while len(pids.read_text().split()) < 8 and builder.poll() is None:
+    # The compiler is asked for its macros on loading, and then for the detection, the runtime and the kernel.
+    while len(pids.read_text().split()) < 4 and builder.poll() is None:
         time.sleep(0.01)
     builder.send_signal(signal.SIGINT)
     assert output(builder) == "interrupted\n"

@@ -48,7 +48,7 @@ def source(tmp_path_factory):
 
 def macros(compiler, target):
     with compiler.workshop(TARGETS[target].flags) as workshop:
-        return set(workshop.ask(["-E", "-dM"])[0].split())
+        return set(workshop.ask("-E", "-dM").split())
 
 
 def keeps_subnormals():

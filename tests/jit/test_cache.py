@@ -1,11 +1,13 @@
 """The disk cache's entries. tests/faults/test_cache.py has the same faults around whole calls."""
 
 import os
+import pwd
 import resource
 import shutil
 
 import pytest
 
+from qcc.cli import main
 from qcc.jit import cache
 
 ENTRY = cache.Entry({"slots": [1, "two\n"]}, bytes(range(256)) * 4)
@@ -75,6 +77,16 @@ def test_a_folder_that_cannot_be_made_is_a_miss(empty_cache):
     cache.write(KEY, ENTRY)
     assert cache.read(KEY) is None
     assert empty_cache.read_text() == "a file"
+
+
+def test_a_user_with_no_home_has_no_cache(tmp_path, monkeypatch, capsys):
+    for name in ("QCC_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    cache.write(KEY, ENTRY)
+    assert cache.read(KEY) is None and os.listdir() == []
+    assert main(["cache"]) == 1 and "set QCC_CACHE_DIR" in capsys.readouterr().err
 
 
 def test_the_longest_unused_entries_go_first(empty_cache, monkeypatch):

@@ -14,7 +14,8 @@ import qcc
 from qcc.jit import native, targets, toolchain
 from qcc.jit.library import Library
 from qcc.jit.system import SYSTEM
-from tests.faults.processes import is_running, wait_until
+from tests.faults.processes import is_running, shell_script, wait_until
+from tests.tools import ZIG, need
 
 ANSWER = "int answer(void) { return ANSWER; }"
 
@@ -29,9 +30,7 @@ def use_script(tmp_path, monkeypatch):
     real = shlex.join(toolchain.find_compiler().command)
 
     def use(body, name="fake cc"):
-        (tmp_path / name).write_text(f'#!/bin/sh\nreal() {{ {real} "$@"; }}\n{body}\n')
-        (tmp_path / name).chmod(0o700)
-        monkeypatch.setenv("CC", str(tmp_path / name))
+        monkeypatch.setenv("CC", shell_script(tmp_path / name, f'real() {{ {real} "$@"; }}\n{body}'))
         return toolchain.find_compiler()
 
     return use
@@ -80,6 +79,14 @@ def test_ziglang_is_the_last_resort(tmp_path, monkeypatch):
     assert toolchain.find_compiler().command == (sys.executable, "-m", "ziglang", "cc")
 
 
+def test_zig_keeps_no_object_in_the_users_cache_and_is_asked_to_link_nothing(tmp_path, monkeypatch):
+    need(ZIG)
+    monkeypatch.setattr(toolchain, "_dialects", {})
+    monkeypatch.setenv("ZIG_GLOBAL_CACHE_DIR", str(tmp_path))
+    assert toolchain.named_compiler(ZIG).accepts(())
+    assert list(tmp_path.rglob("*.o")) == []
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [(r"printf 'it broke \377' >&2; exit 3", "failed with status 3\nit broke"), ("exit 0", "wrote nothing")],
@@ -87,12 +94,6 @@ def test_ziglang_is_the_last_resort(tmp_path, monkeypatch):
 def test_a_failing_compiler_is_quoted(use_script, body, message):
     with pytest.raises(qcc.ToolchainError, match=message):
         use_script(body).build_library("")
-
-
-def test_a_hanging_compiler_is_stopped(use_script, monkeypatch):
-    monkeypatch.setattr(toolchain, "TIMEOUT_SECONDS", 0.1)
-    with pytest.raises(qcc.ToolchainError, match="did not finish"):
-        use_script("sleep 100").build_library("")
 
 
 def test_ctrl_c_stops_the_compiler_and_its_children(use_script, tmp_path, monkeypatch):

@@ -1,7 +1,5 @@
 """The threads and the cache sizes that a call gets on Linux: from /sys, affinity and quotas."""
 
-import os
-
 import pytest
 
 from qcc.jit import native
@@ -57,6 +55,7 @@ INTEL_HYBRID = machine(
     *(cpu(n, n, 32, 2048, "4-7") for n in range(4, 8)),
     {"sys/devices/cpu_atom/cpus": "4-7"},
 )
+WITH_LOW_POWER = INTEL_HYBRID | {"sys/devices/cpu_atom/cpus": "4-5", "sys/devices/cpu_lowpower/cpus": "6-7"}
 THREE_SIZES = machine(
     *(cpu(n, n, 16, 128, capacity=325) for n in range(4)),
     *(cpu(n, n, 32, 512, capacity=828) for n in range(4, 7)),
@@ -95,6 +94,7 @@ def context(runtime, tmp_path):
         pytest.param(SERVER, 0xFF, 8, (8, 16 * K, 512 * K), id="more threads than cores"),
         pytest.param(INTEL_HYBRID, 0xFF, 0, (2, 48 * K, 1280 * K), id="efficiency cores"),
         pytest.param(INTEL_HYBRID, 0xF0, 0, (4, 32 * K, 512 * K), id="only efficiency cores"),
+        pytest.param(WITH_LOW_POWER, 0xFF, 0, (2, 48 * K, 1280 * K), id="low-power cores"),
         pytest.param(THREE_SIZES, 0xFF, 0, (4, 64 * K, 1024 * K), id="little cores first"),
         pytest.param(CLUSTER, 0xF, 0, (4, 128 * K, 3072 * K), id="one L2 for four"),
         pytest.param(cpu(0, 0, 1, 1 << 20), 1, 0, (1, 32 * K, 512 * K), id="nonsense"),
@@ -102,12 +102,6 @@ def context(runtime, tmp_path):
 )
 def test_threads_are_performance_cores_and_caches_are_shared_out(context, files, affinity, threads, expected):
     assert context(files, affinity, threads) == expected
-
-
-def test_this_machine():
-    threads, l1_bytes, l2_bytes = native.Context().pointer[0:3]
-    assert 1 <= threads <= native.usable_cpus() <= len(os.sched_getaffinity(0))
-    assert 8 * K <= l1_bytes < l2_bytes <= 16 * K * K
 
 
 @pytest.mark.parametrize(

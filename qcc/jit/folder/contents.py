@@ -42,7 +42,7 @@ def _describe(kernels: Kernels, library: str, export: Export) -> Function:
 def make_files(
     kernels: Kernels, library: str, exports: Sequence[Export], targets: Sequence[Target]
 ) -> dict[str, bytes]:
-    """The files by name, the manifest last. `targets` come best first."""
+    """Builds the files, and gives them by name with the manifest last. `targets` come best first."""
     compiler = find_compiler()
     with compiler_lock():
         functions = [_describe(kernels, library, export) for export in exports]
@@ -77,7 +77,7 @@ def make_files(
 
 
 def _own_sources(kernels: Kernels) -> list[list[str]]:
-    """`use std` needs none of the standard library's, since each release brings them."""
+    """Lists the program's files, without the standard library's, which each release brings."""
     sources = [[path.replace(os.sep, "/"), text] for path, text in kernels.program.sources.items()]
     if Path(sources[0][0]).absolute().is_relative_to(STD_FOLDER):
         return sources
@@ -92,7 +92,7 @@ def _runtime() -> bundle.Runtime:
 
 
 def _fillers(op: Op) -> dict[str, int]:
-    """A default that depends on other arguments has none, so C must pass that tensor."""
+    """Gives eight bytes of each constant default. C has to pass a tensor whose default is not constant."""
     sizes, fillers = Sizes(op, {}, {}, {}), {}
     for tensor in op.params:
         if tensor.rank and tensor.default is not None and not inputs_of(tensor.default):

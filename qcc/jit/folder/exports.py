@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from qcc.ir.errors import CompileError
 from qcc.jit.kernels import Instance, Kernels
-from qcc.jit.signature import Static
+from qcc.jit.signature import USUAL_TYPES, Static
 
 if TYPE_CHECKING:
     from qcc.frontend import OpDeclaration
 
-USUAL_TYPES = ("f32", "f16", "bf16")
 _MOST_TYPES_MIXED = 2  # more open types than this all get the same one
 
 
@@ -29,7 +28,7 @@ class Skipped(NamedTuple):
 
 
 def spell(kernels: Kernels, instance: Instance, bound: Iterable[str] = ()) -> str:
-    """What follows `=` in the export line of an instance."""
+    """Spells what follows `=` in the export line of an instance."""
     declaration, values = kernels.program.ops[instance.op_name], dict(instance.statics)
     chosen = [
         f"{static.name} = {values[static.name]}"
@@ -45,7 +44,7 @@ def spell(kernels: Kernels, instance: Instance, bound: Iterable[str] = ()) -> st
 
 
 def choose_exports(kernels: Kernels) -> Iterator[Export | Skipped]:
-    """The program's exports or, if it has none, each of its ops as `usual_instances` gives it."""
+    """Yields the program's exports or, if it has none, each of its ops as `usual_instances` gives it."""
     program = kernels.program
     for name, export in program.exports.items():
         yield Export(name, kernels.instance(export.op_name, dict(export.statics)), frozenset(export.bound))
@@ -58,7 +57,7 @@ def choose_exports(kernels: Kernels) -> Iterator[Export | Skipped]:
 def usual_instances(
     kernels: Kernels, declaration: OpDeclaration, given: Mapping[str, Static]
 ) -> Iterator[Export | Skipped]:
-    """An op with its defaults, and each open type as each of the usual ones that checks."""
+    """Yields an op with its defaults, and each open type as each of the usual ones that checks."""
     unknown = [
         static for static in declaration.statics if static.default is None and static.name not in given
     ]

@@ -32,7 +32,7 @@ def read_manifest(folder: Path) -> manifest.Manifest | None:
 
 
 def read_intact(folder: Path, summary: manifest.Manifest, name: str) -> bytes | None:
-    """A file's content, if it is what qcc wrote."""
+    """Gives a file's content, if it is what qcc wrote."""
     content = (folder / name).read_bytes() if (folder / name).is_file() else None
     return content if content and manifest.checksum(content) == summary["files"].get(name) else None
 
@@ -84,7 +84,7 @@ def _write(path: Path, content: bytes, shown: Path) -> None:
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """A request to stop waits until the end. Only the main thread may ask for that."""
+    """Puts off a signal to stop until the end. Python allows that only in the main thread."""
     received: list[int] = []
     handlers = {}
     with contextlib.suppress(ValueError):

@@ -17,7 +17,7 @@ from qcc.jit.build import Meanwhile
 from qcc.jit.entry import Entry, EntryFacts
 from qcc.jit.folder import files
 from qcc.jit.folder.exports import spell
-from qcc.jit.kernels import Kernels, Request
+from qcc.jit.kernels import Instance, Kernels, Request
 from qcc.jit.library import Library, foreign
 from qcc.jit.locks import compiler_lock
 from qcc.jit.system import SYSTEM
@@ -87,7 +87,7 @@ class Folder:
 
 
 class FolderKernels(Kernels):
-    """With no target named, it takes the best one that was built and that this CPU runs."""
+    """A folder's kernels. With no target named, they are of the best built one that this CPU runs."""
 
     def __init__(self, folder: Folder, target_name: str | None, threads: int | None) -> None:
         super().__init__(folder.program(), target_name, threads)
@@ -118,7 +118,7 @@ class FolderKernels(Kernels):
             self.entries[Request(instance, wanted)] = Entry(library, facts)
 
     def _still_fits(self, record: manifest.KernelRecord) -> bool:
-        """The standard library is this release's, in which an op may have gained a parameter."""
+        """Tells whether an op has kept its arguments. In this release's library it may have gained one."""
         try:
             op = self.op(self.instance(record["op"], record["statics"]))
         except (KeyError, Error):
@@ -138,15 +138,15 @@ class FolderKernels(Kernels):
             return f"{self._fault}; run `qcc compile` again"
         instance, bound = request.instance, request.specialization.bound
         spelling = spell(self, instance, bound)
-        name = "_".join([instance.op_name, *self._chosen(request), *["bound"] * bool(bound)])
+        endings = [*self._chosen(instance), *["bound"] * bool(bound)] or ["plain"]
+        name = "_".join([instance.op_name, *endings])
         return (
             f"{self._path} does not hold {spelling}; add this line to the program and compile it again:\n"
             f"    export {name} = {spelling}"
         )
 
-    def _chosen(self, request: Request) -> list[str]:
-        defaults = dict(self.instance(request.instance.op_name, {}).statics)
-        values = [value for name, value in request.instance.statics if value != defaults.get(name)]
-        return [str(value).replace("-", "minus") for value in values] or ["plain"] * (
-            not request.specialization.bound
-        )
+    def _chosen(self, instance: Instance) -> list[str]:
+        """Spells the compile-time values that are not the defaults, as parts of a name."""
+        defaults = dict(self.instance(instance.op_name, {}).statics)
+        values = [value for name, value in instance.statics if value != defaults.get(name)]
+        return [str(value).replace("-", "minus") for value in values]

@@ -36,7 +36,7 @@ static void read_caches(int cpu, topology *found) {
     }
 }
 
-/* Intel's efficiency cores have a list of their own. Elsewhere each core has a capacity: a little one's is
+/* Intel's efficiency cores have lists of their own. Elsewhere each core has a capacity: a little one's is
    under two thirds of the greatest, and a middle one's is above. */
 static void read_topology_of(cpu_set_t unseen, topology *found) {
     short capacities[CPU_SETSIZE];
@@ -44,6 +44,7 @@ static void read_topology_of(cpu_set_t unseen, topology *found) {
     cpu_set_t efficient, siblings;
     CPU_ZERO(&efficient);
     read_cpu_list("/sys/devices/cpu_atom", "cpus", &efficient);
+    read_cpu_list("/sys/devices/cpu_lowpower", "cpus", &efficient);
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (!CPU_ISSET(cpu, &unseen)) continue;
         char folder[PATH_BYTES];

@@ -124,9 +124,8 @@ static void load_openmp(void) {
 static atomic_int guest_tasks;
 
 static void meet_and_note(void *closure, int64_t task, int64_t worker) {
-    atomic_int *absent = closure;
     if (worker && is_openmp_thread) guest_tasks++;
-    for (atomic_fetch_sub(absent, 1); atomic_load(absent);) sched_yield();
+    meet(closure, task, worker);
 }
 
 static int has_guests(int workers) {
@@ -173,9 +172,8 @@ SCENARIO(openmp_workers_are_left_alone_on_request) {
 static cpu_set_t workers_cpus;
 
 static void meet_and_note_cpus(void *closure, int64_t task, int64_t worker) {
-    atomic_int *absent = closure;
     if (worker) CHECK(!sched_getaffinity(0, sizeof workers_cpus, &workers_cpus));
-    for (atomic_fetch_sub(absent, 1); atomic_load(absent);) sched_yield();
+    meet(closure, task, worker);
 }
 
 static void keep_to_last_cpu(cpu_set_t cpus) {
