@@ -59,3 +59,18 @@ op windows(x: u8[H, C], w: i8[N, 3, C]) -> (y: i32[H - 2, N]) {
     require C <= 1024
     y[i, n] = dot[r, c](x[i + r, c], w[n, r, c])
 }
+
+op padded_windows(x: u8[H, C], w: i8[N, 3, C]) -> (y: i32[H, N]) {
+    y[i, n] = dot[r, c](where(i + r < H, x[i + r, c], 0), w[n, r, c])
+}
+
+op windows_of_words(x: u8[H, C], w: i8[N, 3, C]) -> (y: i32[H - 2, N]) {
+    require C <= 1024
+    q[h, c] = i32(x[h, c]) * 3 % 251
+    y[i, n] = dot[r, c](q[i + r, c], w[n, r, c])
+}
+
+op overlapping_rows(x: u8[H, C], w: i8[N, 3, C]) -> (y: i32[H - 2, 3, N]) {
+    require C <= 1024
+    y[i, r, n] = dot[c](x[i + r, c], w[n, 0, c] & 255)
+}

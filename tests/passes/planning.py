@@ -1,6 +1,7 @@
 import functools
 from pathlib import Path
 
+import qcc
 from qcc.codegen.targets import TARGETS
 from qcc.frontend import parse
 from qcc.ir.machine import Specialization
@@ -14,7 +15,13 @@ _parsed = functools.cache(parse)
 
 
 def compiled(file, name, target, bound=(), **statics):
-    return compile_op(*_job(file, name, target, bound, statics))
+    op = _parsed(file.read_text()).instantiate(name, statics)
+    return compile_op(op, TARGETS[target].machine, Specialization(bound=frozenset(bound)))
+
+
+def runnable(target):
+    """Return the target, or its emulation if this CPU lacks it."""
+    return target if target in qcc.targets() else f"{target}:emulated"
 
 
 def contractions_of(compilation):
@@ -25,8 +32,3 @@ def contractions_of(compilation):
         if isinstance(record, Gemm)
     ]
     return [tiled for tiled in found if not tiled.products[0].residual]
-
-
-def _job(file, name, target, bound, statics):
-    op = _parsed(file.read_text()).instantiate(name, statics)
-    return op, TARGETS[target].machine, Specialization(bound=frozenset(bound))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import compiled
+from tests.passes.planning import compiled, runnable
 
 SOURCE = """
 format e4m3i = float(exp = 4, man = 3, bias = 7, special = ieee)
@@ -30,10 +30,6 @@ def path(tmp_path_factory):
     return path
 
 
-def load(path, target):
-    return qcc.load(path, target=target if target in qcc.targets() else f"{target}:emulated")
-
-
 @pytest.mark.parametrize(
     ("target", "type_", "is_together"),
     [
@@ -46,7 +42,7 @@ def test_each_float_is_decoded(path, target, type_, is_together):
     features = compiled(path, "decoded", target, ["w"], W=type_).features()
     assert ("bytes decoded together" in features) == is_together
 
-    op, w = load(path, target).decoded, np.zeros((4, 256, 4), np.uint8)
+    op, w = qcc.load(path, target=runnable(target)).decoded, np.zeros((4, 256, 4), np.uint8)
     for place in range(4):
         w[place, :, place] = range(256)
     w, x = w.reshape(-1, 4), np.ones((9, 4), np.float32)
@@ -63,7 +59,7 @@ def test_unbound_bytes_are_widened_to_16_bit_fields(path, target, dtype, added):
     type_ = "i8" if dtype == np.int8 else "u8"
     assert "spread bytes" in compiled(path, "shifted", target, [], W=type_, ADDED=added).features()
 
-    op, random = load(path, target).shifted, np.random.default_rng(0)
+    op, random = qcc.load(path, target=runnable(target)).shifted, np.random.default_rng(0)
     for m, k in ((1, 512), (3, 70), (5, 33), (40, 130)):
         x, w = random.integers(-128, 128, (m, k), np.int8), random.integers(0, 256, (37, k)).astype(dtype)
         np.testing.assert_array_equal(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import compiled
+from tests.passes.planning import compiled, runnable
 
 N = 83
 RANDOM = np.random.default_rng(0)
@@ -46,7 +46,7 @@ def test_a_book_of_vectors(weight, product, target, most_bits, is_in_registers, 
         f"y[m, n] = f32({product.format(weight)})\n}}"
     )
     assert ("nibble tables" in compiled(file, "layer", target, ["c", "s"]).features()) == is_in_registers
-    op = qcc.load(file, target=target if target in qcc.targets() else f"{target}:emulated").layer
+    op = qcc.load(file, target=runnable(target)).layer
     random = np.random.default_rng(0)
 
     def weights(n, k):

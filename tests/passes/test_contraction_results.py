@@ -7,7 +7,7 @@ import pytest
 import qcc
 from qcc.ir.machine import Tuning
 from tests.examples.cases import e4m3s, factors, floats, int8s
-from tests.passes.planning import CONTRACTIONS, compiled
+from tests.passes.planning import CONTRACTIONS, compiled, runnable
 from tests.tasks import tasks_taken
 
 ROWS = (1, 2, 3, 4, 5, 8, 17, 23, 40)
@@ -41,7 +41,7 @@ def bits(y):
 
 @pytest.mark.parametrize(("name", "target", "rows", "columns"), CASES, ids=[" ".join(c[:2]) for c in CASES])
 def test_kernels_equal_the_interpreter(name, target, rows, columns):
-    op = qcc.load(CONTRACTIONS, target=target if target in qcc.targets() else f"{target}:emulated")[name]
+    op = qcc.load(CONTRACTIONS, target=runnable(target))[name]
     random = np.random.default_rng(0)
     for k, n in SHAPES:
         x, w = rows(random, max(ROWS), k), columns(random, k, n)
@@ -85,7 +85,18 @@ def test_a_segment_that_is_longer_than_mc_is_split():
 def test_windows_in_16_bit_fields_need_no_sums_of_their_own():
     op = compiled(CONTRACTIONS, "windows", "avx2", ["w"]).schedule.op
     assert [stage.target.name for stage in op.stages if "sum" in stage.target.name] == []
-    op = qcc.load(CONTRACTIONS, target="avx2" if "avx2" in qcc.targets() else "avx2:emulated").windows
+
+
+@pytest.mark.parametrize("name", ["windows", "padded_windows"])
+def test_weights_that_are_widened_for_a_window_are_not_called_slow(name):
+    summary = compiled(CONTRACTIONS, name, "avx2", ["w"]).explain(is_detailed=False)
+    assert "kept in 16 bits" in summary and "slow" not in summary
+
+
+@pytest.mark.parametrize("name", ["windows", "windows_of_words", "overlapping_rows"])
+def test_windows_equal_the_interpreter(name):
+    assert "A read as a window" in compiled(CONTRACTIONS, name, "avx2", ["w"]).features()
+    op = qcc.load(CONTRACTIONS, target=runnable("avx2"))[name]
     random = np.random.default_rng(0)
     x, w = int8s(random, 23, 5).view(np.uint8), int8s(random, 19, 3, 5)
     np.testing.assert_array_equal(op.bind(w=w)(x), op.interpret(x, w))

@@ -7,7 +7,7 @@ import pytest
 
 import qcc
 from qcc.fuzz.arena import Arena, Placed
-from tests.passes.planning import FORMATS, compiled
+from tests.passes.planning import FORMATS, compiled, runnable
 
 N = 83  # whole panels, a whole vector, and a few columns
 
@@ -58,7 +58,7 @@ def test_codes_are_moved_if_they_repeat_the_bits_of_most_of_a_row(code, is_moved
     ],
 )
 def test_moved_bits_equal_the_interpreter(name, target, x_type, w_type, k, shape):
-    op = qcc.load(FORMATS, target=target if target in qcc.targets() else f"{target}:emulated")[name]
+    op = qcc.load(FORMATS, target=runnable(target))[name]
     random, arena = np.random.default_rng(0), Arena()
     x, w = random.integers(0, 256, (2, k)).astype(x_type), random.integers(0, 1 << 32, shape).astype(w_type)
     assert ("moved bits" in compiled(FORMATS, name, target, ["w"]).features()) == (shape[0] == N)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import compiled, contractions_of
+from tests.passes.planning import compiled, contractions_of, runnable
 
 LAYER = """
 op layer(x: i8[M, 64 * B], w: u8[N, 64 * B], s: i16[N, 64 // {group} * B]) -> (y: f32[M, N]) {{
@@ -28,7 +28,7 @@ def test_the_largest_sums(code, group, scale, applies, tmp_path):
     (tiled,) = contractions_of(compiled(file, "layer", "avx2", ["w", "s"]))
     assert ("vpmaddwd" in tiled.products[0].instructions) == applies
     if applies:
-        op = qcc.load(file, target="avx2" if "avx2" in qcc.targets() else "avx2:emulated").layer
+        op = qcc.load(file, target=runnable("avx2")).layer
         random = np.random.default_rng(0)
         x, w = random.integers(-128, 128, (21, 128), np.int8), random.integers(0, 256, (19, 128), np.uint8)
         s = random.integers(-(1 << 15), 1 << 15, (19, 128 // group), np.int16)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import MATMULS, compiled
+from tests.passes.planning import MATMULS, compiled, runnable
 from tests.tasks import tasks_taken
 
 SOURCE = """
@@ -12,15 +12,20 @@ op signed(x: i8[*M, K], w: i8[N, K]) -> (y: i32[*M, N]) { y[m, n] = dot[k](x[m, 
 op unsigned(x: u8[B, M, K], w: u8[K, N]) -> (y: i32[B, M, N]) {
     y[b, m, n] = dot[k](min(x[b, m, k], 200), w[k, n])
 }
+op recurrent(x: i8[M, K], w: i8[K, K]) -> (y: i8[M, K]) {
+    require K <= 4096
+    y[m, n] = x[m, n]
+    for i in 0..20 {
+        y[m, n] = i8((dot[k](y[m, k], w[n, k]) >> 9) + x[m, n])
+    }
+}
 """
 # Each sum is at the limit for rows of 255, or just beyond it.
 PAIRS = np.array([(127, 1), (127, 2), (127, 127), (-128, 0), (-128, -1), (-128, -128), (-128, 127), (64, 65)])
 
 
 def ops_for(target, threads=1):
-    return qcc.compile(
-        SOURCE, target=target if target in qcc.targets() else f"{target}:emulated", threads=threads
-    )
+    return qcc.compile(SOURCE, target=runnable(target), threads=threads)
 
 
 def weights(random, n, k, share):
@@ -48,6 +53,14 @@ def test_other_ranges_and_more_axes():
     x, w = random.choice([0, 255, 199], (3, 5, 301)), weights(random, 35, 301, 0.03).T + 128
     y = op.bind(w=w.astype(np.uint8))(x.astype(np.uint8))
     np.testing.assert_array_equal(y, np.minimum(x, 200) @ w)
+
+
+def test_threads_that_divide_the_rows_of_a_loop_share_no_scratch():
+    op, random = ops_for("avx2", threads=3).recurrent, np.random.default_rng(0)
+    x, w = random.integers(-128, 128, (256, 128), np.int8), weights(random, 128, 128, 0.03).astype(np.int8)
+    layer, expected = op.bind(w=w), op(x, w)
+    for _ in range(50):
+        np.testing.assert_array_equal(layer(x), expected)
 
 
 def test_only_a_sparse_residual_is_split_off():

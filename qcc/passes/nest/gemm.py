@@ -34,10 +34,10 @@ class GemmNest:
             row_stride = stored.strides[-2] if tiled.roles.rows else ZERO
             strides = (*stored.strides[:batch], row_stride, const(operand.layout.group))
             builder.place(operand.words, View(stored.buffer, operand.words.type, strides, stored.base))
+        self.residual = ResidualProduct(builder, gemm) if tiled.products[0].residual else None
+        self.margin = builder.lanes if self.residual else 0  # it starts whole vectors of rows
         with builder.planning():
             builder.emit(*gemm.sizes)
-            self.residual = ResidualProduct(builder, gemm) if tiled.products[0].residual else None
-            self.margin = builder.lanes if self.residual else 0  # it starts whole vectors of rows
             self.room, sums = mc + 2 * self.margin, [product.sums for product in tiled.products]
             shape = [self.room, panels * tiled.tile.nr]
             self.sums = {own: builder.scratch(own.name, own.type, shape, workers) for own in sums}
@@ -58,6 +58,7 @@ class GemmNest:
         builder.quote(tiled.stage.origin)
         packers = self.packers.values() if self.gemm.clears_once else ()
         cleared = [packer for packer in packers if not any(own.is_local for own in packer.scratch)]
+        assert not (cleared and builder.worker), "it would clear the scratch of another worker"
         for packer in cleared:
             packer.clear(n, [ZERO] * len(packer.scratch), self.gemm.workers)
         with builder.tasks(tiled.stage.target.name, batches * down * across, self.gemm.workers) as task:

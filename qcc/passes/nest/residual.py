@@ -47,12 +47,10 @@ class ResidualProduct:
         self.residual, self.lane = self.product.residual, index("lane", 0, lanes)
         shape = cdiv(self.tiled.row.hi, lanes), cdiv(self.product.over.hi, lanes) * lanes, const(lanes)
         self.a = Tensor(f"{self.residual.entries.name}_rows", I32, shape)
-        self.view, sizes = builder.dense(self.a)
-        builder.claim(self.view.buffer, sizes)
 
     def transpose_a(self) -> None:
         builder, lanes, (operand,) = self.builder, self.lanes, self.product.row_operands
-        builder.place(self.a, self.view)
+        builder.allocate(self.a)
         source = builder.view(operand.words)
         with builder.tasks(self.a.name, self.a.shape[0], self.gemm.residual_workers) as task:
             block, first = builder.local("block", I32, lanes, lanes), task * lanes

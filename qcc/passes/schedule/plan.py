@@ -11,12 +11,13 @@ from qcc.ir.machine import Machine, Specialization
 from qcc.ir.nest import alias, element_of
 from qcc.ir.tensor import Check, Loop, Op, Stage, Statement, Tensor
 from qcc.ir.traverse import loads, tensors_read
-from qcc.ir.types import BOOL, U8
+from qcc.ir.types import BOOL, I8, U8
 from qcc.passes.access import actual_shape, bounds_read, can_fail
 from qcc.passes.guards import guard_unproven
 from qcc.passes.schedule.chains import Chain, find_chains, tiled_chain, whole_chain
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.fuse import Fusion, Kept, fuse
+from qcc.passes.schedule.gemm.layout import MOST_GROWTH
 from qcc.passes.schedule.gemm.loops import plan_gemm
 from qcc.passes.schedule.gemm.packs import plan_prepacks
 from qcc.passes.schedule.gemm.plain import find_plain_case
@@ -41,7 +42,6 @@ _CHECKS_ITSELF = "it computes a subscript that must be checked, or a size; clamp
 _UNKNOWN_SIZE = "no bound argument gives a size that it needs; for `K` and `K // 4`, write `4 * J` and `J`"
 _CODE_BOOK = "their table is an argument; for speed in place of memory, decode them first and bind the result"
 _WIDE = "they are stored scaled; take the scale out: dot[b](scale[b], dot[k in block(b, 32)](q[k], code[k]))"
-_NOTABLE_GROWTH = 1.25
 
 
 class Scheduler:
@@ -108,16 +108,13 @@ class Scheduler:
         name = tiled.stage.target.name
         for own in tiled.column_operands if self.context.allows("layouts") else ():
             sources = [node.tensor.name in self.bound for node in loads(own.value) if not node.tensor.data]
+            # A window's signed bytes are kept in 16 bits for speed, and no other wording would help.
+            is_widened = own.layout.bits == 16 and self.context.facts.range(own.value).fits(I8)
             if own.is_code_book:
                 yield f"{name} looks its weights up in each call, since {_CODE_BOOK}"
             elif sources and all(sources) and (tiled.packs_in_call or not own.stored):
                 yield f"{name} packs bound values in each call, since {_UNKNOWN_SIZE}"
-            elif (
-                own.stored
-                and own.stored.growth > _NOTABLE_GROWTH
-                and own.layout.group > 1
-                and not tiled.has_window
-            ):
+            elif own.stored and own.stored.growth > MOST_GROWTH and own.layout.group > 1 and not is_widened:
                 yield f"bind holds {own.stored.growth:.1f} times the bits of {name}'s weights, since {_WIDE}"
 
     def _prepare(self, flags: list[Stage], kept: list[Tensor], copies: list[tuple[Expr, Stage]]) -> Body:

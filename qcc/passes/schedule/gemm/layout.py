@@ -49,7 +49,7 @@ _TYPICAL_LENGTH = 128
 _LARGE_SIZE = 1 << 12
 _LOOKUP_BITS = 4
 _DENSE_TERNARY = 2 / 1.15  # bits for a weight, below which a plane of 2 bits would be notably larger
-_MOST_GROWTH = 1.25  # beyond this, codes are stored as they came, and looked up in each call
+MOST_GROWTH = 1.25  # beyond this, a book's codes are stored as they came, and `explain` warns of others
 _Test = Callable[[Expr], bool]
 
 
@@ -363,7 +363,7 @@ def _stored(cutter: _Cutter) -> ColumnOperand:
         return operand
     if (decoded := cutter.cut_words() if layout.group > 1 else cutter.cut_values()) is None:
         return operand
-    if (growth := cutter.growth()) > _MOST_GROWTH and _has_code_book(operand.value, column):
+    if (growth := cutter.growth()) > MOST_GROWTH and _has_code_book(operand.value, column):
         return replace(operand, is_code_book=True)
     decoded = cutter.facts.simplify(decoded)
     nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD or bool(loads(*node.args)))

@@ -47,7 +47,7 @@ def plan_gemm(context: Context, tiled: Contraction) -> Gemm:
         work = rows * product.over.hi * _OPERATIONS_PER_TRANSPOSED_WORD
         a_workers = sizes.workers(context, work, cdiv(rows, context.machine.lanes))
     prepacks = plan_prepacks(context, tiled) if tiled.packs_in_call else []
-    once = bool(tiled.roles.batch) and context.allows("threads")  # inside another task, it has no one start
+    once = bool(tiled.roles.batch) and context.allows("threads")  # they are off inside another phase's task
     return Gemm(
         tiled, sizes, workers, blocks, variants, epilogue, tuning.gemv_rows, a_workers, prepacks, once
     )

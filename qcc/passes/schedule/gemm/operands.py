@@ -112,7 +112,7 @@ class Operands:
     def _of_window(self, value: Expr, source: Expr, layout: KLayout, type_: Type) -> tuple[RowOperand, Forms]:
         """Convert each element of `source` once, if need be, and have the microkernel find its own rows."""
         stored, group = source.tensor, layout.group
-        if value is not source:
+        if value is not source or source.type != type_:
             *outer, last = axes = [index(f"i{n}", 0, size) for n, size in enumerate(stored.shape)]
             length = (cdiv(last.hi, group) + _SPARE_WORDS) * group if group > 1 else last.hi
             stored = Tensor(self._name_for_rows(), type_, (*stored.shape[:-1], self.facts.simplify(length)))

@@ -56,7 +56,7 @@ IS_SPARSE = "few pairs of weights could clip"
 def find_sparse_variant(tiled: Contraction, wide: Operands, machine: Machine) -> SparseVariant | None:
     """Plan a `vpmaddubsw` variant of an int8 GEMM that would use `vpmaddwd`.
 
-    Return None unless it is a single unbatched product with prepacked 8-bit weights.
+    Return None unless it is a single unbatched product of stored rows and prepacked 8-bit weights.
     """
     instruction = next((dot for dot in machine.dots if dot.widen), None)
     (product, *others), roles = tiled.products, tiled.roles
@@ -64,7 +64,12 @@ def find_sparse_variant(tiled: Contraction, wide: Operands, machine: Machine) ->
         return None
     (rows, *_), (columns, *_) = product.row_operands, product.column_operands
     planes = [(own.value, plane.bits, plane.per_word) for own in tiled.components for plane in own.planes]
-    if tiled.packs_in_call or columns.layout.bits != 16 or planes != [(columns.value, 8, 2)]:
+    if (
+        tiled.packs_in_call
+        or rows.is_window
+        or columns.layout.bits != 16
+        or planes != [(columns.value, 8, 2)]
+    ):
         return None
     lo, hi = interval(next(own.value for own in wide.row_stages if own.target is rows.stored), wide.facts)
     operands = Operands(tiled.stage, roles, wide.facts, wide.coordinates)
