@@ -70,6 +70,10 @@ op windows_of_words(x: u8[H, C], w: i8[N, 3, C]) -> (y: i32[H - 2, N]) {
     y[i, n] = dot[r, c](q[i + r, c], w[n, r, c])
 }
 
+op repeated_window(x: e4m3[H], w: e4m3[N, C]) -> (y: f32[H - 2, 3, N]) {
+    y[i, r, n] = dot[c](x[i + r], w[n, c])
+}
+
 op overlapping_rows(x: u8[H, C], w: i8[N, 3, C]) -> (y: i32[H - 2, 3, N]) {
     require C <= 1024
     y[i, r, n] = dot[c](x[i + r, c], w[n, 0, c] & 255)

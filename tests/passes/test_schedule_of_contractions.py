@@ -20,7 +20,7 @@ def instructions(compilation):
 
 def stored_bits(compilation):
     (tiled,) = contractions_of(compilation)
-    return sorted(sum(plane.bits for plane in component.planes) for component in tiled.components)
+    return sorted(component.bits for component in tiled.components)
 
 
 @pytest.mark.parametrize("bound", [(), ("w", "w_scale", "bias")])
@@ -121,6 +121,10 @@ def test_a_product_is_not_inlined_into_a_reduction_over_its_columns():
 def test_vdpbf16ps_is_used_where_it_keeps_the_bits(x, w, is_used):
     compilation = compiled(CONTRACTIONS, "small_floats", "avx512bf16", X=x, W=w)
     assert instructions(compilation) == ["vdpbf16ps"] * is_used
+
+
+def test_a_window_that_is_the_same_in_each_step_is_not_packed_in_pairs():
+    assert instructions(compiled(CONTRACTIONS, "repeated_window", "avx512bf16", ["w"])) == []
 
 
 @pytest.mark.parametrize(

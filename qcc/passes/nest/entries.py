@@ -1,4 +1,4 @@
-"""The `prepare` and `run` functions of an op: their arguments, their checks, and the table between them."""
+"""Build an op's `prepare` and `run`: their arguments, their checks, and the table between them."""
 
 from collections.abc import Sequence
 from dataclasses import replace

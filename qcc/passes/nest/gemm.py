@@ -171,9 +171,8 @@ class GemmNest:
         else:
             with builder.inside(each_panel):
                 if kernel.prefetches_results is not FALSE:
-                    with builder.inside(
-                        nest.If((steps.hi >= loop.product.over.hi) & kernel.prefetches_results)
-                    ):
+                    is_last = steps.hi >= loop.product.over.hi
+                    with builder.inside(nest.If(is_last & kernel.prefetches_results)):
                         prefetch_results(builder, tiled, kernel.mr)
                 hints = tuple(next_block(builder, self.gemm, loop, kernel, rows, steps))
                 with builder.inside(outline), reading_ahead(builder, kernel.read_ahead):

@@ -1,4 +1,4 @@
-"""The loops of a `Nest`, and the loop over segments of rows."""
+"""Build the loops of a `Nest`, and the loop over segments of rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

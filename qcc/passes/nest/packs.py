@@ -1,4 +1,4 @@
-"""The nests that pack B into panels, a word of each column beside the next."""
+"""Build the nests that pack B into panels, a word of each column beside the next."""
 
 from qcc.ir import loops, nest
 from qcc.ir.analysis.conditions import conjunction

@@ -1,4 +1,4 @@
-"""The nest of each kind of phase, and the tasks and tiles of a group."""
+"""Build the nest of each kind of phase, and the tasks and tiles of a group."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""The nest of a group whose points are rows. A task runs all the stages on one row before the next."""
+"""Build the nest of a group whose points are rows. A task runs all the stages on a row before the next."""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,4 @@
-"""What the decisions about one function start from."""
+"""Hold what the decisions about one function start from."""
 
 from __future__ import annotations
 

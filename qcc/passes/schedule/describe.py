@@ -199,7 +199,7 @@ def _instructions(product: Product) -> list[str]:
 
 def _storage(operand: ColumnOperand) -> str:
     components = operand.stored.components if operand.stored else ()
-    widths = " + ".join(str(sum(plane.bits for plane in component.planes)) for component in components)
+    widths = " + ".join(str(component.bits) for component in components)
     return widths and f"; kept in {widths} bits"
 
 

@@ -56,20 +56,15 @@ def plan_group(context: Context, fusion: Fusion) -> Group:
 def _overwritten(stages: Sequence[Stage], tensor: Tensor, fusion: Fusion) -> Tensor | None:
     """Return a row whose last use is to compute `tensor` pointwise. In place, fewer rows must fit L1."""
     (at, stage), *others = [(at, stage) for at, stage in enumerate(stages) if stage.target is tensor]
-    if others or stage.is_scatter or stage.subscripts != stage.axes or outer_reductions(stage.value):
-        return None
     along_row = [own for own in stages if len(own.axes) > fusion.depth]
+    is_pointwise = stage.subscripts == stage.axes and not outer_reductions(stage.value)
+    if others or stage.is_scatter or not is_pointwise or stage not in along_row:
+        return None
+    reads = [(own, node) for own in along_row for node in loads(*own.expressions)]
     for row in (t for t in stage.reads if fusion.private.get(t) == fusion.private[tensor]):
         is_live = any(row in later.reads or row is later.target for later in stages[at + 1 :])
-        keeps_pace = all(
-            n.args == s.axes for s in along_row for n in loads(*s.expressions) if n.tensor is row
-        )
-        if (
-            stage in along_row
-            and (row.type, row.shape) == (tensor.type, tensor.shape)
-            and keeps_pace
-            and not is_live
-        ):
+        keeps_pace = all(node.args == own.axes for own, node in reads if node.tensor is row)
+        if (row.type, row.shape) == (tensor.type, tensor.shape) and keeps_pace and not is_live:
             return row
     return None
 

@@ -74,11 +74,8 @@ def plan_stage(context: Context, stage: Stage, depth: int, row: Expr | None = No
         sizes = [size for size in divisors_of(axis, store.value) if holds_vectors(size, context.facts)]
         block = next((size for size in sizes if row is None or not uses(size, row)), None)
     unroll = vectors if 2 * mr * vectors <= context.machine.registers else vectors // 2
-    if (
-        mr == 1
-        and block is None
-        and any(strategy_of(node).transposes for node in outer_reductions(store.value))
-    ):
+    transposes = any(strategy_of(node).transposes for node in outer_reductions(store.value))
+    if mr == 1 and block is None and transposes:
         # Each lane is a stream of its own, and prefetchers follow only so many.
         unroll = max(context.tuning.transposed_rows // context.machine.lanes, 1)
     prefetches = block is not None and context.allows("prefetch")

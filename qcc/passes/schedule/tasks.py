@@ -1,4 +1,4 @@
-"""How many threads and tasks a phase gets."""
+"""Decide how many threads and tasks a phase gets."""
 
 from collections.abc import Sequence
 from math import prod

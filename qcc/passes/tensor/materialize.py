@@ -32,9 +32,8 @@ def _with_products(stage: Stage) -> list[Stage]:
         if is_dense and not is_dot(root) and not is_ranked(root) and _has_rows_and_columns(operand, over):
             own, stored = materialize(f"{stage.target.name}_terms{len(stages) or ''}", operand, axes, stage)
             stages += hoist_from(own)
-            stage = replace(
-                stage, value=traverse.replace(stage.value, {root: root.with_args((over, stored))})
-            )
+            search = root.with_args((over, stored))
+            stage = replace(stage, value=traverse.replace(stage.value, {root: search}))
     return [*stages, stage]
 
 
@@ -57,13 +56,8 @@ def find_lookup(stage: Stage) -> tuple[Expr, Expr] | None:
         return None
     (row, column), over = stage.axes[-2:], dots[0].args[0]
     node, *others = [part for part in traverse.loads(dots[0]) if row in part.free] or [over]
-    if (
-        node.kind is not Kind.LOAD
-        or others
-        or row in over.free
-        or node.tensor.rows
-        or node.args[-2:-1] != (row,)
-    ):
+    is_one_row = node.kind is Kind.LOAD and not others and node.args[-2:-1] == (row,)
+    if not is_one_row or row in over.free or node.tensor.rows:
         return None
     is_looked_up = any({column, over} <= part.free for part in traverse.loads(node.args[-1]))
     return (node, row) if is_looked_up and row not in node.args[-1].free else None
@@ -102,11 +96,10 @@ def transpose_for_scatters(op: Op, pinned: Collection[Statement] = ()) -> Op:
     """Transpose a temporary ahead of a scatter, whose own loops cannot."""
 
     def rule(stage: Stage) -> list[Stage]:
-        own = [
-            n for n in outer_nodes(stage.value) if n.kind is Kind.LOAD and n.tensor.role is Role.INTERMEDIATE
-        ]
-        return (
-            transposed_ahead(stage, stage.axes[-1], own, {}) if stage.is_scatter and stage.axes else [stage]
-        )
+        if not stage.is_scatter or not stage.axes:
+            return [stage]
+        reads = (node for node in outer_nodes(stage.value) if node.kind is Kind.LOAD)
+        stored = (node for node in reads if node.tensor.role is Role.INTERMEDIATE)
+        return transposed_ahead(stage, stage.axes[-1], stored, {})
 
     return op.map_stages(rule, pinned)

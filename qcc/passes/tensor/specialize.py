@@ -1,7 +1,7 @@
 """Use what is known of the call: which tensors are left out, and what `bind` can compute."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from functools import partial
 
 from qcc.ir import traverse
 from qcc.ir.dimensions import dims_given
@@ -28,13 +28,13 @@ def apply_defaults(op: Op, omitted: frozenset[str]) -> Op:
     return op.map(lambda value: traverse.rewrite(value, rule)) if absent else op
 
 
-def bound_dims(op: Op, bound: frozenset[str]) -> list[Expr]:
+def _bound_dims(op: Op, bound: frozenset[str]) -> list[Expr]:
     return dims_given(tensor for tensor in op.params if tensor.name in bound)
 
 
 def prefer_bound_dims(op: Op, bound: frozenset[str]) -> Op:
     """Write a size in terms of the bound ones where a `require` equates them, so that `prepare` knows it."""
-    known = set(bound_dims(op, bound))
+    known = set(_bound_dims(op, bound))
     equals: dict[Expr, Expr] = {}
     for node in (check.condition for check in op.requires if check.condition.kind is Kind.EQ):
         for size, value in (node.args, node.args[::-1]):
@@ -50,7 +50,7 @@ class Bound:
     def __init__(self, op: Op, names: frozenset[str], unbound: Collection[Tensor] = ()) -> None:
         self.names = names
         self.tensors: set[Tensor] = set()
-        self._known: dict[Expr, bool] = dict.fromkeys(bound_dims(op, names), True)
+        self._known: dict[Expr, bool] = dict.fromkeys(_bound_dims(op, names), True)
         # Scalars come first, since shapes may use them.
         for param in sorted(op.params, key=lambda param: param.rank):
             if param.name in names and all(map(self, param.shape)):
@@ -87,8 +87,6 @@ def hoist_bound_checks(op: Op, is_bound: Bound) -> Op:
             for node in filter(is_bound, outer_reductions(statement.condition)):
                 stage, stored = materialize(f"checked{len(body)}", node, (), statement)
                 body.append(stage)
-                statement = replace(
-                    statement, condition=traverse.replace(statement.condition, {node: stored})
-                )
+                statement = statement.map(partial(traverse.replace, replacements={node: stored}))
         body.append(statement)
     return op.with_body(body)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from qcc.ir.expr import Expr, Fold, Kind, cdiv, code, const, convert, fold, index, minimum, reduce, where
 from qcc.ir.machine import Machine
-from qcc.ir.narrow import narrow
 from qcc.ir.traverse import loads, substitute
 from qcc.ir.types import F32, I32, integer
 from qcc.passes.access import interval, overlaps
@@ -13,7 +12,7 @@ from qcc.passes.legalize.primitives import as_bits, as_float
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.instructions import choose_instruction, split_affine
 from qcc.passes.schedule.gemm.operands import Forms, Operands
-from qcc.passes.schedule.gemm.recognize import is_product
+from qcc.passes.schedule.gemm.recognize import find_factors
 from qcc.passes.schedule.gemm.record import KLayout
 
 _SMALLEST_NORMAL = 2.0**-126
@@ -31,18 +30,16 @@ class Dot(NamedTuple):
 
 def find_dot(node: Expr, layout: KLayout, operands: Operands, context: Context) -> Dot | None:
     """Return the reduction `node`, over the innermost index of `layout`, as a dot instruction if one fits."""
-    if not is_product(node, operands.roles) or not context.allows("instructions"):
+    if not (factors := find_factors(node, operands.roles)) or not context.allows("instructions"):
         return None
-    a, b = sorted(node.args[1:], key=lambda factor: operands.roles.column in factor.free)
     find = _bf16_dot if node.type == F32 else _integer_dot
-    return find(a, b, layout, operands, context.machine) if a.free.isdisjoint(operands.roles.keys) else None
+    return find(*factors, layout, operands, context.machine)
 
 
 def _integer_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Machine) -> Dot | None:
     """Offset both factors into an instruction's range: dot(a, b) = dot(a + p, b + q) - q Σ(a + p) - p Σb."""
     over, facts = layout.indices[-1], operands.facts
-    narrowed = narrow(b, facts)
-    b, scale, shift = split_affine(b if narrowed is None else narrowed, over)
+    b, scale, shift = split_affine(b, over, facts)
     is_window = any(overlaps(at) for node in loads(a) for at in node.args)
     choice = choose_instruction(interval(a, facts), interval(b, facts), machine, is_window)
     if choice is None or operands.roles.column not in b.free:
@@ -75,13 +72,15 @@ def _bf16_dot(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Ma
     """
     if machine.bf16_dot is None or a.kind is not Kind.CAST or b.kind is not Kind.CAST:
         return None
+    if (over := layout.indices[-1]) not in a.free:
+        return None  # A might be read in place, where it cannot be padded
     source, a_range, b_range = b.args[0], operands.facts.range(a), operands.facts.range(b)
     if not (byte_floats.fits_bf16(a.args[0].type) and byte_floats.can_look_up(source.type, machine)):
         return None
     steps = min(a_range.step, 1) * min(b_range.step, 1)
     if steps < _SMALLEST_NORMAL or b_range.magnitude == float("inf"):
         return None
-    over, packed = layout.indices[-1], operands.packed(layout, 8)
+    packed = operands.packed(layout, 8)
     word, columns = packed.word_indices[-1], operands.of_columns(code(source), packed)
     pair, rows = _pack_bf16_pairs(a, layout, operands)
     a_words = [substitute(rows.kernel, {pair: word * 2 + half}) for half in (0, 1)]

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from qcc.ir.expr import Expr, Kind, const
+from qcc.ir.facts import Facts
 from qcc.ir.machine import DotInstruction, Machine
+from qcc.ir.narrow import narrow
 from qcc.ir.recursion import recursive
 from qcc.ir.types import I16, I32
 
 Interval = tuple[int, int]
+_Affine = tuple[Expr, Expr | None, Expr | None]
 _WIDEN_COST = 2
 
 
@@ -22,6 +25,11 @@ class DotChoice(NamedTuple):
     chain: int  # how many results add up in 16 bits, if the instruction has such sums
 
 
+def find_widening_dot(machine: Machine) -> DotInstruction | None:
+    """Return the instruction whose sums have 16 bits, and must be widened."""
+    return next((dot for dot in machine.dots if dot.widen), None)
+
+
 def choose_instruction(
     row: Interval, column: Interval, machine: Machine, is_window: bool
 ) -> DotChoice | None:
@@ -32,9 +40,7 @@ def choose_instruction(
         issued = instruction.cost + (_WIDEN_COST / choice.chain if instruction.widen else 0)
         return issued / instruction.group, choice.row_offset != 0, choice.column_offset != 0
 
-    choices = [
-        choice for instruction in machine.dots for choice in _choices(instruction, row, column, is_window)
-    ]
+    choices = (choice for dot in machine.dots for choice in _choices(dot, row, column, is_window))
     return min(choices, key=cost, default=None)
 
 
@@ -64,12 +70,17 @@ def _offset(values: Interval, room: Interval) -> int | None:
     return max(room[0] - values[0], 0) + min(room[1] - values[1], 0)
 
 
-@recursive
-def split_affine(factor: Expr, over: Expr) -> tuple[Expr, Expr | None, Expr | None]:
+def split_affine(factor: Expr, over: Expr, facts: Facts) -> _Affine:
     """Split `factor` into `core * scale + shift`, of which only the core depends on `over`.
 
     This takes zero points and integer scales out of a product. Constants stay: they are part of the range.
     """
+    narrowed = narrow(factor, facts)
+    return _split(factor if narrowed is None else narrowed, over)
+
+
+@recursive
+def _split(factor: Expr, over: Expr) -> _Affine:
     if factor.kind not in (Kind.ADD, Kind.SUB, Kind.MUL):
         return factor, None, None
     left, right = factor.args
@@ -77,7 +88,7 @@ def split_affine(factor: Expr, over: Expr) -> tuple[Expr, Expr | None, Expr | No
         left, right = right, left
     if over in right.free or right.kind is Kind.CONST:
         return factor, None, None
-    core, scale, shift = split_affine(left, over)
+    core, scale, shift = _split(left, over)
     if factor.kind is Kind.MUL:
         return core, right if scale is None else scale * right, None if shift is None else shift * right
     return core, scale, Expr(factor.kind, I32, (const(0, I32) if shift is None else shift, right))

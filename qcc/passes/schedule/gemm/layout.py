@@ -5,49 +5,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from qcc.ir import traverse
-from qcc.ir.expr import (
-    Expr,
-    Kind,
-    cast,
-    cdiv,
-    code,
-    const,
-    convert,
-    from_code,
-    index,
-    intrinsic,
-    load,
-    maximum,
-    unequal,
-    where,
-)
+from qcc.ir.expr import Expr, Kind, cast, cdiv, code, const, convert, from_code, index, intrinsic, unequal
 from qcc.ir.recursion import recursive
-from qcc.ir.tensor import Tensor
 from qcc.ir.traverse import loads, substitute, walk
-from qcc.ir.types import BOOL, F32, I32, IntType, integer
-from qcc.passes.access import dense_strides, interval
-from qcc.passes.legalize.byte_floats import LOOK_UP, decodes_words
-from qcc.passes.legalize.code_books import joined_bytes
-from qcc.passes.legalize.primitives import lookup, lookup_bytes, repeated
+from qcc.ir.types import BOOL, I32, IntType
+from qcc.passes.access import interval
+from qcc.passes.legalize.byte_floats import decodes_words
+from qcc.passes.legalize.primitives import lookup_bytes, repeated
 from qcc.passes.schedule.context import Context
-from qcc.passes.schedule.gemm.code_books import CodeBook, find_code_book, find_run, long_lookups
+from qcc.passes.schedule.gemm.code_books import find_code_book, long_lookups, store_code_book
 from qcc.passes.schedule.gemm.moves import find_rows, trace_period
-from qcc.passes.schedule.gemm.record import (
-    ColumnOperand,
-    Component,
-    Contraction,
-    KLayout,
-    Packing,
-    Plane,
-    Prepacked,
-)
+from qcc.passes.schedule.gemm.planes import Planes, moved, next_power, plane_widths
+from qcc.passes.schedule.gemm.record import ColumnOperand, Contraction, KLayout, Packing, Prepacked
+from qcc.passes.schedule.gemm.ternary import is_ternary, store_ternary
 from qcc.passes.schedule.gemm.tiles import choose_packing
 from qcc.passes.schedule.gemm.words import find_whole_words
 
-# Stands in for a run-time length when two layouts are compared.
-_TYPICAL_LENGTH = 128
-_LARGE_SIZE = 1 << 12
-_LOOKUP_BITS = 4
+# These stand in for a run-time length, and for a dimension, when two layouts are compared.
+_TYPICAL_LENGTH, _LARGE_SIZE = 128, 1 << 12
+_LOOKUP_BITS = 4  # of a code that a byte shuffle looks up
 _DENSE_TERNARY = 2 / 1.15  # bits for a weight, below which a plane of 2 bits would be notably larger
 MOST_GROWTH = 1.25  # beyond this, a book's codes are stored as they came, and `explain` warns of others
 _Test = Callable[[Expr], bool]
@@ -74,7 +50,7 @@ def _may_unpack(value: Expr) -> bool:
 
 
 def _with_operands(tiled: Contraction, is_known: _Test, context: Context) -> Contraction:
-    stored = {own: _stored(_Cutter(context, tiled, own, is_known)) for own in tiled.column_operands}
+    stored = {own: _Storage(context, tiled, own, is_known).choose() for own in tiled.column_operands}
     own = (replace(p, column_operands=[stored[b] for b in p.column_operands]) for p in tiled.products)
     return replace(tiled, products=tuple(own))
 
@@ -93,37 +69,33 @@ def _count(layout: KLayout) -> int:
     return math.prod(size.value if size.kind is Kind.CONST else _TYPICAL_LENGTH for size in layout.capacities)
 
 
-def _next_power(bits: int) -> int:
-    return 1 << max(bits - 1, 0).bit_length()
+class _Storage:
+    """Chooses what is stored of one operand, among the values that `is_known` in time."""
 
-
-def _plane_widths(bits: int) -> list[int]:
-    """Return up to two powers of two that hold `bits`."""
-    first = 1 << max(bits, 1).bit_length() - 1
-    rest = bits - first
-    if rest <= 0:
-        return [first]
-    return [first, rest] if rest & (rest - 1) == 0 and first < 8 else [2 * first]
-
-
-def _moved(word: Expr, start: Expr, to: int) -> Expr:
-    """Move bit `start` to bit `to`. Once a loop is unrolled, one of the two shifts is by zero."""
-    if not to:
-        return intrinsic("shift_right_unsigned", I32, word, start)
-    return _moved(word, maximum(start - to, 0), 0) << maximum(to - start, 0)
-
-
-class _Cutter:
     def __init__(self, context: Context, tiled: Contraction, operand: ColumnOperand, is_known: _Test) -> None:
-        self.operand, self.contraction, self.components = operand, tiled, list[Component]()
-        self.is_bound, self.facts, self.machine = is_known, context.facts, context.machine
-        self.column = tiled.roles.column
+        self.operand, self.tiled, self.column = operand, tiled, tiled.roles.column
+        self.is_known, self.facts, self.machine = is_known, context.facts, context.machine
+        self.planes = Planes(tiled, operand.panels.name, context.facts)
         self._best: dict[Expr, tuple[float, tuple[Expr, ...]]] = {}
         self._splits: dict[tuple[Expr, int], tuple[Expr, Expr]] = {}
 
-    def growth(self) -> float:
+    def choose(self) -> ColumnOperand:
+        """Return the operand with the way in which it is stored, if it can be."""
+        operand, layout = self.operand, self.operand.layout
+        if not all(map(self.is_known, (self.column, *layout.indices, *layout.capacities))):
+            return operand
+        if (decoded := self._as_words() if layout.group > 1 else self._as_values()) is None:
+            return operand
+        if (growth := self._growth()) > MOST_GROWTH and _has_code_book(operand.value, self.column):
+            return replace(operand, is_code_book=True)
+        decoded, components = self.facts.simplify(decoded), tuple(self.planes.components)
+        nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD or bool(loads(*node.args)))
+        is_direct = len(components) == 1 and all(map(_is_free, nodes))
+        return replace(operand, stored=Prepacked(components, decoded, is_direct, growth))
+
+    def _growth(self) -> float:
         """Return the bits that are stored, over those of the codes that they are made from."""
-        stored = sum(_count(own.layout) * plane.bits for own in self.components for plane in own.planes)
+        stored = sum(_count(own.layout) * own.bits for own in self.planes.components)
         return stored / max(self._source_bits(self.operand.value), 1)
 
     def _source_bits(self, value: Expr) -> float:
@@ -133,95 +105,42 @@ class _Cutter:
         for node in (node for node in loads(value) if self.column in node.free):
             if not any(self.column in part.free for part in loads(*node.args)):
                 pairs = zip(node.args, node.tensor.shape, strict=True)
-                row = self._at_large_sizes(
-                    [size for at, size in pairs if not at.free.isdisjoint(layout.indices)]
-                )
-                total += min(self._size(node), share * row * node.type.bits)
+                row = [size for at, size in pairs if not at.free.isdisjoint(layout.indices)]
+                total += min(self._size(node), share * self._at_large_sizes(row) * node.type.bits)
         return total
 
     def _at_large_sizes(self, sizes: Sequence[Expr]) -> float:
         large = {node: const(_LARGE_SIZE) for node in walk(*sizes) if node.kind is Kind.DIM}
         return math.prod(max(self.facts.range(traverse.replace(size, large)).hi, 1.0) for size in sizes)
 
-    def cut_words(self) -> Expr | None:
+    def _as_words(self) -> Expr | None:
         """Store a factor of a dot instruction, so that masks or a byte shuffle unpack a word at a time."""
         value, layout = self.operand.value, self.operand.layout
-        if not self.is_bound(value):
+        if not self.is_known(value):
             return None
         lo, hi = interval(value, self.facts)
         is_byte, in_bytes = layout.bits == 8 or (lo >= 0 and hi < 256), replace(layout, bits=8)
         if is_byte and (book := find_code_book(value, in_bytes, self.column, self.facts)):
-            word = lookup_bytes(book.levels, self._with_signs(book, in_bytes, self._digits(book, in_bytes)))
+            word = store_code_book(self.planes, book, in_bytes, self.machine)
             at, halves = layout.word_indices[-1], layout.bits // 8
             word, start = substitute(word, {in_bytes.word_indices[-1]: at // halves}), cast(I32, at % 2 * 16)
-            return word if halves == 1 else intrinsic("spread_bytes", I32, _moved(word, start, 0))
+            return word if halves == 1 else intrinsic("spread_bytes", I32, moved(word, start, 0))
         if layout.bits == 8 and self._is_dense_ternary(value, layout):
-            return self._store_ternary(value, layout)
+            return store_ternary(self.planes, value, layout)
         bits = hi.bit_length() if lo >= 0 else layout.bits
         fewest = min(bits - 1, _LOOKUP_BITS)  # a table pays only if it saves a bit
         if fewest and is_byte:
             for node in walk(value):
                 if self._bits(node) <= fewest and (table := self._table(value, node)) is not None:
-                    codes = self._store(self._code(node), layout, self._bits(node), layout.word())
+                    codes = self.planes.store(self._code(node), layout, self._bits(node), layout.word())
                     found = lookup_bytes(table, codes)
                     # The upper byte of a wider field looks up entry 0.
                     return found if layout.bits == 8 or not table[0] else found & repeated(0xFF, layout.bits)
-        return self._store(value, layout, bits, layout.word())
+        return self.planes.store(value, layout, bits, layout.word())
 
     def _is_dense_ternary(self, value: Expr, layout: KLayout) -> bool:
-        is_whole = interval(value, self.facts) == (0, 2) and layout.indices == self.operand.layout.indices
-        lengths = (layout.indices[-1].hi, layout.capacities[-1]) if is_whole else ()
-        is_whole = is_whole and all(self.facts.proves(size % (8 * layout.group) < 1) for size in lengths)
+        is_whole = layout.indices == self.operand.layout.indices and is_ternary(value, layout, self.facts)
         return is_whole and self._source_bits(value) < _DENSE_TERNARY * _count(layout)
-
-    def _store_ternary(self, value: Expr, layout: KLayout) -> Expr:
-        """Store each eight base-3 digits in 15 bits: five as they are, and three as a number of 5 bits."""
-        (*outer, last), word, group = layout.indices, layout.word(), layout.group
-        field, room = index("field", 0, self.facts.simplify(last.hi // 8)), layout.capacities[-1] // 8
-        runs = KLayout((*outer, field), (*layout.capacities[:-1], self.facts.simplify(room)), layout.bits)
-        places = ((field // group * 8 + number) * group + field % group for number in range(8))
-        a, b, c, d, e, f, g, h = (substitute(value, {last: place}) for place in places)
-        number = f + g * 3 + h * 9
-        parts = (a | b << 2 | c << 4 | d << 6, 8), (e, 2), (number & 15, 4), (number >> 4, 1)
-        first, fifth, low, top = (self._store(part, runs, bits, word // 8) for part, bits in parts)
-        digits = [n % 3 << 2 | n // 3 % 3 << 4 | n // 9 % 3 << 6 for n in range(32)]
-        changes = lookup_bytes(bytes(digits[n] ^ digits[n + 16] for n in range(16)), low)
-        rest = lookup_bytes(bytes(digits[:16]), low) ^ changes & lookup_bytes(b"\0\xff", top)
-        four = where(word % 8 < 4, first, fifth | rest)
-        return _moved(four, cast(I32, word % 4 * 2), 0) & repeated(3, layout.bits)
-
-    def _digits(self, book: CodeBook, layout: KLayout) -> Expr:
-        """Store the codes in words of four low bytes and of four high parts, and look one's digits up."""
-        lanes, bits = self.machine.lanes, (len(book.entries) - 1).bit_length()
-        (number, runs), at = self._in_runs(book.code, layout, book.words, 8), layout.word() // book.words
-        parts, byte = [self._store(number & 255, runs, min(bits, 8), at // 4)], at % 4
-        if bits > 8:
-            parts.append(self._store(number >> 8, runs, _next_power(bits - 8), at // 4))
-        if LOOK_UP in self.machine.intrinsics and layout.capacities[-1] is const(8 * book.words):
-            # A block has only two codes, so two vectors of columns fill a word together.
-            column, start = self.contraction.panel_column, cast(I32, at // 2 % 2 * 16)
-            both = [{column: (column // (2 * lanes) * 2 + side) * lanes + column % lanes} for side in (0, 1)]
-            pairs = ([_moved(substitute(part, place), start, 0) for place in both] for part in parts)
-            parts, byte = [a & 0xFFFF | b << 16 for a, b in pairs], column // lanes % 2 * 2 + at % 2
-        entry = lookup("digits", I32, book.entries, joined_bytes(parts, cast(I32, byte * 8), 1 << bits))
-        start = cast(I32, layout.word() % book.words * book.bits)
-        return _moved(entry, start, 0) & repeated((1 << book.bits) - 1, 8)
-
-    def _with_signs(self, book: CodeBook, layout: KLayout, digits: Expr) -> Expr:
-        """Store the signs, and put each above its digit."""
-        if (sign := book.sign) is None:
-            return digits
-        if not (words := find_run(sign, layout, self.facts, 32)):
-            return digits | self._store(sign, layout, 1, layout.word(), to=book.bits)
-        shared = self._store(*self._in_runs(sign, layout, words, 32), 1, layout.word() // words)
-        return digits | -shared & repeated(1 << book.bits, 8)
-
-    def _in_runs(self, value: Expr, layout: KLayout, words: int, bits: int) -> tuple[Expr, KLayout]:
-        """Return `value` once for each run of `words`, in one row of fields, whose words may span blocks."""
-        run = index("run", 0, self.facts.simplify(cdiv(layout.words(), words)))
-        first, *inner = (run * (4 * words) // stride for stride in dense_strides(layout.capacities))
-        places = zip(layout.indices, (first, *map(Expr.__mod__, inner, layout.capacities[1:])), strict=True)
-        return substitute(value, dict(places)), KLayout((run,), (run.hi,), bits)
 
     def _table(self, value: Expr, node: Expr) -> bytes | None:
         """Return `value` for each code of `node`, if that is small and decides it."""
@@ -234,7 +153,8 @@ class _Cutter:
             return None
         return bytes(entry.value & 0xFF for entry in entries)
 
-    def cut_values(self) -> Expr | None:
+    def _as_values(self) -> Expr | None:
+        """Store the cheapest values from which the operand follows, and return it in terms of those."""
         size, nodes = self._cheapest(self.operand.value)
         if size == math.inf:
             return None
@@ -246,7 +166,7 @@ class _Cutter:
         if self.column not in node.free:
             return 0, ()
         if node not in self._best:
-            size, nodes = (self._size(node) if self.is_bound(node) else math.inf), (node,)
+            size, nodes = (self._size(node) if self.is_known(node) else math.inf), (node,)
             if self._is_table(node) or node.kind not in (Kind.LOAD, Kind.REDUCE, Kind.INDEX):
                 parts = [self._cheapest(arg) for arg in node.args]
                 below = tuple(dict.fromkeys(component for _, components in parts for component in components))
@@ -263,12 +183,12 @@ class _Cutter:
         if others or length.kind is not Kind.CONST or node.attr.guarded or not loads(*node.args):
             return False
         lo, hi = interval(node.args[0], self.facts)
-        return 0 <= lo <= hi < length.value <= fits and self.is_bound(node)
+        return 0 <= lo <= hi < length.value <= fits and self.is_known(node)
 
     def _size(self, node: Expr) -> float:
         layout, step = self._coarsest(node)
         bits = self._bits(node)
-        return math.inf if bits > 32 else sum(_plane_widths(bits)) * _count(layout) / step
+        return math.inf if bits > 32 else sum(plane_widths(bits)) * _count(layout) / step
 
     def _coarsest(self, node: Expr) -> tuple[KLayout, int]:
         """Return the indices that `node` uses, and for how many steps of the innermost it stays the same."""
@@ -291,20 +211,20 @@ class _Cutter:
         layout, step = self._coarsest(node)
         value, bits, position = self._code(node), self._bits(node), layout.word()
         if step == 1 and isinstance(node.type, IntType) and self._is_dense_ternary(value, layout):
-            return self._from_code(node, self._store_ternary(value, layout))
+            return self._from_code(node, store_ternary(self.planes, value, layout))
         if step > 1:
             *outer, last = layout.indices
             block = index(f"{last.name}_block", 0, cdiv(last.hi, step))
             layout = KLayout((*outer, block), (*layout.capacities[:-1], cdiv(layout.capacities[-1], step)))
             value, position = substitute(value, {last: block * step}), layout.word((*outer, last // step))
-        depth = max(len(operand.layout.indices) for operand in self.contraction.column_operands)
+        depth = max(len(operand.layout.indices) for operand in self.tiled.column_operands)
         if layout.indices != self.operand.layout.indices or len(layout.indices) < depth:
             # These are too few to be worth unpacking, unless a book has made the weights' codes as few.
-            has_book = any(long_lookups(own.value, self.column) for own in self.contraction.column_operands)
-            bits = _next_power(bits) if has_book else max(bits, 8)
+            has_book = any(long_lookups(own.value, self.column) for own in self.tiled.column_operands)
+            bits = next_power(bits) if has_book else max(bits, 8)
         elif bits > _LOOKUP_BITS and decodes_words(node.type, self.machine):
-            return self._from_code(node, self._store(value, layout, bits, position, is_word=bits == 8))
-        return self._from_code(node, self._store(value, layout, bits, position))
+            return self._from_code(node, self.planes.store(value, layout, bits, position, is_word=bits == 8))
+        return self._from_code(node, self.planes.store(value, layout, bits, position))
 
     def _bits(self, node: Expr) -> int:
         if not isinstance(node.type, IntType):
@@ -324,48 +244,3 @@ class _Cutter:
             return from_code(node.type, stored)
         value = stored + self._lowest(node)
         return unequal(value, 0) if node.type == BOOL else convert(node.type, value)
-
-    def _store(
-        self, value: Expr, layout: KLayout, bits: int, position: Expr, is_word: bool = False, to: int = 0
-    ) -> Expr:
-        """Add a component, and return its word at `position`. Narrow fields start at their bit `to`."""
-        contraction, roles = self.contraction, self.contraction.roles
-        batch = tuple(axis for axis in (*roles.batch, *roles.keys) if axis in value.free)
-        planes: list[Plane] = []
-        word, shift = None, 0
-        for width in _plane_widths(bits):
-            # A load widens 8 and 16 bits for nothing.
-            is_element = layout.bits == 32 and width in (8, 16) and not is_word
-            per_word = 1 if is_element else layout.bits // width
-            type_ = integer(width, False) if is_element else F32 if value.type == F32 else I32
-            sizes = (contraction.panel.hi, cdiv(layout.words(), per_word), contraction.panel_column.hi)
-            name = f"{self.operand.panels.name}_kept{len(self.components) or ''}{'_high' if planes else ''}"
-            tensor = Tensor(name, type_, (*(axis.hi - axis.lo for axis in batch), *sizes))
-            at = (contraction.panel, position // per_word, contraction.panel_column)
-            part = load(tensor, *(axis - axis.lo for axis in batch), *at)
-            if is_element:
-                part = cast(I32, part)
-            elif per_word > 1:
-                moved = _moved(part, cast(I32, position % per_word * width), shift + to)
-                part = moved & repeated((1 << width) - 1 << shift + to, layout.bits)
-            word = part if word is None else word | part
-            planes.append(Plane(tensor, shift, width, per_word))
-            shift += width
-        self.components.append(Component(self.facts.simplify(value), layout, batch, tuple(planes)))
-        assert word is not None
-        return word
-
-
-def _stored(cutter: _Cutter) -> ColumnOperand:
-    """Return the cutter's operand with the way in which it is stored, if it is known in time."""
-    operand, layout, column = cutter.operand, cutter.operand.layout, cutter.contraction.roles.column
-    if not all(map(cutter.is_bound, (column, *layout.indices, *layout.capacities))):
-        return operand
-    if (decoded := cutter.cut_words() if layout.group > 1 else cutter.cut_values()) is None:
-        return operand
-    if (growth := cutter.growth()) > MOST_GROWTH and _has_code_book(operand.value, column):
-        return replace(operand, is_code_book=True)
-    decoded = cutter.facts.simplify(decoded)
-    nodes = walk(decoded, enter=lambda node: node.kind is not Kind.LOAD or bool(loads(*node.args)))
-    is_direct = len(cutter.components) == 1 and all(map(_is_free, nodes))
-    return replace(operand, stored=Prepacked(tuple(cutter.components), decoded, is_direct, growth))

@@ -83,10 +83,8 @@ class _KLoopPlanner:
         kernel = traverse.replace(self.product.kernel, {o.read: self._word(o) for o in self.packing})
         # Some words are simplified, and their indices have to be spelt alike.
         kernel = traverse.rewrite(kernel, lambda n: context.facts.simplify(n) if n.kind is Kind.INDEX else n)
-        microkernels = (
-            *self._on_tiles(kernel),
-            *(self._microkernel(kernel, mr) for mr in self.variant.heights),
-        )
+        on_tiles = self._on_tiles(kernel) if self.variant.most_rows is None else ()
+        microkernels = (*on_tiles, *(self._microkernel(kernel, mr) for mr in self.variant.heights))
         unrolls = (strategy_of(own.value).unroll for own in microkernels if self.product.can_resume)
         granule = math.lcm(*unrolls, 2 if kernel.kind is Kind.FOLD else 1)
         kc = choose_kc(context, tiled, self.product, set(self.packing.values()), blocks, granule)
@@ -118,26 +116,23 @@ class _KLoopPlanner:
         """Yield the microkernels on tile registers, whose other accumulators are too many for registers."""
         context, lanes = self.context, self.context.machine.lanes
         dots = find_tile_dots(context, self.tiled, self.product, kernel)
-        is_wanted = dots.instructions and self.variant.most_rows is None
         share = _TILE_PREFETCH_SHARE * context.allows("prefetch")
-        for mr in range(TILE_GRID * lanes, 0, -lanes) if is_wanted else ():
-            value = ReductionPlanner(context, mr, kernel, self.indices, dots.instructions).plan(
-                kernel, self.column
-            )
+        for mr in range(TILE_GRID * lanes, 0, -lanes) if dots.instructions else ():
+            planner = ReductionPlanner(context, mr, kernel, self.indices, dots.instructions)
+            value = planner.plan(kernel, self.column)
             yield Microkernel(mr, TILE_GRID * lanes, value, True, {}, share, tiles_repay=dots.when)
 
     def _microkernel(self, kernel: Expr, mr: int) -> Microkernel:
         context, tile, tuning, over = self.context, self.tiled.tile, self.context.tuning, kernel.args[0]
-        may_prefetch, is_gemv, column = context.allows("prefetch"), mr < tuning.gemv_rows, self.column
+        may_prefetch, is_gemv = context.allows("prefetch"), mr < tuning.gemv_rows
         if Packing.ALONG_K in self.packing.values():
             along = {over: over.new_index(over.name, over.lo, over.hi, Strategy(is_vector=True))}
             value, share = traverse.replace(kernel, along), float(may_prefetch)
             return Microkernel(mr, tuning.gemv_columns_along_k, value, False, {}, share)
         vectors = tile.vectors if is_gemv or self.unpacked else tile.vectors // tile.turns
         is_nested, can_resume = bool(outer_reductions(*kernel.args[1:])), self.product.can_resume
-        value = ReductionPlanner(context, mr, kernel if can_resume else None, self.indices).plan(
-            kernel, column
-        )
+        planner = ReductionPlanner(context, mr, kernel if can_resume else None, self.indices)
+        value = planner.plan(kernel, self.column)
         is_crowded = (2 * mr + 1) * vectors >= context.machine.registers
         in_memory = is_nested and is_crowded and not strategy_of(value).is_carried
         share = 1 if self.unpacked else min(mr / tuning.hiding_rows, 1) * (can_resume and not is_gemv)

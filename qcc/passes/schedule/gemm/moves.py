@@ -86,7 +86,7 @@ def trace_period(context: Context, component: Component, rows: Rows) -> Period |
     slope = max((_address(rows, node).terms.get((turn,), 0) for node in loads(value)), default=0)
     firsts = {node: _first_bit(rows, node, turn * slope) for node in loads(value)}
     points = dict(zip(within, np.indices(sizes).reshape(len(sizes), -1), strict=True))
-    origins = trace_bits(value, firsts, points, context.facts)[:, : sum(p.bits for p in component.planes)]
+    origins = trace_bits(value, firsts, points, context.facts)[:, : component.bits]
     bits = math.lcm(slope, 32)
     if origins.min() < 0 or origins.max() >= MEMORY + 2 * slope or not 0 < bits <= 32 * _MOST_WORDS:
         return None

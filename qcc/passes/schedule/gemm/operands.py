@@ -94,11 +94,8 @@ class Operands:
         if source.kind is not Kind.LOAD or others or source.attr.guarded or source.tensor.rows:
             return None
         is_stored = value is source and source.tensor.role is Role.INTERMEDIATE and layout.group == 1
-        if (
-            is_stored
-            and len(self.roles.rows) == 1
-            and source.args[-2:] == (*self.roles.rows, *layout.indices)
-        ):
+        is_matrix = len(self.roles.rows) == 1 and source.args[-2:] == (*self.roles.rows, *layout.indices)
+        if is_stored and is_matrix:
             return source  # a copy would have the same rows
         rest = walk(value, enter=lambda node: node is not source and node.kind is not Kind.INDEX)
         is_window = self.roles.rows and layout.indices and any(map(overlaps, source.args))

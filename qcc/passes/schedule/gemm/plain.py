@@ -36,8 +36,7 @@ def _tiny_batch(context: Context, tiled: Contraction, b: ColumnOperand) -> Plain
 def _one_row(context: Context, tiled: Contraction) -> PlainCase | None:
     if tiled.roles.keys or not context.allows("one-row") or not context.is_long(tiled.products[0].over):
         return None
-    if not all(
-        transposes_in_place(context, n, tiled.roles.column) for n in outer_reductions(tiled.stage.value)
-    ):
+    dots = outer_reductions(tiled.stage.value)
+    if not all(transposes_in_place(context, dot, tiled.roles.column) for dot in dots):
         return None
     return PlainCase(tiled.row.hi <= ONE, "there is one row", context.without("unroll-and-jam"))

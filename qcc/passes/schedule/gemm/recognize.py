@@ -39,6 +39,14 @@ def is_product(node: Expr, roles: Roles) -> bool:
     return len(along) == 1 and not is_joint(along[0], roles)
 
 
+def find_factors(node: Expr, roles: Roles) -> tuple[Expr, Expr] | None:
+    """Return A and B of a product, unless A depends on the keys that choose B."""
+    if not is_product(node, roles):
+        return None
+    a, b = sorted(node.args[1:], key=lambda factor: roles.column in factor.free)
+    return (a, b) if a.free.isdisjoint(roles.keys) else None
+
+
 def is_joint(node: Expr, roles: Roles) -> bool:
     """Return whether `node` needs both A and B, and so belongs in the microkernel."""
     if roles.column not in node.free:
@@ -48,10 +56,10 @@ def is_joint(node: Expr, roles: Roles) -> bool:
 
 def recognize(context: Context, stage: Stage) -> Recognized | None:
     """Return the best assignment of roles, or None if no operand would be reused or repacked."""
-    roots = [root for root in outer_reductions(stage.value) if root.attr in ("sum", "dot", "max", "min")]
-    found = []
     if find_lookup(stage):
         return None
+    roots = [root for root in outer_reductions(stage.value) if root.attr in ("sum", "dot", "max", "min")]
+    found = []
     for position, column in enumerate(stage.axes):
         candidate = _with_column(stage, roots, column, context.facts)
         if candidate is None:
@@ -77,9 +85,8 @@ def _needs_packing(context: Context, dot: Expr, column: Expr) -> bool:
     over, unit_axes = dot.args[0], context.unit_axes
     if not is_float_dot(dot) or context.facts.range(over.hi).hi <= LONGEST_UNROLLED_DOT:
         return False
-    return not transposes_in_place(context, dot, column) and all(
-        far_loads(dot, at, unit_axes) for at in dot.free
-    )
+    gathers = all(far_loads(dot, at, unit_axes) for at in dot.free)
+    return gathers and not transposes_in_place(context, dot, column)
 
 
 def transposes_in_place(context: Context, dot: Expr, column: Expr) -> bool:

@@ -125,6 +125,10 @@ class Component:
     batch: tuple[Expr, ...]
     planes: tuple[Plane, ...]
 
+    @property
+    def bits(self) -> int:
+        return sum(plane.bits for plane in self.planes)
+
 
 class Prepacked(NamedTuple):
     components: tuple[Component, ...]
@@ -244,11 +248,6 @@ class Contraction:
     @property
     def column_operands(self) -> list[ColumnOperand]:
         return list(dict.fromkeys(own for product in self.products for own in product.column_operands))
-
-    @property
-    def has_window(self) -> bool:
-        """Whether the words of some rows of A overlap, as a convolution's do."""
-        return any(a.is_window and a.layout.group > 1 for own in self.products for a in own.row_operands)
 
     @property
     def reads(self) -> list[Tensor]:

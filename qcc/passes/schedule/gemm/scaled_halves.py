@@ -3,35 +3,33 @@
 from typing import NamedTuple
 
 from qcc.ir.expr import Expr, Fold, Kind, const, convert, fold, reduce, where
-from qcc.ir.machine import ADD_HALVES, Machine
-from qcc.ir.narrow import narrow
+from qcc.ir.machine import ADD_HALVES, DotInstruction
 from qcc.ir.types import I8, I16, I32
 from qcc.passes.access import interval
 from qcc.passes.schedule.gemm.instructions import split_affine
 from qcc.passes.schedule.gemm.operands import Forms, Operands
+from qcc.passes.schedule.gemm.recognize import find_factors
 from qcc.passes.schedule.gemm.record import KLayout
 from qcc.passes.schedule.reductions import SHORT_SUM
 
 
 class Halves(NamedTuple):
-    """The kernel of `sums` is two `i16`s, which `widening` multiplies by a scale. They are off by `sign`."""
+    """The kernel of `sums` is two `i16`s, which add up to the product times `sign`."""
 
     sums: Forms
     sign: int
-    widening: str
 
 
-def find_halves(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: Machine) -> Halves | None:
-    """Return the dot of bytes `a` and codes `b` as a pair of 16-bit sums, if no block overflows those.
+def find_halves(node: Expr, layout: KLayout, operands: Operands, dot: DotInstruction) -> Halves | None:
+    """Return a product of bytes and codes as a pair of `dot`'s 16-bit sums, if no block overflows those.
 
     Codes count from zero, so the sums start from the correction for that, and may wrap on their way.
     """
-    dot = next((dot for dot in machine.dots if dot.widen), None)
-    over, facts = layout.indices[-1], operands.facts
-    if dot is None or not facts.range(a).fits(I8) or over.hi.kind is not Kind.CONST:
+    over, facts, factors = layout.indices[-1], operands.facts, find_factors(node, operands.roles)
+    if not factors or not facts.range(a := factors[0]).fits(I8) or over.hi.kind is not Kind.CONST:
         return None
-    b = b if (narrowed := narrow(b, facts)) is None else narrowed
-    if split_affine(b, over)[0] is not b:
+    b, scale, shift = split_affine(factors[1], over, facts)
+    if scale is not None or shift is not None:
         return None  # its zero point would be stored with each code
     (lo, hi), (words, rest) = interval(b, facts), divmod(over.hi.value, dot.group)
     if rest or not 0 < words <= SHORT_SUM or not lo <= 0 <= hi <= lo + I8.max:
@@ -54,4 +52,4 @@ def find_halves(a: Expr, b: Expr, layout: KLayout, operands: Operands, machine: 
     plain += (start.plain << 16 >> 16) + (start.plain >> 16)
     step = Fold(dot.name, ADD_HALVES, words)
     kernel = fold(packed.word_indices[-1], start.kernel, columns.kernel, rows.kernel, step=step)
-    return Halves(Forms(plain, kernel), sign, next(own.name for own in machine.dots if own.bits == 16))
+    return Halves(Forms(plain, kernel), sign)

@@ -9,6 +9,7 @@ from qcc.ir.traverse import substitute, walk
 from qcc.ir.types import BOOL, I16, I32, I64, Type
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.gemm.dots import Dot, find_dot
+from qcc.passes.schedule.gemm.instructions import find_widening_dot
 from qcc.passes.schedule.gemm.operands import Forms, Operands
 from qcc.passes.schedule.gemm.recognize import NotTiled, is_joint, is_product
 from qcc.passes.schedule.gemm.record import KLayout, Roles
@@ -75,21 +76,19 @@ class Separator:
 
     def _scaled_halves(self, node: Expr, layout: KLayout) -> Forms | None:
         """Return a dot of integer scales and short dots as a dot instruction on the latter's 16-bit sums."""
-        if (node.attr, node.type) != ("dot", I32) or not self.context.allows("instructions"):
+        dot = find_widening_dot(machine := self.context.machine)
+        if not dot or (node.attr, node.type) != ("dot", I32) or not self.context.allows("instructions"):
             return None
         over, (scale, inner) = node.args[0], sorted(node.args[1:], key=lambda n: is_product(n, self.roles))
         is_small = self.facts.range(scale).magnitude <= I16.max
         if not is_small or is_joint(scale, self.roles) or not is_product(inner, self.roles):
             return None
-        inner, within = self._from_zero(inner, layout)
-        a, b = sorted(inner.args[1:], key=lambda factor: self.roles.column in factor.free)
-        if self.roles.column not in b.free or not a.free.isdisjoint(self.roles.keys):
-            return None
-        if not (halves := find_halves(a, b, within, self.operands, self.context.machine)):
+        if not (halves := find_halves(*self._from_zero(inner, layout), self.operands, dot)):
             return None
         scale *= halves.sign
         twice = self._visit(self.facts.simplify(scale & 0xFFFF | scale << 16), layout)
-        kernel = fold(over, const(0, I32), halves.sums.kernel, twice.kernel, step=Fold(halves.widening))
+        step = Fold(next(own.name for own in machine.dots if own.bits == 16))
+        kernel = fold(over, const(0, I32), halves.sums.kernel, twice.kernel, step=step)
         return Forms(reduce("dot", over, twice.plain >> 16, halves.sums.plain), kernel)
 
     def _from_zero(self, node: Expr, outer: KLayout) -> tuple[Expr, KLayout]:

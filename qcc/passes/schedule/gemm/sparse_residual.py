@@ -30,6 +30,7 @@ from qcc.ir.types import I16, I32, I64, U8
 from qcc.passes.access import interval
 from qcc.passes.schedule.context import Context
 from qcc.passes.schedule.fuse import Fusion
+from qcc.passes.schedule.gemm.instructions import find_widening_dot
 from qcc.passes.schedule.gemm.operands import Operands
 from qcc.passes.schedule.gemm.record import (
     ColumnOperand,
@@ -49,7 +50,7 @@ from qcc.passes.schedule.tasks import Sizes
 # At so many words an entry, the residual takes about what the instruction saves, and a tenth more memory.
 _WORDS_AN_ENTRY = 21
 _OPERATIONS_A_WORD = 32
-MIDDLE_CODE = 128
+_MIDDLE_CODE = 128
 IS_SPARSE = "few pairs of weights could clip"
 
 
@@ -58,18 +59,14 @@ def find_sparse_variant(tiled: Contraction, wide: Operands, machine: Machine) ->
 
     Return None unless it is a single unbatched product of stored rows and prepacked 8-bit weights.
     """
-    instruction = next((dot for dot in machine.dots if dot.widen), None)
+    instruction = find_widening_dot(machine)
     (product, *others), roles = tiled.products, tiled.roles
     if instruction is None or others or roles.batch or roles.keys or product.kernel.kind is not Kind.FOLD:
         return None
     (rows, *_), (columns, *_) = product.row_operands, product.column_operands
     planes = [(own.value, plane.bits, plane.per_word) for own in tiled.components for plane in own.planes]
-    if (
-        tiled.packs_in_call
-        or rows.is_window
-        or columns.layout.bits != 16
-        or planes != [(columns.value, 8, 2)]
-    ):
+    is_bytes = columns.layout.bits == 16 and planes == [(columns.value, 8, 2)]
+    if tiled.packs_in_call or rows.is_window or not is_bytes:
         return None
     lo, hi = interval(next(own.value for own in wide.row_stages if own.target is rows.stored), wide.facts)
     operands = Operands(tiled.stage, roles, wide.facts, wide.coordinates)
@@ -82,8 +79,9 @@ def _split(tiled: Contraction, operands: Operands, dot: DotInstruction, lo: int,
     layout = operands.packed(product.column_operands[0].layout, 8)
     value = convert(I32, load(product.row_operands[0].stored, *roles.rows, *layout.indices))
     rows = operands.of_rows(value - lo, layout, U8)
+    row_operand, _ = operands.rows[value - lo, layout]
     row_term = load(Tensor(f"{name}_row_sums", I32, tuple(axis.hi for axis in roles.rows)), *roles.rows)
-    operands.store(row_term, roles.rows, reduce("sum", layout.indices[0], value) * MIDDLE_CODE)
+    operands.store(row_term, roles.rows, reduce("sum", layout.indices[0], value) * _MIDDLE_CODE)
 
     starts = Tensor(f"{name}_residual_starts", I64, (panels + 1,))
     entries = Tensor(f"{name}_residual", I32, (load(starts, panels), const(2)))
@@ -99,9 +97,7 @@ def _split(tiled: Contraction, operands: Operands, dot: DotInstruction, lo: int,
     corrected = {node: node + row_term + load(column_sums, roles.column) * lo for node in sums}
     dense = replace(
         tiled,
-        products=(
-            Product(kernel, product.sums, (operands.rows[value - lo, layout][0],), (columns,), residual),
-        ),
+        products=(Product(kernel, product.sums, (row_operand,), (columns,), residual),),
         epilogue=traverse.replace(tiled.epilogue, corrected),
         variants=(Variant({columns: Packing.IN_PLACE}, edge_tiles(tiled.tile.mr if roles.rows else 1)),),
     )
@@ -120,7 +116,7 @@ def plan_sparsify(context: Context, tiled: Contraction, sparse: SparseVariant) -
         assert wide.stored is not None
         fields = traverse.rebind(wide.stored.decoded, {wide.layout.word_indices[0]: word * 2 + at // 2})
         exists = (word * 4 + at < wide.layout.indices[0].hi) & (place < tiled.roles.column.hi)
-        return simplify(where(exists, (fields >> at % 2 * 16 & 255) - MIDDLE_CODE, 0))
+        return simplify(where(exists, (fields >> at % 2 * 16 & 255) - _MIDDLE_CODE, 0))
 
     def each_panel(target: Tensor, at: Expr, value: Expr, *axes: Expr) -> Phase:
         return plan_group(context.without("unroll-and-jam"), Fusion((Stage(target, axes, (at,), value),), 1))

@@ -36,7 +36,8 @@ def find_tile_dots(context: Context, tiled: Contraction, product: Product, kerne
     by_operands = {(own.dot, own.row_first): own for own in context.machine.tiles}
     found, conditions = {}, []
     # A tile's rows are one stride apart, and a window's are not.
-    if tiled.roles.rows and not tiled.has_window and product.can_resume and context.allows("tile-registers"):
+    has_window = any(a.is_window and a.layout.group > 1 for own in tiled.products for a in own.row_operands)
+    if tiled.roles.rows and not has_window and product.can_resume and context.allows("tile-registers"):
         for node in (node for node in walk(kernel) if node.kind is Kind.FOLD):
             instruction = by_operands.get((node.attr.intrinsic, tiled.row in node.args[2].free))
             if instruction and (condition := _repays(context, node.args[0].hi)) is not FALSE:

@@ -38,8 +38,7 @@ def tile_contractions(context: Context, op: Op, pinned: Pinned, refusals: list[s
                 if found := _recognize(context, op, statement, pinned):
                     ahead, found = _with_sorted_rows(context, op, *found)
                     before, contraction = _plan(context, *found)
-                    body += ahead
-                    body += before
+                    body += [*ahead, *before]
                     statement = contraction.stage
                     contractions[statement] = contraction
             except NotTiled as reason:

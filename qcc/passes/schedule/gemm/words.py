@@ -33,12 +33,8 @@ def _field_places(layout: KLayout, facts: Facts) -> list[Expr]:
 def _low_bits(field: Expr, bits: int) -> Expr:
     """Return the low `bits` of `field`. A signed byte is read as unsigned, which needs no mask."""
     read = field.args[0] if field.kind is Kind.CAST else field
-    if (
-        bits == 8
-        and read.kind is Kind.LOAD
-        and read.type == I8
-        and not (read.attr.guarded or read.tensor.data)
-    ):
+    is_plain = read.kind is Kind.LOAD and not (read.attr.guarded or read.tensor.data)
+    if bits == 8 and is_plain and read.type == I8:
         return convert(I32, load(alias(read.tensor, U8), *read.args))
     return field & (1 << bits) - 1
 
