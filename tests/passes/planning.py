@@ -1,7 +1,6 @@
 import functools
 from pathlib import Path
 
-import qcc
 from qcc.codegen.targets import TARGETS
 from qcc.frontend import parse
 from qcc.ir.machine import Specialization
@@ -17,11 +16,6 @@ _parsed = functools.cache(parse)
 def compiled(file, name, target, bound=(), **statics):
     op = _parsed(file.read_text()).instantiate(name, statics)
     return compile_op(op, TARGETS[target].machine, Specialization(bound=frozenset(bound)))
-
-
-def runnable(target):
-    """Return the target, or its emulation if this CPU lacks it."""
-    return target if target in qcc.targets() else f"{target}:emulated"
 
 
 def contractions_of(compilation):

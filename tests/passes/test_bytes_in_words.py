@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import compiled, runnable
+from tests.passes.planning import compiled
+from tests.targets import runnable
 
 SOURCE = """
 format e4m3i = float(exp = 4, man = 3, bias = 7, special = ieee)

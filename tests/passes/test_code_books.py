@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import compiled, runnable
+from tests.passes.planning import compiled
+from tests.targets import runnable
 
 N = 83
 RANDOM = np.random.default_rng(0)

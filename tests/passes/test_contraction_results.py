@@ -7,7 +7,8 @@ import pytest
 import qcc
 from qcc.ir.machine import Tuning
 from tests.examples.cases import e4m3s, factors, floats, int8s
-from tests.passes.planning import CONTRACTIONS, compiled, runnable
+from tests.passes.planning import CONTRACTIONS, compiled
+from tests.targets import runnable
 from tests.tasks import tasks_taken
 
 ROWS = (1, 2, 3, 4, 5, 8, 17, 23, 40)

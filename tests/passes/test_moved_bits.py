@@ -7,7 +7,8 @@ import pytest
 
 import qcc
 from qcc.fuzz.arena import Arena, Placed
-from tests.passes.planning import FORMATS, compiled, runnable
+from tests.passes.planning import FORMATS, compiled
+from tests.targets import runnable
 
 N = 83  # whole panels, a whole vector, and a few columns
 

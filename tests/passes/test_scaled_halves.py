@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import compiled, contractions_of, runnable
+from tests.passes.planning import compiled, contractions_of
+from tests.targets import runnable
 
 LAYER = """
 op layer(x: i8[M, 64 * B], w: u8[N, 64 * B], s: i16[N, 64 // {group} * B]) -> (y: f32[M, N]) {{

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import qcc
-from tests.passes.planning import MATMULS, compiled, runnable
+from tests.passes.planning import MATMULS, compiled
+from tests.targets import runnable
 from tests.tasks import tasks_taken
 
 SOURCE = """
