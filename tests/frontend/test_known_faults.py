@@ -64,3 +64,14 @@ def test_a_padding_slot_never_wraps():
     assert lists(text, *arguments) == [0, 1, 0, 0]
     with pytest.raises(qcc.BoundsError):
         run(text.replace("if slot[t] >= 0", ""), *arguments)
+
+
+def test_a_hash_of_indices_wraps():
+    text = """op f(x: i8[N]) -> (remainder: i64[N], is_negative: bool[N]) {
+        remainder[i] = i * i * i * i % 7
+        is_negative[i] = i * N * 2654435761 < 0
+    }"""
+    i = np.arange(100_000, dtype=np.int64)
+    remainder, is_negative = qcc.compile(text).f(np.zeros(len(i), np.int8))
+    np.testing.assert_array_equal(remainder, i * i * i * i % 7)
+    np.testing.assert_array_equal(is_negative, i * len(i) * 2654435761 < 0)

@@ -75,6 +75,7 @@ def assert_becomes(e, expected, *requires):
         (in_block % 32, in_block - 32 * b),
         ((k * D + d) // D, k),
         ((k * D + d) % D, d),
+        ((k * K + index("m", 0, K)) // K, k),
         (k // 4 // 8, k // 32),
         (k % 32 % 16, k % 16),
         (k // 32 * 32 + k % 32, k),
@@ -168,6 +169,10 @@ def test_values(e, expected):
         equal(x, x),
         n + 1 > n,
         cast(I64, n) * cast(I64, n) * 4 // 4,
+        k * k * k * k < 0,
+        k * K * 1664525 < 0,
+        k * D * 2654435761 < 0,
+        k * k * cast(I64, other_byte << 20) < 0,
     ],
     ids=str,
 )

@@ -2,7 +2,8 @@
 
 Intervals alone cannot show it for `i * D + d`, since each dimension may be 2^48. But sizes that are
 multiplied count the elements of something that exists, so their product is taken to be small enough for
-a factor of 32 bits. Loaded values and scalars get no such credit.
+a factor of 32 bits. Loaded values and scalars get no such credit. Nor do the products of hashes, which
+count nothing: a size times a large constant, and a high power of one size.
 """
 
 from __future__ import annotations
@@ -13,20 +14,23 @@ from typing import NamedTuple
 from qcc.ir.analysis import integer_ranges
 from qcc.ir.analysis.range import LARGEST_STEP, Range, step_of
 from qcc.ir.expr import Expr, Kind
-from qcc.ir.polynomial import Polynomial
+from qcc.ir.polynomial import Monomial, Polynomial
 from qcc.ir.recursion import recursive
 from qcc.ir.types import I64
 
 _MODEST_FACTOR = 1 << 33
 _MODEST_DEGREE = 4
 _SMALL = 1 << 16
+_LARGEST_STRIDE = 1 << 24
+_REPEAT_FACTOR = 1 << 18  # leaves room for a square matrix, but not for a cube
 
 
 class _Weight(NamedTuple):
-    """A magnitude of at most `factor` times a product of `degree` sizes."""
+    """A magnitude of at most `factor` times a product of `degree` sizes, each one of `dims`."""
 
     factor: int
-    degree: int
+    degree: int = 0
+    dims: frozenset[Expr] = frozenset()
 
 
 class Wrapping:
@@ -62,28 +66,34 @@ class Wrapping:
 
     @recursive
     def _weigh(self, p: Polynomial) -> _Weight:
-        total = highest = 0
-        for monomial, coefficient in p.terms.items():
-            factor, degree = abs(coefficient), 0
-            for atom in monomial:
-                weight = self._weigh_atom(atom)
-                factor, degree = factor * weight.factor, degree + weight.degree
-            total, highest = total + factor, max(highest, degree)
-        return _Weight(total, highest)
+        terms = [self._weigh_term(monomial, abs(coefficient)) for monomial, coefficient in p.terms.items()]
+        return _joined(terms, sum(term.factor for term in terms))
+
+    def _weigh_term(self, monomial: Monomial, coefficient: int) -> _Weight:
+        factor, degree, dims = _Weight(coefficient)
+        for weight in map(self._weigh_atom, monomial):
+            factor *= weight.factor * (1 if dims.isdisjoint(weight.dims) else _REPEAT_FACTOR)
+            degree, dims = degree + weight.degree, dims | weight.dims
+        return _Weight(I64.max if degree and coefficient > _LARGEST_STRIDE else factor, degree, dims)
 
     def _weigh_atom(self, atom: Expr) -> _Weight:
         if atom not in self._weights:
-            weight = _Weight(self._range(atom).magnitude, 0)
+            weight = _Weight(self._range(atom).magnitude)
             if weight.factor > _SMALL and (sources := _sources(atom)):
                 weights = [self._weigh(Polynomial.of(source)) for source in sources]
-                derived = _Weight(max(w.factor for w in weights), max(w.degree for w in weights))
-                weight = min(weight, derived)
-            self._weights[atom] = _Weight(1, 1) if atom.kind is Kind.DIM else weight
+                derived = _joined(weights, max(own.factor for own in weights))
+                weight = derived if derived.factor < weight.factor else weight
+            self._weights[atom] = _Weight(1, 1, frozenset({atom})) if atom.kind is Kind.DIM else weight
         return self._weights[atom]
 
 
+def _joined(weights: list[_Weight], factor: int) -> _Weight:
+    degree = max([weight.degree for weight in weights], default=0)
+    return _Weight(factor, degree, frozenset[Expr]().union(*[weight.dims for weight in weights]))
+
+
 def _sources(atom: Expr) -> tuple[Expr, ...]:
-    """Operands of which one is at least as large as `atom`."""
+    """Return operands of which one is at least as large as `atom`."""
     match atom.kind:
         case Kind.INDEX | Kind.MIN | Kind.MAX | Kind.ABS:
             return atom.args
