@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
 
 from qcc.frontend.source import Span
+from qcc.frontend.syntax_errors import NO_POWER
 from qcc.ir import expr as ir
+from qcc.ir.analysis.folding import fold
 from qcc.ir.casts import decode, encode
 from qcc.ir.expr import FALSE, TRUE, Expr, Kind, const
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, widened
@@ -19,19 +19,10 @@ _ANY_NUMBERS = {
 _MIRRORED = {">": Kind.LT, ">=": Kind.LE}
 _INTEGERS_ONLY = {"//": Kind.FLOORDIV, "%": Kind.MOD, "&": Kind.AND, "|": Kind.OR, "^": Kind.XOR}
 SHIFTS = {"<<": Kind.SHL, ">>": Kind.SHR}
-_FOLDS: dict[Kind, Callable[[int, int], int]] = {
-    **{Kind.ADD: operator.add, Kind.SUB: operator.sub, Kind.MUL: operator.mul},
-    **{Kind.AND: operator.and_, Kind.OR: operator.or_, Kind.XOR: operator.xor},
-    **{Kind.LT: operator.lt, Kind.LE: operator.le, Kind.EQ: operator.eq, Kind.NE: operator.ne},
-    **{Kind.SHL: operator.lshift, Kind.SHR: operator.rshift},
-    **{Kind.MIN: min, Kind.MAX: max},
-    Kind.FLOORDIV: lambda a, b: a // b if b else 0,
-    Kind.MOD: lambda a, b: a % b if b else 0,
-}
 
 
 def number_of(e: Expr) -> int | float | None:
-    """The value of a constant, or of a cast of one."""
+    """Return the value of a constant, or of a cast of one."""
     if e.kind is Kind.CONST:
         number: int | float = e.value
     elif e.kind is Kind.CAST and e.args[0].kind is Kind.CONST:
@@ -50,7 +41,7 @@ def widen(e: Expr) -> Expr:
 
 
 def widen_to(type_: Type, e: Expr) -> Expr:
-    """`e` as an `i32`, `i64` or `f32` that is no earlier in that order than its own widened type."""
+    """Convert `e` to `i32`, `i64` or `f32`, no earlier in that order than its own widened type."""
     e = widen(e)
     if e.kind is not Kind.CONST or e.type == type_:
         return ir.convert(type_, e)
@@ -65,10 +56,18 @@ def promote(*operands: Expr) -> list[Expr]:
 
 
 def combine(kind: Kind, left: Expr, right: Expr) -> Expr:
-    """An operation on two operands of one type."""
-    if left.kind is right.kind is Kind.CONST and (left.type != F32 or kind in ir.COMPARISONS):
-        return const(_FOLDS[kind](left.value, right.value), BOOL if kind in ir.COMPARISONS else left.type)
-    return ir.binary(kind, left, right)
+    """Apply `kind` to two operands of one type, and fold constants unless the result is a float."""
+    return _folded(ir.binary(kind, left, right))
+
+
+def transform(kind: Kind, operand: Expr) -> Expr:
+    """Do as `combine` does, for one operand."""
+    return _folded(ir.unary(kind, operand))
+
+
+def _folded(e: Expr) -> Expr:
+    is_constant = e.type != F32 and all(arg.kind is Kind.CONST for arg in e.args)
+    return value if is_constant and (value := fold(e)) is not None else e
 
 
 def truth(e: Expr) -> Expr:
@@ -97,8 +96,7 @@ def need_integer(e: Expr, span: Span, wanted: str) -> Expr:
 
 def apply_unary(symbol: str, operand: Expr, span: Span) -> Expr:
     if symbol == "not":
-        operand = truth(operand)
-        return const(not operand.value, BOOL) if operand.kind is Kind.CONST else ir.unary(Kind.NOT, operand)
+        return transform(Kind.NOT, truth(operand))
     if symbol == "~":
         operand = widen(need_integer(operand, span, "~ takes an integer"))
         return combine(Kind.XOR, operand, const(-1, operand.type))
@@ -120,6 +118,8 @@ def apply_binary(symbol: str, left: Expr, right: Expr, spans: tuple[Span, Span])
         return choose(left, truth(right), FALSE)
     if symbol == "or":
         return choose(left, TRUE, truth(right))
+    if symbol == "^" and not isinstance(left.type, IntType):
+        raise spans[0].error(f"^ takes integers, but this is {left.type}", f"^ is exclusive or; {NO_POWER}")
     for operand, span in zip((left, right), spans, strict=True):
         need_integer(operand, span, f"{symbol} takes integers")
     if symbol in SHIFTS:
@@ -136,7 +136,7 @@ def _shift(kind: Kind, value: Expr, count: Expr) -> Expr:
 
 
 def ceiling_quotient(a: Expr, b: Expr) -> Expr:
-    """`cdiv` of two integers of one type, in the plainest form that is right for all their values."""
+    """Return `cdiv` of two integers of one type, in the plainest form that is right for all values."""
     if a.kind is Kind.CONST and b.kind is Kind.CONST:
         return const(-(-a.value // b.value) if b.value else 0, a.type)
     if a.type == I32 and b.kind is Kind.CONST and b.value > 0:
@@ -157,7 +157,7 @@ def length_of(lo: Expr, hi: Expr) -> Expr:
 
 
 def _is_size(e: Expr, depth: int = 6) -> bool:
-    """Whether an `i64` is made of sizes and narrower integers, and so is far from wrapping."""
+    """Return whether an `i64` is made of sizes and narrower integers, and so is far from wrapping."""
     if e.kind is Kind.CAST:
         return isinstance(e.args[0].type, IntType) and e.args[0].type != I64
     if e.kind is Kind.CONST:

@@ -8,7 +8,7 @@ from qcc.frontend.values import Variable, describe
 
 
 def writable(name: syntax.Name, scope: Scope) -> Variable | None:
-    """The variable that an assignment to `name` writes; None if it makes a new one."""
+    """Return the variable that an assignment to `name` writes; None if it makes a new one."""
     value = scope.names.get(name.text)
     if value is None or (isinstance(value, Variable) and value.is_writable):
         return value
@@ -24,5 +24,5 @@ def writable(name: syntax.Name, scope: Scope) -> Variable | None:
 
 
 def fresh_name(name: str, scope: Scope) -> str:
-    """The outermost op's names are kept free for it; an inlined op's give way, as does one that is reused."""
+    """Name a new tensor. The outermost op keeps its names; an inlined op's, and reused ones, give way."""
     return scope.builder.fresh_name(name) if scope.builder.calls or name in scope.expired else name

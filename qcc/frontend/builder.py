@@ -35,7 +35,7 @@ class _Length(NamedTuple):
 
 
 def is_known_at_call(e: Expr) -> bool:
-    """Whether dimensions and scalar inputs decide `e`."""
+    """Return whether dimensions and scalar inputs decide `e`."""
     return not any(
         node.kind is Kind.INDEX or (node.kind is Kind.LOAD and not _is_scalar_input(node.tensor))
         for node in traverse.walk(e)
@@ -74,7 +74,7 @@ class Builder:
         return unique
 
     def constant(self, tensor: Tensor) -> Tensor:
-        """A file's constant, under a name that is free in this op."""
+        """Return a file's constant, under a name that is free in this op."""
         if tensor not in self._constants:
             self._constants[tensor] = replace(tensor, name=self.fresh_name(tensor.name))
         return self._constants[tensor]
@@ -105,7 +105,7 @@ class Builder:
         self.body, self._lengths_by_formula = outer, lengths
 
     def define(self, name: str, axes: Sequence[Expr], value: Expr, origin: Origin) -> Tensor:
-        """A new intermediate. `name` must be unique."""
+        """Emit the definition of a new intermediate. `name` must be unique."""
         axes = list(axes)
         for position in range(len(axes)):
             axis = axes[position]
@@ -118,15 +118,15 @@ class Builder:
         return tensor
 
     def declare(self, name: str, type_: Type, shape: Sequence[Expr], origin: Origin) -> Tensor:
-        """An intermediate that a later statement defines."""
+        """Return an intermediate that a later statement defines."""
         return Tensor(name, type_, tuple(self._as_size(size, (), name, origin) for size in shape))
 
     def are_equal(self, a: Expr, b: Expr) -> bool:
-        """Whether two sizes are equal as polynomials."""
+        """Return whether two sizes are equal as polynomials."""
         return a is b or self._polynomials.are_equal(self.spelled_out(a), self.spelled_out(b))
 
     def need_equal(self, a: Expr, b: Expr, error: Callable[[], CompileError]) -> None:
-        """A `require` may come later, so `settle` has the last word."""
+        """Demand that two sizes be equal. A `require` may come later, so `settle` raises the error."""
         if not self.are_equal(a, b):
             sizes = self.spelled_out(a), self.spelled_out(b)
             self._unsettled.append(_Agreement(sizes, error, tuple(self.calls)))
@@ -144,7 +144,7 @@ class Builder:
 
     @recursive
     def spelled_out(self, size: Expr) -> Expr:
-        """`size` with the formula of each stored length, where that would still give the same."""
+        """Return `size` with the formula of each stored length, where that would still give the same."""
 
         def expand(node: Expr) -> Expr:
             length = self._lengths.get(node.tensor) if node.kind is Kind.LOAD else None
@@ -160,7 +160,7 @@ class Builder:
         return tuple(self.writes[tensor] for tensor in traverse.tensors_read(e))
 
     def _as_size(self, size: Expr, rows: Sequence[Expr], owner: str, origin: Origin) -> Expr:
-        """What a shape may hold. A size that depends on data is stored, since the data may change."""
+        """Return `size` as a shape may hold it. One that depends on data is stored, as data may change."""
         if all(
             map(self._may_be_in_shape, traverse.walk(size, enter=lambda node: node.kind is not Kind.INDEX))
         ):

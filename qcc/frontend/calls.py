@@ -180,7 +180,7 @@ class Inliner:
                 self._callee.names[name] = Variable(tensors[param], is_writable=param.inout)
 
     def _seen_as(self, param: syntax.Parameter, variable: Variable, updated: set[Tensor]) -> Tensor:
-        """The argument with `*T` as one axis. An input that the call also updates is copied first."""
+        """Return the argument with `*T` as one axis. An input that the call also updates is copied."""
         name, annotation, tensor = param.name.text, param.annotation, variable.tensor
         span, rank = self._nodes[name].span, len(annotation.shape)
         leading = tensor.rank - rank + 1
@@ -220,7 +220,7 @@ class Inliner:
             self._callee.names[name] = sizes[name]
 
     def _divided(self, name: str, multiple: syntax.Node, size: Expr, span: Span) -> Expr:
-        """The value of the dimension `name` for which `multiple` is `size`. The caller requires one."""
+        """Solve `multiple == size` for the dimension `name`, and make the caller require a solution."""
         with self._in_callee():
             evaluator = Evaluator(self._callee.enter(self._op.module, {**self._callee.names, name: ONE}))
             factor = plainest(evaluator.integer(multiple, "a dimension"))
@@ -235,7 +235,7 @@ class Inliner:
         return plainest(size // factor)
 
     def _filled(self, name: str, value: Expr, shape: Sequence[Expr]) -> Variable:
-        """A scalar argument, or a tensor that was left out."""
+        """Return the variable for a scalar argument, or for a tensor that was left out."""
         if not shape and is_known_at_call(value):
             return Variable(Tensor(name, value.type, ()), known=value)
         return self._stored(name, value, shape)

@@ -37,7 +37,7 @@ def check_module(module: Module, instantiate: Instantiate) -> None:
 def _check_instances(
     module: Module, name: str, fixed: Mapping[str, Static], instantiate: Instantiate
 ) -> None:
-    """An error that is the same for unlike compile-time parameters does not come from them."""
+    """Raise an op's error if it is the same for unlike compile-time parameters."""
     declared = module.find(name)
     assert is_op(declared)
     op = declare_op(declared, module)
@@ -60,7 +60,7 @@ def _check_instances(
 
 
 def _can_guess(node: syntax.Op, op: OpDeclaration, fixed: Mapping[str, Static]) -> bool:
-    """Whether each open parameter is plainly a type or an integer. There is no guessing a fn or an op."""
+    """Return whether each open parameter is plainly a type or an integer, and not a fn or an op."""
     sizes = [size for p in (*node.params, *node.results) for size in p.annotation.shape]
     integers = {name for size in sizes for name in re.findall(r"\w+\b(?! ?[(.])", size.span.text)}
     return all(
@@ -81,7 +81,7 @@ def _likely_statics(op: OpDeclaration, fixed: Mapping[str, Static]) -> Iterator[
 
 @recursive
 def _check_fn(fn: Declared[syntax.Fn], budget: Budget, checked: set[syntax.Fn]) -> None:
-    """A fn has no types until it is called, but its names must mean something, and it must not recurse."""
+    """Check that a fn's names mean something and that it does not recurse. It has no types yet."""
     if not budget.inlining:
         budget.enter(fn.node, fn.node.name.span)
     scope = file_scope(fn.module)

@@ -17,14 +17,17 @@ from qcc.ir.types import BOOL, F32, I32, I64, IntType, Type, widened
 
 
 def typed_constant(type_: Type, number: int | float) -> Expr:
-    """A number that `type_` holds exactly."""
+    """Return the constant for a number that `type_` holds exactly."""
     if type_ in (BOOL, I32, I64, F32):
         return const(number, type_)
     return exactly(type_, const(number, widened(type_)))
 
 
-def fit(type_: Type, value: Expr, span: Span, subject: str) -> Expr:
-    """`value` as a `type_`, which must hold all that it can be. `subject` is what has that type."""
+def fit(type_: Type, value: Expr, span: Span, subject: str, advice: str = "") -> Expr:
+    """Convert `value` to `type_`, the type of `subject`, or raise if that could lose anything.
+
+    The error's hint starts with `advice`.
+    """
     if value.type == type_:
         return value
     number = number_of(value)
@@ -35,11 +38,11 @@ def fit(type_: Type, value: Expr, span: Span, subject: str) -> Expr:
     effect = "round and saturate" if isinstance(type_, IntType) or type_.bits <= 8 else "round"
     problem = f"but this is {value.type}" if number is None else f"which cannot hold {span.text[:40]}"
     hint = "compare it, as in v != 0" if type_ == BOOL else f"write {type_}(...) to {effect}"
-    raise span.error(f"{subject} is {type_}, {problem}", hint)
+    raise span.error(f"{subject} is {type_}, {problem}", advice + hint)
 
 
 def fit_argument(type_: Type, value: Expr, span: Span, subject: str) -> Expr:
-    """As `fit`, but a constant rounds to a float type, as a Python number does."""
+    """Do as `fit` does, but round a constant to a float type, as a Python number is."""
     if value.type != type_ and not isinstance(type_, IntType) and is_constant(value):
         operand = folded(widen_to(F32, value), span)
         return typed_constant(type_, _through(type_, np.float32(operand.value), None).item())
@@ -54,7 +57,7 @@ def is_constant(e: Expr) -> bool:
 
 
 def folded(e: Expr, span: Span) -> Expr:
-    """A constant expression as one number of the same type."""
+    """Evaluate a constant expression to one number of the same type."""
     if e.kind is Kind.CONST:
         return e
     if (number := number_of(e)) is not None:
@@ -86,7 +89,7 @@ def is_lossless(source: Type, target: Type) -> bool:
 
 
 def _held(type_: Type, number: int | float) -> int | float | None:
-    """`number` as `type_` has it, if that is the same number."""
+    """Return `number` as `type_` has it, if that is the same number."""
     if isinstance(type_, IntType):
         return int(number) if type_.min <= number <= type_.max and number == int(number) else None
     after: float = _through(type_, np.asarray(number)).item()
@@ -98,7 +101,7 @@ def _through(type_: Type, values: Array | np.float32, saturate: bool | None = Fa
 
 
 def exactly(type_: Type, value: Expr) -> Expr:
-    """A conversion that is known to lose nothing. It must not saturate an infinity."""
+    """Convert a value that `type_` is known to hold, without saturating an infinity."""
     if type_ == value.type or type_.bits > 8 or isinstance(type_, IntType):
         return convert(type_, value)
     is_finite = value.kind is Kind.CONST and math.isfinite(value.value)

@@ -88,7 +88,7 @@ def _declare_parameter(param: syntax.Parameter, op: Declared[syntax.Op]) -> Para
 
 
 def _sort_of(node: syntax.Node | None, module: Module, earlier: Mapping[str, _Sort]) -> _Sort:
-    """What a compile-time value is, from its text and the sorts of the parameters before it."""
+    """Return what a compile-time value is, from its text and the sorts of the parameters before it."""
     if not isinstance(node, syntax.Name):
         return None if node is None else "integer"
     if node.text in earlier:

@@ -13,7 +13,7 @@ def documentation(op: Declared[syntax.Op]) -> str:
 
 
 def spelled(node: syntax.Node, op: Declared[syntax.Op]) -> str:
-    """A part of the signature, with what an alias fixes written in."""
+    """Return a part of the signature, with what an alias fixes written in."""
     values = {
         name: f"({v.span.text})" if isinstance(v, syntax.Chain) else v.span.text for name, v, _ in op.fixed
     }

@@ -17,7 +17,7 @@ from qcc.ir.tensor import Op
 
 
 def elaborate(op: Declared[syntax.Op], statics: Mapping[str, Value]) -> Op:
-    """`statics` has at least the compile-time parameters that have no default."""
+    """Build the instance of `op` for `statics`, which has at least the parameters with no default."""
     node = op.node
     own_names = [param.name.text for param in (*node.params, *node.results)]
     builder = Builder(Budget(), [*own_names, *dimension_names(op), *syntax.assigned_names(node)])

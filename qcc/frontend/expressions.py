@@ -31,7 +31,7 @@ class Evaluator:
         self._budget = scope.builder.budget
 
     def value(self, node: syntax.Node) -> Value:
-        """An expression, or whatever a bare name stands for."""
+        """Evaluate an expression, or look up whatever a bare name stands for."""
         if not isinstance(node, syntax.Name):
             return self.expr(node)
         self._budget.spend(node.span)
@@ -73,7 +73,7 @@ class Evaluator:
         return int(folded(self.integer(node, noun), node.span).value)
 
     def bind_index(self, node: syntax.Name | syntax.Ranged, hint: str | None = None) -> Expr:
-        """Puts a new index in scope. Its range sees the names outside it."""
+        """Put a new index in scope. Its range sees the names outside it."""
         name = syntax.name_of(node)
         refuse_reserved(name)
         if isinstance(node, syntax.Name):

@@ -15,29 +15,19 @@ from qcc.frontend.arithmetic import (
     need_integer,
     number_of,
     promote,
+    transform,
     truth,
     widen,
     widen_to,
 )
 from qcc.frontend.source import Span, count, suggestion
+from qcc.ir import elementary
 from qcc.ir import expr as ir
-from qcc.ir.analysis.folding import fold
 from qcc.ir.expr import FALSE, TRUE, Expr, Kind, Rounding, const
 from qcc.ir.types import BOOL, F32, I32, I64, IntType, TableType, Type
 
 CONSTANTS = {"inf": const(math.inf, F32), "nan": const(math.nan, F32), "true": TRUE, "false": FALSE}
 REDUCTIONS = ("sum", "mean", "max", "min", "dot", "argmax", "argmin")
-_ELEMENTARY = ("exp", "exp2", "log", "log2", "tanh", "erf", "sigmoid", "sin", "cos")
-
-
-def _absolute(v: Expr) -> Expr:
-    v = widen(v)
-    return const(abs(v.value), v.type) if v.kind is Kind.CONST and v.type != F32 else ir.unary(Kind.ABS, v)
-
-
-def _popcount(v: Expr) -> Expr:
-    result = ir.unary(Kind.POPCOUNT, widen(v))
-    return result if (folded := fold(result)) is None else folded
 
 
 def _extreme(kind: Kind, *operands: Expr) -> Expr:
@@ -73,7 +63,7 @@ class _Function(NamedTuple):
 
 
 _FUNCTIONS = {
-    "abs": _Function(1, _absolute),
+    "abs": _Function(1, lambda v: transform(Kind.ABS, widen(v))),
     "min": _Function(2, partial(_extreme, Kind.MIN), takes_more=True),
     "max": _Function(2, partial(_extreme, Kind.MAX), takes_more=True),
     "clamp": _Function(3, _clamp),
@@ -85,9 +75,9 @@ _FUNCTIONS = {
     "ceil": _Function(1, partial(_whole, Kind.CEIL)),
     "round": _Function(1, partial(_whole, Kind.ROUND)),
     "isnan": _Function(1, lambda v: ir.unequal(widen(v), widen(v))),
-    "popcount": _Function(1, _popcount),
+    "popcount": _Function(1, lambda v: transform(Kind.POPCOUNT, widen(v))),
     "cdiv": _Function(2, lambda a, b: ceiling_quotient(*promote(a, b))),
-    **{name: _Function(1, partial(_elementary, name)) for name in _ELEMENTARY},
+    **{name: _Function(1, partial(_elementary, name)) for name in elementary.NAMES},
 }
 FUNCTION_NAMES = frozenset({*_FUNCTIONS, "bitcast"})
 

@@ -40,12 +40,12 @@ class LibraryFile(Mapping[str, syntax.Declaration]):
 
 @lru_cache(maxsize=256)
 def library_file(path: str, text: str) -> LibraryFile:
-    """Shared by all of a process's programs."""
+    """Return the one `LibraryFile` that all of a process's programs share."""
     return LibraryFile(Source(path, text))
 
 
 def library_paths(folder: Path) -> Iterator[str]:
-    """A folder that has an `all.q` is a library of its own, which is used by that path."""
+    """Yield the files of `use std`. A folder with an `all.q` is a library of its own, and is skipped."""
     for path in sorted(folder.iterdir()):
         if path.suffix == ".q":
             yield str(path)

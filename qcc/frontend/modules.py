@@ -75,7 +75,7 @@ class Module:
     def find(
         self, name: str, span: Span | None = None, budget: Budget | None = None
     ) -> Declared[syntax.Declaration] | None:
-        """The declaration that `name` means here: the file's own, else the one brought in."""
+        """Return the declaration that `name` means here: the file's own, else the one brought in."""
         if name not in self._found:
             private = name.startswith("_")
             owners = [self] if self._declares(name) else [] if private else self._owners(name)
@@ -91,7 +91,7 @@ class Module:
 
     @recursive
     def _own(self, node: syntax.Declaration, budget: Budget) -> Declared[syntax.Declaration]:
-        """An alias becomes its op under the new name, less the compile-time parameters that it fixes."""
+        """Resolve a declaration. An alias becomes its op, less the compile-time parameters that it fixes."""
         if not isinstance(node, syntax.Alias):
             return Declared(node, self)
         name, span = node.op.text, node.op.span
@@ -118,7 +118,7 @@ class Module:
         return brought | self._names
 
     def reachable(self, stop_at: str | None = None) -> Iterator[Module]:
-        """This file and those that it uses, but not those behind a file that declares `stop_at`."""
+        """Yield this file and those that it uses, but none behind a file that declares `stop_at`."""
         queue, seen = [self], {self}
         for module in queue:
             yield module
@@ -130,7 +130,7 @@ class Module:
         return name in self._names
 
     def _owners(self, name: str) -> list[Module]:
-        """The library gives way, so that what it gains later breaks no program."""
+        """Return the files that declare `name`. The library gives way, so its growth breaks no program."""
         owners = [module for module in self.reachable(stop_at=name) if module._declares(name)]
         return [module for module in owners if not module.in_library] or owners
 

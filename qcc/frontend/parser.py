@@ -24,7 +24,7 @@ def _lark() -> Lark:
 
 
 def _tables_path() -> str | bool:
-    """The parser's tables are kept with this file's bytecode, which is trusted as much as the code."""
+    """Return where the parser's tables are cached: with the bytecode, which is trusted as code is."""
     try:
         path = Path(importlib.util.cache_from_source(__file__)).with_suffix(".tables")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +36,7 @@ def _tables_path() -> str | bool:
 def parse_source(
     source: Source, start: int = 0, end: int | None = None
 ) -> list[syntax.Declaration | syntax.Use]:
-    """The declarations of a file, or of the part from `start` to `end`."""
+    """Parse a file, or its part from `start` to `end`."""
     text = source.text[start:end]
     parser = _lark().parse_interactive(text)
     layout = Layout(source, start)

@@ -71,7 +71,7 @@ class Program:
         self.exports: dict[str, Export] = {export.name: export for export in exports}
 
     def instantiate(self, name: str, statics: Mapping[str, Static] | None = None) -> Op:
-        """The op with `statics`, and the defaults of the other compile-time parameters."""
+        """Return the op with `statics`, and the defaults of the other compile-time parameters."""
         op = self.ops.find(name)
         if op is None:
             raise ArgumentError(f"there is no op {name}")
@@ -88,7 +88,7 @@ class Program:
         return elaborate(op, values)
 
     def check(self) -> None:
-        """Raises the main file's first error, of those that no choice of compile-time parameters avoids."""
+        """Raise the main file's first error, of those that no choice of compile-time parameters avoids."""
         check_module(self._root, self.instantiate)
 
     def _static(self, static: StaticDeclaration, given: Static) -> Value:
@@ -116,7 +116,7 @@ class Program:
 
 
 def parse(text: str, path: str = "<string>", sources: Mapping[str, str] | None = None) -> Program:
-    """`use` is relative to `path`. With `sources`, a `Program`'s, the files in it are not read again."""
+    """Parse `text`, whose `use`s are relative to `path`. The files in `sources` are not read again."""
     return Program(Loader(sources).add(path, text))
 
 

@@ -35,7 +35,7 @@ class _Extent(NamedTuple):
 
 
 def trip_count(over: Expr) -> Expr:
-    """Stands in for the number of values that an index takes."""
+    """Return a stand-in for the number of values that an index takes."""
     return Expr(Kind.DIM, I64, (over,), _COUNT)
 
 
@@ -59,13 +59,13 @@ class Indices:
     def add(
         self, name: str, span: Span, kind: RangeKind, operands: Sequence[Expr] = (), hint: str | None = None
     ) -> Expr:
-        """A stand-in. `operands` are its bounds, or a block's number and size."""
+        """Return a new index's stand-in. `operands` are its bounds, or a block's number and size."""
         over = index(name, *(operands or (ZERO, ZERO)))
         self._binders[over] = _Binder(kind, span, hint)
         return over
 
     def resolve(self, *roots: Expr) -> list[Expr]:
-        """The statement's expressions with their true indices. The first axis met gives a range."""
+        """Return `roots` with their true indices. The first axis met gives an index its range."""
         if not self._binders:
             return list(roots)
         for node in walk(*roots):
@@ -78,7 +78,7 @@ class Indices:
         return [self._rebuild(root) for root in roots]
 
     def refuse_constant_misses(self, *roots: Expr) -> None:
-        """A constant subscript out of range is an error, unless a condition may keep it from being used."""
+        """Raise for a constant subscript out of range, unless a condition may keep it from being used."""
         nodes = list(roots)
         seen = set(nodes)
         for node in nodes:
@@ -141,7 +141,7 @@ class Indices:
         return counts
 
     def _extents(self, over: Expr, outer: Expr) -> Iterator[_Extent]:
-        """The axes where `over` stands alone, but for rows that only indices from `outer` inward pick."""
+        """Yield the axes where `over` stands alone, but for rows that indices from `outer` inward pick."""
         for access, axis in self._uses[over]:
             tensor = access.tensor
             size = tensor.shape[axis]

@@ -13,12 +13,12 @@ from qcc.ir.tensor import Origin, Stage, Tensor
 
 
 def merged(shape: Sequence[Expr], leading: int) -> tuple[Expr, ...]:
-    """`shape` with its first `leading` axes as one."""
+    """Return `shape` with its first `leading` axes as one."""
     return (reduce(partial(combine, Kind.MUL), shape[:leading]) if leading else ONE, *shape[leading:])
 
 
 def copy_in(source: Tensor, view: Tensor, origin: Origin) -> Stage:
-    """Fills `view`, whose first axis stands for the leading axes of `source`."""
+    """Return the stage that fills `view`, whose first axis stands for the leading axes of `source`."""
     axes = axes_over(view.shape)
     leading = source.shape[: source.rank - view.rank + 1]
     row, inner = axes[0], list[Expr]()
@@ -29,7 +29,7 @@ def copy_in(source: Tensor, view: Tensor, origin: Origin) -> Stage:
 
 
 def copy_out(view: Tensor, target: Tensor, origin: Origin, is_scatter: bool) -> Stage:
-    """The reverse of `copy_in`. `target` may have a wider type."""
+    """Return the reverse of `copy_in`. `target` may have a wider type."""
     subscripts = axes = axes_over(target.shape)
     if view.rank != target.rank:
         leading = axes[: target.rank - view.rank + 1]

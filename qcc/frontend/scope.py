@@ -59,7 +59,7 @@ class Scope:
         return value
 
     def find_callee(self, name: syntax.Name) -> Value | None:
-        """A tensor or a number does not hide a function of the same name."""
+        """Look up a name that is called. A tensor or a number does not hide a function."""
         if is_callable(local := self.names.get(name.text)):
             return local
         declared = self.module.find(name.text, name.span)

@@ -23,13 +23,13 @@ from qcc.ir.types import I64
 
 
 def dimension_names(op: Declared[syntax.Op]) -> list[str]:
-    """The names that nothing declares, and that stand alone or in a multiple in an input's shape."""
+    """Return the undeclared names that stand alone or in a multiple in an input's shape."""
     names = (dimension_in(size, op) for param in op.node.params for size in param.annotation.shape)
     return list(dict.fromkeys(filter(None, names)))
 
 
 def dimension_in(size: syntax.Node, op: Declared[syntax.Op]) -> str | None:
-    """The dimension of which `size` is a multiple. Its other factors are known at compile time."""
+    """Return the dimension of which `size` is a multiple, by factors known at compile time."""
     statics = {static.name.text for static in op.node.statics} | {fixed.name for fixed in op.fixed}
     factors, unknown = [size], []
     for factor in factors:
@@ -44,7 +44,7 @@ def dimension_in(size: syntax.Node, op: Declared[syntax.Op]) -> str | None:
 
 
 def static_value(node: syntax.Node, scope: Scope, allow_dimensions: bool = False) -> Value:
-    """A type, a function, an op or an `i64` constant. Or, if allowed, an `i64` made of dimensions."""
+    """Evaluate a type, a function, an op or an `i64` constant; if allowed, one made of dimensions too."""
     evaluator = Evaluator(scope)
     if isinstance(node, syntax.Name) and is_callable(value := evaluator.value(node)):
         return value
@@ -61,7 +61,7 @@ def call_statics(
     arguments: Mapping[syntax.Parameter, Variable | Expr],
     targets: Mapping[syntax.Parameter, Variable | None],
 ) -> dict[str, Value]:
-    """A type is the one named; else a tensor's, a scalar's or a target's; else the default, or a number's."""
+    """Return a call's compile-time values. An unnamed type comes from an argument, or else a target."""
     statics = {static.name.text: static for static in op.statics}
     named = match_arguments(op.name.text, list(statics), call.statics, "compile-time parameter")
     given = {
@@ -85,7 +85,7 @@ def call_statics(
 
 
 def bind_statics(op: Declared[syntax.Op], given: Mapping[str, Value], scope: Scope) -> None:
-    """Defaults may use the parameters before them. One with no value must have a default."""
+    """Put the compile-time parameters in `scope`. `given` has at least those with no default."""
     for name, value, module in op.fixed:
         scope.names[name] = static_value(value, scope.enter(module))
     for static in op.node.statics:
@@ -121,12 +121,12 @@ def default_of(param: syntax.Parameter, scope: Scope) -> Expr | None:
 
 
 def scalars_first(op: syntax.Op) -> list[syntax.Parameter]:
-    """Shapes may use any scalar, wherever it is declared."""
+    """Return the parameters with the scalars first, since a shape may use any of them."""
     return sorted(op.params, key=lambda param: bool(param.annotation.shape))
 
 
 def declare_arguments(op: Declared[syntax.Op], scope: Scope) -> dict[str, Tensor]:
-    """The tensors of an op that is called from outside."""
+    """Put the tensors of an op that is called from outside in `scope`, and return them."""
     scope.names.update({name: dim(name) for name in dimension_names(op)})
     tensors = {}
     results = set(op.node.results)

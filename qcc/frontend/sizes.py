@@ -7,8 +7,8 @@ proven in range or checked.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
+from qcc.ir.analysis.conditions import conjuncts
 from qcc.ir.expr import FALSE, ZERO, Expr, Kind, const, convert, dim
 from qcc.ir.polynomial import Polynomial, is_arithmetic, sort_key
 from qcc.ir.recursion import recursive
@@ -70,7 +70,7 @@ class Equations:
 
 
 def plainest(size: Expr) -> Expr:
-    """The number or the dimension that `size` comes to, as `K // 1` does; else `size` itself.
+    """Return the number or the dimension that `size` comes to, as `K // 1` does; else `size` itself.
 
     Of a `where` whose condition is constant, only the chosen side is kept.
     """
@@ -83,7 +83,7 @@ def plainest(size: Expr) -> Expr:
 
 
 def _widened_inside(e: Expr) -> Expr | None:
-    """`i64(e)`, with the cast moved toward the leaves."""
+    """Return `i64(e)`, with the cast moved toward the leaves."""
     if e.type == I32 and e.kind in _WIDENED_THROUGH:
         return Expr(e.kind, I64, tuple([convert(I64, arg) for arg in e.args]))
     if e.type == I32 and e.kind is Kind.CAST and e.args[0].kind is Kind.FLOORDIV:
@@ -91,13 +91,8 @@ def _widened_inside(e: Expr) -> Expr | None:
     return const(e.value) if e.type == I32 and e.kind is Kind.CONST else None
 
 
-def _equalities(condition: Expr) -> Iterator[tuple[Expr, ...]]:
-    parts = [condition]
-    for part in parts:
-        if part.kind is Kind.WHERE and part.args[2] is FALSE:
-            parts += [arg for arg in part.args[:2] if arg not in parts]
-        elif part.kind is Kind.EQ and part.args[0].type in (I32, I64):
-            yield part.args
+def _equalities(condition: Expr) -> list[tuple[Expr, ...]]:
+    return [e.args for e in conjuncts(condition) if e.kind is Kind.EQ and e.args[0].type in (I32, I64)]
 
 
 def _quotient(a: Polynomial, b: Polynomial) -> Expr:
@@ -126,7 +121,7 @@ def _eliminate(p: Polynomial, zero: Polynomial) -> Polynomial:
 
 
 def _solve(zero: Polynomial, fresh: Expr) -> tuple[Expr, Expr] | None:
-    """A name, and what `zero == 0` makes it. `K % 32 == 0` makes `K` 32 times `fresh`."""
+    """Solve `zero == 0` for one name, if possible. `K % 32 == 0` makes `K` 32 times `fresh`."""
     for atom in zero.atoms:
         sign = zero.terms.get((atom,))
         if sign not in (1, -1) or atom.kind is Kind.FLOORDIV:

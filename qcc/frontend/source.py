@@ -77,7 +77,7 @@ class Span(NamedTuple):
         return CompileError("\n".join([head, *self._excerpt(), f"hint: {_shortened(hint)}"]))
 
     def _excerpt(self) -> tuple[str, str]:
-        """The line, or the part of a long one around the span, and carets to go under it."""
+        """Return the line, or the part of a long one around the span, and carets to go under it."""
         line, start = self.source.line(self.line), self.column - 1
         if start > _SHOWN_COLUMNS - 20:
             line, start = "..." + line[start - 60 :], 63
@@ -93,7 +93,7 @@ def _shortened(text: str) -> str:
 
 
 def read_text(path: str) -> str:
-    """A file's text, in whichever Unicode encoding it was saved. Raises `OSError`."""
+    """Read a file, in whichever Unicode encoding it was saved. Raise `OSError` if that fails."""
     if "\0" in path:
         raise OSError(0, "a path cannot hold a NUL character")
     if not stat.S_ISREG(os.stat(path).st_mode):
@@ -105,7 +105,7 @@ def read_text(path: str) -> str:
 
 
 def called_from(error: CompileError, call: Span) -> CompileError:
-    """`error` with a note of the call that led to it. Of many, the innermost and the outermost are kept."""
+    """Add a note of the call that led to `error`. Of many, keep the innermost and the outermost."""
     lines = str(error).split("\n")
     if sum(line.startswith("note: ") for line in lines) == _MOST_NOTES:
         lines.pop()
@@ -113,7 +113,7 @@ def called_from(error: CompileError, call: Span) -> CompileError:
 
 
 def suggestion(name: str, known: Iterable[str], aliases: Mapping[str, str] | None = None) -> str | None:
-    """A hint that offers the known name which `name` most resembles."""
+    """Return a hint that offers the known name which `name` most resembles."""
     close = (aliases or {}).get(name) or closest(name, known)
     return f"did you mean {close}?" if close else None
 

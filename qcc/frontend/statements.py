@@ -28,7 +28,7 @@ from qcc.ir.misspellings import closest
 from qcc.ir.recursion import recursive
 from qcc.ir.tensor import Check, Role, Stage, Tensor
 from qcc.ir.traverse import replace, tensors_read, walk
-from qcc.ir.types import F32, I32, I64
+from qcc.ir.types import F32, I32, I64, Type
 
 # A scalar whose formula is longer is read from memory, which keeps the work linear.
 _LONGEST_KNOWN = 64
@@ -136,7 +136,8 @@ class _Assignment:
         value, *axes = self._resolve(self._evaluator.expr(self._statement.value), *axes)
         name = fresh_name(self._name.text, self._scope)
         tensor = self._builder.define(name, axes, value, self._statement.span.origin)
-        self._scope.names[self._name.text] = Variable(tensor, is_writable=True, known=_known(value, axes))
+        variable = Variable(tensor, is_writable=True, has_inferred_type=True, known=_known(value, axes))
+        self._scope.names[self._name.text] = variable
 
     def _define_result(self, variable: Variable) -> None:
         tensor = variable.tensor
@@ -179,14 +180,22 @@ class _Assignment:
     def _term_for(self, tensor: Tensor) -> Expr:
         element, term = promote(load(tensor), self._evaluator.expr(self._statement.value))
         if element.type != tensor.type:
-            name, is_wide = self._name.text, tensor.type in (I32, I64, F32)
-            hint = f"cast the term with {tensor.type}(...)" if is_wide else "add up in i32, i64 or f32"
+            name, hint = self._name.text, "add up in i32, i64 or f32"
+            if tensor.type in (I32, I64, F32):
+                hint = f"{self._retyping(element.type)}cast the term with {tensor.type}(...)"
             raise self._statement.span.error(f"{name} is {tensor.type}, but the sum is {element.type}", hint)
         return term
 
     def _value_for(self, tensor: Tensor) -> Expr:
         node = self._statement.value
-        return fit(tensor.type, self._evaluator.expr(node), node.span, self._name.text)
+        value = self._evaluator.expr(node)
+        return fit(tensor.type, value, node.span, self._name.text, self._retyping(value.type))
+
+    def _retyping(self, type_: Type) -> str:
+        """Return the first advice for a variable that is too narrow, as `total = 0` makes one for floats."""
+        variable = self._scope.names[self._name.text]
+        is_inferred = isinstance(variable, Variable) and variable.has_inferred_type
+        return f"define {self._name.text} as {type_}(...), or " if is_inferred else ""
 
     def _defining_axes(self) -> list[Expr]:
         axes = []
@@ -207,9 +216,11 @@ class _Assignment:
                 f"the index {name.text} is named twice", "each axis has an index of its own"
             )
         if (value := self._scope.names.get(name.text)) is not None:
-            meaning = "a loop's index" if name.text in self._scope.loop_indices else describe(value)
-            message = f"{name.text} is already {meaning}, so it cannot be a new index"
-            raise name.span.error(message, "choose another name")
+            meaning, hint = describe(value), "choose another name"
+            if name.text in self._scope.loop_indices:
+                meaning = "a loop's index"
+                hint = f"to fill {self._name.text} by rounds, define all of it before the loop; or {hint}"
+            raise name.span.error(f"{name.text} is already {meaning}, so it cannot be a new index", hint)
 
     def _bind(self, node: syntax.Name | syntax.Ranged) -> Expr:
         name = syntax.name_of(node).text
@@ -221,7 +232,7 @@ class _Assignment:
         return self._evaluator.bind_index(node, suggestion(name, self._scope.names) if is_doubtful else None)
 
     def _new_indices(self, node: syntax.Node, bound: frozenset[str]) -> Iterator[syntax.Name | syntax.Ranged]:
-        """The names in a subscript that mean nothing yet. Each is bound before the next is found."""
+        """Yield the names in a subscript that mean nothing yet. Each is bound before the next is found."""
         pending = [(node, bound)]
         while pending:
             part, bound = pending.pop()

@@ -228,7 +228,7 @@ def name_of(node: Name | Ranged | Subscript) -> Name:
 
 
 def literal(node: Node) -> int | float | None:
-    """The value of a number, with or without a minus sign."""
+    """Return the value of a number, with or without a minus sign."""
     if isinstance(node, Unary) and node.operator == "-" and isinstance(node.operand, Number):
         return -node.operand.value
     return node.value if isinstance(node, Number) else None
@@ -247,7 +247,7 @@ def assigned_names(op: Op) -> list[str]:
 
 
 def scoped_children(node: Node, bound: frozenset[str]) -> list[tuple[Node, frozenset[str]]]:
-    """A node's operands, each with the indices that reductions have bound around it."""
+    """Return a node's operands, each with the indices that reductions have bound around it."""
     if isinstance(node, Call):
         # What follows `round =` is a word, not a name.
         values = [a.value for a in (*node.statics, *node.arguments) if not _is_cast_option(a)]

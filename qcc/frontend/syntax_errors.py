@@ -45,16 +45,19 @@ _CHARACTER_HINTS = {
     "\u2013": "write a plain '-'",
     **dict.fromkeys("\u2018\u2019\u201c\u201d\u201e", "this is a curly quote; write a plain '\"'"),
 }
+NO_POWER = "there is no power operator; multiply, or use exp2"
 _LOOP = "a loop looks like for i in 0..N { ... }"
 # Habits from other languages, by the text that ends with the token at fault.
 _HABITS = {
-    r"\*\*": "there is no power operator; multiply, or use exp2",
+    r"\*\*": NO_POWER,
     r"&&": "write and",
     r"\|\|": "write or",
     r"[-*/]=|\][ \t]*[-*/]": "only += accumulates; write the update in full, as in y[i] = y[i] * ...",
     r"(^|\s)//|/\*": "a comment starts with #",
     r"\belse|\n[ \t]*if": "write where(condition, a, b)",
     r"\b(for|while) +\w+": _LOOP,
+    r"[\w)]\.\.[=.]": "a range is lo..hi, which stops before hi",
+    r"\b(break|continue)\s": "a loop runs all its rounds; give its updates a condition, with if",
     r"\breturn +\S+": "assign each result by its name, as in y[i] = ...",
     r"\bassert +\w+": "write require",
     r"\]\[": "one pair of brackets holds all the axes, as in x[i, j]",
@@ -119,6 +122,8 @@ def _hint(token: Token, accepted: set[str], layout: Layout) -> str:
         return suggestion(token, _DECLARATIONS) or "statements go in the body of an op"
     if token in _KEYWORDS and "NAME" in accepted and not (token in _DECLARATIONS and span.column == 1):
         return f"{token!s} is a keyword, so it cannot be a name"
+    if token.type == "COLON" and "EQUAL" in accepted and layout.open[-1:] == ["{"]:
+        return "a name takes the type of its value; write a cast, as in s = f32(0)"
     if token.type == "EQUAL" and "PLUS" in accepted and len(layout.open) < 2:
         return "write == to compare"
     if layout.open and not _is_closed(span_of(bracket := layout.open[-1])):
@@ -127,7 +132,7 @@ def _hint(token: Token, accepted: set[str], layout: Layout) -> str:
 
 
 def _is_closed(bracket: Span) -> bool:
-    """Whether the rest of the text has the bracket's other half, in its place."""
+    """Return whether the rest of the text has the bracket's other half, in its place."""
     wanted = []
     for found in re.findall(r'"[^"\n]*"|#.*|[][(){}]', bracket.source.text[bracket.start :]):
         if found in CLOSERS:
@@ -140,7 +145,7 @@ def _is_closed(bracket: Span) -> bool:
 
 
 def _form(layout: Layout) -> str:
-    """An example of the innermost construct that is open."""
+    """Return an example of the innermost construct that is open."""
     in_body, innermost = layout.open[:1] == ["{"], "".join(layout.open[-1:])
     if innermost == "[" and in_body:
         return "subscripts look like x[i, j + 1], and reductions like sum[k in 0..n](...)"

@@ -67,7 +67,7 @@ class Layout:
         return starts_statement and _LOOP_HEAD.match(self.source.text, position) is not None
 
     def _opens_statics(self, position: int) -> bool:
-        """Comparisons do not chain, so `f<a>(b)` at the head of a statement's value can only be a call."""
+        """Return whether a `<` opens compile-time arguments. `f<a>(b)` is no chain of comparisons."""
         before, last = self.recent
         if last != "NAME":
             return False

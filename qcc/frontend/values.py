@@ -19,6 +19,7 @@ class Variable:
     tensor: Tensor
     is_writable: bool = False
     is_defined: bool = True
+    has_inferred_type: bool = False  # no signature declares it
     known: Expr | None = None  # a scalar's present value, if dimensions and scalar inputs decide it
 
     @property
@@ -45,7 +46,7 @@ def is_callable(value: Value | None) -> bool:
 
 
 def describe(value: Value) -> str:
-    """Completes "x is ..."."""
+    """Return the words that complete "x is ..."."""
     if isinstance(value, Variable):
         return "a tensor" if value.tensor.rank else "a scalar"
     if isinstance(value, Expr):

@@ -60,12 +60,12 @@ class Tensor:
         return self.role in (Role.INOUT, Role.RESULT)
 
     def extent(self, axis: int, subscripts: Sequence[Expr]) -> Expr:
-        """The length of `axis` in the row that `subscripts` names."""
+        """Return the length of `axis` in the row that `subscripts` names."""
         size = self.shape[axis]
         return substitute(size, dict(zip(self.rows[:axis], subscripts, strict=False))) if size.free else size
 
     def capacity(self, axis: int) -> Expr:
-        """The length of the longest row along `axis`."""
+        """Return the length of the longest row along `axis`."""
         size = self.shape[axis]
         for row in reversed(self.rows):
             if row in size.free:
@@ -185,7 +185,7 @@ def _integer(value: int, type_: Type) -> Expr:
 
 
 def const(value: int | float, type_: Type = I64) -> Expr:
-    """A constant; an integer wraps, and a float is rounded to `f32`."""
+    """Return a constant; an integer wraps, and a float is rounded to `f32`."""
     if type_ == F32:
         return Expr(Kind.CONST, F32, (), _f32_bits(value))
     return _integer(int(value), type_)
@@ -200,7 +200,7 @@ def as_expr(value: Operand, type_: Type = I64) -> Expr:
 
 
 def _alike(*operands: Operand) -> tuple[Expr, ...]:
-    """The operands as expressions; Python numbers take the type of the others."""
+    """Return the operands as expressions; Python numbers take the type of the others."""
     types = [operand.type for operand in operands if isinstance(operand, Expr)] or [I64]
     assert types.count(types[0]) == len(types), types
     return tuple([as_expr(operand, types[0]) for operand in operands])
@@ -211,7 +211,7 @@ def dim(name: str) -> Expr:
 
 
 def index(name: str, lo: Operand, hi: Operand) -> Expr:
-    """A new index over `lo..hi`, distinct from every other."""
+    """Return a new index over `lo..hi`, distinct from every other."""
     return Expr.new_index(name, as_expr(lo), as_expr(hi))
 
 
@@ -249,7 +249,7 @@ def maximum(left: Operand, right: Operand) -> Expr:
 
 
 def cdiv(left: Expr, right: Operand) -> Expr:
-    """The quotient rounded up, for a positive divisor."""
+    """Return the quotient rounded up, for a positive divisor."""
     return (left + (right - 1)) // right
 
 
@@ -273,7 +273,7 @@ def cast(type_: Type, operand: Expr, rounding: Rounding = "even", saturate: bool
 
 
 def convert(type_: Type, operand: Expr) -> Expr:
-    """`operand` as a `type_`, with no cast if it is one."""
+    """Return `operand` as a `type_`, with no cast if it is one."""
     return operand if operand.type == type_ else cast(type_, operand)
 
 
@@ -282,7 +282,7 @@ def bitcast(type_: Type, operand: Expr) -> Expr:
 
 
 def reduce(reduction: Reduction, over: Expr, *operands: Expr) -> Expr:
-    """A reduction of widened operands over the index `over`. `argmax` and `argmin` give an `i64`.
+    """Reduce widened operands over the index `over`. `argmax` and `argmin` give an `i64`.
 
     Those two may have a rank as a second operand: an `i64` that does not depend on `over`.
     """
@@ -309,7 +309,7 @@ def summed_factors(node: Expr) -> tuple[Expr, ...]:
 
 
 def code(operand: Expr) -> Expr:
-    """The value as a register holds it."""
+    """Return the value as a register holds it."""
     held = register_type(operand.type)
     return operand if held == operand.type else Expr(Kind.CODE, held, (operand,))
 

@@ -55,7 +55,7 @@ class Polynomial:
     __slots__ = ("terms",)
 
     def __init__(self, terms: dict[Monomial, int] | None = None) -> None:
-        """Takes `terms` over."""
+        """Keep `terms`, which the caller must not change again."""
         if terms and 0 in terms.values():
             terms = {monomial: c for monomial, c in terms.items() if c}
         self.terms = terms or {}

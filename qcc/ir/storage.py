@@ -53,7 +53,7 @@ def from_bits(type_: Type, bits: Array) -> Array:
 
 
 def pack(type_: Type, codes: Array, spare_from: Array | None = None) -> Array:
-    """Codes as they cross the API. The bits after a packed row are zero, or those of `spare_from`."""
+    """Return codes as they cross the API. The bits after a packed row are zero, or `spare_from`'s."""
     codes = np.asarray(codes, code_dtype(type_))
     if not type_.is_packed:
         return codes.view(numpy_dtype(type_))

@@ -51,7 +51,7 @@ def keeps_value(source: Type, values: Range, target: Type, mode: CastMode) -> bo
 
 
 def cast_range(source: Type, values: Range, target: Type, mode: CastMode) -> Range:
-    """Casts are monotone where they give a number."""
+    """Return the range of a cast, which is monotone where it gives a number."""
     is_integer = isinstance(target, IntType)
     if keeps_value(source, values, target, mode):
         number = int if is_integer else float

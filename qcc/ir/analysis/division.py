@@ -67,7 +67,7 @@ def _settled(p: Polynomial, divisor: int, prover: Prover) -> _Division | None:
 
 
 def _starts(p: Polynomial, divisor: int) -> Iterator[Polynomial]:
-    """Zero, and then the quotient with each index at its lower bound, where that is not a constant."""
+    """Yield zero, and then the quotient with each index at its lower bound, if that is not constant."""
     yield Polynomial()
     for atom in p.atoms:
         if atom.kind is Kind.INDEX and atom.lo.kind is not Kind.CONST:

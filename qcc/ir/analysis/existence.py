@@ -38,7 +38,7 @@ def guarded(node: Expr) -> Expr:
 
 
 def for_some(over: Expr, condition: Expr, facts: Facts) -> Expr:
-    """True if `condition` is for some value of `over`. Its loads must be safe to evaluate anywhere."""
+    """Return whether `condition` holds for some value of `over`. Its loads must be safe anywhere."""
     if condition is FALSE:
         return FALSE
     direct = _Eliminator(over, facts).eliminate(condition)

@@ -164,7 +164,7 @@ class Prover:
 
     @recursive
     def _eliminate(self, p: Polynomial, known: Known, depth: int) -> list[int]:
-        """Lower bounds from the innermost atom in which `p` is monotone."""
+        """Return lower bounds from the innermost atom in which `p` is monotone."""
         if (not known or known == self._known) and self._independence.holds_for(p):
             return []
         atoms = p.atoms
@@ -277,7 +277,7 @@ class Prover:
         return self.facts_of([over.lo < over.hi for over in sorted(e.free, key=sort_key)])
 
     def _nesting(self, atom: Expr) -> tuple[int, bool, int]:
-        """Larger for an atom than for those that its facts mention.
+        """Return a key that is larger for an atom than for those that its facts mention.
 
         A remainder goes before a quotient, which then stays whole: `16 * (k // 32) + k % 16` needs that.
         """

@@ -42,7 +42,7 @@ def learn(ranges: Ranges, conditions: Sequence[Expr]) -> None:
 
 
 def _is_lasting(part: Expr) -> bool:
-    """The only intermediates that such conditions read are the bounds of loops, which never change."""
+    """Return whether `part` reads only what never changes: inputs, and the stored bounds of loops."""
     roles = {tensor.role for tensor in tensors_read(part)}
     return part.kind in COMPARISONS and roles <= {Role.INPUT, Role.INTERMEDIATE}
 
