@@ -75,5 +75,5 @@ def _report(message: str, status: int) -> int:
 
 
 def _discard_output() -> None:
-    """Python flushes once more at exit, and would fail again."""
+    """Drops what is left of the output, which Python would try to flush again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -68,7 +68,7 @@ def _names(kernels: Kernels, arguments: argparse.Namespace) -> list[str]:
 
 
 def _choose(kernels: Kernels, name: str, statics: Mapping[str, int | str], is_named: bool) -> Export | str:
-    """The instance to explain, or why there is none."""
+    """Gives the instance to explain, or why there is none."""
     from qcc.jit.folder.exports import Export, usual_instances
 
     export = kernels.program.exports.get(name)

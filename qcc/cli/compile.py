@@ -75,7 +75,7 @@ def _library_name(given: str | None, file: str) -> str:
 
 
 def _targets(names: list[str]) -> list[Target]:
-    """Best first, in whatever order they were given."""
+    """Gives the named targets, the best first."""
     from qcc.codegen.targets import TARGETS
 
     names = names or [default_target().name]

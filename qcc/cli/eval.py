@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from qcc.cli.models import (
     calibration_of,
     file_path,
     format_named,
-    need,
+    needing_models,
     open_model,
     overrides_of,
 )
@@ -39,9 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot", default="formats.png", metavar="FILE", help="a .png, .svg or .pdf (default: formats.png)")
 
 
+@needing_models()
 def run(arguments: argparse.Namespace) -> int:
     plot = plot_path(arguments.plot)
-    need("matplotlib")
     from qcc.models import candidates
     from qcc.models.evaluate import Judge
     from qcc.models.plot import draw
@@ -57,9 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
             check_plan(
                 plan(checkpoint.skeleton, each, overrides=overrides), each, bool(arguments.calibration)
             )
-    model = candidates.float_model(checkpoint)
     windows = windows_of(text, arguments.tokens, checkpoint)
     calibration = calibration_of(arguments, checkpoint)
+    model = candidates.float_model(checkpoint)
 
     title = f"{checkpoint.title}, {windows.numel():,} tokens of {text.name}"
     width = max(len("format"), *(len(name) for name, _ in wanted))
@@ -85,7 +86,7 @@ def _find(name: str) -> Iterator[tuple[str, Format | Path]]:
     from qcc.models.files import is_gguf
     from qcc.torch import FORMATS, formats_in
 
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if name.lower() not in FORMATS and (path.is_dir() or is_gguf(path)):
         if not path.exists():
             raise UsageError(f"there is no file {name}")

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _report(
     title: str, op: Op, compilation: Compilation, target: Target, parts: Sequence[str]
 ) -> Iterator[str]:
-    """C or assembly that is asked for alone has no headings, so that it can go to a file."""
+    """Yields the parts. C or assembly that is asked for alone has no headings, to go to a file."""
     has_headings = not (len(set(parts)) == 1 and parts[0] in ("c", "assembly"))
     if has_headings:
         yield f"# {title}"

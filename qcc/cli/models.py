@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
+import contextlib
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from qcc.models.checkpoint import Checkpoint
     from qcc.torch import Format
 
-_NEEDED = ("torch", "transformers", "gguf", "tqdm")
 _FLOAT = "float"
 
 
@@ -35,7 +35,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def file_path(text: str) -> Path:
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))
     if path.is_dir() or not path.exists():
         raise argparse.ArgumentTypeError(f"there is no file {text}")
     return path
@@ -48,12 +48,14 @@ def _override(text: str) -> tuple[str, str]:
     return pattern, format
 
 
-def need(*more: str) -> None:
-    """Fails unless the packages of the extra `models` are there."""
-    if missing := [name for name in (*_NEEDED, *more) if not importlib.util.find_spec(name)]:
-        raise qcc.Error(
-            f'this command needs {", ".join(missing)}; install the extra: pip install "qcc[models]"'
-        )
+@contextlib.contextmanager
+def needing_models() -> Iterator[None]:
+    """Names the extra `models` when one of its packages is missing, or is too old for what qcc imports."""
+    try:
+        yield
+    except ImportError as error:
+        advice = 'this command needs the extra `models`: pip install "qcc[models]"'
+        raise qcc.Error(f"cannot import {error.name or error}; {advice}") from None
 
 
 def open_model(name: str) -> Checkpoint:

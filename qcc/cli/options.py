@@ -43,7 +43,7 @@ def plot_path(text: str) -> Path:
 
 
 def load_kernels(path: str) -> Kernels:
-    """A file's program, whatever this CPU can run."""
+    """Reads and checks a file's program, whatever this CPU can run."""
     from qcc.frontend import parse_file
     from qcc.jit.kernels import Kernels
     from qcc.jit.locks import compiler_lock
@@ -55,7 +55,7 @@ def load_kernels(path: str) -> Kernels:
 
 
 def op_names(program: Program, file: str, named: Sequence[str]) -> list[str]:
-    """The ops and exports that are `named`, or else all of the file's own."""
+    """Gives the ops and exports that are `named`, or else all of the file's own."""
     from qcc.jit.signature import suggestion
 
     own = list(dict.fromkeys([*program.own_ops, *program.exports]))

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from qcc.cli import UsageError
-from qcc.cli.models import add_model_arguments, calibration_of, format_named, need, open_model, overrides_of
+from qcc.cli.models import (
+    add_model_arguments,
+    calibration_of,
+    format_named,
+    needing_models,
+    open_model,
+    overrides_of,
+)
+from qcc.jit.system import SYSTEM
 
 SUMMARY = "quantize a model, into a transformers folder or a GGUF file"
 
@@ -23,20 +32,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster, whose workers must see the model's folder")
 
 
+@needing_models()
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.output:
         raise UsageError("the name of the output is empty")
-    need(*["distributed"] * bool(arguments.scheduler))
     from qcc.models.files import check_is_free, size_on_disk
 
-    output = Path(arguments.output).expanduser()
+    output = Path(os.path.expanduser(arguments.output))
     check_is_free(output)
     format, overrides = format_named(arguments.format), overrides_of(arguments.layer)
     from qcc.models.quantize import quantize
 
     checkpoint = open_model(arguments.model)
     calibration = calibration_of(arguments, checkpoint)
-    with _exiting_on(signal.SIGTERM):
+    with _exiting_on_signals():
         report = quantize(checkpoint, format, overrides, output, calibration, arguments.scheduler)
     print(report)
     print(f"wrote {output}, {size_on_disk(output.resolve()) / 1e6:,.1f} MB")
@@ -44,10 +53,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 @contextlib.contextmanager
-def _exiting_on(number: signal.Signals) -> Iterator[None]:
-    """Turns a signal into an exception, so that the draft of the output is removed."""
-    earlier = signal.signal(number, lambda *_: sys.exit(128 + number))
+def _exiting_on_signals() -> Iterator[None]:
+    """Turns the signals that would end the process into exceptions, so that the output's draft is removed."""
+    fatal = [number for number in SYSTEM.stop_signals if signal.getsignal(number) is signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         yield
     finally:
-        signal.signal(number, earlier)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)

@@ -40,11 +40,12 @@ class Checkpoint:
             self._map_names()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Sends only the folder's name to another worker, which opens it again."""
         return Checkpoint, (self.folder,)
 
     @property
     def title(self) -> str:
-        """The model's name. In the hub's cache, its folder is `models--OWNER--NAME/snapshots/COMMIT`."""
+        """Gives the model's name. In the hub's cache, its folder is `models--OWNER--NAME/snapshots/ID`."""
         if self.folder.parent.name == "snapshots":
             return self.folder.parent.parent.name.rpartition("--")[2]
         return self.folder.name

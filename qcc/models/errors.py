@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import qcc
 
 
 @contextmanager
-def reading(what: object) -> Iterator[None]:
-    """Names `what` in any error. For a damaged file, transformers and tokenizers raise nothing narrower."""
+def trying_to(action: str) -> Iterator[None]:
+    """Names `action` in any error. For a damaged model, transformers and its kin raise nothing narrower."""
     try:
         yield
     except (qcc.Error, MemoryError):
@@ -19,4 +19,8 @@ def reading(what: object) -> Iterator[None]:
         reason = (
             f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip().partition("\n\n")[0]
         )
-        raise qcc.ArgumentError(f"cannot read {what}: {reason or type(error).__name__}") from None
+        raise qcc.ArgumentError(f"cannot {action}: {reason or type(error).__name__}") from None
+
+
+def reading(what: object) -> AbstractContextManager[None]:
+    return trying_to(f"read {what}")

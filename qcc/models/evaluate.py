@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers import GenerationConfig, PreTrainedModel
 
+from qcc.models.errors import trying_to
 from qcc.torch.progress import Progress
 
 GENERATED, ROUNDS = 24, 3  # for timing
@@ -35,7 +36,14 @@ class Judge:
         self.result = self.measure(name, model, size)
 
     def measure(self, name: str, model: PreTrainedModel, size: int) -> Result:
-        """`size` is in bytes."""
+        """Scores and times `model`, which takes `size` bytes."""
+        with trying_to(f"run the {name} model"):
+            quality = self._quality(name, model)
+            speeds = _speeds([model] if model is self._model else [model, self._model], self._windows[:1, :1])
+        return Result(name, size / 1e6, 8 * size / self._weights, *quality, speeds[0], speeds[0] / speeds[-1])
+
+    def _quality(self, name: str, model: PreTrainedModel) -> tuple[float, float]:
+        """Gives the perplexity, and the mean KL divergence from the float model."""
         loss = divergence = torch.zeros((), dtype=torch.float64)
         bar = Progress(self._windows, desc=f"scoring {name}", unit="window", leave=False, disable=None)
         for number, window in enumerate(bar):
@@ -44,9 +52,7 @@ class Judge:
             loss = loss - found.gather(1, window[1:, None]).sum()
             divergence = divergence + torch.where(exact.isinf(), 0, exact.exp() * (exact - found)).sum()
         count = self._windows[:, 1:].numel()
-        speeds = _speeds([model] if model is self._model else [model, self._model], self._windows[:1, :1])
-        quality = float((loss / count).exp()), float(divergence / count)
-        return Result(name, size / 1e6, 8 * size / self._weights, *quality, speeds[0], speeds[0] / speeds[-1])
+        return float((loss / count).exp()), float(divergence / count)
 
     def _exact(self, number: int) -> torch.Tensor:
         if number < len(self._kept):

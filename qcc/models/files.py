@@ -27,7 +27,7 @@ _OF_WEIGHTS = (CONFIG, "*.index.json", "*quant*config.json")
 
 def find_folder(model: str) -> Path:
     """Gives the folder of that name, or else downloads the hub's model of that name."""
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))
     if path.is_dir():
         if not (path / CONFIG).is_file():
             raise qcc.ArgumentError(f"{model} has no {CONFIG}, so it is not a transformers model")
@@ -75,16 +75,13 @@ def drafting(output: Path) -> Iterator[Path]:
         yield draft
         check_is_free(output)  # hours may have passed
         place.parent.mkdir(parents=True, exist_ok=True)
-        if place.is_dir():
-            place.rmdir()
         draft.rename(place)
 
 
 def check_is_free(output: Path) -> None:
-    """Fails if writing `output` would replace anything. An empty folder may become a model's."""
+    """Fails if `output` exists. Even an empty folder has its own permissions, or is a mount point."""
     place = Path(os.path.realpath(output))
-    is_usable = place.is_dir() and not (any(place.iterdir()) or is_gguf(output) or place.samefile("."))
-    if output.is_symlink() or (place.exists() and not is_usable):
+    if output.is_symlink() or place.exists():
         raise qcc.ArgumentError(f"{output} exists already")
     if not (parent := _nearest_parent(place)).is_dir() or not os.access(parent, os.W_OK):
         raise qcc.ArgumentError(f"cannot write {output}, since {parent} is no folder that takes new files")

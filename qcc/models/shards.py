@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ from safetensors import safe_open
 
 import qcc
 from qcc.models.errors import reading
-from qcc.models.files import INDEX, WEIGHTS, read_index
+from qcc.models.files import CONFIG, INDEX, WEIGHTS, read_index
 
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 # Both multiply the codes.
 _SCALES = ("_scale_inv", "_scale")
+_USUAL_BLOCK = (128, 128)  # what transformers takes where the config names none
 # The scales of activations and caches, which only an FP8 kernel has a use for.
 _UNUSED = ("input_scale", "activation_scale", "input_scale_ub", "k_scale", "v_scale")
 
@@ -27,7 +28,8 @@ class Shards:
     """
 
     def __init__(self, folder: Path, quantization: Mapping[str, Any] | None) -> None:
-        self._block = _fp8_block(quantization) if quantization else None
+        with reading(f"the quantization_config in {folder / CONFIG}"):
+            self._block = _fp8_block(quantization) if quantization else None
         self._is_quantized = bool(quantization)
         self._paths: dict[str, Path] = {}
         self._fp8: set[str] = set()
@@ -73,24 +75,25 @@ class Shards:
         return tensor
 
 
-def _fp8_block(quantization: Mapping[str, Any]) -> list[int] | None:
+def _fp8_block(quantization: Mapping[str, Any]) -> Sequence[int] | None:
     """Gives the size of the tiles that share a scale, if that is stated. It refuses all but FP8."""
     method = quantization.get("quant_method")
     if method in ("fp8", "fbgemm_fp8"):
-        return quantization.get("weight_block_size")
+        block: Sequence[int] | None = quantization.get("weight_block_size", _USUAL_BLOCK)
+        return block
     is_fp8 = method == "compressed-tensors" and quantization.get("format") in (
         "float-quantized",
         "naive-quantized",
     )
     if is_fp8 and not quantization.get("transform_config"):
-        groups = [group.get("weights") or {} for group in quantization.get("config_groups", {}).values()]
-        return next((group["block_structure"] for group in groups if group.get("block_structure")), None)
+        schemes = [group.get("weights") or {} for group in (quantization.get("config_groups") or {}).values()]
+        return next((each["block_structure"] for each in schemes if each.get("block_structure")), None)
     raise qcc.ArgumentError(
         f"the model is quantized already, by {method}; start from its floats, or from FP8"
     )
 
 
-def _scaled(key: str, codes: torch.Tensor, scale: torch.Tensor, block: list[int] | None) -> torch.Tensor:
+def _scaled(key: str, codes: torch.Tensor, scale: torch.Tensor, block: Sequence[int] | None) -> torch.Tensor:
     """Multiplies by the scale of the tensor, of each row or of each tile. The last tiles may be short."""
     scale = (scale.view(torch.float8_e8m0fnu) if scale.dtype is torch.uint8 else scale).float()
     scale = scale.reshape(*scale.shape, *[1] * (codes.ndim - scale.ndim))

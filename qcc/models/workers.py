@@ -23,7 +23,7 @@ def this_process(checkpoint: Checkpoint) -> Iterator[Submit]:
 
 @contextlib.contextmanager
 def cluster(checkpoint: Checkpoint, scheduler: str) -> Iterator[Submit]:
-    """The workers read the checkpoint themselves, and compile each encoder for their own CPU."""
+    """Runs tasks on a Dask cluster, whose workers read the checkpoint and compile the encoders."""
     from distributed import Client
 
     try:

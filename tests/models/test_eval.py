@@ -65,6 +65,7 @@ def test_formats_and_saved_models_get_their_figures_and_a_plot(command, model_fo
         (["awq"], "only for q8_0"),
         (["missing.q"], "missing.q"),
         (["missing.gguf"], "there is no file missing.gguf"),
+        (["~typo/a.gguf"], "there is no file ~typo/a.gguf"),
         ([EXAMPLES / "rows.q"], "has no op NAME_encode"),
         (["q4_0", "--text", "missing.txt"], "there is no file missing.txt"),
         (["q4_0", "--layer", "dwon_proj=q8_0"], "matches no layer"),
@@ -87,3 +88,8 @@ def test_a_text_too_long_to_keep_its_predictions_scores_the_same(command, model_
 def test_a_model_with_no_perplexity_is_named(command, source):
     change_json(source / "config.json", architectures=["LlamaModel"])
     assert "a LlamaModel does not continue a text" in command("eval", source, "q4_0").err
+
+
+def test_a_model_that_fails_to_run_is_named(command, source):
+    change_json(source / "config.json", max_position_embeddings=1)
+    assert "cannot run the float model: " in command("eval", source, "q4_0", "--tokens", 4).err

@@ -1,5 +1,6 @@
 """`qcc quantize`, into a folder."""
 
+import functools
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import qcc
 from qcc.models.checkpoint import Checkpoint
 from qcc.models.folder import FolderWriter
+from qcc.models.shards import Shards
 from qcc.models.text import SAMPLE, windows_of
 from qcc.torch import quantize_
 from qcc.transformers import load
@@ -24,6 +26,7 @@ from tests.models.folders import change_json, change_tensors, contents, tensors_
 
 UP, TABLE = "model.layers.0.mlp.up_proj.weight", "model.embed_tokens.weight"
 EXPERTS = {"num_local_experts": 3, "num_experts_per_tok": 2}
+COMPRESSED_FP8 = {"quant_method": "compressed-tensors", "format": "float-quantized"}
 
 
 def assert_holds(output, source, format, **options):
@@ -139,7 +142,7 @@ def test_a_tied_table_is_read_under_either_name_and_two_that_differ_stay_apart(c
     [
         ({"quant_method": "fp8", "weight_block_size": [64, 32]}, "_scale_inv", (2, 2), (64, 32)),
         ({"quant_method": "fp8"}, "_scale", (), (96, 64)),
-        ({"quant_method": "compressed-tensors", "format": "float-quantized"}, "_scale", (96, 1), (1, 64)),
+        (COMPRESSED_FP8 | {"config_groups": None}, "_scale", (96, 1), (1, 64)),
         ({"quant_method": "fbgemm_fp8"}, "_scale", (96,), (1, 64)),
     ],
 )
@@ -156,6 +159,12 @@ def test_fp8_tensors_are_scaled(command, source, tmp_path, quantization, ending,
     change_json(source / "config.json", quantization_config=quantization)
     assert command("quantize", source, "q4_0", "-o", "from_fp8")[::2] == (0, "")
     assert contents(tmp_path / "from_fp8") == contents(tmp_path / "from_floats")
+
+
+def test_fp8_tiles_that_the_config_does_not_name_are_those_of_transformers(tmp_path):
+    codes, scale = torch.ones(192, 8).to(torch.float8_e4m3fn), torch.tensor([[2.0], [3.0]])
+    save_file({"w": codes, "w_scale_inv": scale}, tmp_path / "model.safetensors")
+    assert Shards(tmp_path, {"quant_method": "fp8"}).read("w")[:, 0].tolist() == [2] * 128 + [3] * 64
 
 
 def test_tensors_that_the_model_has_no_place_for_are_named(command, source):
@@ -187,6 +196,9 @@ DAMAGE = {
     "quantized already, by gptq": lambda folder: change_json(
         folder / "config.json", quantization_config={"quant_method": "gptq"}
     ),
+    "cannot read the quantization_config": lambda folder: change_json(
+        folder / "config.json", quantization_config=COMPRESSED_FP8 | {"config_groups": {"FP8": ["Linear"]}}
+    ),
     f"are both {UP}": {UP.removeprefix("model."): torch.ones(96, 64)},
     f"has no tensor for {UP}": {UP: None},
     f"{UP} has the shape .2, 64., but config.json calls for .96, 64.": {UP: torch.ones(2, 64)},
@@ -216,6 +228,8 @@ def test_a_damaged_model_is_named_and_nothing_is_left(command, source, message):
         ("source q4_0 -o new/../source", "source exists already"),
         ("source q4_0 --output=", "the name of the output is empty"),
         ("./nowhere q4_0 -o out", "there is no folder ./nowhere"),
+        ("~typo/model q4_0 -o ~typo/out", "there is no folder ~typo/model"),
+        ("source q4_0 -o out --calibration ~typo/a.txt", "there is no file ~typo/a.txt"),
         ("source/config.json q4_0 -o out", "is a file"),
         ("source awq -o out", "only for q8_0"),
         ("source missing.q -o out", "missing.q"),
@@ -235,18 +249,36 @@ def test_a_bad_command_is_named_and_nothing_is_left(command, source, model_folde
     assert os.listdir() == ["source"] and contents(source) == contents(model_folder)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_nothing(command, model_folder, monkeypatch, number):
-    monkeypatch.setattr(FolderWriter, "finish", lambda _: signal.raise_signal(number))
-    assert command("quantize", model_folder, "q4_0", "-o", "out").status == 128 + number
-    assert os.listdir() == []
+def test_an_empty_folder_is_not_replaced(command, model_folder):
+    os.mkdir("private", 0o700)
+    assert "private exists already" in command("quantize", model_folder, "q4_0", "-o", "private").err
+
+
+@pytest.mark.parametrize(
+    ("number", "handler", "status", "left"),
+    [
+        (signal.SIGINT, signal.default_int_handler, 130, []),
+        (signal.SIGTERM, signal.SIG_DFL, 143, []),
+        (signal.SIGHUP, signal.SIG_DFL, 129, []),
+        (signal.SIGHUP, signal.SIG_IGN, 0, ["out"]),
+    ],
+    ids=["Ctrl-C", "kill", "hangup", "nohup"],
+)
+def test_a_signal_leaves_no_draft(command, model_folder, monkeypatch, request, number, handler, status, left):
+    request.addfinalizer(functools.partial(signal.signal, number, signal.signal(number, handler)))
+    finish = FolderWriter.finish
+    monkeypatch.setattr(FolderWriter, "finish", lambda writer: signal.raise_signal(number) or finish(writer))
+    assert command("quantize", model_folder, "q4_0", "-o", "out").status == status
+    assert os.listdir() == left and signal.getsignal(number) == handler
 
 
 @pytest.mark.parametrize("words", ["quantize model q4_0 -o out", "eval model q4_0"])
-def test_a_missing_extra_is_named(command, monkeypatch, words):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    message = 'qcc: error: this command needs torch; install the extra: pip install "qcc[models]"\n'
-    assert command(*words.split()) == (1, "", message)
+@pytest.mark.parametrize("module", ["torch", "transformers.conversion_mapping"], ids=["missing", "too old"])
+def test_the_extra_is_named(command, monkeypatch, words, module):
+    monkeypatch.delitem(sys.modules, "qcc.models.checkpoint")
+    monkeypatch.setitem(sys.modules, module, None)
+    status, _, err = command(*words.split())
+    assert status == 1 and f"cannot import {module};" in err and 'pip install "qcc[models]"' in err
 
 
 def test_the_first_of_a_repeated_pattern_counts(command, model_folder):

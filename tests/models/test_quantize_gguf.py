@@ -172,6 +172,7 @@ def lower_case():
         ("Llama", rope(rope_type="dynamic", factor=2.0), "rope_type is 'dynamic'"),
         ("Qwen2", GROUPED | rope(beta_fast=16.0, **YARN), "beta_fast is 16"),
         ("Qwen3Moe", QWEN_EXPERTS | {"norm_topk_prob": False}, "norm_topk_prob is False"),
+        ("Llama", {"max_position_embeddings": 1 << 32}, "cannot write the model's settings as GGUF"),
         ("Llama", {"vocab_size": 200}, "more tokens than the model's 200"),
         ("Llama", {"tokenizer": lower_case()}, "the normalizer Lowercase"),
         ("Llama", {"tokenizer": tiny.byte_level(pre_tokenizers.ByteLevel())}, "a way of splitting words"),

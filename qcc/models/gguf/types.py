@@ -20,7 +20,7 @@ _COLUMNS = 512
 
 
 def type_of(format: Format) -> Type:
-    """A user's format is the type that decodes its bytes to the same weights."""
+    """Gives GGUF's type. That of a user's format is the one that decodes its bytes to the same weights."""
     if format.name in TYPES and format == find_format(format.name):
         return Type[format.name.upper()]
     if len(format.parts) == 1 and format.fits(2, _COLUMNS):

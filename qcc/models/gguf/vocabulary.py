@@ -32,7 +32,7 @@ SPLITTERS = {
 
 
 def add_vocabulary(writer: GGUFWriter, folder: Path, size: int) -> None:
-    """`size` is the number of embeddings, which may be more than there are tokens."""
+    """Adds the tokenizer. `size` is the number of embeddings, which may be more than there are tokens."""
     tokenizer = load_tokenizer(folder)
     with reading(f"the tokenizer in {folder}"):
         # The file comes first, since transformers replaces some of its steps with those of a class.

@@ -14,6 +14,7 @@ from gguf import GGMLQuantizationType as Type
 
 import qcc
 from qcc.models.checkpoint import Checkpoint
+from qcc.models.errors import trying_to
 from qcc.models.gguf.settings import add_settings, architecture_of, rope_factors
 from qcc.models.gguf.types import file_type_of, type_of
 from qcc.models.gguf.vocabulary import add_vocabulary
@@ -110,7 +111,7 @@ def _declare(header: gguf.GGUFWriter, key: str, shape: torch.Size, type: Type) -
 
 def _write_header(header: gguf.GGUFWriter, path: Path) -> dict[str, tuple[int, int]]:
     """Makes the file at its full size, and gives where each tensor starts, and its bytes."""
-    with contextlib.closing(header):
+    with trying_to("write the model's settings as GGUF"), contextlib.closing(header):
         header.write_header_to_file()
         header.write_kv_data_to_file()
         header.write_ti_data_to_file()
