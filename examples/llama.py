@@ -177,7 +177,7 @@ class Llama:
     """The model, and the cache of one sequence of up to `context` tokens, of which `length` have been fed."""
 
     def __init__(self, file: File, context: int = 2048, **options: Any) -> None:
-        """`options` are those of `qcc.load`."""
+        """Binds the file's weights. `options` are those of `qcc.load`."""
         _check_tensors(file)
         self._file, self._ops = file, qcc.load(Path(__file__).with_name("llama.q"), **options)
         heads, shared, width = _head_sizes(file)
@@ -233,7 +233,7 @@ class Llama:
         return dequantize(tensor.data, tensor.tensor_type)
 
     def _blocks(self, *names: str) -> tuple[Any, Any]:
-        """The tensors' type, and their rows as blocks of bytes."""
+        """Gives the tensors' type, and their rows as blocks of bytes."""
         tensors = [self._file.tensor(f"{name}.weight") for name in names]
         kind = tensors[0].tensor_type
         if any(tensor.tensor_type != kind for tensor in tensors):

@@ -58,6 +58,8 @@ def main() -> int:
     parser.add_argument("ops", nargs="?", default=source, help="ops.q, or the folder that it was compiled to")
     parser.add_argument("--width", type=int, default=4096)
     arguments = parser.parse_args()
+    if arguments.width < 1:
+        parser.error("--width must be at least 1")
     try:
         ops = qcc.load(arguments.ops)
         matches = [run_norm(ops, rows, arguments.width) for rows in (1, 512)]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def median_seconds(call: Callable[[], object], budget: float = 0.25) -> float:
-    """The median of at least three calls, and as many more as fit in `budget` seconds."""
+    """Gives the median of at least three calls, and as many more as fit in `budget` seconds."""
     call()
     times: list[float] = []
     deadline = time.perf_counter() + budget

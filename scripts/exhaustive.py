@@ -79,7 +79,7 @@ def build_helper():
 
 
 def sweep(type_, formula, target):
-    """The first input of each chunk, and a pointer to that chunk's results."""
+    """Yields the first input of each chunk, and a pointer to that chunk's results."""
     source = f"""{FORMATS}
         op f(first: i32) -> (y: {type_}[{CHUNK}]) {{
             x[i in 0..{CHUNK}] = bitcast(f32, first + i32(i))
@@ -94,7 +94,7 @@ def sweep(type_, formula, target):
 
 
 def nearest(grid, x, rounding, is_odd):
-    """The position in the rising `grid` that `x` rounds to. `is_odd` marks the entries that lose a tie."""
+    """Gives the position in the rising `grid` that `x` rounds to. `is_odd` marks those that lose a tie."""
     inside = np.clip(np.nan_to_num(x), grid[0], grid[-1])
     below, above = np.searchsorted(grid, inside, "right") - 1, np.searchsorted(grid, inside)
     excess = 2 * inside - (grid[below] + grid[above])
@@ -104,7 +104,7 @@ def nearest(grid, x, rounding, is_odd):
 
 
 def step_starts(grid):
-    """Every input at which a cast to `grid` may change, as bits and as numbers."""
+    """Gives every input at which a cast to `grid` may change, as bits and as numbers."""
     marks = np.abs(np.concatenate([grid, (grid[1:] + grid[:-1]) / 2, [0, np.inf]]))
     bits = marks.astype(np.float32).view(np.uint32)
     starts = np.unique([bits, bits + 1, bits | 1 << 31, bits + 1 | 1 << 31])
@@ -142,7 +142,7 @@ def integer_limits(name):
 
 
 def steps(name, rounding, saturate):
-    """The bits that a result takes, the inputs where the right result may change, and its code from each."""
+    """Gives a result's bits, the inputs where the right result may change, and its code from each."""
     if name in FLOATS:
         return float_steps(name, rounding, saturate)
     if name == "bool":

@@ -24,7 +24,7 @@ PACKED = ("int2", "uint2", "int4", "uint4", "float4_e2m1fn")
 
 
 def run(node, inputs):
-    """`inputs` has None for an optional one that is left out."""
+    """Gives the node's outputs. `inputs` has None for an optional one that is left out."""
     if node.domain not in ("", "ai.onnx"):
         raise NotImplementedError(f"there is no {node.op_type} of the domain {node.domain}")
     if node.op_type not in OPERATORS:
@@ -143,7 +143,7 @@ def cast_rule(source, dtype, round_mode):
 
 
 def bytewise(array):
-    """With a last axis of size 1, so that a packed type has a byte for each element."""
+    """Adds a last axis of size 1, so that a packed type has a byte for each element."""
     if array is None:
         return None
     return (array.view(np.uint8) if array.dtype.name in PACKED else array)[..., None]
@@ -160,7 +160,7 @@ def around(shape, axis):
 
 
 def blocks(shape, axis, block_size, scale, zero):
-    """`shape` as three axes, how many steps of the middle one share a scale, and a scale for each block."""
+    """Gives `shape` as three axes, the steps of the middle one that share a scale, and the scales."""
     if scale.size == 1 and not block_size:
         grid, given = (1, 1, math.prod(shape)), (1, 1, 1)
     else:
@@ -173,7 +173,7 @@ def blocks(shape, axis, block_size, scale, zero):
 
 
 def batches(left, right):
-    """The product's shape, then each matrix and its rows' or columns' parameters, with one batch axis."""
+    """Gives the product's shape, then each matrix and its parameters, with one batch axis."""
     a, b = left[0], right[0]
     if min(a.ndim, b.ndim) < 2:
         raise NotImplementedError("each factor must have at least two axes")

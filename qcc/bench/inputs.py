@@ -19,7 +19,7 @@ _DISTINCT_VALUES = 65521  # a prime, so that rows differ
 
 
 def ordinary_codes(op: Op, numbers: Mapping[str, int]) -> Iterator[dict[str, Array]]:
-    """The codes of each parameter. Each further choice has lower subscripts, should one be out of range."""
+    """Yields the parameters' codes, each time with lower subscripts, should one be out of range."""
     random, uses = np.random.default_rng(0), index_uses(op)
     shapes = {tensor: tuple(value_of(size, numbers) for size in tensor.shape) for tensor in op.arguments}
     codes, lasts = {}, {}
@@ -65,6 +65,6 @@ def _values(random: np.random.Generator, tensor: Tensor) -> Array:
 
 
 def _rising(tensor: Tensor, shape: tuple[int, ...], last: int) -> Array:
-    """Evenly spread, and ending at `last`: fit for positions, offsets and rows of a table alike."""
+    """Gives values that rise evenly to `last`. They suit positions, offsets and a table's rows alike."""
     count = math.prod(shape)
     return encode(tensor.type, np.arange(1, count + 1) * max(last, 0) // max(count, 1)).reshape(shape)

@@ -57,24 +57,27 @@ class Limits:
 
     @property
     def beyond_caches(self) -> int:
-        """A size in bytes that the threads' caches do not hold."""
+        """Gives a size in bytes that the threads' caches do not hold."""
         return max(512 << 20, self.threads * (32 << 20))
 
     def read_rate(self, size: int | None = None) -> float:
-        """Bytes a second, when the same `size` bytes are read again and again. By default, from memory."""
+        """Gives the bytes a second when `size` bytes are read again and again, by default from memory."""
         return max(self._memory_rate(probe, size) for probe in ("read_one_stream", "read_four_streams"))
 
     def copy_rate(self, size: int | None = None) -> float:
-        """Bytes read and written in a second, when one half of `size` bytes is copied to the other."""
+        """Gives the bytes read and written a second, when half of `size` bytes is copied to the rest."""
         return self._memory_rate("copy_half", size)
 
     def float_rate(self) -> float:
-        """`f32` operations a second."""
+        """Gives the `f32` operations a second."""
         return max(self.dot_rate(name) for name in _FLOAT_STEPS)
 
     def dot_rates(self) -> dict[str, float]:
-        """Operations a second, for each of the target's dot instructions."""
+        """Gives the operations a second of each of the target's dot instructions."""
         return {name: self.dot_rate(name) for name in _steps(self.target) if name not in _FLOAT_STEPS}
+
+    def peak_rates(self) -> dict[str, float]:
+        return {"f32": self.float_rate(), **self.dot_rates()}
 
     def dot_rate(self, name: str) -> float:
         if name not in self._known:
@@ -123,7 +126,7 @@ def cpu_name() -> str:
 
 
 def _chains(target: Target) -> int:
-    """Enough to hide an instruction's latency, and few enough to stay in registers."""
+    """Counts the sums that hide an instruction's latency, and still fit in registers."""
     return target.machine.registers * 3 // 4
 
 

@@ -97,7 +97,7 @@ def _median_seconds(call: Callable[[], object], budget: float) -> float:
 
 
 def _memory_seconds(work: Work, limits: Limits) -> float:
-    """A core may read and write at once, so a copy can move more bytes than a read."""
+    """Gives the least time to move the bytes. A core may read and write at once, as a copy does."""
     read_rate = limits.read_rate(work.bytes)
     return max(work.read / read_rate, work.bytes / max(read_rate, limits.copy_rate(work.bytes)))
 

@@ -18,8 +18,8 @@ _MARKERS = "osD^v"
 
 def draw_roofline(measurements: Sequence[Measurement], limits: Limits, title: str, file_type: str) -> bytes:
     points = [each for each in measurements if each.work.operations and each.work.bytes]
-    used = {each.instruction for each in measurements}
-    peaks = {"f32": limits.float_rate()} | {name: r for name, r in limits.dot_rates().items() if name in used}
+    used = {"f32", *(each.instruction for each in measurements)}
+    peaks = {name: rate for name, rate in limits.peak_rates().items() if name in used}
     memory = limits.read_rate()
     intensities = [each.work.operations / each.work.bytes for each in points]
     left, right = min([0.5, *intensities]) / 2, max([max(peaks.values()) / memory, *intensities]) * 4

@@ -16,10 +16,11 @@ from qcc.ir.types import BOOL, IntType
 from qcc.jit.sizes import inputs_of, name_of
 
 _USUAL_ELEMENTS, _USUAL_SCALAR = 1 << 20, 32
+_NO_SIZE = ", but a scalar is timed at its default, or else at 1"
 
 
 def size_names(op: Op) -> list[str]:
-    """The dimensions, and the integer scalars without a default that shapes and `require`s use."""
+    """Gives the dimensions, and the integer scalars without a default that shapes and `require`s use."""
     roots = [size for tensor in op.arguments for size in tensor.shape] + [c.condition for c in op.requires]
     leaves = [leaf for root in roots for leaf in inputs_of(root)]
     return list(dict.fromkeys(name_of(leaf) for leaf in leaves if _is_size(leaf)))
@@ -32,14 +33,14 @@ def _is_size(leaf: Expr) -> bool:
 
 
 def value_of(expr: Expr, numbers: Mapping[str, int]) -> int:
-    """`numbers` holds dimensions and integer scalars. Any other scalar is its default, or 1."""
+    """Evaluates `expr` on dimensions and integer scalars. Any other scalar is its default, or 1."""
     scalars = [leaf.tensor for leaf in inputs_of(expr) if leaf.kind is Kind.LOAD]
     ones = {tensor.name: 1 for tensor in scalars if tensor.default is None}
     return int(evaluate(expr, numbers, {**ones, **numbers}))
 
 
 def choose_sizes(op: Op, given: Mapping[str, int]) -> dict[str, int]:
-    """`given` and the rest: one power of two for a million elements a tensor, changed to meet `require`s."""
+    """Fills in `given` with a power of two, for a million elements a tensor, and meets the `require`s."""
     free = [name for name in size_names(op) if name not in given]
     shapes = [t.shape for t in op.arguments if any(_names(size) & {*free} for size in t.shape)]
     scalars = {tensor.name: _USUAL_SCALAR for tensor in op.params}
@@ -65,7 +66,8 @@ def choose_sizes(op: Op, given: Mapping[str, int]) -> dict[str, int]:
                 break
         else:
             tried = ", ".join(f"{name}={sizes[name]}" for name in sizes if name in _names(condition))
-            raise ArgumentError(f"{checks[condition].message} for {tried}; choose others with --size")
+            advice = f" for {tried}; choose others with --size" if tried else _NO_SIZE
+            raise ArgumentError(checks[condition].message + advice)
     return sizes
 
 
@@ -79,7 +81,7 @@ def _highest(op: Op, name: str) -> int:
 
 
 def _proposals(condition: Expr, name: str, sizes: Mapping[str, int]) -> Iterator[int]:
-    """Powers of two, and what sums, products and quotients make of the condition's other numbers."""
+    """Yields powers of two, and the sums, products and quotients of the condition's other numbers."""
     yield from (1 << power for power in range(21))
     parts = [part for part in walk(condition) if isinstance(part.type, IntType) and part.type != BOOL]
     numbers = {1} | {value_of(part, sizes) for part in parts if name not in _names(part)} - {0}

@@ -47,7 +47,7 @@ def count_work(
     bound: frozenset[str],
     omitted: frozenset[str],
 ) -> Work:
-    """Each value counts once for each point of the indices that it uses, unless `bind` can work it out."""
+    """Counts each value once for each point of the indices that it uses, unless `bind` can work it out."""
     op = prefer_bound_dims(op, bound)
     is_bound = Bound(op, bound)
     stages = {stage: rounds for rounds, stage in stages_by_round(op.body)}
@@ -81,7 +81,7 @@ def count_work(
 
 
 def _operations(stage: Stage, is_bound: Bound) -> Iterator[tuple[str, Indices]]:
-    """A kind and a loop nest for each operation. Subscripts are not counted."""
+    """Yields a kind and a loop nest for each operation. Subscripts are not counted."""
     yield from [("other", frozenset(stage.axes))] * stage.accumulates
     for node in walk(stage.value, stage.condition, enter=lambda node: node.kind not in _LEAVES):
         if node.kind in _FREE or is_bound(node):
@@ -98,7 +98,7 @@ def _operations(stage: Stage, is_bound: Bound) -> Iterator[tuple[str, Indices]]:
 
 
 def _is_contraction(node: Expr) -> bool:
-    """An innermost sum of products whose factors use different indices: a norm's is none."""
+    """Tells whether it is an innermost sum of products whose factors use different indices."""
     if node.kind is not Kind.REDUCE or any(inner.kind is Kind.REDUCE for inner in walk(*node.args[1:])):
         return False
     factors = node.args[1].args if node.attr == "sum" and node.args[1].kind is Kind.MUL else node.args[1:]
@@ -106,7 +106,7 @@ def _is_contraction(node: Expr) -> bool:
 
 
 def _points(indices: Indices) -> Expr:
-    """The number of values that they take together. An index is summed over only if a bound uses it."""
+    """Counts the values that they take together. An index is summed over only if a bound uses it."""
     count = ONE
     for over in _inner_first(indices):
         count = reduce("sum", over, count) if over in count.free else count * maximum(over.hi - over.lo, 0)
@@ -114,7 +114,7 @@ def _points(indices: Indices) -> Expr:
 
 
 def _elements(tensor: Tensor, subscripts: tuple[Expr, ...]) -> Expr:
-    """No fewer than the distinct elements that the subscripts name, and usually just as many."""
+    """Counts no fewer than the distinct elements that the subscripts name, and usually just as many."""
     box = ONE
     for size, subscript in zip(tensor.shape, subscripts, strict=True):
         reach = subscript.hi if subscript.kind is Kind.INDEX else _points(subscript.free)

@@ -131,8 +131,7 @@ def _combinations(wanted: Mapping[str, list[int]], names: Sequence[str]) -> Iter
 
 
 def _limits_line(limits: Limits) -> str:
-    peaks = {"f32": limits.float_rate(), **limits.dot_rates()}
-    rates = ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in peaks.items())
+    rates = ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in limits.peak_rates().items())
     return f"limits: memory {limits.read_rate() / 1e9:.0f} GB/s; {rates} GOP/s"
 
 
@@ -152,7 +151,6 @@ def _document(measurements: Sequence[Measurement], limits: Limits) -> dict[str, 
     from qcc.bench.limits import cpu_name
 
     machine = {"cpu": cpu_name(), "target": limits.target.name, "threads": limits.threads}
-    peaks = {"f32": limits.float_rate(), **limits.dot_rates()}
     results = [
         {
             "op": each.title,
@@ -166,5 +164,5 @@ def _document(measurements: Sequence[Measurement], limits: Limits) -> dict[str, 
         }
         for each in measurements
     ]
-    rates = {"bytes_per_second": limits.read_rate(), "operations_per_second": peaks}
+    rates = {"bytes_per_second": limits.read_rate(), "operations_per_second": limits.peak_rates()}
     return {"format": JSON_FORMAT, "qcc": qcc.__version__, **machine, "limits": rates, "results": results}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import itertools
+import os
 import shlex
 import sys
 import textwrap
@@ -157,8 +159,11 @@ def _remarks(failure: Failure, path: Path) -> str:
 
 
 def _save(failure: Failure, folder: Path) -> Path:
+    """Saves the case under a new name: with other options, its seed may have given another one before."""
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{failure.case.seed}{'-shrunk' * bool(failure.blamed)}.q"
+    stem = f"{failure.case.seed}{'-shrunk' * bool(failure.blamed)}"
+    paths = (folder / (f"{stem}-{number}.q" if number > 1 else f"{stem}.q") for number in itertools.count(1))
+    path = next(path for path in paths if not os.path.lexists(path))
     failure.case.save(path, _remarks(failure, path))
     return path
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
+from unittest import mock
 
 import numpy as np
 
@@ -27,13 +28,16 @@ _THREAD_COUNTS = (2, 2, 3, 4, 7)
 def api_trial(
     text: str, job: Job, build: Build, samples: Sequence[Sample], seed: int, cache: Path
 ) -> Finding | None:
-    """Compile `text` into the empty folder `cache`, and run each sample with one thread and with several.
+    """Compiles `text` into the empty folder `cache`, and runs each sample on one thread and on several.
 
-    It changes the environment, and a kernel that strays crashes the process, so call this in `isolated`.
+    A kernel that strays crashes the process, so call this in `isolated`.
     """
-    os.environ["QCC_CACHE_DIR"] = str(cache)
-    if build.compiler_name:
-        os.environ["CC"] = build.compiler_name
+    compiler = {"CC": build.compiler_name} if build.compiler_name else {}
+    with mock.patch.dict(os.environ, compiler, QCC_CACHE_DIR=str(cache)):
+        return _trial(text, job, build, samples, seed)
+
+
+def _trial(text: str, job: Job, build: Build, samples: Sequence[Sample], seed: int) -> Finding | None:
     random, arena = Random(f"api {seed}"), Arena()
     for threads in (1, random.choice(_THREAD_COUNTS)):
         operator = qcc.compile(text, target=build.target_name, threads=threads)[job.op.name]

@@ -99,14 +99,14 @@ class Placed:
         return self.region.window.tobytes() == self._image
 
     def take_contents(self) -> Array:
-        """A copy of the elements. They are put back as they were, so that any other change shows."""
+        """Gives a copy of the elements, and puts back the earlier ones, so that any other change shows."""
         contents = self.array.copy()
         self.array[...] = self._before
         return contents
 
 
 def _steps(like: Array, unit_axis: int | None, random: Random, may_repeat: bool) -> list[int]:
-    """Strides in elements: padded, permuted or negative, and zero where `like` is a broadcast."""
+    """Draws strides in elements: padded, permuted or negative, and zero where `like` is a broadcast."""
     others = [axis for axis in reversed(range(like.ndim)) if axis != unit_axis]
     is_dense = random.random() < 0.4
     if not is_dense and random.random() < 0.3:

@@ -15,7 +15,7 @@ from qcc.passes.schedule.plan import MAY_OVERFLOW
 
 
 def blame(subject: Subject, build: Build) -> str:
-    """Interpret each rewrite and the nest. Then turn off each decision, and replace each tool."""
+    """Interprets each rewrite and the nest. It then turns off each decision, and replaces each tool."""
     job = subject.job
     if job is None or not subject.samples:
         return "the front end or the interpreter"

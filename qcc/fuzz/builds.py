@@ -37,7 +37,7 @@ class Build(NamedTuple):
 
     @property
     def target(self) -> Target:
-        """In its portable form if nothing here can run it."""
+        """Gives the target, in its portable form if nothing here can run it."""
         target = named_target(self.target_name)
         can_run = target.is_emulated or self.needs_qemu or target in offered_targets()
         return target if can_run else target.emulated()
@@ -53,7 +53,7 @@ class Build(NamedTuple):
         return (*self.target.flags, *level, *_SANITIZERS * self.sanitize)
 
     def as_users_build(self) -> Build:
-        """Return this build with qcc's own flags, and in portable C if this CPU cannot run the target."""
+        """Gives this build with qcc's own flags, and in portable C if this CPU cannot run the target."""
         target = named_target(self.target_name)
         suffix = "" if target.is_emulated or target in offered_targets() else ":emulated"
         return Build(self.target_name + suffix, self.compiler_name)
@@ -82,7 +82,7 @@ def draw_build(seed: int, targets: Sequence[str], compilers: Sequence[str], sani
 
 
 def default_compilers() -> list[str]:
-    """`CC` if that is set; else gcc and clang, as far as they are installed."""
+    """Gives `CC` if that is set, or else gcc and clang, as far as they are installed."""
     found = (
         [] if os.environ.get("CC", "").strip() else [name for name in ("gcc", "clang") if shutil.which(name)]
     )
@@ -90,7 +90,7 @@ def default_compilers() -> list[str]:
 
 
 def sanitizer_environment(compiler: Compiler) -> dict[str, str]:
-    """What a process needs from its start to load sanitized kernels. GCC's libraries serve clang too."""
+    """Gives the variables that a process needs to load sanitized kernels. GCC's libraries serve clang too."""
     libraries = []
     for name in ("libasan.so", "libubsan.so"):
         answer = subprocess.run(

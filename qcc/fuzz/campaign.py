@@ -6,13 +6,15 @@ import gc
 import os
 import signal
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
 from typing import NamedTuple
+from unittest import mock
 
 from qcc.fuzz.batch import examine, subject_of
 from qcc.fuzz.blame import blame
@@ -21,6 +23,7 @@ from qcc.fuzz.cases import Case, draw_case, with_choices
 from qcc.fuzz.coverage import reached_by
 from qcc.fuzz.findings import Finding
 from qcc.fuzz.shrink import replay, shrink
+from qcc.ir.errors import Error
 
 # Seeds with the same quotient share a build, so a seed means the same however its range is cut.
 BATCH = 20
@@ -60,7 +63,7 @@ class Campaign:
             yield seeds, draw_build(number, self.targets, self.compilers, self.sanitize)
 
     def run(self, pool: Executor, jobs: int, should_stop: Callable[[], bool]) -> Iterator[Tally]:
-        """The tally of each batch as it ends. All that start are finished, so the seeds have no gaps."""
+        """Yields each batch's tally as it ends. All that start are finished, so the seeds have no gaps."""
         running: set[Future[Tally]] = set()
         for batch in self.batches():
             running.add(pool.submit(run_batch, *batch, self.families))
@@ -91,7 +94,7 @@ def run_batch(seeds: range, build: Build, families: Sequence[str] = ()) -> Tally
 
 
 def investigate(case: Case, finding: Finding | None, shrink_seconds: float) -> Failure | None:
-    """`case` shrunk and blamed, or `None` if it passes."""
+    """Shrinks and blames `case`. It gives `None` if the case passes."""
     finding = finding or replay(case).finding
     if finding is None:
         return None
@@ -104,21 +107,29 @@ def investigate(case: Case, finding: Finding | None, shrink_seconds: float) -> F
 
 @contextmanager
 def workers(jobs: int, sanitized: Build | None = None) -> Iterator[Executor]:
-    """Processes for `run_batch` and `investigate`. The sanitizers must be loaded as a process starts."""
+    """Gives processes for `run_batch` and `investigate`. The sanitizers must be loaded as one starts."""
     extra = sanitizer_environment(sanitized.compiler) if sanitized else {}
     # NumPy's own threads would only be in the way of `fork`.
     extra["OPENBLAS_NUM_THREADS"] = "1"
-    saved = dict(os.environ)
-    os.environ.update(extra)
     try:
-        with ProcessPoolExecutor(jobs, get_context("spawn"), initializer=_start_worker) as pool:
+        with (
+            mock.patch.dict(os.environ, extra),
+            ProcessPoolExecutor(jobs, get_context("spawn"), _start_worker) as pool,
+        ):
             yield pool
-    finally:
-        os.environ.clear()
-        os.environ.update(saved)
+    except BrokenExecutor:
+        raise Error("a fuzzing process died, perhaps for lack of memory") from None
 
 
 def _start_worker() -> None:
     os.environ.pop("LD_PRELOAD", None)  # not for the C compiler
     gc.set_threshold(200_000)  # the passes make many objects, and few cycles
     signal.signal(signal.SIGINT, lambda *_: sys.exit(130))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """Ends this worker when the command is killed. It would otherwise wait for a task for ever."""
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -40,7 +41,7 @@ class Case:
 
     @property
     def job(self) -> Job:
-        """Choices that no longer fit the text, once that is shrunk, are left out."""
+        """Gives what to compile, without the choices that no longer fit a text that was shrunk."""
         op, chosen = _instance(self.text), self.specialization
         tensors = {tensor.name: tensor for tensor in op.arguments}
         unit_axes = tuple(
@@ -82,13 +83,15 @@ class Case:
 
 def read_case(path: Path) -> Case:
     try:
-        first, *lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
+        first, *lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         facts = json.loads(first.removeprefix(_MARK))
         if facts["version"] != FORMAT_VERSION:
             raise ArgumentError(f"{path} has the format {facts['version']}, which needs a newer qcc")
         unit_axes = tuple(facts["unit_axes"].items())
         chosen = Specialization(unit_axes, frozenset(facts["omitted"]), frozenset(facts["bound"]))
         text = "".join(line for line in lines if not line.startswith("#"))
+        if not re.search(rf"\bop\s+{OP_NAME}\b", text):
+            raise ArgumentError(f"{path} has no op {OP_NAME}")
         build, disabled = Build(*facts["build"]), frozenset(facts["disabled"])
         return Case(int(facts["seed"]), text, build, chosen, disabled, bool(facts.get("large")))
     except ArgumentError:
@@ -105,7 +108,7 @@ def draw_case(seed: int, build: Build, families: Collection[str] = ()) -> Case:
 
 
 def with_choices(case: Case) -> Case:
-    """`case` with a binding, unit axes and switches drawn from its seed."""
+    """Gives `case` with a binding, unit axes and switches drawn from its seed."""
     random, op = Random(f"choices {case.seed}"), case.job.op
     omitted = frozenset(tensor.name for tensor in omissible(op) if random.random() < 0.5)
     given = [tensor for tensor in op.arguments if tensor.name not in omitted]
@@ -124,7 +127,7 @@ def with_choices(case: Case) -> Case:
 
 
 def _draw_bound(inputs: list[Tensor], random: Random) -> frozenset[str]:
-    """Mostly the weights of a product, as a user would; else any inputs."""
+    """Mostly binds the weights of a product, as a user would, and else any inputs."""
     weights = [tensor for tensor in inputs if tensor.name.partition("_")[0] in _WEIGHT_NAMES]
     chance = random.random()
     if weights and chance < 0.6:
@@ -133,6 +136,6 @@ def _draw_bound(inputs: list[Tensor], random: Random) -> frozenset[str]:
 
 
 def omissible(op: Op) -> list[Tensor]:
-    """The tensors that have a default, and give no dimension that the others do not."""
+    """Gives the tensors that have a default, and give no dimension that the others do not."""
     given = set(dims_given(tensor for tensor in op.params if tensor.default is None))
     return [t for t in op.params if t.rank and t.default is not None and given.issuperset(dims_given([t]))]

@@ -76,7 +76,7 @@ PATHS = (
 
 
 def reached_by(subject: Subject) -> Counter[str]:
-    """Each entry is `group: name`. A count of zero says that the thing was on offer."""
+    """Counts what it reached, as `group: name`. A count of zero says that the thing was on offer."""
     reached = subject.reached.copy()
     if subject.job is None or subject.compilation is None:
         return reached
@@ -122,7 +122,7 @@ def language_of(op: Op) -> Iterator[str]:
 
 
 def on_offer(target_names: Iterable[str]) -> Iterator[str]:
-    """What a long campaign on these targets should reach, beside the passes."""
+    """Yields what a long campaign on these targets should reach, beside the passes."""
     for name in (*BUILTIN_TYPES, "own float", "code book"):
         yield f"argument: {name}"
         if name != "bool":  # `bool(v)` is a comparison
@@ -141,7 +141,7 @@ def on_offer(target_names: Iterable[str]) -> Iterator[str]:
 
 
 def report(reached: Counter[str]) -> Iterator[tuple[str, str]]:
-    """A heading and a list for each group, and then for what was never reached."""
+    """Yields a heading and a list for each group, and then for what was never reached."""
     groups: dict[str, list[str]] = {}
     for entry, count in sorted(
         reached.items(), key=lambda item: (item[0].partition(": ")[0], -item[1], item[0])

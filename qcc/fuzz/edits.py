@@ -20,7 +20,7 @@ _TOP_COMMA = re.compile(r", (?=(?:inout )?\w+(?::| =))")
 
 
 def smaller_texts(text: str, op: Op) -> Iterator[str]:
-    """The boldest edits come first."""
+    """Yields edited texts, the boldest edits first."""
     yield from _cuts(text, op)
     for loop in _LOOP.finditer(text):
         before, after = text[: loop.start()], text[loop.end("body") + len(loop["indent"]) + 2 :]
@@ -37,7 +37,7 @@ def smaller_texts(text: str, op: Op) -> Iterator[str]:
 
 
 def tidied(text: str) -> str:
-    """Without compile-time parameters, and without whatever nothing uses."""
+    """Removes the compile-time parameters, and whatever nothing uses."""
     before, statics, params, results, body = _split(text)
     for static in statics:
         name, value = static.split(" = ")
@@ -106,7 +106,7 @@ def _declaration(tensor: Tensor) -> str:
 
 
 def _cuts(text: str, op: Op) -> Iterator[str]:
-    """End the op at a tensor, or start it there."""
+    """Ends the op at a tensor, or starts it there."""
     before, statics, params, results, body = _split(text.replace("[*", "["))
     tensors = {stage.target.name: stage.target for stage in op.stages if not stage.target.rows}
     for number, line in enumerate(body):
@@ -120,7 +120,7 @@ def _cuts(text: str, op: Op) -> Iterator[str]:
 
 
 def _replacements(text: str) -> Iterator[tuple[int, int, str]]:
-    """An operand or a constant for each expression, the largest expressions first."""
+    """Yields an operand or a constant for each expression, the largest expressions first."""
     nodes: list[syntax.Node] = []
     for declaration in parse_source(Source("case.q", text)):
         if isinstance(declaration, syntax.Fn):

@@ -35,7 +35,7 @@ def is_available() -> bool:
 
 
 def cross_compiler(compiler: Compiler) -> Compiler:
-    """The counterpart of `compiler`. Clang borrows GCC's linker and libraries."""
+    """Gives the counterpart of `compiler`. Clang borrows GCC's linker and libraries."""
     if any("clang" in Path(word).name for word in compiler.command):
         return Compiler((*compiler.command, f"--target={_TRIPLE}"))
     return named_compiler(_GCC)
@@ -50,7 +50,7 @@ def _gcc(*arguments: str, source: str = "") -> str:
 
 @cache
 def driver() -> tuple[bytes, Path]:
-    """The program made from guest.c, and the root of the libraries that it needs."""
+    """Gives the program made from guest.c, and the root of the libraries that it needs."""
     parts = (runtime_folder() / "qcc_abi.h", Path(__file__).with_suffix(".c"))
     with scratch_folder() as folder:
         source = "".join(part.read_text(encoding="utf-8") for part in parts)

@@ -49,7 +49,7 @@ class Host(ABC):
 
     @abstractmethod
     def enter(self, symbol: str, descriptors: Sequence[int], kept: list[int]) -> int:
-        """The status of a call. `kept` is updated."""
+        """Calls an entry, updates `kept`, and gives the status."""
 
     def configure(self, random: Random, is_threaded: bool) -> None:
         """Draws the settings of the next call."""
@@ -60,7 +60,7 @@ class Host(ABC):
         self.settings = Settings(threads, *random.choice(_CACHES), is_real)
 
     def shuffle(self, count: int, workers: int) -> list[tuple[int, int]]:
-        """Each task of a phase, and its worker."""
+        """Gives each task of a phase with its worker, in a random order."""
         self.parallel_phases += 1
         if not 2 <= workers <= self.settings.threads:
             self.complaints.append(f"it asked for {workers} workers")

@@ -30,7 +30,6 @@ class TooSlow(BaseException):
 @contextmanager
 def cpu_limit(seconds: float) -> Iterator[None]:
     """Raises `TooSlow` in the Python code within. For the main thread."""
-
     if not SYSTEM.can_fork:
         yield
         return
@@ -48,7 +47,7 @@ def cpu_limit(seconds: float) -> Iterator[None]:
 
 
 def isolated(tasks: Sequence[Callable[[], T]], seconds: float = KERNEL_SECONDS) -> list[T | Finding]:
-    """Each task's result, from a child process. If it dies, the task gets a finding and another goes on."""
+    """Runs the tasks in a child process. If it dies, that task gets a finding and another child goes on."""
     if not SYSTEM.can_fork:
         return [_attempt(task) for task in tasks]
     results: list[T | Finding] = []
@@ -71,14 +70,10 @@ def isolated(tasks: Sequence[Callable[[], T]], seconds: float = KERNEL_SECONDS) 
 
 
 def _attempt(task: Callable[[], T]) -> T | Finding:
-    environment = dict(os.environ)
     try:
         return task()
     except Exception as error:
         return Finding.of(error)
-    finally:
-        os.environ.clear()
-        os.environ.update(environment)
 
 
 def _serve(

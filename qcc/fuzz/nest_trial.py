@@ -35,7 +35,7 @@ def nest_trial(
     seed: int,
     steps: float = STEPS,
 ) -> Finding | None:
-    """Return what is wrong with the nests, as far as `steps` statements on a few small samples show."""
+    """Gives what is wrong with the nests, as far as `steps` statements on a few small samples show."""
     is_peeled = False
     for name, program in nests:
         is_peeled |= name == "peel"
@@ -53,7 +53,7 @@ def nest_trial(
 
 
 def _affordable(samples: Sequence[Sample]) -> list[Sample]:
-    """Return the smallest samples that are not empty, and the smallest whose sizes cross a register tile."""
+    """Gives the smallest samples that are not empty, and the smallest whose sizes cross a register tile."""
     ordered = sorted(
         (s for s in samples if all(s.dims.values()) and s.size <= _MOST_ELEMENTS),
         key=lambda sample: sample.size,

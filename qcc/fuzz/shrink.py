@@ -33,10 +33,12 @@ def _cpu_seconds() -> float:
 
 
 def shrink(case: Case, finding: Finding, seconds: float) -> Case:
-    """The smallest case found in about `seconds` of CPU time."""
+    """Gives the smallest case found in about `seconds` of CPU time."""
+    if not seconds or subject_of(case, 0).job is None:  # the edits need a text that the front end takes
+        return case
     deadline = _cpu_seconds() + seconds
     tried = {case}
-    while finding.kind != "invalid program":
+    while True:
         for smaller in _smaller_cases(case):
             if _cpu_seconds() > deadline:
                 return case
@@ -47,8 +49,7 @@ def shrink(case: Case, finding: Finding, seconds: float) -> Case:
                     case = smaller
                     break
         else:
-            break
-    return case
+            return case
 
 
 def _smaller_cases(case: Case) -> Iterator[Case]:

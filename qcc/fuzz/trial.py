@@ -23,7 +23,7 @@ Outputs = Mapping[str, Array] | None
 
 
 def difference(op: Op, sample: Sample, outputs: Outputs) -> Finding | None:
-    """How `outputs` differ from the sample's own. Above 8 bits, all NaNs count as one."""
+    """Tells how `outputs` differ from the sample's own. Above 8 bits, all NaNs count as one."""
     if outputs is None or sample.outputs is None:
         if outputs is sample.outputs:
             return None
@@ -80,7 +80,7 @@ def trial(callee: Callee, host: Host, samples: Sequence[Sample], seed: int) -> F
 def place_arguments(
     op: Op, specialization: Specialization, sample: Sample, arena: Arena, random: Random
 ) -> dict[Tensor, Placed]:
-    """Lay out the sample's arguments, and poisoned results, with the unit axes of `specialization`."""
+    """Lays out the sample's arguments, and poisoned results, with the unit axes of `specialization`."""
     unit_axes, placed = dict(specialization.unit_axes), {}
     for tensor in op.arguments:
         if tensor.name not in specialization.omitted:
@@ -92,7 +92,7 @@ def place_arguments(
 
 
 def stray_write(placed: Mapping[Tensor, Placed], outputs: Outputs) -> Finding | None:
-    """Report an argument whose memory is still changed after `outputs` were taken from it."""
+    """Reports an argument whose memory is still changed after `outputs` were taken from it."""
     for tensor, each in placed.items():
         if not each.is_unchanged():
             if outputs is None and tensor.is_output:
@@ -141,7 +141,7 @@ class _Call:
         }
 
     def _enter(self, name: str, kept: list[int]) -> None:
-        """Descriptors that the entry may not read are null."""
+        """Calls an entry, with null for each descriptor that it may not read."""
         words: list[int] = []
         for tensor in self._op.arguments:
             is_given = tensor in self._placed and (tensor.name in self._bound) == (name == "prepare")
@@ -157,7 +157,7 @@ class _Call:
             raise (BoundsError if kind == "bounds" else ArgumentError)(message)
 
     def _forget_bound(self) -> None:
-        """`run` may not look at what `prepare` was given."""
+        """Poisons the bound arguments, since `run` may not look at what `prepare` was given."""
         for tensor, placed in list(self._placed.items()):
             if tensor.name in self._bound and placed.is_unchanged():
                 placed.region.window.fill(placed.region.poison)

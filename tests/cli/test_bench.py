@@ -30,6 +30,10 @@ op heads(x: f32[W], count: u8, size: i32) -> (y: f32[W]) {{
     require W == 3 * count * size and count % 7 == 0
     y[w] = x[w]
 }}
+op chance(p: f32) -> (y: f32) {{
+    require p < 1
+    y = p
+}}
 """
 NEGATE = """
 op negate(x: f32[N]) -> (y: f32[N]) {
@@ -60,6 +64,11 @@ def test_open_sizes_meet_the_requires():
     assert sizes["W"] == 3 * sizes["count"] * sizes["size"] and sizes["count"] in range(7, 256, 7)
     with pytest.raises(qcc.ArgumentError, match="for K=33, B="):
         choose_sizes(instance("q4_0_linear"), {"K": 33})
+
+
+def test_a_require_that_no_size_can_meet_does_not_ask_for_one():
+    with pytest.raises(qcc.ArgumentError, match="requires p < 1, but a scalar is timed at its default"):
+        choose_sizes(instance("chance"), {})
 
 
 def test_a_matmul_has_2mnk_operations_and_each_byte_once():

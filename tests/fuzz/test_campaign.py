@@ -1,10 +1,12 @@
 """A short seeded campaign: every target, every family of programs, both compilers, and the sanitizers."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
+import qcc
 from qcc.cli import main
 from qcc.codegen.targets import TARGETS
 from qcc.fuzz.builds import Build
@@ -73,11 +75,25 @@ def test_the_command_reports_what_it_reached(tmp_path):
     ],
 )
 def test_bad_usage_is_named(arguments, status, message, capsys):
-    try:
-        returned = main(["fuzz", *arguments])
-    except SystemExit as exit_:
-        returned = exit_.code
-    assert (returned, message in capsys.readouterr().err) == (status, True)
+    assert main(["fuzz", *arguments]) == status
+    assert message in capsys.readouterr().err
+
+
+def test_a_worker_that_dies_is_an_error():
+    with pytest.raises(qcc.Error, match="a fuzzing process died"), workers(1) as pool:
+        pool.submit(os._exit, 1).result()
+
+
+def test_workers_end_with_a_command_that_is_killed():
+    script = """
+import os
+from qcc.fuzz.campaign import workers
+with workers(1) as pool:
+    pool.submit(os.getpid).result()
+    os._exit(7)
+"""
+    # A worker that lived on would hold the output's pipe open.
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120).returncode == 7
 
 
 def test_sanitizers_pass_good_kernels_and_stop_bad_ones(tmp_path):

@@ -5,9 +5,11 @@ import re
 import pytest
 
 from qcc.cli import main
+from qcc.cli.fuzz import _save
 from qcc.fuzz.builds import Build
-from qcc.fuzz.campaign import investigate
+from qcc.fuzz.campaign import Failure, investigate
 from qcc.fuzz.cases import Case, read_case
+from qcc.fuzz.findings import Finding
 from qcc.fuzz.shrink import replay
 from qcc.ir.errors import ArgumentError
 from qcc.ir.expr import Kind, binary
@@ -67,6 +69,29 @@ def test_an_exception_in_a_pass_is_a_finding(monkeypatch):
     assert investigate(Case(1, SHORT, BUILD), None, 0).blamed.startswith("KeyError in test_findings.py")
 
 
+def test_an_exception_in_the_front_end_is_a_finding(monkeypatch):
+    monkeypatch.setattr("qcc.fuzz.cases._instance", lambda text: {}[text])
+    assert investigate(Case(1, SHORT, BUILD), None, 60).blamed.startswith("KeyError in test_findings.py")
+
+
+def test_a_saved_case_replaces_no_file(tmp_path):
+    (tmp_path / "1.q").write_text("mine")
+    failure = Failure(Case(1, SHORT, BUILD), Finding("crash", ""))
+    assert [_save(failure, tmp_path).name for _ in range(2)] == ["1-2.q", "1-3.q"]
+    assert (tmp_path / "1.q").read_text() == "mine"
+
+
+def test_a_case_may_be_saved_again_on_windows_but_needs_its_op(tmp_path):
+    case, path = Case(1, SHORT, BUILD), tmp_path / "case.q"
+    case.save(path)
+    text = path.read_text()
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    assert read_case(path) == case
+    path.write_text(text.replace("op fuzzed", "op mine"))
+    with pytest.raises(ArgumentError, match="has no op fuzzed"):
+        read_case(path)
+
+
 def test_a_case_of_a_later_format_is_refused(tmp_path):
     (tmp_path / "case.q").write_text(f'# qcc fuzz case {{"version": 2}}\n{SHORT}')
     with pytest.raises(ArgumentError, match="needs a newer qcc"):
@@ -102,9 +127,3 @@ def test_check_does_not_pass_what_it_could_not_run(check):
     status, output = check("op f(x: f32[K]) -> (y: f32[K]) {\nrequire K * K == 2\ny[k] = x[k] }")
     assert status == 1
     assert "not checked: found no inputs that meet its `require`s" in output
-
-
-def test_check_names_an_unknown_op(check):
-    status, output = check(SHORT, "fuzed")
-    assert status == 2
-    assert "no op fuzed" in output

@@ -12,7 +12,7 @@ from qcc.fuzz.generator.casts import casts
 from qcc.fuzz.generator.contractions import contraction
 from qcc.fuzz.generator.draft import Array, Axis, Draft, File, renamed
 from qcc.fuzz.generator.formats import quantized_layer
-from qcc.fuzz.generator.loops import looping
+from qcc.fuzz.generator.loops import Step, looping
 from qcc.fuzz.generator.prefill import prefill
 from qcc.fuzz.generator.rows import row_operator
 from qcc.fuzz.generator.state import stateful
@@ -23,11 +23,9 @@ OP_NAME = "fuzzed"
 LARGE = "large"  # the family that runs at real sizes, through the Python API
 _GOLDEN_STEP = 0x9E3779B9  # 2 ** 32 over the golden ratio
 
-Step = Callable[[Draft, Array], Array]
-
 
 def family_of(seed: int, families: Collection[str] = ()) -> str:
-    """Return the family of a seed's program: one of `families`, or by default any.
+    """Gives the family of a seed's program: one of `families`, or by default any.
 
     Steps of the golden ratio spread each family evenly, so that even a short run has it on every target.
     """
@@ -37,7 +35,7 @@ def family_of(seed: int, families: Collection[str] = ()) -> str:
 
 
 def generate_program(seed: int, families: Collection[str] = ()) -> str:
-    """The text of a program whose last op is `OP_NAME`. It is of one of `families`, or by default of any."""
+    """Writes a program whose last op is `OP_NAME`. It is of one of `families`, or by default of any."""
     file = File(seed)
     draft = Draft(file, OP_NAME)
     start, _ = FAMILIES[family_of(seed, families)]
@@ -47,8 +45,7 @@ def generate_program(seed: int, families: Collection[str] = ()) -> str:
     if not draft.with_role(Role.INOUT) or (last.role is Role.INTERMEDIATE and file.chance(0.3)):
         statements.finish(draft, last)
     draft.give_dims(by_scalars=True)
-    text = draft.text()
-    return "\n".join([*file.declarations, text, ""])
+    return "\n".join([*file.declarations, draft.text(), ""])
 
 
 def _statements(draft: Draft) -> Array:
@@ -87,7 +84,7 @@ def _continue(draft: Draft, last: Array, count: int) -> Array:
 
 
 def _call(draft: Draft, last: Array) -> Array:
-    """Pass `last` to a new op. Its other arguments become parameters of the caller."""
+    """Passes `last` to a new op. Its other arguments become parameters of the caller."""
     file = draft.file
     if draft.name != OP_NAME or not last.shape:
         return statements.pointwise(draft, last)

@@ -7,7 +7,7 @@ from qcc.fuzz.generator.draft import Array, Axis, Draft, Value
 from qcc.fuzz.generator.expressions import call, infix, reduction
 from qcc.fuzz.generator.loads import Place
 from qcc.fuzz.generator.palette import named
-from qcc.ir.types import F32, I32, Type
+from qcc.ir.types import F32, I32
 
 _CACHE_TYPES = {"i8": 8, "e4m3": 2, "e5m2": 0.5, "f16": 1, "bf16": 1, "f32": 1, "u8": 0.5, "i4": 0.5}
 
@@ -52,7 +52,7 @@ def attention(draft: Draft) -> Array:
 
 
 def _heads(draft: Draft) -> tuple[tuple[Axis, ...], tuple[Place, ...]]:
-    """The query's axes of heads, and the subscripts that they make in the cache."""
+    """Gives the query's axes of heads, and the subscripts that they make in the cache."""
     file = draft.file
     match file.weighted({"none": 1, "own": 2, "shared": 5, "two axes": 1.5}):
         case "none":
@@ -89,14 +89,10 @@ class _Cache:
         self._type = named(file.weighted(_CACHE_TYPES))
 
     def entry(self, stem: str, width: Axis) -> tuple[Value, Value | None]:
-        """An element of a new cache, and its row's scale if it has one."""
+        """Gives an element of a new cache, and its row's scale if it has one."""
         places = [*self._places, Place(width.name, width.extent)]
         if self._draft.file.chance(0.1):
             places[-2:] = places[:-3:-1]
-        element = self._read(stem, self._type, places)
+        element = loads.input_at(self._draft, stem, self._type, places)
         is_scaled = self._type.bits <= 8 and self._draft.file.chance(0.8)
-        return element, self._read("step", F32, self._places) if is_scaled else None
-
-    def _read(self, stem: str, type_: Type, places: list[Place]) -> Value:
-        array = self._draft.add(stem, type_, [place.extent for place in places])
-        return array.at(*(place.subscript for place in places))
+        return element, loads.input_at(self._draft, "step", F32, self._places) if is_scaled else None

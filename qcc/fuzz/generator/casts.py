@@ -12,7 +12,7 @@ _COMMON = ("f16", "bf16", "e4m3", "i8", "i32")
 
 
 def casts(draft: Draft) -> Array:
-    """Write a result of each common type, and return a cast to any type."""
+    """Writes a result of each common type, and gives a cast to any type."""
     file = draft.file
     x = statements.source(draft, [draft.axis("m"), draft.axis("k")], named(file.weighted(_SOURCES)))
     for name in file.random.sample(_COMMON, len(_COMMON)):

@@ -19,15 +19,15 @@ _SCALES = {"f32": 5, "f16": 4, "bf16": 1, "e8m0": 2, "e4m3": 1}
 
 
 def contraction(draft: Draft, last: Array | None) -> Array:
-    """A product whose rows are those of `last`, if that has any."""
+    """Writes a product whose rows are those of `last`, or else of a new parameter."""
     file = draft.file
-    if last is None or not last.axes or "n" in [axis.name for axis in last.axes]:
+    if last is None:
         names = file.weighted({"mk": 14, "k": 1.5, "bmk": 3})
         is_integer = file.chance(0.6)
         type_ = named(file.weighted(_INTEGER_ROWS)) if is_integer else _float_type(file)
         axes = [draft.axis(name) for name in names]
-        transposed = statements.source(draft, axes[::-1] if file.chance(0.08) else axes, type_)
-        rows, along, element = axes[:-1], axes[-1], transposed.element
+        source = statements.source(draft, axes[::-1] if file.chance(0.08) else axes, type_)
+        rows, along, element = axes[:-1], axes[-1], source.element
     else:
         rows, along, element = list(last.axes[:-1]), last.axes[-1], last.element
     if file.chance(0.15):
@@ -48,12 +48,12 @@ def contraction(draft: Draft, last: Array | None) -> Array:
 
 
 def _float_type(file: File) -> Type:
-    """Products of small floats have paths of their own."""
+    """Draws a float type, often a small one, since products of those have paths of their own."""
     return named(file.weighted(_SMALL_FLOATS)) if file.chance(0.35) else palette.any_type(file, "float")
 
 
 def _choosers(draft: Draft, rows: Sequence[Axis]) -> tuple[Place, ...]:
-    """The subscripts through which a row picks its columns: a batch, an expert, or a shared head."""
+    """Gives the subscripts through which a row picks its columns: a batch, an expert, or a shared head."""
     file = draft.file
     if not rows or not file.chance(0.7 if len(rows) > 1 else 0.15):
         return ()
@@ -141,13 +141,11 @@ class _Product:
         return named(file.weighted(_SCALES) if sort == "float" else file.pick(("u4", "i8", "u8")))
 
     def _stored(self, stem: str, type_: Type, *inner: Place) -> Value:
-        """An element of a new parameter of the columns."""
+        """Gives an element of a new parameter of the columns."""
         places = [Place(self.column.name, self.column.extent), *inner]
         if self.draft.file.chance(0.35):
             places = [*inner, places[0]]
-        places = [*self.choosers, *places]
-        array = self.draft.add(stem, type_, [place.extent for place in places])
-        return array.at(*(place.subscript for place in places))
+        return loads.input_at(self.draft, stem, type_, [*self.choosers, *places])
 
     def _each(self, size: int | str) -> Place:
         return Place(f"{self.along.name} // {size}", f"cdiv({self.along.extent}, {size})")

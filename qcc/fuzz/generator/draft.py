@@ -88,11 +88,15 @@ class Draft:
         return name
 
     def axis(self, name: str) -> Axis:
-        """The index `name`, over the dimension that is its capital."""
+        """Gives the index `name`, over the dimension that is its capital."""
         return Axis(name, self.dim(name.upper()))
 
+    def short_axis(self, name: str, sizes: Sequence[int]) -> Axis:
+        """Gives an axis that mostly has one of `sizes`, so that an input's work goes to the other axes."""
+        return Axis(name, str(self.file.pick(sizes))) if self.file.chance(0.6) else self.axis(name)
+
     def static(self, stem: str, default: str) -> str:
-        """`default`, or now and then a compile-time parameter that stands for it."""
+        """Gives `default`, or now and then a compile-time parameter that stands for it."""
         if not self.file.chance(self.file.static_share):
             return default
         name = self.file.name(stem)
@@ -109,7 +113,7 @@ class Draft:
         return array
 
     def input(self, stem: str, type_: Type, axes: Sequence[Axis]) -> Value:
-        """An element of a new parameter that has these axes."""
+        """Gives an element of a new parameter that has these axes."""
         return self.add(stem, type_, [axis.extent for axis in axes]).at(*(axis.name for axis in axes))
 
     def define(self, stem: str, axes: Sequence[Axis], value: Value, role: Role = Role.INTERMEDIATE) -> Array:
@@ -128,7 +132,7 @@ class Draft:
         return [array for array in self.arrays if array.role in roles]
 
     def give_dims(self, by_scalars: bool) -> None:
-        """Add a parameter for each dimension that stands alone in no input's shape."""
+        """Adds a parameter for each dimension that stands alone in no input's shape."""
         given = {size for array in self.with_role(Role.INPUT, Role.INOUT) for size in array.shape}
         for name in self.dims:
             if name not in given and by_scalars and self.file.chance(0.5):
@@ -154,7 +158,7 @@ class Draft:
         return "\n    ".join([f"{head} {{", *body]) + "\n}"
 
     def _starred(self) -> str | None:
-        """A dimension that only ever leads a shape may stand for any number of axes."""
+        """Now and then names a dimension that only ever leads a shape, to stand for any number of axes."""
         arguments = self.with_role(Role.INPUT, Role.INOUT, Role.RESULT)
         users = [array for array in arguments if "M" in array.shape]
         leads = all("M" not in array.shape[1:] and not array.type.is_packed for array in users)
@@ -167,7 +171,7 @@ def _stands_alone(axis: Axis, value: Value) -> bool:
 
 
 def grouped(text: str) -> str:
-    """`text`, safe as an operand."""
+    """Puts `text` in brackets, unless it is safe as an operand."""
     depth = 0
     for position, character in enumerate(text):
         depth += (character in "([") - (character in ")]")

@@ -51,14 +51,14 @@ class Scope:
         return replace(self, axes=(*self.axes, *axes))
 
     def expression(self, sort: Sort, depth: int, core: Value | None = None) -> Value:
-        """A value of `sort` with about `depth` operations in a row, which uses `core`."""
+        """Gives a value of `sort` with about `depth` operations in a row, which uses `core`."""
         if depth <= 0:
             return self.coerced(core, sort) if core else self.leaf(sort)
         forms = _FORMS[sort]
         return self.coerced(self.draft.file.weighted(forms)(self, sort, depth - 1, core), sort)
 
     def operands(self, sorts: Sequence[Sort], depth: int, core: Value | None) -> list[Value]:
-        """One operand carries `core` and the depth. The rest are shallow, which keeps programs small."""
+        """Gives operands, of which one carries `core` and the depth. The rest are shallow."""
         file = self.draft.file
         fitting = [at for at, sort in enumerate(sorts) if core and sort_of(core.type) == sort]
         main = file.pick(fitting or range(len(sorts)))
@@ -104,7 +104,7 @@ class Scope:
         return palette.cast(file, palette.any_type(file, sort), value)
 
     def reduced(self, axes: Sequence[Axis], depth: int, core: Value) -> Value:
-        """A reduction of an expression around `core`, in which each of `axes` stands alone."""
+        """Gives a reduction of an expression around `core`, in which each of `axes` stands alone."""
         file, inner = self.draft.file, self.within(*axes)
         name = file.weighted(_REDUCTIONS)
         if len(axes) > 1 and name in ("argmax", "argmin"):
@@ -135,7 +135,7 @@ def _arithmetic(scope: Scope, sort: Sort, depth: int, core: Value | None) -> Val
 
 
 def _by_constant(scope: Scope, sort: Sort, depth: int, core: Value | None) -> Value:
-    """The forms that ranges and the simplifier know most about."""
+    """Gives the forms that ranges and the simplifier know most about."""
     file, value = scope.draft.file, scope.expression(sort, depth, core)
     operator = file.pick(("<<", ">>", ">>", "//", "%", "&", "*", "+"))
     if operator in ("<<", ">>"):

@@ -47,7 +47,7 @@ class _Layer:
         self._c = Axis("c", f"cdiv({layout.length}, {group})")
 
     def in_floats(self) -> Value:
-        """Activations as they are. The scales are in each weight, or outside each block's sum."""
+        """Multiplies float activations. The scales are in each weight, or outside each block's sum."""
         x = self._activations("float").element
         if self._file.chance(0.25):
             return self._nested(x, None)
@@ -114,7 +114,7 @@ class _Layer:
         return _Weights(code, scale(), None, subscale(), None)
 
     def _from_book(self, k: str) -> Value:
-        """An element of a vector that a code chooses from a constant book, perhaps with a sign or a shift."""
+        """Reads a vector that a code chooses from a constant book, perhaps with a sign or a shift."""
         file, length = self._file, self._file.pick((4, 8, 8, 16))
         count = file.pick((40, 64, 128, 256, 256, 300, 512, 2048))
         bits, name = file.pick((1, 2, 2, 3) if length < 16 else (1,)), f"book{len(file.declarations)}"
@@ -131,7 +131,7 @@ class _Layer:
         return Value(f"i8({file.pick(forms)})", named("i8"))
 
     def _in_base_three(self, k: str) -> Value:
-        """One of the five digits of a byte."""
+        """Reads one of the five digits of a byte."""
         size, name = self._size, f"powers{len(self._file.declarations)}"
         self._file.declarations.append(f"const {name}: i32[5] = [1, 3, 9, 27, 81]")
         stored = self._draft.add("digits", named("u8"), ("N", str(self._layout.blocks), str(-(-size // 5))))
@@ -139,12 +139,12 @@ class _Layer:
         return Value(f"({byte} // {name}[{k} % {size} % 5] % 3 - 1)", I32)
 
     def _each(self, stem: str, type_name: str, k: str, length: int) -> str:
-        """An element of a new input, which has one for each `length` weights."""
+        """Gives an element of a new input, which has one for each `length` weights."""
         stored = self._draft.add(stem, named(type_name), ("N", f"cdiv({self._layout.length}, {length})"))
         return stored.at("n", f"{k} // {length}").text
 
     def _staged(self, stem: str, axis: Axis, at: str, read: Callable[[str], Value]) -> Value:
-        """A field at `at`, read on the spot or from a tensor of its own."""
+        """Reads a field at `at`, on the spot or from a tensor of its own."""
         # A group has to stand alone as a subscript somewhere, to be taken in blocks.
         if at != "c" and self._file.chance(0.25):
             return read(at)

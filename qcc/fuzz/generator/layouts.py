@@ -31,17 +31,17 @@ class Layout(ABC):
 
     @abstractmethod
     def subscale(self, group: str, groups: int) -> Value:
-        """The integer scale of one of a block's `groups`."""
+        """Gives the integer scale of one of a block's `groups`."""
 
     def finish(self) -> None:  # noqa: B027
-        """Called when all fields have been read."""
+        """Completes the tensors' shapes, once all fields have been read."""
 
     def declare(self, declaration: str) -> None:
         if declaration not in self.file.declarations:
             self.file.declarations.append(declaration)
 
     def meaning(self, field: Value, bits: int, zero: Value | None) -> Value:
-        """The number that an unsigned field stands for."""
+        """Gives the number that an unsigned field stands for."""
         file = self.file
         books = {"table": 3, "book": 1.5, "float": 1.5 * (bits == 4)} if bits in (2, 4) and not zero else {}
         match file.weighted({"offset": 6, "plain": 3 * (not zero), **books}):
@@ -87,7 +87,7 @@ class Blocks(Layout):
         return self._bytes.at("n", *place).text
 
     def _field(self, at: str, count: int, bits: int) -> Value:
-        """Field `at`, of `count` in each block. A run of fields lies in as many bytes, at one shift."""
+        """Reads field `at` of a block's `count`. A run of fields lies in as many bytes, at one shift."""
         block, place, fields = f"{at} // {count}", f"{at} % {count}", 8 // bits
         start = self._take(-(-count // fields))
         if bits == 8:

@@ -20,8 +20,13 @@ class Place(NamedTuple):
     guard: str = ""  # a condition under which it is in range
 
 
+def input_at(draft: Draft, stem: str, type_: Type, places: Sequence[Place]) -> Value:
+    """Gives the element at `places` of a new parameter."""
+    return draft.add(stem, type_, [place.extent for place in places]).at(*(p.subscript for p in places))
+
+
 def some_axes(draft: Draft, axes: Sequence[Axis], keep: float = 0.7) -> list[Axis]:
-    """Some of `axes`, mostly in their order."""
+    """Picks some of `axes`, mostly in their order."""
     chosen = [axis for axis in axes if draft.file.chance(keep)][-3:]
     if draft.file.chance(0.12):
         draft.file.random.shuffle(chosen)
@@ -37,7 +42,7 @@ def loaded_index(draft: Draft, axes: Sequence[Axis], type_name: str = "") -> Val
 
 
 def computed_place(draft: Draft, axis: Axis, others: Sequence[Axis] = ()) -> Place:
-    """A subscript that uses `axis`, and may use one of `others`."""
+    """Gives a subscript that uses `axis`, and may use one of `others`."""
     file, name, extent = draft.file, axis.name, grouped(axis.extent)
     other = file.pick(others) if others else None
     step = file.pick((1, 2, 2, 3, 4))
@@ -117,7 +122,7 @@ def new_load(draft: Draft, scope: Sequence[Axis], type_: Type) -> Value:
 
 
 def load(draft: Draft, scope: Sequence[Axis], sort: Sort) -> Value:
-    """An element of a tensor that is there already, or of a new parameter."""
+    """Gives an element of a tensor that is there already, or of a new parameter."""
     file = draft.file
     extents = {axis.extent for axis in scope}
     fitting = [
@@ -150,7 +155,7 @@ def _along(draft: Draft, scope: Sequence[Axis], size: str) -> str:
 
 
 def span_within(draft: Draft, extent: str, scope: Sequence[Axis]) -> str:
-    """A part of `0..extent` that may depend on the indices of `scope`, and on loaded values."""
+    """Gives a part of `0..extent` that may depend on the indices of `scope`, and on loaded values."""
     file = draft.file
     if not scope or file.chance(0.2):
         return file.pick((f"1..{extent}", f"0..{grouped(extent)} // 2", f"3..{grouped(extent)} - 1"))

@@ -18,7 +18,7 @@ _STATES = {"f32": 10, "i32": 4, "i64": 1, "f16": 1, "i8": 1, "u4": 1}
 
 
 def looping(draft: Draft, step: Step) -> Array:
-    """Write loops whose indices run along an axis of the state. `step` adds any other statement."""
+    """Writes loops whose indices run along an axis of the state. `step` adds any other statement."""
     file = draft.file
     axes = [draft.axis(name) for name in file.weighted({"k": 1, "mk": 8, "km": 3, "bmk": 1.5})]
     type_ = named(file.weighted(_STATES))
@@ -72,7 +72,7 @@ class _Writer:
         self.indices.pop()
 
     def _span(self) -> str:
-        """Return a range that is short, and is usually within the state's columns."""
+        """Gives a range that is short, and is usually within the state's columns."""
         file, most = self.draft.file, self.draft.file.pick((3, 9, 40))
         if self.indices:
             at = self.indices[-1]
@@ -87,7 +87,7 @@ class _Writer:
         return f"i8({self.scalars[0].name})" if self.scalars else "5"
 
     def _update(self, column: str, axes: tuple[Axis, ...], core: Value, place: str = "") -> None:
-        """Write a value that is grown around `core` to the state, at `column`, which `place` may declare."""
+        """Writes a value that is grown around `core` to the state's `column`, which `place` may declare."""
         file, type_ = self.draft.file, self.state.type
         leaves = (*(Value(name, I64) for name in self.indices), *(own.element for own in self.scalars))
         scope = Scope(self.draft, axes, leaves)
@@ -125,7 +125,7 @@ class _Writer:
         self._update("k", self._rows, value, f"k in {outer}")
 
     def _prefix(self) -> None:
-        """Define a tensor whose size differs from round to round."""
+        """Defines a tensor whose size differs from round to round."""
         file, at = self.draft.file, self.indices[-1]
         end = file.pick((f"{at} + 1", f"K - {at}", f"min({self._any_scalar()}, K)"))
         along, term = Axis("j", "K", f"0..{end}"), Value(f"tanh({self._at('j').text})", F32)
@@ -149,7 +149,7 @@ class _Writer:
             self._update("k", self.state.axes, infix(self._at("k"), "-", self._at(f"min({partner}, K - 1)")))
 
     def _other(self) -> None:
-        """Add a statement of another family, on the state or on one of its columns."""
+        """Adds a statement of another family, on the state or on one of its columns."""
         last = self.state
         if self._rows and self.draft.file.chance(0.5):
             last = self.draft.define("column", self._rows, self._at(self.indices[-1]))

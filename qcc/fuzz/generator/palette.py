@@ -50,7 +50,7 @@ def sort_of(type_: Type) -> Sort:
 
 
 def mixed(*values: Value) -> Type:
-    """The type of arithmetic on `values`."""
+    """Gives the type of arithmetic on `values`."""
     types = {widened(value.type) for value in values}
     return next(type_ for type_ in (F32, I64, I32) if type_ in types)
 
@@ -114,7 +114,7 @@ def cast(file: File, type_: Type, value: Value) -> Value:
 
 
 def same_width(file: File, type_: Type) -> Type | None:
-    """Another type that `type_` can be bitcast to."""
+    """Picks another type that `type_` can be bitcast to."""
 
     def width(other: Type) -> int:
         return 8 if other.bits in (3, 5, 6, 7) else other.bits
@@ -124,7 +124,7 @@ def same_width(file: File, type_: Type) -> Type | None:
 
 
 def table(file: File, sort: Sort, size: int) -> tuple[str, Type]:
-    """The name and the type of a new constant tensor."""
+    """Declares a constant tensor, and gives its name and its type."""
     type_: Type
     if sort == "float":
         type_, values = F32, [repr(round(file.random.gauss(0, 2), 2)) for _ in range(size)]

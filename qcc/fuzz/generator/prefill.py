@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from qcc.fuzz.generator import loads, palette, statements
+from qcc.fuzz.generator import loads, statements
 from qcc.fuzz.generator.draft import Array, Axis, Draft, Value
 from qcc.fuzz.generator.expressions import call, infix, reduction
 from qcc.fuzz.generator.loads import Place
@@ -15,7 +15,7 @@ _FACTORS = {"f32": 5, "bf16": 1.5, "f16": 1, "i8": 4, "e4m3": 0.5}
 
 
 def prefill(draft: Draft) -> Array:
-    """Write scores, a softmax or another row-wise step, and a product with the values."""
+    """Writes scores, a softmax or another row-wise step, and a product with the values."""
     file = draft.file
     if file.chance(0.45):
         # Inputs lean toward small sizes, which would seldom fill several tiles of queries.
@@ -23,21 +23,23 @@ def prefill(draft: Draft) -> Array:
     if file.chance(0.2):
         return _two_products(draft)
     query, is_query_first = draft.axis("i"), file.chance(0.4)
-    batch = [_short_axis(draft, "b", (1, 2))] if file.chance(0.4) else []
+    batch = [draft.short_axis("b", (1, 2))] if file.chance(0.4) else []
     heads, key_heads = _heads(draft)
     rows = (*batch, query, *heads) if is_query_first else (*batch, *heads, query)
     key, mask = _keys(draft, query, batch)
     outer, along = [Place(axis.name, axis.extent) for axis in batch], Place(key.name, key.extent)
     key_rows = [*outer, along, *key_heads] if is_query_first else [*outer, *key_heads, along]
-    depth = _short_axis(draft, "d", (4, 8, 16, 20, 32, 64))
-    width = depth if file.chance(0.6) else _short_axis(draft, "e", (4, 16, 24))
+    depth = draft.short_axis("d", (4, 8, 16, 20, 32, 64))
+    width = depth if file.chance(0.6) else draft.short_axis("e", (4, 16, 24))
 
     type_ = named(file.weighted(_FACTORS))
     queries = statements.source(draft, (*rows, depth), type_).element
     score = reduction("dot", "d", queries, _factor(draft, "keys", type_, key_rows, depth))
     if type_ == I8 and file.chance(0.7):
         score = infix(
-            infix(score, "*", draft.input("step", F32, rows)), "*", _read(draft, "step", F32, key_rows)
+            infix(score, "*", draft.input("step", F32, rows)),
+            "*",
+            loads.input_at(draft, "step", F32, key_rows),
         )
     score = infix(score, "*", Value(file.pick(("0.125", "0.001")), F32))
     if mask and file.chance(0.3):
@@ -53,29 +55,24 @@ def prefill(draft: Draft) -> Array:
     return draft.define("p", (*rows, width), infix(value, "/", total) if total else value)
 
 
-def _short_axis(draft: Draft, name: str, sizes: Sequence[int]) -> Axis:
-    """Return an axis that mostly has a fixed size, so that an input's work goes to its queries and keys."""
-    return Axis(name, str(draft.file.pick(sizes))) if draft.file.chance(0.6) else draft.axis(name)
-
-
 def _heads(draft: Draft) -> tuple[list[Axis], list[Place]]:
-    """Return the queries' axis of heads, if any, and the subscript that it makes in the keys."""
+    """Gives the queries' axis of heads, if any, and the subscript that it makes in the keys."""
     file = draft.file
     match file.weighted({"none": 2, "own": 3, "fixed share": 3, "any share": 1}):
         case "none":
             return [], []
         case "own":
-            head = _short_axis(draft, "a", (2, 3))
+            head = draft.short_axis("a", (2, 3))
             return [head], [Place("a", head.extent)]
         case "fixed share":
-            share, groups = file.pick((2, 3, 4)), _short_axis(draft, "g", (1, 2)).extent
+            share, groups = file.pick((2, 3, 4)), draft.short_axis("g", (1, 2)).extent
             return [Axis("a", f"{share} * {groups}")], [Place(f"a // {share}", groups)]
     draft.require(f"{draft.dim('G')} > 0 and {draft.dim('A')} % G == 0")
     return [draft.axis("a")], [Place("a // (A // G)", "G")]
 
 
 def _keys(draft: Draft, query: Axis, batch: Sequence[Axis]) -> tuple[Axis, str]:
-    """Return the axis of keys, which may be ragged, and the condition of a mask if there is one."""
+    """Gives the axis of keys, which may be ragged, and the condition of a mask if there is one."""
     file = draft.file
     form = file.weighted({"all": 2, "mask": 3, "range": 5})
     if form == "all":
@@ -99,7 +96,7 @@ def _keys(draft: Draft, query: Axis, batch: Sequence[Axis]) -> tuple[Axis, str]:
 
 
 def _softmax(draft: Draft, rows: Sequence[Axis], key: Axis, scores: Value) -> tuple[Value, Value | None]:
-    """Return the weights of the values, and their sum unless they are divided by it already."""
+    """Gives the weights of the values, and their sum unless they are divided by it already."""
     file, over = draft.file, key.ranged if draft.file.chance(0.3) else key.name
     if file.chance(0.85):
         scores = infix(scores, "-", draft.define("peak", rows, reduction("max", over, scores)).element)
@@ -110,28 +107,20 @@ def _softmax(draft: Draft, rows: Sequence[Axis], key: Axis, scores: Value) -> tu
     return shares, total
 
 
-def _read(draft: Draft, stem: str, type_: Type, places: Sequence[Place]) -> Value:
-    array = draft.add(stem, type_, [place.extent for place in places])
-    return array.at(*(place.subscript for place in places))
-
-
 def _factor(draft: Draft, stem: str, type_: Type, rows: Sequence[Place], along: Axis) -> Value:
-    """Return an element of a new parameter, whose last two axes may be swapped."""
+    """Gives an element of a new parameter, whose last two axes may be swapped."""
     places = [*rows, Place(along.name, along.extent)]
     if draft.file.chance(0.2):
         places[-2:] = places[:-3:-1]
-    return _read(draft, stem, type_, places)
+    return loads.input_at(draft, stem, type_, places)
 
 
 def _two_products(draft: Draft) -> Array:
     file, type_ = draft.file, named(draft.file.weighted(_FACTORS))
-    rows = [_short_axis(draft, "b", (2, 3))] * file.chance(0.25) + [draft.axis("i")]
+    rows = [draft.short_axis("b", (2, 3))] * file.chance(0.25) + [draft.axis("i")]
     batch = [Place(axis.name, axis.extent) for axis in rows[:-1]]
-    depth, hidden, width = (
-        _short_axis(draft, "d", (8, 20, 32)),
-        draft.axis("j"),
-        _short_axis(draft, "e", (5, 32)),
-    )
+    depth, hidden = draft.short_axis("d", (8, 20, 32)), draft.axis("j")
+    width = draft.short_axis("e", (5, 32))
     factor_rows = [*batch, Place(hidden.name, hidden.extent)]
     x = statements.source(draft, (*rows, depth), type_).element
     first = reduction("dot", "d", x, _factor(draft, "keys", type_, factor_rows, depth))
@@ -145,6 +134,6 @@ def _two_products(draft: Draft) -> Array:
                 "t", last.axes, infix(last.element, "/", draft.define("size", rows, size).element)
             )
         case "quantize":
-            last = statements.quantize(draft, last, palette.named("i8"))
+            last = statements.quantize(draft, last, named("i8"))
     second = reduction("dot", "j", last.element, _factor(draft, "values", type_, factor_rows, width))
     return draft.define("p", (*rows, width), second)

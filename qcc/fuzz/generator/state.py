@@ -11,7 +11,7 @@ from qcc.ir.types import F32, I32
 
 
 def stateful(draft: Draft) -> Array:
-    """Write an op around an `inout` counter, which a `require` may read before the op updates it."""
+    """Writes an op around an `inout` counter, which a `require` may read before the op updates it."""
     file = draft.file
     x = statements.source(draft, [draft.axis("m"), draft.axis("k")], named(file.pick(("f32", "bf16", "i8"))))
     counter = draft.add("count", named(file.pick(("i32", "i32", "i64", "u8"))), (), Role.INOUT)
@@ -35,7 +35,7 @@ def stateful(draft: Draft) -> Array:
 
 
 def _cells(draft: Draft) -> list[Value]:
-    """Return values to update: `inout` scalars, elements of an `inout`, and local scalars."""
+    """Gives values to update: `inout` scalars, elements of an `inout`, and local scalars."""
     file, cells = draft.file, []
     for _ in range(file.pick((0, 1, 2, 3))):
         type_ = named(file.pick(("f32", "f32", "i32", "i64", "f16", "i8")))
@@ -59,7 +59,7 @@ def _update(draft: Draft, cell: Value, cells: list[Value]) -> None:
 
 
 def _length(draft: Draft, x: Array, counter: Array) -> Value:
-    """Return a length that is known only after the statements so far. It may differ from row to row."""
+    """Gives a length that is known only after the statements so far. It may differ from row to row."""
     file, (row, column) = draft.file, x.axes
     match file.weighted({"counter": 4, "local": 2, "counted": 3, "updated": 3}):
         case "counter":
@@ -77,7 +77,7 @@ def _length(draft: Draft, x: Array, counter: Array) -> Value:
 
 
 def _over_length(draft: Draft, x: Array, length: Value) -> Array:
-    """Write a temporary or a loop of `length` steps. Most need no bounds check, which would go first."""
+    """Writes a temporary or a loop of `length` steps. Most need no bounds check, which would go first."""
     file, rows = draft.file, x.axes[:1]
     if file.chance(0.6):
         end = file.pick((f"min({length.text}, K)", f"clamp({length.text}, 0, K)"))

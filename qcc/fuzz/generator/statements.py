@@ -16,7 +16,7 @@ _QUANTIZED = {"i8": 8, "u8": 2, "i4": 2, "u4": 1, "i2": 0.5, "e4m3": 3, "e5m2": 
 
 
 def source(draft: Draft, axes: Sequence[Axis] | None = None, type_: Type | None = None) -> Array:
-    """A parameter to start from."""
+    """Adds a parameter to start from."""
     file = draft.file
     if axes is None:
         axes = [draft.axis(name) for name in file.weighted({"k": 3, "mk": 10, "bmk": 1.5})]
@@ -55,7 +55,7 @@ def reduce(draft: Draft, last: Array) -> Array:
 
 
 def normalize(draft: Draft, last: Array) -> Array:
-    """A reduction, and then each element again with its result."""
+    """Writes a reduction, and then each element again with its result."""
     statistic = reduce(draft, last)
     if not set(statistic.axes) <= set(last.axes):
         return statistic
@@ -64,7 +64,7 @@ def normalize(draft: Draft, last: Array) -> Array:
 
 
 def quantize(draft: Draft, last: Array, type_: Type | None = None) -> Array:
-    """A scale for each row or block, and the elements divided by it."""
+    """Writes a scale for each row or block, and the elements divided by it."""
     file = draft.file
     if not last.axes:
         return pointwise(draft, last)
@@ -95,7 +95,7 @@ def quantize(draft: Draft, last: Array, type_: Type | None = None) -> Array:
 
 
 def rearrange(draft: Draft, last: Array) -> Array:
-    """Halves, pairs, or elements in a loaded order."""
+    """Reads halves, pairs, or elements in a loaded order."""
     file = draft.file
     if not last.axes:
         return pointwise(draft, last)
@@ -122,7 +122,7 @@ def rearrange(draft: Draft, last: Array) -> Array:
 
 
 def ragged(draft: Draft, last: Array) -> Array:
-    """Rows of different lengths, and a reduction of each."""
+    """Writes rows of different lengths, and a reduction of each."""
     file = draft.file
     if len(last.axes) < 2:
         return pointwise(draft, last)
@@ -148,7 +148,7 @@ def ragged(draft: Draft, last: Array) -> Array:
 
 
 def scatter(draft: Draft, last: Array) -> Array:
-    """Write `last` into a new `inout`."""
+    """Writes `last` into a new `inout`."""
     file = draft.file
     places = loads.places_over(draft, last.axes, last.axes, computed=file.pick((0, 0.4, 0.7)))
     type_ = last.type if file.chance(0.5) else palette.any_type(file, palette.any_sort(file))
@@ -163,7 +163,7 @@ def scatter(draft: Draft, last: Array) -> Array:
 
 
 def overwrite(draft: Draft, last: Array) -> Array:
-    """Scatter into a tensor that is defined already."""
+    """Scatters into a tensor that is defined already."""
     file = draft.file
     if last.role is Role.INPUT or not last.axes:
         return pointwise(draft, last)
@@ -202,12 +202,12 @@ def _write(draft: Draft, target: Array, places: Sequence[Place], new: Array) -> 
 
 
 def finish(draft: Draft, last: Array) -> None:
-    """Make `last` a result, as it is or cast, and now and then an earlier tensor too."""
+    """Makes `last` a result, as it is or cast, and now and then an earlier tensor too."""
     file = draft.file
-    earlier = [a for a in draft.with_role(Role.INTERMEDIATE) if a is not last and _can_be_result(draft, a)]
+    earlier = [a for a in draft.with_role(Role.INTERMEDIATE) if a is not last and _can_be_result(a)]
     if earlier and file.chance(0.15):
         file.pick(earlier).role = Role.RESULT
-    if last.role is Role.INTERMEDIATE and _can_be_result(draft, last) and file.chance(0.65):
+    if last.role is Role.INTERMEDIATE and _can_be_result(last) and file.chance(0.65):
         last.role = Role.RESULT
         return
     type_ = palette.any_type(file, palette.any_sort(file))
@@ -216,5 +216,5 @@ def finish(draft: Draft, last: Array) -> None:
     draft.define("y", last.axes, palette.cast(file, type_, last.element), Role.RESULT)
 
 
-def _can_be_result(draft: Draft, array: Array) -> bool:
+def _can_be_result(array: Array) -> bool:
     return not any(axis.span for axis in array.axes) and (bool(array.shape) or not array.type.is_packed)

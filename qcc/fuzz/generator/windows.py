@@ -16,22 +16,16 @@ def windowed(draft: Draft) -> Array:
     return file.weighted(writers)(draft, named(file.weighted(_FACTORS)))
 
 
-def _axis(draft: Draft, name: str, sizes: tuple[int, ...]) -> Axis:
-    return Axis(name, str(draft.file.pick(sizes))) if draft.file.chance(0.6) else draft.axis(name)
-
-
 def _weight(draft: Draft, type_: Type, axes: list[Axis]) -> Value:
     return draft.input("w", named("i8") if type_.name == "u8" else type_, axes)
 
 
 def _convolution(draft: Draft, type_: Type) -> Array:
-    """Write a dense or depthwise convolution over one axis or two, in one of its usual wordings."""
+    """Writes a dense or depthwise convolution over one axis or two, in one of its usual wordings."""
     file, two = draft.file, draft.file.chance(0.5)
     places, stride = [draft.axis(name) for name in "ij"[: 1 + two]], file.pick((1, 1, 2))
-    taps, channel = (
-        [_axis(draft, name, (1, 2, 3, 3, 5)) for name in "rs"[: 1 + two]],
-        _axis(draft, "c", (3, 8, 17)),
-    )
+    taps = [draft.short_axis(name, (1, 2, 3, 3, 5)) for name in "rs"[: 1 + two]]
+    channel = draft.short_axis("c", (3, 8, 17))
     sizes = [f"{stride} * {place.extent} + {tap.extent}" for place, tap in zip(places, taps, strict=True)]
     at = [f"{stride} * {place.name} + {tap.name}" for place, tap in zip(places, taps, strict=True)]
     position = len(sizes) * file.chance(0.7)
@@ -83,8 +77,8 @@ def _sparse(draft: Draft, type_: Type) -> Array:
 
 
 def _experts(draft: Draft, type_: Type) -> Array:
-    (m, n, k), slot = map(draft.axis, "mnk"), _axis(draft, "a", (1, 2, 3))
-    expert = loads.gathered_place(draft, (m, slot), _axis(draft, "e", (2, 5)).extent)
+    (m, n, k), slot = map(draft.axis, "mnk"), draft.short_axis("a", (1, 2, 3))
+    expert = loads.gathered_place(draft, (m, slot), draft.short_axis("e", (2, 5)).extent)
     w = draft.add("w", type_, [expert.extent, "N", "K"]).at(expert.subscript, "n", "k")
     products = draft.define("t", (m, slot, n), reduction("dot", "k", draft.input("x", type_, (m, k)), w))
     return draft.define(
@@ -93,13 +87,13 @@ def _experts(draft: Draft, type_: Type) -> Array:
 
 
 def _batched(draft: Draft, type_: Type) -> Array:
-    batch, (m, n, k) = draft.axis("b"), (_axis(draft, name, (2, 3, 8, 20)) for name in "mnk")
+    batch, (m, n, k) = draft.axis("b"), (draft.short_axis(name, (2, 3, 8, 20)) for name in "mnk")
     factors = draft.input("x", type_, (batch, m, k)), draft.input("v", type_, (batch, k, n))
     return draft.define("p", (batch, m, n), reduction("dot", "k", *factors))
 
 
 def _kronecker(draft: Draft, type_: Type) -> Array:
-    """Multiply each block of a row by one matrix."""
+    """Multiplies each block of a row by one matrix."""
     file, m, size = draft.file, draft.axis("m"), draft.file.pick((4, 8, 16, 24))
     n, k = Axis("n", f"{size} * {draft.dim('B')}"), Axis("k", str(size))
     x = draft.add("x", type_, ["M", n.extent]).at("m", f"n // {size} * {size} + k")
@@ -108,7 +102,7 @@ def _kronecker(draft: Draft, type_: Type) -> Array:
 
 
 def _small_codes(draft: Draft, type_: Type) -> Array:
-    """Multiply by codes that are scaled, or are looked up in a short table that is an argument."""
+    """Multiplies by codes that are scaled, or are looked up in a short table that is an argument."""
     file, (m, n, k) = draft.file, map(draft.axis, "mnk")
     w = draft.input("w", named(file.pick(("u2", "u4", "u4"))), (n, k))
     if file.chance(0.6):
@@ -119,8 +113,8 @@ def _small_codes(draft: Draft, type_: Type) -> Array:
 
 
 def _taps(draft: Draft, type_: Type) -> Array:
-    """Write a depthwise convolution over time, whose weights have their taps last."""
-    i, c, s = draft.axis("i"), draft.axis("c"), _axis(draft, "s", (2, 4, 8))
+    """Writes a depthwise convolution over time, whose weights have their taps last."""
+    i, c, s = draft.axis("i"), draft.axis("c"), draft.short_axis("s", (2, 4, 8))
     x = draft.add("x", type_, [f"{i.extent} + {s.extent}", c.extent]).at("i + s", "c")
     return draft.define("p", (i, c), reduction("dot", s.ranged, x, _weight(draft, type_, [c, s])))
 

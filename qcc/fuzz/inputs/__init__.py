@@ -44,7 +44,7 @@ class Sample:
 
 
 def outputs_of(op: Op, sample: Sample) -> dict[str, Array] | None:
-    """Interpret `op` on `sample`'s arguments. Return `None` if a subscript or a sum is out of range."""
+    """Interprets `op` on `sample`'s arguments. It gives `None` if a subscript or a sum is out of range."""
     codes = {}
     for tensor in op.params:
         if tensor.name in sample.arguments:
@@ -64,7 +64,7 @@ def outputs_of(op: Op, sample: Sample) -> dict[str, Array] | None:
 def draw_samples(
     op: Op, count: int, seed: int = 0, omitted: frozenset[str] = frozenset(), is_large: bool = False
 ) -> list[Sample]:
-    """`count` calls, the same for the same `seed`. About one in six is out of range, if the op can be.
+    """Draws `count` calls, the same for a `seed`. About one in six is out of range, if the op can be.
 
     There are none if no sizes were found that meet the `require`s. `omitted` tensors are left to defaults.
     """
@@ -100,7 +100,7 @@ class _Drawer:
                 yield from sizings
 
     def attempts(self, sizing: Sizing) -> Iterator[Sample]:
-        """Yield calls with ever smaller indices and wide integers, up to the first that is in range."""
+        """Yields calls with ever smaller indices and wide integers, up to the first that is in range."""
         random, shared_style = self._random, any_style(self._random)
         free = [tensor for tensor in self._params if tensor.name not in sizing.scalars]
         steering = [tensor for tensor in free if tensor.name in self._uses]

@@ -32,7 +32,7 @@ class Use:
 
 
 def index_uses(op: Op) -> dict[str, Use]:
-    """How each integer parameter steers the op, by its name. Codes that pick from a constant are data."""
+    """Tells how each integer parameter steers the op. Codes that pick from a constant are data."""
     uses: dict[str, Use] = defaultdict(Use)
     sources: dict[Tensor, dict[Tensor, None]] = defaultdict(dict)
 
@@ -62,13 +62,13 @@ def _passes_values_on(node: Expr) -> bool:
 
 
 def _is_direct(subscript: Expr, source: Tensor) -> bool:
-    """Whether `source` is the subscript as it stands, and has too many codes to be a table's key."""
+    """Tells whether `source` is the subscript as it stands, with too many codes to be a table's key."""
     inner = subscript.args[0] if subscript.kind is Kind.CAST else subscript
     return inner.kind is Kind.LOAD and source.type.bits >= 8
 
 
 def draw_indices(random: Generator, tensor: Tensor, use: Use, sizing: Sizing, caution: int) -> Array:
-    """Values up to an axis's end. With no `caution` some are just past it; with more they are smaller."""
+    """Draws values up to an axis's end. With no `caution` some are past it; with more they are smaller."""
     shapes, shape = sizing.shapes, sizing.shapes[tensor.name]
     extents = [_extent(axis, use, sizing) for axis in use.axes]
     sizes = [extent for extent in extents if extent is not None]
@@ -94,7 +94,7 @@ def draw_indices(random: Generator, tensor: Tensor, use: Use, sizing: Sizing, ca
 
 
 def _extent(along: Axis, use: Use, sizing: Sizing) -> int | None:
-    """How many values stay within an axis, if that is known."""
+    """Counts the values that stay within an axis, if that is known."""
     tensor, axis = along
     size = (
         sizing.shapes[tensor.name][axis]

@@ -69,7 +69,7 @@ class Sizer:
         self._memory = _constants(*self._sizes, *conditions, *(e for _, nest in self._nests for e in nest))
 
     def draw(self, random: Generator) -> Iterator[Sizing]:
-        """Cheap sizings first. There are none if the `require`s could not be met."""
+        """Yields sizings, the cheap ones first. There are none if the `require`s could not be met."""
         columns = self.first_candidates(random)
         is_valid, work = self.judge(random, columns)
         allowed = np.geomspace(_LEAST_WORK, self.most_work, CANDIDATES)[random.permutation(CANDIDATES)]
@@ -79,12 +79,12 @@ class Sizer:
         return self.sizings(columns, work, order[(is_valid & (work <= limit))[order]])
 
     def first_candidates(self, random: Generator) -> dict[Expr, Array]:
-        """Return a column of values for each dimension, and each scalar that shapes and `require`s use."""
+        """Gives a column of values for each dimension, and each scalar that shapes and `require`s use."""
         with np.errstate(all="ignore"):
             return {leaf: self._candidates(random, leaf) for leaf in self.leaves}
 
     def judge(self, random: Generator, columns: dict[Expr, Array]) -> tuple[Array, Array]:
-        """Repair `columns` in place. Return which rows meet the `require`s, and the work of each."""
+        """Repairs `columns` in place, and gives which rows meet the `require`s, and the work of each."""
         with np.errstate(all="ignore"):
             is_valid = self._repair(random, columns)
             work = np.ones(CANDIDATES)
@@ -94,7 +94,7 @@ class Sizer:
         return is_valid, work
 
     def sizings(self, columns: dict[Expr, Array], work: Array, rows: Array) -> Iterator[Sizing]:
-        """Yield the sizing of each of `rows`."""
+        """Yields the sizing of each of `rows`."""
         with np.errstate(all="ignore"):
             sizes = {size: self._value(size, columns).tolist() for size in self._sizes}
         for row in rows:
@@ -129,7 +129,7 @@ class Sizer:
         return encode(leaf.type, np.where(is_empty, 0, sizes[0]))
 
     def _repair(self, random: Generator, columns: dict[Expr, Array]) -> Array:
-        """Change the candidates that break a condition, one value at a time. Gives those that hold."""
+        """Changes the candidates that break a condition, one value at a time, and gives those that hold."""
         is_valid = np.ones(CANDIDATES, bool)
         for attempt in range(_REPAIRS + 1):
             is_valid[:] = True
@@ -170,14 +170,14 @@ class Sizer:
 
 
 def _whole_bytes(params: Sequence[Tensor]) -> list[Expr]:
-    """At the API, a dimension that only packed axes give fills their bytes."""
+    """Requires, as the API does, that a dimension which only packed axes give fills their bytes."""
     plain = {size for t in params for size in (t.shape[:-1] if t.type.is_packed else t.shape)}
     packed = [(t.shape[-1], 8 // t.type.bits) for t in params if t.type.is_packed and t.rank]
     return [equal(size % count, 0) for size, count in packed if size.kind is Kind.DIM and size not in plain]
 
 
 def _nests(op: Op, known: set[Expr], element_work: int) -> list[tuple[float, tuple[Expr, ...]]]:
-    """The op's loop nests: the work at each point, and the extents that are known before it runs."""
+    """Gives the op's loop nests: the work at each point, and the extents that are known before it runs."""
     nests: dict[tuple[Expr, ...], float] = {tensor.shape: element_work for tensor in op.arguments}
     for rounds, stage in stages_by_round(op.body):
         reductions = [node for node in walk(*stage.expressions) if node.kind is Kind.REDUCE]
@@ -195,7 +195,7 @@ def _nests(op: Op, known: set[Expr], element_work: int) -> list[tuple[float, tup
 
 
 def _extent(over: Expr, known: set[Expr]) -> Expr:
-    """Return an index's length. One that grows with an outer index, as a causal one does, gets its mean."""
+    """Gives an index's length. One that grows with an outer index, as a causal one does, gets its mean."""
     extent = over.hi - over.lo
     if not extent.free:
         return extent

@@ -28,7 +28,7 @@ def any_style(random: Generator) -> str:
 
 
 def draw_codes(random: Generator, type_: Type, shape: Shape, style: str) -> Array:
-    """Codes in `style`. They may have a few special values, a block of zeros, and a non-finite end."""
+    """Draws codes in `style`. They may have a few special values, a block of zeros, and a non-finite end."""
     spikes, zeros, same, end = random.random(4)
     codes = _from_pool(random, type_, shape, style)
     flat = codes.reshape(-1)
@@ -57,7 +57,7 @@ def _from_pool(random: Generator, type_: Type, shape: Shape, style: str) -> Arra
 
 
 def _any_bits(random: Generator, type_: Type, count: int) -> Array:
-    """A type that leaves bits of its bytes spare gets those set too."""
+    """Draws any bits, also those of its bytes that a type leaves spare."""
     dtype = code_dtype(type_)
     codes = np.frombuffer(random.bytes(count * dtype.itemsize), dtype).copy()
     return from_bits(type_, codes) if type_.is_packed else codes
@@ -99,7 +99,7 @@ def _signs(random: Generator) -> Array:
 
 
 def _ties(random: Generator, type_: Type) -> Array:
-    """Halves, and numbers of a few bits, each of which is a tie in some format; some are one step off."""
+    """Draws halves and numbers of a few bits, each a tie in some format. Some are one step off."""
     bits = random.choice([1, 2, 3, 4, 8, 11], _POOL_SIZE)
     odd = random.integers(1 << bits, 2 << bits) | 1
     short = np.ldexp(odd, random.choice([*range(-10, 10), -17, -16, -15, 15], _POOL_SIZE) - bits)
@@ -119,7 +119,7 @@ def _extremes(random: Generator, type_: Type) -> Array:
 
 
 def _tiny(random: Generator, type_: Type) -> Array:
-    """Subnormals, and the first normal numbers."""
+    """Draws subnormals, and the first normal numbers."""
     lowest, man = (type_.decode(1), type_.man) if isinstance(type_, FloatType) else (2.0**-20, 2)
     steps = random.integers(0, 4 << random.integers(man + 1, size=_POOL_SIZE))
     return np.asarray(lowest * steps * _signs(random))
