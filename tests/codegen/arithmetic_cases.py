@@ -16,18 +16,8 @@ from tests.codegen.building import DTYPES, Case, buffers_for, get, kernel, lengt
 COUNT = 2048
 _FLOAT_EDGES = (
     *(0.0, 2.0**-149, 2.0**-126, 2.0**-25, 1.5 * 2.0**-24, 2.0**-14, 0.49999997, 0.5, 1.0, 1 + 2.0**-11, 1.5),
-    *(
-        2.5,
-        65504.0,
-        65519.996,
-        65520.0,
-        2.0**23 - 0.5,
-        2.0**23 + 1,
-        2.0**31 - 128,
-        3.4028235e38,
-        np.inf,
-        np.nan,
-    ),
+    *(2.5, 65504.0, 65519.996, 65520.0, 2.0**23 - 0.5, 2.0**23 + 1, 2.0**31 - 128),
+    *(3.4028235e38, np.inf, np.nan),
 )
 # Just over a tie of f32, by less than an f64 can hold.
 _ROUNDS_TWICE = (1 << 60) + (1 << 36) + 1
@@ -198,6 +188,11 @@ def _intrinsics():
     yield intrinsic_case("greater", F32, (FLOAT, FLOAT), lambda a, b: np.where(a > b, a, b), keeps_nans=True)
     yield intrinsic_case("round_to_int", I32, (fitting,), np.rint)
     yield intrinsic_case("truncate_to_int", I32, (fitting,), np.trunc)
+    nans = Domain(F32, lambda x: (x.view(np.int32) | 0x7F800001).view(np.float32))
+    for name in ("round_to_int", "truncate_to_int"):
+        yield Primitive(
+            f"{name}_of_nan", (nans,), lambda a, name=name: intrinsic(name, I32, a) & 0xFFFF, lambda _: 0
+        )
     yield intrinsic_case("half_to_float", F32, (WORD,), lambda a: np.uint16(a).view(np.float16))
     short_nans = Domain(F32, lambda x: np.where(x == x, x, np.copysign(np.float32(np.nan), x)))
     yield intrinsic_case("float_to_half", I32, (short_nans,), lambda a: np.float16(a).view(np.uint16))
@@ -229,9 +224,8 @@ def _operand(form, type_, buffer, values, offset, lanes):
         chosen = values[-2 if type_ == F32 else -1]
         return const(chosen, type_), np.full_like(values, chosen)
     value = get(buffer, offset, vector=form == "v")
-    return unequal(value, 0) if type_ == BOOL else value, values if form == "v" else values[::lanes].repeat(
-        lanes
-    )
+    seen = values if form == "v" else values[::lanes].repeat(lanes)
+    return unequal(value, 0) if type_ == BOOL else value, seen
 
 
 def _case(primitive, lanes):
