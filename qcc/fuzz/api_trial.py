@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
-from unittest import mock
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from qcc.fuzz.arena import Arena, Placed
 from qcc.fuzz.builds import Build
 from qcc.fuzz.findings import Finding
 from qcc.fuzz.inputs import Sample
+from qcc.fuzz.isolation import environment
 from qcc.fuzz.trial import Outputs, difference, place_arguments, stray_write
 from qcc.ir.dimensions import as_multiple
 from qcc.ir.storage import Array, numpy_dtype
@@ -33,7 +32,7 @@ def api_trial(
     A kernel that strays crashes the process, so call this in `isolated`.
     """
     compiler = {"CC": build.compiler_name} if build.compiler_name else {}
-    with mock.patch.dict(os.environ, compiler, QCC_CACHE_DIR=str(cache)):
+    with environment({"QCC_CACHE_DIR": str(cache), **compiler}):
         return _trial(text, job, build, samples, seed)
 
 

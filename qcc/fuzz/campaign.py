@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from multiprocessing import get_context, parent_process
 from typing import NamedTuple
-from unittest import mock
 
 from qcc.fuzz.batch import examine, subject_of
 from qcc.fuzz.blame import blame
@@ -22,6 +21,7 @@ from qcc.fuzz.builds import Build, draw_build, sanitizer_environment
 from qcc.fuzz.cases import Case, draw_case, with_choices
 from qcc.fuzz.coverage import reached_by
 from qcc.fuzz.findings import Finding
+from qcc.fuzz.isolation import environment
 from qcc.fuzz.shrink import replay, shrink
 from qcc.ir.errors import Error
 
@@ -112,10 +112,7 @@ def workers(jobs: int, sanitized: Build | None = None) -> Iterator[Executor]:
     # NumPy's own threads would only be in the way of `fork`.
     extra["OPENBLAS_NUM_THREADS"] = "1"
     try:
-        with (
-            mock.patch.dict(os.environ, extra),
-            ProcessPoolExecutor(jobs, get_context("spawn"), _start_worker) as pool,
-        ):
+        with environment(extra), ProcessPoolExecutor(jobs, get_context("spawn"), _start_worker) as pool:
             yield pool
     except BrokenExecutor:
         raise Error("a fuzzing process died, perhaps for lack of memory") from None

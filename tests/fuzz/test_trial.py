@@ -1,5 +1,6 @@
 """The rig against kernels written by hand, each with one fault."""
 
+import os
 from functools import cache, partial
 
 import pytest
@@ -8,7 +9,7 @@ from qcc.frontend import parse
 from qcc.fuzz import guest
 from qcc.fuzz.host import NativeHost
 from qcc.fuzz.inputs import draw_samples
-from qcc.fuzz.isolation import isolated
+from qcc.fuzz.isolation import environment, isolated
 from qcc.fuzz.trial import Callee, trial
 from qcc.ir.machine import Specialization
 from qcc.ir.resources import runtime_folder
@@ -80,3 +81,11 @@ def findings(request):
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_fault_is_a_finding_of_its_kind(findings, name):
     assert (findings[name] and findings[name].kind) == KERNELS[name][1]
+
+
+def test_the_environment_is_put_back(monkeypatch):
+    monkeypatch.setenv("CC", "mine")
+    before, variables = dict(os.environ), {"CC": "other", "QCC_NEW": "1"}
+    with environment(variables):
+        assert os.environ == before | variables
+    assert os.environ == before
