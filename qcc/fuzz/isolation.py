@@ -8,7 +8,7 @@ import pickle
 import signal
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, NoReturn, TypeVar
 
@@ -30,7 +30,6 @@ class TooSlow(BaseException):
 @contextmanager
 def cpu_limit(seconds: float) -> Iterator[None]:
     """Raises `TooSlow` in the Python code within. For the main thread."""
-
     if not SYSTEM.can_fork:
         yield
         return
@@ -47,8 +46,21 @@ def cpu_limit(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGPROF, previous)
 
 
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables for the block."""
+    earlier = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(earlier)
+
+
 def isolated(tasks: Sequence[Callable[[], T]], seconds: float = KERNEL_SECONDS) -> list[T | Finding]:
-    """Each task's result, from a child process. If it dies, the task gets a finding and another goes on."""
+    """Runs the tasks in a child process. If it dies, that task gets a finding and another child goes on."""
     if not SYSTEM.can_fork:
         return [_attempt(task) for task in tasks]
     results: list[T | Finding] = []
@@ -71,14 +83,10 @@ def isolated(tasks: Sequence[Callable[[], T]], seconds: float = KERNEL_SECONDS) 
 
 
 def _attempt(task: Callable[[], T]) -> T | Finding:
-    environment = dict(os.environ)
     try:
         return task()
     except Exception as error:
         return Finding.of(error)
-    finally:
-        os.environ.clear()
-        os.environ.update(environment)
 
 
 def _serve(
