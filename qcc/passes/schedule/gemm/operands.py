@@ -94,11 +94,8 @@ class Operands:
         if source.kind is not Kind.LOAD or others or source.attr.guarded or source.tensor.rows:
             return None
         is_stored = value is source and source.tensor.role is Role.INTERMEDIATE and layout.group == 1
-        if (
-            is_stored
-            and len(self.roles.rows) == 1
-            and source.args[-2:] == (*self.roles.rows, *layout.indices)
-        ):
+        is_matrix = len(self.roles.rows) == 1 and source.args[-2:] == (*self.roles.rows, *layout.indices)
+        if is_stored and is_matrix:
             return source  # a copy would have the same rows
         rest = walk(value, enter=lambda node: node is not source and node.kind is not Kind.INDEX)
         is_window = self.roles.rows and layout.indices and any(map(overlaps, source.args))
@@ -112,7 +109,7 @@ class Operands:
     def _of_window(self, value: Expr, source: Expr, layout: KLayout, type_: Type) -> tuple[RowOperand, Forms]:
         """Convert each element of `source` once, if need be, and have the microkernel find its own rows."""
         stored, group = source.tensor, layout.group
-        if value is not source:
+        if value is not source or source.type != type_:
             *outer, last = axes = [index(f"i{n}", 0, size) for n, size in enumerate(stored.shape)]
             length = (cdiv(last.hi, group) + _SPARE_WORDS) * group if group > 1 else last.hi
             stored = Tensor(self._name_for_rows(), type_, (*stored.shape[:-1], self.facts.simplify(length)))
