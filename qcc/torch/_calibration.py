@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from qcc.ir.errors import ArgumentError
+from qcc.torch._padding import refuse_padding, unpadded_calls
 from qcc.torch._places import Place
 from qcc.torch._report import Choice
 from qcc.torch._statistics import Statistics
@@ -85,7 +86,7 @@ def with_statistics(
     run = calibration if callable(calibration) else _runner(calibration)
     counts: list[int] = []
     for group in _groups(choices):
-        with observe(model, group) as found, _evaluating(model):
+        with observe(model, group) as found, _evaluating(model), refuse_padding(model):
             if found:
                 run(model)
         counts += [statistics.count for each in found.values() for statistics in each]
@@ -104,10 +105,10 @@ def _runner(calibration: Iterable[Any]) -> Callable[[nn.Module], None]:
 
     def run(model: nn.Module) -> None:
         for batch in batches:
-            if isinstance(batch, Mapping):
-                model(**batch)
-            else:
-                model(*[batch] if isinstance(batch, Tensor) else batch)
+            positional = [batch] if isinstance(batch, Tensor) else batch
+            call = ((), batch) if isinstance(batch, Mapping) else (positional, {})
+            for args, kwargs in unpadded_calls(model, *call):
+                model(*args, **kwargs)
 
     return run
 

@@ -224,6 +224,6 @@ def _parameters(op: AnyOperator) -> list[ParameterDeclaration]:
 
 
 def _dtype(op: AnyOperator, param: ParameterDeclaration, wanted: torch.dtype) -> torch.dtype:
-    """The dtype to pass for `param`: `wanted`, if the op leaves the choice open."""
+    """Gives the dtype to pass for `param`: `wanted`, if the op leaves the choice open."""
     declared = str(op._signature.fixed.get(param.type_name, param.type_name))
     return _FLOATS.get(declared, wanted if wanted in _FLOATS.values() else torch.float32)

@@ -16,12 +16,14 @@ from torch import Tensor
 
 from qcc.ir.errors import ArgumentError
 from qcc.jit.torch_calls import refuse_gradients
+from qcc.jit.torch_marks import references_to
 
 
 class Kernels(Protocol):
     """Computes on plain tensors. `parts` are the encoded ones, or none if only their packing is kept."""
 
-    def run_linear(self, x: Tensor, parts: Sequence[Tensor], bias: Tensor | None) -> Tensor: ...
+    def run_linear(self, x: Tensor, parts: Sequence[Tensor], bias: Tensor | None, held: int) -> Tensor:
+        """`held` counts the references that the running call has to each part."""
 
     def run_decoder(self, parts: Sequence[Tensor]) -> Tensor: ...
 
@@ -87,7 +89,9 @@ class _Linear(torch.autograd.Function):
 
 @torch.library.custom_op("qcc::bound_linear", mutates_args=())
 def _linear(x: Tensor, handle: Tensor, parts: Sequence[Tensor], bias: Tensor | None, rows: int) -> Tensor:
-    return _find(handle).run_linear(x, parts, bias).to(x.dtype)
+    # The handle came the same way as the parts, so torch holds it as often.
+    held = references_to(handle)
+    return _find(handle).run_linear(x, parts, bias, held).to(x.dtype)
 
 
 @_linear.register_fake

@@ -6,6 +6,8 @@ Each one's class derives from the float layer's, so `isinstance` holds, and a su
 from __future__ import annotations
 
 import functools
+import traceback
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -25,6 +27,9 @@ from qcc.torch._formats import Format, nbytes_of
 from qcc.torch._matrix import EncodedMatrix, misfit
 from qcc.torch._statistics import Statistics
 from qcc.torch._weight import QuantizedWeight, View
+
+# The float weights of the layers that peft is copying, so that tied ones stay tied.
+_trained_weights: weakref.WeakKeyDictionary[EncodedMatrix, nn.Parameter] = weakref.WeakKeyDictionary()
 
 
 class QuantizedLayer(nn.Module):
@@ -96,6 +101,18 @@ class QuantizedLayer(nn.Module):
         """Packs the weights for this CPU's kernel now, and not in the first call."""
         self._matrix.pack()
 
+    def _become_float(self, weight: nn.Parameter) -> None:
+        """Turns this object into a layer of its float class."""
+        # A new dictionary, since a tied layer may still read the old one.
+        encoded = self._matrix.layouts
+        self._buffers = {key: value for key, value in self._buffers.items() if key not in encoded}
+        if "bias" in self._buffers:
+            bias = self._buffers.pop("bias")
+            self._parameters["bias"] = None if bias is None else nn.Parameter(bias.to(weight.dtype))
+        self._parameters["weight"] = weight
+        del self._matrix, self._view
+        self.__class__ = self.float_class  # type: ignore[assignment]
+
     def extra_repr(self) -> str:
         return ", ".join(filter(None, [super().extra_repr(), f"format={self.format.name}"]))
 
@@ -111,17 +128,16 @@ class QuantizedLayer(nn.Module):
             )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # `model.half()` and its kin must not round the encoding, nor a bias that a kernel adds.
+        # `model.half()` and its kin must not round the encoding.
         matrix, buffers = self._matrix, self._buffers
-        spared = {*matrix.layouts, *["bias"] * (type(self).forward is QuantizedLinear.forward)}
-        self._buffers = {key: buffers[key] for key in buffers if key not in spared}
+        self._buffers = {key: buffers[key] for key in buffers if key not in matrix.layouts}
         try:
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         finally:
             buffers.update(self._buffers)
             self._buffers = buffers
-        matrix.dtype = fn(torch.empty(0, dtype=matrix.dtype, device="cpu")).dtype
-        for key in spared & buffers.keys():
+        matrix.cast(fn(torch.empty(0, dtype=matrix.dtype, device="cpu")).dtype)
+        for key in matrix.layouts.keys() & buffers.keys():
             if buffers[key] is not None and buffers[key].is_meta:  # as for `to_empty`
                 buffers[key] = torch.empty_like(buffers[key], device=fn(buffers[key]).device)
         return self
@@ -194,6 +210,16 @@ class QuantizedLayer(nn.Module):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return new_layer, (self.float_class,), self.__getstate__()  # type: ignore[no-untyped-call]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if _is_copied_for_training():
+            if self.float_class is Expert:
+                raise ArgumentError(
+                    "modules_to_save has quantized experts, which peft cannot train; "
+                    "call qcc.torch.dequantize_ on their module first"
+                )
+            self._become_float(_trained_weights.setdefault(self._matrix, nn.Parameter(self.dequantize())))
+
 
 class QuantizedLinear(QuantizedLayer):
     """A linear layer on a kernel. It takes activations of any float dtype, and gives results of the same."""
@@ -236,6 +262,15 @@ class Expert(nn.Module):
     """Stands for one expert's float layer. It is no `nn.Linear`, since an adapter on it would not run."""
 
 
+def _is_copied_for_training() -> bool:
+    """Tells whether peft is making the copy that it trains of one of its `modules_to_save`.
+
+    That copy needs parameters. Peft has no hook for this, so only the call stack tells.
+    """
+    callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(None))
+    return "ModulesToSaveWrapper.update" in callers
+
+
 def is_conv1d(float_class: type) -> bool:
     """Tells whether this is transformers' linear layer with a transposed weight, without importing that."""
     return _base_of(float_class, "transformers", "Conv1D") is not None
@@ -250,7 +285,7 @@ def _base_of(float_class: type, package: str, name: str) -> type | None:
 
 @functools.cache
 def _quantized_class(float_class: type) -> type[QuantizedLayer]:
-    """A subclass's methods come first, and their `super()` leads to the quantized layer's."""
+    """Makes the class. A subclass's methods come first, and their `super()` leads to the quantized ones."""
     kinds = [
         (nn.Linear, QuantizedLinear),
         (Expert, QuantizedLinear),

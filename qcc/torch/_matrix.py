@@ -29,7 +29,7 @@ from qcc.torch._formats import (
     result_dtype,
 )
 from qcc.torch._graphs import all_kernels, decode, linear, new_handle
-from qcc.torch._watch import Snapshot, Watch, has_export, is_current, make_private, take_snapshot, watch
+from qcc.torch._watch import Snapshot, Watch, is_current, make_private, take_snapshot, watch
 
 _NO_KEYWORDS: dict[str, Any] = {}
 _PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
@@ -45,6 +45,11 @@ class _Packing(NamedTuple):
     weights: BoundOperator
     watches: Sequence[Watch]
     ops: dict[torch.dtype, BoundOperator]  # for each dtype of activations
+
+    def is_of(self, parts: Sequence[Tensor]) -> bool:
+        return len(parts) == len(self.watches) and all(
+            own.is_unchanged(part) for own, part in zip(self.watches, parts, strict=True)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +105,12 @@ class EncodedMatrix:
         self._has_separate_rows = has_separate_rows(self.layouts, self.rows)
         self._packing: _Packing | None = None
         self._last: _LastCall | None = None
-        self._is_exported = False
+
+    def cast(self, dtype: torch.dtype) -> None:
+        """Makes it stand for floats of `dtype`, and compute as a matrix that was encoded from those."""
+        self.dtype, own_dtype = dtype, activation_dtype(self.format.linear, dtype)
+        if self.keeps_encoded and own_dtype is not self._own_dtype:
+            self._own_dtype, self._packing, self._last = own_dtype, None, None
 
     def write(self, values: Tensor) -> None:
         """Encodes new values, in a wider format if its own would round much of the change away.
@@ -171,8 +181,6 @@ class EncodedMatrix:
     def _multiply_generally(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if x.is_nested:
             return _map_rows(lambda rows: self._multiply_generally(rows, bias), x)
-        if not is_dynamo_compiling():
-            self._forget_exported()
         dtype = x.dtype
         if dtype.is_floating_point:
             if dtype is not self._own_dtype:
@@ -187,17 +195,6 @@ class EncodedMatrix:
         if outer is not None:
             y = y + outer
         return y if y.dtype is dtype else y.to(dtype)
-
-    def _forget_exported(self) -> None:
-        """Drops a packing that was made while an export could write the tensors, which no watch would see."""
-        is_exported = any(has_export(part, _parts_of_all()) for part in self._ordinary_parts())
-        if self.keeps_encoded and (is_exported or self._is_exported):
-            self._packing = self._last = None
-        self._is_exported = is_exported
-
-    def _ordinary_parts(self) -> list[Tensor]:
-        parts = map(self.buffers.get, self.layouts)
-        return [part for part in parts if part is not None and _are_ordinary([part])]
 
     def decode(self, ids: Tensor | None = None) -> Tensor:
         """Gives the weights, or the rows that `ids` names, in `dtype`."""
@@ -225,8 +222,8 @@ class EncodedMatrix:
                 raise ArgumentError(f"with keep_encoded=False, only load_state_dict can set {key}")
         return [part for part in parts if part is not None]
 
-    def run_linear(self, x: Tensor, parts: Sequence[Tensor], bias: Tensor | None) -> Tensor:
-        return self.format.apply(self._op(self._update(parts), x.dtype), x, bias)
+    def run_linear(self, x: Tensor, parts: Sequence[Tensor], bias: Tensor | None, held: int = 0) -> Tensor:
+        return self.format.apply(self._op(self._update(parts, held), x.dtype), x, bias)
 
     def run_decoder(self, parts: Sequence[Tensor]) -> Tensor:
         if not parts:
@@ -250,7 +247,7 @@ class EncodedMatrix:
         op = self._op(packing, dtype)
         watches = dict(zip(self.layouts, packing.watches, strict=False))
         snapshot = take_snapshot({key: self.buffers[key] for key in self.layouts}, watches)
-        if snapshot and not self._is_exported:
+        if snapshot:
             self._last = _LastCall(op, snapshot, dtype, result_dtype(op) is dtype)
         return op
 
@@ -259,17 +256,17 @@ class EncodedMatrix:
             packing.ops[dtype] = self.format.complete(packing.weights, dtype)
         return packing.ops[dtype]
 
-    def _update(self, parts: Sequence[Tensor]) -> _Packing:
+    def _update(self, parts: Sequence[Tensor], held: int = 0) -> _Packing:
         """Gives the packing of these tensors, and makes it anew if they have changed."""
-        packing = self._packing
-        if packing and len(parts) == len(packing.watches):
-            pairs = zip(packing.watches, parts, strict=True)
-            if all(own.is_unchanged(part) for own, part in pairs):
-                return packing
+        if (packing := self._packing) and packing.is_of(parts):
+            return packing
         for key, part in zip(self.layouts, parts, strict=True):
             if problem := misfit(self.layouts, key, part):
                 raise ArgumentError(problem)
-        watches = [watch(part, any(part is own for own in self.constants)) for part in parts]
+        self._packing = self._last = packing = None  # the old watches would count as holders
+        watches = [
+            watch(part, any(part is own for own in self.constants), held, _parts_of_all()) for part in parts
+        ]
         weights = self.format.pack(list(map(self._readable, parts)), self._own_dtype)
         self._packing = packing = _Packing(weights, watches, {})
         return packing
@@ -303,8 +300,11 @@ class EncodedMatrix:
 
 
 def _parts_of_all() -> Iterator[Tensor]:
-    for matrix in all_kernels():
-        yield from cast(EncodedMatrix, matrix)._ordinary_parts()
+    """Gives the encoded tensors of every matrix, so that one search for exports serves a whole model."""
+    for matrix in cast(list[EncodedMatrix], all_kernels()):
+        for part in map(matrix.buffers.get, matrix.layouts):
+            if type(part) is Tensor and part.is_cpu and torch._C._has_storage(part):
+                yield part
 
 
 def misfit(layouts: Layouts, key: str, tensor: Tensor) -> str | None:

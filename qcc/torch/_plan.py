@@ -17,7 +17,7 @@ from qcc.torch._report import Choice, Report
 
 # Errors in the output head and the embeddings harm a model far more than those in other layers.
 _TABLE_FORMAT = "q8_0"
-# peft trains these heads of transformers' models whole, and would find no parameter in a quantized one.
+# These heads of transformers' models are small, and often new and yet to be trained.
 _TASK_HEADS = ("classifier", "score", "qa_outputs")
 IS_TASK_HEAD = "it is a task's head, which tuning trains whole"
 

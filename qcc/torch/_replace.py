@@ -124,19 +124,12 @@ def restore_floats(model: nn.Module, names: Sequence[str], weight: nn.Parameter)
     for name in names:
         module_name, _, attribute = name.rpartition(".")
         module = model.get_submodule(module_name)
-        own = vars(module)
         if isinstance(module, QuantizedLayer):
-            # A new dictionary, since a tied layer outside `model` may still read the old one.
-            encoded = module._matrix.layouts
-            module._buffers = {key: value for key, value in module._buffers.items() if key not in encoded}
-            if "bias" in module._buffers:
-                bias = module._buffers.pop("bias")
-                module._parameters["bias"] = None if bias is None else nn.Parameter(bias.to(weight.dtype))
-            del own["_matrix"], own["_view"]
-            module.__class__ = module.float_class  # type: ignore[assignment]
-        own.pop(attribute, None)
-        module._modules.pop(PREFIX + attribute, None)
-        module._parameters[attribute] = weight
+            module._become_float(weight)
+        else:  # it owns experts, or has had its turn under another name
+            vars(module).pop(attribute, None)
+            module._modules.pop(PREFIX + attribute, None)
+            module._parameters[attribute] = weight
 
 
 def holders_in(model: nn.Module) -> dict[tuple[str, ...], Holder]:

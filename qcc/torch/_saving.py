@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import gc
 import importlib
+import itertools
 import sys
 from collections.abc import Iterable
 from typing import NoReturn
@@ -20,7 +21,7 @@ def teach_to_save(root: nn.Module, layers: Iterable[nn.Module]) -> None:
     if not (modeling := sys.modules.get("transformers.modeling_utils")):
         return
     # A module does not know its owners, and `root` may be only a part of a model, such as its list of layers.
-    alive = (*root.modules(), *gc.get_objects())
+    alive = itertools.chain(root.modules(), gc.get_objects())
     models = {each for each in alive if issubclass(type(each), modeling.PreTrainedModel)}
     new = set(layers)
     for model in models:

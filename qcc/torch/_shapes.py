@@ -34,7 +34,7 @@ _SYMBOLIC: dict[Kind, Callable[[Any, Any], Any]] = {
 
 
 def known_of(op: AnyOperator) -> Known:
-    """What a bound op remembers of its arguments."""
+    """Gives what a bound op remembers of its arguments."""
     known = op._binding.known if op._binding else NOTHING_KNOWN
     held = {name: value for name, value in op._held.items() if np.ndim(value)}
     shapes = {**known.shapes, **{name: value.shape for name, value in held.items()}}
@@ -43,7 +43,7 @@ def known_of(op: AnyOperator) -> Known:
 
 
 def empty_results(op: AnyOperator, arguments: Mapping[str, Any], checked: bool = False) -> list[torch.Tensor]:
-    """Tensors like those that the call would give. Unless `checked`, only the real call refuses a misfit."""
+    """Makes tensors like the call's results. Unless `checked`, only the real call refuses a misfit."""
     signature, known = op._signature, known_of(op)
     values, statics = signature.match_names({k: v for k, v in arguments.items() if v is not None})
     tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}

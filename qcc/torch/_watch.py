@@ -1,7 +1,7 @@
 """Noticing that a tensor has changed.
 
-A watch marks the tensor's storage. Memory that can be written without asking torch is
-compared with a copy, unless it is known to be constant, as a mapped checkpoint is.
+A watch marks the tensor's storage. Memory that can be written without asking torch, as by NumPy or through
+a DLPack export, is compared with a copy, unless it is known to be constant, as a mapped checkpoint is.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 
-from qcc.jit.torch_marks import Mark, address_to_read, is_private, is_unexported, mark
+from qcc.jit.torch_marks import Mark, address_to_read, is_private, is_unexported, mark, references_to
 
 
 def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
@@ -33,11 +33,6 @@ def make_private(tensors: dict[str, torch.Tensor | None], key: str) -> None:
             tensors[key] = tensor.clone()
 
 
-def has_export(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
-    """Tells whether memory that is watched by its mark is also held by an export, such as DLPack's."""
-    return is_private(tensor) and not is_unexported(tensor, others=filter(is_private, others))
-
-
 class MarkWatch:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.alias, self.mark = tensor.detach(), mark(tensor)
@@ -49,10 +44,12 @@ class MarkWatch:
 
 class CopyWatch:
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._kind, self._words = (tensor.shape, tensor.dtype), _words(tensor).clone()
+        self._kind = tensor.shape, tensor.dtype, _holders(tensor)
+        self._words = _words(tensor).clone()
 
     def is_unchanged(self, tensor: torch.Tensor) -> bool:
-        if is_private(tensor) or (tensor.shape, tensor.dtype) != self._kind:
+        # With other holders, a mark may serve again.
+        if (tensor.shape, tensor.dtype, _holders(tensor)) != self._kind:
             return False
         return torch.equal(_words(tensor), self._words)
 
@@ -71,6 +68,13 @@ def _version(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 
 
+def _holders(tensor: torch.Tensor) -> tuple[int, int] | None:
+    """Counts the references to a private tensor and to its storage. An export is one or the other."""
+    if not is_private(tensor):
+        return None
+    return references_to(tensor), torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+
+
 def _words(tensor: torch.Tensor) -> torch.Tensor:
     """Gives the bits, since NaN differs from itself. Torch compares wide words sooner than bytes."""
     flat = tensor.detach().resolve_neg().contiguous().view(-1)
@@ -82,10 +86,18 @@ def _words(tensor: torch.Tensor) -> torch.Tensor:
 Watch = MarkWatch | CopyWatch | ConstantWatch
 
 
-def watch(tensor: torch.Tensor, is_constant: bool) -> Watch:
-    if is_private(tensor):
+def watch(tensor: torch.Tensor, is_constant: bool, held: int, others: Iterable[torch.Tensor]) -> Watch:
+    """Chooses the cheapest watch that misses no write.
+
+    The running call has `held` references to the tensor. `others` may be watched next.
+    """
+    if not is_private(tensor):
+        return ConstantWatch(tensor) if is_constant else CopyWatch(tensor)
+    # The count is wrong if it is more than all, as under torch.jit.trace.
+    lent = [tensor] * held if held <= references_to(tensor) else []
+    if is_unexported(tensor, lent, filter(is_private, others)):
         return MarkWatch(tensor)
-    return ConstantWatch(tensor) if is_constant else CopyWatch(tensor)
+    return CopyWatch(tensor)
 
 
 # For each key: its tensor or None, and that one's mark, address, dtype if in doubt, bytes and version.

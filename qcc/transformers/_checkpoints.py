@@ -55,15 +55,11 @@ def _refuse(what: str) -> NoReturn:
     raise ArgumentError(f"{what} is not implemented")
 
 
-def _cdiv(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def _group(columns: int, groups: int, stated: object) -> int:
     """Gives the number of inputs that share a scale."""
     if groups == 1:
         return columns
-    if isinstance(stated, int) and stated > 0 and _cdiv(columns, stated) == groups:
+    if isinstance(stated, int) and stated > 0 and math.ceil(columns / stated) == groups:
         return stated
     return columns // groups
 
@@ -152,7 +148,7 @@ def _tiled(layer: _Layer, scale: torch.Tensor, tiles: list[Any], int8: bool) -> 
     scale = scale if scale.dim() == 2 else scale.view(-1, 1)
     for tile in [(-1, -1), (1, -1), *filter(None, tiles)]:
         counts = tuple(
-            _cdiv(size, edge) if edge > 0 else 1 for size, edge in zip(code.shape, tile, strict=True)
+            math.ceil(size / edge) if edge > 0 else 1 for size, edge in zip(code.shape, tile, strict=True)
         )
         if scale.shape == counts:
             int8 = int8 and code.dtype is torch.int8 and tile[1] == -1

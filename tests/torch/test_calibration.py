@@ -57,6 +57,36 @@ def test_each_expert_and_each_owner_is_observed():
     assert found["backbone.layers.0.mixer.dt_proj.weight"][0].count == IDS.numel()
 
 
+def importances(model, calibration):
+    choices = plan(model, "q4_0").taken
+    found = _calibration.with_statistics(model, choices, calibration)
+    return torch.cat([each.importance() for _, statistics in found for each in statistics or ()])
+
+
+def test_padding_is_left_out_or_refused():
+    model, mask = tiny("mixtral"), torch.ones_like(IDS)
+    mask[0, :5] = mask[1, 9:] = 0
+    padded = {"input_ids": IDS, "attention_mask": mask, "labels": IDS, "use_cache": False}
+    expected = importances(model, [IDS[:1, 5:], IDS[1:, :9]])
+    assert all(torch.equal(importances(model, each), expected) for each in (padded, [(IDS, mask)]))
+    for calibration, message in [
+        (lambda model: model(IDS, mask), "whose padding would count"),
+        (padded | {"position_ids": torch.arange(12)[None]}, "position_ids has no row for each sequence"),
+    ]:
+        with pytest.raises(qcc.ArgumentError, match=message):
+            importances(model, calibration)
+    assert model(**padded).logits.shape == (2, 12, 96)
+
+
+def test_an_encoder_and_a_decoder_each_have_their_own_padding():
+    model, features, mask = tiny("whisper"), X[0, :2].reshape(2, 4, 16), torch.ones_like(IDS)
+    mask[1, 9:] = 0
+    padded = {"input_features": features, "attention_mask": (features[:, 0] > 0).long()}
+    padded |= {"decoder_input_ids": IDS, "decoder_attention_mask": mask, "labels": IDS}
+    alone = [(features[:1], None, IDS[:1]), (features[1:], None, IDS[1:, :9])]
+    assert torch.equal(importances(model, padded), importances(model, alone))
+
+
 def test_a_calibration_that_cannot_serve_is_refused(ops):
     model = floats()
     layers, weights = list(model), list(model.parameters())

@@ -13,6 +13,7 @@ from torch.nn.utils import parametrize, prune
 
 import qcc
 from qcc.torch import Format, find_format, quantize_
+from qcc.torch._watch import MarkWatch
 
 X = torch.linspace(-1, 1, 3 * 64).reshape(3, 64)
 KEYS = ("q4_0_w", "bias")
@@ -89,6 +90,35 @@ def test_a_view_that_is_kept_across_calls_is_noticed(key, lender):
         assert torch.equal(layer.state_dict()[key], new)
     assert runs(layer, *layer.state_dict().values())
     assert lender != "numpy" or getattr(layer, key) is borrowed
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+@pytest.mark.parametrize("is_alias", [False, True])
+def test_an_export_is_told_from_the_references_of_a_running_call(is_alias, backend, is_training):
+    torch.compiler.reset()
+    layer = quantized(0)
+    module = torch.compile(layer, fullgraph=True, backend=backend) if backend else layer
+
+    def call(x):
+        return module(x.clone().requires_grad_(is_training))
+
+    view = np.from_dlpack(layer.q4_0_w.detach() if is_alias else layer.q4_0_w)
+    for seed in (1, 2):
+        view[...] = (new := quantized(seed).q4_0_w).numpy()
+        assert runs(call, new, layer.bias)
+    del view
+    assert runs(call, new, layer.bias)
+    assert [type(watch) for watch in layer._matrix._packing.watches] == [MarkWatch]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_trace_notices_a_write_through_an_export():
+    layer = quantized(0)
+    traced, view = torch.jit.trace(layer, X), np.from_dlpack(layer.q4_0_w)
+    for seed in (1, 2):
+        view[...] = (new := quantized(seed).q4_0_w).numpy()
+        assert runs(traced, new, layer.bias)
 
 
 def test_layers_that_share_tensors_each_notice_a_write(packings):

@@ -1,7 +1,9 @@
 """`quantize_` takes whole models of transformers, and they keep working."""
 
 import copy
+import gc
 import io
+import weakref
 
 import pytest
 import safetensors.torch
@@ -143,6 +145,18 @@ def test_tied_layers_are_treated_alike():
     ]:
         with pytest.raises(qcc.ArgumentError, match=message):
             quantized("llama", overrides=overrides)
+
+
+def test_the_search_for_a_models_owners_keeps_nothing_alive():
+    gc.disable()
+    try:
+        bystander = torch.ones(1)
+        alive = weakref.ref(bystander)
+        quantized("gpt2")
+        del bystander
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_a_model_compiles_as_one_graph():

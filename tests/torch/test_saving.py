@@ -94,10 +94,16 @@ def test_dropped_bytes_cannot_be_saved():
             save()
 
 
-def test_casting_the_model_leaves_the_encoding_alone(format):
+def test_a_cast_leaves_the_encoding_alone_and_the_state_loads_to_the_same_bits(format):
     model = quantized(0, format)
     before, state = model(X), copy.deepcopy(model.state_dict())
     model.half()
-    assert all(torch.equal(tensor, state[key]) for key, tensor in model.state_dict().items())
+    assert all(
+        torch.equal(tensor, state[key]) for key, tensor in model.state_dict().items() if "bias" not in key
+    )
     assert model(X.half()).dtype == torch.float16
     assert torch.allclose(model(X.half()).float(), before, atol=0.01)
+    loaded = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 5)).half()
+    quantize_(loaded, format, progress=False)
+    loaded.load_state_dict(model.state_dict())
+    assert torch.equal(loaded(X.half()), model(X.half()))

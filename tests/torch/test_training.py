@@ -1,5 +1,7 @@
 """Training on a quantized base."""
 
+import copy
+
 import peft
 import pytest
 import torch
@@ -7,7 +9,8 @@ import transformers
 from torch import nn
 from torch.nn.utils import parametrize
 
-from qcc.torch import FakeQuantizer, dequantize_, holders_in, quantize_
+import qcc
+from qcc.torch import FakeQuantizer, QuantizedLinear, dequantize_, holders_in, quantize_
 from tests.torch.tiny import IDS, error, run, tiny
 
 X = torch.randn(3, 64, generator=torch.Generator().manual_seed(0))
@@ -66,13 +69,39 @@ def classifier(**options):
     return model
 
 
-def test_peft_trains_a_tasks_head_and_a_dequantized_layer():
-    model = classifier()
-    dequantize_(model.bert.pooler)
-    model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", modules_to_save=["pooler"]))
+def test_peft_trains_a_tasks_head_and_its_modules_to_save(tmp_path):
+    config = peft.LoraConfig(task_type="SEQ_CLS", modules_to_save=["pooler", "word_embeddings"])
+    model = peft.get_peft_model(classifier(), config)
     run(model).sum().backward()
-    for wrapper in (model.classifier, model.bert.pooler):
-        assert [each.grad.any() for each in wrapper.modules_to_save.parameters()] == [True, True]
+    trained = [each for name, each in model.named_parameters() if "modules_to_save" in name]
+    assert [each.grad.any() for each in trained] == [True] * 5
+    assert isinstance(model.bert.pooler.original_module.dense, QuantizedLinear)
+    torch.optim.SGD(trained, lr=0.1).step()
+    model.save_pretrained(tmp_path)
+    assert torch.equal(run(peft.PeftModel.from_pretrained(classifier(), tmp_path)), run(model.eval()))
+
+
+def test_modules_to_save_keep_their_ties():
+    model = nn.ModuleDict(
+        {"body": nn.Linear(64, 64), "pair": nn.Sequential(nn.Embedding(8, 64), nn.Linear(64, 8))}
+    )
+    model.pair[1].weight = model.pair[0].weight
+    quantize_(model, "q4_0", progress=False)
+    peft.get_peft_model(model, peft.LoraConfig(target_modules=["body"], modules_to_save=["pair"]))
+    table, head = model.pair.modules_to_save.default
+    assert table.weight is head.weight and torch.equal(
+        head.weight, model.pair.original_module[0].dequantize()
+    )
+
+
+def test_modules_to_save_with_experts_must_be_dequantized():
+    quantize_(model := tiny("mixtral"), "q4_0", progress=False)
+    config = peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["mlp"])
+    with pytest.raises(qcc.ArgumentError, match="quantized experts, which peft cannot train"):
+        peft.get_peft_model(copy.deepcopy(model), config)
+    dequantize_(model.model.layers[0].mlp)
+    run(peft.get_peft_model(model, config)).sum().backward()
+    assert model.model.layers[0].mlp.experts.down_proj.grad.any()
 
 
 def test_a_state_with_an_encoded_head_loads():

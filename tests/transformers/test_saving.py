@@ -57,6 +57,12 @@ def test_a_model_of_which_a_part_was_quantized_is_saved_whole(part, is_tied, tmp
     assert not hasattr(bystander, "hf_quantizer")
 
 
+def test_a_model_that_was_cast_after_quantizing_is_saved_with_its_bits(tmp_path):
+    quantize_(model := tiny.model("gpt2"), "q4_0", progress=False)
+    model.half().save_pretrained(tmp_path)
+    assert torch.equal(tiny.logits(tiny.opened(tmp_path)), tiny.logits(model))
+
+
 def test_a_model_that_also_ties_a_bias_can_be_tied_again(tmp_path):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
     model, ids = (
