@@ -303,7 +303,7 @@ def _parts_of_all() -> Iterator[Tensor]:
     """Gives the encoded tensors of every matrix, so that one search for exports serves a whole model."""
     for matrix in cast(list[EncodedMatrix], all_kernels()):
         for part in map(matrix.buffers.get, matrix.layouts):
-            if type(part) is Tensor and part.is_cpu and torch._C._has_storage(part):
+            if part is not None and _are_ordinary([part]):
                 yield part
 
 
