@@ -14,7 +14,8 @@ _parsed = functools.cache(parse)
 
 
 def compiled(file, name, target, bound=(), **statics):
-    return compile_op(*_job(file, name, target, bound, statics))
+    op = _parsed(file.read_text()).instantiate(name, statics)
+    return compile_op(op, TARGETS[target].machine, Specialization(bound=frozenset(bound)))
 
 
 def contractions_of(compilation):
@@ -25,8 +26,3 @@ def contractions_of(compilation):
         if isinstance(record, Gemm)
     ]
     return [tiled for tiled in found if not tiled.products[0].residual]
-
-
-def _job(file, name, target, bound, statics):
-    op = _parsed(file.read_text()).instantiate(name, statics)
-    return op, TARGETS[target].machine, Specialization(bound=frozenset(bound))
