@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 import torch
 from torch import Tensor
 from torch._C import _is_any_autocast_enabled
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.compiler import is_dynamo_compiling
 
 from qcc.ir.errors import ArgumentError
@@ -303,7 +304,7 @@ def _parts_of_all() -> Iterator[Tensor]:
     """Gives the encoded tensors of every matrix, so that one search for exports serves a whole model."""
     for matrix in cast(list[EncodedMatrix], all_kernels()):
         for part in map(matrix.buffers.get, matrix.layouts):
-            if part is not None and _are_ordinary([part]):
+            if part is not None and _are_ordinary([part]) and not is_functorch_wrapped_tensor(part):
                 yield part
 
 
