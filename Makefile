@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SHORT := tests/platforms/test_anywhere.py
 CREATE = rm -rf $(@D) && micromamba create --quiet --yes --no-pyc --channel conda-forge --prefix $(abspath $(@D))
 INSTALL = -m pip install --quiet --no-compile
-DEPENDENCIES = $(shell sed -n '/^dependencies/,/^]/s/^ *"\([^";]*\).*/\1/p' pyproject.toml)
+DEPENDENCIES = $(shell sed -n '/^dependencies/,/^]/s/^ *"\([^";]*\)",/\1/p' pyproject.toml)
 # Only the modules that get imported are compiled, and only once.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -70,7 +70,7 @@ build/newest/.created build/free-threaded/.created: pyproject.toml
 build/windows/.created: pyproject.toml
 	export CONDA_OVERRIDE_WIN=10 && $(CREATE) --platform win-64 python=3.11
 	$(PYTHON) $(INSTALL) --target $(@D)/Lib/site-packages --upgrade --platform win_amd64 --python-version 3.11 \
-		--only-binary :all: $(DEPENDENCIES:%='%') colorama pip pytest
+		--only-binary :all: $(DEPENDENCIES:%='%') filelock colorama pip pytest
 	touch $@
 
 build/actionlint/.created:
