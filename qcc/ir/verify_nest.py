@@ -27,7 +27,10 @@ class InvalidNestError(AssertionError):
 
 
 def verify_nest(program: Program, is_peeled: bool = False) -> None:
-    """Raise `InvalidNestError` unless all is declared before use, types agree, and each loop is valid."""
+    """Raise `InvalidNestError` unless all is declared before use, types agree, and each loop is valid.
+
+    A task must also store at an address that follows from its number or its worker's, or tasks would race.
+    """
     verifier = _Verifier(program, is_peeled)
     for body in (program.prepare or (), program.run):
         verifier.block(body, _Scope())
@@ -45,13 +48,15 @@ class _Scope:
     names: set[Hashable] = field(default_factory=set)  # and buffers
     views: dict[Tensor, View] = field(default_factory=dict)
     unrolled: frozenset[Hashable] = frozenset()  # the indices of the open vector loop and jam
+    private: set[Hashable] = field(default_factory=set)  # what differs between tasks: names and locals
     in_task: bool = False
     in_function: bool = False
     in_vector_loop: bool = False
     in_jam: bool = False
 
     def inner(self, *names: Expr, **changes: Any) -> _Scope:
-        return replace(self, names=self.names | {n.attr for n in names}, views=dict(self.views), **changes)
+        known = self.names | {name.attr for name in names}
+        return replace(self, names=known, views=dict(self.views), private=set(self.private), **changes)
 
 
 def _fits_vector_loop(statement: Statement) -> bool:
@@ -90,6 +95,7 @@ class _Verifier:
                 is_new = name.attr not in scope.names
                 _need(is_new or isinstance(statement, nest.Bind), "{} is defined twice", name)
                 scope.names.add(name.attr)
+                self._derive(scope, name, value)
             case nest.Place(tensor, view):
                 _need(len(view.strides) == tensor.rank, "the view of {} has the wrong rank", tensor)
                 is_alike = (view.element == F32) == (tensor.type == F32) and (
@@ -97,6 +103,8 @@ class _Verifier:
                 )
                 _need(is_alike and view.step > 0, "the view of {} has the wrong element", tensor)
                 scope.views[tensor] = view
+                if view.buffer in scope.private:
+                    scope.private.add(tensor)
             case nest.Store():
                 self._write(statement, scope)
                 self._values(scope, BOOL, statement.condition)
@@ -123,6 +131,20 @@ class _Verifier:
         self._values(scope, I64, *statement.subscripts)
         self._values(scope, given, statement.value)
         self._placed(target, scope)
+        if scope.in_task:
+            view = nest.view_of(target, scope.views)
+            is_apart = view.buffer in scope.private or self._is_private(
+                scope, view.base, *statement.subscripts
+            )
+            _need(is_apart, "all tasks store to the same elements of {}", target)
+
+    def _is_private(self, scope: _Scope, *roots: Expr) -> bool:
+        return any(self._used_by(root) & scope.private for root in roots)
+
+    def _derive(self, scope: _Scope, name: Expr, start: Expr) -> _Scope:
+        """Record that `name` differs between tasks if, and only if, its first value does."""
+        (scope.private.add if self._is_private(scope, start) else scope.private.discard)(name.attr)
+        return scope
 
     def _reduce(self, statement: nest.Reduce, scope: _Scope) -> None:
         value = statement.value
@@ -141,11 +163,12 @@ class _Verifier:
         _need(over.kind is Kind.INDEX, "{} is not an index", over)
         _need(loop.peel is None or not self._is_peeled, "the loop over {} is still to be peeled", over)
         self._scalars(scope, I64, *loop.span or over.args, loop.peel)
+        inner = self._derive(scope.inner(over), over, (loop.span or over.args)[0])
         if loop.vector is None:
-            self.block(loop.body, scope.inner(over))
+            self.block(loop.body, inner)
             return
         self._scalars(scope, I64, *over.args, loop.vector.block)
-        inner = scope.inner(over, in_vector_loop=True, unrolled=scope.unrolled | {over.attr})
+        inner = replace(inner, in_vector_loop=True, unrolled=scope.unrolled | {over.attr})
         self._values(inner, F32, loop.vector.early)
         self.block(loop.body, inner)
         for own in nest.statements_in(loop.body):
@@ -161,7 +184,10 @@ class _Verifier:
                 _need(len({frozenset(copy) for copy in copies}) == 1, "a jam's copies bind different indices")
                 self._scalars(scope, I64, *(value for copy in copies for value in copy.values()))
                 unrolled = scope.unrolled | {name.attr for name in copies[0]}
-                self.block(body, scope.inner(*copies[0], in_jam=True, unrolled=unrolled))
+                inner = scope.inner(*copies[0], in_jam=True, unrolled=unrolled)
+                for name, value in copies[0].items():
+                    self._derive(inner, name, value)
+                self.block(body, inner)
             case nest.If(condition, body):
                 self._scalars(scope, BOOL, condition)
                 self.block(body, scope.inner())
@@ -169,12 +195,14 @@ class _Verifier:
                 _need(False, "a jam holds a {}", type(statement).__name__)
             case nest.While(first, span, following, body):
                 self._scalars(scope, I64, *span)
-                self.block(body, inner := scope.inner(first))
+                self.block(body, inner := self._derive(scope.inner(first), first, span.lo))
                 self._scalars(inner, I64, following)
             case nest.Parallel(name, task, worker, count, workers, body):
                 _need(not scope.in_task, "the parallel loop {} is inside a task", name)
                 self._scalars(scope, I64, count, workers)
-                self.block(body, scope.inner(task, worker, in_task=True))
+                inner = scope.inner(task, worker, in_task=True)
+                inner.private.update((task.attr, worker.attr))
+                self.block(body, inner)
             case nest.Outline(_, body):
                 self.block(body, scope.inner(in_function=True))
 
@@ -196,6 +224,8 @@ class _Verifier:
                 _need(keys.element == spare.element == I64, "{} is not sorted as i64", keys.name)
         if isinstance(statement, loops.Argument | loops.Allocate | loops.Local):
             scope.names.add(statement.buffer)
+        if isinstance(statement, loops.Local) and scope.in_task:
+            scope.private.add(statement.buffer)
         check = self._values if isinstance(statement, loops.Prefetch) else self._scalars
         for part in vars(statement).values():
             if isinstance(part, Buffer):

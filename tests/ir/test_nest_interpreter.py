@@ -80,9 +80,10 @@ def test_fresh_memory_is_poisoned_and_kept_memory_lasts():
 
 def test_tasks_come_in_any_order_on_any_worker():
     task, worker = symbol("task"), symbol("worker")
-    body = Store(Y, (ZERO,), cast(I32, task)), Store(Y, (ONE,), cast(I32, worker))
+    body = (Store(Y, (worker,), cast(I32, task + 1)),)
     lasts = [run(nest.Parallel("y", task, worker, N, const(2), body), threads=2, seed=s) for s in range(30)]
-    assert {last[0] for last in lasts} == {0, 1, 2, 3} and {last[1] for last in lasts} == {0, 1}
+    first, second, *others = (set(column) - {0} for column in zip(*lasts, strict=True))
+    assert first == second == {1, 2, 3, 4} and not any(others)
 
 
 def test_blocks_are_transposed():

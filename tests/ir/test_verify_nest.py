@@ -13,13 +13,13 @@ from qcc.ir.verify_nest import InvalidNestError, verify_nest
 from tests.ir.building import tensor
 from tests.ir.nests import COPY, X_DATA, N, X, Y, loop, n, program_of, vector_loop
 
-s, k, SCRATCH = symbol("s"), index("k", 0, N), Buffer("scratch", I32)
+s, TASK, k, SCRATCH = symbol("s"), symbol("task"), index("k", 0, N), Buffer("scratch", I32)
 along = Expr.new_index("k", ZERO, N, Strategy(is_vector=True))
 SUM, VECTOR_SUM = (reduce("sum", over, load(X, over)) for over in (k, along))
 
 
 def tasks(*body):
-    return nest.Parallel("y", symbol("task"), symbol("worker"), N, ONE, body)
+    return nest.Parallel("y", TASK, symbol("worker"), N, ONE, body)
 
 
 def first(value):
@@ -47,6 +47,7 @@ BROKEN = [
     ("bad subscripts for y", [Store(Y, (), SUM)]),
     ("y is i32, but is given f32", [first(const(1, F32))]),
     ("x cannot be written", [Store(X, (ZERO,), SUM)]),
+    ("all tasks store to the same elements of y", [tasks(loop(COPY))]),
     ("N is not of the type bool", [nest.If(N)]),
     ("types do not agree", [first(load(X))]),
     ("types do not agree", [first(Expr(Kind.FOLD, I32, (k, ZERO, SUM, SUM), Fold()))]),
@@ -84,7 +85,7 @@ def test_a_broken_nest_is_refused(complaint, body):
 def test_a_sound_nest_passes_and_its_functions_share_no_names():
     program = program_of(
         loops.Allocate(SCRATCH, (N,)),
-        tasks(Jam(({s: ZERO}, {s: ONE}), (vector_loop(Reduce(Y, (n + s,), SUM)),))),
+        tasks(Jam(({s: 2 * TASK}, {s: 2 * TASK + 1}), (vector_loop(Reduce(Y, (n + s,), SUM)),))),
         vector_loop(COPY, nest.Accumulate(SUM), peel=ONE),
         first(SUM),
     )
