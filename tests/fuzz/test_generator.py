@@ -44,12 +44,13 @@ def test_programs_are_valid_and_cover_the_language():
             ["inout count", "require count", "count = ", "0..min(count, ", "lengths[m] = ", "local = "],
         ),
         ("loops", ["for round in", "    for round_2 in", " += ", "k in round + 1..K", "= callee", "carried"]),
+        ("windows", ["t[at0", "where(", "const book"]),
         ("casts", ["f16(x[m, k])", "e4m3(x[m, k])", "round = "]),
         ("large", ["dot[k", "in block(b", "exp("]),
     ],
 )
 def test_families_are_valid_and_have_their_shapes(family, constructs):
-    cases = [draw_case(seed, Build("generic"), [family]) for seed in range(50)]
+    cases = [draw_case(seed, Build("generic"), [family]) for seed in range(80)]
     for case in cases:
         verify(case.job.op)
     assert [text for text in constructs if not any(text in case.text for case in cases)] == []

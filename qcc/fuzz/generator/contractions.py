@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from qcc.fuzz.generator import loads, palette, statements
 from qcc.fuzz.generator.draft import Array, Axis, Draft, File, Value
-from qcc.fuzz.generator.expressions import Scope, infix, number, reduction
+from qcc.fuzz.generator.expressions import Scope, call, infix, number, reduction
 from qcc.fuzz.generator.loads import Place
 from qcc.fuzz.generator.palette import Sort, named
 from qcc.ir.types import I64, Type
@@ -195,7 +195,9 @@ class _Product:
                 pages = self.draft.add("at", named("i32"), [self._each(size).extent])
                 page = Place(pages.at(self._each(size).subscript).text, self.draft.dim("V"))
                 return self._stored("w", self._type(sort), page, Place(f"{along.name} % {size}", str(size)))
-        return self._stored("w", self._type(sort), whole)
+        code = self._stored("w", self._type(sort), whole)
+        # Without -128, a byte can take the other factor's signs.
+        return call("max", code, number(-127)) if code.type.name == "i8" and file.chance(0.2) else code
 
     def _type(self, sort: Sort) -> Type:
         file = self.draft.file

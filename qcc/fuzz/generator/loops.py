@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from qcc.fuzz.generator import loads, palette, statements
+from qcc.fuzz.generator.contractions import contraction
 from qcc.fuzz.generator.draft import Array, Axis, Draft, Value, grouped
 from qcc.fuzz.generator.expressions import Scope, infix, reduction
 from qcc.fuzz.generator.palette import named, sort_of
@@ -54,8 +55,8 @@ class _Writer:
     def loop(self) -> None:
         file = self.draft.file
         kinds = {self._column: 5, self._rest: 4, self._whole: 2, self._product: 2, self._prefix: 1.5}
-        kinds |= {self._scalar: 2 * bool(self.scalars), self._other: 2.5, self._search: 0.7}
-        kinds |= {self._butterfly: 1.5, self.loop: 1.5 * (len(self.indices) < 2)}
+        kinds |= {self._scalar: 2 * bool(self.scalars), self._other: 3, self._search: 0.7}
+        kinds |= {self._layer: 2, self._butterfly: 1.5, self.loop: 1.5 * (len(self.indices) < 2)}
         with self._opened(self._span()):
             for _ in range(file.weighted({1: 4, 2: 3, 3: 1})):
                 file.weighted(kinds)()
@@ -123,6 +124,20 @@ class _Writer:
         weights = draft.add("x", named("f32" if sort_of(self.state.type) == "float" else "i8"), ["K", "K"])
         value = reduction("dot", f"j in {inner}", self._at("j"), weights.at(*file.pick(("jk", "kj"))))
         self._update("k", self._rows, value, f"k in {outer}")
+
+    def _layer(self) -> None:
+        """Rounds the state to bytes, and multiplies it by a matrix of bytes or by any other."""
+        draft, file, axes = self.draft, self.draft.file, (*self._rows, Axis("k", "K"))
+        codes = draft.define("q", axes, palette.cast(file, named(file.pick(("i8", "u8"))), self._at("k")))
+        if file.chance(0.6):
+            weight = draft.add("w", named("i8"), ["K", "K"]).at("k", "j")
+            self._update(
+                "k", axes, reduction("dot", "j", codes.at(*(a.name for a in self._rows), "j"), weight)
+            )
+        else:
+            self._update(
+                self.indices[-1], self._rows, reduction("max", "n", contraction(draft, codes).element)
+            )
 
     def _prefix(self) -> None:
         """Defines a tensor whose size differs from round to round."""
