@@ -81,6 +81,7 @@ def _count_holders(objects: list[Any], lent: Sequence[torch.Tensor], marks: dict
     with torch._C.DisableTorchFunction():
         # isinstance would run the code of proxies.
         tensors = {id(each): each for each in objects if issubclass(type(each), torch.Tensor)}
+        tensors = {key: each for key, each in tensors.items() if torch._C._has_storage(each)}
         bases = [each._base for each in tensors.values() if each._base is not None]
         for each in filter(torch._C._has_storage, (tensors | {id(base): base for base in bases}).values()):
             holders[torch._C._storage_address(each)].append(each)  # type: ignore[attr-defined]
