@@ -40,7 +40,7 @@ def _convolution(draft: Draft, type_: Type) -> Array:
     """Writes a dense or depthwise convolution over one axis or two, in one of its usual wordings."""
     file, two = draft.file, draft.file.chance(0.5)
     places, stride = [draft.axis(name) for name in "ij"[: 1 + two]], file.pick((1, 1, 2))
-    taps = [draft.short_axis(name, (1, 2, 3, 3, 5)) for name in "rs"[: 1 + two]]
+    taps = [draft.short_axis(name, (1, 2, 3, 3, 5)) for name in ("di", "dj")[: 1 + two]]
     channel = draft.short_axis("c", (3, 8, 17))
     sizes = [f"{stride} * {place.extent} + {tap.extent}" for place, tap in zip(places, taps, strict=True)]
     spacing = file.pick(("", "", "", "2 * "))  # a dilated window may leave the image, and is then padded
