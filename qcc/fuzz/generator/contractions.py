@@ -195,9 +195,9 @@ class _Product:
                 pages = self.draft.add("at", named("i32"), [self._each(size).extent])
                 page = Place(pages.at(self._each(size).subscript).text, self.draft.dim("V"))
                 return self._stored("w", self._type(sort), page, Place(f"{along.name} % {size}", str(size)))
-        code = self._stored("w", self._type(sort), whole)
+        w = self._stored("w", self._type(sort), whole)
         # Without -128, a byte can take the other factor's signs.
-        return call("max", code, number(-127)) if code.type.name == "i8" and file.chance(0.2) else code
+        return call("max", w, number(-127)) if w.type.name == "i8" and file.chance(0.2) else w
 
     def _type(self, sort: Sort) -> Type:
         file = self.draft.file

@@ -136,7 +136,7 @@ def _small_codes(draft: Draft, type_: Type) -> Array:
     return draft.define("p", (m, n), reduction("dot", "k", draft.input("x", type_, (m, k)), w))
 
 
-def _vector_codes(draft: Draft, _: Type) -> Array:
+def _vector_codes(draft: Draft, type_: Type) -> Array:
     """Multiplies bytes by a constant book of vectors with few levels, which may have signs and scales."""
     file, (m, n, k) = draft.file, map(draft.axis, "mnk")
     length, count, book = file.pick((4, 8, 8, 16)), file.pick((16, 256, 300)), file.name("book")
@@ -149,7 +149,7 @@ def _vector_codes(draft: Draft, _: Type) -> Array:
     if file.chance(0.5):
         signs = draft.add("s", named("u8"), ["N", "cdiv(K, 8)"]).at("n", "k // 8")
         w = infix(w, "*", Value(f"1 - 2 * ({signs.text} >> k % 8 & 1)", I32))
-    x = draft.input("x", named("i8"), (m, k))
+    x = draft.input("x", type_ if type_.name == "u8" else named("i8"), (m, k))
     if file.chance(0.4):
         return draft.define("p", (m, n), reduction("dot", "k", x, w))
     size = file.pick((16, 32, 32, 48))
