@@ -1,7 +1,5 @@
 """`torch.npu`: one device, which is the CPU. Operators finish before they return, so nothing ever waits."""
 
-import ctypes
-import os
 import sys
 import time
 from collections import defaultdict
@@ -11,6 +9,7 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, Self
 
+from qcc.jit.system import SYSTEM
 from qcc.npu._errors import invalid
 
 # Options that scripts set, such as `allow_internal_format`. None of them changes a result here.
@@ -146,14 +145,7 @@ def get_device_properties(device_name: object = None) -> SimpleNamespace:
 
 
 def mem_get_info(device: object = None) -> tuple[int, int]:
-    """Gives the machine's free bytes, or all where the system does not tell, and then all of them."""
-    if sys.platform == "win32":
-        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its size
-        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
-        return status[2], status[1]
-    free = "SC_AVPHYS_PAGES" if "SC_AVPHYS_PAGES" in os.sysconf_names else "SC_PHYS_PAGES"
-    page = os.sysconf("SC_PAGE_SIZE")
-    return os.sysconf(free) * page, os.sysconf("SC_PHYS_PAGES") * page
+    return SYSTEM.physical_memory()
 
 
 def memory_allocated(device: object = None) -> int:

@@ -60,6 +60,11 @@ def test_the_cpus_vectors_are_used():
     assert 8 << 10 <= l1_bytes < l2_bytes
 
 
+def test_the_machines_memory_is_known():
+    free, total = SYSTEM.physical_memory()
+    assert 0 < free <= total and 1 << 28 < total < 1 << 48
+
+
 def test_two_tasks_run_at_the_same_time():
     barrier, workers = threading.Barrier(2, timeout=60), []
     task = foreign().callback("void(void *, int64_t, int64_t)", lambda *_: workers.append(barrier.wait()))

@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[2]
 LAYER = (ROOT / "runtime/platform", ROOT / "qcc/jit/system")
 KNOWLEDGE = re.compile(
     r"\b(__(linux|unix|APPLE|MACH|FreeBSD|MINGW\d+)__|_WIN\d+|sys\.platform|os\.u?name|platform\.system"
-    r"|import fcntl|register_at_fork|sched_getaffinity|signal\.SIG(PIPE|HUP))\b"
+    r"|import fcntl|register_at_fork|sched_getaffinity|os\.sysconf|signal\.SIG(PIPE|HUP))\b"
     r"|<(pthread|unistd|windows)\.h>"
 )
 

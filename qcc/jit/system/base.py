@@ -110,6 +110,10 @@ class System(ABC):
     def forbid_access(self, address: int, size: int) -> None:
         """Makes guard pages."""
 
+    @abstractmethod
+    def physical_memory(self) -> tuple[int, int]:
+        """Gives the machine's free bytes, or all where the system does not tell, and then all of them."""
+
     # The calling thread's floating-point mode.
 
     @abstractmethod

@@ -107,6 +107,11 @@ class Posix(System):
             stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child shares the descriptor
             yield
 
+    def physical_memory(self) -> tuple[int, int]:
+        free = "SC_AVPHYS_PAGES" if "SC_AVPHYS_PAGES" in os.sysconf_names else "SC_PHYS_PAGES"
+        page = os.sysconf("SC_PAGE_SIZE")
+        return os.sysconf(free) * page, os.sysconf("SC_PHYS_PAGES") * page
+
     def unload(self, library: ctypes.CDLL) -> None:
         _libc.dlclose(ctypes.c_void_p(library._handle))
 

@@ -139,6 +139,11 @@ class Windows(System):
         name = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(folder)))).hexdigest()
         return filelock.FileLock(Path(tempfile.gettempdir(), f"qcc.{name[:32]}.lock"))
 
+    def physical_memory(self) -> tuple[int, int]:
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its size
+        _checked(_kernel32.GlobalMemoryStatusEx(status))
+        return status[2], status[1]
+
     def unload(self, library: ctypes.CDLL) -> None:
         _kernel32.FreeLibrary(wintypes.HMODULE(library._handle))
         _remove_unless_in_use(Path(library._name).parent)
